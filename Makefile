@@ -1,0 +1,55 @@
+# Empty, unless this is a build outside the source tree (make -f).
+TOP := $(filter-out ./,$(dir $(firstword $(MAKEFILE_LIST))))
+sources = $(patsubst $(TOP)%,%,$(wildcard $(addprefix $(TOP),$1)))
+
+EXTENSION = schemaevo
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)$(EXTENSION).control)
+SCRIPT = sql/$(EXTENSION)--$(EXTVERSION).sql
+INSTALL_PARTS = $(sort $(wildcard $(TOP)sql/install/*.sql))
+
+MODULE_big = schemaevo
+OBJS = $(patsubst %.c,%.o,$(filter-out src/agent/%,$(call sources,src/*.c src/*/*.c)))
+INCLUDES = $(filter-out src/agent/%,$(call sources,src/*.h src/*/*.h))
+BUILT_FOR = .built-for-$(MAJORVERSION)
+PG_CPPFLAGS = -I$(TOP)src
+DATA_built = $(SCRIPT)
+DATA = $(call sources,sql/updates/*.sql)
+EXTRA_CLEAN = .built-for-* .build dist
+
+REGRESS = $(sort $(basename $(notdir $(wildcard expected/*.out))))
+REGRESS_OPTS = --load-extension=schemaevo --encoding=UTF8 --no-locale
+ISOLATION = $(sort $(basename $(notdir $(wildcard test/specs/*.spec))))
+ISOLATION_OPTS = --load-extension=schemaevo --inputdir=test
+
+# No bitcode: a function that JIT inlined could not reach our hidden symbols.
+override with_llvm = no
+
+PG_CONFIG ?= pg_config
+PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
+
+# Without the server's development files, only the targets that install them
+# (test, demo) can run.
+ifneq ($(wildcard $(PGXS)),)
+include $(PGXS)
+else
+all install installcheck uninstall clean:
+	$(error PGXS not found: install postgresql-server-dev-15, or set PG_CONFIG)
+endif
+
+# Libraries share one namespace, and only from 16 on does PGXS hide symbols.
+ifeq ($(MAJORVERSION) $(PORTNAME),15 linux)
+SHLIB_LINK += -Wl,--version-script=$(TOP)src/exports.map
+$(shlib): src/exports.map
+endif
+
+$(OBJS): $(INCLUDES) $(BUILT_FOR) Makefile
+
+# Objects that were built for another major version are out of date.
+$(BUILT_FOR):
+	@$(MKDIR_P) sql $(sort $(dir $(OBJS)))
+	@rm -f .built-for-* && touch $@
+
+$(SCRIPT): $(INSTALL_PARTS) Makefile | $(BUILT_FOR)
+	cat $(INSTALL_PARTS) > $@
+
+include $(wildcard $(addprefix $(TOP),src/*/*.mk test/*.mk test/*/*.mk))

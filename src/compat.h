@@ -1,0 +1,119 @@
+/*
+ * compat.h
+ *	  Every difference between the supported server versions, 15 to 18.
+ */
+#ifndef SCHEMAEVO_COMPAT_H
+#define SCHEMAEVO_COMPAT_H
+
+#include "catalog/pg_class.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_type.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
+#include "catalog/pg_proc.h"
+#include "funcapi.h"
+#include "parser/parse_type.h"
+#include "utils/acl.h"
+
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
+#error "schemaevo supports PostgreSQL 15 to 18"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+
+#define compat_class_ownercheck(oid, role) \
+	object_ownercheck(RelationRelationId, oid, role)
+#define compat_type_ownercheck(oid, role) \
+	object_ownercheck(TypeRelationId, oid, role)
+#define compat_namespace_ownercheck(oid, role) \
+	object_ownercheck(NamespaceRelationId, oid, role)
+#define compat_type_aclcheck(oid, role, mode) \
+	object_aclcheck(TypeRelationId, oid, role, mode)
+#define compat_namespace_aclcheck(oid, role, mode) \
+	object_aclcheck(NamespaceRelationId, oid, role, mode)
+#define compat_proc_ownercheck(oid, role) \
+	object_ownercheck(ProcedureRelationId, oid, role)
+#define compat_extension_ownercheck(oid, role) \
+	object_ownercheck(ExtensionRelationId, oid, role)
+#define compat_database_aclcheck(oid, role, mode) \
+	object_aclcheck(DatabaseRelationId, oid, role, mode)
+#define compat_can_set_role member_can_set_role
+#define compat_parse_type_name(text) typeStringToTypeName(text, NULL)
+#else
+#define compat_proc_ownercheck pg_proc_ownercheck
+#define compat_extension_ownercheck pg_extension_ownercheck
+#define compat_database_aclcheck pg_database_aclcheck
+#define compat_can_set_role is_member_of_role
+#define compat_parse_type_name typeStringToTypeName
+#define compat_class_ownercheck pg_class_ownercheck
+#define compat_type_ownercheck pg_type_ownercheck
+#define compat_namespace_ownercheck pg_namespace_ownercheck
+#define compat_type_aclcheck pg_type_aclcheck
+#define compat_namespace_aclcheck pg_namespace_aclcheck
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define compat_is_set_expression(subtype) ((subtype) == AT_SetExpression)
+#define compat_event_triggers_enabled() event_triggers
+#define compat_local_transaction_id() (MyProc->vxid.lxid)
+#define compat_lock_held(tag, mode) LockHeldByMe(tag, mode, false)
+#else
+#define compat_is_set_expression(subtype) false
+#define compat_event_triggers_enabled() true
+#define compat_local_transaction_id() (MyProc->lxid)
+#define compat_lock_held LockHeldByMe
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_is_virtual(generated) \
+	((generated) == ATTRIBUTE_GENERATED_VIRTUAL)
+#define compat_constraint_is_virtual(constraint) \
+	compat_is_virtual((constraint)->generated_kind)
+#define compat_has_virtual_columns(rel) \
+	((rel)->rd_att->constr != NULL && \
+	 (rel)->rd_att->constr->has_generated_virtual)
+#define compat_is_not_null(contype) ((contype) == CONSTRAINT_NOTNULL)
+#define compat_altered_constraint(cmd) \
+	(castNode(ATAlterConstraint, (cmd)->def)->conname)
+
+static inline void
+compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
+{
+	if (attribute == CONSTR_ATTR_NOT_ENFORCED)
+	{
+		constraint->is_enforced = constraint->initially_valid = false;
+		constraint->skip_validation = true;
+	}
+}
+#else
+#define compat_is_virtual(generated) ((void) (generated), false)
+#define compat_constraint_is_virtual(constraint) false
+#define compat_has_virtual_columns(rel) false
+#define compat_is_not_null(contype) false
+#define compat_altered_constraint(cmd) \
+	(castNode(Constraint, (cmd)->def)->conname)
+#define compat_apply_enforcement(constraint, attribute) ((void) 0)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define compat_walrcv_connect(conninfo, needs_password, name, error) \
+	walrcv_connect(conninfo, true, true, needs_password, name, error)
+#define compat_add_subscription_rel(subid, relid, state) \
+	AddSubscriptionRelState(subid, relid, state, InvalidXLogRecPtr, true)
+#elif PG_VERSION_NUM >= 160000
+#define compat_walrcv_connect(conninfo, needs_password, name, error) \
+	walrcv_connect(conninfo, true, needs_password, name, error)
+#else
+#define compat_walrcv_connect(conninfo, needs_password, name, error) \
+	walrcv_connect(conninfo, true, name, error)
+#endif
+
+#if PG_VERSION_NUM < 170000
+#define compat_add_subscription_rel(subid, relid, state) \
+	AddSubscriptionRelState(subid, relid, state, InvalidXLogRecPtr)
+#endif
+
+#endif /* SCHEMAEVO_COMPAT_H */

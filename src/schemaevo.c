@@ -1,0 +1,77 @@
+/*
+ * schemaevo.c
+ *	  Loading the library: its settings, and each part's set-up.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "fmgr.h"
+#include "utils/guc.h"
+
+#include "core/store.h"
+#include "gate/backstop.h"
+#include "schemaevo.h"
+
+PG_MODULE_MAGIC;
+
+int schemaevo_mode = MODE_ENFORCE;
+int schemaevo_notify = NOTIFY_AUTO;
+int schemaevo_approval_lifetime = 24 * 60 * 60;
+int schemaevo_apply_lock_timeout = 5000;
+int schemaevo_max_pending = 1000;
+
+static const struct config_enum_entry modes[] = {
+	{"enforce", MODE_ENFORCE, false},
+	{"observe", MODE_OBSERVE, false},
+	{"off", MODE_OFF, false},
+	{NULL, 0, false},
+};
+
+static const struct config_enum_entry notify_settings[] = {
+	{"auto", NOTIFY_AUTO, false},
+	{"on", NOTIFY_ON, false},
+	{"off", NOTIFY_OFF, false},
+	{NULL, 0, false},
+};
+
+PGDLLEXPORT void _PG_init(void);
+
+static void
+define_settings(void)
+{
+	DefineCustomEnumVariable(
+		"schemaevo.mode", "Sets whether the policy is enforced.", NULL,
+		&schemaevo_mode, MODE_ENFORCE, modes, PGC_SUSET, 0, NULL, NULL, NULL);
+	DefineCustomEnumVariable(
+		"schemaevo.notify", "Announces changes and proposals with NOTIFY.",
+		"\"auto\" is on unless the server allows prepared transactions.",
+		&schemaevo_notify, NOTIFY_AUTO, notify_settings, PGC_SUSET, 0, NULL,
+		NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.approval_lifetime", "Sets how long an approval can be used.",
+		NULL, &schemaevo_approval_lifetime, schemaevo_approval_lifetime, 1,
+		INT_MAX, PGC_SUSET, GUC_UNIT_S, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.apply_lock_timeout",
+		"Sets how long apply() waits for a lock when lock_timeout is not set.",
+		NULL, &schemaevo_apply_lock_timeout, schemaevo_apply_lock_timeout, 1,
+		INT_MAX, PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.max_pending",
+		"Sets how many proposals of one role can wait for a decision.", NULL,
+		&schemaevo_max_pending, schemaevo_max_pending, 1, INT_MAX, PGC_SUSET, 0,
+		NULL, NULL, NULL);
+}
+
+void
+_PG_init(void)
+{
+	define_settings();
+	store_init();
+	backstop_init();
+	seams_init();
+	downstream_init();
+	replication_init();
+	MarkGUCPrefixReserved("schemaevo");
+}

@@ -1,0 +1,37 @@
+/*
+ * schemaevo.h
+ *	  The settings and error codes that all parts share.
+ */
+#ifndef SCHEMAEVO_H
+#define SCHEMAEVO_H
+
+#define ERRCODE_SCHEMAEVO_HELD MAKE_SQLSTATE('S', 'E', '0', '0', '1')
+#define ERRCODE_SCHEMAEVO_DENIED MAKE_SQLSTATE('S', 'E', '0', '0', '2')
+#define ERRCODE_SCHEMAEVO_RETIRED MAKE_SQLSTATE('S', 'E', '0', '0', '3')
+
+typedef enum SchemaevoMode
+{
+	MODE_ENFORCE,
+	MODE_OBSERVE,
+	MODE_OFF
+} SchemaevoMode;
+
+typedef enum NotifySetting
+{
+	NOTIFY_AUTO,
+	NOTIFY_ON,
+	NOTIFY_OFF
+} NotifySetting;
+
+extern int schemaevo_mode;
+extern int schemaevo_notify;
+extern int schemaevo_approval_lifetime; /* seconds */
+extern int schemaevo_apply_lock_timeout; /* milliseconds */
+extern int schemaevo_max_pending;
+
+/* Each part's set-up, when the library is loaded. */
+extern void seams_init(void);
+extern void downstream_init(void);
+extern void replication_init(void);
+
+#endif /* SCHEMAEVO_H */
