@@ -1,0 +1,43 @@
+-- Held statements, and the windows that let them through.
+
+CREATE TABLE schemaevo._proposal (
+    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    status text NOT NULL DEFAULT 'pending',
+    -- Of its strictest change.
+    table_id bigint,  -- null if the record did not know the table yet
+    table_name text NOT NULL,
+    table_owner text,
+    column_name text,
+    change_class text NOT NULL,
+    action text NOT NULL,
+    summary text NOT NULL,
+    -- Each held change, as the log would have it, and what it is matched by.
+    changes jsonb NOT NULL,
+    signatures text[] NOT NULL,
+    mapping jsonb,
+    statement text NOT NULL,
+    -- alone, transaction (part of something longer), or script (of propose).
+    origin text NOT NULL,
+    settings jsonb NOT NULL,
+    proposed_by text NOT NULL,
+    proposed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    decided_by text,
+    decided_at timestamptz,
+    reason text,
+    expires_at timestamptz,
+    -- The transaction that used the approval. Ids repeat after a restore.
+    used_in xid8,
+    used_at timestamptz
+);
+CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by, status);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._proposal', '');
+
+CREATE TABLE schemaevo._window (
+    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    role_name text NOT NULL,
+    reason text NOT NULL,
+    opened_by text NOT NULL,
+    opened_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    expires_at timestamptz NOT NULL
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._window', '');

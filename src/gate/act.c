@@ -1,0 +1,256 @@
+/*
+ * act.c
+ *	  Carries out the verdict on a statement that is going to run.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_sequence.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "core/names.h"
+#include "gate/approval.h"
+#include "gate/conversion.h"
+#include "gate/frame.h"
+#include "gate/views.h"
+#include "kept/kept.h"
+
+/* Tell the backstop that what a change drops may really go. */
+static void
+permit(Frame *frame, const Change *change)
+{
+	ListCell *cell;
+
+	foreach(cell, change->reached)
+	{
+		Table *table = lfirst(cell);
+
+		frame->permitted = lappend(
+			frame->permitted,
+			cascade_address(
+				RelationRelationId, table->relid,
+				change->column ? get_attnum(table->relid, change->column) : 0));
+	}
+}
+
+static ChangeOutcome
+outcome_of_drop(const Frame *frame, const Change *change)
+{
+	if (change->operation == OP_DROP_TABLE)
+		return change->action == ACTION_ALLOW ? OUTCOME_APPLIED :
+												OUTCOME_ARCHIVED;
+
+	/* A virtual column has no values of its own. */
+	if (compat_is_virtual(
+			table_column(change->table, change->column)->generated))
+		return OUTCOME_APPLIED;
+	if (mapping_reads(frame, change))
+		return OUTCOME_RETIRED;
+	if (change->can_retire &&
+		(change->action >= ACTION_CONFIRM || change->action == ACTION_RETIRE ||
+		 approval_awaits_column(change, GetUserId())))
+		return OUTCOME_RETIRED;
+	return change->action == ACTION_ALLOW ? OUTCOME_APPLIED : OUTCOME_ARCHIVED;
+}
+
+static bool
+alters_values(const Change *change)
+{
+	return (change->cls == CLASS_NARROW_TYPE ||
+			change->cls == CLASS_CONVERT_TYPE) &&
+		   change->action != ACTION_ALLOW;
+}
+
+/*
+ * The server would do this ahead of the drops that follow it, and we are about
+ * to do those ahead of the server.
+ */
+static void
+drop_expressions_early(const Capture *capture)
+{
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->cmd != NULL && change->cmd->subtype == AT_DropExpression)
+		{
+			retire_drop_generation(change->reached, change->column);
+			change->cmd->missing_ok = true;
+		}
+	}
+}
+
+void
+act_before(Frame *frame)
+{
+	Capture *capture = frame->capture;
+	List *retiring = NIL;
+	List *archiving = NIL;
+	ListCell *cell;
+
+	mapping_prepare(frame);
+
+	/* All that reads comes first, while every key and definition stands. */
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (alters_values(change))
+			values_keep_altered(change);
+		if (!change_is_drop(change))
+			continue;
+
+		change->outcome = outcome_of_drop(frame, change);
+		if (change->outcome != OUTCOME_APPLIED)
+			kept_register(change);
+		if (change->outcome == OUTCOME_RETIRED)
+			retiring = lappend(retiring, change);
+		else if (change->outcome == OUTCOME_ARCHIVED && change->column == NULL)
+			archiving = lappend(archiving, change);
+		else
+			permit(frame, change);
+	}
+
+	if (retiring != NIL)
+	{
+		drop_expressions_early(capture);
+		retire_columns(retiring);
+	}
+	if (archiving != NIL)
+		archive_tables(archiving);
+	if (capture->views != NIL)
+		frame->view_recipe = views_take_down(capture->views);
+}
+
+/* Whether it is still there for the statement to drop. */
+static bool
+still_stands(const ObjectAddress *address)
+{
+	return getObjectDescription(address, true) != NULL &&
+		   !kept_in_vault(address);
+}
+
+static List *
+standing_roots(const Capture *capture)
+{
+	List *roots = NIL;
+	ListCell *cell;
+
+	foreach(cell, capture->roots)
+		if (lfirst(cell) != NULL && still_stands(lfirst(cell)))
+			roots = lappend(roots, lfirst(cell));
+	return roots;
+}
+
+static void
+prune_drop(const Capture *capture, DropStmt *stmt)
+{
+	for (int i = list_length(capture->roots) - 1; i >= 0; i--)
+	{
+		ObjectAddress *root = list_nth(capture->roots, i);
+
+		if (root != NULL && !still_stands(root))
+			stmt->objects = list_delete_nth_cell(stmt->objects, i);
+	}
+}
+
+/*
+ * Remove the drops of what went with a retired column. That of the column
+ * itself goes the way of any drop of a retired column.
+ */
+static void
+prune_alter(const Capture *capture, AlterTableStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if ((cmd->subtype == AT_DropConstraint && !cmd->missing_ok &&
+			 table_constraint(capture->table, cmd->name) == NULL) ||
+			(cmd->subtype == AT_DropColumn && !cmd->missing_ok &&
+			 table_column(capture->table, cmd->name) == NULL))
+			stmt->cmds = foreach_delete_current(stmt->cmds, cell);
+	}
+}
+
+void
+act_around_kept(Frame *frame)
+{
+	Capture *capture = frame->capture;
+
+	clear_columns(capture->kept_in_way);
+	if (capture->cascade == NULL)
+		return;
+
+	if (IsA(capture->statement, AlterTableStmt))
+	{
+		clear_columns(capture->cascade->kept);
+		prune_alter(capture, (AlterTableStmt *) capture->statement);
+		return;
+	}
+	clear_way_for_drop(standing_roots(capture));
+	if (IsA(capture->statement, DropStmt))
+		prune_drop(capture, (DropStmt *) capture->statement);
+}
+
+/* Most migration tools widen a serial column and not its sequence. */
+static void
+warn_of_narrow_sequence(const Change *change)
+{
+	Column *column = table_column(change->table, change->column);
+	List *sequences = getOwnedSequences(change->table->relid);
+	ListCell *cell;
+
+	foreach(cell, sequences)
+	{
+		Oid sequence = lfirst_oid(cell);
+		Oid type = GetSysCacheOid1(SEQRELID, Anum_pg_sequence_seqtypid,
+								   ObjectIdGetDatum(sequence));
+		Oid owner;
+		int32 attnum;
+
+		if (type != INT8OID && type != column->type.oid &&
+			sequenceIsOwned(sequence, DEPENDENCY_AUTO, &owner, &attnum) &&
+			attnum == column->attnum)
+			ereport(
+				WARNING,
+				errmsg(
+					"column \"%s\" is now %s, but its sequence \"%s\" is still %s",
+					column->name, column->type.name,
+					names_of_relation(sequence), type_get(type, -1).name),
+				errhint("Widen it too, with ALTER SEQUENCE %s AS bigint.",
+						names_of_relation(sequence)));
+	}
+}
+
+void
+act_after(Frame *frame)
+{
+	ListCell *cell;
+
+	mapping_finish(frame);
+	if (frame->view_recipe != NULL)
+		views_put_back(frame->view_recipe);
+
+	foreach(cell, frame->capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->cls == CLASS_WIDEN_TYPE)
+			warn_of_narrow_sequence(change);
+		else if (change->operation == OP_DROP_COLUMN &&
+				 capture_find(frame->capture, OP_ADD_COLUMN, change->table,
+							  change->column) == NULL)
+			capture_remember_drop(change);
+	}
+}

@@ -1,0 +1,159 @@
+/*
+ * approval.c
+ *	  The approvals and windows that let held changes through.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "core/json.h"
+#include "core/store.h"
+#include "gate/approval.h"
+#include "gate/table.h"
+
+/* Unlike the full search, this does not read the log, which may be locked. */
+static bool
+may_have_any(const char *role)
+{
+	return store_value(
+			   "SELECT id FROM schemaevo._proposal WHERE proposed_by = $1"
+			   " AND (status = 'approved' OR (status = 'applied' AND used_at = now()))"
+			   " UNION ALL SELECT id FROM schemaevo._window"
+			   " WHERE role_name = $1 AND expires_at > clock_timestamp() LIMIT 1",
+			   1, role) != NULL;
+}
+
+void
+approval_find(List *changes, Oid role)
+{
+	List *held = NIL;
+	List *signatures = NIL;
+	List *blocked = NIL;
+	StringInfoData request;
+	List *rows;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change_needs_approval(change))
+		{
+			held = lappend(held, change);
+			signatures = lappend(signatures, change_signature(change));
+			if (change->action == ACTION_BLOCK)
+				blocked = lappend(blocked, llast(signatures));
+		}
+	}
+	if (held == NIL || !may_have_any(GetUserNameFromId(role, false)))
+		return;
+
+	initStringInfo(&request);
+	appendStringInfoChar(&request, '{');
+	json_add_list(&request, "signatures", signatures);
+	json_add_list(&request, "blocked", blocked);
+	appendStringInfoChar(&request, '}');
+	rows = store_query(
+		"SELECT * FROM schemaevo._approvals($1, $2::jsonb -> 'signatures', $2::jsonb -> 'blocked')",
+		2, GetUserNameFromId(role, false), request.data);
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+		Change *change = list_nth(held, (int) store_text_id(row[0]) - 1);
+
+		change->proposal_id = store_text_id(row[1]);
+		change->window_id = store_text_id(row[2]);
+	}
+}
+
+List *
+approval_refused(List *changes)
+{
+	List *denied = NIL;
+	List *held = NIL;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->action == ACTION_DENY)
+			denied = lappend(denied, change);
+		else if (change_needs_approval(change) && change->proposal_id == 0 &&
+				 change->window_id == 0)
+			held = lappend(held, change);
+	}
+	return denied != NIL ? denied : held;
+}
+
+/* One change for each proposal that the statement relies on. */
+static List *
+by_proposal(List *changes)
+{
+	List *distinct = NIL;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+		bool seen = change->proposal_id == 0;
+		ListCell *next;
+
+		foreach(next, distinct)
+			seen |=
+				((Change *) lfirst(next))->proposal_id == change->proposal_id;
+		if (!seen)
+			distinct = lappend(distinct, change);
+	}
+	return distinct;
+}
+
+/*
+ * The row is updated in the statement's own transaction. So a rollback gives
+ * the approval back, and a rival waits on the row to learn which it was.
+ */
+bool
+approval_spend(List *changes)
+{
+	List *distinct = by_proposal(changes);
+	ListCell *cell;
+
+	foreach(cell, distinct)
+		if (store_value(
+				"UPDATE schemaevo._proposal"
+				" SET status = 'applied', used_in = pg_current_xact_id(), used_at = now(), expires_at = NULL"
+				" WHERE id = $1::bigint AND (status = 'approved' OR schemaevo._in_use(used_in, used_at))"
+				" RETURNING id",
+				1,
+				store_id_text(((Change *) lfirst(cell))->proposal_id)) == NULL)
+			return false;
+	return true;
+}
+
+List *
+approval_mappings(List *changes)
+{
+	List *distinct = by_proposal(changes);
+	List *mappings = NIL;
+	ListCell *cell;
+
+	foreach(cell, distinct)
+		mappings = list_concat(
+			mappings,
+			store_query(
+				"SELECT m.key, m.value FROM schemaevo._proposal, jsonb_each_text(mapping) AS m"
+				" WHERE id = $1::bigint",
+				1, store_id_text(((Change *) lfirst(cell))->proposal_id)));
+	return mappings;
+}
+
+bool
+approval_awaits_column(const Change *drop, Oid role)
+{
+	return store_value(
+			   "SELECT id FROM schemaevo._proposal"
+			   " WHERE proposed_by = $1 AND status = 'approved'"
+			   " AND expires_at > clock_timestamp() AND table_name = $2 AND mapping ? $3",
+			   3, GetUserNameFromId(role, false), drop->table->qualified,
+			   drop->column) != NULL;
+}

@@ -1,0 +1,51 @@
+/*
+ * cascade.h
+ *	  What a drop would take with it, worked out without locks.
+ */
+#ifndef SCHEMAEVO_CASCADE_H
+#define SCHEMAEVO_CASCADE_H
+
+#include "catalog/objectaddress.h"
+#include "utils/hsearch.h"
+
+typedef struct DoomedObject
+{
+	ObjectAddress address; /* the hash key */
+	bool is_root;
+	bool automatic; /* goes without CASCADE */
+	bool has_owner; /* is part of another object, and goes only with that */
+	bool skipped;
+} DoomedObject;
+
+typedef struct Cascade
+{
+	HTAB *index;
+	List *objects; /* DoomedObjects, each after all that depend on it */
+	List *kept; /* TableColumns of kept data, where the walk stopped */
+	bool impossible; /* a root is part of something that stays */
+} Cascade;
+
+extern Cascade *cascade_create(void);
+
+/* Walk from the ObjectAddresses that are dropped together. */
+extern void cascade_add(Cascade *cascade, List *roots);
+extern Cascade *cascade_from(List *roots);
+
+/* Treat an object as gone already. */
+extern void cascade_skip(Cascade *cascade, Oid classid, Oid oid);
+
+extern bool cascade_reaches(const Cascade *cascade, Oid classid, Oid oid,
+							int subid);
+
+/* The first of objects[first...] that RESTRICT would refuse, or NULL. */
+extern DoomedObject *cascade_blocker(const Cascade *cascade, int first);
+
+extern ObjectAddress *cascade_address(Oid classid, Oid oid, int subid);
+
+/* Copies of the pg_depend rows that refer to an object or its parts. */
+extern List *cascade_dependents(Oid classid, Oid oid, int subid);
+
+/* The same, of the rows by which an object or its parts refer to others. */
+extern List *cascade_dependencies(Oid classid, Oid oid);
+
+#endif /* SCHEMAEVO_CASCADE_H */

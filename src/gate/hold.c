@@ -1,0 +1,221 @@
+/*
+ * hold.c
+ *	  Refusing a statement, and filing the proposal that outlives it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+
+#include "core/json.h"
+#include "core/role.h"
+#include "core/store.h"
+#include "gate/approval.h"
+#include "gate/hold.h"
+#include "gate/statement.h"
+#include "record/record.h"
+#include "schemaevo.h"
+
+#define MAX_LISTED_CHANGES 10
+
+static void
+add_change(StringInfo json, const Change *change, bool refused)
+{
+	appendStringInfoChar(json, '{');
+	json_add(json, "table_name", change->table->qualified);
+	json_add_id(json, "table_id", record_table_id(change->table, false));
+	json_add(json, "owner", GetUserNameFromId(change->table->owner, true));
+	json_add(json, "column_name", change->column);
+	json_add(json, "change_class", change_class_name(change->cls));
+	json_add(json, "action", change_action_name(change->action));
+	if (refused)
+		json_add(json, "signature", change_signature(change));
+	json_add_key(json, "detail");
+	change_append_detail(json, change);
+	appendStringInfoChar(json, '}');
+}
+
+static char *
+summarize(List *refused)
+{
+	char *first = change_describe(change_strictest(refused));
+	int others = list_length(refused) - 1;
+
+	if (others == 0)
+		return first;
+	return psprintf("%s (and %d more %s)", first, others,
+					others == 1 ? "change" : "changes");
+}
+
+char *
+hold_request(const Capture *capture, const char *statement, const char *origin)
+{
+	List *refused = approval_refused(capture->changes);
+	ListCell *next_refused = list_head(refused);
+	StringInfoData json;
+	ListCell *cell;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	json_add(&json, "role", GetUserNameFromId(capture->role, false));
+	json_add(&json, "statement", statement);
+	json_add(&json, "origin", origin);
+	json_add(&json, "summary", summarize(refused));
+	json_add_id(&json, "max_pending", schemaevo_max_pending);
+	json_add_key(&json, "settings");
+	appendStringInfoString(&json, role_settings());
+	json_add_key(&json, "strictest");
+	add_change(&json, change_strictest(refused), true);
+
+	json_add_key(&json, "changes");
+	foreach(cell, capture->changes)
+	{
+		bool is_refused =
+			next_refused != NULL && lfirst(next_refused) == lfirst(cell);
+
+		appendStringInfoChar(&json, foreach_current_index(cell) ? ',' : '[');
+		add_change(&json, lfirst(cell), is_refused);
+		if (is_refused)
+			next_refused = lnext(refused, next_refused);
+	}
+	appendStringInfoString(&json, "]}");
+	return json.data;
+}
+
+static void
+add_sentence(StringInfo text, const char *sentence)
+{
+	appendStringInfo(text, "%s%s", text->len > 0 ? " " : "", sentence);
+}
+
+/* A refusal can do without what the log would add, and so does not wait. */
+static bool
+log_is_readable(void)
+{
+	return ConditionalLockRelationOid(store_relid("_change"), AccessShareLock);
+}
+
+static void
+add_affected(StringInfo detail, const Change *change)
+{
+	int64 count =
+		store_text_id(store_value("SELECT schemaevo.affected($1, $2)", 2,
+								  change->table->qualified, change->column));
+
+	if (count > 0)
+		add_sentence(detail,
+					 psprintf("It affects " INT64_FORMAT
+							  " dependent %s; schemaevo.impact() has the list.",
+							  count, count == 1 ? "object" : "objects"));
+}
+
+static char *
+explain_refusal(List *refused)
+{
+	Change *strictest = change_strictest(refused);
+	StringInfoData detail;
+	ListCell *cell;
+
+	initStringInfo(&detail);
+	if (strictest->table->in_vault)
+		add_sentence(
+			&detail,
+			"The table is archived, and only schemaevo.restore() and schemaevo.purge() can change it.");
+	else
+		add_sentence(&detail, psprintf("The policy for %s is \"%s\".",
+									   change_class_name(strictest->cls),
+									   change_action_name(strictest->action)));
+	if (strictest->action == ACTION_BLOCK)
+		add_sentence(&detail, "The approval needs a reason.");
+	if (strictest->operation == OP_REPLACE_COLUMN)
+		add_sentence(
+			&detail,
+			"An approval carries the old values into the new column, unless it is given mapping => '{}'.");
+	if (log_is_readable())
+		add_affected(&detail, strictest);
+
+	foreach(cell, refused)
+		if (lfirst(cell) != strictest &&
+			foreach_current_index(cell) < MAX_LISTED_CHANGES)
+			appendStringInfo(&detail, "\nAlso refused: %s.",
+							 change_describe(lfirst(cell)));
+	return detail.data;
+}
+
+static const char *
+advice(const char *usual)
+{
+	return statement_is_from_restore() ?
+			   "To restore a dump over existing objects, set schemaevo.mode = off, for example with PGOPTIONS=\"-c schemaevo.mode=off\"." :
+			   usual;
+}
+
+void
+hold_refuse(const Capture *capture, const char *statement, const char *origin)
+{
+	List *refused = approval_refused(capture->changes);
+	char *summary = summarize(refused);
+	char *request = hold_request(capture, statement, origin);
+	char *detail = explain_refusal(refused);
+	bool has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
+	int64 known = 0;
+	char *trouble;
+	int64 id = 0;
+
+	if (strcmp(origin, ORIGIN_ALONE) != 0 && has_written)
+		request = psprintf("{\"follows_writes\":true,%s", request + 1);
+
+	/* Only a transaction that has written can have filed or decided. */
+	if (has_written && log_is_readable())
+	{
+		char **seen = linitial(store_query(
+			"SELECT known, completed FROM schemaevo._as_seen_here($1::jsonb)",
+			1, request));
+
+		known = store_text_id(seen[0]);
+		request = seen[1];
+	}
+
+	trouble = worker_file(request, &id);
+	if (trouble != NULL)
+		ereport(
+			LOG,
+			errmsg(
+				"schemaevo could not record a refused statement of role \"%s\": %s",
+				GetUserNameFromId(capture->role, false), trouble),
+			errdetail_internal("%s: %s", summary, statement));
+	if (id == 0)
+		id = known;
+
+	if (change_strictest(refused)->action == ACTION_DENY)
+		ereport(
+			ERROR, errcode(ERRCODE_SCHEMAEVO_DENIED),
+			errmsg("%s is denied by the schemaevo policy", summary),
+			errdetail_internal("%s", detail),
+			errhint(
+				"%s",
+				advice(
+					"No approval lifts this. An admin can change the rule with schemaevo.set_policy().")));
+	if (id == 0)
+		ereport(
+			ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
+			errmsg(
+				"%s needs approval, but its proposal could not be stored (%s); file it with schemaevo.propose()",
+				summary, trouble),
+			errdetail_internal("%s", detail));
+	ereport(
+		ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
+		errmsg("%s is waiting for schemaevo.approve(" INT64_FORMAT ")", summary,
+			   id),
+		errdetail_internal("%s", detail),
+		errhint(
+			"%s",
+			advice(
+				strcmp(origin, ORIGIN_ALONE) == 0 ?
+					psprintf(
+						"Once it is approved, run the statement again. An admin can also run it now with schemaevo.apply(" INT64_FORMAT
+						").",
+						id) :
+					"Once it is approved, run the statement again.")));
+}

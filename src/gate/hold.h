@@ -1,0 +1,29 @@
+/*
+ * hold.h
+ *	  Refusing a statement, and filing the proposal that outlives it.
+ */
+#ifndef SCHEMAEVO_HOLD_H
+#define SCHEMAEVO_HOLD_H
+
+#include "gate/capture.h"
+
+/* How a statement came; only one that stood alone can be run by apply(). */
+#define ORIGIN_ALONE "alone"
+#define ORIGIN_TRANSACTION "transaction"
+#define ORIGIN_SCRIPT "script"
+
+/* The argument of schemaevo._file(), as JSON text. */
+extern char *hold_request(const Capture *capture, const char *statement,
+						  const char *origin);
+
+/* Raises SE001 or SE002. */
+extern void hold_refuse(const Capture *capture, const char *statement,
+						const char *origin);
+
+/*
+ * Have a background worker commit a request. Returns why that failed, or NULL
+ * with the proposal's id, if there is one, in *proposal_id.
+ */
+extern char *worker_file(const char *request, int64 *proposal_id);
+
+#endif /* SCHEMAEVO_HOLD_H */

@@ -1,0 +1,361 @@
+/*
+ * mapping.c
+ *	  Carries a dropped column's values into the column that replaces it.
+ *
+ * The new column is added as written and then filled by a rewrite. A rename
+ * would be cheaper, but would leave the columns in another order than the same
+ * migration gives everywhere else. Its constraints wait until it is filled.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_coerce.h"
+#include "tcop/utility.h"
+#include "utils/lsyscache.h"
+
+#include "compat.h"
+#include "core/store.h"
+#include "gate/approval.h"
+#include "gate/frame.h"
+#include "kept/kept.h"
+
+typedef struct Mapping
+{
+	Change *add;
+	Change *drop; /* NULL if an earlier statement dropped the column */
+	int64 kept_id; /* in that case */
+	char *old_name;
+	CollateClause *collation;
+	bool not_null; /* the new column is going to be */
+	bool old_not_null; /* the old one is known to have been */
+} Mapping;
+
+static AlterTableCmd *
+make_subcommand(AlterTableType subtype, const char *name, void *def)
+{
+	AlterTableCmd *cmd = makeNode(AlterTableCmd);
+
+	cmd->subtype = subtype;
+	cmd->name = name ? pstrdup(name) : NULL;
+	cmd->def = def;
+	return cmd;
+}
+
+/* DEFERRABLE and its like are separate items after a column's constraint. */
+static void
+apply_attribute(Constraint *constraint, ConstrType attribute)
+{
+	if (attribute == CONSTR_ATTR_DEFERRABLE ||
+		attribute == CONSTR_ATTR_DEFERRED)
+		constraint->deferrable = true;
+	if (attribute == CONSTR_ATTR_DEFERRED)
+		constraint->initdeferred = true;
+	compat_apply_enforcement(constraint, attribute);
+}
+
+/* Turn the new column's constraints into subcommands for later. */
+static void
+defer_column_constraints(Frame *frame, Mapping *mapping, ColumnDef *def)
+{
+	List *column = list_make1(makeString(mapping->add->column));
+	Constraint *last = NULL;
+	ListCell *cell;
+
+	foreach(cell, def->constraints)
+	{
+		Constraint *constraint = copyObject(lfirst_node(Constraint, cell));
+
+		switch (constraint->contype)
+		{
+			case CONSTR_NULL:
+			case CONSTR_DEFAULT:
+			case CONSTR_IDENTITY:
+				continue;
+			case CONSTR_GENERATED:
+				ereport(
+					ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg(
+						"cannot carry the values of column \"%s\" into generated column \"%s\"",
+						mapping->old_name, mapping->add->column),
+					errhint(
+						"Approve the proposal again with mapping => '{}' to run the statement as written."));
+				break;
+			case CONSTR_NOTNULL:
+				mapping->not_null = true;
+				constraint->keys = column;
+				/* Where the server has it as a constraint, it has a name. */
+				frame->deferred = lappend(
+					frame->deferred,
+					compat_is_not_null(CONSTRAINT_NOTNULL) ?
+						make_subcommand(AT_AddConstraint, NULL, constraint) :
+						make_subcommand(AT_SetNotNull, mapping->add->column,
+										NULL));
+				break;
+			case CONSTR_PRIMARY:
+			case CONSTR_UNIQUE:
+			case CONSTR_FOREIGN:
+			case CONSTR_CHECK:
+				if (constraint->contype == CONSTR_FOREIGN)
+					constraint->fk_attrs = column;
+				else if (constraint->contype != CONSTR_CHECK)
+					constraint->keys = column;
+				frame->deferred =
+					lappend(frame->deferred, make_subcommand(AT_AddConstraint,
+															 NULL, constraint));
+				last = constraint;
+				break;
+			default:
+				if (last != NULL)
+					apply_attribute(last, constraint->contype);
+		}
+		def->constraints = foreach_delete_current(def->constraints, cell);
+	}
+}
+
+static void
+defer_subcommands(Frame *frame, AlterTableStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if (cmd->subtype == AT_AddConstraint || cmd->subtype == AT_SetNotNull ||
+			cmd->subtype == AT_AddIdentity ||
+			cmd->subtype == AT_AlterConstraint ||
+			cmd->subtype == AT_ValidateConstraint ||
+			cmd->subtype == AT_ReplicaIdentity || cmd->subtype == AT_ClusterOn)
+		{
+			frame->deferred = lappend(frame->deferred, copyObject(cmd));
+			stmt->cmds = foreach_delete_current(stmt->cmds, cell);
+		}
+	}
+}
+
+static void
+add_mapping(Frame *frame, char *old_name, const char *new_name)
+{
+	Capture *capture = frame->capture;
+	Mapping *mapping = palloc0(sizeof(Mapping));
+	DroppedColumn *earlier = capture_earlier_drop(capture->table, old_name);
+	ColumnDef *def;
+
+	mapping->old_name = old_name;
+	mapping->add =
+		capture_find(capture, OP_ADD_COLUMN, capture->table, new_name);
+	mapping->drop =
+		capture_find(capture, OP_DROP_COLUMN, capture->table, old_name);
+	mapping->kept_id = earlier ? earlier->kept_id : 0;
+
+	/* The approval also covers other changes, and this is one of those. */
+	if (mapping->add == NULL && mapping->drop == NULL)
+		return;
+	if (mapping->add == NULL ||
+		(mapping->drop ? !mapping->drop->can_retire : mapping->kept_id == 0))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"cannot carry the values of column \"%s\" into \"%s\" as was approved",
+				old_name, new_name),
+			errdetail(
+				"That needs the new column to be added here, and the old one to be dropped from every table that inherits it."),
+			errhint(
+				"Approve the proposal again with mapping => '{}' to run the statement as written."));
+
+	mapping->old_not_null = mapping->drop != NULL &&
+							table_column(capture->table, old_name)->not_null;
+	def = castNode(ColumnDef, mapping->add->cmd->def);
+	mapping->collation = copyObject(def->collClause);
+	defer_column_constraints(frame, mapping, def);
+	frame->mappings = lappend(frame->mappings, mapping);
+}
+
+void
+mapping_prepare(Frame *frame)
+{
+	Capture *capture = frame->capture;
+	List *pairs;
+	ListCell *cell;
+
+	if (!IsA(capture->statement, AlterTableStmt))
+		return;
+	pairs = approval_mappings(capture->changes);
+	foreach(cell, pairs)
+	{
+		char **pair = lfirst(cell);
+
+		add_mapping(frame, pair[0], pair[1]);
+	}
+	if (frame->mappings != NIL)
+		defer_subcommands(frame, (AlterTableStmt *) capture->statement);
+}
+
+bool
+mapping_reads(const Frame *frame, const Change *drop)
+{
+	ListCell *cell;
+
+	foreach(cell, frame->mappings)
+		if (((Mapping *) lfirst(cell))->drop == drop)
+			return true;
+	return false;
+}
+
+/* As a part of the user's statement: with its rights, and no event triggers. */
+static void
+run_subcommands(Frame *frame, List *cmds)
+{
+	AlterTableStmt *stmt = makeNode(AlterTableStmt);
+	PlannedStmt *wrapper = makeNode(PlannedStmt);
+
+	stmt->relation = copyObject(
+		castNode(AlterTableStmt, frame->capture->statement)->relation);
+	stmt->objtype = OBJECT_TABLE;
+	stmt->cmds = cmds;
+	wrapper->commandType = CMD_UTILITY;
+	wrapper->utilityStmt = (Node *) stmt;
+	wrapper->stmt_location = -1;
+	ProcessUtility(wrapper, frame->text, false, PROCESS_UTILITY_SUBCOMMAND,
+				   NULL, NULL, None_Receiver, NULL);
+	CommandCounterIncrement();
+}
+
+static Node *
+column_reference(const Column *column)
+{
+	ColumnRef *reference = makeNode(ColumnRef);
+
+	reference->fields = list_make1(makeString(column->name));
+	reference->location = -1;
+	return (Node *) reference;
+}
+
+/* With no length, so that a value that is too long is refused and not cut. */
+static Node *
+cast_to(Node *expression, Oid type)
+{
+	TypeCast *cast = makeNode(TypeCast);
+
+	cast->arg = expression;
+	cast->typeName = makeTypeNameFromOid(getBaseType(type), -1);
+	cast->location = -1;
+	return (Node *) cast;
+}
+
+static AlterTableCmd *
+fill_subcommand(const Mapping *mapping, const Column *from, const Column *to)
+{
+	ColumnDef *def = makeNode(ColumnDef);
+	Node *value = column_reference(from);
+
+	if (!can_coerce_type(1, &from->type.oid, &to->type.oid, COERCION_EXPLICIT))
+		value = cast_to(value, TEXTOID);
+	value = cast_to(value, to->type.oid);
+
+	/* Where the old column was NULL, one that must not be has its default. */
+	if (mapping->not_null || to->not_null)
+	{
+		CoalesceExpr *coalesce = makeNode(CoalesceExpr);
+
+		coalesce->args =
+			list_make2(value, cast_to(column_reference(to), to->type.oid));
+		coalesce->location = -1;
+		value = (Node *) coalesce;
+	}
+	def->typeName = makeTypeNameFromOid(to->type.oid, to->type.typmod);
+	def->collClause = mapping->collation;
+	def->raw_default = value;
+	def->location = -1;
+	return make_subcommand(AT_AlterColumnType, to->name, def);
+}
+
+static Column *
+source_column(const Table *table, Mapping *mapping)
+{
+	char *name;
+
+	if (mapping->drop != NULL)
+		mapping->kept_id = mapping->drop->kept_id;
+	name = store_value(
+		"SELECT retired_as FROM schemaevo._kept WHERE id = $1::bigint", 1,
+		store_id_text(mapping->kept_id));
+	if (name == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"cannot carry over the values of column \"%s\", which has left table \"%s\"",
+				mapping->old_name, table->qualified),
+			errhint(
+				"Approve the proposal again with mapping => '{}' to run the statement as written."));
+	return table_column(table, name);
+}
+
+static bool
+replaced_nulls(const Table *table, const Mapping *mapping, const Column *from,
+			   const Column *to)
+{
+	if (mapping->old_not_null || !to->not_null ||
+		mapping->add->cls != CLASS_ADD_COLUMN_DEFAULT)
+		return false;
+	return store_value(
+			   "SELECT true FROM schemaevo._scan($1::oid, ARRAY[$2]) WHERE texts[1] IS NULL LIMIT 1",
+			   2, store_oid_text(table->relid), from->name) != NULL;
+}
+
+/* The old column has no more to keep once the new one has every value. */
+static void
+settle(Table *table, Mapping *mapping)
+{
+	Column *to = table_column(table, mapping->add->column);
+	Column *from = source_column(table, mapping);
+	TypeRelation relation = type_compare(from->type, to->type);
+
+	mapping->add->mapped_from = mapping->old_name;
+	mapping->add->rewrites = true;
+	store_query("SELECT schemaevo._advance_sequence($1::oid, $2)", 2,
+				store_oid_text(table->relid), to->name);
+	if ((relation != TYPE_SAME && relation != TYPE_WIDER) ||
+		replaced_nulls(table, mapping, from, to))
+		return;
+
+	store_query("SELECT schemaevo._follow_key($1::bigint, $2, $3)", 3,
+				store_id_text(mapping->add->table_id), from->name, to->name);
+	retire_remove(table, from->name);
+	if (mapping->drop != NULL)
+	{
+		mapping->drop->outcome = OUTCOME_APPLIED;
+		mapping->drop->kept_id = 0;
+	}
+}
+
+void
+mapping_finish(Frame *frame)
+{
+	Table *table;
+	List *fills = NIL;
+	ListCell *cell;
+
+	if (frame->mappings == NIL)
+		return;
+	table = table_get(frame->capture->table->relid);
+	foreach(cell, frame->mappings)
+	{
+		Mapping *mapping = lfirst(cell);
+		ListCell *next;
+
+		fills = lappend(
+			fills, fill_subcommand(mapping, source_column(table, mapping),
+								   table_column(table, mapping->add->column)));
+		foreach(next, mapping->add->reached)
+			frame->capture->retyped = lappend_oid(
+				frame->capture->retyped, ((Table *) lfirst(next))->relid);
+	}
+	run_subcommands(frame, fills);
+	if (frame->deferred != NIL)
+		run_subcommands(frame, frame->deferred);
+	foreach(cell, frame->mappings)
+		settle(table, lfirst(cell));
+}

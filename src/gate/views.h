@@ -1,0 +1,17 @@
+/*
+ * views.h
+ *	  Rebuilds the views over a column that is being widened.
+ */
+#ifndef SCHEMAEVO_VIEWS_H
+#define SCHEMAEVO_VIEWS_H
+
+#include "nodes/pg_list.h"
+
+/* The view whose query a rule is, or InvalidOid for any other rule. */
+extern Oid views_defined_by(Oid rule);
+
+/* Drop views and all that is built on them. Returns what puts them back. */
+extern char *views_take_down(List *views);
+extern void views_put_back(const char *recipe);
+
+#endif /* SCHEMAEVO_VIEWS_H */

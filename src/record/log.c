@@ -1,0 +1,157 @@
+/*
+ * log.c
+ *	  Writes applied changes to the log, and tells the listeners.
+ */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "access/xact.h"
+#include "commands/async.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/xid8.h"
+
+#include "core/json.h"
+#include "core/store.h"
+#include "gate/table.h"
+#include "record/record.h"
+#include "schemaevo.h"
+
+/* The columns of schemaevo._change. */
+enum
+{
+	LOG_ID,
+	LOG_CHANGED_AT,
+	LOG_TRANSACTION_ID,
+	LOG_TABLE_ID,
+	LOG_PROPOSAL_ID,
+	LOG_ROLE_NAME,
+	LOG_TABLE_NAME,
+	LOG_COLUMN_NAME,
+	LOG_CLASS,
+	LOG_ACTION,
+	LOG_OUTCOME,
+	LOG_STATEMENT,
+	LOG_DETAIL,
+	LOG_NATTS
+};
+
+PG_FUNCTION_INFO_V1(schemaevo_announce);
+
+static RecordListener listeners[4];
+static int num_listeners = 0;
+
+void
+record_listen(RecordListener listener)
+{
+	if (num_listeners == lengthof(listeners))
+		elog(ERROR, "too many listeners to the record");
+	listeners[num_listeners++] = listener;
+}
+
+/* A transaction that has sent a notification cannot be prepared. */
+void
+record_notify(const char *kind, int64 id)
+{
+	if (schemaevo_notify == NOTIFY_OFF ||
+		(schemaevo_notify == NOTIFY_AUTO && max_prepared_xacts > 0))
+		return;
+	Async_Notify(
+		SCHEMAEVO_NAME,
+		psprintf("{\"kind\": \"%s\", \"id\": " INT64_FORMAT "}", kind, id));
+}
+
+Datum
+schemaevo_announce(PG_FUNCTION_ARGS)
+{
+	record_notify(text_to_cstring(PG_GETARG_TEXT_PP(0)), PG_GETARG_INT64(1));
+	PG_RETURN_VOID();
+}
+
+static void
+log_change(const Change *change, const char *statement)
+{
+	Datum values[LOG_NATTS] = {0};
+	bool nulls[LOG_NATTS] = {0};
+	StringInfoData detail;
+
+	initStringInfo(&detail);
+	change_append_detail(&detail, change);
+
+	values[LOG_ID] = Int64GetDatum(change->id);
+	values[LOG_CHANGED_AT] = TimestampTzGetDatum(GetCurrentTimestamp());
+	values[LOG_TRANSACTION_ID] =
+		FullTransactionIdGetDatum(GetTopFullTransactionId());
+	values[LOG_TABLE_ID] = Int64GetDatum(change->table_id);
+	values[LOG_PROPOSAL_ID] = Int64GetDatum(change->proposal_id);
+	nulls[LOG_PROPOSAL_ID] = change->proposal_id == 0;
+	values[LOG_ROLE_NAME] =
+		CStringGetTextDatum(GetUserNameFromId(GetUserId(), false));
+	values[LOG_TABLE_NAME] = CStringGetTextDatum(change->table->qualified);
+	nulls[LOG_COLUMN_NAME] = change->column == NULL;
+	if (change->column != NULL)
+		values[LOG_COLUMN_NAME] = CStringGetTextDatum(change->column);
+	values[LOG_CLASS] = CStringGetTextDatum(change_class_name(change->cls));
+	values[LOG_ACTION] =
+		CStringGetTextDatum(change_action_name(change->action));
+	values[LOG_OUTCOME] =
+		CStringGetTextDatum(change_outcome_name(change->outcome));
+	values[LOG_STATEMENT] = CStringGetTextDatum(statement);
+	values[LOG_DETAIL] = JsonbPGetDatum(json_parse(detail.data));
+	store_insert("_change", LOG_NATTS, values, nulls);
+}
+
+void
+record_prepare(List *changes)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		change->table_id = record_table_id(change->table, true);
+		change->id = store_next_id();
+	}
+}
+
+static void
+start_lineage(const Change *change)
+{
+	StringInfoData keys;
+
+	initStringInfo(&keys);
+	change_append_detail(&keys, change);
+	store_query(
+		"SELECT schemaevo._start_lineage($1::bigint, $2::bigint, $3::jsonb -> 'old_key')",
+		3, store_id_text(change->table_id), store_id_text(change->id),
+		keys.data);
+}
+
+void
+record_changes(List *changes, const char *statement)
+{
+	int64 *table_ids = palloc(sizeof(int64) * list_length(changes));
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		table_ids[foreach_current_index(cell)] = change->table_id;
+		log_change(change, statement);
+		record_notify("change", change->id);
+		if (change->cls == CLASS_CHANGE_KEY)
+			start_lineage(change);
+		else if (change->operation == OP_JOIN_EXTENSION)
+			store_query(
+				"UPDATE schemaevo._table SET joined_extension = true WHERE id = $1::bigint",
+				1, store_id_text(change->table_id));
+	}
+	CommandCounterIncrement();
+
+	for (int i = 0; i < num_listeners; i++)
+		listeners[i](changes, table_ids);
+}
