@@ -1,0 +1,112 @@
+-- Kept data: retired columns, archived tables and columns, and altered values.
+
+CREATE TABLE schemaevo._kept (
+    id bigint PRIMARY KEY,
+    kind text NOT NULL,  -- column, table or values
+    change_id bigint,
+    table_id bigint NOT NULL,
+    table_name text NOT NULL,  -- as named when it was kept
+    column_name text,  -- likewise
+    owner_name text NOT NULL,
+    -- A retired column's present name in its table. Null once its values are
+    -- in _kept_value, and for the other kinds.
+    retired_as text,
+    -- For values, the present name of the column that they came from.
+    live_column text,
+    -- The present names of the columns in _kept_value.row_key: the primary key
+    -- if is_keyed, and otherwise all the other columns.
+    key_columns text[],  -- null where one has since been dropped
+    key_names text[],  -- their names when the values were kept
+    key_types text[],
+    is_keyed boolean,
+    is_compared boolean,  -- whether _kept_value.new_value is known
+    old_type text,
+    old_layout text,  -- see _layout_of
+    old_collation text,  -- for values
+    new_type text,
+    relations jsonb,  -- for a table, where each of its partitions went
+    recipe jsonb NOT NULL DEFAULT '[]',  -- the steps that restore its definition
+    within bigint,  -- the archived table that a retired column went along with
+    value_bytes bigint,
+    evicted_after bigint,  -- the last id in use when a retired column's values were copied
+    was_restored boolean NOT NULL DEFAULT false,  -- all but values that found no row
+    kept_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+CREATE INDEX _kept_table ON schemaevo._kept (table_id);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept', '');
+
+-- Values are in their types' text form, which is exact, and outlives the type.
+CREATE TABLE schemaevo._kept_value (
+    kept_id bigint,
+    ordinal bigint,
+    row_key text[] NOT NULL,
+    old_value text,
+    new_value text,  -- what a conversion made of it, where that is known
+    PRIMARY KEY (kept_id, ordinal)
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_value', '');
+
+-- The columns that recipes name. The id stays across renames.
+CREATE TABLE schemaevo._kept_column (
+    id bigint PRIMARY KEY,
+    table_id bigint NOT NULL,
+    name text,  -- null while its values are in the vault
+    kept_id bigint,  -- its entry, while it is itself dropped
+    UNIQUE (table_id, name)
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_column', '');
+
+-- Dropped enums that kept data still uses. They wait in the vault.
+CREATE TABLE schemaevo._kept_type (
+    vault_name text PRIMARY KEY,
+    schema_name text NOT NULL,
+    type_name text NOT NULL,
+    owner_name text NOT NULL
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_type', '');
+
+-- What the triggers on a retired column call. Every writer needs the right to.
+CREATE FUNCTION schemaevo.guard() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_guard';
+CREATE FUNCTION schemaevo.guard_differs("any", "any") RETURNS boolean
+    LANGUAGE C IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'schemaevo_guard_differs';
+CREATE FUNCTION schemaevo.guard_arrives("any") RETURNS boolean
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_guard_arrives';
+CREATE FUNCTION schemaevo.guard_departs("any") RETURNS boolean
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_guard_departs';
+COMMENT ON FUNCTION schemaevo.guard IS 'the trigger that refuses writes to a retired column';
+COMMENT ON FUNCTION schemaevo.guard_differs IS 'part of that trigger: whether an update changes the column';
+COMMENT ON FUNCTION schemaevo.guard_arrives IS 'part of that trigger: whether an insert into a partition needs a look';
+COMMENT ON FUNCTION schemaevo.guard_departs IS 'part of that trigger: whether a delete from a partition needs a look';
+
+CREATE FUNCTION schemaevo._is_retired(relid oid, attnum smallint) RETURNS boolean
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_is_retired';
+CREATE FUNCTION schemaevo._put_guard(relid oid, column_name text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_put_guard';
+CREATE FUNCTION schemaevo._unguard(relid oid, column_name text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_unguard';
+CREATE FUNCTION schemaevo._step_aside(relid oid, column_name text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_step_aside';
+CREATE FUNCTION schemaevo._remove_retired(relid oid, column_name text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_remove_retired';
+CREATE FUNCTION schemaevo._evict(relid oid, column_name text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_evict';
+-- For a subcommand that evaluates nothing, so that it can reach other owners' partitions.
+CREATE FUNCTION schemaevo._alter_inert(relid oid, subcommand text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_alter_inert';
+CREATE FUNCTION schemaevo._adopt(relid oid, column_name text) RETURNS bigint
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_adopt';
+CREATE FUNCTION schemaevo._set_generated(relid oid, column_name text, expression text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_set_generated';
+CREATE FUNCTION schemaevo._announce_restored(relid oid, column_name text, new_name text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_announce_restored';
+CREATE FUNCTION schemaevo._holds_all_of(wide text, narrow text) RETURNS boolean
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_holds_all_of';
+
+-- The text of some columns of each row in a table and its descendants.
+CREATE FUNCTION schemaevo._scan(root oid, columns text[], OUT relid oid, OUT tid tid, OUT texts text[])
+    RETURNS SETOF record LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_scan';
+
+-- The settings under which that text is made, for _run_as().
+CREATE FUNCTION schemaevo._text_settings() RETURNS jsonb
+    LANGUAGE sql IMMUTABLE RETURN '{"TimeZone": "UTC", "lc_monetary": "C"}'::jsonb;

@@ -1,0 +1,436 @@
+/*
+ * aside.c
+ *	  Keeps retired columns out of the way of each statement, and guarded.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_func.h"
+#include "storage/bufmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "core/role.h"
+#include "gate/statement.h"
+#include "kept/guard.h"
+#include "kept/kept.h"
+#include "schemaevo.h"
+
+/* Others get the server's own refusal. */
+static Table *
+owned_table(const RangeVar *name)
+{
+	Table *table = table_find(name);
+
+	return table && has_privs_of_role(GetUserId(), table->owner) ? table : NULL;
+}
+
+/* The same, for a table that may have a retired column in its tree. */
+static Table *
+guarded_table(const RangeVar *name)
+{
+	HeapTuple tuple = SearchSysCache1(
+		RELOID, ObjectIdGetDatum(RangeVarGetRelid(name, NoLock, true)));
+	bool possible;
+
+	if (!HeapTupleIsValid(tuple))
+		return NULL;
+	possible = ((Form_pg_class) GETSTRUCT(tuple))->relhastriggers ||
+			   ((Form_pg_class) GETSTRUCT(tuple))->relhassubclass;
+	ReleaseSysCache(tuple);
+	return possible ? owned_table(name) : NULL;
+}
+
+/* The same, if what is built on it has to be checked. A dump's need not be. */
+static Table *
+built_on(const RangeVar *name)
+{
+	return statement_is_from_restore() ? NULL : guarded_table(name);
+}
+
+static bool
+is_retired(const Table *table, const char *name)
+{
+	return table->has_triggers &&
+		   guard_is_retired(table->relid, get_attnum(table->relid, name));
+}
+
+static void
+free_name(Table *table, const char *name)
+{
+	List *tree = table_tree(table);
+	ListCell *cell;
+
+	foreach(cell, tree)
+		if (is_retired(lfirst(cell), name))
+			retire_step_aside(lfirst(cell), name);
+}
+
+static void
+refuse_guard_change(const char *trigger)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_SCHEMAEVO_DENIED),
+		errmsg(
+			"trigger \"%s\" guards a retired column, and only schemaevo can change it",
+			trigger),
+		errhint(
+			"It goes when an admin restores or purges the column. To restore a dump with --clean, set schemaevo.mode = off."));
+}
+
+static void
+protect_guard(const Table *table, const char *trigger)
+{
+	List *guards = table ? guard_list(table->relid) : NIL;
+	ListCell *cell;
+
+	foreach(cell, guards)
+		if (strcmp(((Guard *) lfirst(cell))->name, trigger) == 0)
+			refuse_guard_change(trigger);
+}
+
+static bool
+has_storage_in_use(Table *table)
+{
+	List *tree = table_tree(table);
+	bool in_use = false;
+	ListCell *cell;
+
+	foreach(cell, tree)
+		if (table_stores_rows(lfirst(cell)))
+		{
+			Relation rel =
+				relation_open(((Table *) lfirst(cell))->relid, AccessShareLock);
+
+			in_use |= RelationGetNumberOfBlocks(rel) > 0;
+			relation_close(rel, AccessShareLock);
+		}
+	return in_use;
+}
+
+/*
+ * A guard of one's own making would retire a column behind the policy's back.
+ * On an empty table it is a schema being loaded from a dump.
+ */
+static void
+before_create_trigger(CreateTrigStmt *stmt)
+{
+	Table *table;
+
+	if (stmt->replace)
+		protect_guard(table_find(stmt->relation), stmt->trigname);
+	if (strcmp(strVal(llast(stmt->funcname)), "guard") != 0 ||
+		LookupFuncName(stmt->funcname, 0, NULL, true) != guard_function())
+	{
+		if ((table = built_on(stmt->relation)) != NULL)
+			mention_check_trigger(table, stmt);
+		return;
+	}
+	if (role_is_admin(GetUserId()) || statement_is_from_restore())
+		return;
+
+	table = owned_table(stmt->relation);
+	if (table == NULL || has_storage_in_use(table))
+		refuse_guard_change(stmt->trigname);
+}
+
+static void
+before_drop_trigger(DropStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->objects)
+	{
+		List *names = lfirst(cell);
+		List *table = list_truncate(list_copy(names), list_length(names) - 1);
+
+		protect_guard(table_find(makeRangeVarFromNameList(table)),
+					  strVal(llast(names)));
+	}
+}
+
+static bool
+joins_family(const AlterTableCmd *cmd)
+{
+	return cmd->subtype == AT_AddInherit ||
+		   (cmd->subtype == AT_AttachPartition &&
+			castNode(PartitionCmd, cmd->def)->bound != NULL);
+}
+
+static void
+before_joining(AlterTableStmt *stmt, AlterTableCmd *cmd)
+{
+	bool attaches = cmd->subtype == AT_AttachPartition;
+	Table *parent =
+		owned_table(attaches ? stmt->relation : (RangeVar *) cmd->def);
+	Table *child = owned_table(
+		attaches ? castNode(PartitionCmd, cmd->def)->name : stmt->relation);
+
+	if (parent != NULL && child != NULL)
+		family_before_joining(parent, child, attaches);
+}
+
+/* A typed table has its type's columns and no others. */
+static void
+evict_all(Table *table)
+{
+	List *columns = guard_retired_columns(table);
+	ListCell *cell;
+
+	foreach(cell, columns)
+		retire_evict(table, ((Column *) lfirst(cell))->name);
+}
+
+static void
+skip_repeated_drops(const Table *table, AlterTableStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if ((cmd->subtype == AT_DropColumn || cmd->subtype == AT_DropIdentity ||
+			 cmd->subtype == AT_DropExpression) &&
+			is_retired(table, cmd->name))
+			stmt->cmds = foreach_delete_current(stmt->cmds, cell);
+	}
+}
+
+static void
+before_alter_table(AlterTableStmt *stmt)
+{
+	Table *table;
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+		if (joins_family(lfirst(cell)))
+			before_joining(stmt, lfirst(cell));
+
+	table = guarded_table(stmt->relation);
+	if (table == NULL)
+		return;
+
+	/* The server and kept_after_statement() must find this very table. */
+	if (stmt->relation->schemaname == NULL)
+		stmt->relation->schemaname = MemoryContextStrdup(
+			GetMemoryChunkContext(stmt->relation), table->schema);
+
+	/* This goes by names, so it comes before any is reused. */
+	skip_repeated_drops(table, stmt);
+	foreach(cell, stmt->cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if (cmd->subtype == AT_AddColumn)
+			free_name(table, castNode(ColumnDef, cmd->def)->colname);
+		else if (cmd->subtype == AT_AddOf)
+			evict_all(table);
+		else if (cmd->subtype == AT_DisableTrig ||
+				 cmd->subtype == AT_EnableTrig ||
+				 cmd->subtype == AT_EnableReplicaTrig)
+			protect_guard(table, cmd->name);
+	}
+
+	if (built_on(stmt->relation) != NULL)
+		foreach(cell, stmt->cmds)
+			mention_check_subcommand(table, lfirst(cell));
+}
+
+static void
+before_create_index(IndexStmt *stmt)
+{
+	Table *table = built_on(stmt->relation);
+
+	if (table != NULL)
+		mention_check_index(table, stmt);
+}
+
+static void
+before_create_statistics(CreateStatsStmt *stmt)
+{
+	Node *source = linitial(stmt->relations);
+	Table *table = IsA(source, RangeVar) ? built_on((RangeVar *) source) : NULL;
+
+	if (table != NULL)
+		mention_check_statistics(table, stmt);
+}
+
+static void
+before_policy(const RangeVar *name, Node *qual, Node *with_check)
+{
+	Table *table = built_on(name);
+
+	if (table != NULL)
+		mention_check_policy(table, qual, with_check);
+}
+
+/* Whether the server is going to check the values that are stored. */
+static bool
+validates_domain(const AlterDomainStmt *stmt)
+{
+	if (stmt->subtype == 'C')
+		return !castNode(Constraint, stmt->def)->skip_validation;
+	return stmt->subtype == 'O' || stmt->subtype == 'V';
+}
+
+/* It can't do that inside an array or a composite, and so would refuse. */
+static void
+before_alter_domain(AlterDomainStmt *stmt)
+{
+	Oid domain;
+
+	if (!validates_domain(stmt))
+		return;
+	domain =
+		LookupTypeNameOid(NULL, makeTypeNameFromNameList(stmt->typeName), true);
+	if (OidIsValid(domain) && compat_type_ownercheck(domain, GetUserId()))
+		clear_columns(clear_list_storing(domain));
+}
+
+static void
+before_rename(RenameStmt *stmt)
+{
+	Table *table;
+
+	if (stmt->renameType != OBJECT_COLUMN &&
+		stmt->renameType != OBJECT_ATTRIBUTE)
+		return;
+	table = guarded_table(stmt->relation);
+	if (table != NULL)
+		free_name(table, stmt->newname);
+}
+
+/* DROP EXTENSION would take such a trigger along. */
+static void
+before_depends(AlterObjectDependsStmt *stmt)
+{
+	if (stmt->objectType == OBJECT_TRIGGER)
+		protect_guard(table_find(stmt->relation),
+					  strVal(llast(castNode(List, stmt->object))));
+}
+
+void
+kept_before_statement(Node *statement)
+{
+	switch (nodeTag(statement))
+	{
+		case T_AlterTableStmt:
+			before_alter_table((AlterTableStmt *) statement);
+			break;
+		case T_RenameStmt:
+			before_rename((RenameStmt *) statement);
+			break;
+		case T_CreateStmt:
+		case T_CreateForeignTableStmt:
+			family_before_create((CreateStmt *) statement);
+			break;
+		case T_ViewStmt:
+			star_hide_in_view((ViewStmt *) statement);
+			break;
+		case T_CreateTableAsStmt:
+			star_hide_in_create_as((CreateTableAsStmt *) statement);
+			break;
+		case T_CreateSchemaStmt:
+			elements_begin((CreateSchemaStmt *) statement);
+			break;
+		case T_IndexStmt:
+			before_create_index((IndexStmt *) statement);
+			break;
+		case T_CreateStatsStmt:
+			before_create_statistics((CreateStatsStmt *) statement);
+			break;
+		case T_CreatePolicyStmt:
+			before_policy(((CreatePolicyStmt *) statement)->table,
+						  ((CreatePolicyStmt *) statement)->qual,
+						  ((CreatePolicyStmt *) statement)->with_check);
+			break;
+		case T_AlterPolicyStmt:
+			before_policy(((AlterPolicyStmt *) statement)->table,
+						  ((AlterPolicyStmt *) statement)->qual,
+						  ((AlterPolicyStmt *) statement)->with_check);
+			break;
+		case T_AlterDomainStmt:
+			before_alter_domain((AlterDomainStmt *) statement);
+			break;
+		case T_CreateTrigStmt:
+			before_create_trigger((CreateTrigStmt *) statement);
+			break;
+		case T_AlterObjectDependsStmt:
+			before_depends((AlterObjectDependsStmt *) statement);
+			break;
+		case T_DropStmt:
+			if (((DropStmt *) statement)->removeType == OBJECT_TRIGGER)
+				before_drop_trigger((DropStmt *) statement);
+			break;
+		default:
+			break;
+	}
+}
+
+/* So that the server's error is about the real fault, and not about a guard. */
+void
+kept_before_failure(Node *statement)
+{
+	Table *table = IsA(statement, AlterTableStmt) ?
+					   guarded_table(((AlterTableStmt *) statement)->relation) :
+					   NULL;
+
+	if (table != NULL)
+		skip_repeated_drops(table, (AlterTableStmt *) statement);
+}
+
+static void
+after_subcommand(AlterTableStmt *stmt, AlterTableCmd *cmd)
+{
+	Table *table;
+
+	switch (cmd->subtype)
+	{
+		/* Test fixtures and bulk loads do this, and mean the other triggers. */
+		case AT_DisableTrigAll:
+		case AT_DisableTrigUser:
+		case AT_EnableTrigAll:
+		case AT_EnableTrigUser:
+			table = table_find(stmt->relation);
+			if (table != NULL)
+				guard_rearm(table);
+			break;
+		case AT_DetachPartition:
+		case AT_DetachPartitionFinalize:
+			family_after_leaving(
+				table_find(stmt->relation),
+				table_find(castNode(PartitionCmd, cmd->def)->name));
+			break;
+		case AT_DropInherit:
+			family_after_leaving(table_find((RangeVar *) cmd->def),
+								 table_find(stmt->relation));
+			break;
+		default:
+			break;
+	}
+}
+
+/* This carries no state from the start: DETACH CONCURRENTLY commits between. */
+void
+kept_after_statement(Node *statement)
+{
+	ListCell *cell;
+
+	if (IsA(statement, CreateStmt) || IsA(statement, CreateForeignTableStmt))
+		family_after_create((CreateStmt *) statement);
+	else if (IsA(statement, CreateSchemaStmt))
+		elements_end((CreateSchemaStmt *) statement);
+	else if (IsA(statement, AlterTableStmt))
+		foreach(cell, ((AlterTableStmt *) statement)->cmds)
+			after_subcommand((AlterTableStmt *) statement, lfirst(cell));
+}

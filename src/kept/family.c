@@ -1,0 +1,346 @@
+/*
+ * family.c
+ *	  Retired columns of a table that gains or loses a child, or is copied.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_depend.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "core/names.h"
+#include "core/store.h"
+#include "core/xact.h"
+#include "kept/guard.h"
+#include "kept/kept.h"
+#include "record/record.h"
+
+/* The server takes CREATE TABLE apart, so what it copies is noted first. */
+typedef struct Creation
+{
+	const CreateStmt *stmt;
+	Oid namespace;
+	List *copied; /* names of columns */
+	List *inherited;
+} Creation;
+
+static XactStack creations;
+
+static bool
+same_definition(const Column *a, const Column *b)
+{
+	return a->type.oid == b->type.oid && a->type.typmod == b->type.typmod &&
+		   a->collation == b->collation;
+}
+
+/* From now on the parent's entry covers the child's values. */
+static void
+merge_with_parent(Table *child, const Column *column)
+{
+	guard_remove(child, column->name);
+	store_query(
+		"DELETE FROM schemaevo._kept WHERE table_id = $1::bigint AND retired_as = $2",
+		2, store_id_text(record_table_id(child, false)), column->name);
+}
+
+static void
+settle_childs_columns(Table *parent, Table *child, bool as_partition)
+{
+	List *columns = guard_retired_columns(child);
+	ListCell *cell;
+
+	foreach(cell, columns)
+	{
+		Column *column = lfirst(cell);
+		Column *parents = table_column(parent, column->name);
+
+		if (parents != NULL && parents->retired &&
+			same_definition(parents, column) && column->inherited_count == 0)
+			merge_with_parent(child, column);
+		else if (as_partition)
+			retire_evict(child, column->name);
+		else if (parents != NULL)
+			retire_step_aside(child, column->name);
+	}
+}
+
+static void
+add_missing_column(Table *child, const Column *column)
+{
+	char *collation =
+		OidIsValid(column->collation) ?
+			store_value("SELECT ' COLLATE ' || $1::oid::regcollation", 1,
+						store_oid_text(column->collation)) :
+			"";
+	char *sql =
+		psprintf("ALTER TABLE %s ADD COLUMN %s %s%s", child->qualified,
+				 names_quote(column->name), column->type.name, collation);
+
+	/* An enum in the vault is beyond the owner's reach. */
+	if (kept_in_vault(cascade_address(TypeRelationId, column->type.oid, 0)))
+		store_query(sql, 0);
+	else
+		kept_run(child, "%s", sql);
+}
+
+/* False for one that has gone with another. */
+static bool
+is_foreign_key(Oid constraint)
+{
+	HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(constraint));
+	bool result;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	result =
+		((Form_pg_constraint) GETSTRUCT(tuple))->contype == CONSTRAINT_FOREIGN;
+	ReleaseSysCache(tuple);
+	return result;
+}
+
+/* Through a retired column, one would delete or block live rows. */
+static void
+drop_foreign_keys(Table *child, const char *name)
+{
+	List *tree = table_tree(child);
+	ListCell *cell;
+
+	foreach(cell, tree)
+	{
+		Table *member = lfirst(cell);
+		List *rows = cascade_dependents(RelationRelationId, member->relid,
+										get_attnum(member->relid, name));
+		ListCell *next;
+
+		foreach(next, rows)
+		{
+			Form_pg_depend row = lfirst(next);
+
+			if (row->classid == ConstraintRelationId &&
+				row->deptype == DEPENDENCY_AUTO && is_foreign_key(row->objid))
+				kept_run(member, "ALTER TABLE %s DROP CONSTRAINT %s",
+						 member->qualified,
+						 names_quote(get_constraint_name(row->objid)));
+		}
+	}
+}
+
+/* Whether the name means another column in the child or in one below it. */
+static bool
+has_own_use_for(Table *child, const char *name)
+{
+	Column *own = table_column(child, name);
+	List *tree;
+	ListCell *cell;
+
+	if (own != NULL)
+		return !own->retired;
+	tree = table_tree(child);
+	foreach(cell, tree)
+		if (table_column(lfirst(cell), name) != NULL)
+			return true;
+	return false;
+}
+
+/* Make the child's columns fit, as they would have after real drops. */
+void
+family_before_joining(Table *parent, Table *child, bool as_partition)
+{
+	List *columns = guard_retired_columns(parent);
+	ListCell *cell;
+
+	if (child->is_partition || child->is_typed ||
+		!(table_is_table(child) || child->relkind == RELKIND_FOREIGN_TABLE) ||
+		(columns == NIL && guard_retired_columns(child) == NIL))
+		return;
+
+	/* The server will refuse a partition that is part of an inheritance tree.
+	 */
+	if (as_partition && child->relkind != RELKIND_PARTITIONED_TABLE &&
+		(table_children(child) != NIL || table_parents(child) != NIL))
+		return;
+	kept_lock_tree(child);
+
+	/* A live column of an inheritance child stays live. */
+	foreach(cell, columns)
+	{
+		const char *name = ((Column *) lfirst(cell))->name;
+
+		if (!as_partition && has_own_use_for(child, name))
+			retire_step_aside(parent, name);
+	}
+	settle_childs_columns(parent, child, as_partition);
+
+	columns = guard_retired_columns(parent);
+	foreach(cell, columns)
+	{
+		Column *column = lfirst(cell);
+		Column *own = table_column(child, column->name);
+
+		if (own == NULL)
+			add_missing_column(child, column);
+		else
+			drop_foreign_keys(child, column->name);
+		if (own != NULL && (own->not_null || own->has_default))
+			kept_run(
+				child,
+				"ALTER TABLE %s ALTER %s DROP NOT NULL, ALTER %s DROP DEFAULT",
+				child->qualified, names_quote(own->name),
+				names_quote(own->name));
+		if (!as_partition)
+			guard_install(child, column->name);
+	}
+}
+
+/* The child takes its share of the values, under an entry of its own. */
+void
+family_after_leaving(const Table *parent, Table *child)
+{
+	List *columns = parent && child ? guard_retired_columns(parent) : NIL;
+	ListCell *cell;
+
+	foreach(cell, columns)
+	{
+		Column *column = lfirst(cell);
+
+		guard_install(child, column->name);
+		if (!child->is_temporary)
+			store_query(
+				"SELECT schemaevo._inherit_entry($1::bigint, $2::oid, $3::oid, $4)",
+				4, store_id_text(kept_adopt(child, column)),
+				store_oid_text(parent->relid), store_oid_text(child->relid),
+				column->name);
+	}
+}
+
+/* The tables whose columns a new one copies, or those that it inherits. */
+static List *
+sources_of(const CreateStmt *stmt, bool copied)
+{
+	List *items = copied ? stmt->tableElts : stmt->inhRelations;
+	List *sources = NIL;
+	ListCell *cell;
+
+	foreach(cell, items)
+	{
+		Node *item = lfirst(cell);
+		Table *source;
+
+		if (copied && !IsA(item, TableLikeClause))
+			continue;
+		source = table_find(copied ? ((TableLikeClause *) item)->relation :
+									 (RangeVar *) item);
+		if (source != NULL)
+			sources = lappend(sources, source);
+	}
+	return sources;
+}
+
+static bool
+name_is_wanted(const CreateStmt *stmt, List *sources, const Table *source,
+			   const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->tableElts)
+		if (IsA(lfirst(cell), ColumnDef) &&
+			strcmp(((ColumnDef *) lfirst(cell))->colname, name) == 0)
+			return true;
+	foreach(cell, sources)
+	{
+		Column *column = table_column(lfirst(cell), name);
+
+		if (lfirst(cell) != source && column != NULL &&
+			(!column->retired || column->inherited_count == 0))
+			return true;
+	}
+	return false;
+}
+
+static List *
+retired_names(List *sources)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, sources)
+	{
+		List *columns = guard_retired_columns(lfirst(cell));
+		ListCell *next;
+
+		foreach(next, columns)
+			names = lappend(names, ((Column *) lfirst(next))->name);
+	}
+	return names;
+}
+
+void
+family_before_create(CreateStmt *stmt)
+{
+	List *copied = sources_of(stmt, true);
+	List *inherited = stmt->partbound ? NIL : sources_of(stmt, false);
+	List *sources = list_concat_copy(copied, inherited);
+	MemoryContext old;
+	Creation *creation;
+	Oid namespace;
+	ListCell *cell;
+
+	if (retired_names(sources) == NIL)
+		return;
+	namespace = RangeVarGetCreationNamespace(stmt->relation);
+	if (OidIsValid(get_relname_relid(stmt->relation->relname, namespace)))
+		return;
+
+	foreach(cell, sources)
+	{
+		Table *source = lfirst(cell);
+		List *names = retired_names(list_make1(source));
+		ListCell *next;
+
+		foreach(next, names)
+			if (has_privs_of_role(GetUserId(), source->owner) &&
+				name_is_wanted(stmt, sources, source, lfirst(next)))
+				retire_step_aside(source, lfirst(next));
+	}
+
+	old = MemoryContextSwitchTo(CurTransactionContext);
+	creation = palloc(sizeof(Creation));
+	creation->stmt = stmt;
+	creation->namespace = namespace;
+	creation->copied = retired_names(copied);
+	creation->inherited = retired_names(inherited);
+	MemoryContextSwitchTo(old);
+	xact_push(&creations, creation);
+}
+
+void
+family_after_create(CreateStmt *stmt)
+{
+	Creation *creation = xact_top(&creations);
+	Table *table;
+	ListCell *cell;
+
+	if (creation == NULL || creation->stmt != stmt)
+		return;
+	(void) xact_pop(&creations);
+	table = table_get(
+		get_relname_relid(stmt->relation->relname, creation->namespace));
+	if (table == NULL)
+		return;
+
+	foreach(cell, creation->copied)
+		if (table_column(table, lfirst(cell)) != NULL &&
+			!names_contain(creation->inherited, lfirst(cell)))
+			kept_run(table, "ALTER TABLE %s DROP COLUMN %s", table->qualified,
+					 names_quote(lfirst(cell)));
+	foreach(cell, creation->inherited)
+		guard_install(table, lfirst(cell));
+}

@@ -1,0 +1,129 @@
+/*
+ * mention.c
+ *	  Refuses DDL that would build on a retired column.
+ *
+ * To a migration the column is gone, so it gets the error that stock PostgreSQL
+ * gives. An index or constraint there would also tie live rows to kept values,
+ * and stand in the way of a purge.
+ */
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+
+#include "kept/guard.h"
+#include "kept/kept.h"
+
+void
+mention_refuse(const Table *table, const char *column)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+		errmsg("column \"%s\" of relation \"%s\" does not exist", column,
+			   table->name),
+		errdetail(
+			"It was dropped, and is retired so that its values stay readable."),
+		errhint("An admin can bring it back with schemaevo.restore()."));
+}
+
+static void
+check_name(const Table *table, const char *name)
+{
+	if (name != NULL &&
+		guard_is_retired(table->relid, get_attnum(table->relid, name)))
+		mention_refuse(table, name);
+}
+
+static void
+check_names(const Table *table, List *names)
+{
+	ListCell *cell;
+
+	foreach(cell, names)
+		check_name(table, strVal(lfirst(cell)));
+}
+
+/* Outside a subquery, each name is one of the table's. */
+static bool
+check_expression(Node *node, void *table)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, ColumnRef) &&
+		IsA(llast(((ColumnRef *) node)->fields), String))
+		check_name(table, strVal(llast(((ColumnRef *) node)->fields)));
+	return !IsA(node, SubLink) &&
+		   raw_expression_tree_walker(node, check_expression, table);
+}
+
+static void
+check_index_columns(Table *table, List *elements)
+{
+	ListCell *cell;
+
+	foreach(cell, elements)
+	{
+		check_name(table, lfirst_node(IndexElem, cell)->name);
+		(void) check_expression(lfirst_node(IndexElem, cell)->expr, table);
+	}
+}
+
+static void
+check_constraint(Table *table, const Constraint *constraint)
+{
+	ListCell *cell;
+
+	check_names(table, constraint->keys);
+	check_names(table, constraint->including);
+	check_names(table, constraint->fk_attrs);
+	(void) check_expression(constraint->raw_expr, table);
+	(void) check_expression(constraint->where_clause, table);
+	foreach(cell, constraint->exclusions)
+		check_index_columns(table, list_make1(linitial(lfirst(cell))));
+}
+
+void
+mention_check_subcommand(Table *table, const AlterTableCmd *cmd)
+{
+	ListCell *cell;
+
+	if (cmd->subtype == AT_AddConstraint)
+		check_constraint(table, castNode(Constraint, cmd->def));
+	else if (cmd->subtype == AT_AddColumn)
+		foreach(cell, castNode(ColumnDef, cmd->def)->constraints)
+			check_constraint(table, lfirst_node(Constraint, cell));
+}
+
+void
+mention_check_index(Table *table, const IndexStmt *stmt)
+{
+	check_index_columns(table, stmt->indexParams);
+	check_index_columns(table, stmt->indexIncludingParams);
+	(void) check_expression(stmt->whereClause, table);
+}
+
+void
+mention_check_statistics(Table *table, const CreateStatsStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->exprs)
+	{
+		check_name(table, lfirst_node(StatsElem, cell)->name);
+		(void) check_expression(lfirst_node(StatsElem, cell)->expr, table);
+	}
+}
+
+void
+mention_check_trigger(Table *table, const CreateTrigStmt *stmt)
+{
+	check_names(table, stmt->columns);
+	(void) check_expression(stmt->whenClause, table);
+}
+
+void
+mention_check_policy(Table *table, Node *qual, Node *with_check)
+{
+	(void) check_expression(qual, table);
+	(void) check_expression(with_check, table);
+}

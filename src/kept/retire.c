@@ -1,0 +1,304 @@
+/*
+ * retire.c
+ *	  Retires a column in constant time, and moves it when it is in the way.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/table.h"
+#include "access/transam.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/heap.h"
+#include "catalog/indexing.h"
+#include "catalog/pg_attrdef.h"
+#include "parser/parser.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "core/calls.h"
+#include "core/names.h"
+#include "core/role.h"
+#include "core/store.h"
+#include "kept/guard.h"
+#include "kept/kept.h"
+#include "record/record.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_set_generated);
+PG_FUNCTION_INFO_V1(schemaevo_put_guard);
+PG_FUNCTION_INFO_V1(schemaevo_unguard);
+PG_FUNCTION_INFO_V1(schemaevo_remove_retired);
+PG_FUNCTION_INFO_V1(schemaevo_evict);
+PG_FUNCTION_INFO_V1(schemaevo_step_aside);
+
+static void
+set_attgenerated(Oid relid, AttrNumber attnum, char generated)
+{
+	Relation catalog = table_open(AttributeRelationId, RowExclusiveLock);
+	HeapTuple tuple = SearchSysCacheCopyAttNum(relid, attnum);
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for attribute %d of relation %u",
+			 attnum, relid);
+	((Form_pg_attribute) GETSTRUCT(tuple))->attgenerated = generated;
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+	table_close(catalog, RowExclusiveLock);
+	CommandCounterIncrement();
+}
+
+/* DROP EXPRESSION refuses trees of more than two levels, and typed tables. */
+void
+retire_drop_generation(List *tables, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		Table *table = lfirst(cell);
+		Column *column = table_column(table, name);
+
+		if (column == NULL || !column->generated)
+			continue;
+		set_attgenerated(table->relid, column->attnum, '\0');
+		deleteDependencyRecordsFor(
+			AttrDefaultRelationId,
+			GetAttrDefaultOid(table->relid, column->attnum), false);
+		CommandCounterIncrement();
+		RemoveAttrDefault(table->relid, column->attnum, DROP_RESTRICT, false,
+						  false);
+		CommandCounterIncrement();
+	}
+}
+
+/*
+ * _set_generated(relid, column_name, expression): the reverse, for which there
+ * is no command. The stored values are left as they are.
+ */
+Datum
+schemaevo_set_generated(PG_FUNCTION_ARGS)
+{
+	char *name = text_to_cstring(PG_GETARG_TEXT_PP(1));
+	char *query = psprintf("SELECT %s", text_to_cstring(PG_GETARG_TEXT_PP(2)));
+	RawColumnDefault *generation = palloc0(sizeof(RawColumnDefault));
+	Relation rel;
+	SelectStmt *select;
+
+	calls_require_superuser();
+	rel = relation_open(PG_GETARG_OID(0), AccessExclusiveLock);
+	role_enter(rel->rd_rel->relowner, NULL);
+	select = castNode(
+		SelectStmt,
+		linitial_node(RawStmt, raw_parser(query, RAW_PARSE_DEFAULT))->stmt);
+	generation->attnum = get_attnum(RelationGetRelid(rel), name);
+	generation->raw_default = linitial_node(ResTarget, select->targetList)->val;
+	generation->generated = ATTRIBUTE_GENERATED_STORED;
+
+	set_attgenerated(RelationGetRelid(rel), generation->attnum,
+					 ATTRIBUTE_GENERATED_STORED);
+	AddRelationNewConstraints(rel, list_make1(generation), NIL, false, true,
+							  false, NULL);
+	role_leave();
+	relation_close(rel, NoLock);
+	PG_RETURN_VOID();
+}
+
+/*
+ * A domain's NOT NULL and default would go on applying, and it and a user's
+ * collation could not be dropped. Without a length, no row is rewritten.
+ */
+void
+retire_loosen_type(const Table *table, const Column *column)
+{
+	Oid base = getBaseType(column->type.oid);
+
+	if (base != column->type.oid || column->collation >= FirstNormalObjectId)
+		kept_run(table, "ALTER TABLE %s ALTER %s TYPE %s", table->qualified,
+				 names_quote(column->name),
+				 base == column->type.oid ? column->type.name :
+											type_get(base, -1).name);
+}
+
+static void
+retire_column(const Change *change)
+{
+	const char *name = names_quote(change->column);
+	List *roots = NIL;
+	ListCell *cell;
+
+	foreach(cell, change->reached)
+	{
+		Table *table = lfirst(cell);
+		Column *column = table_column(table, change->column);
+
+		if (column->identity)
+			kept_run(table, "ALTER TABLE %s ALTER %s DROP IDENTITY",
+					 table->qualified, name);
+		roots = lappend(roots, cascade_address(RelationRelationId, table->relid,
+											   column->attnum));
+	}
+	clear_dependents(roots);
+
+	/* Parents come first, and mostly see to their children. */
+	foreach(cell, change->reached)
+	{
+		Table *table = lfirst(cell);
+
+		if (table_column(table, change->column)->not_null)
+			kept_run(table, "ALTER TABLE %s ALTER %s DROP NOT NULL",
+					 table->qualified, name);
+	}
+	retire_loosen_type(change->table,
+					   table_column(change->table, change->column));
+	guard_install(change->table, change->column);
+}
+
+void
+retire_columns(List *changes)
+{
+	ListCell *cell;
+
+	/* Else a generated column would go with the first one that it reads. */
+	foreach(cell, changes)
+		retire_drop_generation(((Change *) lfirst(cell))->reached,
+							   ((Change *) lfirst(cell))->column);
+	foreach(cell, changes)
+		retire_column(lfirst(cell));
+}
+
+/* The table in which a retired column was dropped, locked with its tree. */
+static Table *
+origin_of(Table *table, const char *name)
+{
+	List *parents = table_parents(table);
+	ListCell *cell;
+
+	foreach(cell, parents)
+	{
+		Column *column = table_column(lfirst(cell), name);
+
+		if (column != NULL && column->retired)
+			return origin_of(lfirst(cell), name);
+	}
+	kept_lock_tree(table);
+	return table_get(table->relid);
+}
+
+static bool
+is_taken(List *tree, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, tree)
+		if (table_column(lfirst(cell), name) != NULL)
+			return true;
+	return false;
+}
+
+/* Does nothing unless the column is retired, once the lock is held. */
+void
+retire_step_aside(Table *table, const char *name)
+{
+	Column *column;
+	char *new_name;
+
+	table = origin_of(table, name);
+	column = table ? table_column(table, name) : NULL;
+	if (column == NULL || !column->retired)
+		return;
+
+	new_name = kept_name_with_id(name, "_retired_", kept_adopt(table, column));
+	while (is_taken(table_tree(table), new_name))
+		new_name = kept_name_with_id(name, "_retired_", store_next_id());
+	kept_run(table, "ALTER TABLE %s RENAME %s TO %s", table->qualified,
+			 names_quote(name), names_quote(new_name));
+	record_follow();
+	kept_announce(KEPT_STEPPED_ASIDE, table->relid, name, new_name);
+}
+
+/* Really drop a retired column. Its entry goes too, unless it was evicted. */
+void
+retire_remove(Table *table, const char *name)
+{
+	List *tree = table_tree(table);
+	ListCell *cell;
+
+	guard_remove(table, name);
+
+	/* A child that joined later has the column as its own. */
+	foreach(cell, tree)
+	{
+		Table *member = lfirst(cell);
+
+		if (table_column(member, name) != NULL)
+			kept_run(member, "ALTER TABLE %s DROP COLUMN %s", member->qualified,
+					 names_quote(name));
+	}
+	record_follow();
+	kept_announce(KEPT_REMOVED, table->relid, name, NULL);
+}
+
+/* Move a retired column's values to the vault, and really drop it. */
+void
+retire_evict(Table *table, const char *name)
+{
+	Column *column;
+	int64 id;
+
+	table = origin_of(table, name);
+	column = table ? table_column(table, name) : NULL;
+	if (column == NULL || !column->retired)
+		return;
+
+	id = kept_adopt(table, column);
+	values_keep_column(id, table_tree(table), name);
+	store_query(
+		"UPDATE schemaevo._kept SET retired_as = NULL,"
+		" evicted_after = (SELECT last_value FROM schemaevo._id) WHERE id = $1::bigint",
+		1, store_id_text(id));
+	retire_remove(table, name);
+}
+
+/* For the SQL functions that take (relid, column_name). */
+static Datum
+call_on_column(FunctionCallInfo fcinfo, void (*function)(Table *, const char *))
+{
+	Table *table = kept_table_argument(fcinfo);
+
+	kept_lock_tree(table);
+	function(table, text_to_cstring(PG_GETARG_TEXT_PP(1)));
+	PG_RETURN_VOID();
+}
+
+Datum
+schemaevo_put_guard(PG_FUNCTION_ARGS)
+{
+	return call_on_column(fcinfo, guard_install);
+}
+
+Datum
+schemaevo_unguard(PG_FUNCTION_ARGS)
+{
+	return call_on_column(fcinfo, guard_remove);
+}
+
+Datum
+schemaevo_remove_retired(PG_FUNCTION_ARGS)
+{
+	return call_on_column(fcinfo, retire_remove);
+}
+
+Datum
+schemaevo_evict(PG_FUNCTION_ARGS)
+{
+	return call_on_column(fcinfo, retire_evict);
+}
+
+Datum
+schemaevo_step_aside(PG_FUNCTION_ARGS)
+{
+	return call_on_column(fcinfo, retire_step_aside);
+}

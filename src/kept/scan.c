@@ -1,0 +1,190 @@
+/*
+ * scan.c
+ *	  Reads a user's rows without running any of the user's code.
+ *
+ * A query would meet row security, rules, casts and index expressions. A type's
+ * output function is always C, and gives a form that reads back exactly.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_type.h"
+#include "executor/tuptable.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "core/calls.h"
+#include "core/role.h"
+#include "kept/scan.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_scan);
+
+RowScan *
+scan_begin(Oid relid)
+{
+	RowScan *scan = palloc(sizeof(RowScan));
+
+	scan->rel = table_open(relid, AccessShareLock);
+	scan->slot = table_slot_create(scan->rel, NULL);
+	scan->snapshot = RegisterSnapshot(GetLatestSnapshot());
+	scan->scan =
+		table_beginscan_strat(scan->rel, scan->snapshot, 0, NULL, true, false);
+	return scan;
+}
+
+bool
+scan_next(RowScan *scan)
+{
+	CHECK_FOR_INTERRUPTS();
+	return table_scan_getnextslot(scan->scan, ForwardScanDirection, scan->slot);
+}
+
+void
+scan_end(RowScan *scan)
+{
+	table_endscan(scan->scan);
+	UnregisterSnapshot(scan->snapshot);
+	ExecDropSingleTupleTableSlot(scan->slot);
+	table_close(scan->rel, NoLock);
+}
+
+/* schemaevo._text_settings() has the same two, for reading the text back. */
+void
+scan_enter_text_settings(void)
+{
+	role_enter_internal();
+	(void) set_config_option("TimeZone", "UTC", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	(void) set_config_option("lc_monetary", "C", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+}
+
+void
+scan_leave_text_settings(void)
+{
+	role_leave();
+}
+
+char *
+scan_text(Oid type, Datum value, bool isnull)
+{
+	Oid function;
+	bool is_varlena;
+
+	if (isnull)
+		return NULL;
+	getTypeOutputInfo(type, &function, &is_varlena);
+	return OidOutputFunctionCall(function, value);
+}
+
+AttrNumber *
+scan_attnums(Oid relid, List *names)
+{
+	AttrNumber *attnums = palloc(sizeof(AttrNumber) * list_length(names));
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		AttrNumber attnum = get_attnum(relid, lfirst(cell));
+
+		if (attnum <= 0 && attnum != TableOidAttributeNumber)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("column \"%s\" of relation \"%s\" does not exist",
+						   (char *) lfirst(cell), get_rel_name(relid)));
+		attnums[foreach_current_index(cell)] = attnum;
+	}
+	return attnums;
+}
+
+static char *
+column_text(TupleTableSlot *slot, AttrNumber attnum)
+{
+	Datum value;
+	bool isnull;
+
+	if (attnum == TableOidAttributeNumber)
+		return scan_text(REGCLASSOID, ObjectIdGetDatum(slot->tts_tableOid),
+						 false);
+	value = slot_getattr(slot, attnum, &isnull);
+	return scan_text(
+		TupleDescAttr(slot->tts_tupleDescriptor, attnum - 1)->atttypid, value,
+		isnull);
+}
+
+Datum
+scan_text_array(TupleTableSlot *slot, int count, const AttrNumber *attnums)
+{
+	Datum *values = palloc(sizeof(Datum) * count);
+	bool *nulls = palloc(sizeof(bool) * count);
+	int lower_bound = 1;
+
+	for (int i = 0; i < count; i++)
+	{
+		char *text = column_text(slot, attnums[i]);
+
+		nulls[i] = text == NULL;
+		values[i] = text ? CStringGetTextDatum(text) : (Datum) 0;
+	}
+	return PointerGetDatum(construct_md_array(values, nulls, 1, &count,
+											  &lower_bound, TEXTOID, -1, false,
+											  TYPALIGN_INT));
+}
+
+static void
+return_rows(ReturnSetInfo *result, Oid relid, List *names)
+{
+	MemoryContext row_context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo row", ALLOCSET_DEFAULT_SIZES);
+	RowScan *scan = scan_begin(relid);
+	AttrNumber *attnums = scan_attnums(relid, names);
+
+	while (scan_next(scan))
+	{
+		MemoryContext old = MemoryContextSwitchTo(row_context);
+		Datum values[3] = {
+			ObjectIdGetDatum(relid), PointerGetDatum(&scan->slot->tts_tid),
+			scan_text_array(scan->slot, list_length(names), attnums)};
+		bool nulls[3] = {0};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		MemoryContextSwitchTo(old);
+		MemoryContextReset(row_context);
+	}
+	scan_end(scan);
+	MemoryContextDelete(row_context);
+}
+
+/* _scan(relid, columns): rows of (relid, tid, texts) from a table's tree. */
+Datum
+schemaevo_scan(PG_FUNCTION_ARGS)
+{
+	List *names = NIL;
+	List *tree;
+	Datum *elements;
+	int count;
+	ListCell *cell;
+
+	calls_require_superuser();
+	InitMaterializedSRF(fcinfo, 0);
+	deconstruct_array(PG_GETARG_ARRAYTYPE_P(1), TEXTOID, -1, false,
+					  TYPALIGN_INT, &elements, NULL, &count);
+	for (int i = 0; i < count; i++)
+		names = lappend(names, TextDatumGetCString(elements[i]));
+
+	scan_enter_text_settings();
+	tree = find_all_inheritors(PG_GETARG_OID(0), AccessShareLock, NULL);
+	foreach(cell, tree)
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION &&
+			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)
+			return_rows((ReturnSetInfo *) fcinfo->resultinfo, lfirst_oid(cell),
+						names);
+	scan_leave_text_settings();
+	return (Datum) 0;
+}
