@@ -1,0 +1,329 @@
+/*
+ * derive.c
+ *	  Takes a backfill through kept values: a narrowing's, or an archived
+ *	  column's.
+ *
+ * The author has no rights on schemaevo._kept_value, so each batch of values is
+ * read first, and handed to the UPDATE as JSON.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "core/names.h"
+#include "core/store.h"
+#include "seams/backfill.h"
+
+/* The rows of that JSON: a key, the old value, and what it became. */
+#define KEPT_ROWS \
+	"pg_catalog.json_to_recordset(CAST($1 AS pg_catalog.json))" \
+	" AS kept (k pg_catalog.text[], o pg_catalog.text, n pg_catalog.text)"
+
+typedef struct Kept
+{
+	bool is_keyed;
+	List *key_names; /* quoted */
+	List *key_values; /* over KEPT_ROWS */
+	const char *old_value; /* over KEPT_ROWS */
+	const char *narrowed; /* likewise, in the column's type; or NULL */
+} Kept;
+
+int64
+derive_count(const Seam *seam)
+{
+	return store_text_id(store_value(
+		"SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = $1::bigint",
+		1, store_id_text(seam->source_kept_id)));
+}
+
+static void
+check_can_differ(const Batch *batch, const char *narrowed_type)
+{
+	if (batch->backfill->expression == NULL &&
+		strcmp(batch->type, narrowed_type) == 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"column \"%s\" is still of type %s, which cannot hold the kept values",
+				batch->seam->column, batch->type),
+			errhint(
+				"Widen the column first, or give an expression over old_value."));
+}
+
+/* What the nth column of a kept key has become in the table. */
+static const char *
+key_value(const Batch *batch, const Kept *kept, int n, const char *name,
+		  const char *old_type)
+{
+	const Seam *seam = batch->seam;
+	AttrNumber attnum =
+		name ? get_attnum(seam->relid, name) : InvalidAttrNumber;
+	Oid type;
+	int32 typmod;
+	Oid collation;
+
+	if (attnum == InvalidAttrNumber)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"the kept values of seam %lld are matched to rows by a column that is gone",
+				(long long) seam->id),
+			errhint("Read them with schemaevo.kept_rows(%lld).",
+					(long long) seam->source_kept_id));
+
+	/* In an inheritance tree, the name of the row's table. */
+	if (attnum == TableOidAttributeNumber)
+		return psprintf("CAST(pg_catalog.to_regclass(k[%d]) AS pg_catalog.oid)",
+						n);
+	if (kept->narrowed != NULL && strcmp(name, seam->column) == 0)
+		return kept->narrowed;
+
+	get_atttypetypmodcoll(seam->relid, attnum, &type, &typmod, &collation);
+	return psprintf("CAST(CAST(k[%d] AS %s) AS %s)", n, old_type,
+					fill_type_name(type, typmod));
+}
+
+static void
+read_key(const Batch *batch, Kept *kept)
+{
+	List *rows = store_query(
+		"SELECT c.name, c.type"
+		" FROM schemaevo._kept, unnest(key_columns, key_types) AS c (name, type)"
+		" WHERE id = $1::bigint",
+		1, store_id_text(batch->seam->source_kept_id));
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+		const char *value = key_value(
+			batch, kept, foreach_current_index(cell) + 1, row[0], row[1]);
+
+		kept->key_values = lappend(kept->key_values, pstrdup(value));
+		kept->key_names = lappend(kept->key_names, names_quote(row[0]));
+	}
+}
+
+static Kept *
+read_kept(const Batch *batch)
+{
+	char *id = store_id_text(batch->seam->source_kept_id);
+	Kept *kept = palloc0(sizeof(Kept));
+	List *rows =
+		store_query("SELECT is_keyed, old_type, new_type FROM schemaevo._kept"
+					" WHERE id = $1::bigint FOR KEY SHARE",
+					1, id);
+	char **row;
+
+	/* Without the lock, a purge could pass for the end of the values. */
+	if (rows == NIL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the source of seam %lld has been purged",
+					   (long long) batch->seam->id));
+	row = linitial(rows);
+	kept->is_keyed = row[0][0] == 't';
+	kept->old_value =
+		batch->backfill->expression ? psprintf("CAST(o AS %s)", row[1]) : "o";
+
+	if (batch->seam->holds == HOLDS_KEPT)
+	{
+		check_can_differ(batch, row[2]);
+		kept->narrowed = psprintf(
+			"CAST(COALESCE(CAST(n AS %s), CAST(CAST(o AS %s) AS %s)) AS %s)",
+			row[2], row[1], row[2], batch->type);
+	}
+	read_key(batch, kept);
+	return kept;
+}
+
+static void
+join_by_key(const Batch *batch, const Kept *kept, Rows *rows)
+{
+	char *columns = "";
+	char *test = "true";
+
+	for (int n = 0; n < list_length(kept->key_names); n++)
+	{
+		columns = psprintf("%s, %s AS schemaevo_key%d", columns,
+						   (char *) list_nth(kept->key_values, n), n);
+		test = psprintf("%s AND %s.%s = schemaevo_key%d", test, batch->alias,
+						(char *) list_nth(kept->key_names, n), n);
+	}
+	if (kept->narrowed != NULL)
+	{
+		columns =
+			psprintf("%s, %s AS schemaevo_narrowed", columns, kept->narrowed);
+		test =
+			psprintf("%s AND %s", test,
+					 fill_same(psprintf("%s.%s", batch->alias, batch->column),
+							   "schemaevo_narrowed"));
+	}
+	rows->from =
+		psprintf("(SELECT %s AS old_value%s FROM " KEPT_ROWS ") AS schemaevo",
+				 kept->old_value, columns);
+	rows->where = test;
+}
+
+/*
+ * Without a key, a row is known by all its values, as text since not every type
+ * has equality. Rows that are alike in all of them are paired off by number.
+ *
+ * This is a query for "columns" of the kept "values" and their rows, which it
+ * looks for "among" those of the table.
+ */
+static char *
+match_rows(const Batch *batch, const Kept *kept, const char *columns,
+		   const char *values, const char *among)
+{
+	char *live = "''";
+	char *saved = "''";
+
+	for (int n = 0; n < list_length(kept->key_names); n++)
+	{
+		live = psprintf("%s, %s", live, (char *) list_nth(kept->key_names, n));
+		saved =
+			psprintf("%s, %s", saved, (char *) list_nth(kept->key_values, n));
+	}
+	if (kept->narrowed != NULL)
+	{
+		live = psprintf("%s, %s", live, batch->column);
+		saved = psprintf("%s, %s", saved, kept->narrowed);
+	}
+	return psprintf(
+		"WITH schemaevo_saved AS MATERIALIZED ("
+		"    SELECT CAST(ROW(%s) AS pg_catalog.text) COLLATE pg_catalog.\"C\" AS image, %s"
+		"    FROM %s),"
+		" schemaevo_live AS ("
+		"    SELECT tableoid AS schemaevo_leaf, ctid AS schemaevo_address,"
+		"           CAST(ROW(%s) AS pg_catalog.text) COLLATE pg_catalog.\"C\" AS image"
+		"    FROM %s AS %s WHERE %s AND %s)"
+		" SELECT *"
+		" FROM (SELECT *, pg_catalog.row_number() OVER (PARTITION BY image) AS n"
+		"       FROM schemaevo_live"
+		"       WHERE image IN (SELECT image FROM schemaevo_saved)) AS l"
+		" JOIN (SELECT *, pg_catalog.row_number() OVER (PARTITION BY image) AS n"
+		"       FROM schemaevo_saved) AS s USING (image, n)",
+		saved, columns, values, live, batch->seam->table_name, batch->alias,
+		batch->unfilled, among);
+}
+
+static char *
+match_batch(const Batch *batch, const Kept *kept, const char *among)
+{
+	return psprintf("(SELECT schemaevo_leaf, schemaevo_address, old_value"
+					" FROM (%s) AS matched) AS schemaevo",
+					match_rows(batch, kept,
+							   psprintf("%s AS old_value", kept->old_value),
+							   KEPT_ROWS, among));
+}
+
+/* A test for just the rows of these values, or "true" if any has moved. */
+static const char *
+locate_rows(const Batch *batch, const Kept *kept, const char *values,
+			int64 after, int64 last)
+{
+	Pairs *pairs = batch->backfill->pairs;
+	Oid type = TEXTOID;
+	Datum argument = CStringGetTextDatum(values);
+	char *among;
+	int64 count;
+
+	pairs_find(
+		pairs, batch->seam->source_kept_id, after,
+		psprintf("SELECT ordinal, schemaevo_leaf, schemaevo_address"
+				 " FROM (%s) AS matched ORDER BY ordinal",
+				 match_rows(batch, kept, "ordinal", PAIRS_VALUES, "true")));
+	among = pairs_test(pairs, batch->alias, after, last, &count);
+
+	fill_set("enable_seqscan", "off");
+	if (SPI_execute_with_args(
+			psprintf("SELECT FROM %s", match_batch(batch, kept, among)), 1,
+			&type, &argument, NULL, false, 0) < 0)
+		elog(ERROR, "could not check the addresses of kept values");
+	return (int64) SPI_processed >= count ? among : "true";
+}
+
+static void
+join_by_row(const Batch *batch, const Kept *kept, Rows *rows, int64 after,
+			int64 last)
+{
+	const char *among = "true";
+
+	/* The planner cannot know how many values there are, and guesses few. */
+	fill_set("enable_nestloop", "off");
+	if (last <= after)
+		among = "false";
+	else if (batch->backfill->rows_total > batch->size)
+		among = locate_rows(batch, kept, rows->argument, after, last);
+
+	rows->from = match_batch(batch, kept, among);
+	rows->where = psprintf(
+		"%s AND %s.tableoid = schemaevo_leaf AND %s.ctid = schemaevo_address",
+		among, batch->alias, batch->alias);
+}
+
+/* The next values as JSON, the last of their ordinals, and their number. */
+static char **
+read_values(const Batch *batch, const char *after)
+{
+	int settings_level = NewGUCNestLevel();
+	char **values;
+
+	/* Without statistics, sorting all that remain can look cheaper. */
+	fill_set("enable_sort", "off");
+
+	/* Large values make for a shorter batch. */
+	values = linitial(store_query(
+		"SELECT json_agg(json_build_object('k', row_key, 'o', old_value,"
+		"                                  'n', new_value)),"
+		"       max(ordinal), count(*)"
+		" FROM (SELECT *, sum(octet_length(old_value)) OVER ("
+		"           ORDER BY ordinal"
+		"           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes"
+		"       FROM (SELECT * FROM schemaevo._kept_value"
+		"             WHERE kept_id = $1::bigint AND ordinal > $2::bigint"
+		"             ORDER BY ordinal LIMIT $3::integer) AS next) AS sized"
+		" WHERE coalesce(bytes, 0) < 16 * 1024 * 1024",
+		3, store_id_text(batch->seam->source_kept_id), after,
+		psprintf("%d", batch->size)));
+	AtEOXact_GUC(false, settings_level);
+	return values;
+}
+
+void
+derive_step(Batch *batch)
+{
+	Position *position = &batch->position;
+	Kept *kept = read_kept(batch);
+	char *walk = psprintf("kept " INT64_FORMAT, batch->seam->source_kept_id);
+	bool resumed = position->walk != NULL && strcmp(position->walk, walk) == 0;
+	const char *after = resumed ? linitial(position->reached) : "-1";
+	char **values = read_values(batch, after);
+	Rows rows = {.argument = values[0] ? values[0] : "[]"};
+
+	fill_enter(batch, true);
+	if (kept->is_keyed)
+		join_by_key(batch, kept, &rows);
+	else
+		join_by_row(batch, kept, &rows, store_text_id(after),
+					store_text_id(values[1] ? values[1] : after));
+	rows.where = psprintf("%s AND %s AND %s", rows.where, batch->unfilled,
+						  batch->wanted);
+	write_rows(batch, &rows);
+	fill_leave();
+
+	batch->finished = values[0] == NULL;
+	if (batch->finished)
+		return;
+	position->leaf = "";
+	position->walk = walk;
+	position->reached = list_make1(values[1]);
+	position->rows_seen += store_text_id(values[2]);
+	batch->values_unused =
+		Max(0, store_text_id(values[2]) - batch->rows_written);
+}

@@ -1,0 +1,326 @@
+/*
+ * follow.c
+ *	  Opens seams for the changes that leave a gap, and keeps them true as
+ *	  later changes rename, retype or drop what they refer to.
+ *
+ * A plain ADD COLUMN runs no query here.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+
+#include "core/store.h"
+#include "gate/table.h"
+#include "seams/follow.h"
+#include "seams/survey.h"
+
+static Seam *
+make_seam(const Change *change, int64 table_id, const char *cause)
+{
+	Seam *seam = palloc0(sizeof(Seam));
+
+	seam->table_id = table_id;
+	seam->change_id = change->id;
+	seam->cause = cause;
+	return seam;
+}
+
+static void
+set_holds(Seam *seam, const char *stand_in)
+{
+	seam->holds = stand_in ? HOLDS_STAND_IN : HOLDS_NULL;
+	seam->stand_in = stand_in;
+}
+
+/*
+ * A mapping copies the old column's gap along with its values. That column is
+ * dropped by this statement, or was retired earlier in the transaction.
+ */
+static void
+inherit_gap(Seam *seam, const Change *add, bool not_null)
+{
+	List *rows = store_query(
+		"SELECT s.stand_in, s.key_column, s.key_bound, s.key_descends,"
+		"       s.old_rows, s.holds = 'unknown'"
+		" FROM schemaevo._seam AS s"
+		" WHERE s.table_id = $1::bigint AND s.column_name = $2"
+		"   AND s.status = 'open' AND s.cause = 'add_column'"
+		"   AND (s.hidden_by IS NULL OR s.hidden_by IN ("
+		"       SELECT kept_id FROM schemaevo._seam_source"
+		"       WHERE table_id = s.table_id"
+		"         AND transaction_id = pg_current_xact_id()"
+		"         AND transaction_start = transaction_timestamp()))"
+		" ORDER BY s.id DESC LIMIT 1",
+		2, store_id_text(seam->table_id), add->mapped_from);
+	Change copy = *add;
+	char **row;
+
+	seam->holds = HOLDS_OWN;
+	seam->reason = psprintf("copied from column \"%s\"", add->mapped_from);
+	if (rows == NIL)
+		return;
+
+	row = linitial(rows);
+	seam->reason = psprintf("%s, gap included", seam->reason);
+	set_holds(seam, row[0]);
+	seam->key_column = row[1];
+	seam->key_bound = store_text_id(row[2]);
+	seam->key_descends = row[3] != NULL && row[3][0] == 't';
+	seam->old_rows = store_text_id(row[4]);
+
+	/* Where a NULL could not be copied, the row got the new default. */
+	copy.old_type = copy.new_type;
+	copy.using_sql = NULL;
+	if (row[5][0] == 't' || (not_null && seam->holds == HOLDS_NULL))
+		seam->holds = HOLDS_UNKNOWN;
+	else
+		seams_convert(seam, &copy);
+}
+
+/*
+ * "sibling" is the seam of another column that this statement added to the
+ * table, if there is one, and has found its rows and its key already.
+ */
+static Seam *
+seam_for_column(const Change *add, int64 table_id, const Seam *sibling)
+{
+	Seam *seam = make_seam(add, table_id, "add_column");
+	Relation root = table_open(add->table->relid, NoLock);
+	List *leaves = survey_leaves(add->table->relid, AccessShareLock);
+
+	seam->column = add->column;
+	seam->type = add->new_type;
+	seam->old_rows = sibling ? sibling->old_rows : survey_rows(leaves);
+	if (add->mapped_from != NULL)
+		inherit_gap(seam, add, table_column(add->table, add->column)->not_null);
+	else
+	{
+		survey_column(seam, root, leaves, add->cls == CLASS_ADD_COLUMN_DEFAULT);
+		if (seam->holds == HOLDS_OWN)
+			seam->reason = "computed for every row when it was added";
+		else if (sibling == NULL)
+			survey_key(seam, root, leaves);
+		else
+		{
+			seam->key_column = sibling->key_column;
+			seam->key_bound = sibling->key_bound;
+			seam->key_descends = sibling->key_descends;
+		}
+	}
+	table_close(root, NoLock);
+	return seam;
+}
+
+/* However many statements a transaction takes to change a key, one will do. */
+static void
+open_for_key(const Change *change, int64 table_id)
+{
+	Seam *seam = make_seam(change, table_id, "change_key");
+
+	if (store_query("SELECT id FROM schemaevo._seam"
+					" WHERE table_id = $1::bigint AND column_name IS NULL"
+					"   AND status = 'open'"
+					"   AND transaction_id = pg_current_xact_id()"
+					"   AND transaction_start = transaction_timestamp()",
+					1, store_id_text(table_id)) != NIL)
+		return;
+	seam->holds = HOLDS_ANY;
+	seam->old_rows =
+		survey_rows(survey_leaves(change->table->relid, AccessShareLock));
+	seam_insert(seam);
+}
+
+/*
+ * A conversion opens none: its new values are what was asked for, and filling
+ * from the kept ones would undo it.
+ */
+static void
+open_for_narrowing(const Change *change, int64 table_id)
+{
+	Seam *seam = make_seam(change, table_id, "narrow_type");
+
+	seam->column = change->column;
+	seam->type = change->new_type;
+	seam->holds = HOLDS_KEPT;
+	seam->values_id = change->kept_id;
+	seam->old_rows = store_text_id(store_value(
+		"SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = $1::bigint",
+		1, store_id_text(change->kept_id)));
+	if (seam->old_rows > 0)
+		seam_insert(seam);
+}
+
+/* The seams that knew their rows by this column fall back on the values. */
+static void
+forget_key(const Change *change, int64 table_id)
+{
+	store_query("UPDATE schemaevo._seam"
+				" SET key_column = NULL, key_bound = NULL, key_descends = NULL"
+				" WHERE table_id = $1::bigint AND key_column = $2",
+				2, store_id_text(table_id), change->column);
+}
+
+static void
+follow_drop(const Change *change, int64 table_id)
+{
+	forget_key(change, table_id);
+	store_query("WITH hidden AS ("
+				"    UPDATE schemaevo._seam SET hidden_by = $3::bigint"
+				"    WHERE table_id = $1::bigint AND column_name = $2"
+				"      AND hidden_by IS NULL AND $3 IS NOT NULL),"
+				" gone AS ("
+				"    DELETE FROM schemaevo._seam"
+				"    WHERE table_id = $1::bigint AND column_name = $2"
+				"      AND hidden_by IS NULL AND $3 IS NULL),"
+				" dropped_again AS ("
+				"    UPDATE schemaevo._seam_source"
+				"    SET restored_as = NULL, kept_id = $3::bigint"
+				"    WHERE table_id = $1::bigint AND restored_as = $2)"
+				" INSERT INTO schemaevo._seam_source"
+				"     (table_id, change_id, column_name, column_type, kept_id)"
+				" VALUES ($1::bigint, $4::bigint, $2, $5, $3::bigint)",
+				5, store_id_text(table_id), change->column,
+				store_id_text(change->kept_id), store_id_text(change->id),
+				change->old_type);
+}
+
+/* A column that a mapping has used up is no source for any other. */
+static void
+forget_source(const Change *add, int64 table_id)
+{
+	store_query("DELETE FROM schemaevo._seam_source"
+				" WHERE table_id = $1::bigint AND column_name = $2"
+				"   AND transaction_id = pg_current_xact_id()"
+				"   AND transaction_start = transaction_timestamp()",
+				2, store_id_text(table_id), add->mapped_from);
+}
+
+static void
+follow_rename(const Change *change, int64 table_id)
+{
+	store_query(
+		"WITH source AS ("
+		"    UPDATE schemaevo._seam_source SET restored_as = $3"
+		"    WHERE table_id = $1::bigint AND restored_as = $2)"
+		" UPDATE schemaevo._seam"
+		" SET column_name = CASE WHEN column_name = $2 AND hidden_by IS NULL"
+		"                        THEN $3 ELSE column_name END,"
+		"     key_column = CASE WHEN key_column = $2 THEN $3 ELSE key_column END"
+		" WHERE table_id = $1::bigint AND $2 IN (column_name, key_column)",
+		3, store_id_text(table_id), change->column, change->new_name);
+}
+
+static void
+follow_retype(const Change *change, int64 table_id)
+{
+	List *rows =
+		store_query("SELECT id, stand_in, holds = 'kept' FROM schemaevo._seam"
+					" WHERE table_id = $1::bigint AND column_name = $2"
+					"   AND status = 'open' AND hidden_by IS NULL"
+					"   AND holds IN ('null', 'stand_in', 'kept')",
+					2, store_id_text(table_id), change->column);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+		Seam seam = {0};
+
+		if (row[2][0] == 't')
+			seam.holds = change->using_sql ? HOLDS_UNKNOWN : HOLDS_KEPT;
+		else
+		{
+			set_holds(&seam, row[1]);
+			seams_convert(&seam, change);
+		}
+		store_query("UPDATE schemaevo._seam SET holds = $3, stand_in = $4"
+					" WHERE table_id = $1::bigint AND id = $2::bigint",
+					4, store_id_text(table_id), row[0],
+					seam_holds_name(seam.holds), seam.stand_in);
+	}
+
+	if (change->cls == CLASS_CONVERT_TYPE)
+		forget_key(change, table_id);
+	else if (change->cls == CLASS_NARROW_TYPE && change->kept_id != 0)
+		open_for_narrowing(change, table_id);
+}
+
+static void
+follow_label(const Change *change, int64 table_id)
+{
+	store_query("UPDATE schemaevo._seam SET stand_in = $4"
+				" WHERE table_id = $1::bigint AND column_name = $2"
+				"   AND stand_in = $3",
+				4, store_id_text(table_id), change->column, change->object,
+				change->new_name);
+}
+
+static void
+follow_change(const Change *change, int64 table_id)
+{
+	switch (change->operation)
+	{
+		case OP_DROP_COLUMN:
+			follow_drop(change, table_id);
+			break;
+		case OP_RENAME_COLUMN:
+			follow_rename(change, table_id);
+			break;
+		case OP_ALTER_TYPE:
+			follow_retype(change, table_id);
+			break;
+		case OP_RENAME_VALUE:
+			follow_label(change, table_id);
+			break;
+		default:
+			break;
+	}
+	if (change->cls == CLASS_CHANGE_KEY)
+		open_for_key(change, table_id);
+}
+
+/*
+ * A statement can drop a column and add another of its name. So the new seams
+ * are worked out while the old are still there, and stored once those are gone.
+ */
+void
+seams_follow_changes(List *changes, const int64 *table_ids)
+{
+	List *adds = NIL;
+	List *seams = NIL;
+	const Seam *sibling = NULL;
+	ListCell *cell;
+	ListCell *seam_cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+		int64 table_id = table_ids[foreach_current_index(cell)];
+		Seam *seam;
+
+		if (change->operation != OP_ADD_COLUMN)
+			continue;
+		if (sibling != NULL && sibling->table_id != table_id)
+			sibling = NULL;
+		seam = seam_for_column(change, table_id, sibling);
+		if (change->mapped_from == NULL && seam->holds != HOLDS_OWN)
+			sibling = seam;
+		adds = lappend(adds, change);
+		seams = lappend(seams, seam);
+	}
+
+	foreach(cell, changes)
+		follow_change(lfirst(cell), table_ids[foreach_current_index(cell)]);
+
+	forboth(cell, adds, seam_cell, seams)
+	{
+		Change *add = lfirst(cell);
+		Seam *seam = lfirst(seam_cell);
+
+		if (add->mapped_from != NULL)
+			forget_source(add, seam->table_id);
+		seam_insert(seam);
+	}
+	CommandCounterIncrement();
+}

@@ -1,0 +1,20 @@
+/*
+ * follow.h
+ *	  Opens seams for the changes that leave a gap, and keeps them true.
+ */
+#ifndef SCHEMAEVO_SEAMS_FOLLOW_H
+#define SCHEMAEVO_SEAMS_FOLLOW_H
+
+#include "core/change.h"
+#include "seams/stored.h"
+
+/* A RecordListener. */
+extern void seams_follow_changes(List *changes, const int64 *table_ids);
+
+/*
+ * Work out what a change of type made of the NULL or the stand-in that the old
+ * rows held, or else that they now hold unknown values.
+ */
+extern void seams_convert(Seam *seam, const Change *change);
+
+#endif /* SCHEMAEVO_SEAMS_FOLLOW_H */

@@ -1,0 +1,273 @@
+/*
+ * stored.c
+ *	  Writes, reads and ends the rows of schemaevo._seam.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+#include "utils/xid8.h"
+
+#include "core/names.h"
+#include "core/role.h"
+#include "core/store.h"
+#include "seams/seam.h"
+#include "seams/stored.h"
+
+/* The columns of schemaevo._seam. */
+enum
+{
+	SEAM_TABLE_ID,
+	SEAM_ID,
+	SEAM_CHANGE_ID,
+	SEAM_OPENED_AT,
+	SEAM_TRANSACTION_ID,
+	SEAM_TRANSACTION_START,
+	SEAM_OLD_ROWS,
+	SEAM_ROWS_FILLED,
+	SEAM_CAUSE,
+	SEAM_COLUMN_NAME,
+	SEAM_OPENED_AS,
+	SEAM_OPENED_TYPE,
+	SEAM_STATUS,
+	SEAM_HOLDS,
+	SEAM_STAND_IN,
+	SEAM_KEY_COLUMN,
+	SEAM_KEY_BOUND,
+	SEAM_KEY_DESCENDS,
+	SEAM_VALUES_ID,
+	SEAM_HIDDEN_BY,
+	SEAM_CLOSED_AT,
+	SEAM_CLOSED_BY,
+	SEAM_REASON,
+	SEAM_NATTS
+};
+
+typedef struct SeamRow
+{
+	Datum values[SEAM_NATTS];
+	bool nulls[SEAM_NATTS];
+} SeamRow;
+
+static const char *const holds_names[] = {
+	[HOLDS_NULL] = "null", [HOLDS_STAND_IN] = "stand_in",
+	[HOLDS_OWN] = "own",   [HOLDS_KEPT] = "kept",
+	[HOLDS_ANY] = "any",   [HOLDS_UNKNOWN] = "unknown",
+};
+
+static const char *const source_names[] = {
+	[SOURCE_NONE] = "none",		  [SOURCE_COLUMN] = "column",
+	[SOURCE_VALUES] = "values",	  [SOURCE_PURGED] = "purged",
+	[SOURCE_DROPPED] = "dropped",
+};
+
+static SeamListener listeners[4];
+static int num_listeners = 0;
+
+void
+seam_listen(SeamListener listener)
+{
+	if (num_listeners == lengthof(listeners))
+		elog(ERROR, "too many listeners to seams");
+	listeners[num_listeners++] = listener;
+}
+
+const char *
+seam_holds_name(SeamHolds holds)
+{
+	return holds_names[holds];
+}
+
+static void
+set(SeamRow *row, int column, Datum value)
+{
+	row->values[column] = value;
+	row->nulls[column] = false;
+}
+
+static void
+set_text(SeamRow *row, int column, const char *value)
+{
+	if (value != NULL)
+		set(row, column, CStringGetTextDatum(value));
+}
+
+static void
+set_id(SeamRow *row, int column, int64 id)
+{
+	if (id != 0)
+		set(row, column, Int64GetDatum(id));
+}
+
+void
+seam_insert(Seam *seam)
+{
+	Datum now = TimestampTzGetDatum(GetCurrentTimestamp());
+	SeamRow row = {0};
+
+	memset(row.nulls, true, sizeof(row.nulls));
+	seam->id = store_next_id();
+	set_id(&row, SEAM_TABLE_ID, seam->table_id);
+	set_id(&row, SEAM_ID, seam->id);
+	set_id(&row, SEAM_CHANGE_ID, seam->change_id);
+	set(&row, SEAM_OPENED_AT, now);
+	set(&row, SEAM_TRANSACTION_ID,
+		FullTransactionIdGetDatum(GetTopFullTransactionId()));
+	set(&row, SEAM_TRANSACTION_START,
+		TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()));
+	set(&row, SEAM_OLD_ROWS, Int64GetDatum(seam->old_rows));
+	set(&row, SEAM_ROWS_FILLED, Int64GetDatum(0));
+	set_text(&row, SEAM_CAUSE, seam->cause);
+	set_text(&row, SEAM_COLUMN_NAME, seam->column);
+	set_text(&row, SEAM_OPENED_AS, seam->column);
+	set_text(&row, SEAM_OPENED_TYPE, seam->type);
+	set_text(&row, SEAM_STATUS, seam->holds == HOLDS_OWN ? "closed" : "open");
+	set_text(&row, SEAM_HOLDS, holds_names[seam->holds]);
+	set_text(&row, SEAM_STAND_IN, seam->stand_in);
+	if (seam->key_column != NULL)
+	{
+		set_text(&row, SEAM_KEY_COLUMN, seam->key_column);
+		set(&row, SEAM_KEY_BOUND, Int64GetDatum(seam->key_bound));
+		set(&row, SEAM_KEY_DESCENDS, BoolGetDatum(seam->key_descends));
+	}
+	set_id(&row, SEAM_VALUES_ID, seam->values_id);
+	if (seam->holds == HOLDS_OWN)
+	{
+		set(&row, SEAM_CLOSED_AT, now);
+		set_text(&row, SEAM_CLOSED_BY, role_caller_name());
+	}
+	set_text(&row, SEAM_REASON, seam->reason);
+	store_insert("_seam", SEAM_NATTS, row.values, row.nulls);
+}
+
+static int
+find_name(const char *const *names, int count, const char *name)
+{
+	for (int i = 0; i < count; i++)
+		if (strcmp(names[i], name) == 0)
+			return i;
+	elog(ERROR, "unrecognized value in schemaevo._seam: \"%s\"", name);
+	pg_unreachable();
+}
+
+static void
+check_open(const Seam *seam, const char *status, const char *hidden_by)
+{
+	if (strcmp(status, "open") != 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("seam %lld is already %s", (long long) seam->id, status));
+	if (hidden_by != NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("column \"%s\" of seam %lld has been dropped", seam->column,
+				   (long long) seam->id),
+			errhint(
+				"Unless it was purged, schemaevo.restore(%s) brings it back with its seam.",
+				hidden_by));
+	if (!OidIsValid(seam->relid) ||
+		strncmp(seam->table_name, SCHEMAEVO_VAULT ".",
+				strlen(SCHEMAEVO_VAULT ".")) == 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the table of seam %lld has been dropped",
+					   (long long) seam->id));
+}
+
+static Seam *
+read_open(const char *view, int64 table_id, int64 id)
+{
+	List *rows = store_query(
+		psprintf(
+			"SELECT status, hidden_by, table_id, table_name, cause, column_name,"
+			"       old_rows, rows_filled, holds, stand_in, key_column, key_bound,"
+			"       key_descends, values_id, coalesce(source_kind, 'none'),"
+			"       source_kept_id, source_name, source_column, opened_at"
+			" FROM %s"
+			" WHERE id = $2::bigint AND ($1 IS NULL OR table_id = $1::bigint)",
+			view),
+		2, store_id_text(table_id), store_id_text(id));
+	Seam *seam = palloc0(sizeof(Seam));
+	char **field;
+	char *status;
+	char *hidden_by;
+
+	if (rows == NIL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("seam %lld does not exist", (long long) id),
+				errhint("The view schemaevo.seams lists them."));
+
+	field = linitial(rows);
+	status = *field++;
+	hidden_by = *field++;
+	seam->id = id;
+	seam->table_id = store_text_id(*field++);
+	seam->table_name = *field++;
+	seam->cause = *field++;
+	seam->column = *field++;
+	seam->old_rows = store_text_id(*field++);
+	seam->rows_filled = store_text_id(*field++);
+	seam->holds = find_name(holds_names, lengthof(holds_names), *field++);
+	seam->stand_in = *field++;
+	seam->key_column = *field++;
+	seam->key_bound = store_text_id(*field++);
+	seam->key_descends = *field != NULL && **field == 't';
+	field++;
+	seam->values_id = store_text_id(*field++);
+	seam->source = find_name(source_names, lengthof(source_names), *field++);
+	seam->source_kept_id = store_text_id(*field++);
+	seam->source_name = *field++;
+	seam->source_column = *field++;
+	seam->opened_at = *field++;
+	seam->relid = names_find_relation(seam->table_name);
+	check_open(seam, status, hidden_by);
+	return seam;
+}
+
+Seam *
+seam_read_open(int64 table_id, int64 id)
+{
+	return read_open("schemaevo._seam_detail", table_id, id);
+}
+
+Seam *
+seam_read_without_source(int64 table_id, int64 id)
+{
+	return read_open(
+		"(SELECT s.*, t.name AS table_name, NULL AS source_kind,"
+		"        NULL AS source_kept_id, NULL AS source_name, NULL AS source_column"
+		" FROM schemaevo._seam AS s"
+		" JOIN schemaevo._table AS t ON t.id = s.table_id) AS seam",
+		table_id, id);
+}
+
+bool
+seam_end(int64 table_id, int64 id, bool waived, const char *reason)
+{
+	List *rows = store_query(
+		"UPDATE schemaevo._seam AS s"
+		" SET status = $3, reason = $4, closed_at = clock_timestamp(),"
+		"     closed_by = schemaevo._caller()"
+		" FROM schemaevo._table AS t"
+		" WHERE s.table_id = $1::bigint AND s.id = $2::bigint"
+		"   AND s.status = 'open' AND t.id = s.table_id"
+		" RETURNING t.name, s.column_name, s.cause",
+		4, store_id_text(table_id), store_id_text(id),
+		waived ? "waived" : "closed", reason);
+	SeamEnd end = {
+		.id = id, .table_id = table_id, .waived = waived, .reason = reason};
+	char **row;
+
+	if (rows == NIL)
+		return false;
+	store_query("DELETE FROM schemaevo._backfill WHERE seam_id = $1::bigint", 1,
+				store_id_text(id));
+
+	row = linitial(rows);
+	end.relid = names_find_relation(row[0]);
+	end.column = row[1];
+	end.cause = row[2];
+	for (int i = 0; i < num_listeners; i++)
+		listeners[i](&end);
+	return true;
+}
