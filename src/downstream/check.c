@@ -1,0 +1,183 @@
+/*
+ * check.c
+ *	  Runs a check as its author, and undoes whatever it did.
+ *
+ * pgTAP keeps its state in temporary tables, which a security-restricted
+ * operation forbids. The restriction is there so that code can't leave traps
+ * in the session. Here the rollback removes such tables, so it is lifted. A
+ * rollback leaves prepared statements, so a check has only those that it makes,
+ * and they are dropped after it.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "commands/prepare.h"
+#include "executor/spi.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "parser/parser.h"
+#include "tcop/utility.h"
+#include "utils/acl.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+
+#include "core/calls.h"
+#include "core/names.h"
+#include "core/role.h"
+#include "downstream/rehearse.h"
+
+typedef struct Check
+{
+	Oid author;
+	const char *sql;
+	const char *settings;
+	ArrayBuildState *rows;
+	List *prepared; /* names */
+} Check;
+
+PG_FUNCTION_INFO_V1(schemaevo_run_check);
+
+static ProcessUtility_hook_type next_utility_hook;
+static bool hooked = false;
+static Check *current_check = NULL;
+
+static void
+note_prepared(Check *check, const char *name)
+{
+	MemoryContext outer = MemoryContextSwitchTo(check->rows->mcontext);
+
+	if (FetchPreparedStatement(name, false) == NULL)
+		check->prepared = lappend(check->prepared, pstrdup(name));
+	MemoryContextSwitchTo(outer);
+}
+
+static void
+require_own(const Check *check, const char *name)
+{
+	if (!names_contain(check->prepared, name))
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_PSTATEMENT),
+			errmsg("statement \"%s\" was not prepared by this check", name));
+}
+
+static void
+vet_command(Check *check, Node *command)
+{
+	if (command == NULL)
+		return;
+	if (IsA(command, Query))
+		vet_command(check, ((Query *) command)->utilityStmt);
+	else if (IsA(command, ExplainStmt))
+		vet_command(check, ((ExplainStmt *) command)->query);
+	else if (IsA(command, CreateTableAsStmt))
+		vet_command(check, ((CreateTableAsStmt *) command)->query);
+	else if (IsA(command, PrepareStmt))
+		note_prepared(check, ((PrepareStmt *) command)->name);
+	else if (IsA(command, ExecuteStmt))
+		require_own(check, ((ExecuteStmt *) command)->name);
+	else if (IsA(command, DeallocateStmt) &&
+			 ((DeallocateStmt *) command)->name != NULL)
+		require_own(check, ((DeallocateStmt *) command)->name);
+	else if (IsA(command, DeallocateStmt) || IsA(command, ClosePortalStmt) ||
+			 IsA(command, DiscardStmt))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot execute %s within a check",
+					   CreateCommandName(command)));
+}
+
+static void
+on_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
+		   ProcessUtilityContext context, ParamListInfo params,
+		   QueryEnvironment *environment, DestReceiver *destination,
+		   QueryCompletion *completion)
+{
+	if (current_check != NULL)
+		vet_command(current_check, statement->utilityStmt);
+	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
+		statement, text, read_only_tree, context, params, environment,
+		destination, completion);
+}
+
+static void
+run_statement(Check *check, const RawStmt *statement)
+{
+	const char *start = check->sql + statement->stmt_location;
+
+	/* A pgTAP script usually has its own BEGIN and ROLLBACK. */
+	if (IsA(statement->stmt, TransactionStmt))
+		return;
+	if (SPI_execute(statement->stmt_len ? pnstrdup(start, statement->stmt_len) :
+										  start,
+					false, 0) < 0)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a check cannot copy to or from the client"));
+	if (SPI_tuptable == NULL || SPI_tuptable->tupdesc->natts == 0)
+		return;
+	for (uint64 i = 0; i < SPI_processed; i++)
+	{
+		char *value =
+			SPI_getvalue(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1);
+
+		accumArrayResult(check->rows,
+						 value ? CStringGetTextDatum(value) : (Datum) 0,
+						 value == NULL, TEXTOID, check->rows->mcontext);
+	}
+}
+
+static void
+run_check(void *argument)
+{
+	Check *check = argument;
+	Oid user;
+	int outer_context;
+	ListCell *cell;
+
+	GetUserIdAndSecContext(&user, &outer_context);
+	role_enter(check->author, check->settings);
+	SetUserIdAndSecContext(check->author,
+						   outer_context | SECURITY_LOCAL_USERID_CHANGE);
+	SPI_connect();
+	foreach(cell, raw_parser(check->sql, RAW_PARSE_DEFAULT))
+		run_statement(check, lfirst(cell));
+	SPI_finish();
+	role_leave();
+}
+
+/* _run_check(author, sql, settings): the first column of every statement. */
+Datum
+schemaevo_run_check(PG_FUNCTION_ARGS)
+{
+	Check *outer = current_check;
+	Check *check = palloc(sizeof(Check));
+
+	*check = (Check){
+		.author = get_role_oid(NameStr(*PG_GETARG_NAME(0)), false),
+		.sql = text_to_cstring(PG_GETARG_TEXT_PP(1)),
+		.settings = JsonbToCString(NULL, &PG_GETARG_JSONB_P(2)->root, 0),
+		.rows = initArrayResult(TEXTOID, CurrentMemoryContext, false)};
+
+	calls_require_superuser();
+
+	/* Other libraries may chain to the hook, so once set it has to stay. */
+	if (!hooked)
+	{
+		next_utility_hook = ProcessUtility_hook;
+		ProcessUtility_hook = on_utility;
+		hooked = true;
+	}
+	current_check = check;
+	PG_TRY();
+	{
+		rehearse_or_raise(NULL, run_check, check);
+	}
+	PG_FINALLY();
+	{
+		ListCell *cell;
+
+		current_check = outer;
+		foreach(cell, check->prepared)
+			DropPreparedStatement(lfirst(cell), false);
+	}
+	PG_END_TRY();
+	return makeArrayResult(check->rows, CurrentMemoryContext);
+}

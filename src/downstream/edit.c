@@ -1,0 +1,499 @@
+/*
+ * edit.c
+ *	  Edits SQL text to follow a rename, or to let go of a column.
+ *
+ * The text is resolved under the names of before the change, which shows most
+ * references. The edited text is then resolved under the names of after it,
+ * and each error points to one more. A rename is accepted only if the two
+ * resolved queries are then equal, so a slip here can't change a meaning.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "parser/scansup.h"
+#include "utils/builtins.h"
+
+#include "core/calls.h"
+#include "core/json.h"
+#include "downstream/draft.h"
+#include "downstream/outputs.h"
+#include "downstream/subject.h"
+
+typedef enum Rule
+{
+	RULE_RENAME_COLUMN,
+	RULE_RENAME_TABLE,
+	RULE_DROP_COLUMN
+} Rule;
+
+/* What is to become of one token. */
+typedef struct Mark
+{
+	const char *text; /* NULL to leave it */
+	const char *qualifier; /* what would make a column's name unambiguous */
+	int span; /* how many of the tokens after it go too */
+} Mark;
+
+typedef struct Editor
+{
+	Rule rule;
+	const char *old_name;
+	const char *new_name;
+	const char *old_schema;
+	const char *new_schema;
+	bool whole_schema; /* everything in the schema moves */
+	const char *placeholder; /* stands in for a dropped output, or NULL */
+	Subject *subject;
+	Reading *before;
+	Reading *after; /* of the edited text */
+	const Tokens *tokens;
+	Mark *marks;
+	List *edits;
+	const char *problem;
+	List *unresolved; /* the name at which the text failed even before */
+} Editor;
+
+PG_FUNCTION_INFO_V1(schemaevo_edit);
+
+static void
+give_up(Editor *editor, const char *problem)
+{
+	if (editor->problem == NULL)
+		editor->problem = problem;
+}
+
+static void
+mark_column(Editor *editor, int token)
+{
+	editor->marks[token].text = editor->rule == RULE_DROP_COLUMN ?
+									"" :
+									quote_identifier(editor->new_name);
+}
+
+static void
+mark_references(Editor *editor, const Piece *piece)
+{
+	ListCell *cell;
+
+	foreach(cell, piece->references)
+	{
+		Reference *reference = lfirst(cell);
+		Followed *followed = hash_search(editor->subject->followed,
+										 &reference->relid, HASH_FIND, NULL);
+
+		if (!tokens_is_name(editor->tokens, reference->token, editor->old_name))
+			continue;
+		if (!tokens_is(editor->tokens, reference->token - 1, "."))
+			editor->marks[reference->token].qualifier = reference->qualifier;
+		if (followed != NULL && reference->attnum > 0 &&
+			bms_is_member(reference->attnum, followed->columns))
+			mark_column(editor, reference->token);
+	}
+}
+
+/* An error points to the start of the clause or expression that has it. */
+static bool
+mark_next_column(Editor *editor, int from, int limit)
+{
+	for (int i = from; i < limit; i++)
+		if (editor->marks[i].text == NULL &&
+			tokens_is_name(editor->tokens, i, editor->old_name) &&
+			!tokens_is(editor->tokens, i + 1, ". ("))
+		{
+			mark_column(editor, i);
+			return true;
+		}
+	return false;
+}
+
+static bool
+qualify(Editor *editor, int from, int limit)
+{
+	bool any = false;
+
+	for (Mark *mark = &editor->marks[from]; mark < &editor->marks[limit];
+		 mark++)
+		if (mark->text != NULL && mark->qualifier != NULL)
+		{
+			mark->text =
+				quote_qualified_identifier(mark->qualifier, editor->new_name);
+			mark->qualifier = NULL;
+			any = true;
+		}
+	return any;
+}
+
+/* The token starts a name: [schema.]table[.column] */
+static bool
+mark_table(Editor *editor, int token)
+{
+	const Tokens *tokens = editor->tokens;
+	Mark *mark = &editor->marks[token];
+	bool moves = strcmp(editor->old_schema, editor->new_schema) != 0;
+	bool has_schema = tokens_is_name(tokens, token, editor->old_schema) &&
+					  tokens_is(tokens, token + 1, ".");
+
+	if (mark->text != NULL)
+		return false;
+	if (has_schema && editor->whole_schema)
+		mark->text = quote_identifier(editor->new_schema);
+	else if (has_schema && tokens_is_name(tokens, token + 2, editor->old_name))
+	{
+		mark->text =
+			quote_qualified_identifier(editor->new_schema, editor->new_name);
+		mark->span = 2;
+	}
+	else if (tokens_is_name(tokens, token, editor->old_name))
+		mark->text = quote_qualified_identifier(
+			moves && !tokens_is(tokens, token + 1, ".") ? editor->new_schema :
+														  NULL,
+			editor->new_name);
+	return mark->text != NULL;
+}
+
+/* Whether there is one more thing to try for this piece. */
+static bool
+improve(Editor *editor, const Piece *before, const Piece *after)
+{
+	int token;
+
+	if (before->query == NULL && editor->rule != RULE_DROP_COLUMN)
+		return false;
+	if (after->query != NULL)
+		return editor->rule == RULE_RENAME_COLUMN &&
+			   !draft_same_meaning(before->query, after->query) &&
+			   qualify(editor, before->first, before->limit);
+	if (after->error_at < 0)
+		return false;
+
+	token =
+		tokens_at(editor->tokens, draft_origin(editor->edits, after->error_at));
+	if (editor->rule == RULE_RENAME_TABLE)
+		return mark_table(editor, token);
+	if (after->error->sqlerrcode == ERRCODE_AMBIGUOUS_COLUMN)
+		return editor->rule == RULE_RENAME_COLUMN &&
+			   qualify(editor, token, token + 1);
+	return after->error->sqlerrcode == ERRCODE_UNDEFINED_COLUMN &&
+		   strstr(after->error->message, editor->old_name) != NULL &&
+		   (before->query != NULL ||
+			subject_suspects_piece(editor->subject, editor->before, before)) &&
+		   mark_next_column(editor, token, before->limit);
+}
+
+static void
+replace(Editor *editor, int start, int end, const char *text)
+{
+	editor->edits = draft_add(editor->edits, start, end, text);
+}
+
+/* The keyword is in the same case as the statement's first. */
+static char *
+alias_for(const Editor *editor, const Piece *piece, int token)
+{
+	const Tokens *tokens = editor->tokens;
+	char initial = tokens->text[tokens->items[piece->first].start];
+
+	return psprintf(" %s %s", islower((unsigned char) initial) ? "as" : "AS",
+					tokens_text(tokens, token, token + 1));
+}
+
+static void
+render_rename(Editor *editor, const Piece *piece)
+{
+	const Token *items = editor->tokens->items;
+	ListCell *cell;
+
+	for (int i = piece->first; i < piece->limit; i++)
+		if (editor->marks[i].text != NULL)
+			replace(editor, items[i].start,
+					items[i + editor->marks[i].span].end,
+					editor->marks[i].text);
+
+	foreach(cell, outputs_of(editor->before, piece))
+	{
+		Output *output = lfirst(cell);
+		int last = output->limit - 1;
+
+		if (!output->name_matters || output->implicit_name == NULL ||
+			strcmp(output->implicit_name, editor->old_name) != 0)
+			continue;
+		for (int i = last; i >= output->first; i--)
+			if (editor->marks[i].text != NULL &&
+				tokens_is_name(editor->tokens, i, editor->old_name))
+			{
+				replace(editor, items[last].end, items[last].end,
+						alias_for(editor, piece, i));
+				break;
+			}
+	}
+}
+
+static bool
+is_blank(const char *text, int start, int end)
+{
+	while (start < end && scanner_isspace(text[start]))
+		start++;
+	return start == end;
+}
+
+/* Takes a comma and the white space beside it too, but no comment. */
+static void
+remove_output(Editor *editor, const Output *output)
+{
+	const char *text = editor->tokens->text;
+	const Token *first = &editor->tokens->items[output->first];
+	const Token *next = &editor->tokens->items[output->limit];
+
+	if (tokens_is(editor->tokens, output->first - 1, ","))
+	{
+		const Token *comma = first - 1;
+
+		replace(editor, comma->start, comma->end, "");
+		replace(editor,
+				is_blank(text, comma->end, first->start) ? comma->end :
+														   first->start,
+				next[-1].end, "");
+	}
+	else
+	{
+		replace(editor, first->start, next[-1].end, "");
+		replace(editor, next->start,
+				is_blank(text, next->end, next[1].start) ? next[1].start :
+														   next->end,
+				"");
+	}
+}
+
+static void
+render_drop(Editor *editor, const Piece *piece)
+{
+	const Token *items = editor->tokens->items;
+	List *shortened = NIL;
+	int remaining = 0;
+	ListCell *cell;
+
+	for (int i = piece->first; i < piece->limit; i++)
+		remaining += editor->marks[i].text != NULL;
+
+	foreach(cell, outputs_of(editor->before, piece))
+	{
+		Output *output = lfirst(cell);
+		int column = output->column;
+
+		if (column < 0 || editor->marks[column].text == NULL ||
+			!output->replaceable)
+			continue;
+		if (editor->placeholder == NULL &&
+			(!output->removable ||
+			 list_member_ptr(shortened, output->siblings)))
+			continue;
+		remaining--;
+		if (editor->placeholder == NULL)
+		{
+			shortened = lappend(shortened, output->siblings);
+			remove_output(editor, output);
+		}
+		else
+			replace(editor, items[output->first].start, items[column].end,
+					psprintf("%s%s", editor->placeholder,
+							 output->implicit_name ?
+								 alias_for(editor, piece, column) :
+								 ""));
+	}
+	if (remaining > 0)
+		give_up(editor, "it does more with the column than return it");
+}
+
+static bool
+has_marks(const Editor *editor, const Piece *piece)
+{
+	for (int i = piece->first; i < piece->limit; i++)
+		if (editor->marks[i].text != NULL)
+			return true;
+	return false;
+}
+
+static void
+try_marks(Editor *editor, Jsonb *renames)
+{
+	Source *source = palloc(sizeof(Source));
+	ListCell *cell;
+
+	editor->edits = NIL;
+	foreach(cell, editor->before->pieces)
+	{
+		if (!has_marks(editor, lfirst(cell)))
+			continue;
+		if (editor->rule == RULE_DROP_COLUMN)
+			render_drop(editor, lfirst(cell));
+		else
+			render_rename(editor, lfirst(cell));
+	}
+	*source = *editor->before->source;
+	source->text = draft_apply(source->text, editor->edits);
+	editor->after = reading_make(source, renames);
+	if (list_length(editor->after->pieces) !=
+		list_length(editor->before->pieces))
+		give_up(editor, "the new name would change how it is parsed");
+}
+
+static void
+converge(Editor *editor, Jsonb *renames)
+{
+	bool improved;
+
+	do
+	{
+		ListCell *before;
+		ListCell *after;
+
+		CHECK_FOR_INTERRUPTS();
+		try_marks(editor, renames);
+		improved = false;
+		forboth(before, editor->before->pieces, after, editor->after->pieces)
+		{
+			improved |= improve(editor, lfirst(before), lfirst(after));
+
+			/* In a function, one error can be the cause of later ones. */
+			if (improved && OidIsValid(editor->before->source->function))
+				break;
+		}
+	} while (improved && editor->problem == NULL);
+}
+
+static void
+note_unresolved(Editor *editor, const Piece *piece)
+{
+	const Tokens *tokens = editor->tokens;
+
+	if (editor->problem == NULL && piece->error_at >= 0)
+		for (int i = tokens_at(tokens, piece->error_at);; i += 2)
+		{
+			editor->unresolved =
+				lappend(editor->unresolved, (char *) tokens->items[i].value);
+			if (!tokens_is(tokens, i + 1, "."))
+				break;
+		}
+	give_up(editor, psprintf("it could not be resolved: %s",
+							 subject_explain_piece(editor->before, piece)));
+}
+
+static void
+verify_outputs(Editor *editor, const Piece *before, const Piece *after)
+{
+	Usage *usage =
+		usage_of(before->query, editor->subject->followed, before->stars);
+	ListCell *old;
+	ListCell *new;
+
+	if (editor->rule != RULE_RENAME_TABLE && usage->whole_row)
+		give_up(editor, "it uses the whole row, whose fields will differ");
+	if (before->audience != AUDIENCE_CLIENT)
+		return;
+	if (editor->rule == RULE_DROP_COLUMN)
+	{
+		if (!bms_is_empty(usage->starred))
+			give_up(editor,
+					"its SELECT * will lose the column, and positions shift");
+		return;
+	}
+	forboth(old, usage_outputs(before->query), new, usage_outputs(after->query))
+	{
+		TargetEntry *was = lfirst(old);
+		TargetEntry *is = lfirst(new);
+
+		if (!was->resjunk && strcmp(was->resname, is->resname) != 0)
+			give_up(
+				editor,
+				psprintf("through SELECT *, its output \"%s\" becomes \"%s\"",
+						 was->resname, is->resname));
+	}
+}
+
+static void
+verify(Editor *editor, const Piece *before, const Piece *after)
+{
+	if (before->query == NULL)
+	{
+		/* If only the new names resolve, it already follows the change. */
+		if (after->query == NULL &&
+			subject_suspects_piece(editor->subject, editor->before, before))
+			note_unresolved(editor, before);
+	}
+	else if (after->query == NULL)
+		give_up(editor, psprintf("no edit of the name makes it resolve: %s",
+								 subject_explain_piece(editor->after, after)));
+	else if (editor->rule != RULE_DROP_COLUMN &&
+			 !draft_same_meaning(before->query, after->query))
+		give_up(editor, "with the new name it would mean something else");
+	else
+		verify_outputs(editor, before, after);
+}
+
+static void
+edit(Editor *editor, Jsonb *renames)
+{
+	ListCell *before;
+	ListCell *after;
+
+	editor->tokens = editor->before->tokens;
+	editor->marks = palloc0(sizeof(Mark) * (editor->tokens->count + 1));
+	if (editor->rule != RULE_RENAME_TABLE)
+		foreach(before, editor->before->pieces)
+			if (((Piece *) lfirst(before))->query != NULL)
+				mark_references(editor, lfirst(before));
+	converge(editor, renames);
+	if (editor->problem == NULL)
+		forboth(before, editor->before->pieces, after, editor->after->pieces)
+			verify(editor, lfirst(before), lfirst(after));
+}
+
+static Rule
+rule_named(const char *name)
+{
+	if (strcmp(name, "rename_column") == 0)
+		return RULE_RENAME_COLUMN;
+	return strcmp(name, "rename_table") == 0 ? RULE_RENAME_TABLE :
+											   RULE_DROP_COLUMN;
+}
+
+/*
+ * _edit(text, context, goal, before, after): {"edits", "patched"}, or
+ * {"problem", "unresolved"}. The goal is a Subject with a rule and its names.
+ */
+Datum
+schemaevo_edit(PG_FUNCTION_ARGS)
+{
+	Source *source = reading_source(text_to_cstring(PG_GETARG_TEXT_PP(0)),
+									PG_GETARG_JSONB_P(1));
+	Jsonb *goal = PG_GETARG_JSONB_P(2);
+	Editor editor = {.rule = rule_named(json_get(goal, "rule")),
+					 .old_name = json_get(goal, "old_name"),
+					 .new_name = json_get(goal, "new_name"),
+					 .old_schema = json_get(goal, "old_schema"),
+					 .new_schema = json_get(goal, "new_schema"),
+					 .whole_schema = json_get(goal, "whole_schema") != NULL,
+					 .placeholder = json_get(goal, "placeholder"),
+					 .subject = subject_from_json(goal)};
+	StringInfoData json;
+
+	calls_require_superuser();
+	source->tables = editor.subject->tables;
+	editor.before = reading_make(source, PG_GETARG_JSONB_P(3));
+	editor.problem = subject_suspects_unread(editor.subject, editor.before);
+	if (editor.problem == NULL && editor.before->tokens != NULL)
+		edit(&editor, PG_GETARG_JSONB_P(4));
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	json_add(&json, "problem", editor.problem);
+	json_add_list(&json, "unresolved", editor.unresolved);
+	if (editor.problem == NULL && editor.edits != NIL)
+	{
+		draft_append_json(&json, source->text, editor.edits);
+		json_add(&json, "patched", editor.after->source->text);
+	}
+	appendStringInfoChar(&json, '}');
+	PG_RETURN_JSONB_P(json_parse(json.data));
+}

@@ -1,0 +1,85 @@
+/*
+ * inert.c
+ *	  Refuses to evaluate function calls while other people's SQL is parsed.
+ */
+#include "postgres.h"
+
+#include "catalog/objectaccess.h"
+#include "executor/spi.h"
+#include "fmgr.h"
+#include "parser/parser.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "core/calls.h"
+#include "downstream/inert.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_run_inert);
+
+static object_access_hook_type next_access_hook;
+static bool hooked = false;
+static bool inert = false;
+
+static void
+refuse_execution(ObjectAccessType access, Oid classid, Oid objectid, int subid,
+				 void *argument)
+{
+	if (access == OAT_FUNCTION_EXECUTE && inert)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("resolving it would run function \"%s\"",
+					   get_func_name(objectid)));
+	if (next_access_hook != NULL)
+		next_access_hook(access, classid, objectid, subid, argument);
+}
+
+void
+inert_run(void (*work)(void *argument), void *argument)
+{
+	bool outer = inert;
+
+	/* Other libraries may chain to the hook, so once set it has to stay. */
+	if (!hooked)
+	{
+		next_access_hook = object_access_hook;
+		object_access_hook = refuse_execution;
+		hooked = true;
+	}
+	inert = true;
+	PG_TRY();
+	{
+		work(argument);
+	}
+	PG_FINALLY();
+	{
+		inert = outer;
+	}
+	PG_END_TRY();
+}
+
+static void
+run_statement(void *sql)
+{
+	if (list_length(raw_parser(sql, RAW_PARSE_DEFAULT)) != 1)
+		elog(ERROR, "expected a single statement: %s", (char *) sql);
+	SPI_connect();
+	if (SPI_execute(sql, false, 0) != SPI_OK_UTILITY)
+		elog(ERROR, "could not run: %s", (char *) sql);
+	SPI_finish();
+}
+
+/* _run_inert(statement, search_path): DDL, with the caller's rights. */
+Datum
+schemaevo_run_inert(PG_FUNCTION_ARGS)
+{
+	int level;
+
+	calls_require_superuser();
+	level = NewGUCNestLevel();
+	(void) set_config_option("search_path",
+							 text_to_cstring(PG_GETARG_TEXT_PP(1)), PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	inert_run(run_statement, text_to_cstring(PG_GETARG_TEXT_PP(0)));
+	AtEOXact_GUC(false, level);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,11 @@
+/*
+ * inert.h
+ *	  Work on other people's SQL during which none of their code can run.
+ */
+#ifndef SCHEMAEVO_INERT_H
+#define SCHEMAEVO_INERT_H
+
+/* Evaluating any function call is an error until the work is done. */
+extern void inert_run(void (*work)(void *argument), void *argument);
+
+#endif /* SCHEMAEVO_INERT_H */

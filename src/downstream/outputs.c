@@ -1,0 +1,296 @@
+/*
+ * outputs.c
+ *	  Finds the items of select lists in the text, and adds one to a view's.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_target.h"
+#include "parser/parsetree.h"
+#include "utils/builtins.h"
+
+#include "core/calls.h"
+#include "downstream/outputs.h"
+
+#define AFTER_OUTPUT \
+	", ; from into where group having window order limit offset fetch for " \
+	"union intersect except on returning with"
+
+typedef struct Search
+{
+	const Reading *reading;
+	const Piece *piece;
+	List *found;
+	bool names_matter; /* of the next select list */
+	bool by_position; /* something counts columns: ORDER BY 2, AS t (a, b) */
+	int set_operations; /* how many are around the node */
+} Search;
+
+PG_FUNCTION_INFO_V1(schemaevo_add_output);
+
+static bool search_node(Node *node, Search *search);
+
+static int
+end_of_output(const Search *search, int first)
+{
+	const Tokens *tokens = search->reading->tokens;
+	int limit = search->piece->limit;
+	int end = tokens_find(tokens, first, limit, AFTER_OUTPUT);
+
+	/* IS DISTINCT FROM, WITHIN GROUP and WITH TIME ZONE don't end it. */
+	while (end < limit && tokens->items[end].kind == TOKEN_WORD &&
+		   (tokens_is(tokens, end - 1, "distinct within") ||
+			(tokens_is(tokens, end, "with") &&
+			 tokens_is(tokens, end + 1, "time"))))
+		end = tokens_find(tokens, end + 1, limit, AFTER_OUTPUT);
+	return end;
+}
+
+static void
+search_within(Node *node, Search *search, bool names_matter)
+{
+	bool outer = search->names_matter;
+
+	search->names_matter = names_matter;
+	search_node(node, search);
+	search->names_matter = outer;
+}
+
+static void
+search_list(List *targets, Search *search, bool is_distinct)
+{
+	bool is_result = search->piece->returns_rows &&
+					 IsA(search->piece->raw, SelectStmt) &&
+					 ((SelectStmt *) search->piece->raw)->targetList == targets;
+	const Tokens *tokens = search->reading->tokens;
+	int shift = search->piece->shift;
+	ListCell *cell;
+
+	foreach(cell, targets)
+	{
+		ResTarget *target = lfirst(cell);
+		Output *output = palloc0(sizeof(Output));
+
+		/* TABLE t has a list that is not in the text. */
+		if (target->location < 0)
+			continue;
+		output->first = tokens_at(tokens, target->location + shift);
+		output->limit = end_of_output(search, output->first);
+		output->column = -1;
+		if (IsA(target->val, ColumnRef) &&
+			((ColumnRef *) target->val)->location == target->location)
+			output->column =
+				output->first +
+				2 * (list_length(((ColumnRef *) target->val)->fields) - 1);
+		if (target->name == NULL)
+			output->implicit_name = FigureColname(target->val);
+		output->name_matters = search->names_matter;
+		output->replaceable = !is_distinct && search->set_operations == 0 &&
+							  (search->names_matter || is_result);
+		output->removable = search->names_matter && list_length(targets) > 1;
+		output->siblings = targets;
+		search->found = lappend(search->found, output);
+
+		/* A scalar subquery lends its output's name to the item. */
+		if (IsA(target->val, SubLink) && target->name == NULL &&
+			((SubLink *) target->val)->subLinkType == EXPR_SUBLINK)
+			search_node(((SubLink *) target->val)->subselect, search);
+		else
+			search_within(target->val, search, false);
+	}
+}
+
+static bool
+has_ordinal(List *items)
+{
+	ListCell *cell;
+
+	foreach(cell, items)
+	{
+		Node *item = lfirst(cell);
+
+		if (item != NULL && IsA(item, SortBy))
+			item = ((SortBy *) item)->node;
+		if (item == NULL || IsA(item, A_Const) || IsA(item, GroupingSet))
+			return true;
+	}
+	return false;
+}
+
+static void
+search_select(SelectStmt *select, Search *search)
+{
+	SelectStmt rest = *select;
+	bool outer = search->names_matter;
+
+	search->by_position |=
+		has_ordinal(select->sortClause) || has_ordinal(select->groupClause);
+	search_list(select->targetList, search, select->distinctClause != NIL);
+	search->set_operations++;
+	search_within((Node *) select->larg, search, outer || select->sortClause);
+	search_within((Node *) select->rarg, search, false);
+	search->set_operations--;
+
+	rest.targetList = NIL;
+	rest.larg = rest.rarg = NULL;
+	search->names_matter = false;
+	raw_expression_tree_walker((Node *) &rest, search_node, search);
+	search->names_matter = outer;
+}
+
+/* The RETURNING list, wherever this version of the server keeps it. */
+static bool
+is_returning(Node *node, const Search *search)
+{
+	ResTarget *first = IsA(node, List) ? linitial((List *) node) : NULL;
+	const Tokens *tokens = search->reading->tokens;
+
+	return first != NULL && IsA(first, ResTarget) &&
+		   tokens_is(tokens,
+					 tokens_at(tokens, first->location + search->piece->shift) -
+						 1,
+					 "returning");
+}
+
+static bool
+search_node(Node *node, Search *search)
+{
+	if (node == NULL)
+		return false;
+	if (is_returning(node, search))
+	{
+		search_list((List *) node, search, false);
+		return false;
+	}
+	switch (nodeTag(node))
+	{
+		case T_SelectStmt:
+			search_select((SelectStmt *) node, search);
+			return false;
+		case T_SubLink:
+			search_within(((SubLink *) node)->testexpr, search, false);
+			search_within(((SubLink *) node)->subselect, search, false);
+			return false;
+		case T_RangeSubselect:
+		{
+			RangeSubselect *range = (RangeSubselect *) node;
+
+			search_node((Node *) range->alias, search);
+			search_within(range->subquery, search, true);
+			return false;
+		}
+		case T_CommonTableExpr:
+		{
+			CommonTableExpr *cte = (CommonTableExpr *) node;
+
+			search->by_position |= cte->aliascolnames != NIL;
+			search_within(cte->ctequery, search, true);
+			return false;
+		}
+		case T_InsertStmt:
+		{
+			InsertStmt rest = *(InsertStmt *) node;
+
+			search_within(rest.selectStmt, search, false);
+			rest.selectStmt = NULL;
+			return raw_expression_tree_walker((Node *) &rest, search_node,
+											  search);
+		}
+		case T_Alias:
+			search->by_position |= ((Alias *) node)->colnames != NIL;
+			return false;
+		default:
+			return raw_expression_tree_walker(node, search_node, search);
+	}
+}
+
+List *
+outputs_of(const Reading *reading, const Piece *piece)
+{
+	const Tokens *tokens = reading->tokens;
+	Search search = {.reading = reading,
+					 .piece = piece,
+					 .names_matter = piece->audience != AUDIENCE_NONE};
+	ListCell *cell;
+
+	/* CREATE VIEW v (a, b) AS */
+	if (tokens_is(tokens, piece->first, "create"))
+		search.by_position = tokens_is(
+			tokens, tokens_find(tokens, piece->first, piece->limit, "as") - 1,
+			")");
+
+	search_node(piece->raw, &search);
+	foreach(cell, search.found)
+		((Output *) lfirst(cell))->replaceable &= !search.by_position;
+	return search.found;
+}
+
+/* The name of the one FROM item that gives the query the relation's columns. */
+static const char *
+passing_item(Query *query, Oid relid)
+{
+	RangeTblEntry *item = NULL;
+	ListCell *cell;
+
+	foreach(cell, query->targetList)
+	{
+		TargetEntry *target = lfirst(cell);
+		RangeTblEntry *rte;
+
+		if (target->resjunk || target->resorigtbl != relid)
+			continue;
+		rte = rt_fetch(castNode(Var, target->expr)->varno, query->rtable);
+		if (rte->rtekind != RTE_RELATION || (item != NULL && item != rte))
+			return NULL;
+		item = rte;
+	}
+	return item ? item->eref->aliasname : NULL;
+}
+
+/*
+ * _add_output(definition, relid, column): a view's definition with that column
+ * last in its select list, or NULL if more would have to change than that.
+ */
+Datum
+schemaevo_add_output(PG_FUNCTION_ARGS)
+{
+	Source source = {.text = text_to_cstring(PG_GETARG_TEXT_PP(0))};
+	Reading *reading;
+	Piece *piece;
+	Query *query;
+	const char *item;
+	Output *last = NULL;
+	bool qualified = false;
+	ListCell *cell;
+	int end;
+
+	calls_require_superuser();
+	reading = reading_make(&source, NULL);
+	piece = reading->pieces ? linitial(reading->pieces) : NULL;
+	query = piece ? piece->query : NULL;
+	if (query == NULL || query->setOperations || query->groupClause ||
+		query->hasAggs || (query->distinctClause && !query->hasDistinctOn))
+		PG_RETURN_NULL();
+	item = passing_item(query, PG_GETARG_OID(1));
+	if (item == NULL)
+		PG_RETURN_NULL();
+
+	foreach(cell, outputs_of(reading, piece))
+	{
+		Output *output = lfirst(cell);
+
+		if (output->siblings != castNode(SelectStmt, piece->raw)->targetList)
+			continue;
+		last = output;
+		qualified |= output->column > output->first;
+	}
+	if (last == NULL)
+		PG_RETURN_NULL();
+	end = reading->tokens->items[last->limit - 1].end;
+	PG_RETURN_TEXT_P(cstring_to_text(psprintf(
+		"%.*s,\n    %s%s", end, source.text,
+		quote_qualified_identifier(qualified ? item : NULL,
+								   text_to_cstring(PG_GETARG_TEXT_PP(2))),
+		source.text + end)));
+}

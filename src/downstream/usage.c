@@ -1,0 +1,429 @@
+/*
+ * usage.c
+ *	  Follows columns through a resolved query, to its outputs.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_rewrite.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_type.h"
+#include "parser/parsetree.h"
+#include "rewrite/rewriteSupport.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "downstream/usage.h"
+
+/* One level of the query. */
+typedef struct Level
+{
+	struct Level *outer;
+	Query *query;
+	HTAB *followed;
+	List *stars;
+	Usage *total; /* the flags, which all levels share */
+	Usage *own; /* filters, outputs and starred */
+	Usage **entries; /* by range table index; NULL for a relation or a join */
+	List *ctes; /* a Usage for each of cteList, so far */
+	bool found; /* the expression being walked depends on what is followed */
+	bool in_aggregate;
+} Level;
+
+static Usage *walk_query(Query *query, Level *outer);
+static bool walk_expression(Node *node, Level *level);
+
+HTAB *
+usage_table(void)
+{
+	HASHCTL control = {.keysize = sizeof(Oid),
+					   .entrysize = sizeof(Followed),
+					   .hcxt = CurrentMemoryContext};
+
+	return hash_create("followed relations", 16, &control,
+					   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
+
+Followed *
+usage_follow(HTAB *followed, Oid relid)
+{
+	bool known;
+	Followed *entry = hash_search(followed, &relid, HASH_ENTER, &known);
+
+	if (!known)
+		*entry = (Followed){.relid = relid};
+	return entry;
+}
+
+HTAB *
+usage_table_from_json(Jsonb *relations)
+{
+	HTAB *followed = usage_table();
+	JsonbIterator *iterator = JsonbIteratorInit(&relations->root);
+	JsonbIteratorToken step;
+	JsonbValue value;
+	Followed *entry = NULL;
+
+	while ((step = JsonbIteratorNext(&iterator, &value, false)) != WJB_DONE)
+	{
+		if (step == WJB_KEY)
+			entry = usage_follow(
+				followed,
+				atooid(pnstrdup(value.val.string.val, value.val.string.len)));
+		else if (entry == NULL)
+			continue;
+		else if (step == WJB_VALUE)
+			entry->whole = true;
+		else if (step == WJB_ELEM)
+			entry->columns = bms_add_member(
+				entry->columns,
+				DatumGetInt32(DirectFunctionCall1(
+					numeric_int4, NumericGetDatum(value.val.numeric))));
+	}
+	return followed;
+}
+
+bool
+usage_has_table_rows(const RangeTblEntry *rte)
+{
+	return rte->rtekind == RTE_RELATION || rte->rtekind == RTE_NAMEDTUPLESTORE;
+}
+
+List *
+usage_outputs(Query *query)
+{
+	return query->commandType == CMD_SELECT ? query->targetList :
+											  query->returningList;
+}
+
+Query *
+usage_view_query(Oid view)
+{
+	HeapTuple rule = SearchSysCache2(RULERELNAME, ObjectIdGetDatum(view),
+									 CStringGetDatum(ViewSelectRuleName));
+	bool isnull;
+	char *action;
+
+	if (!HeapTupleIsValid(rule))
+		return NULL;
+	action = TextDatumGetCString(
+		SysCacheGetAttr(RULERELNAME, rule, Anum_pg_rewrite_ev_action, &isnull));
+	ReleaseSysCache(rule);
+	return linitial_node(Query, (List *) stringToNode(action));
+}
+
+/* Column 0 is the whole row. */
+static bool
+is_followed(Level *level, Oid relid, int attnum)
+{
+	Followed *entry = hash_search(level->followed, &relid, HASH_FIND, NULL);
+
+	return entry != NULL &&
+		   (entry->whole || attnum == 0 ||
+			(attnum > 0 && bms_is_member(attnum, entry->columns)));
+}
+
+static bool
+is_followed_whole(Level *level, Oid relid)
+{
+	return is_followed(level, relid, -1);
+}
+
+static bool
+depends(Node *node, Level *level)
+{
+	bool outer = level->found;
+	bool found;
+
+	level->found = false;
+	walk_expression(node, level);
+	found = level->found;
+	level->found |= outer;
+	return found;
+}
+
+static Level *
+level_up(Level *level, int levels)
+{
+	while (levels-- > 0)
+		level = level->outer;
+	return level;
+}
+
+static bool
+var_depends(Var *var, Level *level)
+{
+	Level *home = level_up(level, var->varlevelsup);
+	RangeTblEntry *rte = rt_fetch(var->varno, home->query->rtable);
+	Usage *entry = home->entries[var->varno];
+	bool found;
+
+	if (rte->rtekind == RTE_JOIN)
+		return depends(var->varattno > 0 ?
+						   list_nth(rte->joinaliasvars, var->varattno - 1) :
+						   rte->joinaliasvars,
+					   home);
+	if (usage_has_table_rows(rte))
+		found = is_followed(level, rte->relid, var->varattno);
+	else if (entry == NULL)
+		found = false;
+	else if (var->varattno == 0)
+		found = !bms_is_empty(entry->outputs);
+	else
+		found = bms_is_member(var->varattno, entry->outputs);
+
+	if (found && var->varattno == 0 &&
+		(entry == NULL || !bms_is_empty(entry->starred)))
+		level->total->whole_row = true;
+	else if (found && !list_member_int(level->stars, var->location))
+		level->total->names = true;
+	return found;
+}
+
+static bool
+is_starred(Expr *expr, Level *level)
+{
+	Var *var = (Var *) expr;
+	RangeTblEntry *rte;
+
+	if (!IsA(expr, Var) || var->varlevelsup > 0 || var->varattno <= 0 ||
+		!list_member_int(level->stars, var->location))
+		return false;
+	rte = rt_fetch(var->varno, level->query->rtable);
+	if (level->entries[var->varno] != NULL)
+		return bms_is_member(var->varattno,
+							 level->entries[var->varno]->starred);
+	return usage_has_table_rows(rte);
+}
+
+/* The targets of an INSERT or UPDATE are numbered by the column they set. */
+static void
+note_write(TargetEntry *target, Level *level)
+{
+	Query *query = level->query;
+
+	if (query->resultRelation > 0 && !target->resjunk &&
+		is_followed(level,
+					rt_fetch(query->resultRelation, query->rtable)->relid,
+					target->resno))
+		level->total->writes = level->total->names = true;
+}
+
+static bool
+walk_within(Node *node, Level *level, bool in_aggregate)
+{
+	bool outer = level->in_aggregate;
+
+	level->in_aggregate = in_aggregate;
+	expression_tree_walker(node, walk_expression, level);
+	level->in_aggregate = outer;
+	return false;
+}
+
+static bool
+walk_expression(Node *node, Level *level)
+{
+	bool found = false;
+
+	if (node == NULL)
+		return false;
+	switch (nodeTag(node))
+	{
+		case T_Var:
+			found = var_depends((Var *) node, level);
+			break;
+		case T_FieldSelect:
+		{
+			FieldSelect *field = (FieldSelect *) node;
+
+			found = is_followed(
+				level, typeOrDomainTypeRelid(exprType((Node *) field->arg)),
+				field->fieldnum);
+			level->total->names |= found;
+			break;
+		}
+		case T_Param:
+		case T_Const:
+			found = is_followed_whole(level, get_typ_typrelid(exprType(node)));
+			break;
+		case T_Query:
+		{
+			Usage *inner = walk_query((Query *) node, level);
+
+			level->found |= inner->filters || !bms_is_empty(inner->outputs);
+			return false;
+		}
+		case T_Aggref:
+		case T_WindowFunc:
+			return walk_within(node, level, true);
+		case T_CoalesceExpr:
+			return walk_within(node, level, false);
+		case T_NullTest:
+		{
+			bool in_aggregate = level->in_aggregate;
+
+			level->in_aggregate = false;
+			if (depends((Node *) ((NullTest *) node)->arg, level))
+				level->total->tests_null = true;
+			level->in_aggregate = in_aggregate;
+			return false;
+		}
+		case T_TargetEntry:
+			if (!level->in_aggregate)
+				note_write((TargetEntry *) node, level);
+			break;
+		case T_OnConflictExpr:
+		{
+			/* Its list of EXCLUDED's columns is no use of them. */
+			OnConflictExpr conflict = *(OnConflictExpr *) node;
+
+			conflict.exclRelTlist = NIL;
+			return expression_tree_walker((Node *) &conflict, walk_expression,
+										  level);
+		}
+		default:
+			break;
+	}
+	level->found |= found;
+	level->total->aggregates |= found && level->in_aggregate;
+	return expression_tree_walker(node, walk_expression, level);
+}
+
+/* NULL for a recursive reference, which adds nothing to what it refers to. */
+static Usage *
+usage_of_cte(RangeTblEntry *rte, Level *level)
+{
+	Level *home = level_up(level, rte->ctelevelsup);
+	ListCell *cte;
+	ListCell *usage;
+
+	forboth(cte, home->query->cteList, usage, home->ctes)
+		if (strcmp(lfirst_node(CommonTableExpr, cte)->ctename, rte->ctename) ==
+			0)
+			return lfirst(usage);
+	return NULL;
+}
+
+/* A function of a table's row type has that table's columns. */
+static Usage *
+usage_of_function(RangeTblEntry *rte, Level *level)
+{
+	Usage *usage = palloc0(sizeof(Usage));
+	RangeTblFunction *function = linitial(rte->functions);
+	Oid relid = get_typ_typrelid(exprType(function->funcexpr));
+
+	for (int i = 1; i <= function->funccolcount; i++)
+		if (is_followed(level, relid, i))
+			usage->outputs = bms_add_member(usage->outputs, i);
+	usage->starred = usage->outputs;
+	return usage;
+}
+
+static void
+walk_range_table(Level *level)
+{
+	ListCell *cell;
+
+	foreach(cell, level->query->cteList)
+		level->ctes = lappend(
+			level->ctes,
+			walk_query((Query *) lfirst_node(CommonTableExpr, cell)->ctequery,
+					   level));
+
+	foreach(cell, level->query->rtable)
+	{
+		RangeTblEntry *rte = lfirst(cell);
+		int index = foreach_current_index(cell) + 1;
+		bool is_target = index == level->query->resultRelation;
+		Usage *entry = NULL;
+
+		if (rte->rtekind == RTE_SUBQUERY)
+			entry = walk_query(rte->subquery, level);
+		else if (rte->rtekind == RTE_CTE)
+			entry = usage_of_cte(rte, level);
+		else if (rte->rtekind == RTE_FUNCTION)
+			entry = usage_of_function(rte, level);
+		else if (usage_has_table_rows(rte) && (rte->inFromCl || is_target) &&
+				 is_followed_whole(level, rte->relid))
+		{
+			level->own->filters = level->total->uses = true;
+			level->total->writes |= is_target;
+		}
+		level->entries[index] = entry;
+		if (entry == NULL)
+			continue;
+		level->own->filters |= entry->filters;
+		if (level->query->setOperations != NULL)
+		{
+			level->own->outputs =
+				bms_union(level->own->outputs, entry->outputs);
+			level->own->starred =
+				bms_union(level->own->starred, entry->starred);
+		}
+	}
+}
+
+static void
+walk_outputs(Level *level)
+{
+	Usage *own = level->own;
+	ListCell *cell;
+
+	foreach(cell, usage_outputs(level->query))
+	{
+		TargetEntry *target = lfirst(cell);
+
+		if (!depends((Node *) target->expr, level))
+			continue;
+		if (target->resjunk || target->ressortgroupref != 0)
+			own->filters = true;
+		if (target->resjunk)
+			continue;
+		own->outputs = bms_add_member(own->outputs, target->resno);
+		if (is_starred(target->expr, level))
+			own->starred = bms_add_member(own->starred, target->resno);
+	}
+}
+
+static Usage *
+walk_query(Query *query, Level *outer)
+{
+	Level level = {.outer = outer,
+				   .query = query,
+				   .followed = outer->followed,
+				   .stars = outer->stars,
+				   .total = outer->total,
+				   .own = palloc0(sizeof(Usage))};
+	Query rest = *query;
+
+	check_stack_depth();
+	level.entries = palloc0(sizeof(Usage *) * (list_length(query->rtable) + 1));
+	walk_range_table(&level);
+	if (query->setOperations == NULL)
+		walk_outputs(&level);
+
+	if (query->commandType == CMD_SELECT)
+		rest.targetList = NIL;
+	rest.returningList = NIL;
+	level.found = false;
+	query_tree_walker(&rest, walk_expression, &level,
+					  QTW_IGNORE_RC_SUBQUERIES | QTW_IGNORE_JOINALIASES);
+	level.own->filters |= level.found;
+	return level.own;
+}
+
+Usage *
+usage_of(Query *query, HTAB *followed, List *stars)
+{
+	Usage *usage = palloc0(sizeof(Usage));
+	Level top = {.followed = followed, .stars = stars, .total = usage};
+	Usage *own = walk_query(query, &top);
+
+	usage->filters = own->filters;
+	usage->outputs = own->outputs;
+	usage->starred = own->starred;
+	usage->uses |= usage->names || usage->whole_row || usage->filters ||
+				   !bms_is_empty(usage->outputs);
+	return usage;
+}

@@ -1,0 +1,50 @@
+/*
+ * usage.h
+ *	  What a resolved query does with some columns.
+ */
+#ifndef SCHEMAEVO_USAGE_H
+#define SCHEMAEVO_USAGE_H
+
+#include "nodes/parsenodes.h"
+#include "utils/hsearch.h"
+#include "utils/jsonb.h"
+
+/* An entry in the table of what is being followed. */
+typedef struct Followed
+{
+	Oid relid;
+	bool whole; /* the relation itself, and so any column or none */
+	Bitmapset *columns;
+} Followed;
+
+typedef struct Usage
+{
+	bool uses; /* in any of the ways below */
+	bool names; /* not just through "*" */
+	bool writes;
+	bool whole_row;
+	bool aggregates; /* where a NULL would be skipped */
+	bool tests_null;
+	bool filters; /* it decides which rows there are, so all outputs depend */
+	Bitmapset *outputs; /* the output columns that depend on it */
+	Bitmapset *starred; /* those that are it, by "*" all the way */
+} Usage;
+
+extern HTAB *usage_table(void);
+extern Followed *usage_follow(HTAB *followed, Oid relid);
+
+/* From {"oid": null or [column numbers], ...}. */
+extern HTAB *usage_table_from_json(Jsonb *relations);
+
+/* "stars" is the locations of "*" in the query's text, where that is known. */
+extern Usage *usage_of(Query *query, HTAB *followed, List *stars);
+
+/* A table, or a trigger's transition table. Either has a relid. */
+extern bool usage_has_table_rows(const RangeTblEntry *rte);
+
+extern List *usage_outputs(Query *query);
+
+/* A view's query, without taking a lock. NULL if there is no such view. */
+extern Query *usage_view_query(Oid view);
+
+#endif /* SCHEMAEVO_USAGE_H */

@@ -1,0 +1,180 @@
+/*
+ * variables.c
+ *	  A function's arguments and variables, as the parser should see them.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_func.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "downstream/reading.h"
+
+static const struct
+{
+	const char *name;
+	Oid type;
+} trigger_variables[] = {
+	{"tg_name", NAMEOID},		{"tg_when", TEXTOID},
+	{"tg_level", TEXTOID},		{"tg_op", TEXTOID},
+	{"tg_relid", OIDOID},		{"tg_relname", NAMEOID},
+	{"tg_table_name", NAMEOID}, {"tg_table_schema", NAMEOID},
+	{"tg_nargs", INT4OID},		{"tg_argv", TEXTARRAYOID},
+};
+
+Variable *
+variables_add(Reading *reading, const char *name, Oid type)
+{
+	Variable *variable = palloc0(sizeof(Variable));
+
+	variable->name = name;
+	variable->number = list_length(reading->variables) + 1;
+	variable->type = IsPolymorphicType(type) ? InvalidOid : type;
+	reading->variables = lappend(reading->variables, variable);
+	return variable;
+}
+
+/* The latest declaration wins. The end of its block is not tracked. */
+Variable *
+variables_find(const Reading *reading, int num_visible, const char *name)
+{
+	for (int i = num_visible - 1; i >= 0; i--)
+	{
+		Variable *variable = list_nth(reading->variables, i);
+
+		if (strcmp(variable->name, name) == 0)
+			return variable;
+	}
+	return NULL;
+}
+
+void
+variables_of_function(Reading *reading, bool is_plpgsql)
+{
+	const Source *source = reading->source;
+	HeapTuple tuple =
+		SearchSysCache1(PROCOID, ObjectIdGetDatum(source->function));
+	Oid *types;
+	char **names;
+	char *modes;
+	int count;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", source->function);
+	count = get_func_arg_info(tuple, &types, &names, &modes);
+	ReleaseSysCache(tuple);
+	reading->function_name = get_func_name(source->function);
+
+	for (int i = 0; i < count; i++)
+		if (is_plpgsql || modes == NULL ||
+			(modes[i] != PROARGMODE_OUT && modes[i] != PROARGMODE_TABLE))
+			reading->arguments = lappend(
+				reading->arguments,
+				variables_add(reading, names ? names[i] : "", types[i]));
+	if (!is_plpgsql)
+		return;
+
+	reading->precedence = PRECEDENCE_NEITHER;
+	variables_add(reading, "found", BOOLOID);
+	variables_add(reading, "sqlstate", TEXTOID);
+	variables_add(reading, "sqlerrm", TEXTOID);
+	if (get_func_rettype(source->function) != TRIGGEROID)
+		return;
+	variables_add(reading, "new", get_rel_type_id(source->trigger_table));
+	variables_add(reading, "old", get_rel_type_id(source->trigger_table));
+	for (size_t i = 0; i < lengthof(trigger_variables); i++)
+		variables_add(reading, trigger_variables[i].name,
+					  trigger_variables[i].type);
+}
+
+static Node *
+make_param(int id, Oid type, int location)
+{
+	Param *param = makeNode(Param);
+
+	param->paramkind = PARAM_EXTERN;
+	param->paramid = id;
+	param->paramtype = type;
+	param->paramtypmod = -1;
+	param->paramcollid = get_typcollation(type);
+	param->location = location;
+	return (Node *) param;
+}
+
+/* One of unknown type is an untyped NULL, which fits most places. */
+Node *
+variables_param(const Variable *variable, int location)
+{
+	if (!OidIsValid(variable->type))
+		return (Node *) makeConst(UNKNOWNOID, -1, InvalidOid, -2, (Datum) 0,
+								  true, false);
+	return make_param(variable->number, variable->type, location);
+}
+
+static Node *
+select_field(ParseState *pstate, const Variable *variable, String *field,
+			 int location)
+{
+	Node *selected = NULL;
+	ListCell *cell;
+
+	if (variable->type != RECORDOID)
+	{
+		if (!OidIsValid(variable->type) || !type_is_rowtype(variable->type))
+			return NULL;
+		selected =
+			ParseFuncOrColumn(pstate, list_make1(field),
+							  list_make1(variables_param(variable, location)),
+							  pstate->p_last_srf, NULL, false, location);
+	}
+	else
+		foreach(cell, variable->fields)
+		{
+			TargetEntry *entry = lfirst(cell);
+
+			if (selected == NULL && !entry->resjunk &&
+				strcmp(entry->resname, strVal(field)) == 0)
+				selected = make_param(
+					variable->number * MaxTupleAttributeNumber + entry->resno,
+					exprType((Node *) entry->expr), location);
+		}
+
+	if (selected == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("record \"%s\" has no known field \"%s\"",
+					   variable->name, strVal(field)),
+				parser_errposition(pstate, location));
+	return selected;
+}
+
+/* NULL if the reference is to no variable. */
+Node *
+variables_resolve(const Reading *reading, const Piece *piece,
+				  ParseState *pstate, ColumnRef *ref)
+{
+	List *names = ref->fields;
+	Variable *variable;
+
+	if (reading->function_name == NULL)
+		return NULL;
+	if (list_length(names) > 1 && IsA(lsecond(names), String) &&
+		strcmp(strVal(linitial(names)), reading->function_name) == 0)
+		names = list_copy_tail(names, 1);
+
+	variable =
+		variables_find(reading, piece->num_visible, strVal(linitial(names)));
+	if (variable == NULL || list_length(names) > 2)
+		return NULL;
+	if (list_length(names) == 1)
+		return variables_param(variable, ref->location);
+	if (IsA(lsecond(names), String))
+		return select_field(pstate, variable, lsecond(names), ref->location);
+	return variable->type == RECORDOID ?
+			   NULL :
+			   variables_param(variable, ref->location);
+}

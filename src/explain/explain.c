@@ -1,0 +1,235 @@
+/*
+ * explain.c
+ *	  explain() and propose(): the gate's verdicts on a script that is not run.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "compat.h"
+#include "core/role.h"
+#include "core/store.h"
+#include "explain/foresee.h"
+#include "explain/rehearse.h"
+#include "explain/script.h"
+#include "explain/settings.h"
+#include "gate/approval.h"
+#include "gate/hold.h"
+
+/* The columns of propose(). explain() has all but the proposal. */
+enum
+{
+	ROW_TABLE,
+	ROW_COLUMN,
+	ROW_CLASS,
+	ROW_ACTION,
+	ROW_REWRITES,
+	ROW_PROPOSAL,
+	ROW_LINE,
+	ROW_NOTE,
+	ROW_NATTS
+};
+
+typedef struct Reading
+{
+	ReturnSetInfo *result;
+	Oid role;
+	const char *origin; /* of the proposals to file, or NULL for none */
+	const ScriptStatement *statement;
+} Reading;
+
+PG_FUNCTION_INFO_V1(schemaevo_explain);
+PG_FUNCTION_INFO_V1(schemaevo_propose);
+
+static NullableDatum
+text_or_null(const char *value)
+{
+	return (NullableDatum){value ? CStringGetTextDatum(value) : (Datum) 0,
+						   value == NULL};
+}
+
+/* With no change, a row for what is unknown. */
+static void
+put_row(const Reading *reading, const Change *change, const char *note)
+{
+	const char *unknown = change_class_name(CLASS_UNKNOWN);
+	NullableDatum row[ROW_NATTS] = {
+		[ROW_TABLE] = text_or_null(change ? change->table->qualified : NULL),
+		[ROW_COLUMN] = text_or_null(change ? change->column : NULL),
+		[ROW_CLASS] =
+			text_or_null(change ? change_class_name(change->cls) : unknown),
+		[ROW_ACTION] =
+			text_or_null(change ? change_action_name(change->action) : unknown),
+		[ROW_REWRITES] = {BoolGetDatum(change && change->rewrites),
+						  change == NULL},
+		[ROW_PROPOSAL] = {Int64GetDatum(change ? change->proposal_id : 0),
+						  change == NULL || change->proposal_id == 0},
+		[ROW_LINE] = {Int32GetDatum(reading->statement->line), false},
+		[ROW_NOTE] = text_or_null(note),
+	};
+	Datum values[ROW_NATTS];
+	bool nulls[ROW_NATTS];
+	int count = 0;
+
+	for (int i = 0; i < ROW_NATTS; i++)
+		if (i != ROW_PROPOSAL || reading->origin != NULL)
+		{
+			values[count] = row[i].value;
+			nulls[count++] = row[i].isnull;
+		}
+	tuplestore_putvalues(reading->result->setResult, reading->result->setDesc,
+						 values, nulls);
+}
+
+/* A window may have closed by the time of the deploy, so it doesn't count. */
+static void
+file_proposal(const Reading *reading, const Capture *capture)
+{
+	List *refused;
+	int64 id;
+	ListCell *cell;
+
+	approval_find(capture->changes, reading->role);
+	foreach(cell, capture->changes)
+		((Change *) lfirst(cell))->window_id = 0;
+	refused = approval_refused(capture->changes);
+	if (refused == NIL || change_strictest(refused)->action == ACTION_DENY)
+		return;
+
+	id = store_text_id(store_value(
+		"SELECT schemaevo._file($1::jsonb, false)", 1,
+		hold_request(capture, reading->statement->text, reading->origin)));
+	foreach(cell, refused)
+		((Change *) lfirst(cell))->proposal_id = id;
+}
+
+/*
+ * After other statements, a failure may be the sketch's and not the script's:
+ * a DO block can have made the table that seems to be missing.
+ */
+static void
+report_failure(const Reading *reading, const Capture *capture)
+{
+	if (!sketch_has_history() ||
+		capture->failure_code == ERRCODE_INSUFFICIENT_PRIVILEGE)
+		ereport(ERROR, errcode(capture->failure_code),
+				errmsg_internal("%s", capture->failure));
+	put_row(reading, NULL, psprintf("it may fail: %s", capture->failure));
+}
+
+static void
+read_statement(const Reading *reading)
+{
+	Node *tree = reading->statement->tree;
+	const char *obstacle = foresee_obstacle(tree);
+	Capture *capture = foresee(copyObject(tree), reading->role);
+	MemoryContext old;
+	ListCell *cell;
+
+	if (obstacle != NULL)
+		put_row(reading, NULL, obstacle);
+	if (capture->failure != NULL)
+		report_failure(reading, capture);
+	if (reading->origin != NULL)
+		file_proposal(reading, capture);
+
+	/* A replacement stands for its drop and its addition. */
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (!change->is_part || change->action >= ACTION_CONFIRM)
+			put_row(reading, change, change_describe(change));
+	}
+
+	old = MemoryContextSwitchTo(sketch_context());
+	rehearse_statement(tree, capture);
+	MemoryContextSwitchTo(old);
+}
+
+static void
+name_the_line(void *argument)
+{
+	errcontext("line %d of the script",
+			   ((Reading *) argument)->statement->line);
+}
+
+static void
+read_script(Reading *reading, List *statements)
+{
+	MemoryContext scratch = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo statement", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = CurrentMemoryContext;
+	ErrorContextCallback callback = {error_context_stack, name_the_line,
+									 reading};
+	ScriptSettings *settings = settings_begin();
+	ListCell *cell;
+
+	sketch_open(reading->role);
+	PG_TRY();
+	{
+		MemoryContextSwitchTo(scratch);
+		foreach(cell, statements)
+		{
+			CHECK_FOR_INTERRUPTS();
+			reading->statement = lfirst(cell);
+			error_context_stack = &callback;
+			read_statement(reading);
+			settings_follow(settings, reading->statement->tree);
+			MemoryContextReset(scratch);
+		}
+	}
+	PG_FINALLY();
+	{
+		sketch_close();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(old);
+	settings_end(settings);
+}
+
+static List *
+begin(FunctionCallInfo fcinfo, Reading *reading)
+{
+	if (PG_ARGISNULL(0))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"script\" must not be null"));
+	InitMaterializedSRF(fcinfo, 0);
+	reading->result = (ReturnSetInfo *) fcinfo->resultinfo;
+	return script_parse(PG_GETARG_TEXT_PP(0));
+}
+
+Datum
+schemaevo_explain(PG_FUNCTION_ARGS)
+{
+	Reading reading = {.role = GetUserId()};
+
+	read_script(&reading, begin(fcinfo, &reading));
+	return (Datum) 0;
+}
+
+Datum
+schemaevo_propose(PG_FUNCTION_ARGS)
+{
+	Reading reading = {0};
+	List *statements = begin(fcinfo, &reading);
+	bool is_author;
+
+	if (PG_ARGISNULL(1))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"role_name\" must not be null"));
+	reading.role = get_role_oid(text_to_cstring(PG_GETARG_TEXT_PP(1)), false);
+	is_author = compat_can_set_role(GetUserId(), reading.role);
+	if (!is_author && !role_is_admin(GetUserId()))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to propose for role \"%s\"",
+					   GetUserNameFromId(reading.role, false)));
+
+	/* apply() must not run one role's text with another's rights. */
+	reading.origin = is_author && list_length(statements) == 1 ? ORIGIN_ALONE :
+																 ORIGIN_SCRIPT;
+	read_script(&reading, statements);
+	return (Datum) 0;
+}
