@@ -1,0 +1,449 @@
+-- What a target does about added, renamed and retyped columns.
+-- Each _on_ function returns the outcome for schemaevo.received.
+
+-- Makes the enum type of a column, or gives the one of that name all its labels.
+CREATE FUNCTION schemaevo._provide_enum(d schemaevo._delivery, enum jsonb) RETURNS void
+LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    name constant text[] := parse_ident(enum ->> 'type');
+BEGIN
+    PERFORM schemaevo._provide_schema(d, name[1]);
+    IF to_regtype(format('%I.%I', name[1], name[2])) IS NULL THEN
+        PERFORM schemaevo._run_as(d.role_name, format(
+            'CREATE TYPE %I.%I AS ENUM (%s)', name[1], name[2],
+            (SELECT string_agg(quote_literal(l), ', ') FROM unnest(schemaevo._strings(enum -> 'labels')) AS l)));
+    END IF;
+    PERFORM schemaevo._run_as(d.role_name, format('ALTER TYPE %s ADD VALUE %L', t.oid::regtype, label))
+    FROM pg_type AS t, unnest(schemaevo._strings(enum -> 'labels')) AS label
+    WHERE t.oid = to_regtype(format('%I.%I', name[1], name[2])) AND t.typtype = 'e'
+      AND pg_has_role(d.role_name, t.typowner, 'USAGE')
+      AND label NOT IN (SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid);
+END
+$$;
+
+CREATE FUNCTION schemaevo._type_clause(d schemaevo._delivery, definition jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF definition ? 'enum' THEN
+        PERFORM schemaevo._provide_enum(d, definition -> 'enum');
+    END IF;
+    RETURN schemaevo._vet_type(definition ->> 'type')
+           || coalesce(' COLLATE ' || (definition ->> 'collation')::regcollation, '');
+END
+$$;
+
+-- Gives a column the source's default, or none if that one is not safe to run.
+CREATE FUNCTION schemaevo._match_default(d schemaevo._delivery, column_name text, wanted text)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    present constant text := (schemaevo._column_facts(d.relid, column_name)).expression;
+    safe constant text := schemaevo._safe_expression(d.role_name, 0, wanted);
+BEGIN
+    IF present IS NOT DISTINCT FROM wanted OR present IS NOT DISTINCT FROM safe THEN
+        RETURN false;
+    END IF;
+    RETURN schemaevo._alter_received(d, format(
+        'ALTER COLUMN %I %s', column_name, coalesce('SET DEFAULT (' || safe || ')', 'DROP DEFAULT')), true);
+END
+$$;
+
+-- Null for a column that is neither sent nor safe to compute here.
+CREATE FUNCTION schemaevo._add_clause(d schemaevo._delivery, added jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    clause constant text := format('ADD COLUMN %I %s', added ->> 'name', schemaevo._type_clause(d, added));
+BEGIN
+    IF NOT (added -> 'is_sent')::boolean THEN
+        RETURN clause || ' GENERATED ALWAYS AS ('
+               || schemaevo._safe_expression(d.role_name, d.relid, added ->> 'generated') || ') STORED';
+    ELSIF added ? 'mapped_from' THEN
+        RETURN clause;
+    END IF;
+    -- The stored value stands in as the default for this one statement.
+    RETURN concat(
+        clause,
+        CASE WHEN added ? 'value' THEN ' DEFAULT ' || quote_literal(added ->> 'value')
+             -- The gate takes a bare NULL for no default at all.
+             WHEN added ? 'default' THEN format(' DEFAULT coalesce(NULL::%s)', schemaevo._vet_type(added ->> 'type'))
+             WHEN added ->> 'old_rows' = 'same'
+             THEN (SELECT ' DEFAULT NULL' FROM pg_type  -- or a domain's own default would fill them
+                   WHERE oid = to_regtype(added ->> 'type') AND typdefault IS NOT NULL) END,
+        CASE WHEN (added -> 'not_null')::boolean AND added ->> 'old_rows' <> 'differ'
+                  AND (added ? 'value' OR NOT schemaevo._has_rows(d.relid)) THEN ' NOT NULL' END);
+END
+$$;
+
+-- Whatever is worked out from such a table's rows may differ in its turn.
+CREATE FUNCTION schemaevo._has_diverged(relid oid) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT EXISTS (SELECT FROM schemaevo._seam AS s JOIN schemaevo._table AS t ON t.id = s.table_id
+                   WHERE t.name = schemaevo._name_of(relid) AND s.cause = 'replication' AND s.status <> 'closed')
+$$;
+
+-- One statement, so that the gate sees a replacement for what it is.
+CREATE FUNCTION schemaevo._drop_and_add(d schemaevo._delivery, drops jsonb, adds jsonb) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
+    mark constant bigint := nextval('schemaevo._id');
+    had_diverged constant boolean := schemaevo._has_diverged(d.relid);
+    subcommands text;
+    still_sent jsonb;
+    item jsonb;
+    mapped_here text;
+BEGIN
+    SELECT string_agg(clause, ', ') INTO subcommands FROM (
+        SELECT format('DROP COLUMN %I', c ->> 'name') FROM jsonb_array_elements(drops) AS c
+        UNION ALL
+        SELECT schemaevo._add_clause(d, c) FROM jsonb_array_elements(adds) AS c) AS s (clause);
+    IF subcommands IS NULL THEN
+        RETURN false;
+    END IF;
+
+    -- An approved mapping can use up a retired column that the source still sends.
+    WITH taken AS (DELETE FROM schemaevo._leftover
+                   WHERE table_id = tracked AND is_sent AND state = 'retired' RETURNING column_name)
+    SELECT jsonb_agg(jsonb_build_object('sent_as', column_name,
+                                        'type', (schemaevo._column_facts(d.relid, column_name)).type))
+    INTO still_sent FROM taken;
+
+    PERFORM schemaevo._alter_received(d, subcommands);
+
+    FOR item IN SELECT jsonb_array_elements(still_sent) LOOP
+        PERFORM schemaevo._keep_leftover(d, item ->> 'sent_as', item, 'retired');
+    END LOOP;
+    FOR item IN SELECT jsonb_array_elements(drops) LOOP
+        PERFORM schemaevo._keep_leftover(d, (
+            SELECT retired_as FROM schemaevo._kept
+            WHERE table_id = tracked AND id > mark AND kind = 'column' AND column_name = item ->> 'name'),
+            item, 'retired');
+    END LOOP;
+
+    FOR item IN SELECT c FROM jsonb_array_elements(adds) AS c WHERE (c -> 'is_sent')::boolean LOOP
+        PERFORM schemaevo._match_default(d, item ->> 'name', item ->> 'default');
+        mapped_here := (SELECT max(detail ->> 'mapped_from') FROM schemaevo._change
+                        WHERE id > mark AND table_id = tracked AND column_name = item ->> 'name');
+        IF mapped_here IS DISTINCT FROM item ->> 'mapped_from' THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
+                                               'the source and the target chose different mappings');
+        ELSIF mapped_here IS NOT NULL AND had_diverged THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name', 'it was filled from rows that may differ');
+        ELSIF mapped_here IS NULL AND item ->> 'old_rows' = 'differ' AND schemaevo._has_rows(d.relid) THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
+                                               'the source gave old rows values that no row change carries');
+        END IF;
+    END LOOP;
+    RETURN true;
+END
+$$;
+
+-- False if the table has a live column of that name already.
+CREATE FUNCTION schemaevo._make_room(d schemaevo._delivery, column_name text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    facts constant schemaevo._facts := schemaevo._column_facts(d.relid, column_name);
+BEGIN
+    IF facts.type IS NULL OR facts.is_retired THEN
+        RETURN true;
+    ELSIF schemaevo._leftover_state(d.relid, column_name) IS NULL THEN
+        RETURN false;
+    END IF;
+    PERFORM schemaevo._rename_leftover(d, column_name, schemaevo._name_aside(d, column_name));
+    RETURN true;
+END
+$$;
+
+CREATE FUNCTION schemaevo._add_column(d schemaevo._delivery, added jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF schemaevo._make_room(d, added ->> 'name') THEN
+        IF schemaevo._drop_and_add(d, '[]', jsonb_build_array(added)) THEN
+            RETURN 'applied';
+        END IF;
+        RAISE WARNING 'generated column "%" is left out of table "%", as its expression is not safe to run here',
+            added ->> 'name', d.relid::regclass;
+        RETURN 'declined';
+    END IF;
+    IF (added -> 'is_sent')::boolean AND schemaevo._has_rows(d.relid) THEN
+        PERFORM schemaevo._note_divergence(d.relid, added ->> 'name',
+                                           'the column was here before the source sent it');
+    END IF;
+    RETURN 'unneeded';
+END
+$$;
+
+CREATE FUNCTION schemaevo._on_add_column(d schemaevo._delivery) RETURNS text
+LANGUAGE sql AS $$
+    SELECT min(schemaevo._add_column(d, added)) FROM jsonb_array_elements(d.message -> 'adds') AS added
+$$;
+
+CREATE FUNCTION schemaevo._on_replace_column(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    drops constant jsonb := coalesce(d.message -> 'drops', '[]');
+    adds constant jsonb := coalesce(d.message -> 'adds', '[]');
+BEGIN
+    IF NOT EXISTS (SELECT FROM jsonb_array_elements(drops) AS c
+                   WHERE (schemaevo._column_facts(d.relid, c ->> 'name')).is_retired IS NOT FALSE)
+       AND NOT EXISTS (SELECT FROM jsonb_array_elements(adds) AS c
+                       WHERE NOT (schemaevo._column_facts(d.relid, c ->> 'name')).is_retired
+                         AND NOT drops @> jsonb_build_array(jsonb_build_object('name', c -> 'name')))
+    THEN
+        BEGIN
+            PERFORM schemaevo._drop_and_add(d, drops, adds);
+            RETURN 'applied';
+        EXCEPTION WHEN dependent_objects_still_exist THEN
+            NULL;  -- each half knows what to do about that
+        END;
+    END IF;
+    PERFORM schemaevo._on_drop_column(d, c) FROM jsonb_array_elements(drops) AS c;
+    RETURN coalesce(schemaevo._on_add_column(d), 'applied');
+END
+$$;
+
+CREATE FUNCTION schemaevo._on_rename_column(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (schemaevo._column_facts(d.relid, d.message ->> 'column')).type IS NULL THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._make_room(d, d.message ->> 'new_name');
+    PERFORM schemaevo._alter_received(
+        d, format('RENAME COLUMN %I TO %I', d.message ->> 'column', d.message ->> 'new_name'));
+    RETURN 'applied';
+END
+$$;
+
+CREATE FUNCTION schemaevo._on_retype(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    operation constant text := d.message ->> 'operation';
+    -- No others: some would change how the statement itself is read.
+    settings constant jsonb := (
+        SELECT jsonb_object_agg(key, value) FROM jsonb_each(d.message -> 'settings')
+        WHERE key IN ('TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits', 'bytea_output'));
+    same_locale constant boolean := (
+        SELECT bool_and(d.message -> 'settings' ->> name = current_setting(name))
+        FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name);
+    item jsonb;
+    name text;
+    facts schemaevo._facts;
+    new_type text;
+    conversion text;
+    subcommands text[] := '{}';
+    had_default jsonb := '{}';
+    unsure text[] := '{}';
+    under_views text[] := '{}';
+    views text;
+    is_done boolean;
+BEGIN
+    FOR item IN SELECT jsonb_array_elements(d.message -> 'columns') LOOP
+        name := item ->> 'name';
+        facts := schemaevo._column_facts(d.relid, name);
+        CONTINUE WHEN facts.is_retired IS NOT FALSE;
+        PERFORM schemaevo._type_clause(d, item);
+        new_type := schemaevo._vet_type(item ->> 'type');
+
+        -- It was done by hand, or an earlier narrowing was declined.
+        IF operation = 'widen_type' AND schemaevo._type_holds(facts.type, new_type)
+           OR facts.type = new_type AND item ->> 'old_type' <> item ->> 'type'
+        THEN
+            unsure := unsure || CASE WHEN item ? 'using' THEN ARRAY[name] END;
+            CONTINUE;
+        END IF;
+
+        conversion := CASE WHEN item ? 'using'
+                           THEN schemaevo._safe_expression(d.role_name, d.relid, item ->> 'using')
+                           ELSE format('%I::%s', name, new_type) END;
+        IF conversion IS NULL AND name = ANY (schemaevo._row_key(d.relid)) THEN
+            PERFORM schemaevo._lacks(
+                format('key column "%s" of table "%s" was converted by an expression that is not safe to run here: %s',
+                       name, d.relid::regclass, item ->> 'using'),
+                'Convert the column by hand, then call schemaevo.skip_change().');
+        END IF;
+        IF conversion IS NULL
+           OR item ? 'using' AND schemaevo._has_diverged(d.relid)
+           OR NOT same_locale AND facts.type || conversion ~ 'money|to_char|to_number|to_date|to_timestamp'
+           OR d.message ->> 'locale' <> schemaevo._database_locale()
+              AND conversion ~ '(lower|upper|initcap|casefold|regexp_\w+|GREATEST|LEAST)\(| ([<>]=?|!?~~?\*|!?~) '
+        THEN
+            unsure := unsure || name;
+        END IF;
+
+        -- Under another role's view, a type of the source's choosing could bring code with it.
+        IF (SELECT typnamespace FROM pg_type WHERE oid = new_type::regtype) = 'pg_catalog'::regnamespace THEN
+            under_views := under_views || name;
+        END IF;
+        IF conversion IS NULL AND facts.not_null THEN
+            subcommands := subcommands || format('ALTER COLUMN %I DROP NOT NULL', name);
+        END IF;
+        IF operation = 'convert_type' AND facts.expression IS NOT NULL AND NOT facts.is_generated
+           AND facts.expression !~ '^nextval\('
+        THEN
+            subcommands := subcommands || format('ALTER COLUMN %I DROP DEFAULT', name);
+            had_default := had_default || jsonb_build_object(name, item -> 'default');
+        END IF;
+        subcommands := subcommands || concat(
+            format('ALTER COLUMN %I TYPE %s', name, schemaevo._type_clause(d, item)),
+            CASE WHEN operation <> 'widen_type' AND NOT facts.is_generated
+                 THEN format(' USING (%s)', coalesce(conversion, 'NULL')) END);
+    END LOOP;
+
+    views := schemaevo._lift_views(d.relid, under_views);
+    is_done := subcommands = '{}' OR schemaevo._alter_received(
+        d, array_to_string(subcommands, ', '), operation = 'narrow_type', settings);
+    PERFORM schemaevo._lower_views(views);
+
+    IF NOT is_done THEN
+        IF schemaevo._subscription_option(d.subscription, 'subbinary') = 'true'
+           AND facts.type::regtype <> new_type::regtype
+        THEN
+            PERFORM schemaevo._lacks(
+                format('column "%s" of table "%s" stays %s, and cannot take %s in binary form',
+                       name, d.relid::regclass, facts.type, new_type),
+                'Run ALTER SUBSCRIPTION ... SET (binary = false), and rows flow on.');
+        END IF;
+        -- An integer that fitted is unchanged. Anything else may have been cut or rounded.
+        IF facts.type NOT IN ('smallint', 'integer', 'bigint') AND schemaevo._has_rows(d.relid)
+           AND (d.message #> '{columns, 0, may_alter}' = 'true'
+                -- Padding loses nothing on the source, but the rows differ all the same.
+                OR new_type::regtype = ANY ('{bpchar, bpchar[]}'::regtype[]))
+        THEN
+            PERFORM schemaevo._note_divergence(d.relid, name, 'a narrowing altered values only on the source');
+        END IF;
+        RETURN 'declined';
+    END IF;
+
+    PERFORM schemaevo._match_default(d, key, value) FROM jsonb_each_text(had_default);
+    PERFORM schemaevo._note_divergence(d.relid, c, 'the source''s conversion could not be repeated exactly')
+    FROM unnest(unsure) AS c WHERE schemaevo._has_rows(d.relid);
+    RETURN CASE WHEN subcommands = '{}' THEN 'unneeded' ELSE 'applied' END;
+END
+$$;
+
+CREATE FUNCTION schemaevo._on_set_default(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    definition constant jsonb := d.message -> 'definition';
+    name constant text := definition ->> 'name';
+    facts constant schemaevo._facts := schemaevo._column_facts(d.relid, name);
+    expression text;
+BEGIN
+    -- A generated column that could not be computed here is being sent from now on.
+    IF facts.type IS NULL AND (definition -> 'is_sent')::boolean THEN
+        RETURN schemaevo._add_column(d, definition || '{"old_rows": "differ"}');
+    ELSIF facts.is_retired IS NOT FALSE THEN
+        RETURN 'unneeded';
+    ELSIF NOT definition ? 'generated' THEN
+        IF facts.is_generated THEN
+            PERFORM schemaevo._alter_received(d, format('ALTER COLUMN %I DROP EXPRESSION', name));
+        END IF;
+        RETURN CASE WHEN schemaevo._match_default(d, name, definition ->> 'default') OR facts.is_generated
+                    THEN 'applied' ELSE 'unneeded' END;
+    END IF;
+
+    expression := schemaevo._safe_expression(d.role_name, d.relid, definition ->> 'generated');
+    IF facts.is_generated AND expression IS NOT NULL AND current_setting('server_version_num')::integer >= 170000
+       AND schemaevo._alter_received(d, format('ALTER COLUMN %I SET EXPRESSION AS (%s)', name, expression), true)
+    THEN
+        RETURN 'applied';
+    END IF;
+    PERFORM schemaevo._note_divergence(d.relid, name, 'the source has a new expression for the column');
+    RETURN 'declined';
+END
+$$;
+
+CREATE FUNCTION schemaevo._on_constraint(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text := d.message ->> 'column';
+    facts constant schemaevo._facts := schemaevo._column_facts(d.relid, name);
+    operation constant text := d.message ->> 'operation';
+    subcommand constant text := CASE
+        WHEN operation = 'set_not_null' AND NOT facts.not_null AND NOT facts.is_retired
+            THEN format('ALTER COLUMN %I SET NOT NULL', name)
+        WHEN operation = 'drop_not_null' AND facts.not_null
+            THEN format('ALTER COLUMN %I DROP NOT NULL', name)
+        WHEN operation = 'drop_constraint' THEN (
+            SELECT format('DROP CONSTRAINT %I', conname) FROM pg_constraint
+            WHERE conrelid = d.relid AND conname::text = d.message ->> 'constraint' AND contype <> 'p')
+        END;
+BEGIN
+    RETURN CASE WHEN subcommand IS NULL THEN 'unneeded'
+                WHEN schemaevo._alter_received(d, subcommand, true) THEN 'applied'
+                ELSE 'declined' END;
+EXCEPTION
+    WHEN not_null_violation OR invalid_table_definition THEN RETURN 'declined';
+    WHEN dependent_objects_still_exist THEN RETURN 'in_use';
+END
+$$;
+
+-- The type is found through the column, so the source can name no other.
+CREATE FUNCTION schemaevo._on_alter_type(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    object constant text := d.message ->> 'object';
+    type oid;
+    labels text[];
+    statement text;
+BEGIN
+    WITH RECURSIVE layer (oid, depth) AS (
+        SELECT atttypid, 0 FROM pg_attribute
+        WHERE attrelid = d.relid AND attname::text = d.message ->> 'column'
+        UNION ALL
+        SELECT greatest(t.typelem, t.typbasetype), depth + 1 FROM layer JOIN pg_type AS t USING (oid)
+        WHERE greatest(t.typelem, t.typbasetype) <> 0)
+    SELECT oid INTO type FROM layer ORDER BY depth DESC LIMIT 1;
+    labels := (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = type);
+
+    statement := CASE d.message ->> 'operation'
+        WHEN 'add_value' THEN CASE WHEN object <> ALL (labels) THEN
+            format('ADD VALUE %L', object) || CASE WHEN d.message ->> 'before' = ANY (labels)
+                                                   THEN format(' BEFORE %L', d.message ->> 'before') ELSE '' END END
+        WHEN 'rename_value' THEN CASE WHEN object = ANY (labels) THEN
+            format('RENAME VALUE %L TO %L', object, d.message ->> 'new_name') END
+        ELSE (SELECT format('DROP ATTRIBUTE %I', a.attname)
+              FROM pg_type AS t JOIN pg_attribute AS a ON a.attrelid = t.typrelid
+              WHERE t.oid = type AND a.attname::text = (parse_ident(object))[cardinality(parse_ident(object))])
+        END;
+    IF statement IS NULL THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._run_received(d, format('ALTER TYPE %s %s', type::regtype, statement));
+    RETURN 'applied';
+END
+$$;
+
+CREATE FUNCTION schemaevo._on_seam(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text := d.message ->> 'column';
+    tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
+    inherited constant text := 'on the source: ';
+    closed integer;
+BEGIN
+    IF name IS NOT NULL AND (schemaevo._column_facts(d.relid, name)).is_retired IS NOT FALSE THEN
+        RETURN 'unneeded';
+    ELSIF d.message ->> 'operation' = 'open_seam' THEN
+        -- The source's backfill will not make up for a difference that arose here.
+        PERFORM schemaevo._note_divergence(
+            d.relid, name, coalesce(min(s.reason), inherited || (d.message ->> 'reason')))
+        FROM schemaevo._seam AS s
+        WHERE s.table_id = tracked AND s.column_name IS NOT DISTINCT FROM name AND s.hidden_by IS NULL
+          AND s.cause = 'replication' AND s.status <> 'closed' AND NOT starts_with(s.reason, inherited);
+        RETURN 'applied';
+    ELSIF d.message -> 'waived' = 'true' THEN
+        RETURN 'unneeded';  -- to accept a gap is each side's own decision
+    END IF;
+
+    closed := schemaevo._close_seam(d.relid, name, false, 'backfilled on the source');
+    IF d.message ->> 'cause' = 'replication' THEN
+        PERFORM schemaevo._end_seam(s.table_id, s.id, 'backfilled on the source')
+        FROM schemaevo._seam AS s
+        WHERE s.table_id = tracked AND s.status = 'open'
+          AND s.column_name IS NOT DISTINCT FROM name AND starts_with(s.reason, inherited);
+        closed := closed + FOUND::integer;
+    END IF;
+    RETURN CASE WHEN closed > 0 THEN 'applied' ELSE 'unneeded' END;
+END
+$$;

@@ -1,0 +1,119 @@
+-- What a target does about tables that join or leave a tree.
+
+-- Null unless the bound is made of constants alone.
+CREATE FUNCTION schemaevo._safe_bound(bound text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT bound
+    FROM format('\(%1$s(, %1$s)*\)', $re$('([^']|'')*'|-?[0-9.]+|NULL|true|false|MINVALUE|MAXVALUE)$re$) AS list
+    WHERE bound ~ format('^(DEFAULT|FOR VALUES (IN %1$s|FROM %1$s TO %1$s|WITH \(modulus \d+, remainder \d+\)))$', list)
+$$;
+
+CREATE FUNCTION schemaevo._partition_clause(partition_by jsonb) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN partition_by ->> 'strategy' IN ('range', 'list', 'hash')
+                THEN format(' PARTITION BY %s (%s)', partition_by ->> 'strategy',
+                            schemaevo._quoted_list(schemaevo._strings(partition_by -> 'columns'))) END;
+
+CREATE FUNCTION schemaevo._takes_partitions(subscription oid, parent oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind = 'p')
+       AND schemaevo._is_replicable(parent)
+       AND schemaevo._is_subscribed(subscription, pg_partition_root(parent))
+$$;
+
+-- A new partition, where the parent here is partitioned and has room for it.
+CREATE FUNCTION schemaevo._on_create_partition(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text[] := parse_ident(d.message ->> 'table');
+    parent constant regclass := to_regclass(d.message ->> 'parent');
+    bound constant text := schemaevo._safe_bound(d.message ->> 'bound');
+BEGIN
+    IF bound IS NULL OR to_regclass(d.message ->> 'table') IS NOT NULL
+       OR NOT schemaevo._takes_partitions(d.subscription, parent)
+    THEN
+        RETURN 'unneeded';
+    END IF;
+    d.role_name := schemaevo._acting_role(d.role_name, parent);
+    PERFORM schemaevo._provide_schema(d, name[1]);
+    PERFORM schemaevo._run_as(d.role_name, format(
+        'CREATE TABLE %I.%I PARTITION OF %s %s%s', name[1], name[2], parent, bound,
+        schemaevo._partition_clause(d.message -> 'partition_by')));
+    RETURN 'applied';
+EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR data_exception OR check_violation THEN
+    RETURN 'unneeded';  -- the target is partitioned in a way of its own
+END
+$$;
+
+-- The source has attached a table that it was publishing already.
+CREATE FUNCTION schemaevo._on_attach(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent constant regclass := to_regclass(d.message ->> 'parent');
+    bound constant text := schemaevo._safe_bound(d.message ->> 'bound');
+    subscriber constant name := d.role_name;
+BEGIN
+    d.relid := to_regclass(d.message ->> 'table');
+    IF NOT schemaevo._is_replicable(d.relid) OR NOT schemaevo._is_subscribed(d.subscription, d.relid) THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._await_peers(d);
+    IF d.message -> 'has_own_rows' = 'false' THEN
+        PERFORM schemaevo._set_table_state(d.subscription, t, NULL) FROM schemaevo._with_descendants(d.relid) AS t;
+    END IF;
+    IF bound IS NULL OR NOT schemaevo._takes_partitions(d.subscription, parent) THEN
+        RETURN 'unneeded';
+    END IF;
+
+    d.role_name := schemaevo._acting_role(subscriber, parent);
+    BEGIN
+        -- Attaching runs the parent's code, so it is not for the subscription's owner to do.
+        IF schemaevo._owner_of(d.relid) = subscriber THEN
+            PERFORM schemaevo._run_as(subscriber, format('ALTER TABLE %s OWNER TO %I', d.relid::regclass, d.role_name));
+        END IF;
+        PERFORM schemaevo._run_received(
+            d, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, d.relid::regclass, bound));
+    EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR wrong_object_type THEN
+        RETURN 'unneeded';  -- the target is partitioned in a way of its own
+    END;
+    RETURN 'applied';
+END
+$$;
+
+-- The source goes on publishing a table that has left its parent, so a change
+-- to either must no longer reach the other.
+CREATE FUNCTION schemaevo._on_detach(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent constant regclass := to_regclass(d.message ->> 'parent');
+    child constant regclass := to_regclass(d.message ->> 'table');
+    is_child constant boolean := EXISTS (SELECT FROM pg_inherits WHERE (inhrelid, inhparent) = (child, parent));
+    -- The ancestor that its rows have come through, if it is not subscribed to itself.
+    root constant oid := (
+        SELECT min(srrelid) FROM pg_subscription_rel
+        WHERE srsubid = d.subscription AND srrelid IN (SELECT pg_partition_ancestors(parent))
+          AND NOT schemaevo._is_subscribed(d.subscription, child));
+BEGIN
+    IF NOT schemaevo._is_replicable(child)
+       OR root IS NULL AND NOT schemaevo._is_subscribed(d.subscription, child)
+       OR NOT (is_child OR schemaevo._was_applied(d))
+    THEN
+        RETURN 'unneeded';
+    END IF;
+
+    IF is_child THEN
+        d.relid := coalesce(pg_partition_root(child), child);
+        d.role_name := schemaevo._acting_role(d.role_name, CASE WHEN d.relid = child::oid THEN child ELSE parent END);
+        PERFORM schemaevo._await_peers(d);
+        PERFORM schemaevo._settle_syncs(d);
+        PERFORM schemaevo._run_received(d, format(
+            CASE WHEN d.relid = child::oid THEN 'ALTER TABLE %2$s NO INHERIT %1$s'
+                 ELSE 'ALTER TABLE %s DETACH PARTITION %s' END, parent, child));
+    END IF;
+    -- It has its rows already, unless the root has yet to be copied.
+    PERFORM schemaevo._set_table_state(
+        srsubid, child, CASE WHEN srsubstate IN ('i', 'd') THEN 'i' ELSE 'r' END::"char")
+    FROM pg_subscription_rel WHERE srsubid = d.subscription AND srrelid = root;
+    RETURN 'applied';
+END
+$$;

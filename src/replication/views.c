@@ -1,0 +1,40 @@
+/*
+ * views.c
+ *	  Lets a target's own views outlast a change that its source made without
+ *	  knowing of them.
+ */
+#include "postgres.h"
+
+#include "utils/array.h"
+
+#include "core/calls.h"
+#include "gate/views.h"
+#include "replication/replication.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_take_down_views);
+PG_FUNCTION_INFO_V1(schemaevo_put_back_views);
+
+/* _take_down_views(views) returns what _put_back_views() needs. */
+Datum
+schemaevo_take_down_views(PG_FUNCTION_ARGS)
+{
+	ArrayIterator each =
+		array_create_iterator(PG_GETARG_ARRAYTYPE_P(0), 0, NULL);
+	List *views = NIL;
+	Datum view;
+	bool isnull;
+
+	calls_require_superuser();
+	while (array_iterate(each, &view, &isnull))
+		if (!isnull)
+			views = lappend_oid(views, DatumGetObjectId(view));
+	PG_RETURN_TEXT_P(cstring_to_text(views_take_down(views)));
+}
+
+Datum
+schemaevo_put_back_views(PG_FUNCTION_ARGS)
+{
+	calls_require_superuser();
+	views_put_back(TEXT_ARGUMENT(0));
+	PG_RETURN_VOID();
+}
