@@ -1,0 +1,21 @@
+/*
+ * addition.h
+ *	  The rule for a new column: a query that lists all the others gains it.
+ */
+#ifndef AGENT_ADDITION_H
+#define AGENT_ADDITION_H
+
+#include "job.h"
+#include "text.h"
+
+/* An edit, and the two queries that prove it. */
+typedef struct Addition
+{
+	Edit *edit;
+	const char *selected; /* must resolve */
+	const char *starred; /* must pass the table through */
+} Addition;
+
+extern Addition *addition_find(const Job *job, const char *sql);
+
+#endif /* AGENT_ADDITION_H */

@@ -1,0 +1,310 @@
+/*
+ * db.c
+ *	  The agent's one connection.
+ */
+#include "postgres_fe.h"
+
+#include "common/logging.h"
+#include "common/string.h"
+#include "libpq-fe.h"
+
+#include "db.h"
+#include "options.h"
+#include "process.h"
+
+#define MAX_PARAMETERS 4
+
+/* How long a query has after its time limit, or after a request to stop. */
+#define GRACE_MS 5000
+
+static PGconn *connection = NULL;
+static char *password = NULL;
+static bool has_connected = false;
+
+static char last_error[1024];
+static char last_sqlstate[6];
+static bool has_reported = false;
+
+static void
+note_error(const char *message, const char *sqlstate)
+{
+	strlcpy(last_error, message, sizeof(last_error));
+	pg_strip_crlf(last_error);
+	strlcpy(last_sqlstate, sqlstate ? sqlstate : "", sizeof(last_sqlstate));
+}
+
+/* A connection string overrides what comes before "dbname". */
+static PGconn *
+open_connection(void)
+{
+	const char *keywords[] = {"host",
+							  "port",
+							  "user",
+							  "password",
+							  "fallback_application_name",
+							  "connect_timeout",
+							  "keepalives_idle",
+							  "dbname",
+							  "client_encoding",
+							  NULL};
+	const char *values[] = {options.host,
+							options.port,
+							options.username,
+							password,
+							"schemaevo-agent",
+							getenv("PGCONNECT_TIMEOUT") ? NULL : "30",
+							"60",
+							options.dbname,
+							"UTF8",
+							NULL};
+	PGconn *opened = PQconnectdbParams(keywords, values, true);
+
+	if (opened == NULL)
+		pg_fatal("out of memory");
+	return opened;
+}
+
+static bool
+prepare_session(void)
+{
+	/*
+	 * The session is idle while a command runs, and holds its claim until the
+	 * server finds it gone. What it records before it opens a pull request must
+	 * survive a crash.
+	 */
+	return db_query(
+			   "SELECT pg_catalog.set_config('search_path', '', false),"
+			   " pg_catalog.set_config('statement_timeout', $1, false),"
+			   " pg_catalog.set_config('idle_session_timeout', '0', false),"
+			   " pg_catalog.set_config('tcp_keepalives_idle', '60', false),"
+			   " pg_catalog.set_config('synchronous_commit', 'on', false),"
+			   " pg_catalog.set_config('client_min_messages', 'warning', false),"
+			   " pg_catalog.set_config('default_transaction_isolation',"
+			   " 'read committed', false)",
+			   pool_printf("%ds", options.time_limit), NULL) != NULL &&
+		   (options.once || db_query("LISTEN schemaevo", NULL) != NULL);
+}
+
+bool
+db_connect(void)
+{
+	db_close();
+	if (options.prompt == PROMPT_ALWAYS && password == NULL)
+		password = simple_prompt("Password: ", false);
+	connection = open_connection();
+	if (PQconnectionNeedsPassword(connection) && password == NULL &&
+		options.prompt == PROMPT_IF_NEEDED && !has_connected)
+	{
+		db_close();
+		password = simple_prompt("Password: ", false);
+		connection = open_connection();
+	}
+	if (!db_is_connected() || PQsetnonblocking(connection, true) != 0)
+		note_error(PQerrorMessage(connection), NULL);
+	else if (prepare_session())
+		return has_connected = true;
+	db_close();
+	return false;
+}
+
+bool
+db_is_connected(void)
+{
+	return PQstatus(connection) == CONNECTION_OK;
+}
+
+void
+db_close(void)
+{
+	PQfinish(connection);
+	connection = NULL;
+}
+
+bool
+db_is_utf8(void)
+{
+	const char *encoding = PQparameterStatus(connection, "server_encoding");
+
+	return encoding != NULL && strcmp(encoding, "UTF8") == 0;
+}
+
+static Rows *
+copy_rows(const PGresult *result)
+{
+	Rows *rows = pool_new(Rows);
+
+	rows->count = PQntuples(result);
+	rows->width = PQnfields(result);
+	rows->values = pool_alloc(sizeof(char *) * rows->count * rows->width);
+	for (int row = 0; row < rows->count; row++)
+		for (int column = 0; column < rows->width; column++)
+			if (!PQgetisnull(result, row, column))
+				rows->values[row * rows->width + column] =
+					pool_printf("%s", PQgetvalue(result, row, column));
+	return rows;
+}
+
+/*
+ * statement_timeout is no help when the network or the server itself hangs, or
+ * while a commit waits for a standby. Then the connection is given up.
+ */
+static bool
+await_result(int64 deadline)
+{
+	for (;;)
+	{
+		int unsent = PQflush(connection);
+		int64 now = process_clock_ms();
+
+		/* The result will have the error. */
+		if (unsent < 0 || !PQconsumeInput(connection) || !PQisBusy(connection))
+			return true;
+		if (stop_requested)
+			deadline = Min(deadline, now + GRACE_MS);
+		if (now >= deadline)
+			break;
+		/* Not for long, as poll() can't see what a TLS library has buffered. */
+		process_poll(PQsocket(connection), unsent > 0,
+					 Min(deadline - now, 100));
+	}
+	note_error("the server did not answer in time", NULL);
+	db_close();
+	return false;
+}
+
+/* Like PQexecParams(), but with a time limit. NULL after noting an error. */
+static PGresult *
+execute(const char *sql, int count, const char *const *values)
+{
+	int64 deadline =
+		process_clock_ms() + (int64) options.time_limit * 1000 + GRACE_MS;
+	PGresult *result = NULL;
+	PGresult *next;
+
+	if (PQsendQueryParams(connection, sql, count, NULL, values, NULL, NULL, 0))
+		while (await_result(deadline) && (next = PQgetResult(connection)))
+		{
+			/* A statement that succeeded may still fail to commit. */
+			if (result != NULL && PQresultStatus(result) == PGRES_FATAL_ERROR)
+				PQclear(next);
+			else
+			{
+				PQclear(result);
+				result = next;
+			}
+		}
+	if (connection == NULL)
+	{
+		PQclear(result);
+		return NULL;
+	}
+	return result ? result : PQmakeEmptyPGresult(connection, PGRES_FATAL_ERROR);
+}
+
+Rows *
+db_query(const char *sql, ...)
+{
+	const char *values[MAX_PARAMETERS + 1];
+	int count = 0;
+	va_list args;
+	PGresult *result;
+	const char *primary;
+	Rows *rows = NULL;
+
+	/* The error that lost the connection is the one to report. */
+	if (!db_is_connected())
+		return NULL;
+	va_start(args, sql);
+	while (count < MAX_PARAMETERS &&
+		   (values[count] = va_arg(args, const char *)) != NULL)
+		count++;
+	va_end(args);
+
+	if ((result = execute(sql, count, values)) == NULL)
+		return NULL;
+	primary = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+	if (PQresultStatus(result) == PGRES_TUPLES_OK ||
+		PQresultStatus(result) == PGRES_COMMAND_OK)
+		rows = copy_rows(result);
+	else
+		note_error(primary ? primary : PQerrorMessage(connection),
+				   PQresultErrorField(result, PG_DIAG_SQLSTATE));
+	PQclear(result);
+	return rows;
+}
+
+const char *
+db_error(void)
+{
+	return pool_printf("%s", last_error);
+}
+
+/* For an error that can't be made the outcome of a job. */
+void
+db_report(const char *what)
+{
+	pg_log_error("%s: %s", what, last_error);
+	has_reported = true;
+}
+
+bool
+db_has_reported(void)
+{
+	return has_reported;
+}
+
+/* A lost connection, a conflict, a lack of resources, a timeout or a lock. */
+bool
+db_error_is_transient(void)
+{
+	static const char *const prefixes[] = {"08", "40", "53", "57", "55P03"};
+
+	for (int i = 0; i < lengthof(prefixes); i++)
+		if (strncmp(last_sqlstate, prefixes[i], strlen(prefixes[i])) == 0)
+			return true;
+	return !db_is_connected();
+}
+
+const char *
+db_value(const Rows *rows, int row, int column)
+{
+	return row < rows->count ? rows->values[row * rows->width + column] : NULL;
+}
+
+/* Of a boolean, or of JSON's. */
+bool
+db_is_true(const char *value)
+{
+	return value != NULL && value[0] == 't';
+}
+
+/* Payloads are not read: anyone can send one, and the log is the truth. */
+static bool
+take_notifications(void)
+{
+	PGnotify *notification;
+	bool any = false;
+
+	while ((notification = PQnotifies(connection)) != NULL)
+	{
+		PQfreemem(notification);
+		any = true;
+	}
+	return any;
+}
+
+/* Also returns on a request to stop, and when the connection is lost. */
+void
+db_wait_for_notification(int64 timeout_ms)
+{
+	int64 deadline = process_clock_ms() + timeout_ms;
+
+	while (
+		db_is_connected() && !take_notifications() &&
+		process_wait_for(PQsocket(connection), deadline - process_clock_ms()))
+		if (!PQconsumeInput(connection))
+		{
+			note_error(PQerrorMessage(connection), NULL);
+			db_close();
+		}
+}

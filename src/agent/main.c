@@ -1,0 +1,226 @@
+/*
+ * main.c
+ *	  schemaevo-agent: finds the jobs that are due, and waits for more.
+ */
+#include "postgres_fe.h"
+
+#include "common/logging.h"
+
+#include "db.h"
+#include "git.h"
+#include "options.h"
+#include "process.h"
+#include "scratch.h"
+#include "steps.h"
+
+#define MAX_RECONNECT_DELAY_MS 30000
+
+static bool any_failed = false;
+
+static bool
+is_among(const Vector *strings, const char *string)
+{
+	for (int i = 0; i < strings->length; i++)
+		if (strcmp(strings->items[i], string) == 0)
+			return true;
+	return false;
+}
+
+static Rows *
+list_jobs(bool with_merges, bool with_retries)
+{
+	Rows *ids = db_query("SELECT unnest(schemaevo.agent_queue($1, $2))",
+						 with_merges ? "true" : "false",
+						 with_retries ? "true" : "false", NULL);
+
+	if (ids == NULL)
+		db_report("could not read the queue");
+	return ids;
+}
+
+/* NULL if another agent has it, or has finished it. */
+static Job *
+claim_job(const char *id)
+{
+	Rows *claimed = db_query("SELECT schemaevo.agent_claim($1)", id, NULL);
+	Job *job = NULL;
+
+	if (claimed == NULL ||
+		(db_is_true(db_value(claimed, 0, 0)) && !job_load(id, &job)))
+		db_report(pool_printf("could not take job %s", id));
+	return job;
+}
+
+/* A repository that hangs costs one time limit, however many jobs it has. */
+static StepResult
+run_job(const Job *job, Vector *unreachable)
+{
+	size_t mark = pool_mark();
+	StepResult result = STEP_FAILED;
+
+	if (is_among(unreachable, job->repository))
+		steps_put_off(job);
+	else
+		result = steps_take(job);
+	scratch_clear_job();
+	pool_release(mark);
+
+	if (result == STEP_UNREACHABLE)
+		vector_append(unreachable, job->repository);
+	any_failed |= result == STEP_FAILED || result == STEP_UNREACHABLE;
+	return result;
+}
+
+/* Until no merge has opened a next edge. */
+static void
+run_due_jobs(bool with_merges)
+{
+	size_t mark = pool_mark();
+	Vector unreachable = {0};
+	bool again = true;
+
+	for (bool first = true; again && !stop_requested; first = false)
+	{
+		Rows *ids = list_jobs(first && with_merges, first && options.once);
+
+		again = false;
+		for (int i = 0; ids != NULL && i < ids->count && !stop_requested &&
+						db_is_connected();
+			 i++)
+		{
+			Job *job = claim_job(db_value(ids, i, 0));
+
+			if (job != NULL)
+				again |= run_job(job, &unreachable) == STEP_MERGED;
+			db_query("SELECT pg_advisory_unlock_all()", NULL);
+		}
+	}
+	pool_release(mark);
+}
+
+/* The queue is brought up to date in a transaction that is rolled back. */
+static void
+rehearse_due_jobs(void)
+{
+	Vector jobs = {0};
+	Vector unreachable = {0};
+	Rows *ids;
+
+	db_query("BEGIN", NULL);
+	ids = list_jobs(false, true);
+	for (int i = 0; ids != NULL && i < ids->count; i++)
+	{
+		Job *job;
+
+		if (!job_load(db_value(ids, i, 0), &job))
+			db_report("could not read a job");
+		else if (job != NULL && job_is_at(job, "waiting"))
+			vector_append(&jobs, job);
+	}
+	db_query("ROLLBACK", NULL);
+	for (int i = 0; i < jobs.length && !stop_requested; i++)
+		run_job(jobs.items[i], &unreachable);
+}
+
+static void
+reconnect(void)
+{
+	int64 delay_ms = 250;
+
+	pg_log_warning("lost the connection: %s", db_error());
+	while (!stop_requested && !db_connect())
+	{
+		pg_log_debug("%s", db_error());
+		process_wait_for(-1, delay_ms);
+		delay_ms = Min(delay_ms * 2, MAX_RECONNECT_DELAY_MS);
+	}
+	if (db_is_connected())
+		pg_log_info("reconnected");
+}
+
+/* Notifications may be off, and nobody sends one for a merge. */
+static void
+listen_for_changes(void)
+{
+	int64 next_poll = 0;
+
+	pg_log_info("listening for changes");
+	while (!stop_requested)
+	{
+		size_t mark = pool_mark();
+		bool is_poll = process_clock_ms() >= next_poll;
+
+		run_due_jobs(is_poll);
+		if (is_poll)
+			next_poll = process_clock_ms() + options.poll_interval * 1000;
+		db_wait_for_notification(next_poll - process_clock_ms());
+		if (!db_is_connected() && !stop_requested)
+			reconnect();
+		pool_release(mark);
+	}
+}
+
+static void
+check_database(void)
+{
+	Rows *rows =
+		db_query("SELECT current_user, current_database(), EXISTS"
+				 " (SELECT FROM pg_extension WHERE extname = 'schemaevo')",
+				 NULL);
+	Rows *admin;
+
+	if (rows != NULL && !db_is_true(db_value(rows, 0, 2)))
+		pg_fatal("extension \"schemaevo\" is not installed in database \"%s\"",
+				 db_value(rows, 0, 1));
+	admin = db_query("SELECT schemaevo.is_admin()", NULL);
+	if (rows == NULL || admin == NULL)
+		pg_fatal("%s", db_error());
+	if (!db_is_true(db_value(admin, 0, 0)))
+	{
+		pg_log_error("role \"%s\" is not an admin of schemaevo",
+					 db_value(rows, 0, 0));
+		pg_log_error_hint("Make it one with schemaevo.grant_admin().");
+		exit(EXIT_FAILURE);
+	}
+}
+
+int
+main(int argc, char **argv)
+{
+	pg_logging_init(argv[0]);
+	options_parse(argc, argv);
+
+	/* Before the signals are caught, so that Ctrl-C ends a password prompt. */
+	if (!db_connect())
+	{
+		pg_log_error("%s", db_error());
+		return EXIT_BAD_CONNECTION;
+	}
+	check_database();
+	process_init();
+	scratch_init();
+	git_init();
+
+	if (!options.once)
+	{
+		listen_for_changes();
+		db_close();
+		return EXIT_SUCCESS;
+	}
+
+	if (options.dry_run)
+		rehearse_due_jobs();
+	else
+		run_due_jobs(true);
+	if (!db_is_connected() && !stop_requested)
+	{
+		pg_log_error("lost the connection: %s", db_error());
+		return EXIT_BAD_CONNECTION;
+	}
+	db_close();
+	if (stop_requested)
+		pg_fatal("interrupted");
+	return db_has_reported() ? EXIT_FAILURE :
+		   any_failed		 ? EXIT_PATCH_FAILED :
+							   EXIT_SUCCESS;
+}

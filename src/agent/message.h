@@ -1,0 +1,19 @@
+/*
+ * message.h
+ *	  What the agent writes for people: titles, bodies and reasons.
+ */
+#ifndef AGENT_MESSAGE_H
+#define AGENT_MESSAGE_H
+
+#include "patch.h"
+
+extern char *message_title(const Job *job);
+extern char *message_trailer(const Job *job);
+extern char *message_for_commit(const Job *job);
+extern char *message_doubts(const Survey *survey);
+extern char *message_edits(const Patch *patch);
+extern char *message_log_of(const Process *process);
+extern char *message_body(const Job *job, const Patch *patch,
+						  const char *test_output);
+
+#endif /* AGENT_MESSAGE_H */

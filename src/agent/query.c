@@ -1,0 +1,279 @@
+/*
+ * query.c
+ *	  Has the database resolve the SQL in a file, and carries its edits back.
+ *
+ * A template is rendered until each arm of its conditions has been seen. Text
+ * that several renderings share must get the same edits from all of them.
+ */
+#include "postgres_fe.h"
+
+#include "common/string.h"
+
+#include "addition.h"
+#include "db.h"
+#include "query.h"
+
+/* What the database said of one rendering. */
+typedef struct Answer
+{
+	const Rendering *rendering;
+	Vector edits; /* with offsets in the file's text */
+	const char *reason;
+	const char *doubt;
+	const char *effect;
+} Answer;
+
+/*
+ * A database in another encoding may lack a character that is only in some
+ * comment. A letter in place of each byte keeps the offsets.
+ */
+static const char *
+sendable(const char *sql)
+{
+	char *ascii = pool_printf("%s", sql);
+
+	for (char *at = ascii; *at != '\0'; at++)
+		if (IS_HIGHBIT_SET(*at))
+			*at = 'z';
+	return ascii;
+}
+
+/* The columns of the query below. */
+enum
+{
+	ANSWER_AFFECTED,
+	ANSWER_NO_RULE,
+	ANSWER_REASON,
+	ANSWER_EFFECT,
+	ANSWER_OFFSET,
+	ANSWER_LENGTH,
+	ANSWER_TEXT,
+	ANSWER_READS,
+	ANSWER_PASSES_THROUGH
+};
+
+static Rows *
+ask_for_edits(const Job *job, const char *sql)
+{
+	return db_query("SELECT a.affected, a.edits IS NULL, a.reason, a.effect,"
+					" e ->> 'offset', e ->> 'length', e ->> 'text',"
+					" a.reads, a.passes_through"
+					" FROM schemaevo.sql_edits($1, $2, $3) AS a"
+					" LEFT JOIN jsonb_array_elements(a.edits) AS e ON true",
+					job->latest_change_id, sql,
+					job->search_path ? job->search_path : "", NULL);
+}
+
+/* NULL if the bytes are not one stretch of the file's own text. */
+static Edit *
+trace_edit(const Rendering *rendering, int start, int length, const char *text)
+{
+	const int *origins = rendering->origins;
+
+	if (length == 0 && start > 0 && origins[start - 1] >= 0)
+		return text_edit(origins[start - 1] + 1, origins[start - 1] + 1, text);
+	if (start >= rendering->sql->len || start + length > rendering->sql->len ||
+		origins[start] < 0)
+		return NULL;
+	for (int i = 1; i < length; i++)
+		if (origins[start + i] != origins[start] + i)
+			return NULL;
+	return text_edit(origins[start], origins[start] + length, text);
+}
+
+static bool
+is_so(const Job *job, const char *sql, int column)
+{
+	Rows *rows = ask_for_edits(job, sql);
+
+	return rows != NULL && db_is_true(db_value(rows, 0, column));
+}
+
+/* For a query that reads the table, but does not take a new column by "*". */
+static void
+offer_new_column(const Job *job, Answer *answer)
+{
+	Addition *addition = addition_find(job, answer->rendering->sql->data);
+	Edit *edit = addition ? addition->edit : NULL;
+
+	if (edit != NULL)
+		edit = trace_edit(answer->rendering, edit->start,
+						  edit->end - edit->start, edit->replacement);
+	if (edit == NULL || !is_so(job, addition->selected, ANSWER_READS) ||
+		!is_so(job, addition->starred, ANSWER_PASSES_THROUGH))
+		return;
+	vector_append(&answer->edits, edit);
+	answer->reason = "passes the table through, so gains the new column";
+	answer->effect = job->addition_json;
+}
+
+/* NULL after an error that may go away. */
+static Answer *
+ask(const Job *job, const Rendering *rendering)
+{
+	Answer *answer = pool_new(Answer);
+	Rows *rows = ask_for_edits(job, rendering->sql->data);
+	bool renamed_in_yaml = false;
+
+	/* The table may have been altered in the middle of the call. */
+	if (rows == NULL && !db_error_is_transient())
+		rows = ask_for_edits(job, rendering->sql->data);
+
+	if (rows == NULL && !db_is_utf8() && pg_is_ascii(job->table_name) &&
+		(job->column == NULL || pg_is_ascii(job->column)))
+		rows = ask_for_edits(job, sendable(rendering->sql->data));
+	answer->rendering = rendering;
+	if (rows == NULL)
+	{
+		answer->doubt = db_error();
+		return db_error_is_transient() ? NULL : answer;
+	}
+
+	answer->effect = db_value(rows, 0, ANSWER_EFFECT);
+	if (job->addition_json != NULL && answer->effect == NULL &&
+		db_is_true(db_value(rows, 0, ANSWER_READS)))
+		offer_new_column(job, answer);
+	if (!db_is_true(db_value(rows, 0, ANSWER_AFFECTED)))
+		return answer;
+	answer->reason = db_value(rows, 0, ANSWER_REASON);
+	if (db_is_true(db_value(rows, 0, ANSWER_NO_RULE)))
+		answer->doubt = answer->reason;
+	for (int row = 0; db_value(rows, row, ANSWER_OFFSET) != NULL; row++)
+	{
+		Edit *edit = trace_edit(
+			rendering, strtoint(db_value(rows, row, ANSWER_OFFSET), NULL, 10),
+			strtoint(db_value(rows, row, ANSWER_LENGTH), NULL, 10),
+			db_value(rows, row, ANSWER_TEXT));
+
+		if (edit != NULL)
+			vector_append(&answer->edits, edit);
+		else if (job_is_class(job, "rename_table"))
+			renamed_in_yaml = true; /* or dbt_resolve() has its doubt */
+		else
+			answer->doubt = "the edit would reach into text that is not SQL";
+	}
+	if (renamed_in_yaml &&
+		strstr(rendering->sql->data, pool_printf("%s.", job->table)) != NULL)
+		answer->doubt = "it qualifies columns by the name of a renamed source";
+	return answer;
+}
+
+static Answer *
+ask_of_branch(const Job *job, Template *template, const Branch *branch)
+{
+	Rendering *as_values = template_render(template, branch, false);
+	Rendering *as_clauses = template_render(template, branch, true);
+	Answer *answer = ask(job, as_values);
+	Answer *second;
+
+	if (answer == NULL || answer->doubt == NULL ||
+		strcmp(as_values->sql->data, as_clauses->sql->data) == 0)
+		return answer;
+	second = ask(job, as_clauses);
+	return second == NULL || second->edits.length > 0 ? second : answer;
+}
+
+static bool
+has_edit(const Vector *edits, const Edit *edit)
+{
+	for (int i = 0; i < edits->length; i++)
+	{
+		const Edit *other = edits->items[i];
+
+		if (other->start == edit->start && other->end == edit->end &&
+			strcmp(other->replacement, edit->replacement) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool
+shows(const Rendering *rendering, const Edit *edit)
+{
+	int origin = edit->end > edit->start ? edit->start : edit->start - 1;
+
+	for (int at = 0; at < rendering->sql->len; at++)
+		if (rendering->origins[at] == origin)
+			return true;
+	return false;
+}
+
+static void
+merge_answers(File *file, const Vector *answers)
+{
+	for (int i = 0; i < answers->length; i++)
+	{
+		const Answer *answer = answers->items[i];
+
+		if (answer->doubt != NULL)
+			rule_doubt(file, -1, "%s", answer->doubt);
+		if (answer->edits.length > 0)
+			file->reason = answer->reason;
+		if (answer->effect != NULL)
+			file->effect = answer->effect;
+		for (int e = 0; e < answer->edits.length; e++)
+			if (!has_edit(&file->edits, answer->edits.items[e]))
+				vector_append(&file->edits, answer->edits.items[e]);
+	}
+	for (int i = 0; i < answers->length; i++)
+	{
+		const Answer *answer = answers->items[i];
+
+		for (int e = 0; e < file->edits.length; e++)
+		{
+			const Edit *edit = file->edits.items[e];
+
+			if (!has_edit(&answer->edits, edit) &&
+				shows(answer->rendering, edit))
+				rule_doubt(file, edit->start,
+						   "the edit depends on a Jinja condition");
+		}
+	}
+}
+
+static bool
+is_reachable(const Branch *branch)
+{
+	while (branch != NULL && !branch->never)
+		branch = branch->parent;
+	return branch == NULL;
+}
+
+static void
+check_unrendered(const Job *job, File *file, const Template *template)
+{
+	const char *name = job_breaking_name(job);
+
+	for (int i = 0; name != NULL && i < template->spans.length; i++)
+	{
+		const Span *span = template->spans.items[i];
+
+		if (!is_reachable(span->branch) && text_has_word(span->code, name))
+			rule_doubt(file, span->start,
+					   "text between the turns of a loop mentions \"%s\"",
+					   name);
+	}
+}
+
+/* Gives the file its edits or a doubt. False if the database is in trouble. */
+bool
+query_follow(const Job *job, File *file, Template *template)
+{
+	Vector answers = {0};
+
+	for (int i = -1; i < template->branches.length; i++)
+	{
+		const Branch *branch = i < 0 ? NULL : template->branches.items[i];
+		Answer *answer;
+
+		if (branch != NULL && (branch->rendered || !is_reachable(branch)))
+			continue;
+		answer = ask_of_branch(job, template, branch);
+		if (answer == NULL)
+			return false;
+		vector_append(&answers, answer);
+	}
+	merge_answers(file, &answers);
+	check_unrendered(job, file, template);
+	return true;
+}

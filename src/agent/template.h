@@ -1,0 +1,60 @@
+/*
+ * template.h
+ *	  A file's text, cut into SQL and the things in it that are not SQL.
+ */
+#ifndef AGENT_TEMPLATE_H
+#define AGENT_TEMPLATE_H
+
+#include "pool.h"
+
+typedef enum SpanKind
+{
+	SPAN_SQL,
+	SPAN_EXPRESSION, /* {{ ... }} */
+	SPAN_CODE, /* {% ... %}, a whole macro, or a psql command */
+	SPAN_PARAMETER /* :name, %(name)s or %s */
+} SpanKind;
+
+/* One arm of an {% if %}. */
+typedef struct Branch
+{
+	struct Branch *parent;
+	struct Branch *first; /* of the same {% if %} */
+	struct Branch *next;
+	bool never; /* with its loop taken once */
+	bool rendered;
+} Branch;
+
+typedef struct Span
+{
+	SpanKind kind;
+	int start;
+	int end;
+	const char *code; /* without its delimiters */
+	Branch *branch;
+	const char
+		*stand_in; /* the SQL to read in its place, where that is known */
+} Span;
+
+typedef struct Template
+{
+	const char *text;
+	Vector spans;
+	Vector branches;
+} Template;
+
+/* SQL that the server can parse. */
+typedef struct Rendering
+{
+	StringInfo sql;
+	int *origins; /* for each byte, its offset in the text; -1 in a stand-in */
+} Rendering;
+
+extern Template *template_of_jinja(const char *text);
+extern Template *template_of_script(const char *text);
+extern Rendering *template_render(Template *template, const Branch *wanted,
+								  bool omit_lines);
+
+extern const char *template_skip_token(const char *at);
+
+#endif /* AGENT_TEMPLATE_H */
