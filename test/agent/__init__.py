@@ -1,0 +1,1 @@
+"""Tests of schemaevo-agent, with real git and local bare repositories."""

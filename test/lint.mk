@@ -1,0 +1,35 @@
+# The linters. Their settings are the dot-files at the top of the repository.
+
+LINT_C = $(wildcard src/*.c src/*/*.c test/*/*.c)
+LINT_HEADERS = $(wildcard src/*.h src/*/*.h test/*/*.h)
+LINT_SHELL = .ci/run $(shell grep -rlE '^\#!.*\b(ba)?sh$$' src test --exclude-dir=node_modules)
+LINT_TYPED = $(shell find src test -name node_modules -prune -o -name '*.py' \
+	! -name 'test_*' ! -name conftest.py -print)
+LINTERS = lint-warnings lint-format lint-tidy lint-python lint-shell lint-js
+
+.PHONY: lint $(LINTERS)
+
+lint:
+	@$(PROVIDE) test,lint,node $(MAKE) --keep-going $(LINTERS)
+
+lint-warnings:
+	$(HARNESS) -c 'import sys; from harness.build import make; make(sys.argv[1], "all", flags=sys.argv[2])' \
+		'$(PG_CONFIG)' '-Werror -Wextra -Wno-unused-parameter -Wno-sign-compare -Wno-missing-field-initializers -Wno-clobbered'
+
+lint-format:
+	clang-format --dry-run --Werror $(LINT_C) $(LINT_HEADERS)
+
+lint-tidy:
+	printf '%s\n' $(LINT_C) | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet FILE -- \
+		-D_GNU_SOURCE -Isrc $(LINT_CPPFLAGS) -fno-caret-diagnostics \
+		-isystem '$(includedir_server)' -isystem '$(includedir)'
+
+lint-python:
+	$(PYTHON3) -m flake8 src test
+	$(PYTHON3) -m mypy $(LINT_TYPED)
+
+lint-shell:
+	shellcheck $(LINT_SHELL)
+
+lint-js: test/orm/typeorm/node_modules/.package-lock.json
+	npm --prefix test/orm/typeorm run --silent lint

@@ -1,0 +1,14 @@
+"""Events for a set of changes, to test and to check against the spec."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from harness import Server
+
+
+def events(server: Server) -> list[Any]:
+    server.sql(Path(__file__).with_name("changes.sql").read_text())
+    lines = server.sql(
+        "SELECT schemaevo.openlineage(id) FROM schemaevo.changes ORDER BY id")
+    return [json.loads(line) for line in lines.splitlines()]

@@ -1,0 +1,240 @@
+-- Restoring after the schema and the rows have moved on.
+CALL start_afresh();
+CREATE SCHEMA s2;
+CREATE TABLE maker (id int PRIMARY KEY);
+CREATE TABLE item (id int PRIMARY KEY, a serial REFERENCES maker, b int, c int, note text,
+                   CONSTRAINT ordered CHECK (a < b AND note <> ' s.item b'), UNIQUE (a, b, c));
+CREATE INDEX mixed ON item ((a + b)) WHERE c > 0;
+CREATE VIEW seen AS SELECT a, b, maker.id FROM item JOIN maker ON maker.id = item.a;
+CREATE PROCEDURE shuffle(forward boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    IF forward THEN
+        ALTER TABLE maker RENAME id TO number;
+        ALTER TABLE maker RENAME TO brand;
+        ALTER TABLE item RENAME TO thing;
+        ALTER TABLE thing SET SCHEMA s2;
+    ELSE
+        ALTER TABLE s2.thing SET SCHEMA s;
+        ALTER TABLE thing RENAME TO item;
+        ALTER TABLE brand RENAME TO maker;
+        ALTER TABLE maker RENAME number TO id;
+    END IF;
+END
+$$;
+\set swap 'ALTER TABLE item RENAME b TO x; ALTER TABLE item RENAME c TO b; ALTER TABLE item RENAME x TO c'
+:swap;
+CALL shuffle(true);
+CREATE VIEW item AS SELECT 1;
+CALL remember();
+DROP VIEW item;
+CALL shuffle(false);
+:swap;
+ALTER TABLE item DROP a CASCADE;
+SELECT kept_id('item', 'a') AS id \gset
+:swap;
+CALL shuffle(true);
+CREATE VIEW item AS SELECT 1;
+SELECT as_admin(format('SELECT schemaevo.restore(%s)', :id)) \gset
+SELECT is_as_remembered('a column comes back as if it had been there for the renames');
+
+CALL start_afresh();
+CREATE TABLE item (id int PRIMARY KEY, a serial UNIQUE);
+CALL remember();
+ALTER SCHEMA s RENAME TO s2;
+ALTER TABLE s2.item DROP a;
+ALTER SCHEMA s2 RENAME TO s;
+SELECT restores('item', 'a');
+SELECT is_as_remembered('also that of its schema');
+
+CREATE TABLE link (a int, b int, PRIMARY KEY (a, b), CHECK (a <> b));
+CREATE TABLE line (item int REFERENCES item);
+CALL remember();
+ALTER TABLE link DROP a;
+ALTER TABLE link DROP b;
+SELECT matches(restore('link', 'a'), 'link_pkey on s.link \(it comes back with column b of table s.link',
+               'a constraint waits for its other column');
+SELECT lives_ok('INSERT INTO link (a) VALUES (1); DELETE FROM link', 'which it does not tie down');
+SELECT restores('link', 'b');
+CALL drop_columns_by('archive');
+ALTER TABLE link DROP a, DROP b;
+SELECT restore('link', 'b') \gset
+SELECT restores('link', 'a');
+DROP TABLE line;
+DROP TABLE item;
+SELECT matches(restore('line'), 'it comes back with table s.item', 'a foreign key waits for its table');
+SELECT restores('item');
+DROP TABLE line, item;
+SELECT restore('item') \gset
+SELECT restores('line');
+SELECT is_as_remembered('so the order of restores does not matter');
+
+CALL start_afresh();
+CREATE TABLE item (id int PRIMARY KEY, fax text NOT NULL, code int, price numeric);
+CREATE INDEX taken ON item (fax);
+COMMENT ON INDEX taken IS 'the old one';
+INSERT INTO item VALUES (1, 'f', 10, 1.5), (2, 'g', 20, 2.5);
+ALTER TABLE item DROP fax;
+INSERT INTO item (id) VALUES (3);
+CREATE INDEX taken ON item (id);
+ALTER TABLE item ADD fax int;
+SELECT throws_ok($$SELECT restore('item', 'fax')$$, '55000',
+                 'cannot restore column fax of table s.item: that name is taken');
+ALTER TABLE item RENAME fax TO telex;
+SELECT is(restore('item', 'fax'),
+          'restored column fax of table s.item; left off: NOT NULL on column s.item.fax'
+          ' (column "fax" of relation "item" contains null values); index s.taken (relation "taken" already exists)',
+          'what no longer fits is named');
+SELECT is(obj_description('taken'::regclass), NULL, 'the index that has the name is left alone');
+SELECT ok(detail -> 'left_off' @> '[{"statement": "CREATE INDEX taken ON s.item USING btree (fax)"}]',
+          'and the definition is in the log')
+FROM schemaevo.changes ORDER BY id DESC LIMIT 1;
+
+CALL drop_columns_by('archive');
+ALTER TABLE item DROP code;
+ALTER TABLE item ALTER price TYPE int;
+DELETE FROM item WHERE id = 1;
+UPDATE item SET price = 9 WHERE id = 2;
+SELECT matches(restore('item', 'code'), 'left off: 1 of the values', 'a value whose row has gone is left off');
+SELECT keeps('item', 'code', '[{"id": 1, "code": 10}]', 'and stays kept');
+SELECT matches(restore('item', 'price'), 'left off: 2 of the values', 'so is one that was overwritten');
+SELECT is((SELECT (code, price)::text FROM item WHERE id = 2), '(20,9)', 'the newer value stands');
+
+DROP TABLE item;
+SELECT throws_like($$SELECT restore('item', 'code')$$, '%: the table has been dropped');
+CREATE TABLE item ();
+SELECT throws_ok($$SELECT restore('item')$$, '55000', 'cannot restore table s.item: that name is taken');
+ALTER SCHEMA s RENAME TO s2;
+SELECT throws_ok($$SELECT restore('item')$$, '55000', 'cannot restore table s.item: schema s does not exist');
+
+CALL start_afresh();
+CREATE TYPE mood AS ENUM ('calm');
+CREATE DOMAIN code AS varchar(9);
+CREATE TABLE item (id int PRIMARY KEY, mood mood, code code);
+INSERT INTO item VALUES (1, 'calm', 'long');
+ALTER TABLE item DROP mood, DROP code;
+DROP TYPE mood, code;
+CREATE DOMAIN code AS varchar(2);
+SELECT restores('item', 'mood');
+SELECT has_enum('s', 'mood', 'a dropped enum comes back with its column');
+SELECT matches(restore('item', 'code'), 'would alter its values', 'a new type of the old name must fit');
+SELECT is((SELECT code::text FROM item), 'long', 'and cuts nothing');
+
+CREATE TABLE parent (id int PRIMARY KEY, note text);
+CREATE TABLE child () INHERITS (parent);
+INSERT INTO child VALUES (1, 'old');
+CALL drop_columns_by('archive');
+ALTER TABLE parent DROP note;
+ALTER TABLE child ADD note text DEFAULT 'its own';
+SELECT throws_like($$SELECT restore('parent', 'note')$$, '%: that name is taken in s.child');
+
+CREATE TABLE elder (a int);
+CREATE TABLE younger (b int) INHERITS (elder);
+DROP TABLE younger;
+ALTER TABLE elder RENAME a TO b;
+SELECT throws_like($$SELECT restore('younger')$$, '%: a column of its parent has taken the name of one of its own%');
+ALTER TABLE elder RENAME b TO c;
+SELECT restores('younger');
+
+CREATE TYPE pair AS (a int, b int);
+CREATE TABLE box (id int PRIMARY KEY, pair pair);
+INSERT INTO box VALUES (1, (1, 2));
+ALTER TYPE pair DROP ATTRIBUTE b;
+SELECT throws_ok($$SELECT restore('box', 'pair')$$, '55000', NULL, 'values need their attribute back first');
+ALTER TYPE pair ADD ATTRIBUTE b int;
+SELECT doesnt_match(restore('box', 'pair'), 'left off', 'then they fit');
+SELECT is((SELECT pair::text FROM box), '(1,2)', 'and are as they were');
+
+CREATE TYPE lid AS (pairs pair[]);
+ALTER TABLE box ADD lid lid;
+UPDATE box SET lid = ROW(ARRAY[pair]);
+ALTER TABLE box DROP lid;
+ALTER TYPE pair DROP ATTRIBUTE a;
+ALTER TYPE pair ADD ATTRIBUTE a int;
+SELECT throws_like($$SELECT restore('box', 'pair')$$, '%the attributes (a, b), and their type now has (b, a)',
+                   'values are not read into attributes that have changed places');
+SELECT throws_like($$SELECT restore('box', 'lid')$$, '%(pairs(a, b)), and their type now has (pairs(b, a))',
+                   'at any depth');
+
+CALL start_afresh();
+CALL drop_columns_by('archive');
+CREATE TABLE item (id numeric(4, 1), code char(3), ratio real, note text, PRIMARY KEY (id, code, ratio));
+INSERT INTO item VALUES (1.5, 'c', 0.1, 'n');
+ALTER TABLE item DROP note;
+ALTER TABLE item ALTER id TYPE numeric(8, 2), ALTER code TYPE text, ALTER ratio TYPE float8;
+SELECT restores('item', 'note');
+SELECT is((SELECT note FROM item), 'n', 'a key that has been widened still finds its row');
+
+CREATE TABLE keyless (n int, a int, b int);
+INSERT INTO keyless VALUES (1, NULL, 10), (1, 2, 20);
+CALL remember();
+ALTER TABLE keyless DROP a;
+ALTER TABLE keyless DROP b;
+SELECT throws_like($$SELECT restore('keyless', 'a')$$, '%: column b, which tells the rows apart, has been dropped');
+SELECT restores('keyless', 'b');
+SELECT restores('keyless', 'a');
+SELECT is_as_remembered('rows without a key are not mixed up');
+
+CREATE TABLE ledger (id int PRIMARY KEY, number int GENERATED ALWAYS AS IDENTITY, note text);
+INSERT INTO ledger (id, note) VALUES (1, 'n');
+REVOKE SELECT, UPDATE ON ledger FROM CURRENT_USER;
+CALL remember();
+ALTER TABLE ledger DROP note, ALTER number TYPE int USING number + 5;
+SELECT restores('ledger', 'note');
+SELECT doesnt_match(restore('ledger', 'number'), 'left off', 'an identity column takes its values back');
+SELECT is_as_remembered('and so does a table that its owner may not update');
+
+CREATE TYPE person AS (id int, fax text);
+CREATE TABLE typed OF person;
+ALTER TYPE person DROP ATTRIBUTE fax CASCADE;
+SELECT throws_like($$SELECT restore('typed', 'fax')$$, '%: the table can only have the columns of its type');
+ALTER TABLE typed NOT OF;
+SELECT restores('typed', 'fax');
+
+CALL start_afresh();
+CALL drop_columns_by('archive');
+CREATE TABLE item (id int PRIMARY KEY, price numeric, note text);
+CREATE TABLE keyless (a numeric, b numeric);
+INSERT INTO item VALUES (1, 1.6, 'one'), (2, 2.4, 'two');
+INSERT INTO keyless VALUES (1.4, 1.6), (1.2, 2.4), (1.3, 5);
+CALL remember();
+ALTER TABLE item DROP note;
+ALTER TABLE item ALTER id TYPE int USING id + 1, ALTER price TYPE int;
+ALTER TABLE keyless ALTER a TYPE int, ALTER b TYPE int;
+SELECT throws_like(format('SELECT restore(%L, %L)', 'item', col), '%: column id, which finds the rows, has been converted')
+FROM unnest(ARRAY['note', 'price']) AS col;
+SELECT doesnt_match(restore(name, col), 'left off', format('%s.%s is restored in its turn', name, col))
+FROM (VALUES ('item', 'id'), ('item', 'note'), ('item', 'price'), ('keyless', 'b'), ('keyless', 'a')) AS k (name, col);
+SELECT is_as_remembered('values go back to their own rows, though keys were converted');
+
+CALL start_afresh();
+CREATE TYPE mood AS ENUM ('calm', 'it''s bad');
+CREATE DOMAIN code AS varchar(5) COLLATE "C" NOT NULL DEFAULT 'c' CHECK (VALUE <> '');
+CREATE TYPE pair AS (code code, moods mood[]);
+CREATE TYPE state AS ENUM ('open');
+CREATE TABLE item (id int PRIMARY KEY, pair pair, mood mood DEFAULT 'calm');
+CREATE TABLE event (code code, state state) PARTITION BY LIST (code);
+CREATE TABLE event1 PARTITION OF event DEFAULT;
+CREATE TABLE ticket (state state);
+INSERT INTO item VALUES (1, ('a', '{calm}'));
+INSERT INTO event DEFAULT VALUES;
+CALL remember();
+CALL drop_columns_by('archive');
+ALTER TABLE item DROP pair, DROP mood;
+DROP TABLE event;
+CALL drop_columns_by('retire');
+ALTER TABLE ticket DROP state;
+DROP TYPE pair, mood, code, state;
+DROP TABLE ticket;
+SELECT restores(name, col)
+FROM (VALUES ('item', 'pair'), ('item', 'mood'), ('ticket', NULL), ('ticket', 'state'), ('event', NULL)) AS k (name, col);
+SELECT is_as_remembered('types that were dropped come back with their columns');
+SELECT throws_ok($$SELECT ''::code$$, '23514', NULL, 'a domain with its constraints');
+ALTER TABLE item ALTER mood DROP DEFAULT;
+ALTER TABLE item DROP mood;
+CREATE TEMP VIEW passing AS TABLE ticket;
+DROP TABLE ticket CASCADE;
+ALTER TYPE mood RENAME TO temper;
+ALTER TYPE state RENAME TO stage;
+SELECT restores('item', 'mood');
+SELECT restores('ticket');
+SELECT is(num_nonnulls(to_regtype('mood'), to_regtype('state')), 0, 'one that was only renamed is not made again');

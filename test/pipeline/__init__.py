@@ -1,0 +1,223 @@
+"""Databases on separate servers, joined by logical replication."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg2
+
+from harness import Installation, Server
+
+# A subscription that waits tries again at the retry interval.
+SETTINGS = {"wal_level": "logical", "wal_retrieve_retry_interval": "100ms",
+            "max_worker_processes": 16, "max_logical_replication_workers": 10}
+
+ITEM = ("CREATE TABLE item (id int PRIMARY KEY, name varchar(20) NOT NULL,"
+        " qty int NOT NULL)")
+ROWS = "INSERT INTO item VALUES (1, 'mug', 10), (2, 'pot', 20)"
+
+_numbers = itertools.count(1)
+
+
+class Database:
+    """A new database, whose tables the ordinary role "app" makes."""
+
+    def __init__(self, server: Server, extension: bool = True) -> None:
+        self.server = server
+        self.name = f"db{next(_numbers)}"
+        self.notices: list[str] = []
+        self._connections: dict[str, Any] = {}
+        server.sql(f"CREATE DATABASE {self.name} OWNER app")
+        if extension:
+            self.sql("CREATE EXTENSION schemaevo")
+
+    def connect(self, user: str = "postgres") -> Any:
+        connection = psycopg2.connect(self.server.conninfo(self.name, user))
+        connection.autocommit = True
+        connection.notices = self.notices
+        return connection
+
+    def disconnect(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    def drop(self) -> None:
+        """Unless a slot that a test left behind is in the way."""
+        self.server.run("psql", "-Xq", "postgres", "-c",
+                        f"DROP DATABASE {self.name} WITH (FORCE)", check=False)
+
+    def sql(self, query: str, user: str = "postgres") -> list[Any]:
+        if user not in self._connections:
+            self._connections[user] = self.connect(user)
+        with self._connections[user].cursor() as cursor:
+            cursor.execute(query)
+            return list(cursor) if cursor.description is not None else []
+
+    def value(self, query: str) -> Any:
+        rows = self.sql(query)
+        return rows[0][0] if rows else None
+
+    def migrate(self, script: str) -> None:
+        """As one string and so one transaction, with nothing held."""
+        self.sql("SELECT schemaevo.open_window('app', '1 hour', 'test')")
+        self.sql(script, "app")
+        self.sql("SELECT schemaevo.close_window('app')")
+
+    def until(self, condition: Callable[[], Any], seconds: int = 30) -> Any:
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            if time.monotonic() > deadline:
+                log = self.server.log.read_text(errors="replace")
+                errors = [line for line in log.splitlines()
+                          if " ERROR: " in line]
+                raise AssertionError("\n".join(["timed out", *errors[-2:]]))
+            time.sleep(0.02)
+        return result
+
+    def columns(self, table: str = "item") -> dict[str, str]:
+        return dict(self.sql(
+            "SELECT attname, format_type(atttypid, atttypmod)"
+            f" FROM pg_attribute WHERE attrelid = '{table}'::regclass"
+            " AND attnum > 0 AND NOT attisdropped"))
+
+    def rows(self, table: str = "item") -> list[Any]:
+        """Whatever the order of the columns."""
+        return [row for row, in self.sql(
+            f"SELECT to_jsonb(t) FROM {table} AS t ORDER BY 1")]
+
+    def open_seams(self) -> list[Any]:
+        return self.sql("SELECT column_name, cause FROM schemaevo.seams"
+                        " WHERE status = 'open' ORDER BY id")
+
+    def fill_from_source(self, column: str, options: str = "") -> None:
+        seam = self.value(
+            "SELECT max(id) FROM schemaevo.seams WHERE status = 'open'"
+            f" AND coalesce(column_name, '') = '{column}'")
+        self.sql(f"CALL schemaevo.backfill_from_source({seam}{options})")
+
+
+class Link:
+    """A publication on the source, and the target's subscription to it."""
+
+    def __init__(self, source: Database, target: Database,
+                 name: str = "") -> None:
+        self.source, self.target = source, target
+        self.name = name or f"link{next(_numbers)}"
+
+    def publish(self, what: str) -> "Link":
+        self.source.sql(f"CREATE PUBLICATION {self.name} {what};"
+                        f"SELECT schemaevo.publish('{self.name}')")
+        return self
+
+    def subscribe(self, options: str = "", also: str = "") -> "Link":
+        conninfo = self.source.server.conninfo(self.source.name)
+        self.target.sql(f"CREATE SUBSCRIPTION {self.name} CONNECTION"
+                        f" '{conninfo}' PUBLICATION {self.name}{also}"
+                        f" {options}")
+        return self
+
+    def follow(self) -> "Link":
+        self.target.sql(f"SELECT schemaevo.follow('{self.name}')")
+        return self
+
+    def alter(self, how: str) -> None:
+        self.target.sql(f"ALTER SUBSCRIPTION {self.name} {how}")
+
+    def stop(self) -> None:
+        self.alter("DISABLE")
+        self.target.until(lambda: not self.target.value(
+            "SELECT pid FROM pg_stat_subscription"
+            f" WHERE subname = '{self.name}'"))
+
+    def sync(self, seconds: int = 30) -> "Link":
+        """Wait until the target has all that the source has committed."""
+        self.target.until(lambda: self.target.value(
+            "SELECT count(*) = 0 FROM pg_subscription_rel"
+            " JOIN pg_subscription AS s ON s.oid = srsubid"
+            f" WHERE subname = '{self.name}' AND srsubstate <> 'r'"), seconds)
+        lsn = self.source.value("SELECT pg_current_wal_lsn()")
+        self.target.until(lambda: self.source.value(
+            f"SELECT replay_lsn >= '{lsn}' FROM pg_stat_replication"
+            f" WHERE application_name = '{self.name}'"), seconds)
+        return self
+
+    def status(self) -> str:
+        return str(self.target.value(
+            "SELECT value FROM schemaevo.status()"
+            f" WHERE item = 'subscription {self.name}'"))
+
+    def waits(self, words: str) -> None:
+        self.target.until(lambda: words in self.status())
+
+    def held(self, change_class: str) -> int:
+        """The one proposal that the subscription has come to wait for."""
+        proposal = self.target.until(lambda: self.target.value(
+            "SELECT id FROM schemaevo.pending"))
+        self.waits(f"approve({proposal})")
+        assert self.target.sql(
+            "SELECT change_class FROM schemaevo.pending") == [(change_class,)]
+        return int(proposal)
+
+    def approve(self, change_class: str) -> None:
+        self.target.sql(
+            f"SELECT schemaevo.approve({self.held(change_class)}, 'test')")
+
+    def reject(self, change_class: str) -> None:
+        self.target.sql(
+            f"SELECT schemaevo.reject({self.held(change_class)}, 'test')")
+
+    def agree(self, table: str = "item") -> None:
+        self.sync()
+        sent, received = self.source.rows(table), self.target.rows(table)
+        assert sent and sent == received, f"{sent} != {received}"
+
+
+@contextmanager
+def started(installation: Installation,
+            **settings: object) -> Iterator[Server]:
+    with Server(installation, **{**SETTINGS, **settings}) as server:
+        server.sql("CREATE ROLE app LOGIN")
+        yield server
+
+
+class Pair:
+    """A test's own source and target, on servers that tests share."""
+
+    def __init__(self, source: Server, target: Server) -> None:
+        self.databases: list[Database] = []
+        self.source = self.database(source)
+        self.target = self.database(target)
+
+    def database(self, server: Server, extension: bool = True) -> Database:
+        self.databases.append(Database(server, extension))
+        return self.databases[-1]
+
+    def both(self, script: str) -> None:
+        self.source.sql(script, "app")
+        self.target.sql(script, "app")
+
+    def link(self, what: str = "FOR TABLE item", schema: str = ITEM,
+             rows: str = ROWS) -> Link:
+        if schema:
+            self.both(schema)
+        if rows:
+            self.source.sql(rows, "app")
+        link = Link(self.source, self.target).publish(what)
+        return link.subscribe().follow().sync()
+
+    def __enter__(self) -> "Pair":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for database in reversed(self.databases):
+            database.disconnect()
+            for name, in database.sql(
+                    "SELECT subname FROM pg_subscription JOIN pg_database AS d"
+                    " ON d.oid = subdbid AND datname = current_database()"):
+                database.sql(f"DROP SUBSCRIPTION {name}")
+            database.disconnect()
+        # Files that have not reached the disk are far quicker to remove.
+        for database in self.databases:
+            database.drop()

@@ -1,0 +1,1 @@
+"""Replay a folder of migrations on stock and on a guarded database."""

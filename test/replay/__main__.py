@@ -1,0 +1,119 @@
+"""Replay migrations on stock and on a guarded database, and compare.
+
+Each numbered .sql file runs in one transaction, unless its first line has
+"no-transaction". Whatever is held is approved. At the end all that is kept is
+purged, and the two schemas must be identical.
+"""
+
+import argparse
+import re
+import shlex
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import Installation, Server
+
+from .comparison import (DATABASE, Options, Report, Rule, run_guarded,
+                         run_stock)
+from .migration import ReplayError, read_history
+
+
+def rule(text: str) -> Rule:
+    match = re.fullmatch(r"(\w+)=(\w+)(?:@(.+))?", text)
+    if not match:
+        raise argparse.ArgumentTypeError("expected CLASS=ACTION[@SCOPE]")
+    return Rule(match[1], match[2], match[3] or "*")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="replay", description=__doc__)
+    add = parser.add_argument
+    add("folders", metavar="FOLDER", nargs="+", type=Path)
+    add("--superuser", action="store_true",
+        help="migrate as a superuser, not as the database's ordinary owner")
+    add("--policy", metavar="CLASS=ACTION[@SCOPE]", type=rule, default=[],
+        action="append", help="a rule to set first; may be repeated")
+    add("--mapping", choices=("proposed", "none"), default="proposed",
+        help="approve replace_column as proposed, or with the mapping '{}'")
+    add("--explain", action="store_true",
+        help="compare explain() of each file with the changes then logged")
+    add("--propose", action="store_true",
+        help="propose() and approve each file first; list those still held")
+    add("--strict", action="store_true",
+        help="fail if --explain or --propose finds anything")
+    add("--keep", action="store_true",
+        help="on a failure, leave both servers running")
+    return parser.parse_args()
+
+
+def print_report(name: str, files: int, report: Report,
+                 options: Options) -> None:
+    for disagreement in report.disagreements:
+        print("disagreement in", disagreement)
+    for held in report.still_held:
+        print("still held:", held)
+    if report.difference:
+        print(report.difference)
+    facts = [f"{files} files", f"{len(report.held_files)} held",
+             f"{report.approvals} approvals", f"{report.purged} purged"]
+    if options.explain or options.propose:
+        facts.append(f"{len(report.disagreements)} disagreements")
+    verdict = "DIFFERENT" if report.difference else "identical"
+    print(f"{name}: {verdict} ({', '.join(facts)})", flush=True)
+
+
+def print_way_in(installation: Installation, **servers: Server) -> None:
+    for name, server in servers.items():
+        print(f"{name}: psql {shlex.quote(server.conninfo(DATABASE))}")
+        print(f"  its log: {server.log}")
+    pids = [(server.data / "postmaster.pid").read_text().split()[0]
+            for server in servers.values()]
+    folders = [str(server.folder) for server in servers.values()]
+    print("afterwards: kill -QUIT", *pids, "&& rm -rf",
+          shlex.join([*folders, str(installation.root)]))
+
+
+def replay(folder: Path, stock: Server, guarded: Server, options: Options,
+           strict: bool) -> bool:
+    try:
+        history = read_history(folder)
+        report = run_guarded(guarded, history, options,
+                             run_stock(stock, history, options))
+    except ReplayError as error:
+        print(f"{folder.name}: FAILED: {error}", flush=True)
+        return False
+    print_report(folder.name, len(history), report, options)
+    foreseen = not (report.disagreements or report.still_held)
+    return not report.difference and (foreseen or not strict)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    options = Options(superuser=arguments.superuser,
+                      rules=tuple(arguments.policy),
+                      keep_mappings=arguments.mapping == "proposed",
+                      explain=arguments.explain, propose=arguments.propose)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    status = 0
+    with ExitStack() as outer:
+        installation = outer.enter_context(Installation())
+        for folder in arguments.folders:
+            # Two servers, as a history may create roles.
+            with ExitStack() as inner:
+                stock = inner.enter_context(Server(installation))
+                guarded = inner.enter_context(Server(installation))
+                if replay(folder, stock, guarded, options, arguments.strict):
+                    continue
+                status = 1
+                if arguments.keep:
+                    print_way_in(installation, stock=stock, guarded=guarded)
+                    inner.pop_all()
+                    outer.pop_all()
+                    break
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

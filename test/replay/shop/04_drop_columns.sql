@@ -1,0 +1,3 @@
+ALTER TABLE customer DROP COLUMN tier;
+DROP TYPE tier;
+ALTER TABLE customer DROP COLUMN password CASCADE, DROP COLUMN fax;

@@ -1,0 +1,1 @@
+ALTER TABLE item DROP COLUMN note, ADD COLUMN remark text;

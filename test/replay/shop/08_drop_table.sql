@@ -1,0 +1,3 @@
+DROP TABLE shipment;
+DROP TYPE parcel;
+CREATE TABLE shipment (id serial PRIMARY KEY, line_id int REFERENCES line);

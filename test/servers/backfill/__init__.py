@@ -1,0 +1,1 @@
+"""Tests of backfill, each in a fresh copy of one prepared database."""

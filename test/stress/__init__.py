@@ -1,0 +1,1 @@
+"""Slow trials: the server's own regression SQL, and concurrent abuse."""

@@ -1,0 +1,1 @@
+"""What the tests of whole servers and real programs have in common."""
