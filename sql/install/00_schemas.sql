@@ -44,6 +44,10 @@ COMMENT ON SCHEMA schemaevo_vault IS 'archived tables, and the types that only k
 CREATE SEQUENCE schemaevo._id AS bigint;
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._id', '');
 
+-- The only way to draw from it: see src/core/ids.c.
+CREATE FUNCTION schemaevo._next_id() RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_next_id';
+
 -- An admin is a role with USAGE on this type. As a privilege it is inherited,
 -- dumped, and follows a rename of the role; as one on a type, no GRANT ON ALL
 -- and no predefined role confers it by accident.

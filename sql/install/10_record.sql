@@ -17,7 +17,7 @@ ALTER TABLE schemaevo._table ENABLE ALWAYS TRIGGER invalidate_caches;
 
 -- Every governed statement writes here, so it has one index and no trigger.
 CREATE TABLE schemaevo._change (
-    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     changed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     transaction_id xid8 NOT NULL DEFAULT pg_current_xact_id(),
     table_id bigint,
@@ -60,7 +60,7 @@ COMMENT ON COLUMN schemaevo.changes.detail IS 'the operation, with its names, ty
 CREATE FUNCTION schemaevo._table_id(table_name text) RETURNS bigint
 LANGUAGE sql STRICT AS $$
     INSERT INTO schemaevo._table (id, name)
-    SELECT nextval('schemaevo._id'), table_name
+    SELECT schemaevo._next_id(), table_name
     WHERE NOT EXISTS (SELECT FROM schemaevo._table WHERE name = table_name)
     ON CONFLICT DO NOTHING;
     SELECT id FROM schemaevo._table WHERE name = table_name;

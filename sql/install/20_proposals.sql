@@ -1,7 +1,7 @@
 -- Held statements, and the windows that let them through.
 
 CREATE TABLE schemaevo._proposal (
-    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     status text NOT NULL DEFAULT 'pending',
     -- Of its strictest change.
     table_id bigint,  -- null if the record did not know the table yet
@@ -33,7 +33,7 @@ CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by, status);
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._proposal', '');
 
 CREATE TABLE schemaevo._window (
-    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     role_name text NOT NULL,
     reason text NOT NULL,
     opened_by text NOT NULL,

@@ -63,7 +63,7 @@ CREATE FUNCTION schemaevo._column_id(tracked bigint, column_name text) RETURNS b
 LANGUAGE plpgsql STRICT AS $$
 BEGIN
     INSERT INTO schemaevo._kept_column (id, table_id, name)
-    SELECT nextval('schemaevo._id'), tracked, column_name
+    SELECT schemaevo._next_id(), tracked, column_name
     WHERE NOT EXISTS (SELECT FROM schemaevo._kept_column WHERE table_id = tracked AND name = column_name)
     ON CONFLICT DO NOTHING;
     RETURN (SELECT id FROM schemaevo._kept_column WHERE table_id = tracked AND name = column_name);

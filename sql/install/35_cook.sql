@@ -15,7 +15,7 @@ END
 $$;
 
 CREATE FUNCTION schemaevo._spare_name() RETURNS text
-    LANGUAGE sql RETURN 'schemaevo_spare_' || nextval('schemaevo._id');
+    LANGUAGE sql RETURN 'schemaevo_spare_' || schemaevo._next_id();
 
 CREATE FUNCTION schemaevo._rename_table_for_now(undo text[], relid regclass, new_name text)
 RETURNS text[] LANGUAGE sql AS $$
@@ -90,7 +90,7 @@ BEGIN
         IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = relid AND attname = u.column_name) THEN
             -- A step that fails may name it in its error.
             undo := schemaevo._rename_column_for_now(
-                undo, relid, u.column_name, left(u.column_name, 9) || '_newer_' || nextval('schemaevo._id'));
+                undo, relid, u.column_name, left(u.column_name, 9) || '_newer_' || schemaevo._next_id());
         END IF;
         undo := schemaevo._rename_column_for_now(undo, relid, present, u.column_name);
     END LOOP;

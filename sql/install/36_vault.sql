@@ -115,7 +115,7 @@ DECLARE
     holder oid;
 BEGIN
     INSERT INTO schemaevo._kept_type
-    SELECT left(typname, 10) || '_' || nextval('schemaevo._id'), nspname, typname,
+    SELECT left(typname, 10) || '_' || schemaevo._next_id(), nspname, typname,
            pg_get_userbyid(typowner)
     FROM pg_type AS t JOIN pg_namespace AS n ON n.oid = typnamespace WHERE t.oid = type
     RETURNING * INTO moved;

@@ -1,7 +1,7 @@
 -- Readers outside the database, and the checks that guard a reader's patches.
 
 CREATE TABLE schemaevo._consumer (
-    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     name text NOT NULL UNIQUE,
     query text,
     repository text,
@@ -16,7 +16,7 @@ CREATE TABLE schemaevo._consumer (
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._consumer', '');
 
 CREATE TABLE schemaevo._check (
-    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     kind text NOT NULL,  -- as in _patch
     target text NOT NULL,
     query text NOT NULL,

@@ -1,7 +1,7 @@
 -- Patches: one row for each change and each immediate dependent that it affects.
 
 CREATE TABLE schemaevo._patch (
-    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     change_id bigint NOT NULL,
     -- A consumer's stored query is 'consumer'. Its files are 'repository', and
     -- those rows are written by the agent.

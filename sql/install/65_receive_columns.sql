@@ -85,7 +85,7 @@ CREATE FUNCTION schemaevo._drop_and_add(d schemaevo._delivery, drops jsonb, adds
 LANGUAGE plpgsql AS $$
 DECLARE
     tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
-    mark constant bigint := nextval('schemaevo._id');
+    mark constant bigint := schemaevo._next_id();
     had_diverged constant boolean := schemaevo._has_diverged(d.relid);
     subcommands text;
     still_sent jsonb;

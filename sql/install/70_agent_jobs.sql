@@ -16,7 +16,7 @@ SELECT pg_catalog.pg_extension_config_dump('schemaevo._agent_seen', '');
 --   open      the branch is watched for a merge
 --   done
 CREATE TABLE schemaevo._agent_job (
-    id bigint PRIMARY KEY DEFAULT nextval('schemaevo._id'),
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     consumer_id bigint NOT NULL,
     change_id bigint NOT NULL,  -- the first row seen of the change
     latest_change_id bigint NOT NULL,  -- the row that ran, or else the last held

@@ -9,7 +9,6 @@
 #include "access/xact.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_type.h"
-#include "commands/sequence.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
 #include "utils/rel.h"
@@ -33,12 +32,6 @@ store_mismatch(const char *name)
 			"relation \"schemaevo.%s\" is not as the installed schemaevo library expects",
 			name),
 		errhint(UPDATE_HINT));
-}
-
-int64
-store_next_id(void)
-{
-	return nextval_internal(store_relid("_id"), false);
 }
 
 void

@@ -251,3 +251,37 @@ def test_a_name_that_changes_hands_starts_a_new_history(db):
     db.owner.run("CREATE TABLE item (); ALTER TABLE item ADD c int")
     assert added("old_item") == [("a",), ("b",)]
     assert added("item") == [("c",)]
+
+
+@pytest.mark.parametrize("role", ["owner", "admin"])
+@pytest.mark.parametrize("statement", [
+    "ALTER TABLE item ADD extra int",
+    "ALTER TABLE item DROP note; ALTER TABLE item ADD note int",
+    "ALTER TABLE item ALTER note TYPE varchar(1) USING left(note, 1)",
+    "ALTER TABLE item DROP CONSTRAINT item_pkey",
+    "DROP TABLE item",
+    f"SELECT schemaevo.propose('{RENAME}')",
+])
+def test_lastval_stays_the_migrations_own(db, role, statement):
+    session = getattr(db, role)
+    db.admin.run("SELECT schemaevo.open_window(%s, '1 hour', 'planned')",
+                 session.value("SELECT current_user"))
+    session.run("CREATE SEQUENCE own START 7000; SELECT nextval('own')")
+    before = db.admin.value("SELECT schemaevo._next_id()")
+    if "propose" in statement:
+        db.admin.run("SELECT schemaevo.close_window(role_name)"
+                     " FROM schemaevo.windows")
+    session.run(statement)
+    assert session.value("SELECT lastval()") == 7000
+    assert db.admin.value("SELECT schemaevo._next_id()") > before + 1
+
+
+def test_connections_never_draw_the_same_id(db):
+    def draw(session):
+        return session.values(
+            "SELECT schemaevo._next_id() FROM generate_series(1, 20000)")
+
+    db.admin.run("ALTER SEQUENCE schemaevo._id RESTART 500")
+    with ThreadPoolExecutor() as pool:
+        drawn = pool.map(draw, [db.session("postgres") for _ in range(4)])
+    assert sorted(sum(drawn, [])) == list(range(500, 80500))

@@ -35,7 +35,7 @@ CREATE FUNCTION gate.set(setting text, value text) RETURNS text
     LANGUAGE sql SECURITY DEFINER RETURN set_config('schemaevo.' || setting, value, true);
 
 CREATE FUNCTION gate.last_id() RETURNS bigint
-    LANGUAGE sql SECURITY DEFINER RETURN nextval('schemaevo._id');
+    LANGUAGE sql SECURITY DEFINER RETURN schemaevo._next_id();
 
 CREATE FUNCTION gate.logged_since(mark bigint) RETURNS text LANGUAGE sql AS $$
     SELECT coalesce(string_agg(change_class || ' ' || outcome, ', ' ORDER BY change_class, outcome),
