@@ -5,7 +5,8 @@ import re
 
 from harness import Server
 
-_ENTRY = re.compile(r"^(?=--\n-- Name: )", re.MULTILINE)
+# These settings come before an entry's heading, and are not the last entry's.
+_ENTRY = re.compile(r"^(?=--\n-- Name: |SET default_table)", re.MULTILINE)
 # Anything left in the vault is not matched, and so shows as a difference.
 _EXTENSION = re.compile(
     r"--\n-- Name: (?:(?:EXTENSION |SCHEMA )?schemaevo;"

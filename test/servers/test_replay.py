@@ -49,6 +49,11 @@ def test_a_difference_is_reported(cluster):
     assert "-    country text NOT NULL" in report.difference.splitlines()
 
 
+def test_a_schema_of_tables_alone_is_no_difference(cluster):
+    history = [Migration("1_only.sql", "CREATE TABLE t (a int)")]
+    assert not run(cluster, history).difference
+
+
 def test_a_failure_names_its_file_and_line(cluster):
     broken = Migration("7_broken.sql", "SELECT 1;\n\nSELECT 1 / 0;")
     with pytest.raises(ReplayError, match=r"7_broken.sql:3: \[22012\]"):
