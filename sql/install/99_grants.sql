@@ -1,6 +1,27 @@
 -- Privileges, set from nothing: the installing role's default privileges must
 -- not open the record to anyone.
 
+-- No privilege keeps out pg_write_all_data, whose members could approve their
+-- own changes, or store SQL to be run as a superuser. The outbox has a trigger
+-- of its own, which lets a subscription in.
+CREATE FUNCTION schemaevo._protect() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_protect';
+
+DO $$
+DECLARE
+    own regclass;
+BEGIN
+    FOR own IN
+        SELECT oid FROM pg_class
+        WHERE relnamespace = 'schemaevo'::regnamespace AND relkind = 'r' AND relname <> '_outbox'
+    LOOP
+        EXECUTE format('CREATE TRIGGER protect BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %1$s '
+                       'EXECUTE FUNCTION schemaevo._protect(); '
+                       'ALTER TABLE %1$s ENABLE ALWAYS TRIGGER protect', own);
+    END LOOP;
+END
+$$;
+
 DO $$
 DECLARE
     object record;

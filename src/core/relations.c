@@ -1,13 +1,15 @@
 /*
  * relations.c
- *	  Finds the extension's own relations, and notices when they are edited.
+ *	  Finds the extension's own relations, and watches over edits of them.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
 #include "commands/trigger.h"
+#include "miscadmin.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
 #include "core/store.h"
 
@@ -19,6 +21,7 @@ typedef struct KnownRelation
 } KnownRelation;
 
 PG_FUNCTION_INFO_V1(schemaevo_edited);
+PG_FUNCTION_INFO_V1(schemaevo_protect);
 
 static KnownRelation known[16];
 static int num_known = 0;
@@ -46,6 +49,23 @@ schemaevo_edited(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		elog(ERROR, "not called as a trigger");
 	CacheInvalidateRelcache(((TriggerData *) fcinfo->context)->tg_relation);
+	return PointerGetDatum(NULL);
+}
+
+/* The trigger on each table, against roles that may write to all tables. */
+Datum
+schemaevo_protect(PG_FUNCTION_ARGS)
+{
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		elog(ERROR, "not called as a trigger");
+	if (!superuser())
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied for table %s",
+				   RelationGetRelationName(
+					   ((TriggerData *) fcinfo->context)->tg_relation)),
+			errdetail(
+				"Only superusers and schemaevo's own functions can change its tables."));
 	return PointerGetDatum(NULL);
 }
 

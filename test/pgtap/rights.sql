@@ -58,6 +58,22 @@ RESET ROLE;
 SELECT judged('SET LOCAL session_replication_role = replica; ALTER TABLE item RENAME TO thing',
               'rename_table held');
 
+-- The right to write to all tables does not reach the record.
+
+CREATE ROLE gate_writer IN ROLE pg_write_all_data, pg_read_all_data;
+SET LOCAL ROLE gate_writer;
+SELECT throws_ok(statement, '42501', NULL, statement)
+FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum = 1,
+     unnest(ARRAY['INSERT INTO %1$s SELECT * FROM %1$s', 'UPDATE %1$s SET %2$I = %2$I',
+                  'WITH gone AS (DELETE FROM %1$s) SELECT']) AS template,
+     format(template, c.oid::regclass, a.attname) AS statement
+WHERE c.relnamespace = 'schemaevo'::regnamespace AND c.relkind = 'r' AND c.relname <> '_outbox';
+SELECT throws_ok(statement, '42501', NULL, statement) FROM unnest(ARRAY[
+    'INSERT INTO schemaevo._outbox VALUES (''p'', 1, ''{}'')',
+    'INSERT INTO schemaevo.windows VALUES (1, ''gate_writer'', ''mine'', ''me'', now(), ''infinity'')'
+    ]) AS statement;
+RESET ROLE;
+
 -- Other owners' rows.
 
 SELECT held('ALTER TABLE untouched RENAME a TO secret') AS by_admin \gset
