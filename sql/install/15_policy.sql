@@ -72,6 +72,7 @@ BEGIN
     END IF;
     INSERT INTO schemaevo._rule VALUES (pattern, class, new_action)
     ON CONFLICT (scope, change_class) DO UPDATE SET action = excluded.action;
+    RAISE LOG 'schemaevo: role "%" set % to "%" for %', schemaevo._caller(), class, new_action, pattern;
     RETURN format('%s is now "%s" for %s', class, new_action, pattern);
 END
 $$;
@@ -86,8 +87,11 @@ BEGIN
     PERFORM schemaevo._actions_for(class);
     pattern := schemaevo._canonical_scope(coalesce(pattern, ''));
     DELETE FROM schemaevo._rule WHERE scope = pattern AND change_class = class;
-    RETURN format(CASE WHEN FOUND THEN 'the rule on %s for %s is removed'
-                       ELSE 'there was no rule on %s for %s' END, class, pattern);
+    IF NOT FOUND THEN
+        RETURN format('there was no rule on %s for %s', class, pattern);
+    END IF;
+    RAISE LOG 'schemaevo: role "%" removed the rule on % for %', schemaevo._caller(), class, pattern;
+    RETURN format('the rule on %s for %s is removed', class, pattern);
 END
 $$;
 

@@ -207,6 +207,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM schemaevo._require_role(role);
     EXECUTE format('GRANT USAGE ON TYPE schemaevo._admin TO %I', role);
+    RAISE LOG 'schemaevo: role "%" granted admin to role "%"', schemaevo._caller(), role;
     RETURN format('role %I and its members are now admins', role);
 END
 $$;
@@ -220,6 +221,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM schemaevo._require_role(role);
     EXECUTE format('REVOKE USAGE ON TYPE schemaevo._admin FROM %I', role);
+    RAISE LOG 'schemaevo: role "%" revoked admin from role "%"', schemaevo._caller(), role;
     RETURN format(CASE WHEN has_type_privilege(role, 'schemaevo._admin', 'USAGE')
                        THEN 'role %I is still an admin, as a superuser or a member of one'
                        ELSE 'role %I is no longer an admin' END, role);

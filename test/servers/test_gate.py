@@ -268,9 +268,6 @@ def test_lastval_stays_the_migrations_own(db, role, statement):
                  session.value("SELECT current_user"))
     session.run("CREATE SEQUENCE own START 7000; SELECT nextval('own')")
     before = db.admin.value("SELECT schemaevo._next_id()")
-    if "propose" in statement:
-        db.admin.run("SELECT schemaevo.close_window(role_name)"
-                     " FROM schemaevo.windows")
     session.run(statement)
     assert session.value("SELECT lastval()") == 7000
     assert db.admin.value("SELECT schemaevo._next_id()") > before + 1
@@ -285,3 +282,20 @@ def test_connections_never_draw_the_same_id(db):
     with ThreadPoolExecutor() as pool:
         drawn = pool.map(draw, [db.session("postgres") for _ in range(4)])
     assert sorted(sum(drawn, [])) == list(range(500, 80500))
+
+
+def test_the_servers_log_has_edits_of_the_policy_and_the_admins(db):
+    before = db.server.log.stat().st_size
+    db.admin.run("SELECT schemaevo.grant_admin('app')")
+    db.owner.run("""
+        SELECT schemaevo.set_policy('drop_table', 'allow', 'public.item');
+        SELECT schemaevo.reset_policy('drop_table', 'public.item');
+        SELECT schemaevo.reset_policy('drop_table', 'public.item');
+        SELECT schemaevo.revoke_admin('app')""")
+    written = db.server.log.read_bytes()[before:].decode()
+    assert re.findall("LOG:  schemaevo: (.*)", written) == [
+        'role "postgres" granted admin to role "app"',
+        'role "app" set drop_table to "allow" for public.item',
+        'role "app" removed the rule on drop_table for public.item',
+        'role "app" revoked admin from role "app"',
+    ]
