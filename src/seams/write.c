@@ -1,7 +1,6 @@
 /*
  * write.c
- *	  Writes a batch's values, keeping the author's rights and the owner's
- *apart.
+ *	  Writes a batch's values, with the author's and the owner's rights apart.
  *
  * An UPDATE runs the table's triggers, rules and constraints, which are its
  * owner's code, along with the expression, which is the author's. Neither may
@@ -32,7 +31,7 @@
 #include "core/role.h"
 #include "seams/backfill.h"
 
-/* The computed values, as SQL names them: leaf, address, value. */
+/* The computed values, as SQL names them: leaf, address, value, old_value. */
 #define STAGED "schemaevo_staged"
 
 /* A built-in that is not immutable may run SQL, as query_to_xml does. */
@@ -175,42 +174,59 @@ update_sql(const Batch *batch, const Rows *rows)
 					rows->where);
 }
 
-/* Counts the rows that are true, without storing any. */
+static void
+refuse_unfilled(const Batch *batch)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
+		errmsg("a trigger or rule on table \"%s\" kept a row from being filled",
+			   batch->seam->table_name),
+		errhint(
+			"Disable it for the backfill, or leave such rows out with a predicate."));
+}
+
+/* Counts the trues in two columns, without storing any row. */
 typedef struct Counter
 {
 	DestReceiver receiver;
-	int64 count;
+	int64 nulls;
+	int64 undone;
 } Counter;
 
 static bool
 count_row(TupleTableSlot *slot, DestReceiver *self)
 {
-	bool isnull;
-
-	if (DatumGetBool(slot_getattr(slot, 1, &isnull)))
-		((Counter *) self)->count++;
+	slot_getallattrs(slot);
+	((Counter *) self)->nulls += DatumGetBool(slot->tts_values[0]);
+	((Counter *) self)->undone += DatumGetBool(slot->tts_values[1]);
 	return true;
 }
 
-/* Run an UPDATE, and return how many of its rows it left NULL. */
+/*
+ * Run an UPDATE, and return how many of its rows it left NULL. "undone", if
+ * given, is a test for a row in which a trigger has put the old value back.
+ */
 static int64
-run_counting_nulls(const Batch *batch, const char *sql, const char *argument)
+run_counting_nulls(const Batch *batch, const char *sql, const char *argument,
+				   const char *undone)
 {
-	Counter nulls = {.receiver = *None_Receiver};
+	Counter counter = {.receiver = *None_Receiver};
 
-	nulls.receiver.receiveSlot = count_row;
-	if (batch->seam->holds == HOLDS_NULL)
-		sql = psprintf("%s RETURNING %s.%s IS NOT DISTINCT FROM NULL", sql,
-					   batch->alias, batch->column);
-	run(sql, argument, &nulls.receiver);
-	return nulls.count;
+	counter.receiver.receiveSlot = count_row;
+	if (batch->seam->holds == HOLDS_NULL || undone != NULL)
+		sql = psprintf("%s RETURNING %s.%s IS NOT DISTINCT FROM NULL, %s", sql,
+					   batch->alias, batch->column, undone ? undone : "false");
+	run(sql, argument, &counter.receiver);
+	if (counter.undone > 0)
+		refuse_unfilled(batch);
+	return batch->seam->holds == HOLDS_NULL ? counter.nulls : 0;
 }
 
 static void
 write_directly(Batch *batch, const Rows *rows)
 {
-	batch->rows_left_null +=
-		run_counting_nulls(batch, update_sql(batch, rows), rows->argument);
+	batch->rows_left_null += run_counting_nulls(batch, update_sql(batch, rows),
+												rows->argument, NULL);
 	batch->rows_written += SPI_processed;
 }
 
@@ -234,12 +250,14 @@ static EphemeralNamedRelation
 stage(const Batch *batch, const Rows *rows)
 {
 	EphemeralNamedRelation staged = palloc0(sizeof(*staged));
-	TupleDesc desc = CreateTemplateTupleDesc(3);
+	TupleDesc desc = CreateTemplateTupleDesc(4);
 	DestReceiver *dest = CreateDestReceiver(DestTuplestore);
+	char *type = fill_type_name(batch->base_type, -1);
 
 	TupleDescInitEntry(desc, 1, "leaf", OIDOID, -1, 0);
 	TupleDescInitEntry(desc, 2, "address", TIDOID, -1, 0);
 	TupleDescInitEntry(desc, 3, "value", batch->base_type, -1, 0);
+	TupleDescInitEntry(desc, 4, "old_value", batch->base_type, -1, 0);
 	staged->md.name = STAGED;
 	staged->md.tupdesc = desc;
 	staged->md.enrtype = ENR_NAMED_TUPLESTORE;
@@ -247,12 +265,13 @@ stage(const Batch *batch, const Rows *rows)
 	SetTuplestoreDestReceiverParams(dest, staged->reldata, CurrentMemoryContext,
 									false, NULL, NULL);
 
-	run(psprintf("SELECT %s.tableoid, %s.ctid, CAST(%s AS %s) FROM %s%s%s"
-				 " WHERE %s FOR NO KEY UPDATE OF %s",
-				 batch->alias, batch->alias, batch->value,
-				 fill_type_name(batch->base_type, -1),
-				 target(batch, rows->leaf), rows->from ? ", " : "",
-				 rows->from ? rows->from : "", rows->where, batch->alias),
+	run(psprintf(
+			"SELECT %s.tableoid, %s.ctid, CAST(%s AS %s), CAST(%s.%s AS %s)"
+			" FROM %s%s%s WHERE %s FOR NO KEY UPDATE OF %s",
+			batch->alias, batch->alias, batch->value, type, batch->alias,
+			batch->column, type, target(batch, rows->leaf),
+			rows->from ? ", " : "", rows->from ? rows->from : "", rows->where,
+			batch->alias),
 		rows->argument, dest);
 	staged->md.enrtuples = tuplestore_tuple_count(staged->reldata);
 	return staged;
@@ -279,13 +298,7 @@ check_none_skipped(const Batch *batch, const char *table, const char *join)
 	fill_query(psprintf("SELECT FROM %s, " STAGED " WHERE %s AND %s LIMIT 1",
 						table, join, fill_differs(batch, STAGED ".value")));
 	if (SPI_processed > 0)
-		ereport(
-			ERROR, errcode(ERRCODE_TRIGGERED_ACTION_EXCEPTION),
-			errmsg(
-				"a trigger or rule on table \"%s\" kept a row from being filled",
-				batch->seam->table_name),
-			errhint(
-				"Disable it for the backfill, or leave such rows out with a predicate."));
+		refuse_unfilled(batch);
 }
 
 static bool
@@ -325,7 +338,10 @@ store_in_leaf(Batch *batch, Oid leaf, int64 count, int64 nulls)
 		fill_query(sql);
 	else
 	{
-		nulls = run_counting_nulls(batch, sql, NULL);
+		nulls = run_counting_nulls(
+			batch, sql, NULL,
+			psprintf("%s AND NOT (%s)", fill_differs(batch, STAGED ".value"),
+					 fill_differs(batch, STAGED ".old_value")));
 		nulls += count - SPI_processed;
 	}
 	if ((int64) SPI_processed < count)

@@ -196,9 +196,13 @@ def test_a_superuser_fills_all_rows_under_forced_row_security(db, expression):
     " 'BEGIN RETURN NULL; END'; CREATE TRIGGER x BEFORE UPDATE ON t"
     " FOR EACH ROW WHEN (OLD.a = 55) EXECUTE FUNCTION skip()",
     "CREATE RULE x AS ON UPDATE TO t WHERE OLD.a = 55 DO INSTEAD NOTHING",
-], ids=["trigger", "rule"])
-def test_a_seam_does_not_close_over_a_row_that_was_skipped(db, skip):
-    make(db)
+    "CREATE FUNCTION undo() RETURNS trigger LANGUAGE plpgsql AS"
+    " 'BEGIN NEW.b := OLD.b; RETURN NEW; END'; CREATE TRIGGER x BEFORE UPDATE"
+    " ON t FOR EACH ROW WHEN (OLD.a = 55) EXECUTE FUNCTION undo()",
+], ids=["trigger", "rule", "trigger that undoes"])
+@pytest.mark.parametrize("column", ["b int", "b int DEFAULT 0"])
+def test_a_seam_does_not_close_over_a_row_that_was_skipped(db, skip, column):
+    make(db, add=column)
     db.rows(skip)
     with pytest.raises(errors.TriggeredActionException):
         db.backfill("a", batch_size=10)
@@ -221,7 +225,7 @@ def test_what_a_trigger_stores_is_what_is_counted(db):
             " 'BEGIN NEW.b := nullif(NEW.a % 2, 0); RETURN NEW; END';"
             "CREATE TRIGGER x BEFORE UPDATE ON t"
             " FOR EACH ROW EXECUTE FUNCTION odd()")
-    db.backfill("7")
+    db.backfill("NULL::int")
     assert db.seam("rows_filled") == db.count("t", "b = 1") == 50
 
 
