@@ -94,7 +94,17 @@ CREATE FUNCTION schemaevo._signatures_of(request jsonb) RETURNS text[]
                  FROM jsonb_array_elements(request -> 'changes') AS c
                  WHERE c ? 'signature' ORDER BY 1) COLLATE "default";
 
--- One that waits, or whose approval would serve.
+-- What a statement does besides the changes that are held.
+CREATE FUNCTION schemaevo._unheld(changes jsonb) RETURNS jsonb
+    LANGUAGE sql IMMUTABLE
+    RETURN (SELECT coalesce(jsonb_agg(change ORDER BY change), '[]')
+            FROM jsonb_array_elements(changes) AS c,
+                 jsonb_build_array(c -> 'table_name', c -> 'column_name', c -> 'change_class', c -> 'detail')
+                     AS change
+            WHERE NOT c ? 'signature');
+
+-- One that waits, or whose approval would serve. Since apply() runs a whole
+-- statement, two that it could run must also agree in what is not held.
 CREATE FUNCTION schemaevo._same_proposal(request jsonb) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT min(id) FROM schemaevo._proposal_now
@@ -102,6 +112,8 @@ LANGUAGE sql STABLE AS $$
       AND signatures = (SELECT schemaevo._signatures_of(request)) AND state = status
       AND (status = 'pending' OR reason IS NOT NULL
            OR request -> 'strictest' ->> 'action' <> 'block')
+      AND (origin <> 'alone' OR request ->> 'origin' <> 'alone'
+           OR schemaevo._unheld(changes) = schemaevo._unheld(request -> 'changes'))
       AND (request -> 'closed' @> to_jsonb(id)) IS NOT TRUE
 $$;
 
@@ -152,7 +164,8 @@ BEGIN
 END
 $$;
 
--- A retry may come in a form that apply() can run, or show that it must not.
+-- A retry may show that apply() must not run it. Otherwise that runs the last
+-- form that stood alone.
 CREATE FUNCTION schemaevo._refresh_proposal(proposal bigint, request jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -168,7 +181,7 @@ BEGIN
     END IF;
     IF p.origin = 'alone' AND request ? 'follows_writes' THEN
         UPDATE schemaevo._proposal SET origin = request ->> 'origin' WHERE id = proposal;
-    ELSIF p.origin <> 'alone' AND request ->> 'origin' = 'alone' THEN
+    ELSIF request ->> 'origin' = 'alone' AND (p.origin <> 'alone' OR p.statement <> request ->> 'statement') THEN
         UPDATE schemaevo._proposal
         SET origin = 'alone', statement = request ->> 'statement', settings = request -> 'settings',
             changes = request -> 'changes'

@@ -47,6 +47,18 @@ def test_apply_needs_a_statement_that_stood_alone(db):
     assert not proposal(db, "can_apply", number)
 
 
+def test_apply_runs_the_statement_whose_error_named_it(db):
+    first = db.owner.held(f"{DOUBLE}, DROP note")
+    second = db.owner.held(f"{DOUBLE}, ADD extra int")
+    assert db.pending() == [first, second]
+    assert db.owner.held(f"{DOUBLE}, ADD  extra int4, SET (fillfactor = 50)"
+                         ) == second
+    db.admin.run("SELECT schemaevo.apply(%s, 'r')", second)
+    db.owner.run("UPDATE item SET extra = 1, note = 'still live'")
+    assert db.owner.value("SELECT reloptions FROM pg_class"
+                          " WHERE relname = 'item'") == ["fillfactor=50"]
+
+
 def test_apply_gives_up_on_a_lock(db):
     number = db.owner.held(RENAME)
     db.owner.run("BEGIN; LOCK item IN ACCESS SHARE MODE")
