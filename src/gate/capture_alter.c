@@ -7,11 +7,13 @@
  */
 #include "postgres.h"
 
+#include "catalog/heap.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
 #include "commands/tablecmds.h"
+#include "nodes/nodeFuncs.h"
 
 #include "compat.h"
 #include "core/names.h"
@@ -254,6 +256,36 @@ add_key(Capture *capture, List *reached, Constraint *constraint,
 	change->new_key = key;
 }
 
+/* A bare name in a check is a column's, a system column's or the table's. */
+static bool
+find_checked_columns(Node *node, void *context)
+{
+	Capture *capture = context;
+
+	if (node == NULL || IsA(node, SubLink))
+		return false;
+	if (IsA(node, ColumnRef) && list_length(((ColumnRef *) node)->fields) == 1)
+	{
+		const char *name = strVal(linitial(((ColumnRef *) node)->fields));
+
+		if (strcmp(name, capture->table->name) != 0 &&
+			SystemAttributeByName(name) == NULL)
+			(void) altered_column(capture, capture->table, name);
+	}
+	return raw_expression_tree_walker(node, find_checked_columns, context);
+}
+
+static void
+find_constrained_columns(Capture *capture, const Constraint *constraint)
+{
+	List *names = list_concat_copy(constraint->keys, constraint->including);
+	ListCell *cell;
+
+	foreach(cell, list_concat(names, constraint->fk_attrs))
+		(void) altered_column(capture, capture->table, strVal(lfirst(cell)));
+	(void) find_checked_columns(constraint->raw_expr, capture);
+}
+
 /* "column" is the one being added, for a constraint written inside it. */
 void
 capture_add_constraint(Capture *capture, List *reached, Constraint *constraint,
@@ -264,6 +296,8 @@ capture_add_constraint(Capture *capture, List *reached, Constraint *constraint,
 					   constraint->contype == CONSTR_FOREIGN   ? "FOREIGN KEY" :
 					   constraint->contype == CONSTR_EXCLUSION ? "EXCLUDE" :
 																 "NOT NULL";
+
+	find_constrained_columns(capture, constraint);
 
 	/* Of plain inheritance, only what the children share. */
 	if (constraint->contype != CONSTR_CHECK &&

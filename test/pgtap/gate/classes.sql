@@ -296,3 +296,11 @@ INSERT INTO modern VALUES (1, 1);
 CALL migrate('ALTER TABLE modern ALTER v SET EXPRESSION AS (a + 1)');
 SELECT is((SELECT v FROM modern), 2, 'so it does on a virtual column');
 \endif
+
+CREATE TABLE constrained (a int, b int);
+SELECT alike(verdict('ALTER TABLE constrained ALTER a TYPE smallint, ADD ' || rest), 'nothing, then 42703: %',
+             'a constraint on a missing column files no proposal: ' || rest)
+FROM unnest(ARRAY['CHECK (nope > 0)', 'UNIQUE (nope)', 'UNIQUE (a) INCLUDE (nope)', 'c int CHECK (c > nope)',
+                  'CHECK (b > 0), DROP b']) AS rest;
+SELECT judged('ALTER TABLE constrained ADD CHECK (c > a AND constrained IS NOT NULL AND tableoid > 0), ADD c int',
+              'add_column applied, tighten_constraint applied');
