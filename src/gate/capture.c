@@ -308,6 +308,7 @@ capture_remember_drop(const Change *change)
 	dropped->type =
 		MemoryContextStrdup(CurTransactionContext, change->old_type);
 	dropped->kept_id = change->outcome == OUTCOME_RETIRED ? change->kept_id : 0;
+	dropped->action = change->action;
 	xact_push(&dropped_columns, dropped);
 }
 

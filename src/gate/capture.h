@@ -40,6 +40,7 @@ typedef struct DroppedColumn
 	NameData name;
 	char *type;
 	int64 kept_id;
+	ChangeAction action;
 } DroppedColumn;
 
 extern bool capture_applies(const Node *statement);

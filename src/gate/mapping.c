@@ -26,6 +26,7 @@ typedef struct Mapping
 	Change *add;
 	Change *drop; /* NULL if an earlier statement dropped the column */
 	int64 kept_id; /* in that case */
+	ChangeAction action; /* the policy's, for that drop */
 	char *old_name;
 	CollateClause *collation;
 	bool not_null; /* the new column is going to be */
@@ -165,6 +166,7 @@ add_mapping(Frame *frame, char *old_name, const char *new_name)
 			errhint(
 				"Approve the proposal again with mapping => '{}' to run the statement as written."));
 
+	mapping->action = mapping->drop ? mapping->drop->action : earlier->action;
 	mapping->old_not_null = mapping->drop != NULL &&
 							table_column(capture->table, old_name)->not_null;
 	def = castNode(ColumnDef, mapping->add->cmd->def);
@@ -305,7 +307,10 @@ replaced_nulls(const Table *table, const Mapping *mapping, const Column *from,
 			   2, store_oid_text(table->relid), from->name) != NULL;
 }
 
-/* The old column has no more to keep once the new one has every value. */
+/*
+ * The old column has no more to keep once the new one has every value. Under
+ * "archive" it was retired only to be read, and leaves the table in any case.
+ */
 static void
 settle(Table *table, Mapping *mapping)
 {
@@ -319,7 +324,14 @@ settle(Table *table, Mapping *mapping)
 				store_oid_text(table->relid), to->name);
 	if ((relation != TYPE_SAME && relation != TYPE_WIDER) ||
 		replaced_nulls(table, mapping, from, to))
+	{
+		if (mapping->action != ACTION_ARCHIVE)
+			return;
+		retire_evict(table, from->name);
+		if (mapping->drop != NULL)
+			mapping->drop->outcome = OUTCOME_ARCHIVED;
 		return;
+	}
 
 	store_query("SELECT schemaevo._follow_key($1::bigint, $2, $3)", 3,
 				store_id_text(mapping->add->table_id), from->name, to->name);

@@ -54,6 +54,11 @@ SELECT admin('set_policy(''drop_column'', %L, %L)', action, :'here' || '.*') IS 
        AND after('a int', '(1)', 'ALTER TABLE t DROP a; ALTER TABLE t ADD a bigint') = '[{"a": 1}]' AS kept
 FROM (VALUES ('archive')) AS policy (action) \gset
 SELECT ok(:'kept', 'a column that an approved mapping awaits is not archived first');
+SELECT is(after('a text', $$('x')$$, script), '[{"a": "x"}]', 'nor does it stay in the table: ' || script)
+FROM unnest(ARRAY['ALTER TABLE t DROP a, ADD a varchar(9)',
+                  'ALTER TABLE t DROP a; ALTER TABLE t ADD a varchar(9)']) AS script;
+SELECT is(admin('kept_rows(%s)', id::text)::jsonb ->> 'a', 'x', 'its values are in the vault')
+FROM (SELECT id FROM schemaevo.kept WHERE retired_as IS NULL AND kind = 'column' ORDER BY id DESC LIMIT 2) AS k;
 SELECT admin('reset_policy(''drop_column'', %L)', :'here' || '.*') \gset
 
 -- The proposal, and mappings that do not fit it.
