@@ -17,6 +17,7 @@
 #include "parser/analyze.h"
 #include "parser/parse_relation.h"
 #include "parser/parsetree.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
@@ -53,15 +54,44 @@ has_retired_column(Oid relid)
 	return has_triggers && guard_list(relid) != NIL;
 }
 
+/* The table whose rows a function in FROM returns, if any. */
+static Oid
+table_returned(const RangeTblFunction *function)
+{
+	return get_typ_typrelid(getBaseType(exprType(function->funcexpr)));
+}
+
 static bool
-names_guarded_table(Node *node, void *context)
+is_retired_in(const RangeTblEntry *source, AttrNumber attnum)
+{
+	ListCell *cell;
+
+	if (source->rtekind == RTE_RELATION)
+		return guard_is_retired(source->relid, attnum);
+	foreach(cell, source->functions)
+	{
+		RangeTblFunction *function = lfirst(cell);
+
+		if (attnum <= function->funccolcount)
+			return has_retired_column(table_returned(function)) &&
+				   guard_is_retired(table_returned(function), attnum);
+		attnum = (AttrNumber) (attnum - function->funccolcount);
+	}
+	return false;
+}
+
+/* What a function returns is not known before it is looked up. */
+static bool
+may_name_guarded_table(Node *node, void *context)
 {
 	if (node == NULL)
 		return false;
+	if (IsA(node, RangeFunction))
+		return true;
 	if (IsA(node, RangeVar))
 		return has_retired_column(
 			RangeVarGetRelid((RangeVar *) node, NoLock, true));
-	return raw_expression_tree_walker(node, names_guarded_table, context);
+	return raw_expression_tree_walker(node, may_name_guarded_table, context);
 }
 
 static bool
@@ -72,6 +102,9 @@ reads_guarded_table(Node *node, void *context)
 	if (IsA(node, RangeTblEntry))
 		return ((RangeTblEntry *) node)->rtekind == RTE_RELATION &&
 			   has_retired_column(((RangeTblEntry *) node)->relid);
+	if (IsA(node, RangeTblFunction) &&
+		has_retired_column(table_returned((RangeTblFunction *) node)))
+		return true;
 	if (IsA(node, Query))
 		return query_tree_walker((Query *) node, reads_guarded_table, context,
 								 QTW_EXAMINE_RTES_BEFORE);
@@ -181,8 +214,7 @@ hide_in_item(Star *star, ParseState *pstate, ParseNamespaceItem *item)
 		if (strVal(lfirst(cell))[0] == '\0')
 			continue;
 		origin = rt_fetch(column->p_varno, pstate->p_rtable);
-		if (origin->rtekind == RTE_RELATION &&
-			guard_is_retired(origin->relid, column->p_varattno))
+		if (is_retired_in(origin, column->p_varattno))
 			star->hides_any = column->p_dontexpand = true;
 		if (column->p_dontexpand)
 			continue;
@@ -308,7 +340,7 @@ star_hide_in_view(ViewStmt *stmt)
 	ListCell *analyzed;
 
 	(void) collect_stars(stmt->query, &originals);
-	if (originals == NIL || !names_guarded_table(stmt->query, NULL))
+	if (originals == NIL || !may_name_guarded_table(stmt->query, NULL))
 		return;
 	copy = copyObject(stmt->query);
 	(void) analyze_hiding(&hiding, copy, copy,

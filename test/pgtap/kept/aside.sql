@@ -51,6 +51,7 @@ BEGIN
     RETURN result;
 END
 $$;
+CREATE FUNCTION accounts() RETURNS SETOF account LANGUAGE sql AS 'TABLE account';
 SELECT is(columns_from(command, query), expected, command || ' AS ' || query)
 FROM unnest(ARRAY['VIEW', 'MATERIALIZED VIEW', 'TABLE']) AS command, (VALUES
     ('SELECT * FROM account', 'id name'),
@@ -63,6 +64,11 @@ FROM unnest(ARRAY['VIEW', 'MATERIALIZED VIEW', 'TABLE']) AS command, (VALUES
     ('SELECT (a).* FROM account AS a, (SELECT ROW(1)) AS b (a)', 'f1'),
     ('SELECT b.* FROM account AS a, LATERAL (SELECT a.*) AS b', 'id name'),
     ('SELECT (a).* FROM account AS a', 'id name'),
+    ('SELECT * FROM accounts()', 'id name'),
+    ('SELECT * FROM ROWS FROM (abs(1), accounts()) WITH ORDINALITY', 'abs id name ordinality'),
+    ('SELECT u.* FROM unnest(ARRAY(SELECT a FROM account AS a)) AS u', 'id name'),
+    ($$SELECT * FROM jsonb_populate_record(NULL::account, '{}')$$, 'id name'),
+    ($$SELECT * FROM jsonb_to_record('{}') AS r (id int, hash text)$$, 'id hash'),
     ('SELECT hash FROM account', 'hash')) AS cases (query, expected);
 SELECT is(columns_from('VIEW', $$SELECT * FROM account UNION SELECT 2, 'two'$$), 'id name',
           'a view''s star counts as the live columns');
