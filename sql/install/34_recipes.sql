@@ -207,8 +207,10 @@ $$;
 --
 -- The OIDs in "object" and "id" are never looked up. They only tell that two
 -- entries from one statement have the same step.
+--
+-- It is stable so as to read the catalog through its caller's snapshot.
 CREATE FUNCTION schemaevo._recipe_of_all(objects jsonb, standalone boolean, lasting boolean)
-RETURNS jsonb LANGUAGE plpgsql SET jit = off AS $$
+RETURNS jsonb LANGUAGE plpgsql STABLE SET jit = off AS $$
 DECLARE
     own jsonb := (SELECT coalesce(jsonb_object_agg(objid || '.' || objsubid, true), '{}')
                   FROM jsonb_to_recordset(objects) AS o (objid oid, objsubid int, is_root boolean)
@@ -245,5 +247,17 @@ BEGIN
                     AND (o.is_root OR o.classid <> 'pg_class'::regclass
                          OR (SELECT relkind NOT IN ('r', 'p') FROM pg_class WHERE oid = o.objid))
          ) AS s (phase, what, role_name, statement, position));
+END
+$$;
+
+-- Above READ COMMITTED, volatile functions such as this one see the catalog as it
+-- was when the transaction began. What they then keep would be incomplete.
+CREATE FUNCTION schemaevo._check_snapshot(objects jsonb, standalone boolean, latest jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF schemaevo._recipe_of_all(objects, standalone, false) <> latest THEN
+        RAISE EXCEPTION 'could not serialize access due to a concurrent change of definition'
+            USING ERRCODE = 'serialization_failure', HINT = 'Run the transaction again.';
+    END IF;
 END
 $$;

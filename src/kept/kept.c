@@ -198,6 +198,10 @@ write_recipe(const Cascade *cascade, bool standalone, bool lasting)
 			i > 0 ? "," : "");
 	}
 	appendStringInfoChar(&objects, ']');
+	if (IsolationUsesXactSnapshot())
+		store_query("SELECT schemaevo._check_snapshot($1::jsonb, $2::boolean,"
+					" schemaevo._recipe_of_all($1::jsonb, $2::boolean, false))",
+					2, objects.data, standalone ? "true" : "false");
 	return store_value(
 		"SELECT schemaevo._recipe_of_all($1::jsonb, $2::boolean, $3::boolean)",
 		3, objects.data, standalone ? "true" : "false",

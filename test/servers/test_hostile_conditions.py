@@ -113,6 +113,24 @@ def test_rows_newer_than_the_snapshot_are_kept(db, level, statement):
         {"id": 1, "note": "one"}, {"id": 2, "note": "two"}]
 
 
+@pytest.mark.parametrize("statement", [
+    "ALTER TABLE item DROP note", "DROP TABLE item"])
+@pytest.mark.parametrize("meanwhile", [
+    "CREATE INDEX ON item (note)",
+    "COMMENT ON COLUMN item.note IS 'newer'",
+    "ALTER TABLE item ALTER note SET DEFAULT 'newer'",
+])
+def test_no_definition_newer_than_the_snapshot_is_lost(db, statement,
+                                                       meanwhile):
+    db.owner.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    db.admin.run(meanwhile)
+    with pytest.raises(psycopg2.errors.SerializationFailure):
+        db.owner.run(statement)
+    db.owner.run("ROLLBACK")
+    db.owner.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ; {statement}; COMMIT")
+    assert db.admin.value("SELECT count(*) FROM schemaevo.kept") == 1
+
+
 def test_deep_savepoints(db):
     db.approve(db.owner.held(RENAME))
     db.owner.run("BEGIN;" + "".join(
