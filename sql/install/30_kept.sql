@@ -19,7 +19,6 @@ CREATE TABLE schemaevo._kept (
     key_names text[],  -- their names when the values were kept
     key_types text[],
     is_keyed boolean,
-    is_compared boolean,  -- whether _kept_value.new_value is known
     old_type text,
     old_layout text,  -- see _layout_of
     old_collation text,  -- for values
@@ -41,7 +40,7 @@ CREATE TABLE schemaevo._kept_value (
     ordinal bigint,
     row_key text[] NOT NULL,
     old_value text,
-    new_value text,  -- what a conversion made of it, where that is known
+    new_value text,  -- what a conversion made of it
     PRIMARY KEY (kept_id, ordinal)
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_value', '');

@@ -18,11 +18,11 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, compared boolean, bytes bigint)
+CREATE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, bytes bigint)
 RETURNS void LANGUAGE sql AS $$
     UPDATE schemaevo._kept
     SET key_columns = coalesce(k.names, '{}'), key_names = coalesce(k.names, '{}'),
-        key_types = coalesce(k.types, '{}'), is_keyed = k.is_keyed, is_compared = compared,
+        key_types = coalesce(k.types, '{}'), is_keyed = k.is_keyed,
         value_bytes = bytes, old_layout = schemaevo._layout_of(to_regtype(old_type))
     FROM jsonb_to_record(key) AS k (names text[], types text[], is_keyed boolean)
     WHERE id = entry

@@ -141,15 +141,11 @@ $$;
 -- any other may have gone, or have a cast that is somebody's code.
 CREATE FUNCTION schemaevo._json_type(type_name text) RETURNS text
 LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE base AS (
-        SELECT * FROM pg_type WHERE oid = to_regtype(type_name)
-        UNION ALL
-        SELECT t.* FROM base JOIN pg_type AS t ON t.oid = base.typbasetype)
     SELECT coalesce((
         SELECT CASE WHEN typnamespace = 'pg_catalog'::regnamespace AND typname !~ '^_?(reg|money|xml|pg_|aclitem)'
                     THEN format_type(oid, -1)
                     WHEN typcategory = 'A' AND typdelim = ',' THEN 'text[]' END
-        FROM base WHERE typbasetype = 0), 'text')
+        FROM schemaevo._base_type(to_regtype(type_name))), 'text')
 $$;
 
 -- An expression that makes a row's JSON from the text array "texts".
@@ -175,6 +171,7 @@ DECLARE
     stored_names text[] := CASE k.kind
                                WHEN 'column' THEN array_replace(k.key_names, k.column_name, 'live ' || k.column_name)
                                ELSE k.key_names END || k.column_name;
+    stored_types text[] := k.key_types || k.old_type;
 BEGIN
     IF k.kind = 'table' THEN
         RETURN QUERY
@@ -202,11 +199,16 @@ BEGIN
                 AND (is_kept OR attname = ANY (key)
                      OR (key = '{}' AND NOT schemaevo._is_retired(relid, attnum)))) AS c;
     ELSE
+        -- A converted key no longer finds its row without what it became.
+        IF k.kind = 'values' AND k.column_name = ANY (k.key_names) AND NOT k.was_restored THEN
+            stored_names := stored_names || ('live ' || k.column_name);
+            stored_types := stored_types || k.new_type;
+        END IF;
         RETURN QUERY
         SELECT format('SELECT tableoid AS relid, ctid AS tid, %s AS kept_row'
-                      ' FROM schemaevo._kept_value, array_append(row_key, old_value) AS texts'
+                      ' FROM schemaevo._kept_value, array_cat(row_key, ARRAY[old_value, new_value]) AS texts'
                       ' WHERE kept_id = %s ORDER BY ordinal',
-                      schemaevo._json_expression(stored_names, k.key_types || k.old_type), k.id),
+                      schemaevo._json_expression(stored_names, stored_types), k.id),
                stored_names;
     END IF;
 END

@@ -40,24 +40,26 @@ LANGUAGE sql STABLE AS $$
     ORDER BY later.id DESC LIMIT 1
 $$;
 
--- A conversion of a key column leaves the kept keys pointing at other rows, or
--- at none, so it has to be undone first. But two that one statement made of a
--- table without a key would wait for each other. There the keys are converted.
+-- The entries of the conversions that have since altered an entry's key columns.
+-- They leave its keys pointing at other rows, or at none.
+CREATE FUNCTION schemaevo._converted_keys(k schemaevo._kept) RETURNS SETOF schemaevo._kept
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM schemaevo._kept
+    WHERE table_id = k.table_id AND kind = 'values' AND NOT was_restored
+      AND id > coalesce(k.evicted_after, k.change_id) AND id <> k.id
+      AND live_column = ANY (k.key_columns)
+$$;
+
+-- They have to be undone first. But two that one statement made of a table
+-- without a key would wait for each other. There the keys are converted.
 CREATE FUNCTION schemaevo._mind_converted_keys(k schemaevo._kept) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     other schemaevo._kept;
     position int;
 BEGIN
-    FOR other IN
-        SELECT * FROM schemaevo._kept
-        WHERE table_id = k.table_id AND kind = 'values' AND NOT was_restored
-          AND id > coalesce(k.evicted_after, k.change_id) AND id <> k.id
-          AND live_column = ANY (k.key_columns)
-        ORDER BY id DESC
-    LOOP
-        IF (other.change_id < k.id AND k.live_column = ANY (other.key_columns)
-            AND other.is_compared) IS NOT TRUE THEN
+    FOR other IN SELECT * FROM schemaevo._converted_keys(k) ORDER BY id DESC LOOP
+        IF (other.change_id < k.id AND k.live_column = ANY (other.key_columns)) IS NOT TRUE THEN
             PERFORM schemaevo._in_the_way(
                 k, format('column %I, which finds the rows, has been converted', other.live_column),
                 format('Restore its values first, with schemaevo.restore(%s).', other.id));
@@ -72,6 +74,12 @@ BEGIN
 END
 $$;
 
+-- A composite that has lost an attribute and been given it again has an empty
+-- field more in its text, and perhaps other quotes.
+CREATE FUNCTION schemaevo._without_empty_fields(value text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN regexp_replace(value, E'["\\\\]|(?<=[(,]),|,(?=,*\\))', '', 'g');
+
 -- Puts kept values back in the rows that they came from, and deletes those from
 -- the vault. With "compared", only where a row still has the converted value.
 CREATE FUNCTION schemaevo._refill(k schemaevo._kept, relid oid, target text, compared boolean)
@@ -80,6 +88,7 @@ DECLARE
     positions int[];
     columns text[];
     needed text := schemaevo._needed_to_match(k, relid);
+    is_reshaped boolean := compared AND k.old_layout IS NOT NULL AND k.old_type = k.new_type;
     batch record;
 BEGIN
     IF k.is_keyed AND array_position(k.key_columns, NULL) IS NOT NULL THEN
@@ -102,13 +111,19 @@ BEGIN
 
     -- Rows that are alike in all that is known of them are paired in order.
     FOR batch IN
-        WITH live AS (
-            SELECT s.*, row_number() OVER (PARTITION BY texts ORDER BY s.relid, tid) AS twin
+        WITH scanned AS (
+            SELECT s.relid, tid,
+                   CASE WHEN is_reshaped
+                        THEN trim_array(texts, 1) || schemaevo._without_empty_fields(texts[cardinality(texts)])
+                        ELSE texts END AS texts
             FROM schemaevo._scan(relid, columns) AS s),
+        live AS (
+            SELECT s.*, row_number() OVER (PARTITION BY texts ORDER BY s.relid, tid) AS twin FROM scanned AS s),
         keyed AS (
             SELECT ordinal, old_value,
                    ARRAY(SELECT row_key[p] FROM unnest(positions) AS p)
-                   || CASE WHEN compared THEN ARRAY[new_value] END AS texts
+                   || CASE WHEN is_reshaped THEN ARRAY[schemaevo._without_empty_fields(new_value)]
+                           WHEN compared THEN ARRAY[new_value] END AS texts
             FROM schemaevo._kept_value WHERE kept_id = k.id),
         kept AS (
             SELECT *, row_number() OVER (PARTITION BY texts ORDER BY ordinal) AS twin FROM keyed)

@@ -102,9 +102,11 @@ act_before(Frame *frame)
 	foreach(cell, capture->changes)
 	{
 		Change *change = lfirst(cell);
+		ValueCopy *copy =
+			alters_values(change) ? values_keep_altered(change) : NULL;
 
-		if (alters_values(change))
-			values_keep_altered(change);
+		if (copy != NULL)
+			frame->copies = lappend(frame->copies, copy);
 		if (!change_is_drop(change))
 			continue;
 
@@ -238,6 +240,8 @@ act_after(Frame *frame)
 {
 	ListCell *cell;
 
+	foreach(cell, frame->copies)
+		values_finish(lfirst(cell));
 	mapping_finish(frame);
 	if (frame->view_recipe != NULL)
 		views_put_back(frame->view_recipe);

@@ -13,6 +13,7 @@ typedef struct Frame
 	Capture *capture;
 	char *text;
 	List *permitted; /* addresses of the tables and columns that may go */
+	List *copies; /* of altered values, to finish once they are altered */
 	List *mappings; /* columns to fill once they have been added */
 	List *deferred; /* subcommands that have to wait for that */
 	char *view_recipe; /* re-creates the views that a widening took down */

@@ -52,7 +52,11 @@ extern void archive_tables(List *changes);
 
 /* values.c */
 extern void values_keep_column(int64 kept_id, List *tables, const char *column);
-extern void values_keep_altered(Change *change);
+
+/* What the first returns, unless NULL, is for the second once it has run. */
+typedef struct ValueCopy ValueCopy;
+extern ValueCopy *values_keep_altered(Change *change);
+extern void values_finish(ValueCopy *copy);
 
 /* clear.c */
 extern void clear_objects(const Cascade *cascade, bool with_roots);

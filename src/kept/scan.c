@@ -103,8 +103,8 @@ scan_attnums(Oid relid, List *names)
 	return attnums;
 }
 
-static char *
-column_text(TupleTableSlot *slot, AttrNumber attnum)
+char *
+scan_column_text(TupleTableSlot *slot, AttrNumber attnum)
 {
 	Datum value;
 	bool isnull;
@@ -127,7 +127,7 @@ scan_text_array(TupleTableSlot *slot, int count, const AttrNumber *attnums)
 
 	for (int i = 0; i < count; i++)
 	{
-		char *text = column_text(slot, attnums[i]);
+		char *text = scan_column_text(slot, attnums[i]);
 
 		nulls[i] = text == NULL;
 		values[i] = text ? CStringGetTextDatum(text) : (Datum) 0;

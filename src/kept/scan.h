@@ -26,6 +26,7 @@ extern void scan_enter_text_settings(void);
 extern void scan_leave_text_settings(void);
 
 extern char *scan_text(Oid type, Datum value, bool isnull);
+extern char *scan_column_text(TupleTableSlot *slot, AttrNumber attnum);
 
 /* A text[] of the row's values in the named columns; "tableoid" is a name. */
 extern Datum scan_text_array(TupleTableSlot *slot, int count,

@@ -109,6 +109,31 @@ read_key(const Batch *batch, Kept *kept)
 	}
 }
 
+/* The casts of key_value() repeat a narrowing, but no other conversion. */
+static void
+check_keys_stand(const Seam *seam)
+{
+	List *rows = store_query(
+		"SELECT other.live_column, other.id"
+		" FROM schemaevo._kept AS k, schemaevo._converted_keys(k) AS other"
+		" WHERE k.id = $1::bigint AND NOT EXISTS ("
+		"     SELECT FROM schemaevo._change"
+		"     WHERE id = other.change_id AND change_class = 'narrow_type')"
+		" ORDER BY other.id DESC LIMIT 1",
+		1, store_id_text(seam->source_kept_id));
+
+	if (rows != NIL)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"the kept values of seam %lld are matched to rows by column \"%s\", which has been converted",
+				(long long) seam->id, ((char **) linitial(rows))[0]),
+			errhint(
+				"Restore its values first, with schemaevo.restore(%s), or read them with schemaevo.kept_rows(%lld).",
+				((char **) linitial(rows))[1],
+				(long long) seam->source_kept_id));
+}
+
 static Kept *
 read_kept(const Batch *batch)
 {
@@ -125,6 +150,7 @@ read_kept(const Batch *batch)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the source of seam %lld has been purged",
 					   (long long) batch->seam->id));
+	check_keys_stand(batch->seam);
 	row = linitial(rows);
 	kept->is_keyed = row[0][0] == 't';
 	kept->old_value =

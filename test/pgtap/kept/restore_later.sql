@@ -144,6 +144,16 @@ ALTER TYPE pair ADD ATTRIBUTE b int;
 SELECT doesnt_match(restore('box', 'pair'), 'left off', 'then they fit');
 SELECT is((SELECT pair::text FROM box), '(1,2)', 'and are as they were');
 
+CREATE TYPE trio AS (a int, b text, c int);
+CREATE TABLE crate (id int PRIMARY KEY, trios trio[]);
+INSERT INTO crate VALUES (1, ARRAY[(1, NULL, 3)::trio]), (2, ARRAY[(1, 'a "b"', 3)::trio]), (3, ARRAY[(1, 'b', 3)::trio]);
+ALTER TYPE trio DROP ATTRIBUTE c;
+UPDATE crate SET trios[1].b = 'later' WHERE id = 3;
+ALTER TYPE trio ADD ATTRIBUTE c int;
+SELECT matches(restore('crate', 'trios'), 'left off: 1 of the values');
+SELECT results_eq('SELECT (trios[1]).* FROM crate ORDER BY id',
+                  $$VALUES (1, NULL, 3), (1, 'a "b"', 3), (1, 'later', NULL)$$, 'but not over a later write');
+
 CREATE TYPE lid AS (pairs pair[]);
 ALTER TABLE box ADD lid lid;
 UPDATE box SET lid = ROW(ARRAY[pair]);
@@ -238,3 +248,55 @@ ALTER TYPE state RENAME TO stage;
 SELECT restores('item', 'mood');
 SELECT restores('ticket');
 SELECT is(num_nonnulls(to_regtype('mood'), to_regtype('state')), 0, 'one that was only renamed is not made again');
+
+-- A volatile conversion cannot be tried ahead of the server.
+CALL start_afresh();
+CREATE SEQUENCE counter START 10;
+CREATE TABLE item (id int PRIMARY KEY, code int, rank int) PARTITION BY RANGE (id);
+CREATE TABLE item1 PARTITION OF item FOR VALUES FROM (0) TO (3);
+CREATE TABLE item2 PARTITION OF item DEFAULT;
+INSERT INTO item VALUES (1, NULL, 1), (2, 7, 2), (3, 8, 3), (4, 9, 4);
+ALTER TABLE item ALTER code TYPE int USING CASE id WHEN 2 THEN code ELSE nextval('counter') END,
+                 ALTER rank TYPE int USING rank + 0 * random();
+SELECT keeps('item', 'code', '[{"id": 1, "code": null}, {"id": 3, "code": 8}, {"id": 4, "code": 9}]',
+             'a volatile conversion keeps just what it altered, NULLs included');
+SELECT is(kept_id('item', 'rank'), NULL, 'and leaves no entry if that is nothing');
+UPDATE item SET code = 0 WHERE id = 4;
+SELECT matches(restore('item', 'code'), 'left off: 1 of the values');
+SELECT results_eq('SELECT code FROM item ORDER BY id', 'VALUES (NULL), (7), (8), (0)',
+                  'restoring them spares a later write');
+
+CREATE TABLE ticket (id int PRIMARY KEY, title text);
+INSERT INTO ticket VALUES (2, 'two'), (1, 'one');
+ALTER TABLE ticket ALTER id TYPE bigint USING nextval('counter');
+SELECT keeps('ticket', 'id', '[{"id": 1, "live id": 14}, {"id": 2, "live id": 13}]',
+             'a converted key is kept with what it became');
+SELECT doesnt_match(restore('ticket', 'id'), 'left off');
+SELECT results_eq('SELECT id::int, title FROM ticket ORDER BY 1', $$VALUES (1, 'one'), (2, 'two')$$,
+                  'and goes back to its own row');
+
+CALL start_afresh();
+CREATE TABLE event (id int, day int, note text DEFAULT 'none') PARTITION BY RANGE (day);
+CREATE TABLE event1 PARTITION OF event DEFAULT PARTITION BY RANGE (id);
+CREATE TABLE event11 PARTITION OF event1 DEFAULT;
+CREATE INDEX ON event (note);
+CALL remember();
+ALTER TABLE event DROP note;
+DROP TABLE event;
+SELECT restores('event');
+SELECT restores('event', 'note');
+SELECT is_as_remembered('a partition in the middle gets its part of a column back');
+
+CALL start_afresh();
+CALL drop_columns_by('archive');
+CREATE TYPE state AS ENUM ('new', 'done');
+CREATE DOMAIN stage AS state;
+CREATE TABLE ticket (kind state PRIMARY KEY, state state, stage stage, past state[], title text);
+INSERT INTO ticket VALUES ('new', 'new', 'done', '[0:1]={done,new}', 'new');
+ALTER TABLE ticket DROP state, DROP stage, DROP past, DROP title;
+ALTER TYPE state RENAME VALUE 'new' TO 'just in';
+ALTER TYPE state RENAME VALUE 'done' TO 'new';
+SELECT restores('ticket', col) FROM unnest('{state,stage,past,title}'::text[]) AS col;
+SELECT is(rows_of('ticket'),
+          '{"kind": "just in", "state": "just in", "stage": "new", "past": ["new", "just in"], "title": "new"}',
+          'values in the vault follow the renaming of a label');

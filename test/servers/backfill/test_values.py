@@ -345,3 +345,22 @@ def test_the_stand_in_is_found_after_a_conversion(db):
             "ALTER TABLE t ALTER b TYPE text USING 'v' || b")
     db.backfill("'filled'")
     assert db.rows("SELECT id, b FROM t WHERE b <> 'filled'") == [(1, "v3")]
+
+
+@pytest.mark.parametrize("key", ["id int PRIMARY KEY", "id int"])
+def test_kept_values_do_not_follow_a_converted_key_to_other_rows(db, key):
+    db.allow_all()
+    db.rows(f"CREATE TABLE t ({key}, price numeric);"
+            "INSERT INTO t VALUES (1, 5.1), (2, 5.2), (3, 5.3)")
+    db.rows("ALTER TABLE t ALTER price TYPE int")
+    fill = "CALL schemaevo.backfill(%s)", db.seam("id")
+    db.rows("ALTER TABLE t ALTER id TYPE bigint USING id + 10")
+    db.rows("ALTER TABLE t ALTER price TYPE numeric")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState,
+                       match='column "id", which has been converted'):
+        db.rows(*fill)
+    assert db.count("t", "price = 5") == 3
+    db.rows("SELECT schemaevo.restore(id) FROM schemaevo.kept"
+            " WHERE column_name = 'id'")
+    db.rows(*fill)
+    assert db.count("t", "price = 5 + id / 10.0") == 3
