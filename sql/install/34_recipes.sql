@@ -261,3 +261,33 @@ BEGIN
     END IF;
 END
 $$;
+
+-- How many times a view divides one integer by another, read from its stored tree.
+CREATE FUNCTION schemaevo._integer_divisions(view regclass) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT sum(regexp_count(r.ev_action, format(':opno %s ', o.oid)))
+    FROM pg_rewrite AS r, pg_operator AS o
+    WHERE (r.ev_class, r.rulename) = (view, '_RETURN') AND o.oprname = '/'
+      AND o.oprresult IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype)
+$$;
+
+CREATE FUNCTION schemaevo._require_divisions(view regclass, count bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF schemaevo._integer_divisions(view) < count THEN
+        RAISE EXCEPTION 'an integer division in it would no longer truncate'
+            USING ERRCODE = 'feature_not_supported';
+    END IF;
+END
+$$;
+
+-- Over a wider type, a view's text can mean something else. These steps come
+-- after those that rebuild the views, and fail for the likeliest such case.
+CREATE FUNCTION schemaevo._division_steps(relids oid[]) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+               'phase', 80, 'what', pg_describe_object('pg_class'::regclass, view, 0),
+               'sql', format('SELECT schemaevo._require_divisions(%L, %s)', view::regclass, count))), '[]')
+    FROM unnest(relids) AS view, schemaevo._integer_divisions(view) AS count
+    WHERE count > 0
+$$;

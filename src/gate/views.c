@@ -76,6 +76,7 @@ views_take_down(List *views)
 {
 	List *roots = NIL;
 	Cascade *cascade;
+	StringInfoData relids;
 	char *recipe;
 	ListCell *cell;
 
@@ -83,11 +84,20 @@ views_take_down(List *views)
 		roots = lappend(
 			roots, cascade_address(RelationRelationId, lfirst_oid(cell), 0));
 	cascade = cascade_from(roots);
+	initStringInfo(&relids);
 	foreach(cell, cascade->objects)
-		check_rebuildable(lfirst(cell));
+	{
+		DoomedObject *object = lfirst(cell);
+
+		check_rebuildable(object);
+		if (object->address.classId == RelationRelationId)
+			appendStringInfo(&relids, "%u ", object->address.objectId);
+	}
 
 	clear_columns(cascade->kept);
-	recipe = kept_recipe(cascade, false);
+	recipe = store_value(
+		"SELECT $1::jsonb || schemaevo._division_steps(string_to_array(rtrim($2), ' ')::oid[])",
+		2, kept_recipe(cascade, false), relids.data);
 	clear_objects(cascade, true);
 	return recipe;
 }

@@ -100,6 +100,15 @@ SELECT results_eq('TABLE guest_list', 'VALUES (1::bigint)', 'and so does a mater
 SELECT view_owner_is('wv', 'guests', 'widen_lodger', 'the owner is the same');
 SELECT schema_privs_are('wv', 'widen_lodger', ARRAY['USAGE'], 'and has gained no right');
 
+CREATE TABLE box (qty int);
+INSERT INTO box VALUES (7);
+CREATE VIEW boxes AS TABLE box;
+CREATE VIEW halves AS SELECT qty / 2 AS half FROM boxes;
+SELECT lives_ok('ALTER TABLE box ALTER qty TYPE bigint', 'a view can divide a wider integer');
+SELECT throws_ok('ALTER TABLE box ALTER qty TYPE numeric', '0A000',
+                 'cannot rebuild view wv.halves over the widened column: an integer division in it would no longer truncate',
+                 'but must not come to give other results');
+
 CREATE TABLE snapshots (taken theirs);
 SELECT throws_like('ALTER TABLE item ALTER id TYPE numeric', '%column taken of table snapshots',
                    'a view whose rows are stored is not rebuilt');
