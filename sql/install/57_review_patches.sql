@@ -36,6 +36,12 @@ DECLARE
     again text := format('Make it again with schemaevo.propose_patches(%s).', p.change_id);
     trial record;
 BEGIN
+    IF (e.change).outcome = 'denied' OR (e.held AND EXISTS (
+           SELECT FROM schemaevo._proposal WHERE id = (e.change).proposal_id AND status = 'rejected')) THEN
+        RAISE EXCEPTION 'patch % follows a change that was refused', p.id
+            USING ERRCODE = 'object_not_in_prerequisite_state',
+                  HINT = format('Reject it too, with schemaevo.reject_patch(%s, reason).', p.id);
+    END IF;
     -- A reader can let go of a column at any time, but can't use a name early.
     IF e.held AND e.rule IS DISTINCT FROM 'drop_column' THEN
         RAISE EXCEPTION 'patch % follows a change that has not run yet', p.id

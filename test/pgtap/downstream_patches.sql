@@ -232,6 +232,13 @@ SELECT is_empty($$SELECT FROM schemaevo.impact('contact', 'fax')$$, 'then nothin
 SELECT lives_ok($$SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept WHERE table_name = 'shop.contact'$$,
                 'and it can be purged');
 
+-- A drop that is held, and then rejected.
+SELECT schemaevo.set_policy('drop_column', 'confirm', 'shop.contact');
+SELECT throws_ok('ALTER TABLE contact DROP city CASCADE', 'SE001');
+SELECT results_eq('SELECT target, status FROM schemaevo.propose_patches(latest())', $$VALUES ('shop.card', 'proposed')$$);
+SELECT schemaevo.reject(proposal_id) FROM schemaevo.changes WHERE id = latest();
+SELECT throws_like($$SELECT schemaevo.apply_patch((patch('shop.card')).id)$$, 'patch % follows a change that was refused');
+
 SELECT throws_ok('SELECT schemaevo.propose_patches(-1)', '42704', 'change -1 does not exist');
 SELECT throws_ok('SELECT schemaevo.apply_patch(-1)', '42704', 'patch -1 does not exist');
 
