@@ -271,7 +271,9 @@ query_follow(const Job *job, File *file, Template *template)
 		answer = ask_of_branch(job, template, branch);
 		if (answer == NULL)
 			return false;
-		vector_append(&answers, answer);
+		/* An arm may be left out only together with others. */
+		if (branch == NULL || !branch->is_absence || answer->doubt == NULL)
+			vector_append(&answers, answer);
 	}
 	merge_answers(file, &answers);
 	check_unrendered(job, file, template);

@@ -121,6 +121,8 @@ add_branch(Template *template, Branch *parent, Branch *previous,
 	branch->first = previous ? previous->first : branch;
 	branch->never = text_has_suffix(code, "if not loop.last") ||
 					text_has_suffix(code, "if not loop.first");
+	branch->optional =
+		starts_with_word(code, "if") && !text_has_word(code, "loop");
 	if (previous != NULL)
 		previous->next = branch;
 	vector_append(&template->branches, branch);
@@ -143,7 +145,12 @@ follow_statement(Template *template, const char *code, Branch **branch)
 	else if (continues)
 		*branch = add_branch(template, (*branch)->parent, *branch, code);
 	else if (ends)
+	{
+		if ((*branch)->optional)
+			add_branch(template, (*branch)->parent, *branch, code)->is_absence =
+				true;
 		*branch = (*branch)->parent;
+	}
 	return true;
 }
 

@@ -22,6 +22,8 @@ typedef struct Branch
 	struct Branch *first; /* of the same {% if %} */
 	struct Branch *next;
 	bool never; /* with its loop taken once */
+	bool optional; /* it opens an {% if %} that no loop decides */
+	bool is_absence; /* the empty arm of a condition that has only one */
 	bool rendered;
 } Branch;
 

@@ -191,6 +191,8 @@ def test_what_jinja_may_hide_needs_a_person(shop):
                       "not certain"),
         "either": (f"select 1 from {{% if x %}} {item} {{% else %}} stock"
                    " {% endif %} where qty > 0", "depends on a Jinja"),
+        "optional": (f"select qty {{% if x %}} * 2 as n {{% endif %}}"
+                     f" from {item}", "depends on a Jinja"),
         "keywords": ("select qty from {{ source(source_name='public',"
                      " table_name='item') }}", "may stand for public.item"),
         "looped": ("{% for t in ['item'] %}\n"
