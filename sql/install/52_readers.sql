@@ -13,6 +13,9 @@ CREATE FUNCTION schemaevo._usage(sql text, context jsonb, subject jsonb, renames
 CREATE FUNCTION schemaevo._edit(sql text, context jsonb, goal jsonb, before jsonb, after jsonb)
     RETURNS jsonb LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_edit';
 
+CREATE FUNCTION schemaevo._upset_by_addition(sql text, context jsonb, subject jsonb, renamed jsonb, hidden jsonb)
+    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_upset_by_addition';
+
 CREATE FUNCTION schemaevo._add_output(definition text, relid oid, column_name text)
     RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_add_output';
 
@@ -58,8 +61,16 @@ LANGUAGE sql STABLE AS $$
     FROM family
 $$;
 
+-- The functions through which a text can get a relation's rows without naming it.
+CREATE FUNCTION schemaevo._row_functions(relids oid[]) RETURNS TABLE (relid oid, name text)
+LANGUAGE sql STABLE AS $$
+    SELECT c.oid, p.proname::text FROM pg_class AS c JOIN pg_proc AS p ON p.prorettype = c.reltype
+    WHERE c.oid = ANY (relids)
+$$;
+
 -- Every text that might read a table. A trigger function comes once for each
--- table that it is on, and "given" is the relations whose rows a function gets.
+-- table that it is on, and "given" is the relations whose rows a function gets
+-- or returns.
 --
 -- A function without a search path of its own takes its caller's, which can't
 -- be known. It is given ours, then its own schema and the one being asked about.
@@ -76,7 +87,7 @@ LANGUAGE sql STABLE AS $$
                    concat_ws(', ', nullif(schemaevo._caller_settings() ->> 'search_path', ''),
                              p.pronamespace::regnamespace, quote_ident(schema_name))),
                    pg_get_userbyid(p.proowner))),
-           ARRAY(SELECT typrelid FROM pg_type WHERE oid = ANY (p.proargtypes) AND typrelid <> 0)
+           ARRAY(SELECT typrelid FROM pg_type WHERE oid = ANY (p.proargtypes::oid[] || p.prorettype) AND typrelid <> 0)
                || t.tgrelid
     FROM pg_proc AS p
     JOIN pg_language AS l ON l.oid = p.prolang

@@ -241,6 +241,8 @@ BEGIN
         'tables', ARRAY(SELECT relname::text FROM pg_class
                         WHERE oid = ANY (ARRAY(SELECT jsonb_object_keys(relations)::oid))
                         UNION SELECT c.detail ->> 'new_name' WHERE operation = 'rename_table'
+                        UNION SELECT name FROM schemaevo._row_functions(ARRAY[e.relid])
+                              WHERE c.column_name IS NOT NULL
                         UNION SELECT schemaevo._former_names(c.table_id)
                         UNION SELECT (parse_ident(c.table_name, false))[2]));
 END
@@ -274,6 +276,7 @@ DECLARE
     other schemaevo._edge;
     result jsonb := '{}';
     usage jsonb;
+    added jsonb;
 BEGIN
     WHILE e.rule IN ('rename_column', 'rename_table', 'drop_column') LOOP
         result := schemaevo._edit(sql, context, e.goal, undone || e.before, undone || e.after);
@@ -297,6 +300,13 @@ BEGIN
         result := jsonb_build_object('problem', CASE
             WHEN usage ? 'uses' THEN 'it uses what is changed, and no rule follows such a change'
             ELSE 'it could not be resolved: ' || (usage ->> 'doubt') END);
+    ELSIF e.rule = 'add_column' AND NOT e.held AND schemaevo._column_type(e.relid, e.column_name) IS NOT NULL THEN
+        added := jsonb_build_object('relation', e.relid::text, 'column', e.column_name);
+        result := jsonb_strip_nulls(jsonb_build_object('problem', schemaevo._upset_by_addition(
+            sql, context, e.goal || jsonb_build_object('columns', ARRAY[e.column_name]),
+            jsonb_build_array(added || '{"as": "(added)"}'), jsonb_build_array(added))));
+    ELSIF (e.change).change_class = 'widen_type' AND usage ? 'mistyped' THEN
+        result := jsonb_build_object('problem', 'its RETURN QUERY no longer has the type that it must return');
     END IF;
     RETURN result || jsonb_build_object('behind', behind, 'usage', usage);
 END

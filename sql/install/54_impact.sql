@@ -107,7 +107,11 @@ BEGIN
             FROM unnest(reached) AS r JOIN pg_class AS c ON c.oid = r.relid
             UNION
             SELECT r.*, schemaevo._former_names(tracked)
-            FROM unnest(reached) AS r WHERE r.relid = root),
+            FROM unnest(reached) AS r WHERE r.relid = root
+            UNION
+            SELECT r.*, f.name
+            FROM schemaevo._row_functions(ARRAY(SELECT relid FROM unnest(reached))) AS f
+            JOIN unnest(reached) AS r USING (relid)),
         pairs AS (
             SELECT w.number, n.*
             FROM (SELECT number, unnest(schemaevo._words(sql) || ''::text) FROM texts) AS w (number, word)

@@ -113,7 +113,8 @@ DECLARE
     d schemaevo._draft;
 BEGIN
     -- Views follow a rename by themselves.
-    IF NOT (e.rule = 'drop_column'
+    IF e.rule IS NULL OR NOT (
+            e.rule = 'drop_column'
             OR (e.rule = 'add_column'
                 AND (e.held OR EXISTS (
                     SELECT FROM pg_attribute WHERE (attrelid, attname) = (e.relid, e.column_name)
@@ -153,9 +154,10 @@ $$;
 CREATE FUNCTION schemaevo._catch_up(e schemaevo._edge, sql text, context jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    followed jsonb := schemaevo._follow(e, sql, context);
+    followed jsonb;
     other bigint;
 BEGIN
+    followed := schemaevo._follow(e, sql, context);
     IF followed ? 'patched' AND followed -> 'behind' <> '[]' THEN
         FOR other IN SELECT jsonb_array_elements_text(followed -> 'behind') LOOP
             sql := coalesce(schemaevo._follow(schemaevo._edge_of(other), sql, context) ->> 'patched', sql);
@@ -163,6 +165,9 @@ BEGIN
         followed := schemaevo._follow(e, sql, context);
     END IF;
     RETURN followed;
+-- One reader must not cost the others their patches.
+EXCEPTION WHEN internal_error OR program_limit_exceeded THEN
+    RETURN jsonb_build_object('problem', 'it could not be edited: ' || SQLERRM);
 END
 $$;
 
@@ -190,7 +195,8 @@ BEGIN
             SELECT t.kind, t.name, t.objid, t.sql, t.given,
                    t.context || jsonb_strip_nulls(jsonb_build_object('search_path', p.search_path)) AS context
             FROM schemaevo._texts((parse_ident((e.change).table_name))[1]) AS t
-            WHERE t.kind <> 'check' AND e.rule <> 'add_column'
+            WHERE t.kind <> 'check'
+              AND (e.rule IS NOT NULL OR (t.kind = 'function' AND (e.change).change_class = 'widen_type'))
               AND (p.id IS NULL OR (t.kind, t.name) = (p.kind, p.target))),
         followed AS MATERIALIZED (
             SELECT t.*, schemaevo._catch_up(CASE t.kind WHEN 'function' THEN keeping_shape ELSE e END,
@@ -265,7 +271,6 @@ BEGIN
         FROM (SELECT * FROM schemaevo._view_drafts(e)
               UNION ALL SELECT * FROM schemaevo._text_drafts(e)
               UNION ALL SELECT * FROM schemaevo._attached_drafts(e)) AS drafts
-        WHERE e.rule IS NOT NULL
         ORDER BY kind, target
     LOOP
         old_text := schemaevo._definition(d.kind, d.target);

@@ -11,6 +11,7 @@
 
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "parser/parsetree.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 
@@ -19,6 +20,8 @@
 #include "downstream/draft.h"
 #include "downstream/outputs.h"
 #include "downstream/subject.h"
+
+#define DOES_MORE "it does more with the column than return it"
 
 typedef enum Rule
 {
@@ -71,6 +74,16 @@ mark_column(Editor *editor, int token)
 									quote_identifier(editor->new_name);
 }
 
+static bool
+is_subject_column(const Editor *editor, Oid relid, AttrNumber attnum)
+{
+	Followed *followed =
+		hash_search(editor->subject->followed, &relid, HASH_FIND, NULL);
+
+	return followed != NULL && attnum > 0 &&
+		   bms_is_member(attnum, followed->columns);
+}
+
 static void
 mark_references(Editor *editor, const Piece *piece)
 {
@@ -79,15 +92,12 @@ mark_references(Editor *editor, const Piece *piece)
 	foreach(cell, piece->references)
 	{
 		Reference *reference = lfirst(cell);
-		Followed *followed = hash_search(editor->subject->followed,
-										 &reference->relid, HASH_FIND, NULL);
 
 		if (!tokens_is_name(editor->tokens, reference->token, editor->old_name))
 			continue;
 		if (!tokens_is(editor->tokens, reference->token - 1, "."))
 			editor->marks[reference->token].qualifier = reference->qualifier;
-		if (followed != NULL && reference->attnum > 0 &&
-			bms_is_member(reference->attnum, followed->columns))
+		if (is_subject_column(editor, reference->relid, reference->attnum))
 			mark_column(editor, reference->token);
 	}
 }
@@ -198,17 +208,24 @@ alias_for(const Editor *editor, const Piece *piece, int token)
 					tokens_text(tokens, token, token + 1));
 }
 
+/* Not by piece, as the targets of an INTO are a piece inside another. */
 static void
-render_rename(Editor *editor, const Piece *piece)
+render_names(Editor *editor)
 {
 	const Token *items = editor->tokens->items;
-	ListCell *cell;
 
-	for (int i = piece->first; i < piece->limit; i++)
+	for (int i = 0; i < editor->tokens->count; i++)
 		if (editor->marks[i].text != NULL)
 			replace(editor, items[i].start,
 					items[i + editor->marks[i].span].end,
 					editor->marks[i].text);
+}
+
+static void
+render_aliases(Editor *editor, const Piece *piece)
+{
+	const Token *items = editor->tokens->items;
+	ListCell *cell;
 
 	foreach(cell, outputs_of(editor->before, piece))
 	{
@@ -302,7 +319,7 @@ render_drop(Editor *editor, const Piece *piece)
 								 ""));
 	}
 	if (remaining > 0)
-		give_up(editor, "it does more with the column than return it");
+		give_up(editor, DOES_MORE);
 }
 
 static bool
@@ -321,6 +338,8 @@ try_marks(Editor *editor, Jsonb *renames)
 	ListCell *cell;
 
 	editor->edits = NIL;
+	if (editor->rule != RULE_DROP_COLUMN)
+		render_names(editor);
 	foreach(cell, editor->before->pieces)
 	{
 		if (!has_marks(editor, lfirst(cell)))
@@ -328,7 +347,7 @@ try_marks(Editor *editor, Jsonb *renames)
 		if (editor->rule == RULE_DROP_COLUMN)
 			render_drop(editor, lfirst(cell));
 		else
-			render_rename(editor, lfirst(cell));
+			render_aliases(editor, lfirst(cell));
 	}
 	*source = *editor->before->source;
 	source->text = draft_apply(source->text, editor->edits);
@@ -379,6 +398,59 @@ note_unresolved(Editor *editor, const Piece *piece)
 							 subject_explain_piece(editor->before, piece)));
 }
 
+/* Whether a piece's rows go on to something else in the text. */
+static bool
+feeds_the_rest(const Editor *editor, const Piece *piece)
+{
+	if (OidIsValid(editor->before->source->function))
+		return !piece->returns_rows;
+	return piece->creates != NULL &&
+		   tokens_mention(editor->tokens, piece->limit, editor->tokens->count,
+						  list_make1(pstrdup(piece->creates)));
+}
+
+/* An edit in a select list must not reach what goes on to use that output. */
+static void
+verify_only_returned(Editor *editor, const Piece *piece)
+{
+	Usage *usage;
+	ListCell *cell;
+
+	if (feeds_the_rest(editor, piece))
+		give_up(editor, DOES_MORE);
+	if (piece->query == NULL)
+		return;
+	usage = usage_of(piece->query, editor->subject->followed, piece->stars);
+	if (usage->filters)
+		give_up(editor, DOES_MORE);
+	foreach(cell, usage_outputs(piece->query))
+	{
+		TargetEntry *output = lfirst(cell);
+
+		if (bms_is_member(output->resno, usage->outputs) &&
+			!is_subject_column(editor, output->resorigtbl, output->resorigcol))
+			give_up(editor, DOES_MORE);
+	}
+}
+
+/* Once the column has really gone, its place is not known. */
+static bool
+inserts_at_its_place(const Editor *editor, const Piece *piece,
+					 const Usage *usage)
+{
+	const Query *query = piece->query;
+	Followed *target;
+
+	if (!piece->inserts_by_position)
+		return false;
+	if (usage->writes || query->commandType != CMD_INSERT)
+		return usage->writes;
+	target = hash_search(editor->subject->followed,
+						 &rt_fetch(query->resultRelation, query->rtable)->relid,
+						 HASH_FIND, NULL);
+	return target != NULL && bms_is_empty(target->columns);
+}
+
 static void
 verify_outputs(Editor *editor, const Piece *before, const Piece *after)
 {
@@ -389,6 +461,9 @@ verify_outputs(Editor *editor, const Piece *before, const Piece *after)
 
 	if (editor->rule != RULE_RENAME_TABLE && usage->whole_row)
 		give_up(editor, "it uses the whole row, whose fields will differ");
+	if (editor->rule == RULE_DROP_COLUMN &&
+		inserts_at_its_place(editor, before, usage))
+		give_up(editor, "its INSERT has no column list, and positions shift");
 	if (before->audience != AUDIENCE_CLIENT)
 		return;
 	if (editor->rule == RULE_DROP_COLUMN)
@@ -414,11 +489,16 @@ verify_outputs(Editor *editor, const Piece *before, const Piece *after)
 static void
 verify(Editor *editor, const Piece *before, const Piece *after)
 {
+	if (editor->rule == RULE_DROP_COLUMN && has_marks(editor, before))
+		verify_only_returned(editor, before);
 	if (before->query == NULL)
 	{
 		/* If only the new names resolve, it already follows the change. */
 		if (after->query == NULL &&
-			subject_suspects_piece(editor->subject, editor->before, before))
+			(subject_suspects_piece(editor->subject, editor->before, before) ||
+			 (editor->rule == RULE_DROP_COLUMN && before->inserts_by_position &&
+			  tokens_mention(editor->tokens, before->first, before->limit,
+							 editor->subject->tables))))
 			note_unresolved(editor, before);
 	}
 	else if (after->query == NULL)

@@ -183,6 +183,22 @@ query_within(Node *statement)
 	}
 }
 
+static const char *
+relation_created(Node *statement)
+{
+	IntoClause *into = NULL;
+
+	if (statement == NULL)
+		return NULL;
+	if (IsA(statement, ViewStmt))
+		return ((ViewStmt *) statement)->view->relname;
+	if (IsA(statement, CreateTableAsStmt))
+		into = ((CreateTableAsStmt *) statement)->into;
+	else if (IsA(statement, SelectStmt))
+		into = ((SelectStmt *) statement)->intoClause;
+	return into ? into->rel->relname : NULL;
+}
+
 /* Take out of a raw tree what would run code or take a needless lock. */
 static bool
 disarm(Node *node, Piece *piece)
@@ -204,7 +220,8 @@ disarm(Node *node, Piece *piece)
 					lappend_int(piece->stars, ((ColumnRef *) node)->location);
 			break;
 		case T_SelectStmt:
-			((SelectStmt *) node)->lockingClause = NIL;
+			if (source->read_locks_only)
+				((SelectStmt *) node)->lockingClause = NIL;
 			((SelectStmt *) node)->intoClause = NULL;
 			break;
 		case T_InsertStmt:
@@ -315,6 +332,8 @@ resolve_query(void *argument)
 		setup_parse_variable_parameters(pstate, &types, &num_types);
 	piece->query = transformStmt(pstate, raw);
 	free_parsestate(pstate);
+	if (piece->returns_rows && OidIsValid(source->function))
+		result_compare(current_reading, piece);
 }
 
 static void
@@ -348,7 +367,7 @@ store_in_variables(Piece *piece)
 	List *outputs = piece->query ? usage_outputs(piece->query) : NIL;
 
 	if (piece->fills != NULL)
-		piece->fills->fields = outputs;
+		variables_fill(piece->fills, outputs);
 	if (piece->declares != NULL && outputs != NIL)
 		piece->declares->type =
 			exprType((Node *) linitial_node(TargetEntry, outputs)->expr);
@@ -363,6 +382,7 @@ resolve_piece(Reading *reading, Piece *piece)
 		follow_set((VariableSetStmt *) piece->raw);
 		piece->skipped = true;
 	}
+	piece->creates = relation_created(piece->raw);
 	piece->raw = query_within(piece->raw);
 	if (piece->raw != NULL && !reading->timed_out)
 		piece->error = rehearse(NULL, resolve_query, piece);

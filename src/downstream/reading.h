@@ -33,6 +33,8 @@ typedef struct Variable
 	int number;
 	Oid type; /* InvalidOid while unknown */
 	List *fields; /* for a record, the TargetEntries last stored in it */
+	List *rivals; /* the like, of earlier queries that nothing has read */
+	bool is_read; /* since it was last filled */
 } Variable;
 
 /* A column reference, as the parser resolved it. */
@@ -73,6 +75,10 @@ typedef struct Piece
 	List *references;
 	List *stars; /* the locations in sql of each "*" */
 	bool inserts_by_position;
+	const char *creates; /* the table or view that takes its rows, if any */
+	bool
+		miscounts; /* its rows have more or fewer columns than it must return */
+	Bitmapset *mistyped; /* the outputs that RETURN QUERY would refuse */
 } Piece;
 
 typedef enum Precedence
@@ -105,6 +111,9 @@ extern Piece *reading_add_piece(Reading *reading, int first, int limit,
 /* plpgsql.c */
 extern void plpgsql_cut(Reading *reading);
 
+/* result.c */
+extern void result_compare(const Reading *reading, Piece *piece);
+
 /* variables.c */
 extern void variables_of_function(Reading *reading, bool is_plpgsql);
 extern Variable *variables_add(Reading *reading, const char *name, Oid type);
@@ -112,6 +121,7 @@ extern Variable *variables_find(const Reading *reading, int num_visible,
 								const char *name);
 extern Node *variables_resolve(const Reading *reading, const Piece *piece,
 							   ParseState *pstate, ColumnRef *ref);
+extern void variables_fill(Variable *variable, List *fields);
 extern Node *variables_param(const Variable *variable, int location);
 
 #endif /* SCHEMAEVO_READING_H */

@@ -87,6 +87,17 @@ rename_column(Oid relid, const char *column, const char *name)
 }
 
 static void
+hide_column(Oid relid, const char *column)
+{
+	HeapTuple row = SearchSysCacheCopyAttName(relid, column);
+
+	if (HeapTupleIsValid(row))
+		((Form_pg_attribute) GETSTRUCT(row))->attisdropped = true;
+	rename_row(AttributeRelationId, row, Anum_pg_attribute_attname, column, 0,
+			   InvalidOid);
+}
+
+static void
 rename_relation(Oid relid, Oid schema, const char *name)
 {
 	Oid occupant = get_relname_relid(name, schema);
@@ -130,7 +141,12 @@ apply_rename(Jsonb *rename)
 		LockRelationOid(atooid(relation), AccessShareLock);
 		foreach(cell,
 				find_all_inheritors(atooid(relation), AccessShareLock, NULL))
-			rename_column(lfirst_oid(cell), column, name);
+		{
+			if (name != NULL)
+				rename_column(lfirst_oid(cell), column, name);
+			else
+				hide_column(lfirst_oid(cell), column);
+		}
 	}
 }
 

@@ -16,6 +16,7 @@
  * "renames" is NULL, or an array of objects, whose members are strings:
  *
  *		{"relation": oid, "column": present name, "as": name}
+ *		{"relation": oid, "column": present name}, to leave it out
  *		{"relation": oid, "schema": name, "as": name}
  *		{"schema": present name, "as": name}
  */

@@ -115,12 +115,27 @@ subject_suspects_piece(const Subject *subject, const Reading *reading,
 }
 
 static bool
-converts_rows(const Tokens *tokens)
+calls_any(const Tokens *tokens, const char *functions)
 {
 	for (int i = 0; i < tokens->count; i++)
-		if (tokens_is(tokens, i, "to_json to_jsonb row_to_json hstore"))
+		if (tokens_is(tokens, i, functions))
 			return true;
 	return false;
+}
+
+/* As in 'item'::regclass and pg_relation_size('item'). */
+static bool
+is_relation_literal(const Tokens *tokens, int index)
+{
+	if (tokens_is(tokens, index + 1, ":: as") &&
+		tokens_is(tokens, index + 2, "regclass"))
+		return true;
+	return index >= 2 && tokens_is(tokens, index - 1, "(") &&
+		   tokens_is(tokens, index - 2,
+					 "regclass to_regclass pg_relation_size pg_table_size "
+					 "pg_indexes_size pg_total_relation_size "
+					 "pg_get_serial_sequence pg_partition_tree "
+					 "has_table_privilege has_column_privilege");
 }
 
 const char *
@@ -141,6 +156,12 @@ subject_suspects_unread(const Subject *subject, const Reading *reading)
 	}
 	if (!knows_table(subject, reading))
 		return NULL;
+	if (subject->columns != NIL &&
+		tokens_mention(tokens, 0, tokens->count, words) &&
+		calls_any(tokens, "json_populate_record json_populate_recordset "
+						  "jsonb_populate_record jsonb_populate_recordset "
+						  "populate_record"))
+		return "it fills a row from keys that may have the name";
 	for (int i = 0; i < tokens->count; i++)
 	{
 		if (tokens->items[i].kind != TOKEN_STRING ||
@@ -148,8 +169,11 @@ subject_suspects_unread(const Subject *subject, const Reading *reading)
 			continue;
 		if (reading->dynamic)
 			return "it builds SQL from strings that have the name in them";
-		if (tokens_is(tokens, i - 1, "-> ->> ? -") && converts_rows(tokens))
+		if (tokens_is(tokens, i - 1, "-> ->> ? -") &&
+			calls_any(tokens, "to_json to_jsonb row_to_json hstore"))
 			return "it may look the name up in a row that it has converted";
+		if (subject->columns == NIL && is_relation_literal(tokens, i))
+			return "it names the table in a string";
 	}
 	return NULL;
 }
@@ -278,6 +302,8 @@ add_usage(StringInfo json, const Subject *subject, const Reading *reading)
 		add_flag(json, "aggregates", usage->aggregates);
 		add_flag(json, "tests_null", usage->tests_null);
 		add_flag(json, "star", !bms_is_empty(usage->starred));
+		add_flag(json, "mistyped",
+				 bms_overlap(usage->outputs, piece->mistyped));
 		add_flag(json, "by_position",
 				 usage->writes && piece->inserts_by_position);
 		foreach(output, usage_outputs(piece->query))

@@ -116,12 +116,54 @@ variables_param(const Variable *variable, int location)
 	return make_param(variable->number, variable->type, location);
 }
 
+/* Two queries with no read between them may be the arms of a condition. */
+void
+variables_fill(Variable *variable, List *fields)
+{
+	if (variable->is_read)
+		variable->rivals = NIL;
+	else if (variable->fields != NIL)
+		variable->rivals = lappend(variable->rivals, variable->fields);
+	variable->fields = fields;
+	variable->is_read = false;
+}
+
+static TargetEntry *
+find_field(List *fields, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, fields)
+	{
+		TargetEntry *entry = lfirst(cell);
+
+		if (!entry->resjunk && strcmp(entry->resname, name) == 0)
+			return entry;
+	}
+	return NULL;
+}
+
+/* NULL unless each query that may have filled the record has the field. */
+static Node *
+select_record_field(const Variable *variable, const char *name, int location)
+{
+	TargetEntry *entry = find_field(variable->fields, name);
+	ListCell *cell;
+
+	foreach(cell, variable->rivals)
+		if (find_field(lfirst(cell), name) == NULL)
+			return NULL;
+	if (entry == NULL)
+		return NULL;
+	return make_param(variable->number * MaxTupleAttributeNumber + entry->resno,
+					  exprType((Node *) entry->expr), location);
+}
+
 static Node *
 select_field(ParseState *pstate, const Variable *variable, String *field,
 			 int location)
 {
-	Node *selected = NULL;
-	ListCell *cell;
+	Node *selected;
 
 	if (variable->type != RECORDOID)
 	{
@@ -133,16 +175,7 @@ select_field(ParseState *pstate, const Variable *variable, String *field,
 							  pstate->p_last_srf, NULL, false, location);
 	}
 	else
-		foreach(cell, variable->fields)
-		{
-			TargetEntry *entry = lfirst(cell);
-
-			if (selected == NULL && !entry->resjunk &&
-				strcmp(entry->resname, strVal(field)) == 0)
-				selected = make_param(
-					variable->number * MaxTupleAttributeNumber + entry->resno,
-					exprType((Node *) entry->expr), location);
-		}
+		selected = select_record_field(variable, strVal(field), location);
 
 	if (selected == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
@@ -170,6 +203,7 @@ variables_resolve(const Reading *reading, const Piece *piece,
 		variables_find(reading, piece->num_visible, strVal(linitial(names)));
 	if (variable == NULL || list_length(names) > 2)
 		return NULL;
+	variable->is_read = true;
 	if (list_length(names) == 1)
 		return variables_param(variable, ref->location);
 	if (IsA(lsecond(names), String))

@@ -88,6 +88,7 @@ SELECT is(edited('rename_column', sql), expected, 'rename: ' || translate(sql, E
     ('SELECT * FROM item', 'person: through SELECT *, its output "qty" becomes "amount"'),
     ('TABLE item', 'person: through SELECT *, its output "qty" becomes "amount"'),
     ('SELECT to_jsonb(i) FROM item i', 'person: it uses the whole row, whose fields will differ'),
+    ($$SELECT (jsonb_populate_record(NULL::item, $1)).qty$$, 'person: it fills a row from keys that may have the name'),
     ('SELECT 1 FROM item NATURAL JOIN stock', 'person: with the new name it would mean something else'),
     ('SELECT 1 FROM item JOIN stock USING (qty)',
      'person: no edit of the name makes it resolve: column "qty" specified in USING clause does not exist in left table (line 1)'),
@@ -145,12 +146,19 @@ SELECT is(edited('drop_column', sql), expected, 'retire: ' || replace(sql, E'\n'
     ('SELECT DISTINCT id, fax FROM item', 'person: it does more with the column than return it'),
     ('SELECT fax, id, code FROM item ORDER BY 2', 'person: it does more with the column than return it'),
     ('INSERT INTO item (id, fax) VALUES (1, NULL)', 'person: it does more with the column than return it'),
+    ('INSERT INTO item VALUES (1, 2, NULL, NULL)', 'person: its INSERT has no column list, and positions shift'),
+    ('INSERT INTO item VALUES (1, 2)', 'unaffected'),
+    ('CREATE TEMP TABLE x AS SELECT fax, id FROM item', 'CREATE TEMP TABLE x AS SELECT id FROM item'),
+    ('CREATE TEMP TABLE x AS SELECT fax, id FROM item; INSERT INTO stock TABLE x',
+     'person: it does more with the column than return it'),
     ('SELECT * FROM item', 'person: its SELECT * will lose the column, and positions shift')
 ) AS cases (sql, expected);
 
 SELECT count(schemaevo.purge(id, 'test')) FROM schemaevo.kept WHERE table_name = 'shop.item';
 SELECT is(edited('drop_column', 'SELECT id, fax FROM item'), 'SELECT id FROM item',
           'a column that is really gone is let go of too');
+SELECT alike(edited('drop_column', 'INSERT INTO item VALUES ' || row), 'person: %', 'but not its place in ' || row)
+FROM unnest(ARRAY['(1, 2, NULL, NULL)', '(1, 2, NULL, NULL, NULL, NULL)']) AS row;
 
 ALTER TABLE item ALTER code TYPE varchar(5);
 SELECT is(edited('narrow_type', 'SELECT code FROM item'),
@@ -166,6 +174,10 @@ ALTER TABLE stock RENAME TO "Stock";
 SELECT is(edited('rename_table', sql), expected, 'table: ' || sql) FROM (VALUES
     ('SELECT stock.qty AS stock FROM stock', 'SELECT "Stock".qty AS stock FROM "Stock"'),
     ('DELETE FROM shop.stock s WHERE s.qty = 0', 'DELETE FROM shop."Stock" s WHERE s.qty = 0'),
+    ('SELECT 1 FROM stock, item FOR UPDATE OF stock', 'SELECT 1 FROM "Stock", item FOR UPDATE OF "Stock"'),
+    ($$SELECT pg_relation_size('stock')$$, 'person: it names the table in a string'),
+    ($$SELECT 'shop.stock'::regclass$$, 'person: it names the table in a string'),
+    ($$SELECT 'stock'$$, 'unaffected'),
     ('SELECT stock.id FROM item AS stock', 'unaffected')
 ) AS cases (sql, expected);
 
