@@ -60,39 +60,3 @@ BEGIN
     PERFORM schemaevo._follow_key(tracked, old_name, new_name);
 END
 $$;
-
--- A type under any domains.
-CREATE FUNCTION schemaevo._base_type(type oid) RETURNS pg_type
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE base AS (
-        SELECT * FROM pg_type WHERE oid = type
-        UNION ALL
-        SELECT t.* FROM base JOIN pg_type AS t ON t.oid = base.typbasetype)
-    SELECT * FROM base WHERE typbasetype = 0
-$$;
-
--- Values in the vault are text, so an enum's have its labels in them. Those that
--- have the new label already were of an earlier type of that name.
-CREATE FUNCTION schemaevo._follow_label(enum oid, old_label text, new_label text) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    part record;
-BEGIN
-    FOR part IN
-        SELECT k.id, p.place, CASE t.oid WHEN enum THEN format('ARRAY[%s]', p.place)
-                                         ELSE p.place || '::text[]' END AS labels,
-               CASE t.oid WHEN enum THEN '$3' ELSE format('array_replace(%s::text[], $2, $3)', p.place) END AS renamed
-        FROM schemaevo._kept AS k,
-             LATERAL (VALUES ('old_value', k.old_type), ('new_value', k.new_type)
-                      UNION ALL
-                      SELECT format('row_key[%s]', position), type
-                      FROM unnest(k.key_types) WITH ORDINALITY AS key (type, position)) AS p (place, type),
-             schemaevo._base_type(to_regtype(p.type)) AS t
-        WHERE k.key_types IS NOT NULL AND enum IN (t.oid, (schemaevo._base_type(t.typelem)).oid)
-    LOOP
-        EXECUTE format('UPDATE schemaevo._kept_value SET %1$s = %3$s WHERE kept_id = $1 AND $2 = ANY (%2$s)'
-                       ' AND NOT EXISTS (SELECT FROM schemaevo._kept_value WHERE kept_id = $1 AND $3 = ANY (%2$s))',
-                       part.place, part.labels, part.renamed) USING part.id, old_label, new_label;
-    END LOOP;
-END
-$$;

@@ -141,11 +141,15 @@ $$;
 -- any other may have gone, or have a cast that is somebody's code.
 CREATE FUNCTION schemaevo._json_type(type_name text) RETURNS text
 LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE base AS (
+        SELECT * FROM pg_type WHERE oid = to_regtype(type_name)
+        UNION ALL
+        SELECT t.* FROM base JOIN pg_type AS t ON t.oid = base.typbasetype)
     SELECT coalesce((
         SELECT CASE WHEN typnamespace = 'pg_catalog'::regnamespace AND typname !~ '^_?(reg|money|xml|pg_|aclitem)'
                     THEN format_type(oid, -1)
                     WHEN typcategory = 'A' AND typdelim = ',' THEN 'text[]' END
-        FROM schemaevo._base_type(to_regtype(type_name))), 'text')
+        FROM base WHERE typbasetype = 0), 'text')
 $$;
 
 -- An expression that makes a row's JSON from the text array "texts".

@@ -51,7 +51,7 @@ BEGIN
     RETURN result;
 END
 $$;
-CREATE FUNCTION accounts() RETURNS SETOF account LANGUAGE sql AS 'TABLE account';
+CREATE FUNCTION accounts() RETURNS SETOF account LANGUAGE sql AS 'TABLE s.account';
 SELECT is(columns_from(command, query), expected, command || ' AS ' || query)
 FROM unnest(ARRAY['VIEW', 'MATERIALIZED VIEW', 'TABLE']) AS command, (VALUES
     ('SELECT * FROM account', 'id name'),

@@ -290,13 +290,9 @@ SELECT is_as_remembered('a partition in the middle gets its part of a column bac
 CALL start_afresh();
 CALL drop_columns_by('archive');
 CREATE TYPE state AS ENUM ('new', 'done');
-CREATE DOMAIN stage AS state;
-CREATE TABLE ticket (kind state PRIMARY KEY, state state, stage stage, past state[], title text);
-INSERT INTO ticket VALUES ('new', 'new', 'done', '[0:1]={done,new}', 'new');
-ALTER TABLE ticket DROP state, DROP stage, DROP past, DROP title;
-ALTER TYPE state RENAME VALUE 'new' TO 'just in';
-ALTER TYPE state RENAME VALUE 'done' TO 'new';
-SELECT restores('ticket', col) FROM unnest('{state,stage,past,title}'::text[]) AS col;
-SELECT is(rows_of('ticket'),
-          '{"kind": "just in", "state": "just in", "stage": "new", "past": ["new", "just in"], "title": "new"}',
-          'values in the vault follow the renaming of a label');
+CREATE TABLE ticket (id int PRIMARY KEY, state state);
+INSERT INTO ticket VALUES (1, 'new');
+ALTER TABLE ticket DROP state;
+ALTER TYPE state RENAME VALUE 'new' TO 'open';
+SELECT matches(restore('ticket', 'state'), 'left off: type s.state .*"new"', 'a renamed label is named');
+SELECT is(rows_of('ticket'), '{"id": 1, "state": "new"}', 'and the column comes back as text');
