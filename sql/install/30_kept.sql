@@ -19,6 +19,8 @@ CREATE TABLE schemaevo._kept (
     key_names text[],  -- their names when the values were kept
     key_types text[],
     is_keyed boolean,
+    -- Kept as their type lost an attribute. There is then no _kept_value.new_value.
+    is_reshaped boolean NOT NULL DEFAULT false,
     old_type text,
     old_layout text,  -- see _layout_of
     old_collation text,  -- for values

@@ -50,13 +50,13 @@ LANGUAGE sql STABLE AS $$
       AND live_column = ANY (k.key_columns)
 $$;
 
--- They have to be undone first. But two that one statement made of a table
--- without a key would wait for each other. There the keys are converted.
+-- They have to be undone first. But two that one statement made would wait for
+-- each other. There the keys are converted: both entries have the whole old key.
 CREATE FUNCTION schemaevo._mind_converted_keys(k schemaevo._kept) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     other schemaevo._kept;
-    position int;
+    siblings bigint[];
 BEGIN
     FOR other IN SELECT * FROM schemaevo._converted_keys(k) ORDER BY id DESC LOOP
         IF (other.change_id < k.id AND k.live_column = ANY (other.key_columns)) IS NOT TRUE THEN
@@ -64,31 +64,47 @@ BEGIN
                 k, format('column %I, which finds the rows, has been converted', other.live_column),
                 format('Restore its values first, with schemaevo.restore(%s).', other.id));
         END IF;
-        position := array_position(k.key_columns, other.live_column);
-        UPDATE schemaevo._kept_value AS v SET row_key[position] = converted.new_value
-        FROM (SELECT old_value, min(new_value) AS new_value FROM schemaevo._kept_value
-              WHERE kept_id = other.id GROUP BY old_value) AS converted
-        WHERE v.kept_id = k.id AND NOT k.was_restored
-          AND ARRAY[v.row_key[position]] = ARRAY[converted.old_value];
+        siblings := siblings || other.id;
     END LOOP;
+    IF siblings IS NULL OR k.was_restored THEN
+        RETURN;
+    END IF;
+
+    WITH old_rows AS (
+        SELECT e.id, e.live_column, ordinal, new_value, image,
+               row_number() OVER (PARTITION BY e.id, image ORDER BY ordinal) AS twin
+        FROM schemaevo._kept AS e JOIN schemaevo._kept_value ON kept_id = e.id,
+             jsonb_object(e.key_names || e.column_name, row_key || old_value) AS image
+        WHERE e.id = ANY (siblings || k.id)),
+    converted AS (
+        SELECT own.ordinal, jsonb_object_agg(sibling.live_column, sibling.new_value) AS became
+        FROM old_rows AS own JOIN old_rows AS sibling USING (image, twin)
+        WHERE own.id = k.id AND sibling.id <> k.id GROUP BY own.ordinal)
+    UPDATE schemaevo._kept_value AS v
+    SET row_key = ARRAY(SELECT CASE WHEN became ? name THEN became ->> name ELSE value END
+                        FROM unnest(k.key_columns, v.row_key) WITH ORDINALITY AS c (name, value, position)
+                        ORDER BY position)
+    FROM converted WHERE (v.kept_id, v.ordinal) = (k.id, converted.ordinal);
 END
 $$;
 
--- A composite that has lost an attribute and been given it again has an empty
--- field more in its text, and perhaps other quotes.
-CREATE FUNCTION schemaevo._without_empty_fields(value text) RETURNS text
+-- Whether a composite's text is another's with some fields emptied, at any depth.
+-- Quotes are ignored, since they come and go with the fields inside.
+CREATE FUNCTION schemaevo._is_part_of(part text, whole text) RETURNS boolean
     LANGUAGE sql IMMUTABLE
-    RETURN regexp_replace(value, E'["\\\\]|(?<=[(,]),|,(?=,*\\))', '', 'g');
+    RETURN translate(whole, E'"\\', '') LIKE regexp_replace(
+        regexp_replace(translate(part, E'"\\', ''), '[%_]', E'\\\\\\&', 'g'),
+        '([(,])(?=[,)])', E'\\1%', 'g');
 
 -- Puts kept values back in the rows that they came from, and deletes those from
--- the vault. With "compared", only where a row still has the converted value.
+-- the vault. With "compared", only where a row still has the converted value,
+-- or what is left of a composite that lost an attribute.
 CREATE FUNCTION schemaevo._refill(k schemaevo._kept, relid oid, target text, compared boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     positions int[];
     columns text[];
     needed text := schemaevo._needed_to_match(k, relid);
-    is_reshaped boolean := compared AND k.old_layout IS NOT NULL AND k.old_type = k.new_type;
     batch record;
 BEGIN
     IF k.is_keyed AND array_position(k.key_columns, NULL) IS NOT NULL THEN
@@ -112,24 +128,22 @@ BEGIN
     -- Rows that are alike in all that is known of them are paired in order.
     FOR batch IN
         WITH scanned AS (
-            SELECT s.relid, tid,
-                   CASE WHEN is_reshaped
-                        THEN trim_array(texts, 1) || schemaevo._without_empty_fields(texts[cardinality(texts)])
-                        ELSE texts END AS texts
+            SELECT s.relid, tid, trim_array(texts, k.is_reshaped::int) AS texts, texts[cardinality(texts)] AS remains
             FROM schemaevo._scan(relid, columns) AS s),
         live AS (
             SELECT s.*, row_number() OVER (PARTITION BY texts ORDER BY s.relid, tid) AS twin FROM scanned AS s),
         keyed AS (
             SELECT ordinal, old_value,
                    ARRAY(SELECT row_key[p] FROM unnest(positions) AS p)
-                   || CASE WHEN is_reshaped THEN ARRAY[schemaevo._without_empty_fields(new_value)]
-                           WHEN compared THEN ARRAY[new_value] END AS texts
+                   || CASE WHEN compared AND NOT k.is_reshaped THEN ARRAY[new_value] END AS texts
             FROM schemaevo._kept_value WHERE kept_id = k.id),
         kept AS (
             SELECT *, row_number() OVER (PARTITION BY texts ORDER BY ordinal) AS twin FROM keyed)
         SELECT live.relid, array_agg(ordinal) AS ordinals,
                jsonb_agg(jsonb_build_array(tid, old_value)) AS changes
-        FROM live JOIN kept USING (texts, twin) GROUP BY live.relid, ordinal / 1000
+        FROM live JOIN kept USING (texts, twin)
+        WHERE NOT k.is_reshaped OR schemaevo._is_part_of(remains, old_value)
+        GROUP BY live.relid, ordinal / 1000
     LOOP
         PERFORM schemaevo._set_values(batch.relid, target, batch.changes);
         DELETE FROM schemaevo._kept_value WHERE kept_id = k.id AND ordinal = ANY (batch.ordinals);

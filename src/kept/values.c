@@ -61,8 +61,8 @@ struct ValueCopy
 	const char *column;
 	List *key; /* column names */
 	bool is_keyed;
-	Change *change; /* NULL to keep every value */
-	const Conversion *conversion; /* NULL too if it drops an attribute */
+	Change *change; /* that alters the values, if any does */
+	const Conversion *conversion; /* NULL to keep every value */
 	List *tables_set_aside; /* OIDs, in the order of the rows below */
 	Tuplestorestate *set_aside; /* rows of a key and an old value */
 	TupleTableSlot *set_aside_slot;
@@ -88,15 +88,11 @@ static bool
 is_unaltered(const Conversion *conversion, const char *old_text,
 			 const char *new_text)
 {
-	Oid from;
-	Oid to;
+	Oid from = getBaseType(conversion->from.oid);
+	Oid to = getBaseType(conversion->to.oid);
 
 	if (old_text == NULL || new_text == NULL)
 		return old_text == new_text;
-	if (conversion == NULL)
-		return false;
-	from = getBaseType(conversion->from.oid);
-	to = getBaseType(conversion->to.oid);
 
 	/* 0.1 is written alike in both, and is not the same number. */
 	if (from == FLOAT8OID && to == FLOAT4OID)
@@ -156,7 +152,7 @@ keep_row(ValueCopy *copy, TupleTableSlot *slot, const AttrNumber *key,
 								   converted->isnull) :
 						 NULL;
 
-	if (copy->change != NULL && converted == NULL)
+	if (copy->conversion != NULL && converted == NULL)
 		set_row_aside(copy, scan_text_array(slot, key_length, key), old_text);
 	else if (converted ? !is_unaltered(copy->conversion, old_text, new_text) :
 						 old_text != NULL)
@@ -184,13 +180,12 @@ static ExprState *
 prepare_conversion(ValueCopy *copy, Relation rel, AttrNumber attnum,
 				   EState *estate)
 {
-	Node *expression = NULL;
+	Node *expression;
 	MemoryContext old;
 
-	if (copy->change == NULL)
+	if (copy->conversion == NULL)
 		return NULL;
-	if (copy->conversion != NULL)
-		expression = conversion_expression(copy->conversion, rel, attnum);
+	expression = conversion_expression(copy->conversion, rel, attnum);
 	if (expression != NULL && !contain_volatile_functions(expression) &&
 		(copy->conversion->is_plain || !compat_has_virtual_columns(rel)))
 		return ExecPrepareExpr((Expr *) expression, estate);
@@ -381,15 +376,16 @@ values_keep_altered(Change *change)
 	change->kept_id = copy->kept_id;
 	store_query(
 		"INSERT INTO schemaevo._kept (id, kind, change_id, table_id, table_name,"
-		" column_name, live_column, owner_name, old_type, new_type, old_collation)"
+		" column_name, live_column, owner_name, old_type, new_type, old_collation,"
+		" is_reshaped)"
 		" VALUES ($1::bigint, 'values', $2::bigint, $3::bigint, $4, $5, $5, $6, $7, $8,"
-		" nullif($9::oid, 0)::regcollation)",
-		9, store_id_text(copy->kept_id), store_id_text(change->id),
+		" nullif($9::oid, 0)::regcollation, $10::boolean)",
+		10, store_id_text(copy->kept_id), store_id_text(change->id),
 		store_id_text(change->table_id), change->table->qualified,
 		change->column, GetUserNameFromId(change->table->owner, false),
 		change->old_type,
 		change->new_type ? change->new_type : change->old_type,
-		store_oid_text(column->collation));
+		store_oid_text(column->collation), copy->conversion ? "false" : "true");
 	describe_values(copy, key);
 	return copy->set_aside ? copy : NULL;
 }
@@ -415,8 +411,7 @@ compare_with_set_aside(ValueCopy *copy, Oid relid)
 	TupleTableSlot *before = copy->set_aside_slot;
 
 	/* Another access method need not keep the order. */
-	if (copy->conversion != NULL &&
-		scan->rel->rd_tableam != GetHeapamTableAmRoutine())
+	if (scan->rel->rd_tableam != GetHeapamTableAmRoutine())
 		cannot_pair(copy);
 	while (scan_next(scan))
 	{

@@ -154,6 +154,16 @@ SELECT matches(restore('crate', 'trios'), 'left off: 1 of the values');
 SELECT results_eq('SELECT (trios[1]).* FROM crate ORDER BY id',
                   $$VALUES (1, NULL, 3), (1, 'a "b"', 3), (1, 'later', NULL)$$, 'but not over a later write');
 
+CREATE TYPE name3 AS (first text, middle text, last text);
+CREATE TABLE badge (id int PRIMARY KEY, name name3);
+INSERT INTO badge VALUES (1, ('a', 'b', 'c')), (2, ('a', NULL, 'c')), (3, ('ab', 'b', 'c'));
+ALTER TYPE name3 DROP ATTRIBUTE middle, DROP ATTRIBUTE last;
+ALTER TYPE name3 ADD ATTRIBUTE middle text, ADD ATTRIBUTE last text;
+UPDATE badge SET name = CASE id WHEN 2 THEN (NULL, 'a', NULL)::name3 ELSE ('a%', NULL, NULL)::name3 END WHERE id > 1;
+SELECT matches(restore('badge', 'name'), 'left off: 2 of the values');
+SELECT results_eq('SELECT name::text FROM badge ORDER BY id', ARRAY['(a,b,c)', '(,a,)', '(a%,,)'],
+                  'each field is compared in its place');
+
 CREATE TYPE lid AS (pairs pair[]);
 ALTER TABLE box ADD lid lid;
 UPDATE box SET lid = ROW(ARRAY[pair]);
@@ -265,6 +275,14 @@ UPDATE item SET code = 0 WHERE id = 4;
 SELECT matches(restore('item', 'code'), 'left off: 1 of the values');
 SELECT results_eq('SELECT code FROM item ORDER BY id', 'VALUES (NULL), (7), (8), (0)',
                   'restoring them spares a later write');
+
+CREATE TABLE keyless (a int, b text, c int);
+INSERT INTO keyless VALUES (1, 'p', 0), (1, 'q', 0), (1, 'r', 0);
+ALTER TABLE keyless ALTER a TYPE int USING ascii(b) - ascii('o') + 0 * random(), ALTER b TYPE text USING 'z',
+                    ALTER c TYPE int USING ascii(b) % 2;
+SELECT doesnt_match(restore('keyless', 'b'), 'left off');
+SELECT results_eq('SELECT a, b FROM keyless ORDER BY a', $$VALUES (1, 'p'), (2, 'q'), (3, 'r')$$,
+                  'equal values that were converted differently still find their rows');
 
 CREATE TABLE ticket (id int PRIMARY KEY, title text);
 INSERT INTO ticket VALUES (2, 'two'), (1, 'one');
