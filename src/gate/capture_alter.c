@@ -262,7 +262,7 @@ find_checked_columns(Node *node, void *context)
 {
 	Capture *capture = context;
 
-	if (node == NULL || IsA(node, SubLink))
+	if (node == NULL || IsA(node, SubLink) || IsA(node, TypeName))
 		return false;
 	if (IsA(node, ColumnRef) && list_length(((ColumnRef *) node)->fields) == 1)
 	{
@@ -297,7 +297,9 @@ capture_add_constraint(Capture *capture, List *reached, Constraint *constraint,
 					   constraint->contype == CONSTR_EXCLUSION ? "EXCLUDE" :
 																 "NOT NULL";
 
-	find_constrained_columns(capture, constraint);
+	/* A script's earlier statements may have made columns that we can't see. */
+	if (!sketch_has_history())
+		find_constrained_columns(capture, constraint);
 
 	/* Of plain inheritance, only what the children share. */
 	if (constraint->contype != CONSTR_CHECK &&

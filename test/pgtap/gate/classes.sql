@@ -304,3 +304,6 @@ FROM unnest(ARRAY['CHECK (nope > 0)', 'UNIQUE (nope)', 'UNIQUE (a) INCLUDE (nope
                   'CHECK (b > 0), DROP b']) AS rest;
 SELECT judged('ALTER TABLE constrained ADD CHECK (c > a AND constrained IS NOT NULL AND tableoid > 0), ADD c int',
               'add_column applied, tighten_constraint applied');
+SELECT judged('ALTER TABLE constrained ADD CHECK (a::numeric("10", 2) > 0)', 'tighten_constraint applied');
+SELECT is(array_agg(change_class), '{tighten_constraint}', 'a script may constrain a column that it has yet to make')
+FROM schemaevo.explain('CREATE TABLE copied AS SELECT 1 AS k; ALTER TABLE copied ADD UNIQUE (k)');
