@@ -256,9 +256,12 @@ CREATE FUNCTION schemaevo._check_snapshot(objects jsonb, standalone boolean, lat
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF schemaevo._recipe_of_all(objects, standalone, false) <> latest THEN
-        RAISE EXCEPTION 'could not serialize access due to a concurrent change of definition'
-            USING ERRCODE = 'serialization_failure', HINT = 'Run the transaction again.';
+        RAISE serialization_failure;
     END IF;
+-- A row that both another transaction and this one have updated is seen twice.
+EXCEPTION WHEN serialization_failure OR cardinality_violation THEN
+    RAISE EXCEPTION 'could not serialize access due to a concurrent change of definition'
+        USING ERRCODE = 'serialization_failure', HINT = 'Run the transaction again.';
 END
 $$;
 

@@ -131,6 +131,13 @@ def test_no_definition_newer_than_the_snapshot_is_lost(db, statement,
     assert db.admin.value("SELECT count(*) FROM schemaevo.kept") == 1
 
 
+def test_a_catalog_row_that_is_seen_twice_asks_for_a_retry(db):
+    db.owner.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    db.admin.run("VACUUM FULL item")
+    with pytest.raises(psycopg2.errors.SerializationFailure):
+        db.owner.run("ALTER TABLE item ADD extra int; DROP TABLE item")
+
+
 def test_deep_savepoints(db):
     db.approve(db.owner.held(RENAME))
     db.owner.run("BEGIN;" + "".join(
