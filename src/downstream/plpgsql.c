@@ -269,6 +269,7 @@ cut_statement(Reading *reading, int first)
 	{
 		limit = tokens_find(tokens, first + 1, tokens->count, "when");
 		add_expressions(reading, first + 1, limit);
+		reading->depth++;
 		return limit;
 	}
 	if (tokens_is(tokens, first, "if elsif elseif when while for foreach"))
@@ -283,8 +284,13 @@ cut_statement(Reading *reading, int first)
 				reading, tokens_find(tokens, first, limit, "array") + 1, limit);
 		else
 			add_expressions(reading, first + 1, limit);
+		if (tokens_is(tokens, first, "if"))
+			reading->depth++;
 		return limit + 1;
 	}
+	if (tokens_is(tokens, first, "end") &&
+		tokens_is(tokens, first + 1, "if case"))
+		reading->depth--;
 	limit = tokens_find(tokens, first, tokens->count, ";");
 	cut_simple(reading, first, limit);
 	return limit + 1;

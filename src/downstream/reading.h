@@ -35,6 +35,8 @@ typedef struct Variable
 	List *fields; /* for a record, the TargetEntries last stored in it */
 	List *rivals; /* the like, of earlier queries that nothing has read */
 	bool is_read; /* since it was last filled */
+	int fill_depth; /* of the piece that did that */
+	bool may_be_unfilled; /* that piece's IF or CASE has ended */
 } Variable;
 
 /* A column reference, as the parser resolved it. */
@@ -66,6 +68,7 @@ typedef struct Piece
 	Variable *declares; /* takes its type from this piece */
 	Variable *fills; /* takes its fields from this piece */
 	int num_visible; /* how many variables were declared before it */
+	int depth; /* how many IF and CASE statements are around it */
 
 	bool skipped;
 	Node *raw; /* NULL after a syntax error, or if it is no query */
@@ -98,6 +101,7 @@ typedef struct Reading
 	List *arguments; /* the Variables that $1, $2 and so on stand for */
 	const char *function_name;
 	Precedence precedence;
+	int depth; /* for the next piece */
 	bool dynamic; /* it has an EXECUTE */
 	bool timed_out; /* waiting for a lock */
 } Reading;
@@ -121,7 +125,8 @@ extern Variable *variables_find(const Reading *reading, int num_visible,
 								const char *name);
 extern Node *variables_resolve(const Reading *reading, const Piece *piece,
 							   ParseState *pstate, ColumnRef *ref);
-extern void variables_fill(Variable *variable, List *fields);
+extern void variables_fill(const Piece *piece, List *fields);
+extern void variables_reach(Reading *reading, const Piece *piece);
 extern Node *variables_param(const Variable *variable, int location);
 
 #endif /* SCHEMAEVO_READING_H */

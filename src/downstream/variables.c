@@ -118,14 +118,30 @@ variables_param(const Variable *variable, int location)
 
 /* Two queries with no read between them may be the arms of a condition. */
 void
-variables_fill(Variable *variable, List *fields)
+variables_fill(const Piece *piece, List *fields)
 {
+	Variable *variable = piece->fills;
+
 	if (variable->is_read)
 		variable->rivals = NIL;
 	else if (variable->fields != NIL)
 		variable->rivals = lappend(variable->rivals, variable->fields);
 	variable->fields = fields;
-	variable->is_read = false;
+	variable->fill_depth = piece->depth;
+	variable->is_read = variable->may_be_unfilled = false;
+}
+
+void
+variables_reach(Reading *reading, const Piece *piece)
+{
+	ListCell *cell;
+
+	foreach(cell, reading->variables)
+	{
+		Variable *variable = lfirst(cell);
+
+		variable->may_be_unfilled |= piece->depth < variable->fill_depth;
+	}
 }
 
 static TargetEntry *
@@ -151,7 +167,7 @@ select_record_field(const Variable *variable, const char *name, int location)
 	ListCell *cell;
 
 	foreach(cell, variable->rivals)
-		if (find_field(lfirst(cell), name) == NULL)
+		if (variable->may_be_unfilled && find_field(lfirst(cell), name) == NULL)
 			return NULL;
 	if (entry == NULL)
 		return NULL;

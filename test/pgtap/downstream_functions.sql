@@ -69,6 +69,8 @@ SELECT alike(outcome('DROP qty', heading, body), expected, 'drop: ' || body) FRO
 
 SELECT alike(outcome('RENAME qty TO amount', heading, body), expected, 'rename: ' || body) FROM (VALUES
     ('() RETURNS void', 'DECLARE r item; BEGIN SELECT 1 INTO r.qty; END', '%SELECT 1 INTO r.amount; END'),
+    ('() RETURNS int', 'DECLARE r record; BEGIN SELECT note INTO r FROM stock; IF NOT FOUND THEN RETURN 0; END IF;'
+                       ' SELECT * INTO r FROM item; RETURN r.qty; END', '%RETURN r.amount; END'),
     ('() RETURNS bigint', 'SELECT sum(qty) FROM items()', 'SELECT sum(amount) FROM items()'),
     ('(b bool) RETURNS int', 'DECLARE r record; BEGIN IF b THEN SELECT * INTO r FROM stock;'
                              ' ELSE SELECT * INTO r FROM item; END IF; RETURN r.qty; END', 'person: %'),
