@@ -64,23 +64,22 @@ typedef struct Piece
 	char *sql;
 	int shift; /* added to a location in sql, gives one in the source */
 	Audience audience;
-	bool returns_rows; /* they are the function's result */
 	Variable *declares; /* takes its type from this piece */
 	Variable *fills; /* takes its fields from this piece */
 	int num_visible; /* how many variables were declared before it */
 	int depth; /* how many IF and CASE statements are around it */
-
+	bool returns_rows; /* they are the function's result */
 	bool skipped;
+
 	Node *raw; /* NULL after a syntax error, or if it is no query */
 	Query *query; /* NULL if it did not resolve */
 	ErrorData *error; /* NULL if it resolved, or is no query */
 	int error_at; /* a byte of the source, or -1 */
+	bool inserts_by_position;
+	bool miscounts; /* it has more or fewer outputs than it must return */
 	List *references;
 	List *stars; /* the locations in sql of each "*" */
-	bool inserts_by_position;
 	const char *creates; /* the table or view that takes its rows, if any */
-	bool
-		miscounts; /* its rows have more or fewer columns than it must return */
 	Bitmapset *mistyped; /* the outputs that RETURN QUERY would refuse */
 } Piece;
 
