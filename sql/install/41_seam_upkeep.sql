@@ -1,5 +1,6 @@
 -- Keeps seams true through what the record's listeners do not hear of. Each of
 -- these does nothing when a restore of the database loads the same rows again.
+-- They fire always, since a subscription's worker restores and drops things too.
 
 CREATE FUNCTION schemaevo._seams_follow_restore() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -27,6 +28,7 @@ $$;
 CREATE TRIGGER seams_follow_restore AFTER INSERT ON schemaevo._change
     FOR EACH ROW WHEN (NEW.change_class = 'restore')
     EXECUTE FUNCTION schemaevo._seams_follow_restore();
+ALTER TABLE schemaevo._change ENABLE ALWAYS TRIGGER seams_follow_restore;
 
 CREATE FUNCTION schemaevo._seams_follow_table() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -40,6 +42,7 @@ $$;
 
 CREATE TRIGGER seams_follow_table AFTER DELETE ON schemaevo._table
     FOR EACH ROW EXECUTE FUNCTION schemaevo._seams_follow_table();
+ALTER TABLE schemaevo._table ENABLE ALWAYS TRIGGER seams_follow_table;
 
 CREATE FUNCTION schemaevo._end_seam(table_id bigint, seam_id bigint, reason text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_end_seam';
