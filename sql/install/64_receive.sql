@@ -112,16 +112,6 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR f
 END
 $$;
 
--- Rows here may not be as on the source. A server further on inherits that.
-CREATE FUNCTION schemaevo._note_divergence(relid oid, column_name text, reason text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM schemaevo._open_seam(relid, column_name, true, reason);
-    PERFORM schemaevo._send_about(relid, column_name, jsonb_build_object(
-        'operation', 'open_seam', 'column', column_name, 'reason', reason));
-END
-$$;
-
 CREATE FUNCTION schemaevo._is_subscribed(subscription oid, relid oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_subscription_rel

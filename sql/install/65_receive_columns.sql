@@ -73,13 +73,6 @@ BEGIN
 END
 $$;
 
--- Whatever is worked out from such a table's rows may differ in its turn.
-CREATE FUNCTION schemaevo._has_diverged(relid oid) RETURNS boolean
-LANGUAGE sql AS $$
-    SELECT EXISTS (SELECT FROM schemaevo._seam AS s JOIN schemaevo._table AS t ON t.id = s.table_id
-                   WHERE t.name = schemaevo._name_of(relid) AND s.cause = 'replication' AND s.status <> 'closed')
-$$;
-
 -- One statement, so that the gate sees a replacement for what it is.
 CREATE FUNCTION schemaevo._drop_and_add(d schemaevo._delivery, drops jsonb, adds jsonb) RETURNS boolean
 LANGUAGE plpgsql AS $$

@@ -169,10 +169,12 @@ BEGIN
     IF fresh -> 'shape' <> progress -> 'shape' THEN
         RETURN fresh;
     ELSIF progress ? 'is_emptied' THEN
-        PERFORM schemaevo._finish_fetch(s, it.relid) FROM schemaevo._seam AS s
-        WHERE s.table_id = (it.seam).table_id AND s.status = 'open' AND s.hidden_by IS NULL
-          AND (s.id = seam_id OR s.cause = 'replication')
-          AND (schemaevo._column_facts(it.relid, s.column_name)).is_generated IS NOT TRUE;
+        PERFORM schemaevo._finish_fetch(s, member)
+        FROM unnest(tree) AS member
+        JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(member)
+        JOIN schemaevo._seam AS s ON s.table_id = t.id
+        WHERE s.status = 'open' AND s.hidden_by IS NULL AND (s.id = seam_id OR s.cause = 'replication')
+          AND (schemaevo._column_facts(member, s.column_name)).is_generated IS NOT TRUE;
         RETURN NULL;
     END IF;
 

@@ -238,6 +238,33 @@ send_moved_tables(const AlterTableStmt *statement)
 }
 
 static void
+leave_tree(const RangeVar *child, const RangeVar *parent)
+{
+	store_query("SELECT schemaevo._leave_tree($1::oid, $2::oid)", 2,
+				relid_text(child), relid_text(parent));
+}
+
+static void
+finish_on_target(const AlterTableStmt *statement)
+{
+	ListCell *cell;
+
+	if (role_is_ungated((const Node *) statement))
+		return;
+	foreach(cell, statement->cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if (cmd->subtype == AT_DetachPartition ||
+			cmd->subtype == AT_DetachPartitionFinalize)
+			leave_tree(castNode(PartitionCmd, cmd->def)->name,
+					   statement->relation);
+		else if (cmd->subtype == AT_DropInherit)
+			leave_tree(statement->relation, castNode(RangeVar, cmd->def));
+	}
+}
+
+static void
 send_short_lived(void)
 {
 	char *name;
@@ -306,13 +333,18 @@ schemaevo_pipeline_end(PG_FUNCTION_ARGS)
 		tag == CMDTAG_DROP_SUBSCRIPTION)
 		store_query("SELECT schemaevo._after_subscription($1, $2)", 2, old_name,
 					old_name ? rename->newname : NULL);
-	else if (!send_is_publishing() || statement_is_from_restore())
-		PG_RETURN_VOID();
-	else if (tag != CMDTAG_ALTER_PUBLICATION && tag != CMDTAG_DROP_PUBLICATION)
-		finish_on_source(statement);
-	else if (!role_is_ungated(statement))
-		store_query("SELECT schemaevo._after_publication($1, $2)", 2, old_name,
-					old_name ? rename->newname : NULL);
+	else if (send_is_publishing() && !statement_is_from_restore())
+	{
+		if (tag != CMDTAG_ALTER_PUBLICATION && tag != CMDTAG_DROP_PUBLICATION)
+			finish_on_source(statement);
+		else if (!role_is_ungated(statement))
+			store_query("SELECT schemaevo._after_publication($1, $2)", 2,
+						old_name, old_name ? rename->newname : NULL);
+	}
+
+	/* Last, so that a server further on has the table before its seams. */
+	if (IsA(statement, AlterTableStmt))
+		finish_on_target((AlterTableStmt *) statement);
 	PG_RETURN_VOID();
 }
 

@@ -1,7 +1,24 @@
 """A target's seam lasts for as long as the rows differ."""
 
+import pytest
+
+from pipeline import ITEM
+
 RANDOM = "ALTER TABLE item ADD u float8 DEFAULT random()"
 RESTORE = "SELECT schemaevo.restore(id) FROM schemaevo.kept"
+TREE = (f"{ITEM} PARTITION BY RANGE (id);"
+        "CREATE TABLE part PARTITION OF item FOR VALUES FROM (0) TO (10);"
+        "CREATE TABLE high PARTITION OF item FOR VALUES FROM (10) TO (20)")
+FAMILY = f"{ITEM}; CREATE TABLE part (PRIMARY KEY (id)) INHERITS (item)"
+PART_ROWS = "INSERT INTO part VALUES (1, 'mug', 10), (2, 'pot', 20)"
+DETACH = "ALTER TABLE item DETACH PARTITION part"
+VIA_ROOT = "FOR ALL TABLES WITH (publish_via_partition_root)"
+
+
+def seams_of(database, table):
+    return [column for column, in database.sql(
+        "SELECT column_name FROM schemaevo.seams WHERE status = 'open'"
+        f" AND cause = 'replication' AND table_name = 'public.{table}'")]
 
 
 def test_seam_returns_with_its_column(pair):
@@ -14,3 +31,45 @@ def test_seam_returns_with_its_column(pair):
     assert pair.target.open_seams() == [("u", "replication")]
     pair.target.fill_from_source("u")
     link.agree()
+
+
+@pytest.mark.parametrize("what, schema, side, leave", [
+    ("FOR ALL TABLES", TREE, "source", DETACH),
+    ("FOR ALL TABLES", TREE, "target", DETACH),
+    (VIA_ROOT, TREE, "source", DETACH),
+    ("FOR ALL TABLES", FAMILY, "source", "ALTER TABLE part NO INHERIT item")],
+    ids=["detach", "on the target", "via root", "no inherit"])
+def test_seam_goes_with_a_table_that_leaves(pair, what, schema, side, leave):
+    link = pair.link(what, schema, PART_ROWS)
+    pair.source.migrate(RANDOM)
+    link.sync()
+    getattr(pair, side).migrate(leave)
+    link.sync()
+    assert seams_of(pair.target, "part") == ["u"]
+    pair.target.fill_from_source("u")
+    link.agree("part")
+
+
+def test_retired_columns_go_with_a_table_that_leaves(pair):
+    link = pair.link("FOR ALL TABLES", TREE, PART_ROWS)
+    pair.source.migrate(f"{RANDOM}; ALTER TABLE item DROP u, DROP qty")
+    pair.source.migrate(DETACH)
+    pair.source.sql(RESTORE + " WHERE table_name = 'public.part'")
+    link.sync()
+    assert seams_of(pair.target, "part") == ["u"]
+    pair.target.fill_from_source("u")
+    link.agree("part")
+
+
+def test_seam_of_an_attached_table_counts_for_its_parent(pair):
+    link = pair.link("FOR ALL TABLES", f"{TREE}; {DETACH}", PART_ROWS)
+    pair.target.sql("SELECT schemaevo.set_policy('convert_type', 'allow')")
+    pair.source.migrate(f"""
+        {RANDOM}; {RANDOM.replace("item", "part")};
+        ALTER TABLE item ATTACH PARTITION part DEFAULT;
+        ALTER TABLE item ALTER qty TYPE float8 USING coalesce(u, 0)""")
+    link.sync()
+    assert seams_of(pair.target, "item") == ["qty"]
+    pair.target.fill_from_source("qty", ", recopy => true")
+    link.agree()
+    assert seams_of(pair.target, "part") == []

@@ -1,0 +1,59 @@
+-- Sees that a target has a seam wherever its rows may differ from the source's.
+
+-- Rows here may not be as on the source. A server further on inherits that.
+CREATE FUNCTION schemaevo._note_divergence(relid oid, column_name text, reason text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM schemaevo._open_seam(relid, column_name, true, reason);
+    PERFORM schemaevo._send_about(relid, column_name, jsonb_build_object(
+        'operation', 'open_seam', 'column', column_name, 'reason', reason));
+END
+$$;
+
+-- A retired column's seam is out of sight until the column is restored.
+CREATE FUNCTION schemaevo._spread_divergence(relid oid, column_name text, reason text) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._note_divergence(relid, column_name, reason);
+    UPDATE schemaevo._seam AS s SET hidden_by = k.id
+    FROM schemaevo._kept AS k
+    WHERE k.id = schemaevo._retired_id(relid, _spread_divergence.column_name)
+      AND s.table_id = k.table_id AND s.column_name = k.retired_as AND s.hidden_by IS NULL;
+$$;
+
+-- The seams that may cover rows of a table: its own, and those above and below
+-- it. A column goes by its present name, and null is the whole table.
+CREATE FUNCTION schemaevo._divergences(relid oid) RETURNS TABLE (holder oid, column_name text, reason text)
+LANGUAGE sql AS $$
+    SELECT kin.oid, coalesce(k.retired_as, s.column_name), s.reason
+    FROM (SELECT schemaevo._with_ancestors(relid) UNION SELECT schemaevo._with_descendants(relid)) AS kin (oid)
+    JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(kin.oid)
+    JOIN schemaevo._seam AS s ON s.table_id = t.id
+    LEFT JOIN schemaevo._kept AS k ON k.id = s.hidden_by
+    WHERE s.cause = 'replication' AND s.status <> 'closed'
+$$;
+
+-- Whatever is worked out from such a table's rows may differ in its turn.
+CREATE FUNCTION schemaevo._has_diverged(relid oid) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT EXISTS (SELECT FROM schemaevo._divergences(relid))
+$$;
+
+-- After DETACH or NO INHERIT, whoever ran it. The child takes its rows out from
+-- under the parent's seams, and with them the columns that the source has dropped.
+CREATE FUNCTION schemaevo._leave_tree(child oid, parent oid) RETURNS void
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    INSERT INTO schemaevo._leftover (table_id, column_name, is_sent, state)
+    SELECT schemaevo._table_id(schemaevo._name_of(child)), l.column_name, l.is_sent, l.state
+    FROM schemaevo._with_ancestors(parent) AS a
+    JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(a)
+    JOIN schemaevo._leftover AS l ON l.table_id = t.id
+    ON CONFLICT DO NOTHING;
+
+    PERFORM schemaevo._spread_divergence(child, s.column_name, s.reason)
+    FROM schemaevo._divergences(parent) AS s
+    WHERE s.holder IN (SELECT schemaevo._with_ancestors(parent))
+      AND (s.column_name IS NULL
+           OR (schemaevo._column_facts(child, s.column_name)).type IS NOT NULL AND schemaevo._has_rows(child));
+END
+$$;
