@@ -185,6 +185,7 @@ DECLARE
     target oid;
     target_name text;
     doubt text;
+    derived smallint[];
     result text;
 BEGIN
     IF EXISTS (SELECT FROM schemaevo._received WHERE message_id = d.id AND outcome = 'skipped') THEN
@@ -227,7 +228,10 @@ BEGIN
             PERFORM schemaevo._settle_syncs(d);
 
             doubt := schemaevo._doubt(d);
+            derived := schemaevo._derived_columns(target);
+            PERFORM schemaevo._note_missed_rows(d);
             result := schemaevo._dispatch(d);
+            PERFORM schemaevo._note_frozen(target, derived);
             PERFORM schemaevo._note_divergence(target, c, doubt)
             FROM unnest(schemaevo._columns_written(message)) AS c
             WHERE doubt IS NOT NULL AND NOT (schemaevo._column_facts(target, c)).is_retired;

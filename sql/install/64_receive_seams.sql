@@ -57,3 +57,40 @@ BEGIN
            OR (schemaevo._column_facts(child, s.column_name)).type IS NOT NULL AND schemaevo._has_rows(child));
 END
 $$;
+
+-- The generated columns that read one which has diverged. Filling that one puts
+-- them right, so they need no seam for as long as they are generated.
+CREATE FUNCTION schemaevo._derived_columns(relid oid) RETURNS smallint[]
+LANGUAGE sql AS $$
+    SELECT array_agg(DISTINCT def.adnum)
+    FROM pg_attrdef AS def
+    JOIN pg_depend AS d ON d.classid = 'pg_attrdef'::regclass AND d.objid = def.oid
+    JOIN pg_attribute AS input ON input.attrelid = relid AND input.attnum = d.refobjsubid
+    WHERE def.adrelid = relid AND d.refclassid = 'pg_class'::regclass AND d.refobjid = relid
+      AND input.attnum <> def.adnum
+      AND input.attname::text IN (SELECT column_name FROM schemaevo._divergences(relid))
+$$;
+
+CREATE FUNCTION schemaevo._frozen_reason() RETURNS text
+    LANGUAGE sql IMMUTABLE RETURN 'it was generated from values that may differ';
+
+-- After a change, with those columns from before it.
+CREATE FUNCTION schemaevo._note_frozen(relid oid, derived smallint[]) RETURNS void
+LANGUAGE sql STRICT AS $$
+    SELECT schemaevo._spread_divergence(coalesce(pg_partition_root(relid), relid), attname,
+                                        schemaevo._frozen_reason())
+    FROM pg_attribute
+    WHERE attrelid = relid AND attnum = ANY (derived) AND attgenerated = '' AND NOT attisdropped
+      AND schemaevo._has_rows(relid)
+$$;
+
+-- Without a key, updates and deletes miss a row that differs in any column. That
+-- outlasts the column's seam, if the column goes or a key lets it be filled.
+CREATE FUNCTION schemaevo._note_missed_rows(d schemaevo._delivery) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._note_divergence(coalesce(pg_partition_root(d.relid), d.relid), NULL,
+                                      'without a key, updates and deletes may have missed rows that differed')
+    WHERE d.message ->> 'operation' IN ('drop_column', 'replace_column', 'set_key', 'replica_identity')
+      AND schemaevo._is_keyless(d.relid)
+      AND (SELECT bool_and(column_name IS NOT NULL) FROM schemaevo._divergences(d.relid))
+$$;

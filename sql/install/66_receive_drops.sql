@@ -235,6 +235,9 @@ BEGIN
     IF kept IS NOT NULL THEN
         UPDATE schemaevo._kept SET column_name = restored_as WHERE id = kept;
         PERFORM schemaevo._restore(kept);
+        PERFORM schemaevo._end_seam(tracked, id, 'it is generated again') FROM schemaevo._seam
+        WHERE table_id = tracked AND column_name = restored_as AND reason = schemaevo._frozen_reason()
+          AND hidden_by IS NULL AND (schemaevo._column_facts(d.relid, restored_as)).is_generated;
     END IF;
     IF restored_as <> new_name THEN
         PERFORM schemaevo._alter_received(d, format('RENAME COLUMN %I TO %I', restored_as, new_name));

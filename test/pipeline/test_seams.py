@@ -73,3 +73,36 @@ def test_seam_of_an_attached_table_counts_for_its_parent(pair):
     pair.target.fill_from_source("qty", ", recopy => true")
     link.agree()
     assert seams_of(pair.target, "part") == []
+
+
+@pytest.mark.parametrize("change, restored, differing", [
+    ("ALTER g DROP EXPRESSION", "", ["g", "u"]),
+    ("DROP u CASCADE", "g", ["g"]),
+    ("DROP u CASCADE", "ug", ["u"])])
+def test_column_that_stops_being_generated_needs_a_seam(pair, change, restored,
+                                                        differing):
+    link = pair.link()
+    pair.source.migrate(f"""{RANDOM};
+        ALTER TABLE item ADD g float8 GENERATED ALWAYS AS (u * 2) STORED;
+        ALTER TABLE item {change}""")
+    for column in restored:
+        pair.source.sql(f"{RESTORE} WHERE column_name = '{column}'")
+    link.sync()
+    assert sorted(seams_of(pair.target, "item")) == differing
+    for column in differing:
+        pair.target.fill_from_source(column)
+    link.agree("(SELECT id, g FROM item)")
+
+
+@pytest.mark.parametrize("change", ["DROP u", "ADD PRIMARY KEY (id)"])
+def test_rows_missed_for_want_of_a_key_keep_a_seam(pair, change):
+    for side in (pair.source, pair.target):
+        side.migrate(ITEM.replace("PRIMARY KEY", "")
+                     + "; ALTER TABLE item REPLICA IDENTITY FULL")
+    link = pair.link(schema="")
+    pair.source.migrate(f"{RANDOM}; DELETE FROM item WHERE id = 1;"
+                        f"ALTER TABLE item {change}")
+    link.sync()
+    assert None in seams_of(pair.target, "item")
+    pair.target.fill_from_source("", ", recopy => true")
+    link.agree()
