@@ -68,7 +68,7 @@ BEGIN
             ON p.table_name = t.name AND p.publication = c.publication
         WHERE p.table_name IS NULL OR occasion = 'new'
            OR (p.columns, p.retired) IS DISTINCT FROM (c.columns, c.retired)
-        ORDER BY (SELECT count(*) FROM pg_partition_ancestors(t.relid)), t.relid
+        ORDER BY (SELECT count(*) FROM schemaevo._with_ancestors(t.relid)), t.relid
     LOOP
         INSERT INTO schemaevo._published
         VALUES (carried.name, carried.publication, carried.columns, carried.retired)
@@ -82,6 +82,7 @@ BEGIN
                 schemaevo._describe_table(carried.relid, carried.publication, carried.columns,
                                           occasion = 'new')
                 || jsonb_build_object('carried_by', carried.carried_by));
+            PERFORM schemaevo._send_children(carried.publication, seed, carried.relid);
         ELSIF occasion = 'listed' THEN
             FOR joined IN SELECT c FROM unnest(carried.columns) AS c WHERE c <> ALL (carried.had) LOOP
                 PERFORM schemaevo._send(

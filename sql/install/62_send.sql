@@ -73,6 +73,13 @@ LANGUAGE sql STABLE AS $$
     WHERE c.oid = relid AND c.relreplident = 'f' AND a.attnum > 0 AND NOT a.attisdropped
 $$;
 
+-- Those of the given columns that a table has only from its parents.
+CREATE FUNCTION schemaevo._inherited_columns(relid oid, columns text[]) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute
+    WHERE attrelid = relid AND NOT attislocal AND attname::text = ANY (columns)
+$$;
+
 -- With "columns" as in _published.
 CREATE FUNCTION schemaevo._describe_table(relid oid, publication text, columns text[], is_new boolean)
 RETURNS jsonb LANGUAGE sql AS $$
@@ -86,6 +93,9 @@ RETURNS jsonb LANGUAGE sql AS $$
         'parent', (SELECT schemaevo._name_of(inhparent) FROM pg_inherits
                    WHERE inhrelid = relid AND c.relispartition),
         'bound', pg_get_expr(c.relpartbound, relid),
+        'inherits', (SELECT jsonb_agg(schemaevo._name_of(inhparent) ORDER BY inhseqno) FROM pg_inherits
+                     WHERE inhrelid = relid AND NOT c.relispartition),
+        'inherited', CASE WHEN NOT c.relispartition THEN schemaevo._inherited_columns(relid, columns) END,
         'has_own_rows', c.relkind = 'r' OR p.pubviaroot,
         'partition_by', (
             SELECT jsonb_build_object(
@@ -297,8 +307,8 @@ BEGIN
 END
 $$;
 
--- After ATTACH, DETACH or NO INHERIT. Only a table that is published in its own
--- right while it stands alone needs to be moved on a target.
+-- After ATTACH, DETACH, INHERIT or NO INHERIT. Only a table that is published in
+-- its own right while it stands alone needs to be moved on a target.
 CREATE FUNCTION schemaevo._send_move(operation text, child oid, parent oid) RETURNS void
 LANGUAGE plpgsql STRICT AS $$
 DECLARE
@@ -313,6 +323,18 @@ BEGIN
     JOIN schemaevo._published AS was ON was.table_name = name AND was.publication = c.publication
     WHERE operation = 'detach' OR was.columns IS NOT NULL;
 END
+$$;
+
+-- For a table that has joined a publication after its children.
+CREATE FUNCTION schemaevo._send_children(publication text, seed uuid, parent oid) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._send(p.publication, seed, ARRAY[p.table_name::text], jsonb_build_object(
+        'operation', 'inherit', 'table', p.table_name, 'parent', schemaevo._name_of(parent),
+        'inherited', schemaevo._inherited_columns(c.oid, p.columns)))
+    FROM pg_inherits AS i
+    JOIN pg_class AS c ON c.oid = i.inhrelid AND NOT c.relispartition
+    JOIN schemaevo._published AS p ON p.table_name = schemaevo._name_of(c.oid)
+    WHERE i.inhparent = parent AND p.publication = _send_children.publication
 $$;
 
 -- A table that its own transaction has dropped again, which the gate passes over.

@@ -202,11 +202,12 @@ BEGIN
         PERFORM schemaevo._make_stand_in(message ->> 'name', schemaevo._strings(message -> 'columns'));
     ELSIF operation = 'end_vault' THEN
         PERFORM schemaevo._drop_stand_ins(message ->> 'name');
-    ELSIF operation IN ('create_table', 'create_partition', 'attach', 'detach') THEN
+    ELSIF operation IN ('create_table', 'create_partition', 'attach', 'inherit', 'detach') THEN
         -- Each subscription keeps its own list of tables, so these are never passed over.
         result := CASE operation WHEN 'create_table' THEN schemaevo._on_create_table(d)
                                  WHEN 'create_partition' THEN schemaevo._on_create_partition(d)
                                  WHEN 'attach' THEN schemaevo._on_attach(d)
+                                 WHEN 'inherit' THEN schemaevo._on_inherit(d, message ->> 'parent')
                                  ELSE schemaevo._on_detach(d) END;
         INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
         VALUES (d.id, message ->> 'table', sub.name, result, message) ON CONFLICT DO NOTHING;

@@ -45,6 +45,13 @@ EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR data_exc
 END
 $$;
 
+-- Joining a parent runs its code, so it is not for the subscription's owner to do.
+CREATE FUNCTION schemaevo._hand_over(d schemaevo._delivery, subscriber name) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._run_as(subscriber, format('ALTER TABLE %s OWNER TO %I', d.relid::regclass, d.role_name))
+    WHERE schemaevo._owner_of(d.relid) = subscriber
+$$;
+
 -- The source has attached a table that it was publishing already.
 CREATE FUNCTION schemaevo._on_attach(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -67,16 +74,49 @@ BEGIN
 
     d.role_name := schemaevo._acting_role(subscriber, parent);
     BEGIN
-        -- Attaching runs the parent's code, so it is not for the subscription's owner to do.
-        IF schemaevo._owner_of(d.relid) = subscriber THEN
-            PERFORM schemaevo._run_as(subscriber, format('ALTER TABLE %s OWNER TO %I', d.relid::regclass, d.role_name));
-        END IF;
+        PERFORM schemaevo._hand_over(d, subscriber);
         PERFORM schemaevo._run_received(
             d, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, d.relid::regclass, bound));
     EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR wrong_object_type THEN
         RETURN 'unneeded';  -- the target is partitioned in a way of its own
     END;
     RETURN 'applied';
+END
+$$;
+
+CREATE FUNCTION schemaevo._takes_children(subscription oid, parent oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_class JOIN pg_subscription_rel ON srrelid = oid
+                   WHERE oid = parent AND relkind = 'r' AND NOT relispartition AND srsubid = subscription)
+       AND schemaevo._is_replicable(parent)
+$$;
+
+-- A parent shows its children's rows, so one that can't inherit is waited for.
+CREATE FUNCTION schemaevo._on_inherit(d schemaevo._delivery, parent_name text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent constant regclass := to_regclass(parent_name);
+    subscriber constant name := d.role_name;
+BEGIN
+    d.relid := to_regclass(d.message ->> 'table');
+    IF NOT schemaevo._is_replicable(d.relid) OR NOT schemaevo._is_subscribed(d.subscription, d.relid)
+       OR NOT schemaevo._takes_children(d.subscription, parent)
+       OR EXISTS (SELECT FROM pg_inherits WHERE (inhrelid, inhparent) = (d.relid, parent))
+    THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._await_peers(d);
+    d.role_name := schemaevo._acting_role(subscriber, parent);
+    PERFORM schemaevo._hand_over(d, subscriber);
+    PERFORM schemaevo._alter_received(d, format('INHERIT %s', parent));
+    -- INHERIT leaves them marked as the child's own, and no command undoes that.
+    UPDATE pg_attribute SET attislocal = false
+    WHERE attrelid = d.relid AND attinhcount > 0 AND d.message -> 'inherited' ? attname::text;
+    RETURN 'applied';
+EXCEPTION WHEN datatype_mismatch OR collation_mismatch THEN
+    RAISE EXCEPTION 'table "%" cannot inherit from "%" as it does on the source: %',
+            d.relid::regclass, parent, SQLERRM
+        USING ERRCODE = SQLSTATE, HINT = 'Make it fit its parent, and the subscription resumes by itself.';
 END
 $$;
 

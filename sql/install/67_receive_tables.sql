@@ -17,19 +17,30 @@ LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(d.message ->> 'table');
     key constant text[] := schemaevo._strings(d.message -> 'key');
+    parents constant regclass[] := ARRAY(
+        SELECT parent FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS p, to_regclass(p) AS parent
+        WHERE schemaevo._takes_children(d.subscription, parent));
     parts text[];
 BEGIN
+    IF parents <> '{}' THEN
+        d.role_name := schemaevo._acting_role(d.role_name, parents[1]);
+    END IF;
     PERFORM schemaevo._provide_schema(d, name[1]);
     parts := ARRAY(
         SELECT concat(quote_ident(c ->> 'name'), ' ', schemaevo._type_clause(d, c),
                       ' DEFAULT (' || schemaevo._safe_expression(d.role_name, 0, c ->> 'default') || ')',
                       CASE WHEN (c -> 'not_null')::boolean THEN ' NOT NULL' END)
-        FROM jsonb_array_elements(d.message -> 'columns') AS c WHERE (c -> 'is_sent')::boolean);
+        FROM jsonb_array_elements(d.message -> 'columns') AS c
+        WHERE (c -> 'is_sent')::boolean
+          -- Declared here as well, it would not be dropped along with the parent's.
+          AND c ->> 'name' NOT IN (SELECT attname FROM pg_attribute
+                                   WHERE attrelid = ANY (parents) AND d.message -> 'inherited' ? attname::text));
     IF key <> '{}' THEN
         parts := parts || format('PRIMARY KEY (%s)', schemaevo._quoted_list(key));
     END IF;
     PERFORM schemaevo._run_as(d.role_name, format(
-        'CREATE TABLE %I.%I (%s)%s', name[1], name[2], array_to_string(parts, ', '),
+        'CREATE TABLE %I.%I (%s)%s%s', name[1], name[2], array_to_string(parts, ', '),
+        ' INHERITS (' || nullif(array_to_string(parents, ', '), '') || ')',
         CASE WHEN d.message -> 'has_own_rows' = 'false'
              THEN schemaevo._partition_clause(d.message -> 'partition_by') END));
 
@@ -79,7 +90,7 @@ END
 $$;
 
 -- A table has joined the publication, so it joins the subscription.
-CREATE FUNCTION schemaevo._on_create_table(d schemaevo._delivery) RETURNS text
+CREATE FUNCTION schemaevo._subscribe_table(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text := d.message ->> 'table';
@@ -116,6 +127,18 @@ BEGIN
         CASE WHEN d.message -> 'is_new' = 'true' OR d.message -> 'has_own_rows' = 'false'
              THEN 'r' ELSE 'i' END::"char");
     RETURN 'applied';
+END
+$$;
+
+-- One that was here already may have yet to join its parents.
+CREATE FUNCTION schemaevo._on_create_table(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    outcome constant text := schemaevo._subscribe_table(d);
+BEGIN
+    PERFORM schemaevo._on_inherit(d, parent)
+    FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS parent WHERE outcome <> 'declined';
+    RETURN outcome;
 END
 $$;
 

@@ -218,6 +218,9 @@ send_subcommand(const RangeVar *table, const AlterTableCmd *cmd)
 					  partition, table);
 			reconcile_tree(partition);
 			break;
+		case AT_AddInherit:
+			send_move("inherit", table, castNode(RangeVar, cmd->def));
+			break;
 		case AT_DropInherit:
 			send_move("detach", table, castNode(RangeVar, cmd->def));
 			break;

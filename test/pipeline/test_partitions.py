@@ -60,3 +60,53 @@ def test_conversion_that_reaches_further_here_leaves_a_seam(pair):
     link.approve("convert_type")
     link.sync()
     assert pair.target.open_seams() == [("qty", "replication")]
+
+
+@pytest.mark.parametrize("child", [
+    "CREATE TABLE part (own int) INHERITS (item)",
+    "CREATE TABLE part (LIKE item); ALTER TABLE part INHERIT item"])
+def test_new_child_inherits_here_too(pair, child):
+    link = pair.link("FOR ALL TABLES")
+    pair.source.migrate(f"{child}; INSERT INTO part VALUES (3, 'lid', 1)")
+    link.agree()
+    pair.source.migrate("ALTER TABLE item DROP qty, ADD x text DEFAULT 'x'")
+    link.agree()
+    link.agree("part")
+    local = ("SELECT attname, attislocal FROM pg_attribute WHERE attnum > 0"
+             " AND attrelid = 'part'::regclass ORDER BY 1")
+    assert pair.target.sql(local) == pair.source.sql(local)
+
+
+def test_new_child_of_a_parent_with_a_retired_column(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.source.migrate("""
+        ALTER TABLE item DROP qty; CREATE TABLE part () INHERITS (item);
+        INSERT INTO part VALUES (3, 'lid')""")
+    link.agree()
+
+
+@pytest.mark.parametrize("first, second", [("item", "part"), ("part", "item")])
+@pytest.mark.parametrize("is_there", [True, False])
+def test_family_joins_a_publication_one_by_one(pair, first, second, is_there):
+    pair.source.sql(f"{ITEM}; CREATE TABLE part () INHERITS (item); {ROWS};"
+                    "INSERT INTO part VALUES (3, 'lid', 1)", "app")
+    if is_there:
+        pair.target.sql(f"{ITEM}; CREATE TABLE part (LIKE item)", "app")
+    link = pair.link("", "", "")
+    for table in (first, second):
+        pair.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE ONLY {table}")
+    link.sync().agree()
+    pair.source.migrate("ALTER TABLE item DROP qty;"
+                        "INSERT INTO part VALUES (4, 'tea')")
+    link.agree()
+
+
+def test_child_that_does_not_fit_is_waited_for(pair):
+    link = pair.link("FOR ALL TABLES", f"{ITEM}; CREATE TABLE part (LIKE item)")
+    check = "ALTER TABLE {} ADD CONSTRAINT c CHECK (id > 0)"
+    pair.target.sql(check.format("item"))
+    pair.source.migrate("ALTER TABLE part INHERIT item;"
+                        "INSERT INTO part VALUES (3, 'lid', 1)")
+    link.waits('does on the source: child table is missing constraint "c"')
+    pair.target.sql(check.format("part"))
+    link.agree()
