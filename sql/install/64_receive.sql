@@ -119,6 +119,15 @@ LANGUAGE sql STABLE AS $$
                      AND srrelid IN (SELECT schemaevo._with_descendants(relid)))
 $$;
 
+-- The server lists only the partitions of a table that is not published through
+-- its root, so one without any is on no list. Being empty, it is within reach.
+CREATE FUNCTION schemaevo._is_within_reach(subscription oid, relid oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._is_subscribed(subscription, relid)
+        OR (SELECT bool_and(c.relkind = 'p') FROM pg_partition_tree(pg_partition_root(_is_within_reach.relid)) AS t
+            JOIN pg_class AS c ON c.oid = t.relid) IS TRUE
+$$;
+
 -- The tables here that a message is for. A statement on one reaches the rest of
 -- its tree, and a partition's columns are those of its root.
 CREATE FUNCTION schemaevo._addressees(subscription oid, message jsonb) RETURNS SETOF oid
@@ -128,7 +137,7 @@ LANGUAGE sql AS $$
             WHEN message ->> 'operation' ~ '_(column|type|seam)$|^(step_aside|stop_sending)$'
             THEN coalesce(pg_partition_root(relid), relid) ELSE relid END::oid AS relid
         FROM unnest(schemaevo._strings(message -> 'tables')) AS name, to_regclass(name) AS relid
-        WHERE schemaevo._is_replicable(relid) AND schemaevo._is_subscribed(subscription, relid)
+        WHERE schemaevo._is_replicable(relid) AND schemaevo._is_within_reach(subscription, relid)
           AND (message ->> 'operation' <> 'rename_table' OR name = message ->> 'table'))
     SELECT relid FROM named
     WHERE NOT EXISTS (SELECT FROM schemaevo._with_ancestors(relid) AS a

@@ -18,7 +18,7 @@ CREATE FUNCTION schemaevo._takes_partitions(subscription oid, parent oid) RETURN
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind = 'p')
        AND schemaevo._is_replicable(parent)
-       AND schemaevo._is_subscribed(subscription, pg_partition_root(parent))
+       AND schemaevo._is_within_reach(subscription, pg_partition_root(parent))
 $$;
 
 -- A new partition, where the parent here is partitioned and has room for it.

@@ -110,3 +110,12 @@ def test_child_that_does_not_fit_is_waited_for(pair):
     link.waits('does on the source: child table is missing constraint "c"')
     pair.target.sql(check.format("part"))
     link.agree()
+
+
+def test_first_partition_joins_its_parent(pair):
+    link = pair.link(ALL.format(False), FLAT + " PARTITION BY RANGE (id)", "")
+    pair.source.migrate("""
+        ALTER TABLE item ALTER qty TYPE bigint;
+        CREATE TABLE low PARTITION OF item DEFAULT;""" + FILL)
+    link.agree()
+    assert pair.target.columns() == pair.source.columns()
