@@ -105,6 +105,8 @@ CREATE FUNCTION schemaevo._type_holds(wide text, narrow text) RETURNS boolean
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_type_holds';
 CREATE FUNCTION schemaevo._vet_expression(role_name name, relid oid, expression text) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_expression';
+CREATE FUNCTION schemaevo._clock_inputs(role_name name, relid oid, expression text) RETURNS text[]
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_clock_inputs';
 CREATE FUNCTION schemaevo._wait_path(subscription oid) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_wait_path';
 CREATE FUNCTION schemaevo._write_wait(subscription oid, note text) RETURNS void

@@ -73,6 +73,40 @@ BEGIN
 END
 $$;
 
+-- What a conversion runs under. No others: some would change how the statement itself is read.
+CREATE FUNCTION schemaevo._source_settings(d schemaevo._delivery) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_object_agg(key, value) FROM jsonb_each(d.message -> 'settings')
+    WHERE key IN ('TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits', 'bytea_output')
+$$;
+
+-- Whether a vetted conversion will make of these rows what it did on the source.
+CREATE FUNCTION schemaevo._is_repeatable(d schemaevo._delivery, old_type text, conversion text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    clock_word constant text := '(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])';
+    inputs constant text[] := schemaevo._clock_inputs(d.role_name, d.relid, conversion);
+BEGIN
+    IF old_type || conversion ~ 'money|to_char|to_number|to_date|to_timestamp'
+       AND EXISTS (SELECT FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name
+                   WHERE d.message -> 'settings' ->> name <> current_setting(name))
+       OR d.message ->> 'locale' <> schemaevo._database_locale()
+          AND conversion ~ '(lower|upper|initcap|casefold|regexp_\w+|GREATEST|LEAST)\(| ([<>]=?|!?~~?\*|!?~) '
+       -- A time gets the zone's offset of the day, and an object's number is each server's own.
+       OR conversion ~ '::time(\(\d\))? with ' AND old_type !~ '^time(\(\d\))? with '
+       OR format('::%s %s', old_type, conversion) ~ '::reg[a-z]+\M(?!\.)'
+    THEN
+        RETURN false;
+    ELSIF inputs IS NULL THEN
+        RETURN true;
+    END IF;
+    RETURN NOT EXISTS (SELECT FROM regexp_matches(conversion, '''[^'']*''', 'g') AS literal
+                       WHERE literal[1] ~* clock_word)
+       AND NOT EXISTS (SELECT FROM schemaevo._scan(d.relid, inputs)
+                       WHERE array_to_string(texts, ' ') ~* clock_word);
+END
+$$;
+
 -- One statement, so that the gate sees a replacement for what it is.
 CREATE FUNCTION schemaevo._drop_and_add(d schemaevo._delivery, drops jsonb, adds jsonb) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -84,6 +118,7 @@ DECLARE
     still_sent jsonb;
     item jsonb;
     mapped_here text;
+    unrepeatable text[];
 BEGIN
     SELECT string_agg(clause, ', ') INTO subcommands FROM (
         SELECT format('DROP COLUMN %I', c ->> 'name') FROM jsonb_array_elements(drops) AS c
@@ -93,6 +128,13 @@ BEGIN
         RETURN false;
     END IF;
 
+    -- A mapping casts, through text if need be.
+    unrepeatable := ARRAY(
+        SELECT c ->> 'name'
+        FROM jsonb_array_elements(adds) AS c, schemaevo._column_facts(d.relid, c ->> 'mapped_from') AS old
+        WHERE CASE WHEN old.type <> c ->> 'type' THEN NOT schemaevo._is_repeatable(
+            d, old.type, format('%I::text::%s', c ->> 'mapped_from', schemaevo._vet_type(c ->> 'type'))) END);
+
     -- An approved mapping can use up a retired column that the source still sends.
     WITH taken AS (DELETE FROM schemaevo._leftover
                    WHERE table_id = tracked AND is_sent AND state = 'retired' RETURNING column_name)
@@ -100,7 +142,7 @@ BEGIN
                                         'type', (schemaevo._column_facts(d.relid, column_name)).type))
     INTO still_sent FROM taken;
 
-    PERFORM schemaevo._alter_received(d, subcommands);
+    PERFORM schemaevo._alter_received(d, subcommands, settings => schemaevo._source_settings(d));
 
     FOR item IN SELECT jsonb_array_elements(still_sent) LOOP
         PERFORM schemaevo._keep_leftover(d, item ->> 'sent_as', item, 'retired');
@@ -121,6 +163,9 @@ BEGIN
                                                'the source and the target chose different mappings');
         ELSIF mapped_here IS NOT NULL AND had_diverged THEN
             PERFORM schemaevo._note_divergence(d.relid, item ->> 'name', 'it was filled from rows that may differ');
+        ELSIF item ->> 'name' = ANY (unrepeatable) AND schemaevo._has_rows(d.relid) THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
+                                               'the source''s conversion could not be repeated exactly');
         ELSIF mapped_here IS NULL AND item ->> 'old_rows' = 'differ' AND schemaevo._has_rows(d.relid) THEN
             PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
                                                'the source gave old rows values that no row change carries');
@@ -211,13 +256,6 @@ CREATE FUNCTION schemaevo._on_retype(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     operation constant text := d.message ->> 'operation';
-    -- No others: some would change how the statement itself is read.
-    settings constant jsonb := (
-        SELECT jsonb_object_agg(key, value) FROM jsonb_each(d.message -> 'settings')
-        WHERE key IN ('TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits', 'bytea_output'));
-    same_locale constant boolean := (
-        SELECT bool_and(d.message -> 'settings' ->> name = current_setting(name))
-        FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name);
     item jsonb;
     name text;
     facts schemaevo._facts;
@@ -256,9 +294,7 @@ BEGIN
         END IF;
         IF conversion IS NULL
            OR item ? 'using' AND schemaevo._has_diverged(d.relid)
-           OR NOT same_locale AND facts.type || conversion ~ 'money|to_char|to_number|to_date|to_timestamp'
-           OR d.message ->> 'locale' <> schemaevo._database_locale()
-              AND conversion ~ '(lower|upper|initcap|casefold|regexp_\w+|GREATEST|LEAST)\(| ([<>]=?|!?~~?\*|!?~) '
+           OR operation <> 'widen_type' AND NOT schemaevo._is_repeatable(d, facts.type, conversion)
         THEN
             unsure := unsure || name;
         END IF;
@@ -284,7 +320,7 @@ BEGIN
 
     views := schemaevo._lift_views(d.relid, under_views);
     is_done := subcommands = '{}' OR schemaevo._alter_received(
-        d, array_to_string(subcommands, ', '), operation = 'narrow_type', settings);
+        d, array_to_string(subcommands, ', '), operation = 'narrow_type', schemaevo._source_settings(d));
     PERFORM schemaevo._lower_views(views);
 
     IF NOT is_done THEN

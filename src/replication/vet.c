@@ -10,15 +10,19 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
 #include "utils/acl.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
+#include "utils/typcache.h"
 
 #include "core/calls.h"
 #include "core/role.h"
@@ -28,6 +32,7 @@
 PG_FUNCTION_INFO_V1(schemaevo_vet_type);
 PG_FUNCTION_INFO_V1(schemaevo_type_holds);
 PG_FUNCTION_INFO_V1(schemaevo_vet_expression);
+PG_FUNCTION_INFO_V1(schemaevo_clock_inputs);
 
 /* Not immutable, but only for the settings that a message carries. */
 static const char *const by_settings[] = {
@@ -201,6 +206,74 @@ schemaevo_vet_expression(PG_FUNCTION_ARGS)
 	if (sql == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_TEXT_P(cstring_to_text(sql));
+}
+
+/* Whether the type, or a part of it, takes input such as "now" or "today". */
+static bool
+has_date_or_time(Oid type)
+{
+	type = getBaseType(type);
+	if (type_is_array(type))
+		return has_date_or_time(get_element_type(type));
+	if (type_is_multirange(type))
+		return has_date_or_time(get_multirange_range(type));
+	if (type_is_range(type))
+		return has_date_or_time(get_range_subtype(type));
+	if (get_typtype(type) == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc parts = lookup_rowtype_tupdesc_copy(type, -1);
+
+		for (int i = 0; i < parts->natts; i++)
+			if (!TupleDescAttr(parts, i)->attisdropped &&
+				has_date_or_time(TupleDescAttr(parts, i)->atttypid))
+				return true;
+	}
+	return type == DATEOID || type == TIMEOID || type == TIMETZOID ||
+		   type == TIMESTAMPOID || type == TIMESTAMPTZOID;
+}
+
+static bool
+parses_date_or_time(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, CoerceViaIO) && has_date_or_time(exprType(node)))
+		return true;
+	return expression_tree_walker(node, parses_date_or_time, context);
+}
+
+/*
+ * _clock_inputs(role, relid, sql): the columns of a vetted expression, if it
+ * reads a date or a time from text, and otherwise NULL.
+ */
+Datum
+schemaevo_clock_inputs(PG_FUNCTION_ARGS)
+{
+	Oid relid = PG_GETARG_OID(1);
+	ArrayBuildState *columns =
+		initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	Relation rel;
+	Node *expression;
+	ListCell *cell;
+
+	calls_require_superuser();
+	rel = table_open(relid, AccessShareLock);
+	role_enter(get_role_oid(NameStr(*PG_GETARG_NAME(0)), false), NULL);
+	expression = parse_expression(TEXT_ARGUMENT(2), rel);
+	role_leave();
+	table_close(rel, NoLock);
+
+	if (!parses_date_or_time(expression, NULL))
+		PG_RETURN_NULL();
+	foreach(cell, pull_var_clause(expression, 0))
+	{
+		char *name =
+			get_attname(relid, lfirst_node(Var, cell)->varattno, false);
+
+		accumArrayResult(columns, CStringGetTextDatum(name), false, TEXTOID,
+						 CurrentMemoryContext);
+	}
+	return makeArrayResult(columns, CurrentMemoryContext);
 }
 
 static TypeRef

@@ -1,5 +1,7 @@
 """Histories after which rows could stop, or differ with no seam to say so."""
 
+import pytest
+
 from pipeline import ITEM, Link
 
 
@@ -141,3 +143,42 @@ def test_conversion_under_another_locale(pair):
                         " ALTER name TYPE text USING upper(name)")
     link.sync()
     assert pair.target.open_seams() == [("name", "replication")]
+
+
+@pytest.mark.parametrize("text, conversion, differs", [
+    ("now", "timestamptz USING name::timestamptz", True),
+    ("{Today}", "date[] USING name::text[]::date[]", True),
+    ("[now,)", "tsrange USING name::tsrange", True),
+    ("", "time USING coalesce(nullif(name, ''), 'now')::time", True),
+    ("10:00", "timetz USING name::time::timetz", True),
+    ("public.item", "oid USING name::regclass::oid", True),
+    ("unknown", "date USING nullif(name, 'unknown')::date", False),
+    ("now", "text USING name || '!'", False)])
+def test_conversion_that_reads_the_clock(pair, text, conversion, differs):
+    link = pair.link(
+        schema="CREATE TABLE item (id int PRIMARY KEY, name text, note text)",
+        rows=f"INSERT INTO item VALUES (1, '{text}', 'buy now')")
+    pair.source.migrate(f"ALTER TABLE item ALTER name TYPE {conversion}")
+    link.approve("convert_type")
+    link.sync()
+    assert pair.target.open_seams() == [("name", "replication")] * differs
+    if differs:
+        pair.target.fill_from_source("name")
+    link.agree()
+
+
+@pytest.mark.parametrize("text, differs", [("now", True),
+                                           ("02/03/2020 12:00", False)])
+def test_mapping_is_a_conversion_too(pair, text, differs):
+    link = pair.link(rows=f"INSERT INTO item VALUES (1, '{text}', 1)")
+    script = "ALTER TABLE item DROP name, ADD name timestamptz"
+    pair.source.sql(f"SELECT schemaevo.propose('{script}', 'app');"
+                    "SELECT schemaevo.approve(id) FROM schemaevo.pending")
+    pair.source.sql("SET LOCAL TimeZone = 'Asia/Tokyo';"
+                    f"SET LOCAL DateStyle = 'ISO, DMY'; {script}", "app")
+    link.approve("replace_column")
+    link.sync()
+    assert pair.target.open_seams() == [("name", "replication")] * differs
+    if differs:
+        pair.target.fill_from_source("name")
+    link.agree("(SELECT id, name FROM item)")
