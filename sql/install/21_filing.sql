@@ -118,10 +118,12 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The worker cannot see what the refused transaction has itself filed or
--- decided, so that transaction adds it to the request.
+-- decided, nor a change that it is taking from a source, so that transaction
+-- adds them to the request.
 CREATE FUNCTION schemaevo._as_seen_here(request jsonb, OUT known bigint, OUT completed jsonb)
 LANGUAGE sql STABLE AS $$
-    SELECT known, request || jsonb_build_object('known', known, 'closed', ARRAY(
+    SELECT known, request || jsonb_build_object(
+           'known', known, 'mapping', schemaevo._source_mapping(request ->> 'statement'), 'closed', ARRAY(
                SELECT id FROM schemaevo._proposal
                WHERE proposed_by = request ->> 'role' AND status IN ('rejected', 'applied')
                  AND decided_at >= now()
@@ -154,7 +156,9 @@ BEGIN
            strictest ->> 'column_name', strictest ->> 'change_class',
            strictest ->> 'action', request ->> 'summary', request -> 'changes',
            schemaevo._signatures_of(request),
-           jsonb_object_agg(c ->> 'column_name', c -> 'detail' -> 'new_name'),
+           CASE WHEN count(*) > 0 THEN coalesce(
+               nullif(request -> 'mapping', 'null'),
+               jsonb_object_agg(c ->> 'column_name', c -> 'detail' -> 'new_name')) END,
            request ->> 'statement', request ->> 'origin', request -> 'settings', request ->> 'role'
     FROM jsonb_array_elements(request -> 'changes') AS c
     WHERE c ->> 'change_class' = 'replace_column' AND c ? 'signature'

@@ -60,6 +60,7 @@ CREATE TABLE schemaevo._leftover (
     -- retired; postponed (to be dropped once it is not sent); in_use (by a view);
     -- or declined (by the target's policy).
     state text NOT NULL,
+    is_blank boolean NOT NULL,  -- added only to take what is sent, so old rows have nothing in it
     PRIMARY KEY (table_id, column_name)
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._leftover', '');

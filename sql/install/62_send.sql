@@ -203,8 +203,8 @@ BEGIN
             CROSS JOIN LATERAL unnest(heard[n:n]) AS h
             CROSS JOIN LATERAL schemaevo._message_kind(h, EXISTS (
                 SELECT FROM unnest(heard) AS r
-                WHERE r.operation = 'replace_column' AND r.relid = h.relid
-                  AND h.column_name IN (r.column_name, r.detail ->> 'new_name'))) AS kind
+                WHERE (r.operation = 'replace_column' OR r.detail ? 'mapped_from') AND r.relid = h.relid
+                  AND h.column_name IN (r.column_name, r.detail ->> 'new_name', r.detail ->> 'mapped_from'))) AS kind
             CROSS JOIN LATERAL (
                 SELECT p.publication, array_agg(t.name) AS tables
                 FROM unnest(h.names, h.relids) AS t (name, relid)

@@ -73,6 +73,18 @@ BEGIN
 END
 $$;
 
+-- For the proposal of a marked statement, in place of the gate's guess. Null for
+-- any other statement.
+CREATE FUNCTION schemaevo._source_mapping(statement text) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT (SELECT coalesce(jsonb_object_agg(c ->> 'mapped_from', c -> 'name'), '{}')
+            FROM jsonb_array_elements(r.message -> 'adds') AS c WHERE c ? 'mapped_from')
+    FROM schemaevo._received AS r
+    WHERE r.message_id = substring(statement, '^ALTER TABLE /\* from the source: ([0-9a-f]{4}(?:-?[0-9a-f]{4}){7}) \*/')::uuid
+      AND r.received_at >= now() AND r.message ->> 'operation' ~ '^(add|replace)_column$'
+    LIMIT 1
+$$;
+
 CREATE FUNCTION schemaevo._alter_received(d schemaevo._delivery, subcommands text,
                                           is_optional boolean DEFAULT false, settings jsonb DEFAULT NULL)
 RETURNS boolean LANGUAGE sql AS $$

@@ -43,8 +43,8 @@ $$;
 CREATE FUNCTION schemaevo._leave_tree(child oid, parent oid) RETURNS void
 LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    INSERT INTO schemaevo._leftover (table_id, column_name, is_sent, state)
-    SELECT schemaevo._table_id(schemaevo._name_of(child)), l.column_name, l.is_sent, l.state
+    INSERT INTO schemaevo._leftover (table_id, column_name, is_sent, state, is_blank)
+    SELECT schemaevo._table_id(schemaevo._name_of(child)), l.column_name, l.is_sent, l.state, l.is_blank
     FROM schemaevo._with_ancestors(parent) AS a
     JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(a)
     JOIN schemaevo._leftover AS l ON l.table_id = t.id

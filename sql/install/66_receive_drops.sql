@@ -91,7 +91,8 @@ BEGIN
     END IF;
 
     INSERT INTO schemaevo._leftover
-    VALUES (schemaevo._table_id(schemaevo._name_of(d.relid)), name, sent_as IS NOT NULL, new_state)
+    VALUES (schemaevo._table_id(schemaevo._name_of(d.relid)), name, sent_as IS NOT NULL, new_state,
+            facts.type IS NULL)
     ON CONFLICT (table_id, column_name) DO UPDATE SET is_sent = excluded.is_sent, state = excluded.state;
 
     IF facts.is_generated AND sent_as IS NOT NULL THEN
@@ -217,6 +218,7 @@ DECLARE
     new_name constant text := d.message ->> 'new_name';
     kept constant bigint := schemaevo._retired_id(d.relid, old_name);
     restored_as text := coalesce((SELECT column_name FROM schemaevo._kept WHERE id = kept), new_name);
+    was_blank boolean;
 BEGIN
     -- From the source's vault it is a new column, and its values follow as updates.
     IF NOT EXISTS (SELECT FROM schemaevo._leftover
@@ -231,7 +233,11 @@ BEGIN
     IF old_name <> restored_as THEN
         PERFORM schemaevo._rename_leftover(d, old_name, restored_as);
     END IF;
-    DELETE FROM schemaevo._leftover WHERE table_id = tracked AND column_name = restored_as;
+    DELETE FROM schemaevo._leftover WHERE table_id = tracked AND column_name = restored_as
+    RETURNING is_blank INTO was_blank;
+    IF was_blank AND schemaevo._has_rows(d.relid) THEN
+        PERFORM schemaevo._note_divergence(d.relid, restored_as, 'only the source kept its values');
+    END IF;
     IF kept IS NOT NULL THEN
         UPDATE schemaevo._kept SET column_name = restored_as WHERE id = kept;
         PERFORM schemaevo._restore(kept);

@@ -143,6 +143,37 @@ def test_replacement_with_either_mapping(pair, mapping):
         "SELECT amount FROM item ORDER BY id") == [(10,), (20,), (3,)]
 
 
+@pytest.mark.parametrize("script, mapping", [
+    ("DROP qty, ADD amount int", {}),
+    ("DROP qty; ALTER TABLE item ADD qty text", {}),
+    ("DROP qty, DROP name, ADD x int, ADD y text", {"name": "y"})])
+def test_proposal_has_the_source_s_mapping(pair, script, mapping):
+    link = pair.link()
+    script = f"ALTER TABLE item {script}"
+    pair.source.sql(
+        f"SELECT schemaevo.propose('{script}', 'app'); SELECT schemaevo"
+        f".approve(id, NULL, '{json.dumps(mapping)}') FROM schemaevo.pending")
+    pair.source.sql(script, "app")
+    link.approve("replace_column")
+    link.agree()
+    assert pair.target.sql("SELECT mapping FROM schemaevo.proposals") == [
+        (mapping,)]
+
+
+def test_mapping_that_only_the_target_chose_needs_one_approval(pair):
+    link = pair.link()
+    pair.source.migrate("ALTER TABLE item DROP qty, ADD amount int")
+    pair.target.sql(f"SELECT schemaevo.approve({link.held('replace_column')},"
+                    """ mapping => '{"qty": "amount"}')""")
+    link.sync()
+    assert pair.target.open_seams() == [("amount", "replication")]
+    pair.source.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    link.sync()
+    pair.target.fill_from_source("amount")
+    pair.target.fill_from_source("qty")
+    link.agree()
+
+
 @pytest.mark.parametrize("joint", [",", "; ALTER TABLE item"])
 def test_replacement_under_the_same_name(pair, joint):
     link = pair.link()
