@@ -86,7 +86,8 @@ CREATE FUNCTION schemaevo._pipeline_end() RETURNS event_trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_pipeline_end';
 CREATE EVENT TRIGGER schemaevo_pipeline_end ON ddl_command_end
     WHEN TAG IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO', 'CREATE SCHEMA', 'ALTER TABLE',
-                 'ALTER TYPE', 'ALTER PUBLICATION', 'DROP PUBLICATION', 'CREATE SUBSCRIPTION',
+                 'ALTER INDEX', 'ALTER TYPE', 'ALTER DOMAIN', 'ALTER SCHEMA',
+                 'ALTER PUBLICATION', 'DROP PUBLICATION', 'CREATE SUBSCRIPTION',
                  'ALTER SUBSCRIPTION', 'DROP SUBSCRIPTION', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED')
     EXECUTE FUNCTION schemaevo._pipeline_end();
 ALTER EVENT TRIGGER schemaevo_pipeline_end ENABLE ALWAYS;
@@ -202,6 +203,19 @@ LANGUAGE sql STABLE AS $$
           AND n.nspname !~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)'
           AND NOT EXISTS (SELECT FROM pg_depend
                           WHERE classid = 'pg_class'::regclass AND objid = relid AND deptype = 'e'))
+$$;
+
+-- The same of an enum, a domain, a range or a composite type that is no table's.
+CREATE FUNCTION schemaevo._is_own_type(type oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_type AS t
+        JOIN pg_namespace AS n ON n.oid = t.typnamespace
+        LEFT JOIN pg_class AS c ON c.oid = t.typrelid
+        WHERE t.oid = type AND (t.typtype IN ('e', 'd', 'r') OR c.relkind = 'c')
+          AND n.nspname !~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)'
+          AND NOT EXISTS (SELECT FROM pg_depend
+                          WHERE classid = 'pg_type'::regclass AND objid = type AND deptype = 'e'))
 $$;
 
 -- Publications that take in the extension's tables without being asked to.

@@ -352,17 +352,36 @@ BEGIN
 END
 $$;
 
+-- The columns of a type, or of arrays and domains over it.
+CREATE FUNCTION schemaevo._columns_of_type(type oid) RETURNS TABLE (relid oid, name text)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE layer (oid) AS (
+        SELECT type UNION SELECT t.oid FROM layer JOIN pg_type AS t ON layer.oid IN (t.typelem, t.typbasetype))
+    SELECT a.attrelid, a.attname::text
+    FROM layer JOIN pg_attribute AS a ON a.atttypid = layer.oid AND a.attinhcount = 0 AND NOT a.attisdropped
+$$;
+
+-- After a rename or a SET SCHEMA of anything. Later messages use the new name.
+CREATE FUNCTION schemaevo._send_new_name(catalog regclass, object oid, old_name text) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._send_about(c.relid, c.name, jsonb_build_object(
+        'operation', 'rename_type', 'column', c.name, 'object', coalesce(old_name, t.typname),
+        'new_name', t.oid::regtype))
+    FROM pg_type AS t, schemaevo._columns_of_type(t.oid) AS c
+    WHERE (catalog = 'pg_type'::regclass AND t.oid = object
+           OR catalog = 'pg_namespace'::regclass AND t.typnamespace = object)
+      AND schemaevo._is_own_type(t.oid);
+$$;
+
 CREATE FUNCTION schemaevo._send_label(type oid, label text) RETURNS void
 LANGUAGE sql AS $$
-    SELECT schemaevo._send_about(a.attrelid, a.attname, jsonb_build_object(
-        'operation', 'add_value', 'column', a.attname, 'object', label,
+    SELECT schemaevo._send_about(c.relid, c.name, jsonb_build_object(
+        'operation', 'add_value', 'column', c.name, 'object', label,
         'before', (SELECT later.enumlabel FROM pg_enum AS later
                    JOIN pg_enum AS added ON added.enumtypid = type AND added.enumlabel = label::name
                    WHERE later.enumtypid = type AND later.enumsortorder > added.enumsortorder
                    ORDER BY later.enumsortorder LIMIT 1)))
-    FROM pg_type AS t
-    JOIN pg_attribute AS a ON a.atttypid = t.oid AND a.attinhcount = 0 AND NOT a.attisdropped
-    WHERE type IN (t.oid, t.typelem, t.typbasetype)
+    FROM schemaevo._columns_of_type(type) AS c
 $$;
 
 CREATE FUNCTION schemaevo._send_vault_write(relid oid, operation text) RETURNS void

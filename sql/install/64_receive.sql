@@ -157,8 +157,8 @@ LANGUAGE sql AS $$
     ORDER BY relid
 $$;
 
--- Why a subscription waits, or NULL. Any progress since makes the note void.
-CREATE FUNCTION schemaevo._wait_note(sub schemaevo._local_subscription) RETURNS jsonb
+-- What a subscription last noted, or NULL. Any progress since makes it void.
+CREATE FUNCTION schemaevo._last_note(sub schemaevo._local_subscription) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (SELECT note
@@ -167,6 +167,12 @@ BEGIN
 EXCEPTION WHEN data_exception THEN
     RETURN NULL;  -- torn by a power cut
 END
+$$;
+
+-- Why it waits on a message. The other kind of note has a "risk" that its rows run.
+CREATE FUNCTION schemaevo._wait_note(sub schemaevo._local_subscription) RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT note FROM schemaevo._last_note(sub) AS note WHERE note ? 'message'
 $$;
 
 CREATE FUNCTION schemaevo._dispatch(d schemaevo._delivery) RETURNS text
@@ -186,6 +192,7 @@ BEGIN
     WHEN operation IN ('set_default', 'set_expression') THEN RETURN schemaevo._on_set_default(d);
     WHEN operation IN ('set_not_null', 'drop_not_null', 'drop_constraint') THEN RETURN schemaevo._on_constraint(d);
     WHEN operation IN ('add_value', 'rename_value', 'drop_attribute') THEN RETURN schemaevo._on_alter_type(d);
+    WHEN operation = 'rename_type' THEN RETURN schemaevo._on_rename_type(d);
     WHEN operation = 'set_key' THEN RETURN schemaevo._on_set_key(d);
     WHEN operation = 'replica_identity' THEN RETURN schemaevo._on_replica_identity(d);
     WHEN operation = 'rename_table' THEN RETURN schemaevo._on_rename_table(d);

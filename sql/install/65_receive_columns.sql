@@ -1,26 +1,6 @@
 -- What a target does about added, renamed and retyped columns.
 -- Each _on_ function returns the outcome for schemaevo.received.
 
--- Makes the enum type of a column, or gives the one of that name all its labels.
-CREATE FUNCTION schemaevo._provide_enum(d schemaevo._delivery, enum jsonb) RETURNS void
-LANGUAGE plpgsql STRICT AS $$
-DECLARE
-    name constant text[] := parse_ident(enum ->> 'type');
-BEGIN
-    PERFORM schemaevo._provide_schema(d, name[1]);
-    IF to_regtype(format('%I.%I', name[1], name[2])) IS NULL THEN
-        PERFORM schemaevo._run_as(d.role_name, format(
-            'CREATE TYPE %I.%I AS ENUM (%s)', name[1], name[2],
-            (SELECT string_agg(quote_literal(l), ', ') FROM unnest(schemaevo._strings(enum -> 'labels')) AS l)));
-    END IF;
-    PERFORM schemaevo._run_as(d.role_name, format('ALTER TYPE %s ADD VALUE %L', t.oid::regtype, label))
-    FROM pg_type AS t, unnest(schemaevo._strings(enum -> 'labels')) AS label
-    WHERE t.oid = to_regtype(format('%I.%I', name[1], name[2])) AND t.typtype = 'e'
-      AND pg_has_role(d.role_name, t.typowner, 'USAGE')
-      AND label NOT IN (SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid);
-END
-$$;
-
 CREATE FUNCTION schemaevo._type_clause(d schemaevo._delivery, definition jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -404,42 +384,6 @@ BEGIN
 EXCEPTION
     WHEN not_null_violation OR invalid_table_definition THEN RETURN 'declined';
     WHEN dependent_objects_still_exist THEN RETURN 'in_use';
-END
-$$;
-
--- The type is found through the column, so the source can name no other.
-CREATE FUNCTION schemaevo._on_alter_type(d schemaevo._delivery) RETURNS text
-LANGUAGE plpgsql AS $$
-DECLARE
-    object constant text := d.message ->> 'object';
-    type oid;
-    labels text[];
-    statement text;
-BEGIN
-    WITH RECURSIVE layer (oid, depth) AS (
-        SELECT atttypid, 0 FROM pg_attribute
-        WHERE attrelid = d.relid AND attname::text = d.message ->> 'column'
-        UNION ALL
-        SELECT greatest(t.typelem, t.typbasetype), depth + 1 FROM layer JOIN pg_type AS t USING (oid)
-        WHERE greatest(t.typelem, t.typbasetype) <> 0)
-    SELECT oid INTO type FROM layer ORDER BY depth DESC LIMIT 1;
-    labels := (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = type);
-
-    statement := CASE d.message ->> 'operation'
-        WHEN 'add_value' THEN CASE WHEN object <> ALL (labels) THEN
-            format('ADD VALUE %L', object) || CASE WHEN d.message ->> 'before' = ANY (labels)
-                                                   THEN format(' BEFORE %L', d.message ->> 'before') ELSE '' END END
-        WHEN 'rename_value' THEN CASE WHEN object = ANY (labels) THEN
-            format('RENAME VALUE %L TO %L', object, d.message ->> 'new_name') END
-        ELSE (SELECT format('DROP ATTRIBUTE %I', a.attname)
-              FROM pg_type AS t JOIN pg_attribute AS a ON a.attrelid = t.typrelid
-              WHERE t.oid = type AND a.attname::text = (parse_ident(object))[cardinality(parse_ident(object))])
-        END;
-    IF statement IS NULL THEN
-        RETURN 'unneeded';
-    END IF;
-    PERFORM schemaevo._run_received(d, format('ALTER TYPE %s %s', type::regtype, statement));
-    RETURN 'applied';
 END
 $$;
 

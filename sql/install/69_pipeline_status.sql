@@ -24,6 +24,8 @@ LANGUAGE sql AS $$
              FROM schemaevo._wait_note(s) AS note),
             (SELECT 'follows schema changes' FROM pg_stat_subscription
              WHERE subid = s.oid AND relid IS NULL AND pid IS NOT NULL LIMIT 1),
+            (SELECT 'its worker is not running: ' || (note ->> 'risk')
+             FROM schemaevo._last_note(s) AS note WHERE schemaevo.may_see(NULL)),
             'follows schema changes, but its worker is not running; see the server log')
         END
     FROM schemaevo._local_subscription AS s

@@ -1,8 +1,8 @@
 /*
  * watch.c
  *	  Watches the DDL that matters to a pipeline and that the gate passes over:
- *	  new and moved tables, labels, and changes to publications and
- *	  subscriptions.
+ *	  new and moved tables, labels, renamed types and constraints, and changes
+ *	  to publications and subscriptions.
  */
 #include "postgres.h"
 
@@ -288,6 +288,20 @@ send_new_label(const AlterEnumStmt *statement)
 				store_oid_text(type), statement->newVal);
 }
 
+/* The name that the object had, or NULL if it has only changed its schema. */
+static const char *
+former_name(const Node *statement)
+{
+	const RenameStmt *rename = (const RenameStmt *) statement;
+
+	if (!IsA(statement, RenameStmt) || rename->renameType == OBJECT_SCHEMA)
+		return NULL;
+	if (rename->renameType == OBJECT_TYPE ||
+		rename->renameType == OBJECT_DOMAIN)
+		return strVal(llast(castNode(List, rename->object)));
+	return rename->subname ? rename->subname : rename->relation->relname;
+}
+
 static void
 finish_on_source(Node *statement)
 {
@@ -310,6 +324,14 @@ finish_on_source(Node *statement)
 		case T_AlterEnumStmt:
 			if (((AlterEnumStmt *) statement)->oldVal == NULL)
 				send_new_label((AlterEnumStmt *) statement);
+			break;
+		case T_RenameStmt:
+		case T_AlterObjectSchemaStmt:
+			if (!role_is_ungated(statement))
+				store_query(
+					"SELECT schemaevo._send_new_name(classid, objid, $1)"
+					" FROM pg_event_trigger_ddl_commands()",
+					1, former_name(statement));
 			break;
 		default:
 			break;

@@ -333,6 +333,8 @@ def test_enum_swap_and_dropped_attribute(pair):
     pair.source.migrate("""
         ALTER TYPE e RENAME TO old; CREATE TYPE e AS ENUM ('a', 'b');
         ALTER TABLE item ALTER e TYPE e USING e::text::e; DROP TYPE old""")
+    link.approve("convert_type")
+    link.sync()
     pair.source.migrate("ALTER TYPE c DROP ATTRIBUTE x;"
                         "INSERT INTO item VALUES (2, 'b', ROW(3))")
     link.approve("convert_type")

@@ -124,15 +124,6 @@ def test_table_that_lasts_one_transaction(pair):
     assert pair.target.sql("TABLE schemaevo.kept") == []
 
 
-def test_label_that_is_used_as_it_arrives(pair):
-    link = pair.link(schema=f"{ITEM}; CREATE TYPE mood AS ENUM ('sad')")
-    pair.source.sql("ALTER TYPE mood ADD VALUE 'glad'")
-    pair.source.sql("ALTER TABLE item ADD x mood DEFAULT 'glad'")
-    link.waits("ALTER TYPE ... ADD VALUE")
-    pair.target.sql("ALTER TYPE mood ADD VALUE 'glad'")
-    link.agree()
-
-
 def test_conversion_under_another_locale(pair):
     link = pair.link()
     pair.target.sql("SELECT schemaevo.set_policy('convert_type', 'allow')")

@@ -162,3 +162,13 @@ def test_subscription_of_an_ordinary_role(pair, installation):
     pair.source.sql("ALTER TABLE item DISABLE ROW LEVEL SECURITY")
     pair.target.fill_from_source("z")
     link.agree()
+
+
+def test_only_the_application_s_types_are_renamed(pair):
+    link = pair.link()
+    pair.target.sql("ALTER TABLE item OWNER TO postgres")
+    post(link, operation="rename_type", column="qty", object="int4",
+         new_name="public.whole")
+    link.sync()
+    assert pair.target.columns()["qty"] == "integer"
+    assert pair.target.value("SELECT to_regtype('whole')") is None

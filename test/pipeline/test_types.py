@@ -1,0 +1,92 @@
+"""Enums that migration tools swap, and other types that change their names."""
+
+import pytest
+
+ENUM = ("CREATE TYPE e AS ENUM ('a', 'b');"
+        "CREATE TABLE item (id int PRIMARY KEY, s e DEFAULT 'a')")
+OWN = "CREATE TABLE own (s e)"
+
+PRISMA = """
+    CREATE TYPE e_new AS ENUM ('a', '{0}');
+    ALTER TABLE item ALTER s DROP DEFAULT;
+    ALTER TABLE item ALTER s TYPE e_new USING s::text::e_new;
+    ALTER TYPE e RENAME TO e_old; ALTER TYPE e_new RENAME TO e;
+    DROP TYPE e_old; ALTER TABLE item ALTER s SET DEFAULT 'a';"""
+TYPEORM = """
+    ALTER TYPE e RENAME TO e_old; CREATE TYPE e AS ENUM ('{0}', 'a');
+    ALTER TABLE item ALTER s DROP DEFAULT;
+    ALTER TABLE item ALTER s TYPE e USING s::text::e;
+    ALTER TABLE item ALTER s SET DEFAULT 'a'; DROP TYPE e_old;"""
+ANEW = """
+    ALTER TABLE item ALTER s DROP DEFAULT, ALTER s TYPE text;
+    DROP TYPE e; CREATE TYPE e AS ENUM ('{0}', 'a');
+    ALTER TABLE item ALTER s TYPE e USING s::e;"""
+
+SHAPE = ("SELECT pg_typeof(s)::text, enum_range(s)::text,"
+         " (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef"
+         "  WHERE adrelid = 'item'::regclass) FROM item LIMIT 1")
+
+
+def linked(pair):
+    return pair.link(schema=ENUM, rows="INSERT INTO item VALUES (1)")
+
+
+@pytest.mark.parametrize("swap", [PRISMA, TYPEORM, ANEW],
+                         ids=["prisma", "typeorm", "anew"])
+def test_swapped_enum(pair, swap):
+    link = linked(pair)
+    pair.target.sql("SELECT schemaevo.set_policy('convert_type', 'allow')")
+    for label in "cd":
+        pair.source.migrate("DELETE FROM item WHERE id = 2;"
+                            + swap.format(label)
+                            + f"INSERT INTO item VALUES (2, '{label}')")
+        link.agree()
+        assert pair.target.sql(SHAPE) == pair.source.sql(SHAPE)
+
+
+def test_swap_is_held_once_and_the_new_type_serves_a_new_column(pair):
+    link = linked(pair)
+    pair.source.migrate(PRISMA.format("c"))
+    link.approve("convert_type")
+    pair.source.migrate("ALTER TABLE item ADD t e; UPDATE item SET t = 'c'")
+    link.agree()
+
+
+def test_type_that_is_in_use_here_keeps_its_name(pair):
+    link = linked(pair)
+    pair.target.sql(OWN, "app")
+    pair.source.migrate(PRISMA.format("c"))
+    link.approve("convert_type")
+    link.waits("public.e_new to public.e, a name that is in use here")
+    pair.target.sql("DROP TABLE own")
+    link.agree()
+
+
+def test_types_under_arrays_and_domains_move(pair):
+    link = pair.link(
+        schema="CREATE SCHEMA one; CREATE TYPE e AS ENUM ('a');"
+               "CREATE DOMAIN d AS e; CREATE TYPE c AS (x int);"
+               "CREATE TABLE item (id int PRIMARY KEY, s d[], c c)",
+        rows="INSERT INTO item VALUES (1)")
+    pair.source.migrate("""
+        ALTER TYPE e SET SCHEMA one; ALTER DOMAIN d RENAME TO d2;
+        ALTER TYPE c RENAME TO c2; ALTER SCHEMA one RENAME TO two;
+        ALTER TYPE two.e ADD VALUE 'b'""")
+    link.sync()
+    assert pair.target.columns() == pair.source.columns()
+    assert pair.target.value("SELECT enum_range(NULL::two.e)::text") == "{a,b}"
+
+
+@pytest.mark.parametrize("use", ["DEFAULT 'c'", "; UPDATE item SET t = 'c'"])
+def test_label_that_is_used_as_it_arrives(pair, use):
+    link = pair.link(schema="CREATE TYPE e AS ENUM ('a');"
+                            f"CREATE TABLE item (id int PRIMARY KEY); {OWN}",
+                     rows="INSERT INTO item VALUES (1)")
+    pair.source.sql("ALTER TYPE e ADD VALUE 'b' BEFORE 'a';"
+                    "ALTER TYPE e ADD VALUE 'c'")
+    pair.source.sql(f"ALTER TABLE item ADD t e {use}")
+    link.waits("ALTER TYPE ... ADD VALUE")
+    pair.target.sql("ALTER TYPE e ADD VALUE 'c'")
+    link.agree()
+    assert link.status() == "follows schema changes"
+    assert pair.target.value("SELECT enum_range(NULL::e)::text") == "{b,a,c}"
