@@ -371,6 +371,13 @@ LANGUAGE sql AS $$
     WHERE (catalog = 'pg_type'::regclass AND t.oid = object
            OR catalog = 'pg_namespace'::regclass AND t.typnamespace = object)
       AND schemaevo._is_own_type(t.oid);
+
+    -- Renaming a constraint's index renames the constraint.
+    SELECT schemaevo._send_about(conrelid, NULL, jsonb_build_object(
+        'operation', 'rename_constraint', 'constraint', old_name, 'new_name', conname))
+    FROM pg_constraint
+    WHERE contype <> 'p' AND (catalog = 'pg_constraint'::regclass AND oid = object
+                              OR catalog = 'pg_class'::regclass AND conindid = object AND contype IN ('u', 'x'));
 $$;
 
 CREATE FUNCTION schemaevo._send_label(type oid, label text) RETURNS void

@@ -300,8 +300,16 @@ CREATE FUNCTION schemaevo.unfollow(subscription text) RETURNS text
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.unfollow IS 'undo follow; the subscription and its rows carry on';
 
+-- Whether a message failed to drop a constraint that is still there.
+CREATE FUNCTION schemaevo._left_constraint(r schemaevo._received) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT r.outcome IN ('in_use', 'declined') AND r.message ->> 'operation' = 'drop_constraint'
+       AND EXISTS (SELECT FROM pg_constraint
+                   WHERE conrelid = to_regclass(r.table_name) AND conname::text = r.message ->> 'constraint')
+$$;
+
 -- For prune_changes(). A message stays while a second subscription could still
--- bring it, and while status() tells of the table that it did not drop.
+-- bring it, and while status() tells of something that it did not drop.
 CREATE FUNCTION schemaevo._prune_received(cutoff timestamptz) RETURNS void
 LANGUAGE sql AS $$
     DELETE FROM schemaevo._received AS r
@@ -312,6 +320,7 @@ LANGUAGE sql AS $$
           WHERE schemaevo._reached_lsn(peer) < own.applied_lsn)
       AND NOT (r.message ->> 'operation' = 'drop_table' AND r.outcome IN ('in_use', 'declined')
                AND to_regclass(r.table_name) IS NOT NULL)
+      AND NOT schemaevo._left_constraint(r)
 $$;
 
 CREATE VIEW schemaevo.received WITH (security_barrier) AS

@@ -190,7 +190,8 @@ BEGIN
     WHEN operation = 'stop_sending' THEN RETURN schemaevo._on_stop_sending(d);
     WHEN operation = 'restore_column' THEN RETURN schemaevo._on_restore_column(d);
     WHEN operation IN ('set_default', 'set_expression') THEN RETURN schemaevo._on_set_default(d);
-    WHEN operation IN ('set_not_null', 'drop_not_null', 'drop_constraint') THEN RETURN schemaevo._on_constraint(d);
+    WHEN operation IN ('set_not_null', 'drop_not_null', 'drop_constraint', 'rename_constraint')
+        THEN RETURN schemaevo._on_constraint(d);
     WHEN operation IN ('add_value', 'rename_value', 'drop_attribute') THEN RETURN schemaevo._on_alter_type(d);
     WHEN operation = 'rename_type' THEN RETURN schemaevo._on_rename_type(d);
     WHEN operation = 'set_key' THEN RETURN schemaevo._on_set_key(d);

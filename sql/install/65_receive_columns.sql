@@ -373,8 +373,10 @@ DECLARE
             THEN format('ALTER COLUMN %I SET NOT NULL', name)
         WHEN operation = 'drop_not_null' AND facts.not_null
             THEN format('ALTER COLUMN %I DROP NOT NULL', name)
-        WHEN operation = 'drop_constraint' THEN (
-            SELECT format('DROP CONSTRAINT %I', conname) FROM pg_constraint
+        WHEN operation IN ('drop_constraint', 'rename_constraint') THEN (
+            SELECT CASE operation WHEN 'drop_constraint' THEN format('DROP CONSTRAINT %I', conname)
+                   ELSE format('RENAME CONSTRAINT %I TO %I', conname, d.message ->> 'new_name') END
+            FROM pg_constraint
             WHERE conrelid = d.relid AND conname::text = d.message ->> 'constraint' AND contype <> 'p')
         END;
 BEGIN

@@ -45,6 +45,13 @@ LANGUAGE sql AS $$
     WHERE r.message ->> 'operation' = 'drop_table' AND r.outcome IN ('in_use', 'declined')
       AND schemaevo.may_see(r.table_name)
       AND to_regclass(r.table_name) NOT IN (SELECT srrelid FROM pg_subscription_rel)
+    UNION ALL
+    SELECT 'dropped on the source', format(
+        'constraint %I of %s stays, as %s; a row that breaks it stops the subscription',
+        r.message ->> 'constraint', r.table_name,
+        CASE r.outcome WHEN 'in_use' THEN 'another object here uses it' ELSE 'its drop was declined' END)
+    FROM schemaevo._received AS r
+    WHERE schemaevo._left_constraint(r) AND schemaevo.may_see(r.table_name)
 $$;
 
 CREATE FUNCTION schemaevo._awaited_message(sub schemaevo._local_subscription) RETURNS jsonb

@@ -192,6 +192,30 @@ def test_constraints_that_would_stop_rows_are_relaxed(pair):
     link.agree()
 
 
+@pytest.mark.parametrize("rename", [
+    "ALTER TABLE item RENAME CONSTRAINT item_name_key TO uq",
+    "ALTER INDEX item_name_key RENAME TO uq",
+    "ALTER TABLE item_name_key RENAME TO uq"])
+def test_renamed_constraint_is_still_dropped(pair, rename):
+    link = pair.link(schema=ITEM + "; ALTER TABLE item ADD UNIQUE (name)")
+    pair.source.sql(f"{rename}; ALTER TABLE item DROP CONSTRAINT uq;"
+                    "INSERT INTO item VALUES (3, 'mug', 1)", "app")
+    link.agree()
+
+
+def test_constraint_that_cannot_be_dropped_is_listed(pair):
+    link = pair.link(schema=ITEM + "; ALTER TABLE item ADD UNIQUE (name)")
+    pair.target.sql("CREATE TABLE own (name text REFERENCES item (name))")
+    drop = "ALTER TABLE item DROP CONSTRAINT item_name_key CASCADE"
+    listed = ("SELECT value FROM schemaevo.status()"
+              " WHERE item = 'dropped on the source'")
+    pair.source.sql(drop, "app")
+    link.sync()
+    assert "item_name_key of public.item stays" in pair.target.value(listed)
+    pair.target.sql(drop)
+    assert pair.target.sql(listed) == []
+
+
 def test_waiting_logs_one_attempt_and_notices_a_new_policy(pair):
     link = pair.link()
     pair.source.migrate("ALTER TABLE item RENAME qty TO amount")
