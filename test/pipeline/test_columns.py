@@ -41,6 +41,20 @@ def test_view_of_another_role_does_not_stall_a_widening(pair):
     assert len(pair.target.sql("TABLE v", "app")) == 2
 
 
+@pytest.mark.parametrize("kind, definition", [
+    ("trigger", "BEFORE UPDATE OF qty ON item FOR EACH ROW"
+                " EXECUTE FUNCTION suppress_redundant_updates_trigger()"),
+    ("policy", "ON item USING (qty > 0)")])
+def test_widening_waits_for_what_names_the_column(pair, kind, definition):
+    link = pair.link()
+    pair.target.sql(f"CREATE {kind} t {definition}", "app")
+    pair.source.sql("ALTER TABLE item ALTER qty TYPE bigint", "app")
+    link.waits(f"because {kind} t on table public.item depends on it")
+    pair.target.sql(f"DROP {kind} t ON item")
+    link.sync()
+    assert pair.target.columns()["qty"] == "bigint"
+
+
 def test_rolled_back_changes_are_not_sent(pair):
     link = pair.link()
     pair.source.sql("BEGIN; SAVEPOINT s; ALTER TABLE item ADD a int;"

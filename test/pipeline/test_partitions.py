@@ -94,7 +94,8 @@ def test_family_joins_a_publication_one_by_one(pair, first, second, is_there):
         pair.target.sql(f"{ITEM}; CREATE TABLE part (LIKE item)", "app")
     link = pair.link("", "", "")
     for table in (first, second):
-        pair.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE ONLY {table}")
+        pair.source.sql(
+            f"ALTER PUBLICATION {link.name} ADD TABLE ONLY {table}")
     link.sync().agree()
     pair.source.migrate("ALTER TABLE item DROP qty;"
                         "INSERT INTO part VALUES (4, 'tea')")
@@ -102,7 +103,8 @@ def test_family_joins_a_publication_one_by_one(pair, first, second, is_there):
 
 
 def test_child_that_does_not_fit_is_waited_for(pair):
-    link = pair.link("FOR ALL TABLES", f"{ITEM}; CREATE TABLE part (LIKE item)")
+    link = pair.link("FOR ALL TABLES",
+                     f"{ITEM}; CREATE TABLE part (LIKE item)")
     check = "ALTER TABLE {} ADD CONSTRAINT c CHECK (id > 0)"
     pair.target.sql(check.format("item"))
     pair.source.migrate("ALTER TABLE part INHERIT item;"
