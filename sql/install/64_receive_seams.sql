@@ -43,6 +43,9 @@ $$;
 CREATE FUNCTION schemaevo._leave_tree(child oid, parent oid) RETURNS void
 LANGUAGE plpgsql STRICT AS $$
 BEGIN
+    IF NOT schemaevo._is_replicable(child) THEN
+        RETURN;
+    END IF;
     INSERT INTO schemaevo._leftover (table_id, column_name, is_sent, state, is_blank)
     SELECT schemaevo._table_id(schemaevo._name_of(child)), l.column_name, l.is_sent, l.state, l.is_blank
     FROM schemaevo._with_ancestors(parent) AS a

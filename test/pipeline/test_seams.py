@@ -50,6 +50,17 @@ def test_seam_goes_with_a_table_that_leaves(pair, what, schema, side, leave):
     link.agree("part")
 
 
+def test_only_a_table_that_can_be_subscribed_to_gets_seams(pair):
+    link = pair.link()
+    pair.source.migrate(RANDOM)
+    link.sync()
+    pair.target.sql("""
+        CREATE TEMP TABLE part () INHERITS (item);
+        INSERT INTO part TABLE item; ALTER TABLE part NO INHERIT item;
+        ALTER TABLE IF EXISTS missing DETACH PARTITION item""")
+    assert pair.target.open_seams() == [("u", "replication")]
+
+
 def test_retired_columns_go_with_a_table_that_leaves(pair):
     link = pair.link("FOR ALL TABLES", TREE, PART_ROWS)
     pair.source.migrate(f"{RANDOM}; ALTER TABLE item DROP u, DROP qty")
