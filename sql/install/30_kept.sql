@@ -23,6 +23,7 @@ CREATE TABLE schemaevo._kept (
     is_reshaped boolean NOT NULL DEFAULT false,
     old_type text,
     old_layout text,  -- see _layout_of
+    old_labels text[],  -- of an enum, once its values are in _kept_value
     old_collation text,  -- for values
     new_type text,
     relations jsonb,  -- for a table, where each of its partitions went

@@ -23,7 +23,8 @@ RETURNS void LANGUAGE sql AS $$
     UPDATE schemaevo._kept
     SET key_columns = coalesce(k.names, '{}'), key_names = coalesce(k.names, '{}'),
         key_types = coalesce(k.types, '{}'), is_keyed = k.is_keyed,
-        value_bytes = bytes, old_layout = schemaevo._layout_of(to_regtype(old_type))
+        value_bytes = bytes, old_layout = schemaevo._layout_of(to_regtype(old_type)),
+        old_labels = schemaevo._labels_of(to_regtype(old_type))
     FROM jsonb_to_record(key) AS k (names text[], types text[], is_keyed boolean)
     WHERE id = entry
 $$;

@@ -20,6 +20,7 @@
 
 #include "compat.h"
 #include "core/role.h"
+#include "core/store.h"
 #include "gate/statement.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
@@ -421,6 +422,17 @@ after_subcommand(AlterTableStmt *stmt, AlterTableCmd *cmd)
 }
 
 /* This carries no state from the start: DETACH CONCURRENTLY commits between. */
+static void
+after_enum(const AlterEnumStmt *stmt)
+{
+	if (stmt->oldVal != NULL)
+		store_query(
+			"SELECT schemaevo._follow_label($1::oid, $2, $3)", 3,
+			store_oid_text(
+				type_find(makeTypeNameFromNameList(stmt->typeName)).oid),
+			stmt->oldVal, stmt->newVal);
+}
+
 void
 kept_after_statement(Node *statement)
 {
@@ -430,6 +442,8 @@ kept_after_statement(Node *statement)
 		family_after_create((CreateStmt *) statement);
 	else if (IsA(statement, CreateSchemaStmt))
 		elements_end((CreateSchemaStmt *) statement);
+	else if (IsA(statement, AlterEnumStmt))
+		after_enum((AlterEnumStmt *) statement);
 	else if (IsA(statement, AlterTableStmt))
 		foreach(cell, ((AlterTableStmt *) statement)->cmds)
 			after_subcommand((AlterTableStmt *) statement, lfirst(cell));

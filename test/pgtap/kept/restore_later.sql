@@ -308,9 +308,26 @@ SELECT is_as_remembered('a partition in the middle gets its part of a column bac
 CALL start_afresh();
 CALL drop_columns_by('archive');
 CREATE TYPE state AS ENUM ('new', 'done');
-CREATE TABLE ticket (id int PRIMARY KEY, state state);
-INSERT INTO ticket VALUES (1, 'new');
-ALTER TABLE ticket DROP state;
-ALTER TYPE state RENAME VALUE 'new' TO 'open';
-SELECT matches(restore('ticket', 'state'), 'left off: type s.state .*"new"', 'a renamed label is named');
-SELECT is(rows_of('ticket'), '{"id": 1, "state": "new"}', 'and the column comes back as text');
+CREATE DOMAIN stage AS state;
+CREATE TABLE ticket (kind state PRIMARY KEY, state state, stage stage, past state[], title text);
+INSERT INTO ticket VALUES ('new', 'new', 'done', '[0:1]={done,new}', 'new'), ('done', NULL, NULL, NULL, 'done');
+ALTER TABLE ticket DROP state, DROP stage, DROP past, DROP title;
+ALTER TYPE state RENAME VALUE 'new' TO 'just in';
+ALTER TYPE state RENAME VALUE 'done' TO 'new';
+SELECT restores('ticket', col) FROM unnest('{state,stage,past,title}'::text[]) AS col;
+SELECT bag_eq($$SELECT jsonb_strip_nulls(rows_of('ticket'))$$, ARRAY[
+    '{"kind": "just in", "state": "just in", "stage": "new", "past": ["new", "just in"], "title": "new"}',
+    '{"kind": "new", "title": "done"}']::jsonb[], 'values and keys in the vault follow the renaming of a label');
+
+CREATE TYPE size AS ENUM ('small', 'large');
+CREATE TABLE shirt (id int PRIMARY KEY, size size);
+INSERT INTO shirt VALUES (1, 'small');
+ALTER TABLE shirt DROP size;
+ALTER TYPE size RENAME VALUE 'small' TO 'little';
+DROP TYPE size;
+CREATE TYPE size AS ENUM ('little', 'much');
+ALTER TYPE size RENAME VALUE 'little' TO 'some';
+SELECT keeps('shirt', 'size', '[{"id": 1, "size": "little"}]', 'but not that of another type with its name');
+DROP TYPE size;
+SELECT restores('shirt', 'size');
+SELECT is(enum_range(NULL::size)::text, '{little,large}', 'the type is made again with the new label');
