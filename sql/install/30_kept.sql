@@ -19,8 +19,7 @@ CREATE TABLE schemaevo._kept (
     key_names text[],  -- their names when the values were kept
     key_types text[],
     is_keyed boolean,
-    -- Kept as their type lost an attribute. There is then no _kept_value.new_value.
-    is_reshaped boolean NOT NULL DEFAULT false,
+    is_reshaped boolean NOT NULL DEFAULT false,  -- kept as their type lost an attribute
     old_type text,
     old_layout text,  -- see _layout_of
     old_labels text[],  -- of an enum, once its values are in _kept_value

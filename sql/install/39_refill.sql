@@ -88,17 +88,33 @@ BEGIN
 END
 $$;
 
--- Whether a composite's text is another's with some fields emptied, at any depth.
--- Quotes are ignored, since they come and go with the fields inside.
-CREATE FUNCTION schemaevo._is_part_of(part text, whole text) RETURNS boolean
+-- An attribute that is added again comes last, and is NULL. So a composite's text
+-- has only gained empty fields at its end, and in an array perhaps quotes.
+CREATE FUNCTION schemaevo._without_added_fields(value text) RETURNS text
     LANGUAGE sql IMMUTABLE
-    RETURN translate(whole, E'"\\', '') LIKE regexp_replace(
-        regexp_replace(translate(part, E'"\\', ''), '[%_]', E'\\\\\\&', 'g'),
-        '([(,])(?=[,)])', E'\\1%', 'g');
+    RETURN regexp_replace(value, E'["\\\\]+(?=\\()|(?<=\\))["\\\\]+|,+(?=\\))', '', 'g');
+
+-- To give a type an attribute back in its place, those after it are dropped too.
+CREATE FUNCTION schemaevo._follow_reshaping(k schemaevo._kept) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    later bigint;
+BEGIN
+    FOR later IN
+        SELECT id FROM schemaevo._kept
+        WHERE (table_id, live_column) = (k.table_id, k.live_column) AND id > k.id
+          AND k.is_reshaped AND is_reshaped AND NOT was_restored
+        ORDER BY id
+    LOOP
+        UPDATE schemaevo._kept_value AS v SET new_value = next.new_value
+        FROM (SELECT DISTINCT old_value, new_value FROM schemaevo._kept_value WHERE kept_id = later) AS next
+        WHERE v.kept_id = k.id AND v.new_value = next.old_value;
+    END LOOP;
+END
+$$;
 
 -- Puts kept values back in the rows that they came from, and deletes those from
--- the vault. With "compared", only where a row still has the converted value,
--- or what is left of a composite that lost an attribute.
+-- the vault. With "compared", only where a row still has the converted value.
 CREATE FUNCTION schemaevo._refill(k schemaevo._kept, relid oid, target text, compared boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -117,6 +133,7 @@ BEGIN
     END IF;
     PERFORM schemaevo._mind_converted_keys(k);
     PERFORM schemaevo._widen_keys(k, relid);
+    PERFORM schemaevo._follow_reshaping(k);
     SELECT coalesce(array_agg(position::int), '{}'), coalesce(array_agg(name), '{}')
     INTO positions, columns
     FROM unnest(k.key_columns) WITH ORDINALITY AS key (name, position)
@@ -128,22 +145,24 @@ BEGIN
     -- Rows that are alike in all that is known of them are paired in order.
     FOR batch IN
         WITH scanned AS (
-            SELECT s.relid, tid, trim_array(texts, k.is_reshaped::int) AS texts, texts[cardinality(texts)] AS remains
+            SELECT s.relid, tid,
+                   CASE WHEN k.is_reshaped
+                        THEN trim_array(texts, 1) || schemaevo._without_added_fields(texts[cardinality(texts)])
+                        ELSE texts END AS texts
             FROM schemaevo._scan(relid, columns) AS s),
         live AS (
             SELECT s.*, row_number() OVER (PARTITION BY texts ORDER BY s.relid, tid) AS twin FROM scanned AS s),
         keyed AS (
             SELECT ordinal, old_value,
                    ARRAY(SELECT row_key[p] FROM unnest(positions) AS p)
-                   || CASE WHEN compared AND NOT k.is_reshaped THEN ARRAY[new_value] END AS texts
+                   || CASE WHEN k.is_reshaped THEN ARRAY[schemaevo._without_added_fields(new_value)]
+                           WHEN compared THEN ARRAY[new_value] END AS texts
             FROM schemaevo._kept_value WHERE kept_id = k.id),
         kept AS (
             SELECT *, row_number() OVER (PARTITION BY texts ORDER BY ordinal) AS twin FROM keyed)
         SELECT live.relid, array_agg(ordinal) AS ordinals,
                jsonb_agg(jsonb_build_array(tid, old_value)) AS changes
-        FROM live JOIN kept USING (texts, twin)
-        WHERE NOT k.is_reshaped OR schemaevo._is_part_of(remains, old_value)
-        GROUP BY live.relid, ordinal / 1000
+        FROM live JOIN kept USING (texts, twin) GROUP BY live.relid, ordinal / 1000
     LOOP
         PERFORM schemaevo._set_values(batch.relid, target, batch.changes);
         DELETE FROM schemaevo._kept_value WHERE kept_id = k.id AND ordinal = ANY (batch.ordinals);

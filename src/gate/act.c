@@ -67,6 +67,28 @@ alters_values(const Change *change)
 		   change->action != ACTION_ALLOW;
 }
 
+/* A statement that drops two attributes of a column's type alters it once. */
+static void
+keep_altered(Frame *frame, Change *change)
+{
+	ValueCopy *copy;
+	ListCell *cell;
+
+	foreach(cell, frame->capture->changes)
+	{
+		Change *earlier = lfirst(cell);
+
+		if (change->operation == OP_DROP_ATTRIBUTE &&
+			earlier->operation == OP_DROP_ATTRIBUTE && earlier->kept_id != 0 &&
+			earlier->table->relid == change->table->relid &&
+			strcmp(earlier->column, change->column) == 0)
+			return;
+	}
+	copy = values_keep_altered(change);
+	if (copy != NULL)
+		frame->copies = lappend(frame->copies, copy);
+}
+
 /*
  * The server would do this ahead of the drops that follow it, and we are about
  * to do those ahead of the server.
@@ -102,11 +124,9 @@ act_before(Frame *frame)
 	foreach(cell, capture->changes)
 	{
 		Change *change = lfirst(cell);
-		ValueCopy *copy =
-			alters_values(change) ? values_keep_altered(change) : NULL;
 
-		if (copy != NULL)
-			frame->copies = lappend(frame->copies, copy);
+		if (alters_values(change))
+			keep_altered(frame, change);
 		if (!change_is_drop(change))
 			continue;
 

@@ -61,8 +61,8 @@ struct ValueCopy
 	const char *column;
 	List *key; /* column names */
 	bool is_keyed;
-	Change *change; /* that alters the values, if any does */
-	const Conversion *conversion; /* NULL to keep every value */
+	Change *change; /* NULL to keep every value */
+	const Conversion *conversion; /* NULL too if it drops an attribute */
 	List *tables_set_aside; /* OIDs, in the order of the rows below */
 	Tuplestorestate *set_aside; /* rows of a key and an old value */
 	TupleTableSlot *set_aside_slot;
@@ -88,11 +88,15 @@ static bool
 is_unaltered(const Conversion *conversion, const char *old_text,
 			 const char *new_text)
 {
-	Oid from = getBaseType(conversion->from.oid);
-	Oid to = getBaseType(conversion->to.oid);
+	Oid from;
+	Oid to;
 
 	if (old_text == NULL || new_text == NULL)
 		return old_text == new_text;
+	if (conversion == NULL)
+		return false;
+	from = getBaseType(conversion->from.oid);
+	to = getBaseType(conversion->to.oid);
 
 	/* 0.1 is written alike in both, and is not the same number. */
 	if (from == FLOAT8OID && to == FLOAT4OID)
@@ -152,7 +156,7 @@ keep_row(ValueCopy *copy, TupleTableSlot *slot, const AttrNumber *key,
 								   converted->isnull) :
 						 NULL;
 
-	if (copy->conversion != NULL && converted == NULL)
+	if (copy->change != NULL && converted == NULL)
 		set_row_aside(copy, scan_text_array(slot, key_length, key), old_text);
 	else if (converted ? !is_unaltered(copy->conversion, old_text, new_text) :
 						 old_text != NULL)
@@ -180,12 +184,13 @@ static ExprState *
 prepare_conversion(ValueCopy *copy, Relation rel, AttrNumber attnum,
 				   EState *estate)
 {
-	Node *expression;
+	Node *expression = NULL;
 	MemoryContext old;
 
-	if (copy->conversion == NULL)
+	if (copy->change == NULL)
 		return NULL;
-	expression = conversion_expression(copy->conversion, rel, attnum);
+	if (copy->conversion != NULL)
+		expression = conversion_expression(copy->conversion, rel, attnum);
 	if (expression != NULL && !contain_volatile_functions(expression) &&
 		(copy->conversion->is_plain || !compat_has_virtual_columns(rel)))
 		return ExecPrepareExpr((Expr *) expression, estate);
@@ -411,7 +416,8 @@ compare_with_set_aside(ValueCopy *copy, Oid relid)
 	TupleTableSlot *before = copy->set_aside_slot;
 
 	/* Another access method need not keep the order. */
-	if (scan->rel->rd_tableam != GetHeapamTableAmRoutine())
+	if (copy->conversion != NULL &&
+		scan->rel->rd_tableam != GetHeapamTableAmRoutine())
 		cannot_pair(copy);
 	while (scan_next(scan))
 	{

@@ -156,13 +156,30 @@ SELECT results_eq('SELECT (trios[1]).* FROM crate ORDER BY id',
 
 CREATE TYPE name3 AS (first text, middle text, last text);
 CREATE TABLE badge (id int PRIMARY KEY, name name3);
-INSERT INTO badge VALUES (1, ('a', 'b', 'c')), (2, ('a', NULL, 'c')), (3, ('ab', 'b', 'c'));
+CREATE TABLE keyless_badge (name name3);
+INSERT INTO badge VALUES (1, ('a', 'b', 'c')), (2, ('a', NULL, 'c')), (3, ('a', 'b', 'c')), (4, ('a', 'b', 'c'));
+INSERT INTO keyless_badge VALUES (NULL), (('gone', 'b', 'c')::name3), ((NULL, 'y', 'z')::name3);
 ALTER TYPE name3 DROP ATTRIBUTE middle, DROP ATTRIBUTE last;
 ALTER TYPE name3 ADD ATTRIBUTE middle text, ADD ATTRIBUTE last text;
-UPDATE badge SET name = CASE id WHEN 2 THEN (NULL, 'a', NULL)::name3 ELSE ('a%', NULL, NULL)::name3 END WHERE id > 1;
-SELECT matches(restore('badge', 'name'), 'left off: 2 of the values');
-SELECT results_eq('SELECT name::text FROM badge ORDER BY id', ARRAY['(a,b,c)', '(,a,)', '(a%,,)'],
+UPDATE badge SET name = CASE id WHEN 2 THEN '(,a,)' WHEN 3 THEN '("",,)' ELSE '(,,)' END::name3 WHERE id > 1;
+DELETE FROM keyless_badge WHERE (name).first = 'gone';
+SELECT matches(restore('badge', 'name'), 'left off: 3 of the values');
+SELECT results_eq('SELECT name::text FROM badge ORDER BY id', ARRAY['(a,b,c)', '(,a,)', '("",,)', '(,,)'],
                   'each field is compared in its place');
+SELECT matches(restore('keyless_badge', 'name'), 'left off: 1 of the values');
+SELECT bag_eq('SELECT name::text FROM keyless_badge', ARRAY[NULL, '(,y,z)'], 'and finds the row where there is no key');
+SELECT is(count(*), 2::bigint, 'two attributes that go together are one entry for each column')
+FROM schemaevo.kept WHERE table_name LIKE 's.%badge';
+
+CREATE TYPE span AS (low int, middle int, high int);
+CREATE TABLE gauge (id int PRIMARY KEY, span span);
+INSERT INTO gauge VALUES (1, (1, 2, 3));
+ALTER TYPE span DROP ATTRIBUTE middle;
+SELECT kept_id('gauge', 'span') AS first_drop \gset
+ALTER TYPE span DROP ATTRIBUTE high;
+ALTER TYPE span ADD ATTRIBUTE middle int, ADD ATTRIBUTE high int;
+SELECT as_admin(format('SELECT schemaevo.restore(%s)', :first_drop)) \gset
+SELECT is((SELECT span::text FROM gauge), '(1,2,3)', 'an attribute from the middle comes back in its place');
 
 CREATE TYPE lid AS (pairs pair[]);
 ALTER TABLE box ADD lid lid;
