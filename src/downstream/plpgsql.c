@@ -256,6 +256,22 @@ cut_simple(Reading *reading, int first, int limit)
 		cut_sql_statement(reading, first, limit);
 }
 
+static void
+open_arm(Reading *reading)
+{
+	Arm *arm = palloc(sizeof(Arm));
+
+	arm->outer = reading->arm;
+	reading->arm = arm;
+}
+
+static void
+close_arm(Reading *reading)
+{
+	if (reading->arm != NULL)
+		reading->arm = reading->arm->outer;
+}
+
 /* Returns where the next statement starts. */
 static int
 cut_statement(Reading *reading, int first)
@@ -263,13 +279,17 @@ cut_statement(Reading *reading, int first)
 	const Tokens *tokens = reading->tokens;
 	int limit;
 
+	if (tokens_is(tokens, first, "end else elsif elseif when exception"))
+		close_arm(reading);
+	if (tokens_is(tokens, first, "else loop exception"))
+		open_arm(reading);
 	if (tokens_is(tokens, first, "else loop exception ;"))
 		return first + 1;
 	if (tokens_is(tokens, first, "case"))
 	{
 		limit = tokens_find(tokens, first + 1, tokens->count, "when");
 		add_expressions(reading, first + 1, limit);
-		reading->depth++;
+		open_arm(reading);
 		return limit;
 	}
 	if (tokens_is(tokens, first, "if elsif elseif when while for foreach"))
@@ -284,13 +304,9 @@ cut_statement(Reading *reading, int first)
 				reading, tokens_find(tokens, first, limit, "array") + 1, limit);
 		else
 			add_expressions(reading, first + 1, limit);
-		if (tokens_is(tokens, first, "if"))
-			reading->depth++;
+		open_arm(reading);
 		return limit + 1;
 	}
-	if (tokens_is(tokens, first, "end") &&
-		tokens_is(tokens, first + 1, "if case"))
-		reading->depth--;
 	limit = tokens_find(tokens, first, tokens->count, ";");
 	cut_simple(reading, first, limit);
 	return limit + 1;
@@ -314,7 +330,11 @@ plpgsql_cut(Reading *reading)
 			i += 3;
 		}
 		else if (tokens_is(tokens, i, "declare begin"))
+		{
 			declaring = tokens_is(tokens, i++, "declare");
+			if (!declaring)
+				open_arm(reading);
+		}
 		else if (declaring)
 		{
 			int limit = tokens_find(tokens, i, tokens->count, ";");

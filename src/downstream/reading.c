@@ -67,7 +67,7 @@ reading_add_piece(Reading *reading, int first, int limit, const char *prefix)
 		psprintf("%s%s", prefix, tokens_text(reading->tokens, first, limit));
 	piece->shift = reading->tokens->items[piece->first].start - strlen(prefix);
 	piece->num_visible = list_length(reading->variables);
-	piece->depth = reading->depth;
+	piece->arm = reading->arm;
 	piece->error_at = -1;
 	if (first < limit)
 		reading->pieces = lappend(reading->pieces, piece);
@@ -368,7 +368,7 @@ store_in_variables(Piece *piece)
 	List *outputs = piece->query ? usage_outputs(piece->query) : NIL;
 
 	if (piece->fills != NULL)
-		variables_fill(piece, outputs);
+		piece->fills->fills = lappend(piece->fills->fills, piece);
 	if (piece->declares != NULL && outputs != NIL)
 		piece->declares->type =
 			exprType((Node *) linitial_node(TargetEntry, outputs)->expr);
@@ -417,7 +417,6 @@ resolve_pieces(void *argument)
 		CHECK_FOR_INTERRUPTS();
 		current_reading = reading;
 		current_piece = piece;
-		variables_reach(reading, piece);
 		if (!piece->skipped)
 			resolve_piece(reading, piece);
 	}

@@ -32,11 +32,7 @@ typedef struct Variable
 	const char *name;
 	int number;
 	Oid type; /* InvalidOid while unknown */
-	List *fields; /* for a record, the TargetEntries last stored in it */
-	List *rivals; /* the like, of earlier queries that nothing has read */
-	bool is_read; /* since it was last filled */
-	int fill_depth; /* of the piece that did that */
-	bool may_be_unfilled; /* that piece's IF or CASE has ended */
+	List *fills; /* for a record, the Pieces so far that store rows in it */
 } Variable;
 
 /* A column reference, as the parser resolved it. */
@@ -56,6 +52,12 @@ typedef enum Audience
 	AUDIENCE_CLIENT
 } Audience;
 
+/* A block, the body of a loop, or one arm of a condition or of EXCEPTION. */
+typedef struct Arm
+{
+	struct Arm *outer;
+} Arm;
+
 /* A statement, or an expression or a type made into one. */
 typedef struct Piece
 {
@@ -64,10 +66,10 @@ typedef struct Piece
 	char *sql;
 	int shift; /* added to a location in sql, gives one in the source */
 	Audience audience;
+	Arm *arm; /* that it is in, or NULL */
 	Variable *declares; /* takes its type from this piece */
 	Variable *fills; /* takes its fields from this piece */
 	int num_visible; /* how many variables were declared before it */
-	int depth; /* how many IF and CASE statements are around it */
 	bool returns_rows; /* they are the function's result */
 	bool skipped;
 
@@ -98,9 +100,9 @@ typedef struct Reading
 	List *pieces;
 	List *variables;
 	List *arguments; /* the Variables that $1, $2 and so on stand for */
+	Arm *arm; /* for the next piece */
 	const char *function_name;
 	Precedence precedence;
-	int depth; /* for the next piece */
 	bool dynamic; /* it has an EXECUTE */
 	bool timed_out; /* waiting for a lock */
 } Reading;
@@ -124,8 +126,6 @@ extern Variable *variables_find(const Reading *reading, int num_visible,
 								const char *name);
 extern Node *variables_resolve(const Reading *reading, const Piece *piece,
 							   ParseState *pstate, ColumnRef *ref);
-extern void variables_fill(const Piece *piece, List *fields);
-extern void variables_reach(Reading *reading, const Piece *piece);
 extern Node *variables_param(const Variable *variable, int location);
 
 #endif /* SCHEMAEVO_READING_H */

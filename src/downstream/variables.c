@@ -14,6 +14,7 @@
 #include "utils/syscache.h"
 
 #include "downstream/reading.h"
+#include "downstream/usage.h"
 
 static const struct
 {
@@ -116,37 +117,10 @@ variables_param(const Variable *variable, int location)
 	return make_param(variable->number, variable->type, location);
 }
 
-/* Two queries with no read between them may be the arms of a condition. */
-void
-variables_fill(const Piece *piece, List *fields)
-{
-	Variable *variable = piece->fills;
-
-	if (variable->is_read)
-		variable->rivals = NIL;
-	else if (variable->fields != NIL)
-		variable->rivals = lappend(variable->rivals, variable->fields);
-	variable->fields = fields;
-	variable->fill_depth = piece->depth;
-	variable->is_read = variable->may_be_unfilled = false;
-}
-
-void
-variables_reach(Reading *reading, const Piece *piece)
-{
-	ListCell *cell;
-
-	foreach(cell, reading->variables)
-	{
-		Variable *variable = lfirst(cell);
-
-		variable->may_be_unfilled |= piece->depth < variable->fill_depth;
-	}
-}
-
 static TargetEntry *
-find_field(List *fields, const char *name)
+find_field(const Piece *fill, const char *name)
 {
+	List *fields = fill->query ? usage_outputs(fill->query) : NIL;
 	ListCell *cell;
 
 	foreach(cell, fields)
@@ -159,16 +133,32 @@ find_field(List *fields, const char *name)
 	return NULL;
 }
 
-/* NULL unless each query that may have filled the record has the field. */
-static Node *
-select_record_field(const Variable *variable, const char *name, int location)
+static bool
+is_within(const Arm *arm, const Arm *outer)
 {
-	TargetEntry *entry = find_field(variable->fields, name);
-	ListCell *cell;
+	while (arm != outer && arm != NULL)
+		arm = arm->outer;
+	return arm == outer;
+}
 
-	foreach(cell, variable->rivals)
-		if (variable->may_be_unfilled && find_field(lfirst(cell), name) == NULL)
-			return NULL;
+/*
+ * NULL unless each query that may have filled the record has the field: back
+ * to the last one that is sure to have run before the reader.
+ */
+static Node *
+select_record_field(const Variable *variable, const Piece *reader,
+					const char *name, int location)
+{
+	TargetEntry *entry = NULL;
+
+	for (int i = list_length(variable->fills) - 1; i >= 0; i--)
+	{
+		Piece *fill = list_nth(variable->fills, i);
+
+		entry = find_field(fill, name);
+		if (entry == NULL || is_within(reader->arm, fill->arm))
+			break;
+	}
 	if (entry == NULL)
 		return NULL;
 	return make_param(variable->number * MaxTupleAttributeNumber + entry->resno,
@@ -176,8 +166,8 @@ select_record_field(const Variable *variable, const char *name, int location)
 }
 
 static Node *
-select_field(ParseState *pstate, const Variable *variable, String *field,
-			 int location)
+select_field(ParseState *pstate, const Piece *piece, const Variable *variable,
+			 String *field, int location)
 {
 	Node *selected;
 
@@ -191,7 +181,8 @@ select_field(ParseState *pstate, const Variable *variable, String *field,
 							  pstate->p_last_srf, NULL, false, location);
 	}
 	else
-		selected = select_record_field(variable, strVal(field), location);
+		selected =
+			select_record_field(variable, piece, strVal(field), location);
 
 	if (selected == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
@@ -219,11 +210,11 @@ variables_resolve(const Reading *reading, const Piece *piece,
 		variables_find(reading, piece->num_visible, strVal(linitial(names)));
 	if (variable == NULL || list_length(names) > 2)
 		return NULL;
-	variable->is_read = true;
 	if (list_length(names) == 1)
 		return variables_param(variable, ref->location);
 	if (IsA(lsecond(names), String))
-		return select_field(pstate, variable, lsecond(names), ref->location);
+		return select_field(pstate, piece, variable, lsecond(names),
+							ref->location);
 	return variable->type == RECORDOID ?
 			   NULL :
 			   variables_param(variable, ref->location);

@@ -88,6 +88,18 @@ FROM (VALUES
     ('() RETURNS SETOF item', 'BEGIN RETURN QUERY SELECT * FROM item; END', 'unaffected')
 ) AS cases (heading, body, expected);
 
+SELECT alike(outcome('RENAME qty TO amount', '(b bool) RETURNS int',
+                     format('DECLARE r record; BEGIN SELECT * INTO r FROM stock; %s END',
+                            replace(rest, 'FILL', 'SELECT * INTO r FROM item'))), expected, 'a record: ' || rest)
+FROM (VALUES
+    ('IF b THEN FILL; ELSE RETURN r.qty; END IF;', 'person: %'),
+    ('IF b THEN FILL; END IF; CASE WHEN r.qty > 0 THEN RETURN 1; END CASE;', 'person: %'),
+    ('BEGIN ASSERT b; EXCEPTION WHEN OTHERS THEN FILL; END; RETURN r.qty;', 'person: %'),
+    ('WHILE b LOOP FILL; END LOOP; RETURN r.qty;', 'person: %'),
+    ('IF b THEN FILL; IF found THEN RETURN r.qty; END IF; END IF;', '%RETURN r.amount;%'),
+    ('FOR r IN TABLE item LOOP RETURN r.qty; END LOOP;', '%RETURN r.amount;%')
+) AS cases (rest, expected);
+
 CREATE FUNCTION total() RETURNS bigint LANGUAGE sql AS 'SELECT sum(qty) FROM items()';
 SELECT results_eq($$SELECT certain FROM schemaevo.impact('item', 'qty') WHERE name = 'shop.total()'$$, ARRAY[true],
                   'impact finds a reader that gets the rows from a function');
