@@ -11,56 +11,19 @@
 
 #include "fmgr.h"
 #include "miscadmin.h"
-#include "parser/parsetree.h"
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 
 #include "core/calls.h"
 #include "core/json.h"
 #include "downstream/draft.h"
+#include "downstream/edit.h"
 #include "downstream/outputs.h"
-#include "downstream/subject.h"
-
-#define DOES_MORE "it does more with the column than return it"
-
-typedef enum Rule
-{
-	RULE_RENAME_COLUMN,
-	RULE_RENAME_TABLE,
-	RULE_DROP_COLUMN
-} Rule;
-
-/* What is to become of one token. */
-typedef struct Mark
-{
-	const char *text; /* NULL to leave it */
-	const char *qualifier; /* what would make a column's name unambiguous */
-	int span; /* how many of the tokens after it go too */
-} Mark;
-
-typedef struct Editor
-{
-	Rule rule;
-	const char *old_name;
-	const char *new_name;
-	const char *old_schema;
-	const char *new_schema;
-	bool whole_schema; /* everything in the schema moves */
-	const char *placeholder; /* stands in for a dropped output, or NULL */
-	Subject *subject;
-	Reading *before;
-	Reading *after; /* of the edited text */
-	const Tokens *tokens;
-	Mark *marks;
-	List *edits;
-	const char *problem;
-	List *unresolved; /* the name at which the text failed even before */
-} Editor;
 
 PG_FUNCTION_INFO_V1(schemaevo_edit);
 
-static void
-give_up(Editor *editor, const char *problem)
+void
+edit_give_up(Editor *editor, const char *problem)
 {
 	if (editor->problem == NULL)
 		editor->problem = problem;
@@ -74,8 +37,8 @@ mark_column(Editor *editor, int token)
 									quote_identifier(editor->new_name);
 }
 
-static bool
-is_subject_column(const Editor *editor, Oid relid, AttrNumber attnum)
+bool
+edit_is_subject_column(const Editor *editor, Oid relid, AttrNumber attnum)
 {
 	Followed *followed =
 		hash_search(editor->subject->followed, &relid, HASH_FIND, NULL);
@@ -97,7 +60,7 @@ mark_references(Editor *editor, const Piece *piece)
 			continue;
 		if (!tokens_is(editor->tokens, reference->token - 1, "."))
 			editor->marks[reference->token].qualifier = reference->qualifier;
-		if (is_subject_column(editor, reference->relid, reference->attnum))
+		if (edit_is_subject_column(editor, reference->relid, reference->attnum))
 			mark_column(editor, reference->token);
 	}
 }
@@ -319,11 +282,11 @@ render_drop(Editor *editor, const Piece *piece)
 								 ""));
 	}
 	if (remaining > 0)
-		give_up(editor, DOES_MORE);
+		edit_give_up(editor, EDIT_DOES_MORE);
 }
 
-static bool
-has_marks(const Editor *editor, const Piece *piece)
+bool
+edit_has_marks(const Editor *editor, const Piece *piece)
 {
 	for (int i = piece->first; i < piece->limit; i++)
 		if (editor->marks[i].text != NULL)
@@ -342,7 +305,7 @@ try_marks(Editor *editor, Jsonb *renames)
 		render_names(editor);
 	foreach(cell, editor->before->pieces)
 	{
-		if (!has_marks(editor, lfirst(cell)))
+		if (!edit_has_marks(editor, lfirst(cell)))
 			continue;
 		if (editor->rule == RULE_DROP_COLUMN)
 			render_drop(editor, lfirst(cell));
@@ -354,7 +317,7 @@ try_marks(Editor *editor, Jsonb *renames)
 	editor->after = reading_make(source, renames);
 	if (list_length(editor->after->pieces) !=
 		list_length(editor->before->pieces))
-		give_up(editor, "the new name would change how it is parsed");
+		edit_give_up(editor, "the new name would change how it is parsed");
 }
 
 static void
@@ -382,136 +345,6 @@ converge(Editor *editor, Jsonb *renames)
 }
 
 static void
-note_unresolved(Editor *editor, const Piece *piece)
-{
-	const Tokens *tokens = editor->tokens;
-
-	if (editor->problem == NULL && piece->error_at >= 0)
-		for (int i = tokens_at(tokens, piece->error_at);; i += 2)
-		{
-			editor->unresolved =
-				lappend(editor->unresolved, (char *) tokens->items[i].value);
-			if (!tokens_is(tokens, i + 1, "."))
-				break;
-		}
-	give_up(editor, psprintf("it could not be resolved: %s",
-							 subject_explain_piece(editor->before, piece)));
-}
-
-/* Whether a piece's rows go on to something else in the text. */
-static bool
-feeds_the_rest(const Editor *editor, const Piece *piece)
-{
-	if (OidIsValid(editor->before->source->function))
-		return !piece->returns_rows;
-	return piece->creates != NULL &&
-		   tokens_mention(editor->tokens, piece->limit, editor->tokens->count,
-						  list_make1(pstrdup(piece->creates)));
-}
-
-/* An edit in a select list must not reach what goes on to use that output. */
-static void
-verify_only_returned(Editor *editor, const Piece *piece)
-{
-	Usage *usage;
-	ListCell *cell;
-
-	if (feeds_the_rest(editor, piece))
-		give_up(editor, DOES_MORE);
-	if (piece->query == NULL)
-		return;
-	usage = usage_of(piece->query, editor->subject->followed, piece->stars);
-	if (usage->filters)
-		give_up(editor, DOES_MORE);
-	foreach(cell, usage_outputs(piece->query))
-	{
-		TargetEntry *output = lfirst(cell);
-
-		if (bms_is_member(output->resno, usage->outputs) &&
-			!is_subject_column(editor, output->resorigtbl, output->resorigcol))
-			give_up(editor, DOES_MORE);
-	}
-}
-
-/* Once the column has really gone, its place is not known. */
-static bool
-inserts_at_its_place(const Editor *editor, const Piece *piece,
-					 const Usage *usage)
-{
-	const Query *query = piece->query;
-	Followed *target;
-
-	if (!piece->inserts_by_position)
-		return false;
-	if (usage->writes || query->commandType != CMD_INSERT)
-		return usage->writes;
-	target = hash_search(editor->subject->followed,
-						 &rt_fetch(query->resultRelation, query->rtable)->relid,
-						 HASH_FIND, NULL);
-	return target != NULL && bms_is_empty(target->columns);
-}
-
-static void
-verify_outputs(Editor *editor, const Piece *before, const Piece *after)
-{
-	Usage *usage =
-		usage_of(before->query, editor->subject->followed, before->stars);
-	ListCell *old;
-	ListCell *new;
-
-	if (editor->rule != RULE_RENAME_TABLE && usage->whole_row)
-		give_up(editor, "it uses the whole row, whose fields will differ");
-	if (editor->rule == RULE_DROP_COLUMN &&
-		inserts_at_its_place(editor, before, usage))
-		give_up(editor, "its INSERT has no column list, and positions shift");
-	if (before->audience != AUDIENCE_CLIENT)
-		return;
-	if (editor->rule == RULE_DROP_COLUMN)
-	{
-		if (!bms_is_empty(usage->starred))
-			give_up(editor,
-					"its SELECT * will lose the column, and positions shift");
-		return;
-	}
-	forboth(old, usage_outputs(before->query), new, usage_outputs(after->query))
-	{
-		TargetEntry *was = lfirst(old);
-		TargetEntry *is = lfirst(new);
-
-		if (!was->resjunk && strcmp(was->resname, is->resname) != 0)
-			give_up(
-				editor,
-				psprintf("through SELECT *, its output \"%s\" becomes \"%s\"",
-						 was->resname, is->resname));
-	}
-}
-
-static void
-verify(Editor *editor, const Piece *before, const Piece *after)
-{
-	if (editor->rule == RULE_DROP_COLUMN && has_marks(editor, before))
-		verify_only_returned(editor, before);
-	if (before->query == NULL)
-	{
-		/* If only the new names resolve, it already follows the change. */
-		if (after->query == NULL &&
-			(subject_suspects_piece(editor->subject, editor->before, before) ||
-			 (editor->rule == RULE_DROP_COLUMN && before->inserts_by_position &&
-			  tokens_mention(editor->tokens, before->first, before->limit,
-							 editor->subject->tables))))
-			note_unresolved(editor, before);
-	}
-	else if (after->query == NULL)
-		give_up(editor, psprintf("no edit of the name makes it resolve: %s",
-								 subject_explain_piece(editor->after, after)));
-	else if (editor->rule != RULE_DROP_COLUMN &&
-			 !draft_same_meaning(before->query, after->query))
-		give_up(editor, "with the new name it would mean something else");
-	else
-		verify_outputs(editor, before, after);
-}
-
-static void
 edit(Editor *editor, Jsonb *renames)
 {
 	ListCell *before;
@@ -526,7 +359,7 @@ edit(Editor *editor, Jsonb *renames)
 	converge(editor, renames);
 	if (editor->problem == NULL)
 		forboth(before, editor->before->pieces, after, editor->after->pieces)
-			verify(editor, lfirst(before), lfirst(after));
+			edit_verify(editor, lfirst(before), lfirst(after));
 }
 
 static Rule

@@ -1,0 +1,56 @@
+/*
+ * edit.h
+ *	  The state of a text that is being edited to follow a change.
+ */
+#ifndef SCHEMAEVO_EDIT_H
+#define SCHEMAEVO_EDIT_H
+
+#include "downstream/subject.h"
+
+#define EDIT_DOES_MORE "it does more with the column than return it"
+
+typedef enum Rule
+{
+	RULE_RENAME_COLUMN,
+	RULE_RENAME_TABLE,
+	RULE_DROP_COLUMN
+} Rule;
+
+/* What is to become of one token. */
+typedef struct Mark
+{
+	const char *text; /* NULL to leave it */
+	const char *qualifier; /* what would make a column's name unambiguous */
+	int span; /* how many of the tokens after it go too */
+} Mark;
+
+typedef struct Editor
+{
+	Rule rule;
+	const char *old_name;
+	const char *new_name;
+	const char *old_schema;
+	const char *new_schema;
+	bool whole_schema; /* everything in the schema moves */
+	const char *placeholder; /* stands in for a dropped output, or NULL */
+	Subject *subject;
+	Reading *before;
+	Reading *after; /* of the edited text */
+	const Tokens *tokens;
+	Mark *marks;
+	List *edits;
+	const char *problem;
+	List *unresolved; /* the name at which the text failed even before */
+} Editor;
+
+/* edit.c */
+extern void edit_give_up(Editor *editor, const char *problem);
+extern bool edit_has_marks(const Editor *editor, const Piece *piece);
+extern bool edit_is_subject_column(const Editor *editor, Oid relid,
+								   AttrNumber attnum);
+
+/* edit_verify.c */
+extern void edit_verify(Editor *editor, const Piece *before,
+						const Piece *after);
+
+#endif /* SCHEMAEVO_EDIT_H */
