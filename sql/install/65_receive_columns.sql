@@ -66,6 +66,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     clock_word constant text := '(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])';
     inputs constant text[] := schemaevo._clock_inputs(d.role_name, d.relid, conversion);
+    -- Text search is told by name what to use, and makes nothing of the number.
+    by_number constant text := regexp_replace(conversion, '''::reg(config|dictionary),', ''',', 'g');
 BEGIN
     IF old_type || conversion ~ 'money|to_char|to_number|to_date|to_timestamp'
        AND EXISTS (SELECT FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name
@@ -74,7 +76,7 @@ BEGIN
           AND conversion ~ '(lower|upper|initcap|casefold|regexp_\w+|GREATEST|LEAST)\(| ([<>]=?|!?~~?\*|!?~) '
        -- A time gets the zone's offset of the day, and an object's number is each server's own.
        OR conversion ~ '::time(\(\d\))? with ' AND old_type !~ '^time(\(\d\))? with '
-       OR format('::%s %s', old_type, conversion) ~ '::reg[a-z]+\M(?!\.)'
+       OR format('::%s %s', old_type, by_number) ~ '::reg[a-z]+\M(?!\.)'
     THEN
         RETURN false;
     ELSIF inputs IS NULL THEN

@@ -143,6 +143,9 @@ def test_conversion_under_another_locale(pair):
     ("", "time USING coalesce(nullif(name, ''), 'now')::time", True),
     ("10:00", "timetz USING name::time::timetz", True),
     ("public.item", "oid USING name::regclass::oid", True),
+    ("", "oid USING 'item'::regclass::oid", True),
+    ("mugs", "tsvector USING to_tsvector('english', name)", False),
+    ("mugs", "text[] USING ts_lexize('english_stem', name)", False),
     ("unknown", "date USING nullif(name, 'unknown')::date", False),
     ("now", "text USING name || '!'", False)])
 def test_conversion_that_reads_the_clock(pair, text, conversion, differs):
