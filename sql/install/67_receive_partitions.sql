@@ -52,6 +52,14 @@ LANGUAGE sql AS $$
     WHERE schemaevo._owner_of(d.relid) = subscriber
 $$;
 
+-- No row needs its table to have a parent, but a query of the parent misses them.
+CREATE FUNCTION schemaevo._stand_alone(child regclass, parent regclass, why text) RETURNS text
+LANGUAGE sql AS $$
+    SELECT schemaevo._note_divergence(parent, NULL, format(
+        'it lacks the rows of %s, which could not join it as on the source: %s', child, why));
+    SELECT 'declined';
+$$;
+
 -- The source has attached a table that it was publishing already.
 CREATE FUNCTION schemaevo._on_attach(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -77,8 +85,14 @@ BEGIN
         PERFORM schemaevo._hand_over(d, subscriber);
         PERFORM schemaevo._run_received(
             d, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, d.relid::regclass, bound));
-    EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR wrong_object_type THEN
-        RETURN 'unneeded';  -- the target is partitioned in a way of its own
+    EXCEPTION
+        WHEN invalid_object_definition OR invalid_table_definition OR wrong_object_type THEN
+            RETURN 'unneeded';  -- the target is partitioned in a way of its own
+        WHEN syntax_error_or_access_rule_violation OR feature_not_supported OR check_violation THEN
+            IF d.message -> 'has_own_rows' = 'false' THEN
+                RAISE;  -- its rows will come through the root, and need it there
+            END IF;
+            RETURN schemaevo._stand_alone(d.relid, parent, SQLERRM);
     END;
     RETURN 'applied';
 END
@@ -91,7 +105,6 @@ LANGUAGE sql STABLE AS $$
        AND schemaevo._is_replicable(parent)
 $$;
 
--- A parent shows its children's rows, so one that can't inherit is waited for.
 CREATE FUNCTION schemaevo._on_inherit(d schemaevo._delivery, parent_name text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -113,10 +126,8 @@ BEGIN
     UPDATE pg_attribute SET attislocal = false
     WHERE attrelid = d.relid AND attinhcount > 0 AND d.message -> 'inherited' ? attname::text;
     RETURN 'applied';
-EXCEPTION WHEN datatype_mismatch OR collation_mismatch THEN
-    RAISE EXCEPTION 'table "%" cannot inherit from "%" as it does on the source: %',
-            d.relid::regclass, parent, SQLERRM
-        USING ERRCODE = SQLSTATE, HINT = 'Make it fit its parent, and the subscription resumes by itself.';
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported THEN
+    RETURN schemaevo._stand_alone(d.relid, parent, SQLERRM);
 END
 $$;
 

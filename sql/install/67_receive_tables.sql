@@ -12,14 +12,12 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION schemaevo._create_table(d schemaevo._delivery) RETURNS void
+CREATE FUNCTION schemaevo._create_table(d schemaevo._delivery, parents regclass[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(d.message ->> 'table');
     key constant text[] := schemaevo._strings(d.message -> 'key');
-    parents constant regclass[] := ARRAY(
-        SELECT parent FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS p, to_regclass(p) AS parent
-        WHERE schemaevo._takes_children(d.subscription, parent));
+    subscriber constant name := d.role_name;
     parts text[];
 BEGIN
     IF parents <> '{}' THEN
@@ -51,7 +49,21 @@ BEGIN
         PERFORM schemaevo._run_ungated(d.role_name, format(
             'ALTER TABLE %s REPLICA IDENTITY %s', d.relid::regclass, schemaevo._identity_clause(d)));
     END IF;
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+    IF parents = '{}' THEN
+        RAISE;
+    END IF;
+    d.role_name := subscriber;
+    PERFORM schemaevo._create_table(d, '{}');  -- _on_inherit will find that it does not fit
 END
+$$;
+
+-- The parents that a new table is to be made under.
+CREATE FUNCTION schemaevo._parents_here(d schemaevo._delivery) RETURNS regclass[]
+LANGUAGE sql AS $$
+    SELECT ARRAY(
+        SELECT parent FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS p, to_regclass(p) AS parent
+        WHERE schemaevo._takes_children(d.subscription, parent))
 $$;
 
 CREATE FUNCTION schemaevo._add_missing_columns(d schemaevo._delivery) RETURNS void
@@ -99,7 +111,7 @@ DECLARE
 BEGIN
     IF to_regclass(name) IS NULL THEN
         IF schemaevo._on_create_partition(d) <> 'applied' THEN
-            PERFORM schemaevo._create_table(d);
+            PERFORM schemaevo._create_table(d, schemaevo._parents_here(d));
         END IF;
         outcome := 'applied';
     END IF;

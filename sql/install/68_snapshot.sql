@@ -186,6 +186,12 @@ BEGIN
             format('table "%s" holds data that a fresh copy would not bring back', it.relid::regclass),
             'It has a second subscription, or a retired column that the source no longer sends.');
     END IF;
+    PERFORM schemaevo._lacks(format('no copy gives table "%s" the rows of "%s"', it.relid::regclass, child),
+                             'Make that a child or a partition of it first, as it is on the source.')
+    FROM unnest(schemaevo._ask(it.sub, format(
+        'SELECT (pg_identify_object(''pg_class''::regclass, inhrelid, 0)).identity FROM pg_inherits'
+        ' WHERE inhparent = to_regclass(%L)', schemaevo._name_of(it.relid)))) AS child
+    WHERE schemaevo._is_subscribed((it.sub).oid, to_regclass(child)) AND to_regclass(child) <> ALL (tree);
     -- Before anything is lost, see that the source lets this role copy the table.
     PERFORM schemaevo._ask(it.sub, format('SELECT ''''::text FROM %s LIMIT 0', srrelid::regclass))
     FROM pg_subscription_rel WHERE srrelid = ANY (tree);

@@ -1,5 +1,6 @@
 """Tables that join or leave a tree of partitions or of inheritance."""
 
+import psycopg2
 import pytest
 
 from pipeline import ITEM, ROWS
@@ -10,6 +11,7 @@ TREE = (FLAT + " PARTITION BY RANGE (id);"
         "CREATE TABLE mid PARTITION OF item FOR VALUES FROM (10) TO (20)")
 FILL = "INSERT INTO item VALUES (1, 1), (11, 11)"
 DOUBLE = "ALTER TABLE {} ALTER qty TYPE int USING qty * 2"
+CHECK = "ALTER TABLE {} ADD CONSTRAINT c CHECK (id > 0)"
 ALL = "FOR ALL TABLES WITH (publish_via_partition_root = {})"
 
 
@@ -102,16 +104,47 @@ def test_family_joins_a_publication_one_by_one(pair, first, second, is_there):
     link.agree()
 
 
-def test_child_that_does_not_fit_is_waited_for(pair):
-    link = pair.link("FOR ALL TABLES",
-                     f"{ITEM}; CREATE TABLE part (LIKE item)")
-    check = "ALTER TABLE {} ADD CONSTRAINT c CHECK (id > 0)"
-    pair.target.sql(check.format("item"))
-    pair.source.migrate("ALTER TABLE part INHERIT item;"
+def parent_lacks_part(pair):
+    return pair.target.sql(
+        "SELECT table_name FROM schemaevo.seams WHERE status = 'open'"
+        " AND reason ~ 'lacks the rows of public.part'") == [("public.item",)]
+
+
+@pytest.mark.parametrize("extra", [CHECK, "ALTER TABLE {} ADD own int"])
+def test_child_that_does_not_fit_stands_alone(pair, extra):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql(extra.format("item"))
+    pair.source.migrate("""
+        CREATE TABLE part (LIKE item INCLUDING ALL);
+        ALTER TABLE part INHERIT item; INSERT INTO part VALUES (3, 'lid', 1);
+        ALTER TABLE item ALTER qty TYPE bigint; UPDATE item SET qty = 1e10""")
+    link.agree("part")
+    assert parent_lacks_part(pair)
+    with pytest.raises(psycopg2.Error, match="no copy gives"):
+        pair.target.fill_from_source("", ", recopy => true")
+    pair.target.sql(extra.format("part") + "; ALTER TABLE part INHERIT item")
+    link.agree("(SELECT id, qty FROM item)")
+
+
+def test_new_child_of_a_parent_that_stayed_wide(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.source.migrate("ALTER TABLE item ALTER qty TYPE smallint")
+    link.reject("narrow_type")
+    pair.source.migrate("CREATE TABLE part (qty smallint) INHERITS (item);"
                         "INSERT INTO part VALUES (3, 'lid', 1)")
-    link.waits('does on the source: child table is missing constraint "c"')
-    pair.target.sql(check.format("part"))
-    link.agree()
+    link.agree("part")
+    assert parent_lacks_part(pair)
+
+
+def test_partition_that_does_not_fit_stands_alone(pair):
+    link = pair.link(ALL.format(False), f"{TREE}; {CHECK.format('item')}",
+                     FILL)
+    pair.source.migrate("""
+        CREATE TABLE part (LIKE item INCLUDING ALL);
+        ALTER TABLE item ATTACH PARTITION part DEFAULT;
+        ALTER TABLE item ADD x int; INSERT INTO item VALUES (21, 21, 1)""")
+    link.agree("part")
+    assert parent_lacks_part(pair)
 
 
 def test_first_partition_joins_its_parent(pair):
