@@ -119,6 +119,13 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION schemaevo._note_unsent(relid oid, unsent text[]) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._note_divergence(coalesce(pg_partition_root(relid), relid), NULL, format(
+        'without a key, updates and deletes miss rows that have a value in %s', schemaevo._quoted_list(unsent)))
+    WHERE unsent <> '{}'
+$$;
+
 -- A table can lose its key long after it has gained a column that the source
 -- does not send. From then on, a value in that column matches no row.
 CREATE FUNCTION schemaevo._fit_whole_rows(d schemaevo._delivery) RETURNS void
@@ -142,10 +149,7 @@ BEGIN
     unsent := ARRAY(SELECT attname FROM pg_attribute
                     WHERE attrelid = d.relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
                       AND NOT d.message -> 'whole_rows' ? attname::text ORDER BY attnum);
-    IF unsent <> '{}' THEN
-        PERFORM schemaevo._note_divergence(whole.relid, NULL, format(
-            'without a key, updates and deletes miss rows that have a value in %s', schemaevo._quoted_list(unsent)));
-    END IF;
+    PERFORM schemaevo._note_unsent(d.relid, unsent);
 END
 $$;
 

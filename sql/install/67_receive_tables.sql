@@ -58,12 +58,25 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
 END
 $$;
 
--- The parents that a new table is to be made under.
+-- The columns of a table that has joined, which the source does not send. A
+-- retired one is left out, since a new row has nothing in it.
+CREATE FUNCTION schemaevo._unsent_columns(d schemaevo._delivery, relid oid) RETURNS text[]
+LANGUAGE sql AS $$
+    SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute
+    WHERE attrelid = _unsent_columns.relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+      AND NOT schemaevo._is_retired(attrelid, attnum)
+      AND NOT d.message -> 'columns' @> jsonb_build_array(jsonb_build_object('name', attname))
+$$;
+
+-- The parents that a new table is to be made under. One that is matched by
+-- whole rows must not get a column that the source's rows lack.
 CREATE FUNCTION schemaevo._parents_here(d schemaevo._delivery) RETURNS regclass[]
 LANGUAGE sql AS $$
     SELECT ARRAY(
         SELECT parent FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS p, to_regclass(p) AS parent
-        WHERE schemaevo._takes_children(d.subscription, parent))
+        WHERE schemaevo._takes_children(d.subscription, parent)
+          AND (d.message ->> 'identity' <> 'full' OR d.message ? 'key'
+               OR schemaevo._unsent_columns(d, parent) IS NULL))
 $$;
 
 CREATE FUNCTION schemaevo._add_missing_columns(d schemaevo._delivery) RETURNS void
@@ -134,6 +147,9 @@ BEGIN
     END IF;
 
     PERFORM schemaevo._add_missing_columns(d);
+    IF d.message ->> 'identity' = 'full' AND schemaevo._is_keyless(d.relid) THEN
+        PERFORM schemaevo._note_unsent(d.relid, schemaevo._unsent_columns(d, d.relid));
+    END IF;
     PERFORM schemaevo._set_table_state(
         d.subscription, d.relid,
         CASE WHEN d.message -> 'is_new' = 'true' OR d.message -> 'has_own_rows' = 'false'

@@ -154,3 +154,23 @@ def test_first_partition_joins_its_parent(pair):
         CREATE TABLE low PARTITION OF item DEFAULT;""" + FILL)
     link.agree()
     assert pair.target.columns() == pair.source.columns()
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_keyless_child_of_a_parent_with_a_column_of_its_own(pair, is_there):
+    link = pair.link()
+    part = "CREATE TABLE part () INHERITS (item);"
+    pair.target.sql("ALTER TABLE item ADD loaded timestamptz DEFAULT now();"
+                    + part * is_there, "app")
+    pair.source.migrate(f"{part} ALTER TABLE part REPLICA IDENTITY FULL")
+    pair.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE part")
+    link.sync()
+    pair.source.sql("INSERT INTO part VALUES (3, 'lid', 1);"
+                    "UPDATE part SET qty = 2")
+    if is_there:
+        assert pair.target.value(
+            "SELECT reason ~ 'miss rows that have a value in loaded'"
+            " FROM schemaevo.seams WHERE table_name = 'public.part'")
+    else:
+        link.agree("part")
+        assert parent_lacks_part(pair)
