@@ -300,16 +300,20 @@ CREATE FUNCTION schemaevo.unfollow(subscription text) RETURNS text
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.unfollow IS 'undo follow; the subscription and its rows carry on';
 
--- Whether a message failed to drop a constraint that is still there.
+-- Whether a message failed to drop or rename a constraint that is still there,
+-- and is the last word on it.
 CREATE FUNCTION schemaevo._left_constraint(r schemaevo._received) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT r.outcome IN ('in_use', 'declined') AND r.message ->> 'operation' = 'drop_constraint'
+    SELECT r.outcome IN ('in_use', 'declined') AND r.message ? 'constraint'
        AND EXISTS (SELECT FROM pg_constraint
                    WHERE conrelid = to_regclass(r.table_name) AND conname::text = r.message ->> 'constraint')
+       AND NOT EXISTS (SELECT FROM schemaevo._received AS later
+                       WHERE later.table_name = r.table_name AND later.received_at > r.received_at
+                         AND later.message -> 'constraint' = r.message -> 'constraint')
 $$;
 
 -- For prune_changes(). A message stays while a second subscription could still
--- bring it, and while status() tells of something that it did not drop.
+-- bring it, and while status() tells of something that it did not do.
 CREATE FUNCTION schemaevo._prune_received(cutoff timestamptz) RETURNS void
 LANGUAGE sql AS $$
     DELETE FROM schemaevo._received AS r

@@ -51,7 +51,14 @@ LANGUAGE sql AS $$
         r.message ->> 'constraint', r.table_name,
         CASE r.outcome WHEN 'in_use' THEN 'another object here uses it' ELSE 'its drop was declined' END)
     FROM schemaevo._received AS r
-    WHERE schemaevo._left_constraint(r) AND schemaevo.may_see(r.table_name)
+    WHERE r.message ->> 'operation' = 'drop_constraint' AND schemaevo._left_constraint(r)
+      AND schemaevo.may_see(r.table_name)
+    UNION ALL
+    SELECT 'renamed on the source', format('constraint %I of %s keeps its name; the source calls it %I',
+                                           r.message ->> 'constraint', r.table_name, r.message ->> 'new_name')
+    FROM schemaevo._received AS r
+    WHERE r.message ->> 'operation' = 'rename_constraint' AND schemaevo._left_constraint(r)
+      AND schemaevo.may_see(r.table_name)
 $$;
 
 CREATE FUNCTION schemaevo._awaited_message(sub schemaevo._local_subscription) RETURNS jsonb

@@ -217,6 +217,26 @@ def test_renamed_constraint_is_still_dropped(pair, rename):
     link.agree()
 
 
+@pytest.mark.parametrize("constraint, own", [
+    ("CHECK (qty > 1)", "ALTER TABLE item ADD CONSTRAINT own CHECK (id > 0)"),
+    ("UNIQUE (name)", "CREATE INDEX own ON item (qty)")])
+def test_constraint_keeps_its_name_if_the_new_is_taken(pair, constraint, own):
+    link = pair.link(
+        schema=f"{ITEM}; ALTER TABLE item ADD CONSTRAINT c {constraint}")
+    pair.target.sql(own, "app")
+    listed = ("SELECT value FROM schemaevo.status()"
+              " WHERE item = 'renamed on the source'")
+    pair.source.sql("ALTER TABLE item RENAME CONSTRAINT c TO own", "app")
+    link.sync()
+    assert "c of public.item keeps its name" in pair.target.value(listed)
+    pair.source.sql("ALTER TABLE item DROP CONSTRAINT own;"
+                    "INSERT INTO item VALUES (3, 'mug', 1)", "app")
+    link.agree()
+    assert pair.target.sql(listed) == []
+    with pytest.raises(psycopg2.Error, match="already exists"):
+        pair.target.sql(own, "app")
+
+
 def test_constraint_that_cannot_be_dropped_is_listed(pair):
     link = pair.link(schema=ITEM + "; ALTER TABLE item ADD UNIQUE (name)")
     pair.target.sql("CREATE TABLE own (name text REFERENCES item (name))")
