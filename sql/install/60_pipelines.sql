@@ -218,6 +218,19 @@ LANGUAGE sql STABLE AS $$
                           WHERE classid = 'pg_type'::regclass AND objid = type AND deptype = 'e'))
 $$;
 
+-- A column's type, and those under its arrays and domains. A message's type is
+-- found in this way, so the source can name no other.
+CREATE FUNCTION schemaevo._type_layers(relid oid, column_name text) RETURNS TABLE (oid oid, depth integer)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE layer (oid, depth) AS (
+        SELECT atttypid, 0 FROM pg_attribute
+        WHERE attrelid = relid AND attname::text = column_name
+        UNION ALL
+        SELECT greatest(t.typelem, t.typbasetype), depth + 1 FROM layer JOIN pg_type AS t USING (oid)
+        WHERE greatest(t.typelem, t.typbasetype) <> 0)
+    SELECT oid, depth FROM layer
+$$;
+
 -- Publications that take in the extension's tables without being asked to.
 CREATE VIEW schemaevo._broad_publication AS
 SELECT p.pubname::text AS name,

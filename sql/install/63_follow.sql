@@ -312,6 +312,19 @@ LANGUAGE sql STABLE AS $$
                          AND later.message -> 'constraint' = r.message -> 'constraint')
 $$;
 
+-- Whether a column's type still lacks the name that a message had for it.
+CREATE FUNCTION schemaevo._left_type(r schemaevo._received) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT r.outcome = 'declined' AND r.message ->> 'operation' = 'rename_type'
+       AND (SELECT bool_and(oid::regtype::text <> r.message ->> 'new_name')
+            FROM schemaevo._type_layers(to_regclass(r.table_name), r.message ->> 'column')) IS TRUE
+       AND NOT EXISTS (
+           SELECT FROM schemaevo._received AS later
+           WHERE later.table_name = r.table_name AND later.received_at > r.received_at
+             AND (later.message @> jsonb_build_object('operation', 'rename_type', 'column', r.message -> 'column')
+                  OR later.message -> 'columns' @> jsonb_build_array(jsonb_build_object('name', r.message -> 'column'))))
+$$;
+
 -- For prune_changes(). A message stays while a second subscription could still
 -- bring it, and while status() tells of something that it did not do.
 CREATE FUNCTION schemaevo._prune_received(cutoff timestamptz) RETURNS void
@@ -324,7 +337,7 @@ LANGUAGE sql AS $$
           WHERE schemaevo._reached_lsn(peer) < own.applied_lsn)
       AND NOT (r.message ->> 'operation' = 'drop_table' AND r.outcome IN ('in_use', 'declined')
                AND to_regclass(r.table_name) IS NOT NULL)
-      AND NOT schemaevo._left_constraint(r)
+      AND NOT schemaevo._left_constraint(r) AND NOT schemaevo._left_type(r)
 $$;
 
 CREATE VIEW schemaevo.received WITH (security_barrier) AS

@@ -24,6 +24,12 @@ BEGIN
     END IF;
     RETURN schemaevo._alter_received(d, format(
         'ALTER COLUMN %I %s', column_name, coalesce('SET DEFAULT (' || safe || ')', 'DROP DEFAULT')), true);
+EXCEPTION WHEN datatype_mismatch THEN
+    IF safe IS NULL THEN
+        RAISE;
+    END IF;
+    -- The column's type has kept its old name, and the default names another.
+    RETURN schemaevo._match_default(d, column_name, NULL);
 END
 $$;
 

@@ -60,40 +60,27 @@ BEGIN
 END
 $$;
 
--- A column's type, and those under its arrays and domains. A message's type is
--- found in this way, so the source can name no other.
-CREATE FUNCTION schemaevo._type_layers(d schemaevo._delivery) RETURNS TABLE (oid oid, depth integer)
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE layer (oid, depth) AS (
-        SELECT atttypid, 0 FROM pg_attribute
-        WHERE attrelid = d.relid AND attname::text = d.message ->> 'column'
-        UNION ALL
-        SELECT greatest(t.typelem, t.typbasetype), depth + 1 FROM layer JOIN pg_type AS t USING (oid)
-        WHERE greatest(t.typelem, t.typbasetype) <> 0)
-    SELECT oid, depth FROM layer
-$$;
-
 CREATE FUNCTION schemaevo._on_rename_type(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(d.message ->> 'new_name');
     qualified constant text := format('%I.%I', name[1], name[2]);
+    layers constant oid[] := ARRAY(
+        SELECT oid FROM schemaevo._type_layers(d.relid, d.message ->> 'column')
+        WHERE schemaevo._is_own_type(oid) ORDER BY depth);
     type pg_type;
 BEGIN
-    SELECT t.* INTO type FROM schemaevo._type_layers(d) AS layer JOIN pg_type AS t USING (oid)
-    WHERE t.typname::text = d.message ->> 'object' AND schemaevo._is_own_type(t.oid)
-    ORDER BY layer.depth LIMIT 1;
-    IF NOT FOUND OR to_regtype(qualified) IN (SELECT oid FROM schemaevo._type_layers(d)) THEN
+    IF layers = '{}' OR to_regtype(qualified) = ANY (layers) THEN
         RETURN 'unneeded';
+    END IF;
+    SELECT * INTO type FROM pg_type WHERE oid = ANY (layers) AND typname::text = d.message ->> 'object'
+    ORDER BY array_position(layers, oid) LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN 'declined';
     END IF;
 
     PERFORM schemaevo._provide_schema(d, name[1]);
     PERFORM schemaevo._set_enum_aside(d, to_regtype(qualified));
-    IF to_regtype(qualified) IS NOT NULL THEN
-        PERFORM schemaevo._lacks(
-            format('the source has renamed type %s to %s, a name that is in use here', type.oid::regtype, qualified),
-            'Rename or drop the type that has it, and the subscription resumes by itself.');
-    END IF;
     IF type.typnamespace <> quote_ident(name[1])::regnamespace THEN
         PERFORM schemaevo._run_as(d.role_name, format('ALTER TYPE %s SET SCHEMA %I', type.oid::regtype, name[1]));
     END IF;
@@ -101,6 +88,8 @@ BEGIN
         PERFORM schemaevo._run_as(d.role_name, format('ALTER TYPE %s RENAME TO %I', type.oid::regtype, name[2]));
     END IF;
     RETURN 'applied';
+EXCEPTION WHEN insufficient_privilege OR duplicate_object OR duplicate_table THEN
+    RETURN 'declined';  -- rows do not say what their types are called
 END
 $$;
 
@@ -112,7 +101,7 @@ DECLARE
     labels text[];
     statement text;
 BEGIN
-    SELECT oid INTO type FROM schemaevo._type_layers(d) ORDER BY depth DESC LIMIT 1;
+    SELECT oid INTO type FROM schemaevo._type_layers(d.relid, d.message ->> 'column') ORDER BY depth DESC LIMIT 1;
     labels := (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = type);
 
     statement := CASE d.message ->> 'operation'

@@ -59,6 +59,11 @@ LANGUAGE sql AS $$
     FROM schemaevo._received AS r
     WHERE r.message ->> 'operation' = 'rename_constraint' AND schemaevo._left_constraint(r)
       AND schemaevo.may_see(r.table_name)
+    UNION ALL
+    SELECT 'renamed on the source', format('the type of column %s.%I keeps its name; the source calls it %s',
+                                           r.table_name, r.message ->> 'column', r.message ->> 'new_name')
+    FROM schemaevo._received AS r
+    WHERE schemaevo._left_type(r) AND schemaevo.may_see(r.table_name)
 $$;
 
 CREATE FUNCTION schemaevo._awaited_message(sub schemaevo._local_subscription) RETURNS jsonb

@@ -25,6 +25,8 @@ ANEW = """
 SHAPE = ("SELECT pg_typeof(s)::text, enum_range(s)::text,"
          " (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef"
          "  WHERE adrelid = 'item'::regclass) FROM item LIMIT 1")
+RENAMED = ("SELECT value FROM schemaevo.status()"
+           " WHERE item = 'renamed on the source'")
 
 
 def linked(pair):
@@ -57,9 +59,29 @@ def test_type_that_is_in_use_here_keeps_its_name(pair):
     pair.target.sql(OWN, "app")
     pair.source.migrate(PRISMA.format("c"))
     link.approve("convert_type")
-    link.waits("public.e_new to public.e, a name that is in use here")
-    pair.target.sql("DROP TABLE own")
+    pair.source.sql("INSERT INTO item VALUES (2, 'c'), (3, DEFAULT)")
     link.agree()
+    assert pair.target.sql(RENAMED) == [
+        ("the type of column public.item.s keeps its name;"
+         " the source calls it public.e",)]
+    pair.target.sql("DROP TABLE own; DROP TYPE e;"
+                    "ALTER TYPE e_new RENAME TO e")
+    assert pair.target.sql(RENAMED) == []
+
+
+@pytest.mark.parametrize("obstacle", ["ALTER TYPE e OWNER TO postgres",
+                                      "CREATE TABLE f ()"])
+def test_declined_name_stops_no_rows(pair, obstacle):
+    link = linked(pair)
+    pair.target.sql(obstacle)
+    pair.source.migrate("ALTER TYPE e RENAME TO f;"
+                        "INSERT INTO item VALUES (2, 'b')")
+    link.agree()
+    assert pair.target.columns()["s"] == "e"
+    assert "calls it public.f" in pair.target.value(RENAMED)
+    pair.source.migrate("ALTER TYPE f RENAME TO e")
+    link.sync()
+    assert pair.target.sql(RENAMED) == []
 
 
 def test_types_under_arrays_and_domains_move(pair):
