@@ -65,6 +65,12 @@ CREATE TABLE schemaevo._leftover (
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._leftover', '');
 
+-- The enums that a target's subscribed tables have had, unlike its own.
+CREATE TABLE schemaevo._followed_enum (
+    type regtype PRIMARY KEY
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._followed_enum', '');
+
 CREATE TRIGGER invalidate_caches AFTER INSERT OR DELETE OR TRUNCATE ON schemaevo._publication
     EXECUTE FUNCTION schemaevo._edited();
 ALTER TABLE schemaevo._publication ENABLE ALWAYS TRIGGER invalidate_caches;

@@ -260,6 +260,7 @@ BEGIN
             doubt := schemaevo._doubt(d);
             derived := schemaevo._derived_columns(target);
             PERFORM schemaevo._note_missed_rows(d);
+            PERFORM schemaevo._note_enums(target);
             result := schemaevo._dispatch(d);
             PERFORM schemaevo._note_frozen(target, derived);
             PERFORM schemaevo._note_divergence(target, c, doubt)

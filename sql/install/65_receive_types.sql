@@ -1,13 +1,25 @@
 -- What a target does about the types of its columns.
 
--- Frees the name of an enum that the source has done with, if only dropped
+-- Before a change, which may leave no trace of the table's having used them.
+CREATE FUNCTION schemaevo._note_enums(relid oid) RETURNS void
+LANGUAGE sql AS $$
+    DELETE FROM schemaevo._followed_enum WHERE NOT EXISTS (SELECT FROM pg_type WHERE oid = type);
+    INSERT INTO schemaevo._followed_enum
+    SELECT t.oid
+    FROM pg_attribute AS a, schemaevo._type_layers(a.attrelid, a.attname) AS layer JOIN pg_type AS t USING (oid)
+    WHERE a.attrelid IN (SELECT schemaevo._with_descendants(relid)) AND a.attnum > 0
+      AND (a.attrelid = relid OR a.attinhcount = 0) AND t.typtype = 'e' AND schemaevo._is_own_type(t.oid)
+    ON CONFLICT DO NOTHING;
+$$;
+
+-- Frees the name of an enum that the source's tables have done with, if only dropped
 -- columns and archived tables still use it here. Its drop is not carried.
 CREATE FUNCTION schemaevo._set_enum_aside(d schemaevo._delivery, type regtype) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._run_as(d.role_name, format('ALTER TYPE %s RENAME TO %I',
                                                  type, schemaevo._name_aside(d, t.typname)))
     FROM pg_type AS t
-    WHERE t.oid = type AND t.typtype = 'e' AND schemaevo._is_own_type(t.oid)
+    WHERE t.oid = type AND t.oid IN (SELECT e.type FROM schemaevo._followed_enum AS e)
       AND pg_has_role(d.role_name, t.typowner, 'USAGE')
       AND NOT EXISTS (
           SELECT FROM pg_depend AS use
@@ -42,6 +54,11 @@ BEGIN
         RETURN;
     ELSIF type.typtype <> 'e' OR missing = '{}' THEN
         RETURN;
+    ELSIF NOT present <@ labels AND type.oid NOT IN (SELECT e.type FROM schemaevo._followed_enum AS e) THEN
+        PERFORM schemaevo._lacks(
+            format('type %s is this database''s own, and lacks the source''s labels (%s)',
+                   qualified, array_to_string(missing, ', ')),
+            'Rename it, or add them with ALTER TYPE ... ADD VALUE, and the subscription resumes by itself.');
     END IF;
 
     -- A row can't use a label in the transaction that adds it, and its error passes us by.
@@ -60,6 +77,17 @@ BEGIN
 END
 $$;
 
+-- The catalog has no record of what a body in text uses, so any mention counts.
+CREATE FUNCTION schemaevo._is_named_by_function(type_name text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_proc AS p JOIN pg_language AS l ON l.oid = p.prolang
+        WHERE l.lanname NOT IN ('internal', 'c')
+          AND p.pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+          AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
+          AND p.prosrc ~* format('(?<!\w)%s(?!\w)', regexp_replace(type_name, '\W', '\\\&', 'g')))
+$$;
+
 CREATE FUNCTION schemaevo._on_rename_type(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -75,7 +103,7 @@ BEGIN
     END IF;
     SELECT * INTO type FROM pg_type WHERE oid = ANY (layers) AND typname::text = d.message ->> 'object'
     ORDER BY array_position(layers, oid) LIMIT 1;
-    IF NOT FOUND THEN
+    IF NOT FOUND OR schemaevo._is_named_by_function(type.typname) THEN
         RETURN 'declined';
     END IF;
 

@@ -5,6 +5,8 @@ import pytest
 ENUM = ("CREATE TYPE e AS ENUM ('a', 'b');"
         "CREATE TABLE item (id int PRIMARY KEY, s e DEFAULT 'a')")
 OWN = "CREATE TABLE own (s e)"
+READER = ("CREATE FUNCTION reader() RETURNS text LANGUAGE plpgsql"
+          " AS $$ BEGIN RETURN 'a'::e; END $$")
 
 PRISMA = """
     CREATE TYPE e_new AS ENUM ('a', '{0}');
@@ -70,7 +72,7 @@ def test_type_that_is_in_use_here_keeps_its_name(pair):
 
 
 @pytest.mark.parametrize("obstacle", ["ALTER TYPE e OWNER TO postgres",
-                                      "CREATE TABLE f ()"])
+                                      "CREATE TABLE f ()", READER])
 def test_declined_name_stops_no_rows(pair, obstacle):
     link = linked(pair)
     pair.target.sql(obstacle)
@@ -112,3 +114,33 @@ def test_label_that_is_used_as_it_arrives(pair, use):
     link.agree()
     assert link.status() == "follows schema changes"
     assert pair.target.value("SELECT enum_range(NULL::e)::text") == "{b,a,c}"
+
+
+def test_enum_that_only_the_target_has_is_left_alone(pair):
+    link = pair.link()
+    pair.target.sql(f"CREATE TYPE e AS ENUM ('a'); {READER}", "app")
+    pair.source.migrate("CREATE TYPE e AS ENUM ('x');"
+                        "ALTER TABLE item ADD s e; UPDATE item SET s = 'x'")
+    link.waits("type public.e is this database's own")
+    assert pair.target.sql(
+        "SELECT reader(), enum_range(NULL::e)::text") == [("a", "{a}")]
+    pair.target.sql("ALTER TYPE e RENAME TO own")
+    link.agree()
+
+
+def test_enum_that_only_the_target_has_keeps_its_name(pair):
+    link = linked(pair)
+    pair.target.sql("CREATE TYPE f AS ENUM ('own')", "app")
+    pair.source.migrate("ALTER TYPE e RENAME TO f")
+    link.sync()
+    assert pair.target.value("SELECT enum_range(NULL::f)::text") == "{own}"
+
+
+def test_swap_gives_a_function_the_new_type(pair):
+    link = linked(pair)
+    pair.target.sql(READER, "app")
+    pair.source.migrate(PRISMA.format("c"))
+    link.approve("convert_type")
+    link.sync()
+    assert pair.target.sql(SHAPE) == pair.source.sql(SHAPE)
+    assert pair.target.value("SELECT reader()") == "a"
