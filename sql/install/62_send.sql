@@ -257,6 +257,23 @@ BEGIN
 END
 $$;
 
+-- Whether an entry's values read as its old type does now. If not, a restore
+-- leaves the column as text.
+CREATE FUNCTION schemaevo._still_fits(k schemaevo._kept, relid oid) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NOT EXISTS (
+        SELECT FROM schemaevo._kept_value WHERE kept_id = k.id AND old_value IS NOT NULL
+        GROUP BY ordinal / 1000
+        HAVING schemaevo._run_as(
+            schemaevo._owner_of(relid),
+            format('SELECT v FROM jsonb_array_elements_text($1) AS v WHERE concat(v::%s) <> v', k.old_type),
+            schemaevo._text_settings(), jsonb_agg(old_value)) <> '{}');
+EXCEPTION WHEN OTHERS THEN
+    RETURN false;  -- a domain's check can raise anything
+END
+$$;
+
 -- What has befallen kept data, which is no change to the gate.
 CREATE FUNCTION schemaevo._pipeline_kept(event text, relid oid, old_name text, new_name text)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -283,7 +300,9 @@ BEGIN
         SELECT jsonb_build_object('type', min(k.old_type)) INTO old_type
         FROM schemaevo._kept AS k JOIN schemaevo._table AS t ON t.id = k.table_id
         WHERE t.name = schemaevo._name_of(relid) AND k.kind = 'column' AND k.column_name = new_name
-        HAVING count(DISTINCT k.old_type) = 1 AND min(to_regtype(k.old_type)) IS NOT NULL;
+        HAVING count(DISTINCT k.old_type) = 1 AND min(to_regtype(k.old_type)) IS NOT NULL
+           AND bool_and(k.old_type = (schemaevo._column_facts(relid, new_name)).type
+                        OR schemaevo._still_fits(k, relid));
         old_type := coalesce(old_type, '{}');
         PERFORM schemaevo._send(c.publication, seed, array_agg(schemaevo._name_of(t)), jsonb_build_object(
             'operation', event, 'column', old_name, 'new_name', new_name,

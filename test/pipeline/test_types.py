@@ -144,3 +144,23 @@ def test_swap_gives_a_function_the_new_type(pair):
     link.sync()
     assert pair.target.sql(SHAPE) == pair.source.sql(SHAPE)
     assert pair.target.value("SELECT reader()") == "a"
+
+
+@pytest.mark.parametrize("type_, value, successor, ends_as", [
+    ("ENUM ('a')", "a", "TYPE t AS ENUM ('a', 'b')", "t"),
+    ("ENUM ('a')", "a", "TYPE t AS ENUM ('b')", "text"),
+    ("ENUM ('1.25')", "1.25", "DOMAIN t AS numeric(2, 1)", "text"),
+    ("RANGE (subtype = int4)", "[1,2)", "TYPE other AS ()", "text")])
+def test_archived_column_returns_with_the_source_s_type(pair, type_, value,
+                                                        successor, ends_as):
+    link = pair.link(schema=f"CREATE TYPE t AS {type_};"
+                            "CREATE TABLE item (id int PRIMARY KEY, s t)",
+                     rows=f"INSERT INTO item VALUES (1, '{value}')")
+    pair.source.sql("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    pair.source.sql("ALTER TABLE item DROP s", "app")
+    link.sync()
+    pair.source.sql(f"DROP TYPE t; CREATE {successor}", "app")
+    pair.target.sql(f"ALTER TYPE t RENAME TO gone; CREATE {successor}", "app")
+    pair.source.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    link.agree("(SELECT id, s FROM item)")
+    assert pair.source.columns()["s"] == pair.target.columns()["s"] == ends_as
