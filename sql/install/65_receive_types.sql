@@ -142,7 +142,11 @@ BEGIN
               FROM pg_type AS t JOIN pg_attribute AS a ON a.attrelid = t.typrelid
               WHERE t.oid = type AND a.attname::text = (parse_ident(object))[cardinality(parse_ident(object))])
         END;
-    IF statement IS NULL THEN
+    IF d.message ->> 'operation' = 'rename_value' AND type = 'text'::regtype AND schemaevo._has_rows(d.relid) THEN
+        PERFORM schemaevo._note_divergence(d.relid, d.message ->> 'column',
+                                           'the source renamed a label, and the column is text here');
+        RETURN 'declined';
+    ELSIF statement IS NULL THEN
         RETURN 'unneeded';
     END IF;
     PERFORM schemaevo._run_received(d, format('ALTER TYPE %s %s', type::regtype, statement));

@@ -164,3 +164,12 @@ def test_archived_column_returns_with_the_source_s_type(pair, type_, value,
     pair.source.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept")
     link.agree("(SELECT id, s FROM item)")
     assert pair.source.columns()["s"] == pair.target.columns()["s"] == ends_as
+
+
+def test_renamed_label_leaves_a_seam_where_the_column_is_text(pair):
+    link = linked(pair)
+    pair.target.migrate("ALTER TABLE item ALTER s TYPE text")
+    pair.source.migrate("ALTER TYPE e RENAME VALUE 'a' TO 'z'")
+    link.sync()
+    pair.target.fill_from_source("s")
+    link.agree()
