@@ -55,7 +55,9 @@ BEGIN
                   HINT = 'Ask again with schemaevo.reconsider(), or adapt the table by hand and call schemaevo.skip_change().';
     -- Each real attempt would add a row to the log.
     ELSIF proposal.status = 'pending' AND schemaevo._would_be_held(d.role_name, marked)
-          AND NOT EXISTS (SELECT FROM schemaevo.proposals WHERE id = proposal.id AND status <> 'pending')
+          -- It may have gone stale. A rejection since it was read is for the next attempt to find.
+          AND NOT EXISTS (SELECT FROM schemaevo.proposals
+                          WHERE id = proposal.id AND status NOT IN ('pending', 'rejected'))
     THEN
         RAISE EXCEPTION '% is waiting for schemaevo.approve(%)', proposal.summary, proposal.id
             USING ERRCODE = 'SE001';

@@ -171,3 +171,22 @@ def test_retired_column_whose_type_is_dropped(pair):
     link.sync()
     assert pair.target.sql("SELECT qty, c FROM item ORDER BY id") == [
         (0, "a"), (0, "a"), (0, None)]
+
+
+def test_rejection_in_the_middle_of_an_attempt_holds(pair):
+    link = pair.link()
+    set_policy(pair.target, "drop_column", "confirm")
+    pair.source.sql("ALTER TABLE item DROP qty", "app")
+    link.held("drop_column")
+    # Stops the worker once it has seen the proposal pending. Being immutable,
+    # it runs in the planner, before the next snapshot is taken.
+    pair.target.sql("""
+        SELECT pg_advisory_lock(1);
+        CREATE OR REPLACE FUNCTION schemaevo._would_be_held(
+            role_name name, statement text) RETURNS boolean
+        IMMUTABLE RETURN pg_advisory_xact_lock(1) IS NOT NULL""")
+    pair.target.until(lambda: pair.target.sql(
+        "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+    link.reject("drop_column")
+    pair.target.sql("SELECT pg_advisory_unlock(1)")
+    link.sync(10)
