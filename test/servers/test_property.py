@@ -183,5 +183,6 @@ def test_random_ddl(cluster, seed):
 
         Admin(guarded.admin.connection, False).purge_all()
         twins.check_live()
-        assert not difference(dump_schema(cluster, stock.name),
-                              dump_schema(cluster, guarded.name))
+        diff = difference(dump_schema(cluster, stock.name),
+                          dump_schema(cluster, guarded.name))
+        assert not diff, diff

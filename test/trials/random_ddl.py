@@ -247,9 +247,10 @@ class Generator:
 
     def add_dependent(self) -> str:
         table = self._root()
-        column = self._column(table).quoted
+        chosen = self._column(table)
+        column = chosen.quoted
         n = self.random.randrange(4)
-        return self._pick(
+        sql = self._pick(
             f"CREATE INDEX i{n} ON {table.name} ({column})",
             f"CREATE INDEX ON {table.name} (id, {column})",
             f"CREATE VIEW v{n} AS SELECT * FROM {table.name}",
@@ -258,6 +259,15 @@ class Generator:
             f"CHECK (num_nulls({column}) < 2)",
             f"ALTER TABLE {table.name} ADD {self._free_column(table)} int "
             f"REFERENCES {self._table().name} ON DELETE CASCADE")
+        # A retype names the partitions' copies of two like indexes in the
+        # order of the catalog's rows, which a vacuum changes.
+        if (table.is_partitioned and sql.startswith("CREATE INDEX")
+                and self.stock.value("""
+                    SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = %s
+                                   AND %s = ANY (indkey))
+                    """, table.oid, chosen.number)):
+            raise _NothingFits
+        return sql
 
     def rename_column(self) -> str:
         table = self._root()
