@@ -137,6 +137,8 @@ class Link:
             "SELECT count(*) = 0 FROM pg_subscription_rel"
             " JOIN pg_subscription AS s ON s.oid = srsubid"
             f" WHERE subname = '{self.name}' AND srsubstate <> 'r'"), seconds)
+        # In a chain the source's own worker commits without flushing its WAL.
+        self.source.sql("SELECT pg_logical_emit_message(true, 'flush', '')")
         lsn = self.source.value("SELECT pg_current_wal_lsn()")
         self.target.until(lambda: self.source.value(
             f"SELECT replay_lsn >= '{lsn}' FROM pg_stat_replication"
