@@ -40,16 +40,14 @@ feeds_the_rest(const Editor *editor, const Piece *piece)
 
 /* An edit in a select list must not reach what goes on to use that output. */
 static void
-verify_only_returned(Editor *editor, const Piece *piece)
+verify_only_returned(Editor *editor, const Piece *piece, const Usage *usage)
 {
-	Usage *usage;
 	ListCell *cell;
 
 	if (feeds_the_rest(editor, piece))
 		edit_give_up(editor, EDIT_DOES_MORE);
 	if (piece->query == NULL)
 		return;
-	usage = usage_of(piece->query, editor->subject->followed, piece->stars);
 	if (usage->filters)
 		edit_give_up(editor, EDIT_DOES_MORE);
 	foreach(cell, usage_outputs(piece->query))
@@ -82,10 +80,9 @@ inserts_at_its_place(const Editor *editor, const Piece *piece,
 }
 
 static void
-verify_outputs(Editor *editor, const Piece *before, const Piece *after)
+verify_outputs(Editor *editor, const Piece *before, const Piece *after,
+			   const Usage *usage)
 {
-	Usage *usage =
-		usage_of(before->query, editor->subject->followed, before->stars);
 	ListCell *old;
 	ListCell *new;
 
@@ -121,8 +118,13 @@ verify_outputs(Editor *editor, const Piece *before, const Piece *after)
 void
 edit_verify(Editor *editor, const Piece *before, const Piece *after)
 {
+	Usage *usage = NULL;
+
+	if (before->query != NULL)
+		usage =
+			usage_of(before->query, editor->subject->followed, before->stars);
 	if (editor->rule == RULE_DROP_COLUMN && edit_has_marks(editor, before))
-		verify_only_returned(editor, before);
+		verify_only_returned(editor, before, usage);
 	if (before->query == NULL)
 	{
 		/* If only the new names resolve, it already follows the change. */
@@ -141,5 +143,5 @@ edit_verify(Editor *editor, const Piece *before, const Piece *after)
 			 !draft_same_meaning(before->query, after->query))
 		edit_give_up(editor, "with the new name it would mean something else");
 	else
-		verify_outputs(editor, before, after);
+		verify_outputs(editor, before, after, usage);
 }

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/tlist.h"
 #include "utils/lsyscache.h"
 
 #include "downstream/reading.h"
@@ -28,24 +29,12 @@ declared_columns(Oid function)
 	return desc;
 }
 
-static List *
-visible_outputs(Query *query)
-{
-	List *outputs = NIL;
-	ListCell *cell;
-
-	foreach(cell, usage_outputs(query))
-		if (!lfirst_node(TargetEntry, cell)->resjunk)
-			outputs = lappend(outputs, lfirst_node(TargetEntry, cell)->expr);
-	return outputs;
-}
-
 /* An SQL function casts its outputs, and can return a row as one of them. */
 void
 result_compare(const Reading *reading, Piece *piece)
 {
 	TupleDesc desc = declared_columns(reading->source->function);
-	List *outputs = visible_outputs(piece->query);
+	List *outputs = get_tlist_exprs(usage_outputs(piece->query), false);
 	bool is_exact = tokens_is(reading->tokens, piece->first - 1, "query");
 	int count = 0;
 
