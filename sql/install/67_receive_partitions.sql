@@ -46,7 +46,7 @@ END
 $$;
 
 -- Joining a parent runs its code, so it is not for the subscription's owner to do.
-CREATE FUNCTION schemaevo._hand_over(d schemaevo._delivery, subscriber name) RETURNS void
+CREATE FUNCTION schemaevo._pass_ownership(d schemaevo._delivery, subscriber name) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._run_as(subscriber, format('ALTER TABLE %s OWNER TO %I', d.relid::regclass, d.role_name))
     WHERE schemaevo._owner_of(d.relid) = subscriber
@@ -82,7 +82,7 @@ BEGIN
 
     d.role_name := schemaevo._acting_role(subscriber, parent);
     BEGIN
-        PERFORM schemaevo._hand_over(d, subscriber);
+        PERFORM schemaevo._pass_ownership(d, subscriber);
         PERFORM schemaevo._run_received(
             d, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, d.relid::regclass, bound));
     EXCEPTION
@@ -120,7 +120,7 @@ BEGIN
     END IF;
     PERFORM schemaevo._await_peers(d);
     d.role_name := schemaevo._acting_role(subscriber, parent);
-    PERFORM schemaevo._hand_over(d, subscriber);
+    PERFORM schemaevo._pass_ownership(d, subscriber);
     PERFORM schemaevo._alter_received(d, format('INHERIT %s', parent));
     -- INHERIT leaves them marked as the child's own, and no command undoes that.
     UPDATE pg_attribute SET attislocal = false

@@ -421,7 +421,6 @@ after_subcommand(AlterTableStmt *stmt, AlterTableCmd *cmd)
 	}
 }
 
-/* This carries no state from the start: DETACH CONCURRENTLY commits between. */
 static void
 after_enum(const AlterEnumStmt *stmt)
 {
@@ -433,6 +432,7 @@ after_enum(const AlterEnumStmt *stmt)
 			stmt->oldVal, stmt->newVal);
 }
 
+/* This carries no state from the start: DETACH CONCURRENTLY commits between. */
 void
 kept_after_statement(Node *statement)
 {
