@@ -238,6 +238,10 @@ SELECT throws_ok('ALTER TABLE contact DROP city CASCADE', 'SE001');
 SELECT results_eq('SELECT target, status FROM schemaevo.propose_patches(latest())', $$VALUES ('shop.card', 'proposed')$$);
 SELECT schemaevo.reject(proposal_id) FROM schemaevo.changes WHERE id = latest();
 SELECT throws_like($$SELECT schemaevo.apply_patch((patch('shop.card')).id)$$, 'patch % follows a change that was refused');
+SELECT schemaevo.set_policy('drop_column', 'deny', 'shop.contact');
+SELECT throws_ok('ALTER TABLE contact DROP city CASCADE', 'SE002');
+SELECT throws_like('SELECT schemaevo.apply_patch(id) FROM schemaevo.propose_patches(latest())',
+                   'patch % follows a change that was refused', 'nor is that of a denied drop applied');
 
 SELECT throws_ok('SELECT schemaevo.propose_patches(-1)', '42704', 'change -1 does not exist');
 SELECT throws_ok('SELECT schemaevo.apply_patch(-1)', '42704', 'patch -1 does not exist');

@@ -310,6 +310,17 @@ SELECT doesnt_match(restore('ticket', 'id'), 'left off');
 SELECT results_eq('SELECT id::int, title FROM ticket ORDER BY 1', $$VALUES (1, 'one'), (2, 'two')$$,
                   'and goes back to its own row');
 
+ALTER TABLE ticket ALTER title TYPE text USING CASE WHEN random() >= 0 THEN current_setting('synchronize_seqscans') END;
+SELECT results_eq('SELECT DISTINCT title FROM ticket', ARRAY['off'], 'the rewrite starts at the first row');
+
+CREATE TABLE step (id int PRIMARY KEY, title text);
+INSERT INTO step VALUES (2, 'two'), (3, 'three');
+ALTER TABLE step ALTER id TYPE int USING id - 1;
+SELECT throws_ok($$SELECT restore('step', 'id')$$, '55000', NULL, 'keys that overlap cannot go back under their index');
+ALTER TABLE step DROP CONSTRAINT step_pkey;
+SELECT doesnt_match(restore('step', 'id'), 'left off');
+SELECT results_eq('TABLE step ORDER BY id', $$VALUES (2, 'two'), (3, 'three')$$, 'but can without it');
+
 CALL start_afresh();
 CREATE TABLE event (id int, day int, note text DEFAULT 'none') PARTITION BY RANGE (day);
 CREATE TABLE event1 PARTITION OF event DEFAULT PARTITION BY RANGE (id);
