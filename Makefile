@@ -5,11 +5,10 @@ sources = $(patsubst $(TOP)%,%,$(wildcard $(addprefix $(TOP),$1)))
 EXTENSION = schemaevo
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)$(EXTENSION).control)
 SCRIPT = sql/$(EXTENSION)--$(EXTVERSION).sql
-INSTALL_PARTS = $(sort $(wildcard $(TOP)sql/install/*.sql))
 
 MODULE_big = schemaevo
-OBJS = $(patsubst %.c,%.o,$(filter-out src/agent/%,$(call sources,src/*.c src/*/*.c)))
-INCLUDES = $(filter-out src/agent/%,$(call sources,src/*.h src/*/*.h))
+OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c src/*/*.c))
+INCLUDES = $(call sources,src/*/*.h)
 BUILT_FOR = .built-for-$(MAJORVERSION)
 PG_CPPFLAGS = -I$(TOP)src
 DATA_built = $(SCRIPT)
@@ -49,7 +48,4 @@ $(BUILT_FOR):
 	@$(MKDIR_P) sql $(sort $(dir $(OBJS)))
 	@rm -f .built-for-* && touch $@
 
-$(SCRIPT): $(INSTALL_PARTS) Makefile | $(BUILT_FOR)
-	cat $(INSTALL_PARTS) > $@
-
-include $(wildcard $(addprefix $(TOP),src/*/*.mk test/*.mk test/*/*.mk))
+include $(wildcard $(addprefix $(TOP),sql/*.mk src/*/*/*.mk test/*.mk test/*/*.mk))

@@ -9,9 +9,9 @@
 #include "fmgr.h"
 #include "utils/guc.h"
 
-#include "core/store.h"
+#include "util/store.h"
 #include "gate/backstop.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 PG_MODULE_MAGIC;
 

@@ -1,7 +1,7 @@
 # The linters. Their settings are the dot-files at the top of the repository.
 
-LINT_C = $(wildcard src/*.c src/*/*.c test/*/*.c)
-LINT_HEADERS = $(wildcard src/*.h src/*/*.h test/*/*.h)
+LINT_C = $(wildcard src/*.c src/*/*.c src/bin/*/*.c test/*/*.c)
+LINT_HEADERS = $(wildcard src/*.h src/*/*.h src/bin/*/*.h test/*/*.h)
 LINT_SHELL = .ci/run $(shell grep -rlE '^\#!.*\b(ba)?sh$$' src test --exclude-dir=node_modules)
 LINT_TYPED = $(shell find src test -name node_modules -prune -o -name '*.py' \
 	! -name 'test_*' ! -name conftest.py -print)

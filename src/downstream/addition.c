@@ -10,7 +10,7 @@
 #include "fmgr.h"
 #include "utils/builtins.h"
 
-#include "core/calls.h"
+#include "util/calls.h"
 #include "downstream/draft.h"
 #include "downstream/subject.h"
 

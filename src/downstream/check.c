@@ -21,9 +21,9 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 
-#include "core/calls.h"
-#include "core/names.h"
-#include "core/role.h"
+#include "util/calls.h"
+#include "util/names.h"
+#include "util/role.h"
 #include "downstream/rehearse.h"
 
 typedef struct Check

@@ -7,7 +7,7 @@
 #include "mb/pg_wchar.h"
 #include "nodes/nodeFuncs.h"
 
-#include "core/json.h"
+#include "util/json.h"
 #include "downstream/draft.h"
 
 List *

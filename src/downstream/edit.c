@@ -14,8 +14,8 @@
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 
-#include "core/calls.h"
-#include "core/json.h"
+#include "util/calls.h"
+#include "util/json.h"
 #include "downstream/draft.h"
 #include "downstream/edit.h"
 #include "downstream/outputs.h"

@@ -12,7 +12,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
-#include "core/calls.h"
+#include "util/calls.h"
 #include "downstream/inert.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_run_inert);

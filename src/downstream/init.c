@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "schemaevo.h"
+#include "util/settings.h"
 
 void
 downstream_init(void)

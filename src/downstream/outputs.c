@@ -10,7 +10,7 @@
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
 
-#include "core/calls.h"
+#include "util/calls.h"
 #include "downstream/outputs.h"
 
 #define AFTER_OUTPUT \

@@ -23,7 +23,7 @@
 #include "utils/fmgroids.h"
 #include "utils/memutils.h"
 
-#include "core/calls.h"
+#include "util/calls.h"
 #include "downstream/usage.h"
 
 /* What is known of a relation, beside which of its columns are followed. */

@@ -25,8 +25,8 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "core/json.h"
-#include "core/role.h"
+#include "util/json.h"
+#include "util/role.h"
 #include "downstream/inert.h"
 #include "downstream/reading.h"
 #include "downstream/rehearse.h"

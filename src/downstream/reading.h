@@ -9,7 +9,7 @@
 #include "parser/parse_node.h"
 #include "utils/jsonb.h"
 
-#include "downstream/tokens.h"
+#include "util/tokens.h"
 
 /* Some SQL text, and all that its names depend on. */
 typedef struct Source

@@ -28,8 +28,8 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "core/calls.h"
-#include "core/json.h"
+#include "util/calls.h"
+#include "util/json.h"
 #include "downstream/rehearse.h"
 
 typedef struct Statement

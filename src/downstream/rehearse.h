@@ -7,7 +7,7 @@
 
 #include "utils/jsonb.h"
 
-#include "core/attempt.h"
+#include "util/attempt.h"
 
 /*
  * As attempt_and_undo(), so the locks that the work takes don't stay.

@@ -9,9 +9,9 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "core/calls.h"
-#include "core/json.h"
-#include "core/names.h"
+#include "util/calls.h"
+#include "util/json.h"
+#include "util/names.h"
 #include "downstream/subject.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_usage);

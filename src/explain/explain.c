@@ -8,9 +8,9 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "compat.h"
-#include "core/role.h"
-#include "core/store.h"
+#include "util/compat.h"
+#include "util/role.h"
+#include "util/store.h"
 #include "explain/foresee.h"
 #include "explain/rehearse.h"
 #include "explain/script.h"

@@ -18,12 +18,12 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "core/role.h"
-#include "core/store.h"
+#include "util/compat.h"
+#include "util/role.h"
+#include "util/store.h"
 #include "explain/foresee.h"
 #include "explain/sketch.h"
-#include "gate/policy.h"
+#include "change/policy.h"
 
 /* Only a volatile function can run DDL, and the server's own don't. */
 static bool

@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_FORESEE_H
 #define SCHEMAEVO_FORESEE_H
 
-#include "gate/capture.h"
+#include "change/capture.h"
 
 /* Why what the statement does cannot be known without running it, or NULL. */
 extern const char *foresee_obstacle(Node *statement);

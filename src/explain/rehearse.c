@@ -12,9 +12,9 @@
 #include "nodes/makefuncs.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
+#include "util/compat.h"
 #include "explain/rehearse.h"
-#include "gate/conversion.h"
+#include "catalog/conversion.h"
 
 static void
 create_domain(CreateDomainStmt *stmt)

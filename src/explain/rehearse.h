@@ -6,7 +6,7 @@
 #define SCHEMAEVO_REHEARSE_H
 
 #include "explain/sketch.h"
-#include "gate/capture.h"
+#include "change/capture.h"
 
 /* Call it in the sketch's memory context, with the statement's capture. */
 extern void rehearse_statement(Node *statement, const Capture *capture);

@@ -13,10 +13,10 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
-#include "core/names.h"
+#include "util/compat.h"
+#include "util/names.h"
 #include "explain/rehearse.h"
-#include "gate/conversion.h"
+#include "catalog/conversion.h"
 
 static SketchTable *
 touch(const Table *table)

@@ -9,10 +9,10 @@
 #include "parser/scansup.h"
 #include "utils/builtins.h"
 
-#include "compat.h"
+#include "util/compat.h"
 #include "explain/blank.h"
 #include "explain/script.h"
-#include "gate/statement.h"
+#include "util/statement.h"
 
 #define MAX_SCRIPT_MEGABYTES 16
 

@@ -19,8 +19,8 @@
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
-#include "compat.h"
-#include "core/names.h"
+#include "util/compat.h"
+#include "util/names.h"
 #include "explain/sketch.h"
 
 #define TEMP_SCHEMA "pg_temp"

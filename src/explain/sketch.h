@@ -9,7 +9,7 @@
 #ifndef SCHEMAEVO_SKETCH_H
 #define SCHEMAEVO_SKETCH_H
 
-#include "gate/table.h"
+#include "catalog/table.h"
 
 typedef struct SketchConstraint
 {

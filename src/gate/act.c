@@ -13,10 +13,10 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "core/names.h"
+#include "util/compat.h"
+#include "util/names.h"
 #include "gate/approval.h"
-#include "gate/conversion.h"
+#include "catalog/conversion.h"
 #include "gate/frame.h"
 #include "gate/views.h"
 #include "kept/kept.h"

@@ -6,10 +6,10 @@
 
 #include "miscadmin.h"
 
-#include "core/json.h"
-#include "core/store.h"
+#include "util/json.h"
+#include "util/store.h"
 #include "gate/approval.h"
-#include "gate/table.h"
+#include "catalog/table.h"
 
 /* Unlike the full search, this does not read the log, which may be locked. */
 static bool

@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_APPROVAL_H
 #define SCHEMAEVO_APPROVAL_H
 
-#include "core/change.h"
+#include "change/change.h"
 
 /* Sets proposal_id or window_id on each change that has one. Writes nothing. */
 extern void approval_find(List *changes, Oid role);

@@ -21,13 +21,13 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "core/role.h"
-#include "core/store.h"
+#include "util/compat.h"
+#include "util/role.h"
+#include "util/store.h"
 #include "gate/backstop.h"
 #include "gate/frame.h"
 #include "record/record.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_sql_drop);
 PG_FUNCTION_INFO_V1(schemaevo_table_rewrite);

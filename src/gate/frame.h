@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_FRAME_H
 #define SCHEMAEVO_FRAME_H
 
-#include "gate/capture.h"
+#include "change/capture.h"
 
 typedef struct Frame
 {

@@ -8,14 +8,14 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 
-#include "core/json.h"
-#include "core/role.h"
-#include "core/store.h"
+#include "util/json.h"
+#include "util/role.h"
+#include "util/store.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
-#include "gate/statement.h"
+#include "util/statement.h"
 #include "record/record.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 #define MAX_LISTED_CHANGES 10
 

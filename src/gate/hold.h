@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_HOLD_H
 #define SCHEMAEVO_HOLD_H
 
-#include "gate/capture.h"
+#include "change/capture.h"
 
 /* How a statement came; only one that stood alone can be run by apply(). */
 #define ORIGIN_ALONE "alone"

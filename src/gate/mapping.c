@@ -15,8 +15,8 @@
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
-#include "core/store.h"
+#include "util/compat.h"
+#include "util/store.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
 #include "kept/kept.h"

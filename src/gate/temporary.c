@@ -14,10 +14,10 @@
 #include "catalog/pg_namespace.h"
 #include "utils/rel.h"
 
-#include "gate/cascade.h"
-#include "gate/table.h"
+#include "catalog/cascade.h"
+#include "catalog/table.h"
 #include "gate/temporary.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 /* Whether a lasting relation has anything in it that is not built in. */
 static bool

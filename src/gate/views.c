@@ -15,10 +15,10 @@
 #include "rewrite/rewriteSupport.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
-#include "core/store.h"
-#include "gate/cascade.h"
-#include "gate/table.h"
+#include "util/compat.h"
+#include "util/store.h"
+#include "catalog/cascade.h"
+#include "catalog/table.h"
 #include "gate/views.h"
 #include "kept/kept.h"
 

@@ -23,7 +23,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "core/store.h"
+#include "util/store.h"
 #include "gate/hold.h"
 
 #define WORKER_LOCK_TIMEOUT "2s"

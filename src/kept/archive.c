@@ -17,9 +17,9 @@
 #include "commands/extension.h"
 #include "commands/tablecmds.h"
 
-#include "compat.h"
-#include "core/names.h"
-#include "core/store.h"
+#include "util/compat.h"
+#include "util/names.h"
+#include "util/store.h"
 #include "kept/kept.h"
 #include "record/record.h"
 

@@ -18,13 +18,13 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "core/role.h"
-#include "core/store.h"
-#include "gate/statement.h"
+#include "util/compat.h"
+#include "util/role.h"
+#include "util/store.h"
+#include "util/statement.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 /* Others get the server's own refusal. */
 static Table *

@@ -15,9 +15,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "core/names.h"
-#include "core/store.h"
+#include "util/compat.h"
+#include "util/names.h"
+#include "util/store.h"
 #include "kept/kept.h"
 
 /*

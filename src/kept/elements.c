@@ -11,7 +11,7 @@
 #include "tcop/utility.h"
 #include "utils/memutils.h"
 
-#include "core/xact.h"
+#include "util/xact.h"
 #include "kept/kept.h"
 
 static ProcessUtility_hook_type next_hook = NULL;

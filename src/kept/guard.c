@@ -20,9 +20,9 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "core/names.h"
-#include "core/store.h"
-#include "gate/cascade.h"
+#include "util/names.h"
+#include "util/store.h"
+#include "catalog/cascade.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
 

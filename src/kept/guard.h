@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_GUARD_H
 #define SCHEMAEVO_GUARD_H
 
-#include "gate/table.h"
+#include "catalog/table.h"
 
 typedef struct Guard
 {

@@ -18,11 +18,11 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "compat.h"
-#include "core/names.h"
-#include "core/xact.h"
+#include "util/compat.h"
+#include "util/names.h"
+#include "util/xact.h"
 #include "kept/guard.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 typedef struct Departure
 {

@@ -20,10 +20,10 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "core/calls.h"
-#include "core/role.h"
-#include "core/store.h"
+#include "util/compat.h"
+#include "util/calls.h"
+#include "util/role.h"
+#include "util/store.h"
 #include "kept/kept.h"
 #include "record/record.h"
 

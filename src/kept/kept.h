@@ -9,9 +9,9 @@
 
 #include "fmgr.h"
 
-#include "core/change.h"
-#include "gate/cascade.h"
-#include "gate/table.h"
+#include "change/change.h"
+#include "catalog/cascade.h"
+#include "catalog/table.h"
 
 /* What happens to kept things without being a Change. */
 typedef enum KeptEvent

@@ -19,9 +19,9 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
-#include "core/calls.h"
-#include "core/role.h"
+#include "util/compat.h"
+#include "util/calls.h"
+#include "util/role.h"
 #include "kept/scan.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_scan);

@@ -21,7 +21,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "gate/statement.h"
+#include "util/statement.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
 

@@ -22,14 +22,14 @@
 #include "utils/memutils.h"
 #include "utils/tuplestore.h"
 
-#include "compat.h"
-#include "core/json.h"
-#include "core/names.h"
-#include "core/store.h"
-#include "gate/conversion.h"
+#include "util/compat.h"
+#include "util/json.h"
+#include "util/names.h"
+#include "util/store.h"
+#include "catalog/conversion.h"
 #include "kept/kept.h"
 #include "kept/scan.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 /* The columns of schemaevo._kept_value. */
 enum

@@ -13,11 +13,11 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "core/names.h"
-#include "core/role.h"
-#include "core/store.h"
-#include "core/xact.h"
-#include "gate/table.h"
+#include "util/names.h"
+#include "util/role.h"
+#include "util/store.h"
+#include "util/xact.h"
+#include "catalog/table.h"
 #include "record/record.h"
 
 typedef struct Note

@@ -13,11 +13,11 @@
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 
-#include "core/json.h"
-#include "core/store.h"
-#include "gate/table.h"
+#include "util/json.h"
+#include "util/store.h"
+#include "catalog/table.h"
 #include "record/record.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 /* The columns of schemaevo._change. */
 enum

@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_RECORD_H
 #define SCHEMAEVO_RECORD_H
 
-#include "core/change.h"
+#include "change/change.h"
 
 /*
  * Called at the end of each statement that ran and made changes, in its

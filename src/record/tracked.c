@@ -16,8 +16,8 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "core/store.h"
-#include "gate/table.h"
+#include "util/store.h"
+#include "catalog/table.h"
 #include "record/record.h"
 
 /* The columns of schemaevo._table. */

@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "replication/replication.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 
 void
 replication_init(void)

@@ -16,8 +16,8 @@
 #include "utils/jsonb.h"
 #include "utils/rel.h"
 
-#include "core/calls.h"
-#include "core/store.h"
+#include "util/calls.h"
+#include "util/store.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_receive);

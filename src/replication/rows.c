@@ -14,8 +14,8 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "core/calls.h"
-#include "core/json.h"
+#include "util/calls.h"
+#include "util/json.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_has_rows);

@@ -24,9 +24,9 @@
 #include "utils/ruleutils.h"
 #include "utils/typcache.h"
 
-#include "core/calls.h"
-#include "core/role.h"
-#include "gate/types.h"
+#include "util/calls.h"
+#include "util/role.h"
+#include "catalog/types.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_vet_type);

@@ -7,7 +7,7 @@
 
 #include "utils/array.h"
 
-#include "core/calls.h"
+#include "util/calls.h"
 #include "gate/views.h"
 #include "replication/replication.h"
 

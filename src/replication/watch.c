@@ -21,11 +21,11 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "core/names.h"
-#include "core/role.h"
-#include "core/store.h"
-#include "core/xact.h"
-#include "gate/statement.h"
+#include "util/names.h"
+#include "util/role.h"
+#include "util/store.h"
+#include "util/xact.h"
+#include "util/statement.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_start);

@@ -21,11 +21,11 @@
 #include "utils/rls.h"
 #include "utils/timestamp.h"
 
-#include "core/attempt.h"
-#include "core/calls.h"
-#include "core/names.h"
-#include "core/role.h"
-#include "core/store.h"
+#include "util/attempt.h"
+#include "util/calls.h"
+#include "util/names.h"
+#include "util/role.h"
+#include "util/store.h"
 #include "seams/backfill.h"
 #include "seams/survey.h"
 

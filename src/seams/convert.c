@@ -8,9 +8,9 @@
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 
-#include "core/attempt.h"
-#include "core/role.h"
-#include "gate/table.h"
+#include "util/attempt.h"
+#include "util/role.h"
+#include "catalog/table.h"
 #include "seams/follow.h"
 #include "seams/survey.h"
 

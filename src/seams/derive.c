@@ -15,8 +15,8 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
-#include "core/names.h"
-#include "core/store.h"
+#include "util/names.h"
+#include "util/store.h"
 #include "seams/backfill.h"
 
 /* The rows of that JSON: a key, the old value, and what it became. */

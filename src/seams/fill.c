@@ -16,7 +16,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "core/role.h"
+#include "util/role.h"
 #include "seams/backfill.h"
 
 /*

@@ -10,8 +10,8 @@
 #include "access/table.h"
 #include "access/xact.h"
 
-#include "core/store.h"
-#include "gate/table.h"
+#include "util/store.h"
+#include "catalog/table.h"
 #include "seams/follow.h"
 #include "seams/survey.h"
 

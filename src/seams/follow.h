@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_SEAMS_FOLLOW_H
 #define SCHEMAEVO_SEAMS_FOLLOW_H
 
-#include "core/change.h"
+#include "change/change.h"
 #include "seams/stored.h"
 
 /* A RecordListener. */

@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "record/record.h"
-#include "schemaevo.h"
+#include "util/settings.h"
 #include "seams/follow.h"
 
 void

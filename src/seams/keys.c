@@ -18,7 +18,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "core/names.h"
+#include "util/names.h"
 #include "seams/backfill.h"
 #include "seams/survey.h"
 

@@ -15,7 +15,7 @@
 #include "storage/buffile.h"
 #include "utils/memutils.h"
 
-#include "core/role.h"
+#include "util/role.h"
 #include "seams/backfill.h"
 
 #define FETCH_ROWS 10000

@@ -9,7 +9,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "core/store.h"
+#include "util/store.h"
 #include "miscadmin.h"
 #include "seams/backfill.h"
 

@@ -13,9 +13,9 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "core/calls.h"
-#include "core/names.h"
-#include "core/store.h"
+#include "util/calls.h"
+#include "util/names.h"
+#include "util/store.h"
 #include "seams/seam.h"
 #include "seams/survey.h"
 

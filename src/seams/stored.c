@@ -9,9 +9,9 @@
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 
-#include "core/names.h"
-#include "core/role.h"
-#include "core/store.h"
+#include "util/names.h"
+#include "util/role.h"
+#include "util/store.h"
 #include "seams/seam.h"
 #include "seams/stored.h"
 

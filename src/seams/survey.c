@@ -34,7 +34,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
+#include "util/compat.h"
 #include "seams/survey.h"
 
 /* How many deleted rows to look past for the last live key. */

@@ -17,8 +17,8 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "core/names.h"
-#include "core/store.h"
+#include "util/names.h"
+#include "util/store.h"
 #include "seams/backfill.h"
 #include "seams/survey.h"
 

@@ -27,8 +27,8 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "core/names.h"
-#include "core/role.h"
+#include "util/names.h"
+#include "util/role.h"
 #include "seams/backfill.h"
 
 /* The computed values, as SQL names them: leaf, address, value, old_value. */

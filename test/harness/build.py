@@ -15,7 +15,8 @@ from .versions import build_path, major_of
 
 SOURCE = Path(__file__).resolve().parents[2]
 
-_INPUTS = ("Makefile", "*.control", "sql/*/*.sql", "src/**/*.[ch]",
+_INPUTS = ("Makefile", "*.control", "sql/*.mk", "sql/*/**/*.sql",
+           "sql/functions/*/order", "src/**/*.[ch]",
            "src/**/*.mk", "src/*.map")
 
 

@@ -1,0 +1,106 @@
+-- The policy. The defaults are in the library, so no row here is seeded.
+
+CREATE OR REPLACE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON schemaevo._rule
+    FOR EACH STATEMENT EXECUTE FUNCTION schemaevo._edited();
+ALTER TABLE schemaevo._rule ENABLE ALWAYS TRIGGER invalidate_caches;
+
+CREATE OR REPLACE FUNCTION schemaevo._canonical_scope(scope text) RETURNS text
+    LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_canonical_scope';
+
+CREATE OR REPLACE FUNCTION schemaevo.change_classes(OUT change_class text, OUT default_action text,
+                                         OUT actions text[])
+    RETURNS SETOF record LANGUAGE C IMMUTABLE ROWS 15
+    AS 'MODULE_PATHNAME', 'schemaevo_change_classes';
+COMMENT ON FUNCTION schemaevo.change_classes IS 'each class, its default, and the actions that fit it';
+
+-- A rule for one table is a row about that table. The others bind everyone.
+CREATE OR REPLACE VIEW schemaevo.policy WITH (security_barrier) AS
+SELECT '*' AS scope, c.change_class, coalesce(r.action, c.default_action) AS action,
+       r.action IS NULL AS is_default
+FROM schemaevo.change_classes() AS c
+LEFT JOIN schemaevo._rule AS r ON r.scope = '*' AND r.change_class = c.change_class
+UNION ALL
+SELECT scope COLLATE "default", change_class, action, false FROM schemaevo._rule
+WHERE scope <> '*'
+  AND (regexp_replace(scope, '"[^"]*"', '', 'g') ~ '\*' OR schemaevo.may_see(scope));
+
+COMMENT ON VIEW schemaevo.policy IS 'the rules in force, defaults included';
+COMMENT ON COLUMN schemaevo.policy.scope IS 'the tables that the rule is for';
+COMMENT ON COLUMN schemaevo.policy.change_class IS 'the kind of change';
+COMMENT ON COLUMN schemaevo.policy.action IS 'what the gate does with it';
+COMMENT ON COLUMN schemaevo.policy.is_default IS 'whether no set_policy() made it';
+
+CREATE OR REPLACE FUNCTION schemaevo._actions_for(class text) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    fitting text[] := (SELECT actions FROM schemaevo.change_classes() WHERE change_class = class);
+BEGIN
+    IF fitting IS NULL THEN
+        RAISE EXCEPTION 'unknown change class "%"', class
+            USING ERRCODE = 'invalid_parameter_value',
+                  HINT = format('Valid classes are %s.', (SELECT string_agg(change_class, ', ')
+                                                          FROM schemaevo.change_classes()));
+    END IF;
+    RETURN fitting;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._set_policy(class text, new_action text, pattern text DEFAULT '*')
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    fitting text[] := schemaevo._actions_for(class);
+BEGIN
+    IF new_action IS NULL OR new_action <> ALL (fitting) THEN
+        RAISE EXCEPTION 'action "%" is not valid for change class "%"', new_action, class
+            USING ERRCODE = 'invalid_parameter_value',
+                  HINT = format('Valid actions are %s.', array_to_string(fitting, ', '));
+    END IF;
+    pattern := schemaevo._canonical_scope(coalesce(pattern, ''));
+    IF pattern ~ '\*' AND regexp_replace(pattern, '"[^"]*"', '', 'g') !~ '\*'
+       AND to_regclass(pattern) IS NULL
+    THEN
+        RAISE WARNING 'scope % names one table, which does not exist', pattern
+            USING HINT = 'To match any characters, put the * outside the quotes, as in app."Events"*.';
+    END IF;
+    INSERT INTO schemaevo._rule VALUES (pattern, class, new_action)
+    ON CONFLICT (scope, change_class) DO UPDATE SET action = excluded.action;
+    RAISE LOG 'schemaevo: role "%" set % to "%" for %', schemaevo._caller(), class, new_action, pattern;
+    RETURN format('%s is now "%s" for %s', class, new_action, pattern);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.set_policy(change_class text, action text, scope text DEFAULT '*')
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.set_policy IS 'sets what the gate does with a class of change in a scope';
+
+CREATE OR REPLACE FUNCTION schemaevo._reset_policy(class text, pattern text DEFAULT '*')
+RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM schemaevo._actions_for(class);
+    pattern := schemaevo._canonical_scope(coalesce(pattern, ''));
+    DELETE FROM schemaevo._rule WHERE scope = pattern AND change_class = class;
+    IF NOT FOUND THEN
+        RETURN format('there was no rule on %s for %s', class, pattern);
+    END IF;
+    RAISE LOG 'schemaevo: role "%" removed the rule on % for %', schemaevo._caller(), class, pattern;
+    RETURN format('the rule on %s for %s is removed', class, pattern);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.reset_policy(change_class text, scope text DEFAULT '*')
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.reset_policy IS 'removes a rule, so that a wider one or the default applies';
+
+-- Where a rule already stands under the new name, the stricter one stays.
+CREATE OR REPLACE FUNCTION schemaevo._move_rules(old_prefix text, new_prefix text, whole boolean)
+RETURNS void LANGUAGE sql AS $$
+    WITH moved AS (
+        DELETE FROM schemaevo._rule
+        WHERE scope = old_prefix OR (NOT whole AND starts_with(scope, old_prefix))
+        RETURNING *)
+    INSERT INTO schemaevo._rule AS r
+    SELECT new_prefix || substr(scope, length(old_prefix) + 1), change_class, action FROM moved
+    ON CONFLICT (scope, change_class) DO UPDATE SET action = excluded.action
+    WHERE array_position(schemaevo._actions_for(r.change_class), excluded.action)
+        > array_position(schemaevo._actions_for(r.change_class), r.action)
+$$;

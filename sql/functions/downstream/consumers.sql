@@ -1,0 +1,122 @@
+-- Readers outside the database, and the checks that guard a reader's patches.
+
+CREATE OR REPLACE VIEW schemaevo.consumers WITH (security_barrier) AS
+SELECT c.name, c.query, c.repository, c.path, c.owner, c.produces, c.reads,
+       c.settings ->> 'search_path' AS search_path, c.registered_by, c.registered_at, c.id
+FROM schemaevo._consumer AS c
+WHERE schemaevo.may_see(NULL, c.registered_by)
+   OR EXISTS (SELECT FROM unnest(c.reads) AS r WHERE schemaevo.may_see(r));
+
+COMMENT ON VIEW schemaevo.consumers IS 'the registered readers outside the database';
+COMMENT ON COLUMN schemaevo.consumers.name IS 'identifies the consumer';
+COMMENT ON COLUMN schemaevo.consumers.query IS 'the SQL that it runs';
+COMMENT ON COLUMN schemaevo.consumers.repository IS 'the address of the git repository that has its code';
+COMMENT ON COLUMN schemaevo.consumers.path IS 'a file, folder or glob in that repository';
+COMMENT ON COLUMN schemaevo.consumers.owner IS 'whom to tell';
+COMMENT ON COLUMN schemaevo.consumers.produces IS 'the relation that it builds, whose readers are the next edge';
+COMMENT ON COLUMN schemaevo.consumers.reads IS 'the relations that it reads, or null if that is unknown';
+COMMENT ON COLUMN schemaevo.consumers.search_path IS 'the search path that its names resolve under';
+COMMENT ON COLUMN schemaevo.consumers.registered_by IS 'who registered it';
+COMMENT ON COLUMN schemaevo.consumers.registered_at IS 'when';
+COMMENT ON COLUMN schemaevo.consumers.id IS 'stays the same when the consumer is registered again';
+
+-- The stored name for a relation that need not exist.
+CREATE OR REPLACE FUNCTION schemaevo._relation_name(given text) RETURNS text
+LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    parts text[] := parse_ident(given);
+    found_name text;
+BEGIN
+    IF cardinality(parts) = 2 THEN
+        RETURN format('%I.%I', parts[1], parts[2]);
+    ELSIF cardinality(parts) = 1 THEN
+        -- Where the caller's search path finds it, or else would create it.
+        SELECT format('%I.%I', s.name, parts[1]) INTO found_name
+        FROM unnest(schemaevo._run_as(schemaevo._caller(),
+                                      'SELECT pg_catalog.unnest(pg_catalog.current_schemas(false))',
+                                      schemaevo._caller_settings()))
+            WITH ORDINALITY AS s (name, place)
+        ORDER BY to_regclass(format('%I.%I', s.name, parts[1])) IS NULL, s.place
+        LIMIT 1;
+    END IF;
+    IF found_name IS NULL THEN
+        RAISE EXCEPTION 'invalid relation name "%"', given
+            USING ERRCODE = 'invalid_name', HINT = 'Write it as schema.table.';
+    END IF;
+    RETURN found_name;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._register_consumer(name text, query text, repository text, path text,
+                                             owner text, produces text, reads text[])
+RETURNS bigint LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    usage jsonb;
+    relations text[];
+    registered bigint;
+BEGIN
+    PERFORM schemaevo._require('name', name);
+    IF query IS NULL AND repository IS NULL THEN
+        RAISE EXCEPTION 'consumer "%" needs a query or a repository', name
+            USING ERRCODE = 'invalid_parameter_value';
+    ELSIF path IS NOT NULL AND repository IS NULL THEN
+        RAISE EXCEPTION 'consumer "%" has a path but no repository', name
+            USING ERRCODE = 'invalid_parameter_value';
+    ELSIF path ~ '^/|(^|/)\.\.(/|$)' THEN
+        RAISE EXCEPTION 'path "%" is not inside the repository', path
+            USING ERRCODE = 'invalid_parameter_value',
+                  HINT = 'Give it from the top of the repository, without "..".';
+    END IF;
+    PERFORM schemaevo._require(a.argument, a.value)
+    FROM (VALUES ('query', query), ('repository', repository), ('path', path), ('owner', owner))
+        AS a (argument, value)
+    WHERE a.value IS NOT NULL;
+
+    IF query IS NOT NULL THEN
+        usage := schemaevo._require_resolves(format('the query of consumer "%s"', name), query, false);
+    END IF;
+    IF query IS NOT NULL OR reads IS NOT NULL THEN
+        relations := ARRAY(
+            SELECT schemaevo._relation_name(r) FROM unnest(reads) AS r WHERE r IS NOT NULL
+            UNION
+            SELECT jsonb_array_elements_text(usage -> 'relations')
+            ORDER BY 1);
+    END IF;
+
+    INSERT INTO schemaevo._consumer AS c (name, query, repository, path, owner, produces, reads,
+                                          registered_by, settings)
+    VALUES (name, query, repository, path, coalesce(owner, schemaevo._caller()),
+            schemaevo._relation_name(produces), relations, schemaevo._caller(),
+            schemaevo._caller_settings())
+    ON CONFLICT ON CONSTRAINT _consumer_name_key DO UPDATE
+    SET (query, repository, path, owner, produces, reads, registered_by, registered_at, settings) =
+        (excluded.query, excluded.repository, excluded.path, excluded.owner, excluded.produces,
+         excluded.reads, excluded.registered_by, excluded.registered_at, excluded.settings)
+    RETURNING c.id INTO registered;
+    RETURN registered;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.register_consumer(name text, query text DEFAULT NULL,
+                                            repository text DEFAULT NULL, path text DEFAULT NULL,
+                                            owner text DEFAULT NULL, produces text DEFAULT NULL,
+                                            reads text[] DEFAULT NULL)
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.register_consumer IS
+    'declares a reader outside the database, or replaces the one of that name, and returns its id';
+
+CREATE OR REPLACE FUNCTION schemaevo._unregister_consumer(name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM schemaevo._consumer AS c WHERE c.name = _unregister_consumer.name;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'consumer "%" does not exist', name USING ERRCODE = 'undefined_object';
+    END IF;
+    DELETE FROM schemaevo._check AS c WHERE (c.kind, c.target) = ('consumer', name);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.unregister_consumer(name text)
+    RETURNS void LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.unregister_consumer IS 'forgets a consumer and its checks';

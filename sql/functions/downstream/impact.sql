@@ -1,0 +1,389 @@
+-- What depends on a table or a column, and what each dependent will see.
+
+CREATE TYPE schemaevo._dependent AS (
+    kind text,
+    name text,
+    objid oid,
+    depth integer,
+    certain boolean,
+    usage jsonb,  -- as _usage gives it
+    parents text[]  -- the names of what it reads directly
+);
+
+CREATE TYPE schemaevo._reached AS (relid oid, depth integer, attnums integer[]);
+
+-- The names that a column has had, to recognize text that was left behind.
+CREATE OR REPLACE FUNCTION schemaevo._former_column_names(table_id bigint, column_names text[]) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT c.column_name FROM schemaevo._change AS c
+                 WHERE c.table_id = _former_column_names.table_id
+                   AND c.change_class IN ('rename_column', 'replace_column')
+                   AND c.outcome NOT IN ('held', 'denied')
+                   AND schemaevo._column_now(c, c.detail ->> 'new_name') = ANY (column_names))
+$$;
+
+-- Functions such as tsvector_update_trigger are given columns as strings.
+CREATE OR REPLACE FUNCTION schemaevo._has_argument(t pg_trigger, column_name text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT NOT t.tgisinternal AND t.tgparentid = 0
+       AND position('\x00'::bytea || convert_to(column_name, getdatabaseencoding()) || '\x00'::bytea
+                    IN '\x00'::bytea || t.tgargs) > 0
+       AND (SELECT pronamespace <> 'schemaevo'::regnamespace FROM pg_proc WHERE oid = t.tgfoid)
+$$;
+
+-- What the catalog attaches to the reached relations, other than views.
+CREATE OR REPLACE FUNCTION schemaevo._attached(reached schemaevo._reached[]) RETURNS SETOF schemaevo._dependent
+LANGUAGE sql STABLE AS $$
+    WITH r AS (SELECT * FROM unnest(reached)),
+    objects (kind, name, classid, objid) AS (
+        SELECT 'foreign key', format('%I on %s', conname, conrelid::regclass), tableoid, oid
+        FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
+        UNION ALL
+        SELECT 'policy', format('%I on %s', polname, polrelid::regclass), tableoid, oid
+        FROM pg_policy
+        UNION ALL
+        SELECT 'trigger', format('%I on %s', tgname, tgrelid::regclass), t.tableoid, t.oid
+        FROM pg_trigger AS t JOIN pg_proc AS p ON p.oid = t.tgfoid
+        WHERE NOT tgisinternal AND tgparentid = 0 AND p.pronamespace <> 'schemaevo'::regnamespace
+        UNION ALL
+        SELECT 'rule', format('%I on %s', rulename, ev_class::regclass), tableoid, oid
+        FROM pg_rewrite WHERE ev_type <> '1'
+        UNION ALL
+        SELECT 'function', oid::regprocedure::text, tableoid, oid
+        FROM pg_proc WHERE prosqlbody IS NOT NULL AND oid >= 16384
+    ),
+    found (kind, name, objid, relid, depth, certain) AS (
+        SELECT o.kind, o.name, o.objid, r.relid, r.depth, true
+        FROM objects AS o
+        JOIN pg_depend AS d ON (d.classid, d.objid) = (o.classid, o.objid)
+        JOIN r ON (d.refclassid, d.refobjid) = ('pg_class'::regclass, r.relid)
+        WHERE r.attnums IS NULL OR d.refobjsubid = ANY (r.attnums)
+        UNION ALL
+        SELECT 'trigger', format('%I on %s', t.tgname, t.tgrelid::regclass), t.oid, r.relid, r.depth,
+               false
+        FROM pg_trigger AS t
+        JOIN r ON r.relid = t.tgrelid
+        JOIN pg_attribute AS a ON a.attrelid = r.relid AND a.attnum = ANY (r.attnums)
+        WHERE schemaevo._has_argument(t, a.attname)
+        UNION ALL
+        SELECT 'publication', quote_ident(p.pubname), p.oid, r.relid, r.depth, true
+        FROM r
+        JOIN pg_class AS c ON c.oid = r.relid AND c.relkind IN ('r', 'p') AND c.relpersistence = 'p'
+        CROSS JOIN pg_publication AS p
+        WHERE r.depth = 0 AND (p.puballtables OR EXISTS (
+            SELECT FROM pg_class AS a
+            LEFT JOIN pg_publication_namespace AS n ON (n.pnpubid, n.pnnspid) = (p.oid, a.relnamespace)
+            LEFT JOIN pg_publication_rel AS m ON (m.prpubid, m.prrelid) = (p.oid, a.oid)
+            WHERE a.oid = ANY (r.relid || ARRAY(SELECT pg_partition_ancestors(r.relid)::oid))
+              AND (n.oid IS NOT NULL OR (m.oid IS NOT NULL AND (
+                       m.prattrs IS NULL OR r.attnums IS NULL OR EXISTS (
+                           SELECT FROM pg_depend AS d
+                           WHERE (d.classid, d.objid, d.refobjid) = (m.tableoid, m.oid, r.relid)
+                             AND d.refobjsubid = ANY (r.attnums)))))))
+    )
+    SELECT kind, name, objid, min(depth) + 1, bool_or(certain),
+           CASE WHEN bool_and(certain) THEN '{}' ELSE '{"argument": true}' END::jsonb,
+           array_agg(DISTINCT schemaevo._name_of(relid))
+    FROM found GROUP BY kind, name, objid
+$$;
+
+-- The functions, consumers and checks whose text reads the reached relations,
+-- and the triggers that call those functions.
+CREATE OR REPLACE FUNCTION schemaevo._text_readers(root oid, reached schemaevo._reached[], options jsonb)
+RETURNS SETOF schemaevo._dependent LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+DECLARE
+    tracked bigint := (SELECT id FROM schemaevo._table WHERE name = schemaevo._name_of(root));
+    reader record;
+    usage jsonb;
+    parents text[];
+    depth integer;
+BEGIN
+    FOR reader IN
+        WITH texts AS MATERIALIZED (
+            SELECT row_number() OVER () AS number, *
+            FROM schemaevo._texts((parse_ident(schemaevo._name_of(root)))[1])),
+        names AS MATERIALIZED (
+            SELECT r.*, c.relname::text AS name
+            FROM unnest(reached) AS r JOIN pg_class AS c ON c.oid = r.relid
+            UNION
+            SELECT r.*, schemaevo._former_names(tracked)
+            FROM unnest(reached) AS r WHERE r.relid = root
+            UNION
+            SELECT r.*, f.name
+            FROM schemaevo._row_functions(ARRAY(SELECT relid FROM unnest(reached))) AS f
+            JOIN unnest(reached) AS r USING (relid)),
+        pairs AS (
+            SELECT w.number, n.*
+            FROM (SELECT number, unnest(schemaevo._words(sql) || ''::text) FROM texts) AS w (number, word)
+            JOIN names AS n ON w.word = coalesce((schemaevo._words(n.name))[1], '')
+            UNION
+            SELECT g.number, n.*
+            FROM (SELECT number, unnest(given) FROM texts) AS g (number, relid)
+            JOIN names AS n USING (relid)),
+        subjects AS (
+            SELECT p.number, jsonb_object_agg(p.relid::text, p.attnums) AS relations,
+                   jsonb_object_agg(schemaevo._name_of(p.relid), p.depth) AS depths,
+                   array_agg(DISTINCT p.name) AS tables,
+                   CASE WHEN bool_and(p.attnums IS NOT NULL)
+                        THEN array_agg(DISTINCT coalesce(a.attname::text, '')) END AS columns
+            FROM pairs AS p
+            LEFT JOIN pg_attribute AS a ON a.attrelid = p.relid AND a.attnum = ANY (p.attnums)
+            GROUP BY p.number)
+        SELECT * FROM texts JOIN subjects USING (number)
+    LOOP
+        usage := schemaevo._usage(reader.sql, reader.context || options, jsonb_build_object(
+            'relations', reader.relations, 'tables', reader.tables,
+            'columns', reader.columns || schemaevo._former_column_names(tracked, reader.columns)));
+        IF usage ? 'timed_out' THEN
+            options := options || '{"guess_only": "on"}';  -- one wait is enough
+        END IF;
+        CONTINUE WHEN NOT usage ?| '{uses, doubt}';
+
+        SELECT array_agg(key), min(value::integer) + 1 INTO parents, depth
+        FROM jsonb_each_text(reader.depths)
+        WHERE (usage -> 'relations' ? key) IS NOT FALSE
+           OR NOT usage -> 'relations' ?| ARRAY(SELECT jsonb_object_keys(reader.depths));
+        RETURN NEXT (reader.kind, reader.name, reader.objid, depth, usage ? 'uses', usage,
+                     parents)::schemaevo._dependent;
+        RETURN QUERY
+            SELECT 'trigger', format('%I on %s', t.tgname, t.tgrelid::regclass), t.oid, depth,
+                   usage ? 'uses', usage, parents
+            FROM pg_trigger AS t
+            WHERE (t.tgfoid, t.tgrelid) = (reader.objid, (reader.context ->> 'trigger_table')::oid)
+              AND reader.relations ? t.tgrelid::text;
+    END LOOP;
+END
+$$;
+
+-- Everything that reads a relation, or some of its columns. The same thing may
+-- come more than once. "seen" is the produced relations on the way here.
+CREATE OR REPLACE FUNCTION schemaevo._dependents_from(relation text, column_names text[], options jsonb,
+                                           seen text[])
+RETURNS SETOF schemaevo._dependent LANGUAGE plpgsql AS $$
+DECLARE
+    root oid := to_regclass(relation);
+    reached schemaevo._reached[];
+    views schemaevo._dependent[];
+    readers schemaevo._dependent[];
+    producer record;
+BEGIN
+    SELECT array_agg((r.relid, r.depth, r.attnums)::schemaevo._reached),
+           array_agg((CASE c.relkind WHEN 'v' THEN 'view' ELSE 'materialized view' END,
+                      schemaevo._name_of(r.relid), r.relid, r.depth, true,
+                      CASE WHEN r.aggregates THEN '{"aggregates": true}' ELSE '{}' END::jsonb
+                          || CASE WHEN r.tests_null THEN '{"tests_null": true}' ELSE '{}' END::jsonb,
+                      ARRAY(SELECT schemaevo._name_of(unnest(r.parents))))::schemaevo._dependent)
+               FILTER (WHERE r.depth > 0)
+    INTO reached, views
+    FROM schemaevo._reach(schemaevo._family(root, column_names), options ? 'values_only') AS r
+    JOIN pg_class AS c ON c.oid = r.relid;
+
+    readers := ARRAY(
+        SELECT t FROM schemaevo._text_readers(root, reached, options) AS t
+        UNION ALL
+        -- A consumer's files are not here to be read, so there is only its word.
+        SELECT ('consumer', c.name, NULL, coalesce(known.depth, 0) + 1,
+                known.depth IS NOT NULL AND known.whole, '{"in_repository": true}',
+                coalesce(known.names, ARRAY[relation]))::schemaevo._dependent
+        FROM schemaevo._consumer AS c,
+        LATERAL (SELECT min(r.depth) AS depth, array_agg(name) AS names,
+                        bool_or(r.attnums IS NULL) AS whole
+                 FROM unnest(c.reads) AS name
+                 JOIN unnest(coalesce(reached, ARRAY[(NULL, 0, NULL)::schemaevo._reached])) AS r
+                   ON r.relid = to_regclass(name) OR (r.depth = 0 AND name = relation)) AS known
+        WHERE c.query IS NULL AND (known.depth IS NOT NULL OR (c.reads IS NULL AND seen = '{}')));
+
+    RETURN QUERY SELECT * FROM unnest(views || readers)
+                 UNION ALL SELECT * FROM schemaevo._attached(reached);
+
+    FOR producer IN
+        SELECT r.*, c.produces
+        FROM unnest(readers) AS r JOIN schemaevo._consumer AS c ON (r.kind, r.name) = ('consumer', c.name)
+        WHERE c.produces <> ALL (seen || relation) AND c.reads IS NOT NULL
+    LOOP
+        RETURN QUERY
+            SELECT d.kind, d.name, d.objid, d.depth + producer.depth, d.certain AND producer.certain,
+                   d.usage, array_replace(d.parents, producer.produces, producer.name)
+            FROM schemaevo._dependents_from(
+                producer.produces,
+                CASE WHEN producer.usage ? 'uses' AND NOT producer.usage ? 'filters'
+                     THEN ARRAY(SELECT jsonb_array_elements_text(producer.usage -> 'outputs')) END,
+                options, seen || relation) AS d;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._dependents(relid oid, column_name text, options jsonb DEFAULT '{}')
+RETURNS SETOF schemaevo._dependent LANGUAGE sql AS $$
+    SELECT DISTINCT ON (d.kind, d.name COLLATE "C") *
+    FROM schemaevo._dependents_from(schemaevo._name_of(relid),
+                                    CASE WHEN column_name IS NOT NULL THEN ARRAY[column_name] END,
+                                    options, '{}') AS d
+    ORDER BY d.kind, d.name COLLATE "C", d.depth, d.certain DESC, d.usage = '{}'
+$$;
+
+-- The roles that pg_stat_statements has seen use the table. It doesn't keep
+-- their search paths, so each of these is a guess.
+CREATE OR REPLACE FUNCTION schemaevo._recent_roles(relid oid) RETURNS TABLE (name text, note text)
+LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+DECLARE
+    home regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'pg_stat_statements');
+    parts text[] := parse_ident(schemaevo._name_of(relid));
+    context jsonb := jsonb_build_object('search_path', format('%I, public, pg_temp', parts[1]));
+    subject jsonb := jsonb_build_object('relations', schemaevo._family(relid, NULL),
+                                        'tables', parts[2:]);
+    statement record;
+    usage jsonb;
+    readers text[] := '{}';
+    writers text[] := '{}';
+BEGIN
+    IF home IS NULL THEN
+        RETURN;
+    END IF;
+    FOR statement IN EXECUTE format($sql$
+        SELECT r.rolname::text AS role, s.query
+        FROM %s.pg_stat_statements(true) AS s JOIN pg_roles AS r ON r.oid = s.userid
+        WHERE s.dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+          AND schemaevo._words(s.query) @> schemaevo._words($1)
+          AND s.query !~* '^\s*(create|alter|drop|grant|revoke|comment|vacuum|analyze)\M'
+    $sql$, home) USING parts[2] LOOP
+        CONTINUE WHEN statement.role = ANY (readers) AND statement.role = ANY (writers);
+        usage := schemaevo._usage(statement.query, context, subject);
+        IF usage ? 'timed_out' THEN
+            context := context || '{"guess_only": "on"}';
+        END IF;
+        IF usage ? 'writes' OR (usage ? 'doubt' AND statement.query ~* '^\s*(insert|update|delete|merge)\M')
+        THEN
+            writers := writers || statement.role;
+        ELSIF usage ?| '{uses, doubt}' THEN
+            readers := readers || statement.role;
+        END IF;
+    END LOOP;
+    RETURN QUERY
+        SELECT quote_ident(role), format(
+            'recently %s the table, according to pg_stat_statements',
+            concat_ws(' and ', CASE WHEN role = ANY (readers) THEN 'read' END,
+                      CASE WHEN role = ANY (writers) THEN 'wrote' END))
+        FROM unnest(readers || writers) AS role GROUP BY role;
+EXCEPTION WHEN object_not_in_prerequisite_state THEN
+    RETURN;  -- installed, but not preloaded
+END
+$$;
+
+-- What the dependents will make of old rows that hold NULL.
+CREATE OR REPLACE FUNCTION schemaevo._seam_notes(relid oid, column_name text)
+RETURNS TABLE (kind text, name text, note text) LANGUAGE sql AS $$
+    SELECT d.kind, d.name, string_agg(format(n.note, s.column_name, s.id), '; ' ORDER BY s.id)
+    FROM (SELECT * FROM schemaevo.seams AS s
+          WHERE s.table_name = schemaevo._name_of(relid) AND s.status IN ('open', 'filling')
+            AND s.old_rows_hold = 'NULL'
+            AND s.column_name = coalesce(_seam_notes.column_name, s.column_name)
+          OFFSET 0) AS s,
+    LATERAL schemaevo._dependents(relid, s.column_name, '{"values_only": "on"}') AS d
+    JOIN (VALUES ('aggregates', 'its aggregate skips the NULL history of "%s" (open seam %s)'),
+                 ('tests_null', 'a not-null check on "%s" will fail on old rows (open seam %s)'))
+        AS n (flag, note) ON d.usage ? n.flag
+    GROUP BY d.kind, d.name
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._note(kind text, usage jsonb, of_column boolean) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN usage ? 'broken' THEN 'the query will break: ' || (usage ->> 'doubt')
+        WHEN usage ? 'in_repository' THEN 'its SQL is in a repository, where the agent reads it'
+        WHEN usage ? 'argument' THEN 'has the name as an argument, and will break if that changes'
+        WHEN usage ? 'doubt' AND NOT usage ? 'uses'
+            THEN 'has the name in it, and may break: ' || (usage ->> 'doubt')
+        WHEN usage ? 'star' OR usage ? 'by_position' THEN concat_ws('; ',
+            CASE WHEN usage ? 'star' THEN 'SELECT * gains a column when one is added, and positions shift when one is dropped' END,
+            CASE WHEN usage ? 'by_position' THEN 'its INSERT has no column list, so positions shift when a column is dropped' END,
+            CASE WHEN of_column AND usage ? 'names' AND NOT usage ? 'by_position'
+                 THEN 'the query will break if the column is renamed or dropped' END)
+        WHEN usage ? 'uses' AND of_column AND NOT usage ? 'names'
+            THEN 'its results depend on the column, though it does not name it'
+        WHEN usage ? 'uses' AND of_column THEN 'the query will break if the column is renamed or dropped'
+        WHEN usage ? 'uses' THEN 'the query will break if the table is renamed or dropped'
+        WHEN kind = 'publication' THEN 'its subscribers need the same change'
+        WHEN kind IN ('view', 'materialized view') AND NOT of_column
+            THEN 'follows a rename, and gains no added column until it is patched'
+        ELSE 'follows a rename, and would go with a drop'
+    END
+$$;
+
+-- Raises unless the caller may ask about the table, and it has the column.
+CREATE OR REPLACE FUNCTION schemaevo._require_visible(relid oid, column_name text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relation text := schemaevo._name_of(relid);
+BEGIN
+    PERFORM schemaevo._require('table_name', relid);
+    IF relation IS NULL THEN
+        RAISE EXCEPTION 'relation with OID % does not exist', relid USING ERRCODE = 'undefined_table';
+    ELSIF (SELECT relkind NOT IN ('r', 'p', 'v', 'm', 'f') FROM pg_class WHERE oid = relid) THEN
+        RAISE EXCEPTION '"%" is not a table or view', relation USING ERRCODE = 'wrong_object_type';
+    ELSIF NOT schemaevo.may_see(relation) THEN
+        RAISE EXCEPTION 'must be owner of table %', relation USING ERRCODE = 'insufficient_privilege';
+    ELSIF column_name IS NOT NULL AND schemaevo._column_type(relid, column_name) IS NULL THEN
+        RAISE EXCEPTION 'column "%" of relation "%" does not exist', column_name, relation
+            USING ERRCODE = 'undefined_column';
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._impact(table_name regclass, column_name text)
+RETURNS TABLE (kind text, name text, depth integer, certain boolean, note text, owner text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    retired text := (
+        SELECT 'the column is retired, and NULL in new rows'
+        FROM schemaevo._kept AS k JOIN schemaevo._table AS t ON t.id = k.table_id
+        WHERE (t.name, k.retired_as) = (schemaevo._name_of(_impact.table_name), _impact.column_name));
+BEGIN
+    PERFORM schemaevo._require_visible(table_name, column_name);
+    RETURN QUERY
+        SELECT * FROM (
+            SELECT d.kind, d.name, d.depth, d.certain,
+                   concat_ws('; ', s.note, retired,
+                             schemaevo._note(d.kind, d.usage, column_name IS NOT NULL)),
+                   CASE WHEN d.kind IN ('view', 'materialized view') THEN schemaevo._owner_of(d.objid)::text
+                        WHEN d.kind = 'function'
+                            THEN (SELECT pg_get_userbyid(proowner)::text FROM pg_proc WHERE oid = d.objid)
+                        WHEN d.kind = 'consumer'
+                            THEN (SELECT c.owner FROM schemaevo._consumer AS c WHERE c.name = d.name)
+                   END COLLATE "default"
+            FROM schemaevo._dependents(table_name, column_name) AS d
+            LEFT JOIN schemaevo._seam_notes(table_name, column_name) AS s USING (kind, name)
+            UNION ALL
+            SELECT 'role', r.name, 1, false, r.note, NULL FROM schemaevo._recent_roles(table_name) AS r
+        ) AS found
+        ORDER BY found.depth, found.kind COLLATE "C", found.name COLLATE "C";
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.impact(table_name regclass, column_name text DEFAULT NULL)
+    RETURNS TABLE (kind text, name text, depth integer, certain boolean, note text, owner text)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
+COMMENT ON FUNCTION schemaevo.impact IS
+    'what depends on a table or one of its columns, and what each dependent will see';
+
+-- The gate calls this for a held statement, which must not queue for a lock
+-- that would stall others. Nor may some reader's text keep it from being held.
+CREATE OR REPLACE FUNCTION schemaevo._affected(table_name text, column_name text) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    relid oid := to_regclass(table_name);
+BEGIN
+    IF relid IS NULL OR NOT schemaevo.may_see(table_name) THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT count(*) FROM schemaevo._dependents(relid, column_name, '{"read_locks_only": "on"}'));
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'could not count the dependents of %: %', table_name, SQLERRM;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.affected(table_name text, column_name text DEFAULT NULL)
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
+COMMENT ON FUNCTION schemaevo.affected IS
+    'how many things depend on a table or column; null if there is no such table, or it is not yours';

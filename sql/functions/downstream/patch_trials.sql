@@ -1,0 +1,122 @@
+-- Putting a patch in place, for good or for a trial that is rolled back.
+
+-- The server asks for CREATE on the schema even to replace an object, and its
+-- owner may never have had that. Then none of the owner's code may run.
+CREATE OR REPLACE FUNCTION schemaevo._replace_as(owner oid, namespace oid, statement text, path text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF has_schema_privilege(owner, namespace, 'CREATE') THEN
+        PERFORM schemaevo._run_as(pg_get_userbyid(owner), statement, jsonb_build_object('search_path', path));
+    ELSE
+        PERFORM schemaevo._run_inert(statement, path);
+    END IF;
+END
+$$;
+
+-- The operators and functions, other than built-in ones, that a view calls.
+CREATE OR REPLACE FUNCTION schemaevo._called_by(view oid) RETURNS TABLE (classid oid, objid oid)
+LANGUAGE sql STABLE AS $$
+    SELECT DISTINCT d.refclassid, d.refobjid
+    FROM pg_rewrite AS r JOIN pg_depend AS d ON (d.classid, d.objid) = (r.tableoid, r.oid)
+    WHERE (r.ev_class, r.ev_type) = (view, '1')
+      AND d.refclassid IN ('pg_operator'::regclass, 'pg_proc'::regclass)
+    ORDER BY 1, 2
+$$;
+
+-- A definition has no way to qualify the operator of JOIN USING, NULLIF or
+-- IS DISTINCT FROM, so that operator's schema has to be on the path.
+CREATE OR REPLACE FUNCTION schemaevo._install_view(p schemaevo._patch) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    view pg_class := (SELECT c FROM pg_class AS c WHERE oid = to_regclass(p.target));
+    called text[] := ARRAY(SELECT c::text FROM schemaevo._called_by(view.oid) AS c);
+BEGIN
+    PERFORM schemaevo._replace_as(
+        view.relowner, view.relnamespace,
+        format('CREATE OR REPLACE VIEW %s %s AS %s', p.target,
+               (SELECT 'WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')'
+                FROM pg_options_to_table(view.reloptions)), p.new_text),
+        (SELECT concat_ws(', ', 'pg_catalog', string_agg(DISTINCT oprnamespace::regnamespace::text, ', '),
+                          'pg_temp')
+         FROM schemaevo._called_by(view.oid) AS c
+         JOIN pg_operator AS o ON (o.tableoid, o.oid) = (c.classid, c.objid)));
+    IF called <> ARRAY(SELECT c::text FROM schemaevo._called_by(view.oid) AS c) THEN
+        RAISE EXCEPTION 'view % would call other functions or operators than it does now', p.target
+            USING ERRCODE = 'invalid_object_definition';
+    END IF;
+END
+$$;
+
+-- Validating an SQL body would run the checks of domains in its literals, and
+-- the resolver has done that work.
+CREATE OR REPLACE FUNCTION schemaevo._install_function(p schemaevo._patch) RETURNS void
+LANGUAGE plpgsql SET check_function_bodies = off AS $$
+DECLARE
+    f pg_proc := (SELECT x FROM pg_proc AS x WHERE oid = to_regprocedure(p.target));
+BEGIN
+    PERFORM set_config('check_function_bodies', 'on', true)
+    FROM pg_language WHERE oid = f.prolang AND lanname = 'plpgsql';
+    -- The heading was printed for a path that starts with pg_catalog.
+    PERFORM schemaevo._replace_as(f.proowner, f.pronamespace, p.new_text, 'pg_catalog, ' || p.search_path);
+END
+$$;
+
+-- Puts the new text in place.
+CREATE OR REPLACE FUNCTION schemaevo._install(p schemaevo._patch) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF p.kind = 'view' THEN
+        PERFORM schemaevo._install_view(p);
+    ELSIF p.kind = 'function' THEN
+        PERFORM schemaevo._install_function(p);
+    ELSE
+        UPDATE schemaevo._consumer AS c
+        SET query = p.new_text,
+            reads = coalesce(nullif(ARRAY(SELECT jsonb_array_elements_text(schemaevo._usage(
+                        p.new_text, jsonb_build_object('search_path', p.search_path), '{}') -> 'relations')
+                        UNION SELECT r FROM unnest(c.reads) AS r WHERE to_regclass(r) IS NOT NULL
+                        ORDER BY 1), '{}'), c.reads)
+        WHERE c.name = p.target;
+    END IF;
+END
+$$;
+
+-- Only to be called within _rehearse. Returns {"passed", "output"}.
+CREATE OR REPLACE FUNCTION schemaevo._attempt(patch_id bigint) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    p schemaevo._patch := (SELECT x FROM schemaevo._patch AS x WHERE id = patch_id);
+    e schemaevo._edge;
+BEGIN
+    IF p.effect ->> 'change_class' = 'add_column' THEN
+        e := schemaevo._edge_of(p.change_id);
+        IF e.held THEN
+            PERFORM schemaevo._run_ungated(schemaevo._owner_of(e.relid), format(
+                'ALTER TABLE %s ADD COLUMN %I %s', e.relid::regclass, e.column_name,
+                p.effect -> 'detail' ->> 'new_type'));
+        END IF;
+    END IF;
+    PERFORM schemaevo._install(p);
+    RETURN to_jsonb(schemaevo._run_checks(p.kind, p.target));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._try(patch_id bigint, e schemaevo._edge, OUT passed boolean, OUT output text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    detail text;
+BEGIN
+    SELECT r.passed, r.output INTO passed, output
+    FROM jsonb_to_record(schemaevo._rehearse(
+        e.after, format('SELECT schemaevo._attempt(%s)', patch_id))::jsonb) AS r (passed boolean, output text);
+EXCEPTION WHEN OTHERS THEN
+    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+    passed := false;
+    output := concat_ws(E'\nDETAIL: ', 'ERROR: ' || SQLERRM, nullif(detail, ''));
+END
+$$;
+
+-- Until the end of the public call.
+CREATE OR REPLACE FUNCTION schemaevo._limit_lock_waits() RETURNS text
+    LANGUAGE sql
+    RETURN set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);

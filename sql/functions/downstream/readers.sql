@@ -1,0 +1,144 @@
+-- The SQL text that reads tables, and the C functions that resolve it.
+--
+-- A "context" says how a text's names are resolved (src/downstream/reading.c),
+-- a "subject" which tables or columns are of interest (subject.h), and
+-- "renames" which names to assume in place of the catalog's (rehearse.h).
+
+CREATE OR REPLACE FUNCTION schemaevo._words(text) RETURNS text[]
+    LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_words';
+
+CREATE OR REPLACE FUNCTION schemaevo._usage(sql text, context jsonb, subject jsonb, renames jsonb DEFAULT '[]')
+    RETURNS jsonb LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_usage';
+
+CREATE OR REPLACE FUNCTION schemaevo._edit(sql text, context jsonb, goal jsonb, before jsonb, after jsonb)
+    RETURNS jsonb LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_edit';
+
+CREATE OR REPLACE FUNCTION schemaevo._upset_by_addition(sql text, context jsonb, subject jsonb, renamed jsonb, hidden jsonb)
+    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_upset_by_addition';
+
+CREATE OR REPLACE FUNCTION schemaevo._add_output(definition text, relid oid, column_name text)
+    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_add_output';
+
+CREATE OR REPLACE FUNCTION schemaevo._reach(relations jsonb, values_only boolean)
+    RETURNS TABLE (relid oid, depth integer, attnums integer[], parents oid[],
+                   aggregates boolean, tests_null boolean)
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_reach';
+
+CREATE OR REPLACE FUNCTION schemaevo._view_inputs(view oid, relid oid, natts integer)
+    RETURNS TABLE (attnum integer, output integer, how text)
+    LANGUAGE C STRICT ROWS 10 AS 'MODULE_PATHNAME', 'schemaevo_view_inputs';
+
+CREATE OR REPLACE FUNCTION schemaevo._rehearse(renames jsonb, query text)
+    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_rehearse';
+
+CREATE OR REPLACE FUNCTION schemaevo._run_check(author name, sql text, settings jsonb)
+    RETURNS text[] LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_check';
+
+CREATE OR REPLACE FUNCTION schemaevo._run_inert(statement text, search_path text)
+    RETURNS void LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_inert';
+
+-- Text is not resolved as its author, so "$user" has to be spelled out. Nor
+-- should the caller's temporary tables hide anything from it.
+CREATE OR REPLACE FUNCTION schemaevo._path_for(search_path text, role_name text) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN (SELECT concat_ws(', ', string_agg(
+                       CASE WHEN item[1] IN ('$user', '"$user"') THEN quote_ident(role_name) ELSE item[1] END,
+                       ', ' ORDER BY place), 'pg_temp')
+            FROM regexp_matches(search_path, '(?:"[^"]*")+|[^", \t\n\r\f][^, \t\n\r\f]*', 'g')
+                WITH ORDINALITY AS path (item, place));
+
+-- A relation and its descendants, as a subject's "relations".
+CREATE OR REPLACE FUNCTION schemaevo._family(relid oid, column_names text[]) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE family (member) AS (
+        SELECT oid FROM pg_class WHERE oid = relid
+        UNION
+        SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
+    )
+    SELECT coalesce(jsonb_object_agg(member::text, CASE WHEN column_names IS NOT NULL THEN ARRAY(
+               SELECT attnum FROM pg_attribute
+               WHERE attrelid = member AND attnum > 0 AND attname = ANY (column_names)) END), '{}')
+    FROM family
+$$;
+
+-- The functions through which a text can get a relation's rows without naming it.
+CREATE OR REPLACE FUNCTION schemaevo._row_functions(relids oid[]) RETURNS TABLE (relid oid, name text)
+LANGUAGE sql STABLE AS $$
+    SELECT c.oid, p.proname::text FROM pg_class AS c JOIN pg_proc AS p ON p.prorettype = c.reltype
+    WHERE c.oid = ANY (relids)
+$$;
+
+-- Every text that might read a table. A trigger function comes once for each
+-- table that it is on, and "given" is the relations whose rows a function gets
+-- or returns.
+--
+-- A function without a search path of its own takes its caller's, which can't
+-- be known. It is given ours, then its own schema and the one being asked about.
+CREATE OR REPLACE FUNCTION schemaevo._texts(schema_name text)
+RETURNS TABLE (kind text, name text, objid oid, sql text, context jsonb, given oid[])
+LANGUAGE sql STABLE AS $$
+    SELECT 'function', p.oid::regprocedure::text, p.oid, p.prosrc,
+           jsonb_build_object(
+               'function', p.oid::text, 'trigger_table', t.tgrelid::text,
+               'old_table', t.old_table, 'new_table', t.new_table,
+               'search_path', schemaevo._path_for(coalesce(
+                   (SELECT substr(s, length('search_path=') + 1) FROM unnest(p.proconfig) AS s
+                    WHERE starts_with(s, 'search_path=')),
+                   concat_ws(', ', nullif(schemaevo._caller_settings() ->> 'search_path', ''),
+                             p.pronamespace::regnamespace, quote_ident(schema_name))),
+                   pg_get_userbyid(p.proowner))),
+           ARRAY(SELECT typrelid FROM pg_type WHERE oid = ANY (p.proargtypes::oid[] || p.prorettype) AND typrelid <> 0)
+               || t.tgrelid
+    FROM pg_proc AS p
+    JOIN pg_language AS l ON l.oid = p.prolang
+    LEFT JOIN (SELECT tgfoid, tgrelid, min(tgoldtable) AS old_table, min(tgnewtable) AS new_table
+               FROM pg_trigger WHERE NOT tgisinternal AND tgparentid = 0
+               GROUP BY tgfoid, tgrelid) AS t ON t.tgfoid = p.oid
+    WHERE p.oid >= 16384  -- made after initdb
+      AND NOT pg_is_other_temp_schema(p.pronamespace)
+      AND l.lanname NOT IN ('c', 'internal') AND p.prosqlbody IS NULL
+      AND NOT EXISTS (SELECT FROM pg_depend AS d
+                      WHERE (d.classid, d.objid, d.deptype) = ('pg_proc'::regclass, p.oid, 'e'))
+    UNION ALL
+    SELECT 'consumer', c.name, NULL, c.query,
+           jsonb_build_object('search_path',
+                              schemaevo._path_for(c.settings ->> 'search_path', c.registered_by)),
+           NULL
+    FROM schemaevo._consumer AS c WHERE c.query IS NOT NULL
+    UNION ALL
+    SELECT 'check', format('%s on %s', c.id, c.target), NULL, c.query,
+           jsonb_build_object('search_path',
+                              schemaevo._path_for(c.settings ->> 'search_path', c.author)),
+           NULL
+    FROM schemaevo._check AS c
+$$;
+
+-- Raises the parser's error, if the text has one. Returns what it found.
+CREATE OR REPLACE FUNCTION schemaevo._require_resolves(what text, sql text, only_syntax boolean) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    path text := schemaevo._caller_settings() ->> 'search_path';
+    context jsonb := jsonb_build_object('search_path', schemaevo._path_for(path, schemaevo._caller()));
+    usage jsonb := schemaevo._usage(sql, context, '{}');
+    fault jsonb := usage;
+BEGIN
+    IF only_syntax AND usage ->> 'sqlstate' <> '42601' THEN
+        RETURN usage;
+    ELSIF NOT only_syntax AND NOT usage ? 'error' THEN
+        -- A literal that only a domain's own code could judge is let by.
+        fault := schemaevo._usage(sql, context || '{"check_literals": "on"}', '{}');
+        IF NOT starts_with(fault ->> 'sqlstate', '22') THEN
+            fault := '{}';
+        END IF;
+    END IF;
+
+    IF fault ? 'error' THEN
+        RAISE EXCEPTION '% does not resolve: %', what, fault ->> 'error'
+            USING ERRCODE = fault ->> 'sqlstate',
+                  HINT = coalesce(fault ->> 'hint', format('The search path is %s.', path));
+    ELSIF NOT only_syntax AND NOT usage ? 'queries' THEN
+        RAISE EXCEPTION '% is not a query', what USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    RETURN usage;
+END
+$$;

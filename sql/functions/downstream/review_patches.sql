@@ -1,0 +1,138 @@
+-- The reviewer's decision on a patch.
+
+CREATE OR REPLACE FUNCTION schemaevo._undecided_patch(patch_id bigint, OUT p schemaevo._patch)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM schemaevo._require('patch_id', patch_id);
+    SELECT * INTO p FROM schemaevo._patch WHERE id = patch_id FOR UPDATE;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'patch % does not exist', patch_id
+            USING ERRCODE = 'undefined_object', HINT = 'The ids are in schemaevo.patches.';
+    ELSIF p.status IN ('applied', 'rejected') THEN
+        RAISE EXCEPTION 'patch % was already %', patch_id, p.status
+            USING ERRCODE = 'object_not_in_prerequisite_state';
+    END IF;
+END
+$$;
+
+-- Keeps the target as it is until the transaction ends.
+CREATE OR REPLACE FUNCTION schemaevo._lock_target(p schemaevo._patch) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF p.kind = 'view' AND schemaevo._definition(p.kind, p.target) IS NOT NULL THEN
+        -- This changes nothing. LOCK would take the tables under the view too.
+        EXECUTE format('ALTER TABLE %s OWNER TO %I', p.target, schemaevo._owner_of(to_regclass(p.target)));
+    ELSIF p.kind = 'function' AND schemaevo._definition(p.kind, p.target) IS NOT NULL THEN
+        PERFORM FROM pg_proc WHERE oid = to_regprocedure(p.target) FOR UPDATE;
+    ELSE
+        PERFORM FROM schemaevo._consumer WHERE name = p.target FOR UPDATE;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._require_applicable(p schemaevo._patch, e schemaevo._edge) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    again text := format('Make it again with schemaevo.propose_patches(%s).', p.change_id);
+    trial record;
+BEGIN
+    IF (e.change).outcome = 'denied' OR (e.held AND EXISTS (
+           SELECT FROM schemaevo._proposal WHERE id = (e.change).proposal_id AND status = 'rejected')) THEN
+        RAISE EXCEPTION 'patch % follows a change that was refused', p.id
+            USING ERRCODE = 'object_not_in_prerequisite_state',
+                  HINT = format('Reject it too, with schemaevo.reject_patch(%s, reason).', p.id);
+    END IF;
+    -- A reader can let go of a column at any time, but can't use a name early.
+    IF e.held AND e.rule IS DISTINCT FROM 'drop_column' THEN
+        RAISE EXCEPTION 'patch % follows a change that has not run yet', p.id
+            USING ERRCODE = 'object_not_in_prerequisite_state',
+                  HINT = 'Approve and run the change first. Both can be done in one transaction.';
+    END IF;
+    PERFORM schemaevo._lock_target(p);
+    IF p.old_text IS DISTINCT FROM schemaevo._definition(p.kind, p.target) THEN
+        RAISE EXCEPTION 'patch % is stale: % "%" has changed since it was made', p.id, p.kind, p.target
+            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = again;
+    END IF;
+    IF NOT EXISTS (SELECT FROM (SELECT * FROM schemaevo._view_drafts(e, p)
+                                UNION ALL SELECT * FROM schemaevo._text_drafts(e, p)) AS d
+                   WHERE d.problem IS NULL AND d.new_text = p.new_text) THEN
+        RAISE EXCEPTION 'patch % is stale: what % "%" reads has changed since it was made',
+            p.id, p.kind, p.target
+            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = again;
+    END IF;
+    SELECT * INTO trial FROM schemaevo._try(p.id, e);
+    IF NOT trial.passed THEN
+        RAISE EXCEPTION 'patch % no longer passes its trial', p.id
+            USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = trial.output, HINT = again;
+    END IF;
+END
+$$;
+
+-- The patch as a change to the relation that its target is or produces. For a
+-- target with no such relation, it goes into the history of the changed table.
+CREATE OR REPLACE FUNCTION schemaevo._log_patch(p schemaevo._patch, cause schemaevo._change) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    relation text := CASE WHEN p.kind = 'view' THEN p.target
+                          WHEN p.kind IN ('consumer', 'repository')
+                              THEN (SELECT produces FROM schemaevo._consumer WHERE name = p.target) END;
+    effect jsonb := CASE WHEN relation IS NOT NULL THEN p.effect END;
+BEGIN
+    RETURN schemaevo._log(
+        CASE WHEN relation IS NULL THEN cause.table_id END, coalesce(relation, cause.table_name),
+        effect ->> 'column_name', coalesce(effect ->> 'change_class', 'patch'),
+        format('SELECT schemaevo.apply_patch(%s)', p.id),
+        coalesce(effect -> 'detail', '{"operation": "patch"}')
+            || jsonb_build_object('patch_id', p.id, 'caused_by', cause.id, 'target', p.target));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._apply_patch(patch_id bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    p schemaevo._patch := schemaevo._undecided_patch(patch_id);
+    e schemaevo._edge := schemaevo._edge_of(p.change_id);
+    logged bigint;
+BEGIN
+    IF p.status = 'failed' THEN
+        RAISE EXCEPTION 'patch % has failed and cannot be applied', patch_id
+            USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = coalesce(p.output, p.reason);
+    END IF;
+
+    -- For a repository, this only records that the pull request was merged.
+    IF p.kind <> 'repository' THEN
+        PERFORM schemaevo._limit_lock_waits();
+        PERFORM schemaevo._require_applicable(p, e);
+        PERFORM schemaevo._install(p);
+    END IF;
+    logged := schemaevo._log_patch(p, e.change);
+    UPDATE schemaevo._patch
+    SET status = 'applied', decided_by = schemaevo._caller(), decided_at = clock_timestamp(),
+        applied_change_id = logged
+    WHERE id = patch_id;
+    RETURN logged;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.apply_patch(patch_id bigint)
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.apply_patch IS
+    'applies a proposed patch, and returns the id of the change that records it: the next edge';
+
+CREATE OR REPLACE FUNCTION schemaevo._reject_patch(patch_id bigint, reason text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    p schemaevo._patch := schemaevo._undecided_patch(patch_id);
+BEGIN
+    PERFORM schemaevo._require('reason', reason);
+    UPDATE schemaevo._patch
+    SET status = 'rejected', decided_by = schemaevo._caller(), decided_at = clock_timestamp(),
+        decision = _reject_patch.reason
+    WHERE id = patch_id;
+    RETURN format('patch %s is rejected: "%s" and its readers stay as they are', patch_id, p.target);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.reject_patch(patch_id bigint, reason text)
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.reject_patch IS 'rejects a patch, which ends that branch of the change';

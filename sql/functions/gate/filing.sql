@@ -1,0 +1,236 @@
+-- Filing proposals, and finding the approvals that a statement can use.
+
+-- Expiry and staleness come about without anyone writing to the proposal.
+--
+-- A migration's own earlier statements don't make it stale: not those of the
+-- transaction that is retrying it, nor those of a proposed script's author.
+CREATE OR REPLACE VIEW schemaevo._proposal_now AS
+SELECT p.*,
+       CASE WHEN p.status NOT IN ('pending', 'approved') THEN p.status
+            WHEN p.expires_at <= clock_timestamp() THEN 'expired'
+            WHEN EXISTS (
+                SELECT FROM schemaevo._change AS c
+                WHERE c.id > p.id AND c.outcome NOT IN ('held', 'denied')
+                  AND (p.origin = 'alone'
+                       OR c.transaction_id IS DISTINCT FROM pg_current_xact_id_if_assigned())
+                  AND (p.origin <> 'script' OR c.role_name <> p.proposed_by)
+                  AND EXISTS (
+                      SELECT FROM jsonb_array_elements(p.changes) AS held
+                      WHERE held ? 'signature' AND held ->> 'table_name' = c.table_name
+                        AND CASE
+                            WHEN c.change_class IN ('rename_table', 'drop_table', 'drop_partition')
+                            THEN true
+                            WHEN c.change_class IN ('widen_type', 'narrow_type', 'convert_type',
+                                                    'rename_column', 'replace_column', 'drop_column')
+                            THEN held ->> 'column_name' = c.column_name
+                            WHEN c.change_class = 'change_key'
+                            THEN held ->> 'change_class' = 'change_key'
+                            -- The very same change, which got through in some other way.
+                            ELSE held ->> 'change_class' = c.change_class
+                                 AND held ->> 'column_name' IS NOT DISTINCT FROM c.column_name
+                                 AND c.detail @> (held -> 'detail')
+                            END))
+            THEN 'stale'
+            ELSE p.status END AS state
+FROM schemaevo._proposal AS p;
+
+CREATE OR REPLACE VIEW schemaevo.proposals WITH (security_barrier) AS
+SELECT p.id, state AS status, table_name, column_name, change_class, action, summary, mapping,
+       statement, origin = 'alone' AS can_apply, proposed_by, proposed_at, decided_by,
+       decided_at, reason, expires_at
+FROM schemaevo._proposal_now AS p
+WHERE schemaevo.may_see(NULL, proposed_by)
+   OR schemaevo.may_see((SELECT t.name FROM schemaevo._table AS t WHERE t.id = p.table_id),
+                        table_owner);
+
+COMMENT ON VIEW schemaevo.proposals IS 'every held statement, and what was decided';
+COMMENT ON COLUMN schemaevo.proposals.id IS 'what approve(), apply() and reject() take';
+COMMENT ON COLUMN schemaevo.proposals.status IS 'pending, approved, rejected, applied, stale or expired';
+COMMENT ON COLUMN schemaevo.proposals.table_name IS 'the table of its strictest change';
+COMMENT ON COLUMN schemaevo.proposals.column_name IS 'the column of that change';
+COMMENT ON COLUMN schemaevo.proposals.change_class IS 'the class of that change';
+COMMENT ON COLUMN schemaevo.proposals.action IS 'confirm, or block if the approval needs a reason';
+COMMENT ON COLUMN schemaevo.proposals.summary IS 'that change in words';
+COMMENT ON COLUMN schemaevo.proposals.mapping IS 'which dropped column fills which added one';
+COMMENT ON COLUMN schemaevo.proposals.statement IS 'the text of the statement';
+COMMENT ON COLUMN schemaevo.proposals.can_apply IS 'whether it stood alone, so that apply() can run it';
+COMMENT ON COLUMN schemaevo.proposals.proposed_by IS 'the role that an approval is for';
+COMMENT ON COLUMN schemaevo.proposals.proposed_at IS 'when it was first held';
+COMMENT ON COLUMN schemaevo.proposals.decided_by IS 'the admin who approved or rejected it';
+COMMENT ON COLUMN schemaevo.proposals.decided_at IS 'when';
+COMMENT ON COLUMN schemaevo.proposals.reason IS 'why';
+COMMENT ON COLUMN schemaevo.proposals.expires_at IS 'when an unused approval lapses';
+
+-- An approval serves the whole transaction that uses it.
+CREATE OR REPLACE FUNCTION schemaevo._in_use(used_in xid8, used_at timestamptz) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN coalesce(used_in = pg_current_xact_id_if_assigned() AND used_at = now(), false);
+
+-- For each signature that something lets through: its position, and that thing.
+-- Those that the policy blocks need a reason, even if it did not when they were approved.
+CREATE OR REPLACE FUNCTION schemaevo._approvals(role text, wanted jsonb, blocked jsonb)
+RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sql STABLE AS $$
+    WITH usable AS MATERIALIZED (
+        SELECT id, signatures, reason, status = 'applied' AS in_use,
+               to_jsonb(signatures) @> wanted AND wanted @> to_jsonb(signatures) AS is_exact
+        FROM schemaevo._proposal_now
+        WHERE proposed_by = role AND status IN ('approved', 'applied')
+          AND (state = 'approved' OR schemaevo._in_use(used_in, used_at))),
+    best AS (
+        SELECT DISTINCT ON (signature) signature, id FROM usable, unnest(signatures) AS signature
+        WHERE reason IS NOT NULL OR (blocked ? signature) IS NOT TRUE
+        ORDER BY signature, is_exact DESC, in_use DESC, id)
+    SELECT w.ordinal, best.id,
+           CASE WHEN best.id IS NULL THEN (SELECT max(id) FROM schemaevo._window
+                                           WHERE role_name = role
+                                             AND expires_at > clock_timestamp()) END
+    FROM jsonb_array_elements_text(wanted) WITH ORDINALITY AS w (signature, ordinal)
+    LEFT JOIN best USING (signature)
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._signatures_of(request jsonb) RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN ARRAY(SELECT DISTINCT c ->> 'signature' COLLATE "C"
+                 FROM jsonb_array_elements(request -> 'changes') AS c
+                 WHERE c ? 'signature' ORDER BY 1) COLLATE "default";
+
+-- What a statement does besides the changes that are held.
+CREATE OR REPLACE FUNCTION schemaevo._unheld(changes jsonb) RETURNS jsonb
+    LANGUAGE sql IMMUTABLE
+    RETURN (SELECT coalesce(jsonb_agg(change ORDER BY change), '[]')
+            FROM jsonb_array_elements(changes) AS c,
+                 jsonb_build_array(c -> 'table_name', c -> 'column_name', c -> 'change_class', c -> 'detail')
+                     AS change
+            WHERE NOT c ? 'signature');
+
+-- One that waits, or whose approval would serve. Since apply() runs a whole
+-- statement, two that it could run must also agree in what is not held.
+CREATE OR REPLACE FUNCTION schemaevo._same_proposal(request jsonb) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT min(id) FROM schemaevo._proposal_now
+    WHERE proposed_by = request ->> 'role' AND status IN ('pending', 'approved')
+      AND signatures = (SELECT schemaevo._signatures_of(request)) AND state = status
+      AND (status = 'pending' OR reason IS NOT NULL
+           OR request -> 'strictest' ->> 'action' <> 'block')
+      AND (origin <> 'alone' OR request ->> 'origin' <> 'alone'
+           OR schemaevo._unheld(changes) = schemaevo._unheld(request -> 'changes'))
+      AND (request -> 'closed' @> to_jsonb(id)) IS NOT TRUE
+$$;
+
+-- The worker cannot see what the refused transaction has itself filed or
+-- decided, nor a change that it is taking from a source, so that transaction
+-- adds them to the request.
+CREATE OR REPLACE FUNCTION schemaevo._as_seen_here(request jsonb, OUT known bigint, OUT completed jsonb)
+LANGUAGE sql STABLE AS $$
+    SELECT known, request || jsonb_build_object(
+           'known', known, 'mapping', schemaevo._source_mapping(request ->> 'statement'), 'closed', ARRAY(
+               SELECT id FROM schemaevo._proposal
+               WHERE proposed_by = request ->> 'role' AND status IN ('rejected', 'applied')
+                 AND decided_at >= now()
+                 AND signatures = (SELECT schemaevo._signatures_of(request))))
+    FROM schemaevo._same_proposal(request) AS known
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._new_proposal(request jsonb) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    strictest jsonb := request -> 'strictest';
+    most bigint := request ->> 'max_pending';
+    filed bigint;
+BEGIN
+    -- The first count is cheap, and spares the second nearly always.
+    IF (SELECT count(*) FROM schemaevo._proposal
+        WHERE proposed_by = request ->> 'role' AND status = 'pending') >= most
+       AND (SELECT count(*) FROM schemaevo._proposal_now
+            WHERE proposed_by = request ->> 'role' AND status = 'pending'
+              AND state = 'pending') >= most
+    THEN
+        RAISE EXCEPTION 'role "%" has % pending proposals, the most that schemaevo.max_pending allows',
+            request ->> 'role', most USING ERRCODE = 'configuration_limit_exceeded';
+    END IF;
+
+    INSERT INTO schemaevo._proposal (table_id, table_name, table_owner, column_name, change_class,
+                                     action, summary, changes, signatures, mapping, statement,
+                                     origin, settings, proposed_by)
+    SELECT (strictest ->> 'table_id')::bigint, strictest ->> 'table_name', strictest ->> 'owner',
+           strictest ->> 'column_name', strictest ->> 'change_class',
+           strictest ->> 'action', request ->> 'summary', request -> 'changes',
+           schemaevo._signatures_of(request),
+           CASE WHEN count(*) > 0 THEN coalesce(
+               nullif(request -> 'mapping', 'null'),
+               jsonb_object_agg(c ->> 'column_name', c -> 'detail' -> 'new_name')) END,
+           request ->> 'statement', request ->> 'origin', request -> 'settings', request ->> 'role'
+    FROM jsonb_array_elements(request -> 'changes') AS c
+    WHERE c ->> 'change_class' = 'replace_column' AND c ? 'signature'
+    RETURNING id INTO filed;
+    PERFORM schemaevo._announce('proposal', filed);
+    RETURN filed;
+END
+$$;
+
+-- A retry may show that apply() must not run it. Otherwise that runs the last
+-- form that stood alone.
+CREATE OR REPLACE FUNCTION schemaevo._refresh_proposal(proposal bigint, request jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    p schemaevo._proposal;
+BEGIN
+    SELECT * INTO p FROM schemaevo._proposal WHERE id = proposal AND status = 'pending'
+    FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    IF p.action = 'confirm' AND request -> 'strictest' ->> 'action' = 'block' THEN
+        UPDATE schemaevo._proposal SET action = 'block' WHERE id = proposal;
+    END IF;
+    IF p.origin = 'alone' AND request ? 'follows_writes' THEN
+        UPDATE schemaevo._proposal SET origin = request ->> 'origin' WHERE id = proposal;
+    ELSIF request ->> 'origin' = 'alone' AND (p.origin <> 'alone' OR p.statement <> request ->> 'statement') THEN
+        UPDATE schemaevo._proposal
+        SET origin = 'alone', statement = request ->> 'statement', settings = request -> 'settings',
+            changes = request -> 'changes'
+        WHERE id = proposal;
+    END IF;
+END
+$$;
+
+-- Records a refused statement, as src/gate/hold.c describes it. Returns its
+-- proposal, or null if it was denied.
+CREATE OR REPLACE FUNCTION schemaevo._file(request jsonb, attempted boolean) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    denied boolean := request -> 'strictest' ->> 'action' = 'deny';
+    proposal bigint;
+    is_new boolean := false;
+    logged bigint;
+BEGIN
+    IF NOT denied THEN
+        proposal := coalesce((request ->> 'known')::bigint, schemaevo._same_proposal(request));
+        is_new := proposal IS NULL;
+    END IF;
+
+    IF is_new THEN
+        proposal := schemaevo._new_proposal(request);
+    ELSE
+        PERFORM schemaevo._refresh_proposal(proposal, request);
+    END IF;
+
+    FOR logged IN
+        INSERT INTO schemaevo._change (table_id, proposal_id, role_name, table_name, column_name,
+                                       change_class, action, outcome, statement, detail)
+        SELECT t.id, proposal, request ->> 'role', c.table_name, c.column_name,
+               c.change_class, c.action, CASE WHEN denied THEN 'denied' ELSE 'held' END,
+               request ->> 'statement', c.detail || jsonb_build_object('owner', c.owner)
+        FROM jsonb_to_recordset(request -> 'changes')
+             AS c (table_id bigint, table_name text, column_name text, change_class text,
+                   action text, signature text, owner text, detail jsonb)
+        -- An id that the refused transaction made goes when that rolls back.
+        LEFT JOIN schemaevo._table AS t ON t.id = c.table_id
+        WHERE c.signature IS NOT NULL AND (attempted OR is_new)
+        RETURNING _change.id
+    LOOP
+        PERFORM schemaevo._announce('change', logged);
+    END LOOP;
+    RETURN proposal;
+END
+$$;

@@ -1,0 +1,68 @@
+-- Values in the vault are text, so an enum's have to follow the renaming of a label.
+
+-- The enum that a type is, or is an array of, under any domains.
+CREATE OR REPLACE FUNCTION schemaevo._enum_in(type oid, OUT enum oid, OUT is_array boolean)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE part AS (
+        SELECT oid, typtype, typbasetype, typelem, 0 AS arrays FROM pg_type WHERE oid = type
+        UNION ALL
+        SELECT t.oid, t.typtype, t.typbasetype, t.typelem, arrays + (t.oid = part.typelem)::int
+        FROM part JOIN pg_type AS t ON t.oid = coalesce(nullif(part.typbasetype, 0), part.typelem))
+    SELECT oid, arrays = 1 FROM part WHERE typtype = 'e' AND arrays <= 1
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._labels_of(type oid) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT array_agg(enumlabel::text) FROM schemaevo._enum_in(type) JOIN pg_enum ON enumtypid = enum
+$$;
+
+-- "place" is a column of _kept_value, or an element of its row_key.
+CREATE OR REPLACE FUNCTION schemaevo._relabel(entry bigint, place text, is_array boolean, old_label text, new_label text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format(CASE WHEN is_array
+                        THEN 'UPDATE schemaevo._kept_value SET %1$s = array_replace(%1$s::text[], $2, $3)'
+                             ' WHERE kept_id = $1 AND $2 = ANY (%1$s::text[])'
+                        ELSE 'UPDATE schemaevo._kept_value SET %1$s = $3 WHERE kept_id = $1 AND %1$s = $2' END,
+                   place) USING entry, old_label, new_label;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._follow_label(renamed oid, old_label text, new_label text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    k schemaevo._kept;
+BEGIN
+    -- What finds a row must read as the row does, even if the type has another name by now.
+    PERFORM schemaevo._relabel(e.id, p.place, is_array, old_label, new_label)
+    FROM schemaevo._kept AS e,
+         LATERAL (SELECT 'new_value', e.live_column, e.new_type
+                  UNION ALL
+                  SELECT format('row_key[%s]', position), name, type
+                  FROM unnest(e.key_columns, e.key_types) WITH ORDINALITY AS key (name, type, position)
+         ) AS p (place, name, type),
+         schemaevo._enum_in(to_regtype(p.type)) AS kept (kept_enum, is_array)
+    WHERE e.key_types IS NOT NULL
+      AND renamed = coalesce((SELECT enum FROM pg_attribute, schemaevo._enum_in(atttypid) AS live (enum, has_array)
+                              WHERE attrelid = schemaevo._table_of(e) AND attname = p.name
+                                AND has_array = coalesce(is_array, false)), kept_enum);
+
+    -- The values know their type only by name. One that lacks their labels is another.
+    FOR k IN
+        UPDATE schemaevo._kept SET old_labels = array_replace(old_labels, old_label, new_label)
+        WHERE old_labels <@ array_replace(schemaevo._labels_of(renamed), new_label, old_label)
+          AND (schemaevo._enum_in(to_regtype(old_type))).enum = renamed
+        RETURNING *
+    LOOP
+        PERFORM schemaevo._relabel(k.id, 'old_value', is_array, old_label, new_label)
+        FROM schemaevo._enum_in(to_regtype(k.old_type));
+        UPDATE schemaevo._kept
+        SET recipe = (SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object('sql', s.statement))
+                                                ORDER BY position), '[]')
+                      FROM jsonb_array_elements(recipe) WITH ORDINALITY AS r (step, position)
+                      LEFT JOIN schemaevo._type_steps(renamed) AS s
+                             ON (s.phase, s.what) = ((step -> 'phase')::int, step ->> 'what'))
+        WHERE id = k.id;
+    END LOOP;
+END
+$$;

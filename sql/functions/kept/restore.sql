@@ -1,0 +1,388 @@
+-- Bringing kept data back. Each part returns what it had to leave off.
+
+CREATE OR REPLACE FUNCTION schemaevo._in_the_way(k schemaevo._kept, obstacle text, hint text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'cannot restore %: %', schemaevo._describe_entry(k), obstacle
+        USING ERRCODE = 'object_not_in_prerequisite_state',
+              DETAIL = format('Nothing was changed, and schemaevo.kept_rows(%s) still has the data.', k.id),
+              HINT = hint;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._alter(relid regclass, subcommand text) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._run_ungated(schemaevo._owner_of(relid), format('ALTER TABLE %s %s', relid, subcommand))
+$$;
+
+-- The enums of a table's columns leave the vault, if their names are free.
+CREATE OR REPLACE FUNCTION schemaevo._bring_back_types(relid oid, column_name text, heir text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    moved record;
+BEGIN
+    FOR moved IN
+        DELETE FROM schemaevo._kept_type AS k USING pg_type AS t
+        WHERE t.oid = to_regtype(format('schemaevo_vault.%I', k.vault_name))
+          AND EXISTS (SELECT FROM pg_attribute
+                      WHERE attrelid = relid AND atttypid IN (t.oid, t.typarray)
+                        AND attname = coalesce(column_name, attname))
+          AND to_regnamespace(quote_ident(k.schema_name)) IS NOT NULL
+          AND to_regtype(format('%I.%I', k.schema_name, k.type_name)) IS NULL
+        RETURNING k.*, t.oid::regtype AS type
+    LOOP
+        EXECUTE format('ALTER TYPE %s SET SCHEMA %I', moved.type, moved.schema_name);
+        EXECUTE format('ALTER TYPE %s RENAME TO %I', moved.type, moved.type_name);
+        EXECUTE format('ALTER TYPE %s OWNER TO %I', moved.type,
+                       coalesce((SELECT rolname FROM pg_roles WHERE rolname = moved.owner_name), heir));
+    END LOOP;
+END
+$$;
+
+-- A recipe's step: give a column the type that it had, by that type's name.
+-- The name may mean another type by now, which must not cut any value.
+CREATE OR REPLACE FUNCTION schemaevo._retype(relid regclass, column_name text, type text, collate_clause text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    a pg_attribute := (SELECT x FROM pg_attribute AS x WHERE attrelid = relid AND attname = column_name);
+    fingerprint CONSTANT text :=
+        'SELECT sum(hashtextextended(texts[1], 0)) FROM schemaevo._scan($1, ARRAY[$2])';
+    before numeric;
+    after numeric;
+BEGIN
+    IF a.atttypid = type::regtype
+       AND schemaevo._collate_sql(a.atttypid, a.attcollation) = collate_clause THEN
+        RETURN;
+    END IF;
+    EXECUTE fingerprint INTO before USING relid::oid, column_name;
+    PERFORM schemaevo._alter(relid, format(
+        'ALTER %1$I TYPE %2$s%3$s USING CASE WHEN %1$I IS DISTINCT FROM NULL THEN concat(%1$I) END::%2$s',
+        column_name, type, collate_clause));
+    EXECUTE fingerprint INTO after USING relid::oid, column_name;
+    IF before IS DISTINCT FROM after THEN
+        RAISE EXCEPTION 'the type now called % would alter its values', type
+            USING ERRCODE = 'datatype_mismatch';
+    END IF;
+END
+$$;
+
+-- Alters a table as its owner and under the gate, with an admin's approval.
+CREATE OR REPLACE FUNCTION schemaevo._alter_approved(relid regclass, statement text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    owner name := schemaevo._owner_of(relid);
+    opened bigint;
+BEGIN
+    INSERT INTO schemaevo._window (role_name, reason, opened_by, expires_at)
+    VALUES (owner, 'restore', schemaevo._caller(), 'infinity') RETURNING id INTO opened;
+    PERFORM schemaevo._run_as(owner, statement);
+    DELETE FROM schemaevo._window WHERE id = opened;
+END
+$$;
+
+-- A recipe's step: put a table back under its parent. This goes through the
+-- gate, which makes up for the columns that the parent has retired meanwhile.
+CREATE OR REPLACE FUNCTION schemaevo._rejoin(child regclass, parent regclass, bound text,
+                                  inherited_columns name[] DEFAULT '{}',
+                                  inherited_constraints name[] DEFAULT '{}')
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- Unguarded, these would count as live columns of the child's own.
+    PERFORM schemaevo._put_guard(child, attname) FROM pg_attribute
+    WHERE attrelid = parent AND attname = ANY (inherited_columns) AND schemaevo._is_retired(parent, attnum);
+
+    PERFORM schemaevo._run_as(schemaevo._owner_of(parent),
+        CASE WHEN bound IS NULL THEN format('ALTER TABLE %s INHERIT %s', child, parent)
+             ELSE format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child, bound) END);
+
+    -- INHERIT leaves them all marked as the child's own, and no command undoes that.
+    UPDATE pg_attribute SET attislocal = false
+    WHERE attrelid = child AND attname = ANY (inherited_columns) AND attinhcount > 0;
+    UPDATE pg_constraint SET conislocal = false
+    WHERE conrelid = child AND conname = ANY (inherited_constraints) AND coninhcount > 0;
+END
+$$;
+
+-- The recipe of an entry, for the table's present owner.
+CREATE OR REPLACE FUNCTION schemaevo._present_recipe(k schemaevo._kept, owner text)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
+               'role', CASE step ->> 'role' WHEN k.owner_name THEN owner END,
+               'sql', CASE WHEN step ->> 'sql' ^@ 'GRANT ' AND right(step ->> 'sql', length(old)) = old
+                           THEN left(step ->> 'sql', -length(old)) || format(' TO %I', owner) END))
+           ORDER BY position), '[]')
+    FROM jsonb_array_elements(k.recipe) WITH ORDINALITY AS s (step, position),
+         format(' TO %I', k.owner_name) AS old
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._left_off(k schemaevo._kept, recipe jsonb, phases int4range)
+RETURNS jsonb LANGUAGE sql AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object('what', what, 'why', why, 'statement', statement)), '[]')
+    FROM schemaevo._cook(recipe, phases, k.id)
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._restore_table(k schemaevo._kept, new_owner text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    owner text := coalesce(new_owner, k.owner_name);
+    recipe jsonb := schemaevo._present_recipe(k, owner);
+    part record;
+    vault regclass;
+    left_off jsonb;
+    failure jsonb;
+BEGIN
+    IF to_regclass(k.table_name) IS NOT NULL THEN
+        PERFORM schemaevo._in_the_way(k, 'that name is taken', 'Rename or drop the table that has it.');
+    END IF;
+    -- A partitioned table may have no part in the vault to be checked below.
+    IF to_regrole(quote_ident(owner)) IS NULL THEN
+        PERFORM schemaevo._in_the_way(k, format('its owner, role %I, does not exist', owner),
+                                      'Create that role, or name another with new_owner.');
+    END IF;
+    FOR part IN
+        SELECT r.*, CASE r.owner WHEN k.owner_name THEN _restore_table.new_owner END AS heir
+        FROM jsonb_to_recordset(k.relations) AS r (vault_name text, schema text, name text, owner text)
+    LOOP
+        part.owner := coalesce(part.heir, part.owner);
+        IF to_regnamespace(quote_ident(part.schema)) IS NULL THEN
+            PERFORM schemaevo._in_the_way(k, format('schema %I does not exist', part.schema),
+                                          'Create it again.');
+        ELSIF to_regclass(format('%I.%I', part.schema, part.name)) IS NOT NULL THEN
+            PERFORM schemaevo._in_the_way(k, format('the name %I.%I is taken', part.schema, part.name),
+                                          'Rename or drop the table that has it.');
+        ELSIF to_regrole(quote_ident(part.owner)) IS NULL THEN
+            PERFORM schemaevo._in_the_way(k, format('its owner, role %I, does not exist', part.owner),
+                                          'Create that role, or name another with new_owner.');
+        END IF;
+        vault := format('schemaevo_vault.%I', part.vault_name);
+        PERFORM schemaevo._bring_back_types(vault, NULL, part.owner);
+        EXECUTE format('ALTER TABLE %s SET SCHEMA %I', vault, part.schema);
+        EXECUTE format('ALTER TABLE %s RENAME TO %I', vault, part.name);
+        EXECUTE format('ALTER TABLE %s OWNER TO %I', vault, part.owner);
+    END LOOP;
+
+    left_off := schemaevo._left_off(k, recipe, '(,10)');
+    failure := schemaevo._left_off(k, recipe, '[10,10]') -> 0;
+    IF failure IS NOT NULL THEN
+        PERFORM schemaevo._in_the_way(k, format('could not create %s (%s)', failure ->> 'what',
+                                                failure ->> 'why'), 'Put that right first.');
+    END IF;
+    PERFORM schemaevo._follow_table(name, k.table_name, false)
+    FROM schemaevo._table WHERE id = k.table_id AND name <> k.table_name;
+    UPDATE schemaevo._kept SET within = NULL WHERE within = k.id;
+
+    left_off := left_off || schemaevo._left_off(k, recipe, '(10,)');
+    PERFORM schemaevo._announce_restored(k.table_name::regclass, NULL, NULL);
+    RETURN left_off;
+END
+$$;
+
+-- Leaves out a column's steps for the partitions and children that have left,
+-- and for what the others inherit. A partitioned one that has been dropped and
+-- restored was made anew, and is known only by its name.
+CREATE OR REPLACE FUNCTION schemaevo._without_departed(recipe jsonb, root oid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(step ORDER BY position), '[]')
+    FROM jsonb_array_elements(recipe) WITH ORDINALITY AS s (step, position)
+    WHERE (step -> 'phase')::int > 0 AND position NOT IN (
+        SELECT position
+        FROM jsonb_array_elements(recipe) WITH ORDINALITY AS s (step, position),
+             jsonb_to_recordset(step -> 'uses') AS u (table_id bigint, schema text, name text, is_own boolean)
+        LEFT JOIN schemaevo._table AS t ON t.id = u.table_id
+        LEFT JOIN pg_partitioned_table ON t.id IS NULL AND partrelid = to_regclass(format('%I.%I', u.schema, u.name))
+        WHERE u.is_own
+          AND (t.name ^@ 'schemaevo_vault.'
+               OR coalesce(to_regclass(t.name), partrelid) IN (SELECT schemaevo._tree_of(root))) IS NOT TRUE)
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._restore_column(k schemaevo._kept, relid regclass) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    recipe jsonb := schemaevo._present_recipe(k, schemaevo._owner_of(relid));
+    member regclass;
+BEGIN
+    IF (SELECT reloftype <> 0 FROM pg_class WHERE oid = relid) THEN
+        PERFORM schemaevo._in_the_way(k, 'the table can only have the columns of its type',
+                                      format('Run ALTER TABLE %s NOT OF first.', relid));
+    END IF;
+
+    -- A child's column of that name would be merged with it, and overwritten.
+    FOR member IN SELECT schemaevo._tree_of(relid) WHERE k.retired_as IS DISTINCT FROM k.column_name LOOP
+        PERFORM schemaevo._step_aside(member, k.column_name);
+        IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = member AND attname = k.column_name) THEN
+            PERFORM schemaevo._in_the_way(k, concat('that name is taken', ' in ' || nullif(member, relid)::regclass),
+                                          'Rename or drop the column that has it.');
+        END IF;
+    END LOOP;
+
+    IF k.retired_as IS NULL THEN
+        -- A domain could refuse the NULLs that come first.
+        PERFORM schemaevo._alter_inert(relid, format('ADD COLUMN %I %s', k.column_name,
+            CASE WHEN (SELECT typtype <> 'd' AND typnamespace = 'pg_catalog'::regnamespace
+                       FROM pg_type WHERE oid = to_regtype(k.old_type))
+                 THEN k.old_type ELSE 'text' END));
+    ELSE
+        PERFORM schemaevo._unguard(relid, k.retired_as);
+        PERFORM schemaevo._bring_back_types(relid, k.retired_as, schemaevo._owner_of(relid));
+        IF k.retired_as <> k.column_name THEN
+            PERFORM schemaevo._alter_inert(relid, format('RENAME %I TO %I', k.retired_as, k.column_name));
+        END IF;
+    END IF;
+    PERFORM schemaevo._announce_restored(relid, coalesce(k.retired_as, k.column_name), k.column_name);
+
+    IF k.retired_as IS NULL THEN
+        PERFORM schemaevo._refill(k, relid, k.column_name, compared => false);
+        UPDATE schemaevo._kept
+        SET key_columns[array_position(key_names, k.column_name)] = k.column_name
+        WHERE table_id = k.table_id AND id <> k.id AND k.column_name = ANY (key_names)
+          AND key_columns[array_position(key_names, k.column_name)] IS NULL;
+    END IF;
+    UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
+    WHERE kept_id = k.id;
+    RETURN schemaevo._left_off(k, schemaevo._without_departed(recipe, relid), '(,)');
+END
+$$;
+
+-- SQL that converts a value, by a cast if there is one and else through text.
+CREATE OR REPLACE FUNCTION schemaevo._cast_sql(owner name, value text, source text, target text) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM schemaevo._run_as(owner, format('SELECT v::%s FROM unnest(NULL::%s[]) AS v', target, source));
+    RETURN format('%s::%s', value, target);
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+    RETURN format('%s::text::%s', value, target);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._restore_values(k schemaevo._kept, relid regclass) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    a pg_attribute := (SELECT x FROM pg_attribute AS x WHERE attrelid = relid AND attname = k.live_column);
+    owner name := schemaevo._owner_of(relid);
+    type text := format_type(a.atttypid, a.atttypmod);
+    batch record;
+BEGIN
+    IF a.attnum IS NULL OR schemaevo._is_retired(relid, a.attnum) THEN
+        PERFORM schemaevo._in_the_way(k, 'the column has been dropped', 'Restore it first.');
+    ELSIF a.attgenerated <> '' THEN
+        PERFORM schemaevo._in_the_way(k, 'the column is generated', 'Drop its expression first.');
+    ELSIF to_regtype(k.old_type) IS NULL THEN
+        PERFORM schemaevo._in_the_way(k, format('type %s does not exist', k.old_type), 'Create it again.');
+    END IF;
+
+    -- This is a change like any other: what it alters is kept in turn.
+    IF NOT schemaevo._holds_all_of(type, k.old_type) THEN
+        PERFORM schemaevo._alter_approved(relid, format(
+            'ALTER TABLE %s ALTER %I TYPE %s%s USING %s', relid, a.attname, k.old_type,
+            (SELECT schemaevo._collate_sql(oid, to_regcollation(k.old_collation)) FROM pg_type
+             WHERE oid = k.old_type::regtype AND typcollation <> 0),
+            schemaevo._cast_sql(owner, quote_ident(a.attname), type, k.old_type)));
+        type := k.old_type;
+    END IF;
+
+    -- What the conversion made of each value now reads as the column does.
+    FOR batch IN
+        SELECT array_agg(ordinal ORDER BY ordinal) AS ordinals,
+               jsonb_agg(new_value ORDER BY ordinal) AS converted
+        FROM schemaevo._kept_value
+        WHERE kept_id = k.id AND new_value IS NOT NULL AND type <> k.new_type
+          AND to_regtype(k.new_type) IS NOT NULL
+        GROUP BY ordinal / 1000
+    LOOP
+        UPDATE schemaevo._kept_value AS v SET new_value = recast.value
+        FROM unnest(batch.ordinals, schemaevo._run_as(
+                 owner, format('SELECT %s FROM jsonb_array_elements_text($1) AS v',
+                               schemaevo._cast_sql(owner, 'v::' || k.new_type, k.new_type, type)),
+                 schemaevo._text_settings(), batch.converted)) AS recast (ordinal, value)
+        WHERE v.kept_id = k.id AND v.ordinal = recast.ordinal;
+    END LOOP;
+    UPDATE schemaevo._kept SET new_type = type WHERE id = k.id;
+
+    IF a.attidentity = 'a' THEN
+        PERFORM schemaevo._alter_inert(relid, format('ALTER %I SET GENERATED BY DEFAULT', a.attname));
+    END IF;
+    PERFORM schemaevo._refill(k, relid, a.attname, compared => true);
+    IF a.attidentity = 'a' THEN
+        PERFORM schemaevo._alter_inert(relid, format('ALTER %I SET GENERATED ALWAYS', a.attname));
+    END IF;
+    RETURN '[]';
+END
+$$;
+
+-- Asked last, since only then does the column have its type again.
+CREATE OR REPLACE FUNCTION schemaevo._check_layout(k schemaevo._kept, relid regclass) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._in_the_way(
+        k, format('the values have the attributes %s, and their type now has %s', k.old_layout, layout),
+        'Give the type those attributes again, in that order.')
+    FROM pg_attribute, schemaevo._layout_of(atttypid) AS layout
+    WHERE attrelid = relid AND attname = coalesce(k.live_column, k.column_name) AND layout <> k.old_layout
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._restore(entry bigint, new_owner text DEFAULT NULL) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    k schemaevo._kept := schemaevo._locked_entry(entry);
+    relid regclass := schemaevo._table_of(k);
+    left_off jsonb;
+    lines text[];
+    homeless bigint;
+BEGIN
+    entry := k.id;
+    IF k.kind = 'table' THEN
+        BEGIN
+            left_off := schemaevo._restore_table(k, new_owner);
+        -- It has joined its parent by the old names, and can't follow it to the new.
+        EXCEPTION WHEN duplicate_column THEN
+            PERFORM schemaevo._in_the_way(
+                k, format('a column of its parent has taken the name of one of its own (%s)', SQLERRM),
+                'Rename the parent''s column first.');
+        END;
+    ELSIF relid IS NULL THEN
+        PERFORM schemaevo._in_the_way(k, 'the table has been dropped', 'Restore it first.');
+    ELSE
+        EXECUTE format('LOCK %s', relid);
+        BEGIN
+            left_off := CASE k.kind WHEN 'column' THEN schemaevo._restore_column(k, relid)
+                                    ELSE schemaevo._restore_values(k, relid) END;
+        -- The table, its types or its rows have changed, and the values no longer fit.
+        EXCEPTION WHEN data_exception OR integrity_constraint_violation OR feature_not_supported
+                    OR datatype_mismatch OR wrong_object_type OR invalid_table_definition
+                    OR insufficient_privilege THEN
+            PERFORM schemaevo._in_the_way(k, SQLERRM, 'Put that right first.');
+        END;
+        PERFORM schemaevo._check_layout(k, relid);
+    END IF;
+
+    homeless := (SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = entry);
+    IF homeless = 0 THEN
+        PERFORM schemaevo._delete_entry(entry);
+    ELSE
+        UPDATE schemaevo._kept SET was_restored = true WHERE id = entry;
+        -- Only a row that is NULL there may still be given one of these.
+        UPDATE schemaevo._kept
+        SET kind = 'values', live_column = column_name, new_type = old_type, recipe = '[]'
+        WHERE id = entry AND kind = 'column';
+        left_off := left_off || jsonb_build_object(
+            'what', homeless || ' of the values',
+            'why', 'their rows have been deleted or changed; they stay kept under id ' || entry);
+    END IF;
+
+    PERFORM schemaevo._log_entry(k, 'restore', jsonb_build_object('left_off', nullif(left_off, '[]')));
+    lines := ARRAY(SELECT format('%s (%s)', what, why)
+                   FROM ROWS FROM (jsonb_to_recordset(left_off) AS (what text, why text))
+                        WITH ORDINALITY AS l (what, why, position)
+                   GROUP BY what, why ORDER BY min(position));
+    IF lines <> '{}' THEN
+        RAISE WARNING 'not all of % could be restored', schemaevo._describe_entry(k)
+            USING DETAIL = 'Left off: ' || array_to_string(lines, E'.\nLeft off: ') || '.',
+                  HINT = 'This restore''s row in schemaevo.changes has each statement that was not run.';
+    END IF;
+    RETURN 'restored ' || schemaevo._describe_entry(k)
+           || coalesce('; left off: ' || nullif(array_to_string(lines, '; '), ''), '');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.restore(kept_id bigint, new_owner text DEFAULT NULL)
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.restore IS 'brings a kept thing back, and says what had to be left off';

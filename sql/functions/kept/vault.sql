@@ -1,0 +1,167 @@
+-- Moving things into the vault, for the gate.
+
+-- A composite's text has no names in it, so it can be read back only while its
+-- attributes are in the same places. This gives those, as in "(a, b(x, y))", and
+-- null for a type with no composite inside.
+CREATE OR REPLACE FUNCTION schemaevo._layout_of(type oid) RETURNS text
+LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    t pg_type := (SELECT x FROM pg_type AS x WHERE oid = type);
+BEGIN
+    IF t.typtype = 'c' THEN
+        RETURN (SELECT format('(%s)', string_agg(concat(quote_ident(attname), schemaevo._layout_of(atttypid)),
+                                                 ', ' ORDER BY attnum))
+                FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped);
+    END IF;
+    RETURN schemaevo._layout_of(coalesce(nullif(t.typbasetype, 0), nullif(t.typelem, 0),
+                                         (SELECT rngsubtype FROM pg_range WHERE type IN (rngtypid, rngmultitypid))));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, bytes bigint)
+RETURNS void LANGUAGE sql AS $$
+    UPDATE schemaevo._kept
+    SET key_columns = coalesce(k.names, '{}'), key_names = coalesce(k.names, '{}'),
+        key_types = coalesce(k.types, '{}'), is_keyed = k.is_keyed,
+        value_bytes = bytes, old_layout = schemaevo._layout_of(to_regtype(old_type)),
+        old_labels = schemaevo._labels_of(to_regtype(old_type))
+    FROM jsonb_to_record(key) AS k (names text[], types text[], is_keyed boolean)
+    WHERE id = entry
+$$;
+
+-- From now on, other recipes' steps that name this column wait for this entry.
+CREATE OR REPLACE FUNCTION schemaevo._claim_column(entry bigint, root oid, column_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    member oid;
+BEGIN
+    FOR member IN SELECT schemaevo._tree_of(root) LOOP
+        UPDATE schemaevo._kept_column SET kept_id = entry
+        WHERE table_id = (SELECT id FROM schemaevo._table WHERE name = schemaevo._name_of(member))
+          AND name = column_name;
+    END LOOP;
+END
+$$;
+
+-- The steps of a parent's recipe for the columns that a child's entry has claimed.
+CREATE OR REPLACE FUNCTION schemaevo._share_of(recipe jsonb, entry bigint, child_id bigint) RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT coalesce(jsonb_agg(step || jsonb_build_object('phase', phase) ORDER BY phase, position), '[]')
+    FROM jsonb_array_elements(recipe) WITH ORDINALITY AS s (step, position),
+         LATERAL (SELECT CASE WHEN bool_or(c.table_id = child_id) THEN abs((step -> 'phase')::int)
+                              ELSE (step -> 'phase')::int END
+                  FROM jsonb_to_recordset(step -> 'uses') AS u (column_id bigint)
+                  JOIN schemaevo._kept_column AS c ON c.id = u.column_id
+                  WHERE c.kept_id = entry HAVING count(*) > 0) AS share (phase)
+$$;
+
+-- A table that has left its parent knows its retired column as the parent does.
+CREATE OR REPLACE FUNCTION schemaevo._inherit_entry(entry bigint, parent oid, child oid, retired text)
+RETURNS void LANGUAGE sql AS $$
+    SELECT schemaevo._claim_column(entry, child, retired);
+    UPDATE schemaevo._kept AS k
+    SET column_name = p.column_name, old_type = p.old_type, change_id = p.change_id,
+        kept_at = p.kept_at,
+        recipe = schemaevo._share_of(p.recipe, entry, k.table_id)
+    FROM schemaevo._kept AS p JOIN schemaevo._table AS t ON t.id = p.table_id
+    WHERE k.id = entry AND k.change_id IS NULL AND p.retired_as = retired
+      AND t.name IN (SELECT schemaevo._name_of(parent)
+                     UNION SELECT schemaevo._name_of(relid) FROM pg_partition_ancestors(parent))
+$$;
+
+-- The table's retired columns go along, as part of its entry.
+CREATE OR REPLACE FUNCTION schemaevo._stow(entry bigint, vault_name text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept SET relations = '[]' WHERE id = entry;
+    UPDATE schemaevo._kept SET within = entry
+    WHERE table_id = (SELECT table_id FROM schemaevo._kept WHERE id = entry)
+      AND retired_as IS NOT NULL;
+    UPDATE schemaevo._table SET name = vault_name
+    WHERE id = (SELECT table_id FROM schemaevo._kept WHERE id = entry);
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._move_table(entry bigint, relid oid, vault_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE schemaevo._kept
+    SET relations = relations || jsonb_build_object('vault_name', vault_name, 'schema', nspname,
+                                                    'name', relname,
+                                                    'owner', pg_get_userbyid(relowner))
+    FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE id = entry AND c.oid = relid;
+
+    PERFORM schemaevo._revoke_all(relid, from_owner => false);
+    -- Row security would hide rows from a backup, and erase() may be published.
+    EXECUTE format('ALTER TABLE %s OWNER TO CURRENT_USER, DISABLE ROW LEVEL SECURITY,'
+                   ' NO FORCE ROW LEVEL SECURITY, REPLICA IDENTITY FULL', relid::regclass);
+    EXECUTE format('ALTER TABLE %s RENAME TO %I', relid::regclass, vault_name);
+    EXECUTE format('ALTER TABLE %s SET SCHEMA schemaevo_vault', relid::regclass);
+END
+$$;
+
+-- A partitioned or foreign table that has been cut loose, and holds no rows.
+CREATE OR REPLACE FUNCTION schemaevo._drop_shell(relid oid) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('DROP %s TABLE %s',
+                   (SELECT 'FOREIGN' FROM pg_class WHERE oid = relid AND relkind = 'f'),
+                   relid::regclass);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._move_type(type regtype) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    moved schemaevo._kept_type;
+    holder oid;
+BEGIN
+    INSERT INTO schemaevo._kept_type
+    SELECT left(typname, 10) || '_' || schemaevo._next_id(), nspname, typname,
+           pg_get_userbyid(typowner)
+    FROM pg_type AS t JOIN pg_namespace AS n ON n.oid = typnamespace WHERE t.oid = type
+    RETURNING * INTO moved;
+
+    FOR holder IN SELECT DISTINCT grantee FROM pg_type, aclexplode(typacl)
+                  WHERE oid = type AND grantee NOT IN (0, typowner) LOOP
+        EXECUTE format('REVOKE ALL ON TYPE %s FROM %s CASCADE', type, schemaevo._role_sql(holder));
+    END LOOP;
+    EXECUTE format('ALTER TYPE %s OWNER TO CURRENT_USER', type);
+    EXECUTE format('ALTER TYPE %s RENAME TO %I', type, moved.vault_name);
+    EXECUTE format('ALTER TYPE %s SET SCHEMA schemaevo_vault', type);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._drop_unused_types() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    unused text;
+BEGIN
+    FOR unused IN
+        DELETE FROM schemaevo._kept_type
+        WHERE NOT EXISTS (SELECT FROM pg_type AS t, pg_depend AS d
+                          WHERE t.oid = to_regtype(format('schemaevo_vault.%I', vault_name))
+                            AND d.refclassid = t.tableoid AND d.refobjid IN (t.oid, t.typarray)
+                            AND d.deptype = 'n')
+        RETURNING vault_name
+    LOOP
+        EXECUTE format('DROP TYPE IF EXISTS schemaevo_vault.%I', unused);
+    END LOOP;
+END
+$$;
+
+-- After a mapping has filled a serial or identity column with old values.
+CREATE OR REPLACE FUNCTION schemaevo._advance_sequence(relid oid, column_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    sequence regclass := pg_get_serial_sequence(relid::regclass::text, column_name);
+BEGIN
+    IF sequence IS NOT NULL THEN
+        PERFORM setval(sequence, furthest)
+        FROM pg_sequence,
+             LATERAL (SELECT CASE WHEN seqincrement > 0 THEN max(texts[1]::bigint)
+                                  ELSE min(texts[1]::bigint) END
+                      FROM schemaevo._scan(relid, ARRAY[column_name])) AS f (furthest)
+        WHERE seqrelid = sequence AND furthest BETWEEN seqmin AND seqmax;
+    END IF;
+END
+$$;

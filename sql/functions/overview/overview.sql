@@ -1,0 +1,66 @@
+-- What looks across all the topics: the queue, the verdicts on a script, and status().
+
+CREATE OR REPLACE VIEW schemaevo.pending WITH (security_barrier) AS
+SELECT p.*, schemaevo.affected(p.table_name, p.column_name) AS affected
+FROM schemaevo.proposals AS p WHERE p.status = 'pending' ORDER BY p.id;
+
+COMMENT ON VIEW schemaevo.pending IS 'the proposals that wait for a decision, oldest first';
+COMMENT ON COLUMN schemaevo.pending.affected IS 'how many things depend on what it changes';
+DO $$
+DECLARE
+    c record;
+BEGIN
+    FOR c IN SELECT attname, col_description(attrelid, attnum) AS comment FROM pg_attribute
+             WHERE attrelid = 'schemaevo.proposals'::regclass LOOP
+        EXECUTE format('COMMENT ON COLUMN schemaevo.pending.%I IS %L', c.attname, c.comment);
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.explain(script text)
+    RETURNS TABLE (table_name text, column_name text, change_class text, action text,
+                   rewrites boolean, line integer, note text)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_explain';
+COMMENT ON FUNCTION schemaevo.explain IS 'what the gate would decide about a script; runs nothing';
+
+CREATE OR REPLACE FUNCTION schemaevo.propose(script text, role_name text DEFAULT current_user)
+    RETURNS TABLE (table_name text, column_name text, change_class text, action text,
+                   rewrites boolean, proposal_id bigint, line integer, note text)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_propose';
+COMMENT ON FUNCTION schemaevo.propose IS 'the same as explain(), and files a proposal for each statement that would be held';
+
+CREATE OR REPLACE FUNCTION schemaevo._status() RETURNS TABLE (item text, value text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY VALUES
+        ('version', (SELECT extversion FROM pg_extension WHERE extname = 'schemaevo')),
+        ('mode', current_setting('schemaevo.mode')),
+        ('event triggers', coalesce(
+            (SELECT 'warning: not always enabled: ' || string_agg(evtname, ', ' ORDER BY evtname)
+             FROM pg_event_trigger
+             WHERE evtname IN ('schemaevo_command_start', 'schemaevo_command_end',
+                               'schemaevo_sql_drop', 'schemaevo_table_rewrite')
+               AND evtenabled <> 'A'), 'enabled')),
+        ('notifications', CASE current_setting('schemaevo.notify')
+            WHEN 'auto' THEN CASE current_setting('max_prepared_transactions') WHEN '0' THEN 'on'
+                             ELSE 'off, since the server allows prepared transactions' END
+            ELSE current_setting('schemaevo.notify') END),
+        ('pending proposals', (SELECT count(*)::text FROM schemaevo.proposals WHERE status = 'pending')),
+        ('open windows', (SELECT count(*)::text FROM schemaevo.windows)),
+        ('kept', (SELECT format('%s (%s)', count(*), pg_size_pretty(coalesce(sum(bytes), 0)))
+                  FROM schemaevo.kept)),
+        ('open seams', (SELECT count(*)::text FROM schemaevo.seams WHERE status IN ('open', 'filling')));
+
+    IF schemaevo.is_admin() THEN
+        RETURN QUERY
+        SELECT 'admins', concat_ws(', ', 'superusers', string_agg(a.grantee::regrole::text, ', '))
+        FROM pg_type, aclexplode(typacl) AS a
+        WHERE oid = 'schemaevo._admin'::regtype AND a.grantee <> typowner;
+    END IF;
+    RETURN QUERY SELECT * FROM schemaevo._pipeline_status();
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.status() RETURNS TABLE (item text, value text)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
+COMMENT ON FUNCTION schemaevo.status IS 'the mode, what waits, what is kept, and any warnings';

@@ -1,0 +1,57 @@
+-- The record: tables, the log of changes, and lineages.
+--
+-- Nothing here holds an OID or a column number, since a dump changes both.
+
+CREATE OR REPLACE TRIGGER invalidate_caches AFTER UPDATE OR DELETE OR TRUNCATE ON schemaevo._table
+    FOR EACH STATEMENT EXECUTE FUNCTION schemaevo._edited();
+ALTER TABLE schemaevo._table ENABLE ALWAYS TRIGGER invalidate_caches;
+
+-- A stored name says nothing of who may see a row: another owner's table may
+-- have it by now. Without a live table, the row is for those it then concerned.
+CREATE OR REPLACE VIEW schemaevo.changes WITH (security_barrier) AS
+SELECT c.id, c.changed_at, c.role_name, c.table_name, c.column_name, c.change_class,
+       c.action, c.outcome, c.statement, c.proposal_id, c.detail
+FROM schemaevo._change AS c
+LEFT JOIN schemaevo._table AS t ON t.id = c.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
+WHERE schemaevo.may_see(t.name, c.role_name)
+   OR (c.detail ? 'owner' AND schemaevo.may_see(t.name, c.detail ->> 'owner'));
+
+COMMENT ON VIEW schemaevo.changes IS 'every change to a governed table, and every refused attempt';
+COMMENT ON COLUMN schemaevo.changes.id IS 'identifies the change; later changes have higher ids';
+COMMENT ON COLUMN schemaevo.changes.changed_at IS 'when the statement ran';
+COMMENT ON COLUMN schemaevo.changes.role_name IS 'who ran it';
+COMMENT ON COLUMN schemaevo.changes.table_name IS 'the table, as it was named then';
+COMMENT ON COLUMN schemaevo.changes.column_name IS 'the column, as it was named then';
+COMMENT ON COLUMN schemaevo.changes.change_class IS 'the kind of change';
+COMMENT ON COLUMN schemaevo.changes.action IS 'what the policy said';
+COMMENT ON COLUMN schemaevo.changes.outcome IS 'applied, retired, archived, held, denied or observed';
+COMMENT ON COLUMN schemaevo.changes.statement IS 'the text of this statement alone';
+COMMENT ON COLUMN schemaevo.changes.proposal_id IS 'the proposal that held it or let it through';
+COMMENT ON COLUMN schemaevo.changes.detail IS 'the operation, with its names, types and keys';
+
+-- The id of a table by its stored name, made if it has none yet.
+CREATE OR REPLACE FUNCTION schemaevo._table_id(table_name text) RETURNS bigint
+LANGUAGE sql STRICT AS $$
+    INSERT INTO schemaevo._table (id, name)
+    SELECT schemaevo._next_id(), table_name
+    WHERE NOT EXISTS (SELECT FROM schemaevo._table WHERE name = table_name)
+    ON CONFLICT DO NOTHING;
+    SELECT id FROM schemaevo._table WHERE name = table_name;
+$$;
+
+-- Logs something that the caller did through one of the extension's functions.
+CREATE OR REPLACE FUNCTION schemaevo._log(table_id bigint, table_name text, column_name text,
+                               change_class text, statement text, detail jsonb)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    logged bigint;
+BEGIN
+    INSERT INTO schemaevo._change AS c (table_id, role_name, table_name, column_name,
+                                        change_class, action, outcome, statement, detail)
+    VALUES (table_id, schemaevo._caller(), table_name, column_name, change_class,
+            'allow', 'applied', statement, detail)
+    RETURNING c.id INTO logged;
+    PERFORM schemaevo._announce('change', logged);
+    RETURN logged;
+END
+$$;

@@ -1,0 +1,356 @@
+-- Setting up a target, and keeping the source's record out of its own.
+
+CREATE OR REPLACE VIEW schemaevo._local_subscription AS
+SELECT s.oid, s.subname::text COLLATE "default" AS name, pg_get_userbyid(s.subowner) AS owner,
+       o.rolsuper AS owner_is_super, s.subenabled AS is_enabled, s.subpublications AS publications,
+       f.name IS NOT NULL AS is_followed, f.source, f.reconsidered,
+       (SELECT remote_lsn FROM pg_replication_origin_status WHERE external_id = 'pg_' || s.oid) AS applied_lsn
+FROM pg_subscription AS s
+JOIN pg_roles AS o ON o.oid = s.subowner
+LEFT JOIN schemaevo._subscription AS f ON f.name::name = s.subname
+WHERE s.subdbid = (SELECT oid FROM pg_database WHERE datname = current_database());
+
+-- By name, as the options differ between versions. Null for one that is missing.
+CREATE OR REPLACE FUNCTION schemaevo._subscription_option(subscription oid, option text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT to_jsonb(s) ->> option FROM pg_subscription AS s WHERE s.oid = subscription
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._ask(sub schemaevo._local_subscription, query text) RETURNS text[]
+LANGUAGE sql AS $$
+    SELECT schemaevo._ask_source(
+        schemaevo._subscription_option(sub.oid, 'subconninfo'),
+        NOT sub.owner_is_super
+            AND schemaevo._subscription_option(sub.oid, 'subpasswordrequired') IS DISTINCT FROM 'false',
+        query)
+$$;
+
+-- How far the subscription has got, counting what it had no need to apply.
+CREATE OR REPLACE FUNCTION schemaevo._reached_lsn(sub schemaevo._local_subscription) RETURNS pg_lsn
+LANGUAGE sql AS $$
+    SELECT greatest(sub.applied_lsn, max(latest_end_lsn), '0/0')
+    FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL
+$$;
+
+-- An empty table that lets the server pass over one of the source's archived
+-- tables. None outlives its transaction. Being unlogged, it is never published.
+CREATE OR REPLACE FUNCTION schemaevo._make_stand_in(name text, columns text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF to_regclass(format('schemaevo_vault.%I', name)) IS NULL THEN
+        EXECUTE format('CREATE UNLOGGED TABLE schemaevo_vault.%1$I (%2$s); '
+                       'COMMENT ON TABLE schemaevo_vault.%1$I IS ''stand-in for a table of the source''',
+                       name, (SELECT string_agg(format('%I text', c), ', ') FROM unnest(columns) AS c));
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._drop_stand_ins(name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    stand_in regclass;
+BEGIN
+    FOR stand_in IN
+        SELECT c.oid FROM pg_class AS c
+        WHERE c.relnamespace = 'schemaevo_vault'::regnamespace AND c.relpersistence = 'u'
+          AND c.relname::text = coalesce(name, c.relname::text)
+          AND obj_description(c.oid, 'pg_class') = 'stand-in for a table of the source'
+          AND NOT EXISTS (SELECT FROM schemaevo._table AS t WHERE t.name = schemaevo._name_of(c.oid))
+    LOOP
+        EXECUTE format('DROP TABLE %s', stand_in);
+    END LOOP;
+END
+$$;
+
+-- Before a statement that reads the source's list of tables.
+CREATE OR REPLACE FUNCTION schemaevo._before_refresh(subscription text, conninfo text, named jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    sub schemaevo._local_subscription;
+    query text;
+    archived text[];
+BEGIN
+    SELECT * INTO sub FROM schemaevo._local_subscription WHERE name = subscription;
+    query := format('SELECT DISTINCT tablename::text FROM pg_publication_tables '
+                    'WHERE schemaname = ''schemaevo_vault'' AND pubname = ANY (%L)',
+                    sub.publications || schemaevo._strings(named));
+    BEGIN
+        IF conninfo IS NOT NULL THEN
+            archived := schemaevo._ask_source(conninfo, false, query);
+        ELSIF sub.is_enabled THEN
+            archived := schemaevo._ask(sub, query);
+        END IF;
+    EXCEPTION WHEN connection_failure THEN
+        RETURN;  -- the statement itself reports it
+    END;
+    PERFORM schemaevo._make_stand_in(name, '{}') FROM unnest(archived) AS name;
+END
+$$;
+
+-- After any statement on a subscription; the names are those of a rename.
+--
+-- The server passes over every insert, update, delete and truncate of a table
+-- that is not on a subscription's list, and copies nothing into it. So the
+-- extension's tables leave the list in the transaction that put them there. The
+-- outbox of a followed one is on it as ready, with no first sync.
+CREATE OR REPLACE FUNCTION schemaevo._after_subscription(old_name text, new_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE schemaevo._subscription SET name = new_name WHERE name = old_name;
+    DELETE FROM schemaevo._subscription
+    WHERE name NOT IN (SELECT name FROM schemaevo._local_subscription);
+    PERFORM schemaevo._write_wait(noted, NULL)
+    FROM pg_ls_dir('pg_stat_tmp', true, false) AS file,
+         CAST(substring(file, '^schemaevo_(\d+)\.json$') AS oid) AS noted
+    WHERE noted IS NOT NULL AND noted NOT IN (SELECT oid FROM pg_subscription);
+
+    PERFORM schemaevo._set_table_state(r.srsubid, r.srrelid, NULL)
+    FROM pg_subscription_rel AS r
+    JOIN pg_class AS c ON c.oid = r.srrelid
+    JOIN schemaevo._local_subscription AS s ON s.oid = r.srsubid
+    WHERE c.relnamespace IN ('schemaevo'::regnamespace, 'schemaevo_vault'::regnamespace)
+      AND NOT (s.is_followed AND c.oid = 'schemaevo._outbox'::regclass);
+
+    PERFORM schemaevo._set_table_state(s.oid, 'schemaevo._outbox'::regclass, 'r')
+    FROM schemaevo._local_subscription AS s
+    WHERE s.is_followed AND NOT EXISTS (
+        SELECT FROM pg_subscription_rel
+        WHERE srsubid = s.oid AND srrelid = 'schemaevo._outbox'::regclass AND srsubstate = 'r');
+
+    PERFORM schemaevo._drop_stand_ins(NULL);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._own_subscription(subscription text) RETURNS schemaevo._local_subscription
+LANGUAGE plpgsql AS $$
+DECLARE
+    sub schemaevo._local_subscription;
+BEGIN
+    PERFORM schemaevo._require('subscription', subscription);
+    SELECT * INTO sub FROM schemaevo._local_subscription WHERE name = subscription;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'subscription "%" does not exist', subscription
+            USING ERRCODE = 'undefined_object', HINT = 'Make it with CREATE SUBSCRIPTION.';
+    ELSIF NOT pg_has_role(schemaevo._caller(), sub.owner, 'USAGE') THEN
+        RAISE EXCEPTION 'must be owner of subscription %', subscription
+            USING ERRCODE = 'insufficient_privilege';
+    END IF;
+    RETURN sub;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._lacks(problem text, hint text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION '%', problem USING ERRCODE = 'object_not_in_prerequisite_state', HINT = hint;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._check_source(sub schemaevo._local_subscription) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    formats jsonb;
+    publication text;
+BEGIN
+    IF schemaevo._ask(sub, 'SELECT extname::text FROM pg_extension WHERE extname = ''schemaevo''') = '{}' THEN
+        PERFORM schemaevo._lacks(
+            format('the source of subscription "%s" does not have the schemaevo extension', sub.name),
+            'Run CREATE EXTENSION schemaevo there, then schemaevo.publish().');
+    END IF;
+    formats := (schemaevo._ask(
+        sub, 'SELECT jsonb_object_agg(publication, format)::text FROM schemaevo.publications'))[1];
+    FOREACH publication IN ARRAY sub.publications LOOP
+        IF formats -> publication IS NULL THEN
+            PERFORM schemaevo._lacks(
+                format('publication "%s" does not carry schema changes', publication),
+                format('Call schemaevo.publish(%L) on the source.', publication));
+        ELSIF (formats -> publication)::integer > schemaevo._pipeline_format() THEN
+            PERFORM schemaevo._lacks(
+                format('the source sends changes in format %s, which this release cannot read',
+                       formats -> publication),
+                'Update schemaevo on this server.');
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- Only warnings: the change that makes up for a difference may be on its way.
+CREATE OR REPLACE FUNCTION schemaevo._compare_with_source(sub schemaevo._local_subscription) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    remote record;
+    relid oid;
+    here text[];
+    differing text[];
+    narrower record;
+BEGIN
+    FOR remote IN
+        SELECT r ->> 0 AS name, r ->> 1 = 'f' AS is_full, r -> 2 AS types,
+               ARRAY(SELECT jsonb_object_keys(nullif(r -> 2, 'null'))) AS columns
+        FROM unnest(schemaevo._ask(sub, format($query$
+            SELECT DISTINCT jsonb_build_array(
+                format('%%I.%%I', t.schemaname, t.tablename), c.relreplident,
+                (SELECT jsonb_object_agg(attname, format_type(atttypid, atttypmod)) FROM pg_attribute
+                 WHERE attrelid = c.oid AND attname = ANY (t.attnames) AND attgenerated = ''))::text
+            FROM pg_publication_tables AS t
+            JOIN pg_namespace AS n ON n.nspname = t.schemaname
+            JOIN pg_class AS c ON c.relnamespace = n.oid AND c.relname = t.tablename
+            WHERE t.pubname = ANY (%L) AND t.schemaname NOT IN ('schemaevo', 'schemaevo_vault')
+            $query$, sub.publications))::jsonb[]) AS r
+    LOOP
+        relid := to_regclass(remote.name);
+        IF NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = sub.oid AND srrelid = relid) THEN
+            RAISE WARNING 'table "%" is published, but is not part of subscription "%"', remote.name, sub.name
+                USING HINT = 'Create it if need be, and run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.';
+            CONTINUE;
+        END IF;
+        here := ARRAY(SELECT attname FROM pg_attribute
+                      WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped AND attgenerated = '');
+        differing := ARRAY(SELECT c FROM unnest(remote.columns) AS c WHERE c <> ALL (here));
+        IF differing <> '{}' THEN
+            RAISE WARNING 'table "%" lacks published columns: %', remote.name, schemaevo._quoted_list(differing)
+                USING HINT = 'Changes that the subscription passed before follow() are not replayed. Make them by hand.';
+        END IF;
+        FOR narrower IN
+            SELECT c, sent, facts.type
+            FROM unnest(here) AS c, jsonb_extract_path_text(remote.types, c) AS sent,
+                 schemaevo._column_facts(relid, c) AS facts
+            WHERE sent <> facts.type AND CASE WHEN to_regtype(sent) IS NULL THEN true
+                                              ELSE NOT schemaevo._type_holds(facts.type, sent) END
+        LOOP
+            RAISE WARNING 'column "%" of table "%" is % here, and % on the source',
+                    narrower.c, remote.name, narrower.type, narrower.sent
+                USING HINT = 'Changes that the subscription passed before follow() are not replayed. Make them by hand.';
+        END LOOP;
+        differing := ARRAY(SELECT c FROM unnest(here) AS c WHERE c <> ALL (remote.columns));
+        IF differing <> '{}' AND remote.is_full AND schemaevo._row_key(relid) IS NULL THEN
+            RAISE WARNING 'table "%" has no key, and columns that the source does not send: %',
+                    remote.name, schemaevo._quoted_list(differing)
+                USING HINT = 'Updates and deletes miss rows that have a value there. Give the table a primary key.';
+        END IF;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._follow(subscription text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    sub constant schemaevo._local_subscription := schemaevo._own_subscription(subscription);
+BEGIN
+    IF schemaevo._subscription_option(sub.oid, 'subdisableonerr') = 'true' THEN
+        PERFORM schemaevo._lacks(
+            format('subscription "%s" has disable_on_error, so a held change would disable it', sub.name),
+            format('Run ALTER SUBSCRIPTION %I SET (disable_on_error = false).', sub.name));
+    END IF;
+    -- Otherwise the worker must become the outbox's owner, who is a superuser.
+    IF NOT sub.owner_is_super AND schemaevo._subscription_option(sub.oid, 'subrunasowner') = 'false' THEN
+        PERFORM schemaevo._lacks(
+            format('subscription "%s" needs run_as_owner, since its owner is not a superuser', sub.name),
+            format('Run ALTER SUBSCRIPTION %I SET (run_as_owner = true).', sub.name));
+    END IF;
+    PERFORM schemaevo._check_source(sub);
+    PERFORM schemaevo._compare_with_source(sub);
+
+    INSERT INTO schemaevo._subscription (name, source, followed_by)
+    VALUES (sub.name,
+            (schemaevo._ask(sub, 'SELECT system_identifier || ''/'' || current_database() '
+                                 'FROM pg_control_system()'))[1],
+            schemaevo._caller())
+    ON CONFLICT (name) DO UPDATE SET source = excluded.source;
+    IF NOT sub.owner_is_super THEN
+        EXECUTE format('GRANT INSERT ON schemaevo._outbox TO %I', sub.owner);
+    END IF;
+    PERFORM schemaevo._after_subscription(NULL, NULL);
+    RETURN format('subscription "%s" follows schema changes, under this database''s policy%s', sub.name,
+                  CASE WHEN NOT sub.is_enabled THEN '; it is disabled for now' END);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.follow(subscription text) RETURNS text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.follow IS
+    'apply the schema changes that a subscription receives, under this database''s policy';
+
+CREATE OR REPLACE FUNCTION schemaevo._unfollow(subscription text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    sub constant schemaevo._local_subscription := schemaevo._own_subscription(subscription);
+BEGIN
+    IF NOT sub.is_followed THEN
+        RETURN format('subscription "%s" was not following schema changes', sub.name);
+    END IF;
+    DELETE FROM schemaevo._subscription WHERE name = sub.name;
+    PERFORM schemaevo._after_subscription(NULL, NULL);
+    PERFORM schemaevo._write_wait(sub.oid, NULL);
+    IF NOT EXISTS (SELECT FROM schemaevo._subscription) THEN
+        DELETE FROM schemaevo._leftover;
+    END IF;
+    IF NOT sub.owner_is_super AND NOT EXISTS (
+        SELECT FROM schemaevo._local_subscription WHERE is_followed AND owner = sub.owner)
+    THEN
+        EXECUTE format('REVOKE ALL ON schemaevo._outbox FROM %I', sub.owner);
+        -- A running worker goes on believing that the outbox is on its list.
+        PERFORM pg_terminate_backend(pid) FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL;
+    END IF;
+    RETURN format('subscription "%s" receives only rows now', sub.name);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.unfollow(subscription text) RETURNS text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.unfollow IS 'undo follow; the subscription and its rows carry on';
+
+-- Whether a message failed to drop or rename a constraint that is still there,
+-- and is the last word on it.
+CREATE OR REPLACE FUNCTION schemaevo._left_constraint(r schemaevo._received) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT r.outcome IN ('in_use', 'declined') AND r.message ? 'constraint'
+       AND EXISTS (SELECT FROM pg_constraint
+                   WHERE conrelid = to_regclass(r.table_name) AND conname::text = r.message ->> 'constraint')
+       AND NOT EXISTS (SELECT FROM schemaevo._received AS later
+                       WHERE later.table_name = r.table_name AND later.received_at > r.received_at
+                         AND later.message -> 'constraint' = r.message -> 'constraint')
+$$;
+
+-- Whether a column's type still lacks the name that a message had for it.
+CREATE OR REPLACE FUNCTION schemaevo._left_type(r schemaevo._received) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT r.outcome = 'declined' AND r.message ->> 'operation' = 'rename_type'
+       AND (SELECT bool_and(oid::regtype::text <> r.message ->> 'new_name')
+            FROM schemaevo._type_layers(to_regclass(r.table_name), r.message ->> 'column')) IS TRUE
+       AND NOT EXISTS (
+           SELECT FROM schemaevo._received AS later
+           WHERE later.table_name = r.table_name AND later.received_at > r.received_at
+             AND (later.message @> jsonb_build_object('operation', 'rename_type', 'column', r.message -> 'column')
+                  OR later.message -> 'columns' @> jsonb_build_array(jsonb_build_object('name', r.message -> 'column'))))
+$$;
+
+-- For prune_changes(). A message stays while a second subscription could still
+-- bring it, and while status() tells of something that it did not do.
+CREATE OR REPLACE FUNCTION schemaevo._prune_received(cutoff timestamptz) RETURNS void
+LANGUAGE sql AS $$
+    DELETE FROM schemaevo._received AS r
+    WHERE r.received_at < cutoff
+      AND r.subscription NOT IN (
+          SELECT own.name FROM schemaevo._local_subscription AS own
+          JOIN schemaevo._local_subscription AS peer ON peer.source = own.source AND peer.oid <> own.oid
+          WHERE schemaevo._reached_lsn(peer) < own.applied_lsn)
+      AND NOT (r.message ->> 'operation' = 'drop_table' AND r.outcome IN ('in_use', 'declined')
+               AND to_regclass(r.table_name) IS NOT NULL)
+      AND NOT schemaevo._left_constraint(r) AND NOT schemaevo._left_type(r)
+$$;
+
+CREATE OR REPLACE VIEW schemaevo.received WITH (security_barrier) AS
+SELECT r.message_id, r.received_at, r.subscription, nullif(r.table_name, '') AS table_name,
+       r.message ->> 'operation' AS operation, r.outcome, r.message
+FROM schemaevo._received AS r
+WHERE schemaevo.may_see(r.table_name);
+
+COMMENT ON VIEW schemaevo.received IS 'the changes that have come from sources, and what became of each';
+COMMENT ON COLUMN schemaevo.received.message_id IS 'identifies the change, in every publication that carries it';
+COMMENT ON COLUMN schemaevo.received.received_at IS 'when it was dealt with';
+COMMENT ON COLUMN schemaevo.received.subscription IS 'the subscription that brought it first';
+COMMENT ON COLUMN schemaevo.received.table_name IS 'the table here, as it was named then';
+COMMENT ON COLUMN schemaevo.received.operation IS 'what the source did';
+COMMENT ON COLUMN schemaevo.received.outcome IS 'applied, unneeded, declined, postponed, in_use or skipped';
+COMMENT ON COLUMN schemaevo.received.message IS 'the message as it came';

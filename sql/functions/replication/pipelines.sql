@@ -1,0 +1,188 @@
+-- Pipelines: the tables, triggers and helpers that sources and targets share.
+
+CREATE OR REPLACE TRIGGER invalidate_caches AFTER INSERT OR DELETE OR TRUNCATE ON schemaevo._publication
+    EXECUTE FUNCTION schemaevo._edited();
+ALTER TABLE schemaevo._publication ENABLE ALWAYS TRIGGER invalidate_caches;
+
+CREATE OR REPLACE FUNCTION schemaevo._pipeline_receive() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_pipeline_receive';
+CREATE OR REPLACE TRIGGER receive BEFORE INSERT ON schemaevo._outbox
+    FOR EACH ROW EXECUTE FUNCTION schemaevo._pipeline_receive();
+ALTER TABLE schemaevo._outbox ENABLE ALWAYS TRIGGER receive;
+
+CREATE OR REPLACE FUNCTION schemaevo._pipeline_start() RETURNS event_trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_pipeline_start';
+CREATE EVENT TRIGGER schemaevo_pipeline_start ON ddl_command_start
+    WHEN TAG IN ('CREATE TABLE AS', 'SELECT INTO', 'CREATE SUBSCRIPTION', 'ALTER SUBSCRIPTION')
+    EXECUTE FUNCTION schemaevo._pipeline_start();
+ALTER EVENT TRIGGER schemaevo_pipeline_start ENABLE ALWAYS;
+
+CREATE OR REPLACE FUNCTION schemaevo._pipeline_end() RETURNS event_trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_pipeline_end';
+CREATE EVENT TRIGGER schemaevo_pipeline_end ON ddl_command_end
+    WHEN TAG IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO', 'CREATE SCHEMA', 'ALTER TABLE',
+                 'ALTER INDEX', 'ALTER TYPE', 'ALTER DOMAIN', 'ALTER SCHEMA',
+                 'ALTER PUBLICATION', 'DROP PUBLICATION', 'CREATE SUBSCRIPTION',
+                 'ALTER SUBSCRIPTION', 'DROP SUBSCRIPTION', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED')
+    EXECUTE FUNCTION schemaevo._pipeline_end();
+ALTER EVENT TRIGGER schemaevo_pipeline_end ENABLE ALWAYS;
+
+-- Each of these is described where src/replication defines it.
+CREATE OR REPLACE FUNCTION schemaevo._pipeline_post(publication text, message jsonb) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_pipeline_post';
+CREATE OR REPLACE FUNCTION schemaevo._vault_written() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_vault_written';
+CREATE OR REPLACE FUNCTION schemaevo._has_rows(relid oid) RETURNS boolean
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_has_rows';
+CREATE OR REPLACE FUNCTION schemaevo._added_value(relid oid, column_name text) RETURNS jsonb
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_added_value';
+CREATE OR REPLACE FUNCTION schemaevo._vet_type(type_name text) RETURNS text
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_type';
+CREATE OR REPLACE FUNCTION schemaevo._type_holds(wide text, narrow text) RETURNS boolean
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_type_holds';
+CREATE OR REPLACE FUNCTION schemaevo._vet_expression(role_name name, relid oid, expression text) RETURNS text
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_expression';
+CREATE OR REPLACE FUNCTION schemaevo._clock_inputs(role_name name, relid oid, expression text) RETURNS text[]
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_clock_inputs';
+CREATE OR REPLACE FUNCTION schemaevo._wait_path(subscription oid) RETURNS text
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_wait_path';
+CREATE OR REPLACE FUNCTION schemaevo._write_wait(subscription oid, note text) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_write_wait';
+CREATE OR REPLACE FUNCTION schemaevo._set_table_state(subscription oid, relid oid, state "char") RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_set_table_state';
+CREATE OR REPLACE FUNCTION schemaevo._settle_sync(subscription oid, relid oid) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_settle_sync';
+CREATE OR REPLACE FUNCTION schemaevo._take_down_views(views oid[]) RETURNS text
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_take_down_views';
+CREATE OR REPLACE FUNCTION schemaevo._put_back_views(recipe text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_put_back_views';
+CREATE OR REPLACE FUNCTION schemaevo._ask_source(conninfo text, needs_password boolean, query text)
+    RETURNS text[] LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_ask_source';
+
+-- The version of the messages that this release writes, and the latest it reads.
+CREATE OR REPLACE FUNCTION schemaevo._pipeline_format() RETURNS integer
+    LANGUAGE sql IMMUTABLE RETURN 1;
+
+-- What decides the case and order of text. The last column's name differs between versions.
+CREATE OR REPLACE FUNCTION schemaevo._database_locale() RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT concat_ws(' ', datcollate, datctype, to_jsonb(d) ->> 'daticulocale', to_jsonb(d) ->> 'datlocale')
+    FROM pg_database AS d WHERE datname = current_database()
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._strings(list jsonb) RETURNS text[]
+    LANGUAGE sql IMMUTABLE
+    RETURN ARRAY(SELECT jsonb_array_elements_text(nullif(list, 'null')));
+
+CREATE OR REPLACE FUNCTION schemaevo._quoted_list(names text[]) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN (SELECT string_agg(quote_ident(name), ', ') FROM unnest(names) AS name);
+
+-- A table with its partitions or inheritance children, and the reverse.
+CREATE OR REPLACE FUNCTION schemaevo._with_descendants(relid oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 3 AS $$
+    WITH RECURSIVE tree (oid) AS (
+        SELECT relid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+    SELECT oid FROM tree
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._with_ancestors(relid oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 3 AS $$
+    WITH RECURSIVE tree (oid) AS (
+        SELECT relid UNION SELECT inhparent FROM pg_inherits JOIN tree ON inhrelid = tree.oid)
+    SELECT oid FROM tree
+$$;
+
+-- The columns of the primary key, or of the replica identity's own index.
+CREATE OR REPLACE FUNCTION schemaevo._index_columns(relid oid, of_identity boolean) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT array_agg(a.attname::text ORDER BY k.n)
+    FROM pg_index AS i
+    CROSS JOIN unnest(i.indkey) WITH ORDINALITY AS k (attnum, n)
+    JOIN pg_attribute AS a ON a.attrelid = relid AND a.attnum = k.attnum
+    WHERE i.indrelid = relid AND k.n <= i.indnkeyatts
+      AND CASE WHEN of_identity THEN i.indisreplident ELSE i.indisprimary END
+$$;
+
+-- What the apply worker finds rows by. Null if it compares whole rows.
+CREATE OR REPLACE FUNCTION schemaevo._row_key(relid oid) RETURNS text[]
+    LANGUAGE sql STABLE
+    RETURN coalesce(schemaevo._index_columns(relid, true), schemaevo._index_columns(relid, false));
+
+CREATE TYPE schemaevo._facts AS (
+    type text,
+    not_null boolean,
+    is_generated boolean,
+    expression text,  -- its default, or what generates it
+    is_retired boolean
+);
+
+-- All null for a column that does not exist.
+CREATE OR REPLACE FUNCTION schemaevo._column_facts(relid oid, column_name text) RETURNS schemaevo._facts
+LANGUAGE sql AS $$
+    SELECT format_type(a.atttypid, a.atttypmod), a.attnotnull, a.attgenerated <> '',
+           pg_get_expr(d.adbin, d.adrelid), schemaevo._is_retired(relid, a.attnum)
+    FROM pg_attribute AS a
+    LEFT JOIN pg_attrdef AS d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+    WHERE a.attrelid = relid AND a.attname = column_name::name AND a.attnum > 0
+      AND NOT a.attisdropped
+$$;
+
+-- Whether a table is the application's, and not the server's or an extension's.
+CREATE OR REPLACE FUNCTION schemaevo._is_replicable(relid oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_class AS c
+        JOIN pg_namespace AS n ON n.oid = c.relnamespace
+        WHERE c.oid = relid AND c.relkind IN ('r', 'p')
+          AND n.nspname !~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)'
+          AND NOT EXISTS (SELECT FROM pg_depend
+                          WHERE classid = 'pg_class'::regclass AND objid = relid AND deptype = 'e'))
+$$;
+
+-- The same of an enum, a domain, a range or a composite type that is no table's.
+CREATE OR REPLACE FUNCTION schemaevo._is_own_type(type oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_type AS t
+        JOIN pg_namespace AS n ON n.oid = t.typnamespace
+        LEFT JOIN pg_class AS c ON c.oid = t.typrelid
+        WHERE t.oid = type AND (t.typtype IN ('e', 'd', 'r') OR c.relkind = 'c')
+          AND n.nspname !~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)'
+          AND NOT EXISTS (SELECT FROM pg_depend
+                          WHERE classid = 'pg_type'::regclass AND objid = type AND deptype = 'e'))
+$$;
+
+-- A column's type, and those under its arrays and domains. A message's type is
+-- found in this way, so the source can name no other.
+CREATE OR REPLACE FUNCTION schemaevo._type_layers(relid oid, column_name text) RETURNS TABLE (oid oid, depth integer)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE layer (oid, depth) AS (
+        SELECT atttypid, 0 FROM pg_attribute
+        WHERE attrelid = relid AND attname::text = column_name
+        UNION ALL
+        SELECT greatest(t.typelem, t.typbasetype), depth + 1 FROM layer JOIN pg_type AS t USING (oid)
+        WHERE greatest(t.typelem, t.typbasetype) <> 0)
+    SELECT oid, depth FROM layer
+$$;
+
+-- Publications that take in the extension's tables without being asked to.
+CREATE OR REPLACE VIEW schemaevo._broad_publication AS
+SELECT p.pubname::text AS name,
+       format('publication "%s" takes in the tables of schemaevo: each of its subscribers needs '
+              'the extension, which keeps those rows out of its own record', p.pubname) AS warning
+FROM pg_publication AS p
+WHERE p.puballtables OR EXISTS (
+    SELECT FROM pg_publication_namespace AS pn
+    JOIN pg_namespace AS n ON n.oid = pn.pnnspid
+    WHERE pn.pnpubid = p.oid AND n.nspname IN ('schemaevo', 'schemaevo_vault'));
+
+DO $$
+DECLARE
+    warning text;
+BEGIN
+    FOR warning IN SELECT b.warning FROM schemaevo._broad_publication AS b ORDER BY b.name LOOP
+        RAISE WARNING '%', warning USING HINT = 'Create the extension on each subscriber now.';
+    END LOOP;
+END
+$$;

@@ -1,0 +1,315 @@
+-- Delivers a message on a target, in the apply worker's transaction.
+--
+-- Nothing in a message is trusted. Names are quoted, types and expressions are
+-- vetted, and statements run as an ordinary role's would, under the gate. To
+-- wait is to raise an error: the server then tries the transaction again.
+
+-- One message, on its way to one table.
+CREATE TYPE schemaevo._delivery AS (
+    subscription oid,
+    id uuid,
+    message jsonb,
+    relid oid,
+    role_name name  -- whose rights its statements have
+);
+
+-- The table's owner, unless the subscription's owner has less.
+CREATE OR REPLACE FUNCTION schemaevo._acting_role(subscriber name, relid oid) RETURNS name
+    LANGUAGE sql STABLE
+    RETURN CASE WHEN pg_has_role(subscriber, schemaevo._owner_of(relid), 'USAGE')
+                THEN schemaevo._owner_of(relid) ELSE subscriber END;
+
+CREATE OR REPLACE FUNCTION schemaevo._would_be_held(role_name name, statement text) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT current_setting('schemaevo.mode') = 'enforce'
+       AND NOT EXISTS (SELECT FROM schemaevo._window AS w
+                       WHERE w.role_name = _would_be_held.role_name AND w.expires_at > clock_timestamp())
+       AND schemaevo._run_as(role_name, format('SELECT action FROM schemaevo.explain(%L)', statement))
+           && '{confirm, block}'
+$$;
+
+-- Runs a statement under the gate. False if it is one that rows can do without,
+-- and this database has turned it down.
+CREATE OR REPLACE FUNCTION schemaevo._run_received(d schemaevo._delivery, statement text,
+                                        is_optional boolean DEFAULT false, settings jsonb DEFAULT NULL)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    -- Tells this message's proposal from an older one for the same change.
+    mark constant text := format('/* from the source: %s */', d.id);
+    marked constant text := regexp_replace(statement, '^\w+ \w+', '\& ' || mark);
+    proposal record;
+BEGIN
+    SELECT p.id, p.status, p.summary INTO proposal
+    FROM schemaevo._proposal AS p
+    WHERE p.proposed_by = d.role_name AND p.statement = marked
+      AND p.id NOT IN (SELECT unnest(reconsidered) FROM schemaevo._subscription)
+    ORDER BY p.id DESC LIMIT 1;
+
+    IF proposal.status = 'rejected' THEN
+        IF is_optional THEN
+            RETURN false;
+        END IF;
+        RAISE EXCEPTION '% was rejected (proposal %), and the source''s rows depend on it',
+                proposal.summary, proposal.id
+            USING ERRCODE = 'SE002',
+                  HINT = 'Ask again with schemaevo.reconsider(), or adapt the table by hand and call schemaevo.skip_change().';
+    -- Each real attempt would add a row to the log.
+    ELSIF proposal.status = 'pending' AND schemaevo._would_be_held(d.role_name, marked)
+          -- It may have gone stale. A rejection since it was read is for the next attempt to find.
+          AND NOT EXISTS (SELECT FROM schemaevo.proposals
+                          WHERE id = proposal.id AND status NOT IN ('pending', 'rejected'))
+    THEN
+        RAISE EXCEPTION '% is waiting for schemaevo.approve(%)', proposal.summary, proposal.id
+            USING ERRCODE = 'SE001';
+    END IF;
+
+    BEGIN
+        PERFORM schemaevo._run_as(d.role_name, marked, settings);
+    EXCEPTION WHEN SQLSTATE 'SE002' THEN
+        IF NOT is_optional THEN
+            RAISE;
+        END IF;
+        RETURN false;
+    END;
+    RETURN true;
+END
+$$;
+
+-- For the proposal of a marked statement, in place of the gate's guess. Null for
+-- any other statement.
+CREATE OR REPLACE FUNCTION schemaevo._source_mapping(statement text) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT (SELECT coalesce(jsonb_object_agg(c ->> 'mapped_from', c -> 'name'), '{}')
+            FROM jsonb_array_elements(r.message -> 'adds') AS c WHERE c ? 'mapped_from')
+    FROM schemaevo._received AS r
+    WHERE r.message_id = substring(statement, '^ALTER TABLE /\* from the source: ([0-9a-f]{4}(?:-?[0-9a-f]{4}){7}) \*/')::uuid
+      AND r.received_at >= now() AND r.message ->> 'operation' ~ '^(add|replace)_column$'
+    LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._alter_received(d schemaevo._delivery, subcommands text,
+                                          is_optional boolean DEFAULT false, settings jsonb DEFAULT NULL)
+RETURNS boolean LANGUAGE sql AS $$
+    SELECT schemaevo._run_received(d, format('ALTER TABLE %s %s', d.relid::regclass, subcommands),
+                                   is_optional, settings)
+$$;
+
+-- Takes down the views that read these columns, and returns what puts them back.
+CREATE OR REPLACE FUNCTION schemaevo._lift_views(relid oid, columns text[]) RETURNS text
+LANGUAGE sql AS $$
+    SELECT schemaevo._take_down_views(array_agg(DISTINCT v.oid))
+    FROM schemaevo._with_descendants(relid) AS t
+    JOIN pg_attribute AS a ON a.attrelid = t AND a.attname::text = ANY (columns)
+    JOIN pg_depend AS d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = t AND d.refobjsubid = a.attnum
+    JOIN pg_rewrite AS r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+    JOIN pg_class AS v ON v.oid = r.ev_class AND v.relkind IN ('v', 'm') AND r.rulename = '_RETURN'
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._lower_views(recipe text) RETURNS void
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    PERFORM schemaevo._put_back_views(recipe);
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+    RAISE EXCEPTION 'a view here does not fit the change: %', regexp_replace(SQLERRM, ' over the widened column', '')
+        USING ERRCODE = 'dependent_objects_still_exist';
+END
+$$;
+
+-- Null also for one that names something that only the source has.
+CREATE OR REPLACE FUNCTION schemaevo._safe_expression(role_name name, relid oid, expression text) RETURNS text
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    RETURN schemaevo._vet_expression(role_name, relid, expression);
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR feature_not_supported
+            OR data_exception THEN
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._is_subscribed(subscription oid, relid oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_subscription_rel
+                   WHERE srsubid = subscription
+                     AND srrelid IN (SELECT schemaevo._with_descendants(relid)))
+$$;
+
+-- The server lists only the partitions of a table that is not published through
+-- its root, so one without any is on no list. Being empty, it is within reach.
+CREATE OR REPLACE FUNCTION schemaevo._is_within_reach(subscription oid, relid oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._is_subscribed(subscription, relid)
+        OR (SELECT bool_and(c.relkind = 'p') FROM pg_partition_tree(pg_partition_root(_is_within_reach.relid)) AS t
+            JOIN pg_class AS c ON c.oid = t.relid) IS TRUE
+$$;
+
+-- The tables here that a message is for. A statement on one reaches the rest of
+-- its tree, and a partition's columns are those of its root.
+CREATE OR REPLACE FUNCTION schemaevo._addressees(subscription oid, message jsonb) RETURNS SETOF oid
+LANGUAGE sql AS $$
+    WITH named AS (
+        SELECT DISTINCT CASE
+            WHEN message ->> 'operation' ~ '_(column|type|seam)$|^(step_aside|stop_sending)$'
+            THEN coalesce(pg_partition_root(relid), relid) ELSE relid END::oid AS relid
+        FROM unnest(schemaevo._strings(message -> 'tables')) AS name, to_regclass(name) AS relid
+        WHERE schemaevo._is_replicable(relid) AND schemaevo._is_within_reach(subscription, relid)
+          AND (message ->> 'operation' <> 'rename_table' OR name = message ->> 'table'))
+    SELECT relid FROM named
+    WHERE NOT EXISTS (SELECT FROM schemaevo._with_ancestors(relid) AS a
+                      WHERE a <> relid AND a IN (SELECT n.relid FROM named AS n))
+    ORDER BY relid
+$$;
+
+-- What a subscription last noted, or NULL. Any progress since makes it void.
+CREATE OR REPLACE FUNCTION schemaevo._last_note(sub schemaevo._local_subscription) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT note
+            FROM CAST(pg_read_file(schemaevo._wait_path(sub.oid), 0, 100000000, true) AS jsonb) AS note
+            WHERE (note ->> 'applied_lsn')::pg_lsn IS NOT DISTINCT FROM sub.applied_lsn);
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;  -- torn by a power cut
+END
+$$;
+
+-- Why it waits on a message. The other kind of note has a "risk" that its rows run.
+CREATE OR REPLACE FUNCTION schemaevo._wait_note(sub schemaevo._local_subscription) RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT note FROM schemaevo._last_note(sub) AS note WHERE note ? 'message'
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._dispatch(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    operation constant text := d.message ->> 'operation';
+BEGIN
+    CASE
+    WHEN operation = 'add_column' THEN RETURN schemaevo._on_add_column(d);
+    WHEN operation = 'drop_column' THEN RETURN schemaevo._on_drop_column(d, d.message #> '{drops, 0}');
+    WHEN operation = 'replace_column' THEN RETURN schemaevo._on_replace_column(d);
+    WHEN operation = 'rename_column' THEN RETURN schemaevo._on_rename_column(d);
+    WHEN operation IN ('widen_type', 'narrow_type', 'convert_type') THEN RETURN schemaevo._on_retype(d);
+    WHEN operation = 'step_aside' THEN RETURN schemaevo._on_step_aside(d);
+    WHEN operation = 'stop_sending' THEN RETURN schemaevo._on_stop_sending(d);
+    WHEN operation = 'restore_column' THEN RETURN schemaevo._on_restore_column(d);
+    WHEN operation IN ('set_default', 'set_expression') THEN RETURN schemaevo._on_set_default(d);
+    WHEN operation IN ('set_not_null', 'drop_not_null', 'drop_constraint', 'rename_constraint')
+        THEN RETURN schemaevo._on_constraint(d);
+    WHEN operation IN ('add_value', 'rename_value', 'drop_attribute') THEN RETURN schemaevo._on_alter_type(d);
+    WHEN operation = 'rename_type' THEN RETURN schemaevo._on_rename_type(d);
+    WHEN operation = 'set_key' THEN RETURN schemaevo._on_set_key(d);
+    WHEN operation = 'replica_identity' THEN RETURN schemaevo._on_replica_identity(d);
+    WHEN operation = 'rename_table' THEN RETURN schemaevo._on_rename_table(d);
+    WHEN operation = 'drop_table' THEN RETURN schemaevo._on_drop_table(d);
+    WHEN operation IN ('open_seam', 'close_seam') THEN RETURN schemaevo._on_seam(d);
+    ELSE
+        RAISE EXCEPTION 'the source sent an operation that this release does not know: %', operation
+            USING ERRCODE = 'feature_not_supported', HINT = 'Update schemaevo on this server.';
+    END CASE;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._deliver(sub schemaevo._local_subscription, message jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    d schemaevo._delivery := (sub.oid, (message ->> 'id')::uuid, message, NULL::oid, sub.owner);
+    operation constant text := message ->> 'operation';
+    target oid;
+    target_name text;
+    doubt text;
+    derived smallint[];
+    result text;
+BEGIN
+    IF EXISTS (SELECT FROM schemaevo._received WHERE message_id = d.id AND outcome = 'skipped') THEN
+        RETURN;
+    ELSIF message -> 'format' IS DISTINCT FROM to_jsonb(schemaevo._pipeline_format()) THEN
+        RAISE EXCEPTION 'the source sent a change in format %, which this release cannot read', message -> 'format'
+            USING ERRCODE = 'feature_not_supported', HINT = 'Update schemaevo on this server.';
+    END IF;
+
+    -- Readers queue behind a statement that waits for its lock.
+    PERFORM set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);
+
+    IF operation = 'begin_vault' THEN
+        PERFORM schemaevo._make_stand_in(message ->> 'name', schemaevo._strings(message -> 'columns'));
+    ELSIF operation = 'end_vault' THEN
+        PERFORM schemaevo._drop_stand_ins(message ->> 'name');
+    ELSIF operation IN ('create_table', 'create_partition', 'attach', 'inherit', 'detach') THEN
+        -- Each subscription keeps its own list of tables, so these are never passed over.
+        result := CASE operation WHEN 'create_table' THEN schemaevo._on_create_table(d)
+                                 WHEN 'create_partition' THEN schemaevo._on_create_partition(d)
+                                 WHEN 'attach' THEN schemaevo._on_attach(d)
+                                 WHEN 'inherit' THEN schemaevo._on_inherit(d, message ->> 'parent')
+                                 ELSE schemaevo._on_detach(d) END;
+        INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
+        VALUES (d.id, message ->> 'table', sub.name, result, message) ON CONFLICT DO NOTHING;
+    ELSE
+        FOREACH target IN ARRAY ARRAY(SELECT schemaevo._addressees(sub.oid, message)) LOOP
+            target_name := schemaevo._name_of(target);
+            INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
+            VALUES (d.id, target_name, sub.name, 'applied', message) ON CONFLICT DO NOTHING;
+            CONTINUE WHEN NOT FOUND;
+
+            d.relid := target;
+            d.role_name := schemaevo._acting_role(sub.owner, target);
+            IF NOT pg_has_role(d.role_name, schemaevo._owner_of(target), 'USAGE') THEN
+                RAISE EXCEPTION 'role "%", which owns the subscription, must be owner of table "%" to change it',
+                        sub.owner, target_name
+                    USING ERRCODE = 'insufficient_privilege';
+            END IF;
+            PERFORM schemaevo._await_peers(d);
+            PERFORM schemaevo._settle_syncs(d);
+
+            doubt := schemaevo._doubt(d);
+            derived := schemaevo._derived_columns(target);
+            PERFORM schemaevo._note_missed_rows(d);
+            PERFORM schemaevo._note_enums(target);
+            result := schemaevo._dispatch(d);
+            PERFORM schemaevo._note_frozen(target, derived);
+            PERFORM schemaevo._note_divergence(target, c, doubt)
+            FROM unnest(schemaevo._columns_written(message)) AS c
+            WHERE doubt IS NOT NULL AND NOT (schemaevo._column_facts(target, c)).is_retired;
+            IF message ? 'whole_rows' THEN
+                PERFORM schemaevo._fit_whole_rows(d);
+            END IF;
+            UPDATE schemaevo._received SET outcome = result
+            WHERE message_id = d.id AND table_name = target_name AND outcome <> result;
+        END LOOP;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._receive(subscription oid, publication text, message jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    sub schemaevo._local_subscription;
+    earlier jsonb;
+    hint text;
+BEGIN
+    SELECT * INTO sub FROM schemaevo._local_subscription AS s WHERE s.oid = subscription;
+    IF NOT sub.is_followed OR publication <> ALL (sub.publications) THEN
+        RETURN;
+    END IF;
+    earlier := (SELECT note FROM schemaevo._wait_note(sub) AS note
+                WHERE note #> '{message, id}' = message -> 'id');
+    BEGIN
+        PERFORM schemaevo._deliver(sub, message);
+    EXCEPTION WHEN OTHERS THEN
+        GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+        IF SQLSTATE = 'SE001' THEN
+            hint := 'Once it is approved, the subscription resumes by itself.';
+        ELSIF SQLSTATE = '55P04' THEN  -- unsafe_new_enum_value_usage
+            hint := 'Add the label with ALTER TYPE ... ADD VALUE, and the subscription resumes by itself.';
+        ELSIF hint = '' THEN
+            hint := 'The subscription tries again by itself. To go on without the change, call schemaevo.skip_change().';
+        END IF;
+        PERFORM schemaevo._write_wait(sub.oid, jsonb_build_object(
+            'since', coalesce(earlier -> 'since', to_jsonb(clock_timestamp())),
+            'applied_lsn', sub.applied_lsn, 'message', message, 'error', SQLERRM, 'hint', hint)::text);
+        RAISE EXCEPTION '%', SQLERRM USING ERRCODE = SQLSTATE, HINT = hint,
+            DETAIL = format('Subscription "%s" waits, and the source retains WAL for it meanwhile.', sub.name);
+    END;
+    IF earlier IS NOT NULL THEN
+        PERFORM schemaevo._write_wait(sub.oid, NULL);
+    END IF;
+END
+$$;

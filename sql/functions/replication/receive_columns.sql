@@ -1,0 +1,450 @@
+-- What a target does about added, renamed and retyped columns.
+-- Each _on_ function returns the outcome for schemaevo.received.
+
+CREATE OR REPLACE FUNCTION schemaevo._type_clause(d schemaevo._delivery, definition jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF definition ? 'enum' THEN
+        PERFORM schemaevo._provide_enum(d, definition -> 'enum');
+    END IF;
+    RETURN schemaevo._vet_type(definition ->> 'type')
+           || coalesce(' COLLATE ' || (definition ->> 'collation')::regcollation, '');
+END
+$$;
+
+-- Gives a column the source's default, or none if that one is not safe to run.
+CREATE OR REPLACE FUNCTION schemaevo._match_default(d schemaevo._delivery, column_name text, wanted text)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    present constant text := (schemaevo._column_facts(d.relid, column_name)).expression;
+    safe constant text := schemaevo._safe_expression(d.role_name, 0, wanted);
+BEGIN
+    IF present IS NOT DISTINCT FROM wanted OR present IS NOT DISTINCT FROM safe THEN
+        RETURN false;
+    END IF;
+    RETURN schemaevo._alter_received(d, format(
+        'ALTER COLUMN %I %s', column_name, coalesce('SET DEFAULT (' || safe || ')', 'DROP DEFAULT')), true);
+EXCEPTION WHEN datatype_mismatch THEN
+    IF safe IS NULL THEN
+        RAISE;
+    END IF;
+    -- The column's type has kept its old name, and the default names another.
+    RETURN schemaevo._match_default(d, column_name, NULL);
+END
+$$;
+
+-- Null for a column that is neither sent nor safe to compute here.
+CREATE OR REPLACE FUNCTION schemaevo._add_clause(d schemaevo._delivery, added jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    clause constant text := format('ADD COLUMN %I %s', added ->> 'name', schemaevo._type_clause(d, added));
+BEGIN
+    IF NOT (added -> 'is_sent')::boolean THEN
+        RETURN clause || ' GENERATED ALWAYS AS ('
+               || schemaevo._safe_expression(d.role_name, d.relid, added ->> 'generated') || ') STORED';
+    ELSIF added ? 'mapped_from' THEN
+        RETURN clause;
+    END IF;
+    -- The stored value stands in as the default for this one statement.
+    RETURN concat(
+        clause,
+        CASE WHEN added ? 'value' THEN ' DEFAULT ' || quote_literal(added ->> 'value')
+             -- The gate takes a bare NULL for no default at all.
+             WHEN added ? 'default' THEN format(' DEFAULT coalesce(NULL::%s)', schemaevo._vet_type(added ->> 'type'))
+             WHEN added ->> 'old_rows' = 'same'
+             THEN (SELECT ' DEFAULT NULL' FROM pg_type  -- or a domain's own default would fill them
+                   WHERE oid = to_regtype(added ->> 'type') AND typdefault IS NOT NULL) END,
+        CASE WHEN (added -> 'not_null')::boolean AND added ->> 'old_rows' <> 'differ'
+                  AND (added ? 'value' OR NOT schemaevo._has_rows(d.relid)) THEN ' NOT NULL' END);
+END
+$$;
+
+-- What a conversion runs under. No others: some would change how the statement itself is read.
+CREATE OR REPLACE FUNCTION schemaevo._source_settings(d schemaevo._delivery) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_object_agg(key, value) FROM jsonb_each(d.message -> 'settings')
+    WHERE key IN ('TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits', 'bytea_output')
+$$;
+
+-- Whether a vetted conversion will make of these rows what it did on the source.
+CREATE OR REPLACE FUNCTION schemaevo._is_repeatable(d schemaevo._delivery, old_type text, conversion text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    clock_word constant text := '(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])';
+    inputs constant text[] := schemaevo._clock_inputs(d.role_name, d.relid, conversion);
+    -- Text search is told by name what to use, and makes nothing of the number.
+    by_number constant text := regexp_replace(conversion, '''::reg(config|dictionary),', ''',', 'g');
+BEGIN
+    IF old_type || conversion ~ 'money|to_char|to_number|to_date|to_timestamp'
+       AND EXISTS (SELECT FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name
+                   WHERE d.message -> 'settings' ->> name <> current_setting(name))
+       OR d.message ->> 'locale' <> schemaevo._database_locale()
+          AND conversion ~ '(lower|upper|initcap|casefold|regexp_\w+|GREATEST|LEAST)\(| ([<>]=?|!?~~?\*|!?~) '
+       -- A time gets the zone's offset of the day, and an object's number is each server's own.
+       OR conversion ~ '::time(\(\d\))? with ' AND old_type !~ '^time(\(\d\))? with '
+       OR format('::%s %s', old_type, by_number) ~ '::reg[a-z]+\M(?!\.)'
+    THEN
+        RETURN false;
+    ELSIF inputs IS NULL THEN
+        RETURN true;
+    END IF;
+    RETURN NOT EXISTS (SELECT FROM regexp_matches(conversion, '''[^'']*''', 'g') AS literal
+                       WHERE literal[1] ~* clock_word)
+       AND NOT EXISTS (SELECT FROM schemaevo._scan(d.relid, inputs)
+                       WHERE array_to_string(texts, ' ') ~* clock_word);
+END
+$$;
+
+-- One statement, so that the gate sees a replacement for what it is.
+CREATE OR REPLACE FUNCTION schemaevo._drop_and_add(d schemaevo._delivery, drops jsonb, adds jsonb) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
+    mark constant bigint := schemaevo._next_id();
+    had_diverged constant boolean := schemaevo._has_diverged(d.relid);
+    subcommands text;
+    still_sent jsonb;
+    item jsonb;
+    mapped_here text;
+    unrepeatable text[];
+BEGIN
+    SELECT string_agg(clause, ', ') INTO subcommands FROM (
+        SELECT format('DROP COLUMN %I', c ->> 'name') FROM jsonb_array_elements(drops) AS c
+        UNION ALL
+        SELECT schemaevo._add_clause(d, c) FROM jsonb_array_elements(adds) AS c) AS s (clause);
+    IF subcommands IS NULL THEN
+        RETURN false;
+    END IF;
+
+    -- A mapping casts, through text if need be.
+    unrepeatable := ARRAY(
+        SELECT c ->> 'name'
+        FROM jsonb_array_elements(adds) AS c, schemaevo._column_facts(d.relid, c ->> 'mapped_from') AS old
+        WHERE CASE WHEN old.type <> c ->> 'type' THEN NOT schemaevo._is_repeatable(
+            d, old.type, format('%I::text::%s', c ->> 'mapped_from', schemaevo._vet_type(c ->> 'type'))) END);
+
+    -- An approved mapping can use up a retired column that the source still sends.
+    WITH taken AS (DELETE FROM schemaevo._leftover
+                   WHERE table_id = tracked AND is_sent AND state = 'retired' RETURNING column_name)
+    SELECT jsonb_agg(jsonb_build_object('sent_as', column_name,
+                                        'type', (schemaevo._column_facts(d.relid, column_name)).type))
+    INTO still_sent FROM taken;
+
+    PERFORM schemaevo._alter_received(d, subcommands, settings => schemaevo._source_settings(d));
+
+    FOR item IN SELECT jsonb_array_elements(still_sent) LOOP
+        PERFORM schemaevo._keep_leftover(d, item ->> 'sent_as', item, 'retired');
+    END LOOP;
+    FOR item IN SELECT jsonb_array_elements(drops) LOOP
+        PERFORM schemaevo._keep_leftover(d, (
+            SELECT retired_as FROM schemaevo._kept
+            WHERE table_id = tracked AND id > mark AND kind = 'column' AND column_name = item ->> 'name'),
+            item, 'retired');
+    END LOOP;
+
+    FOR item IN SELECT c FROM jsonb_array_elements(adds) AS c WHERE (c -> 'is_sent')::boolean LOOP
+        PERFORM schemaevo._match_default(d, item ->> 'name', item ->> 'default');
+        mapped_here := (SELECT max(detail ->> 'mapped_from') FROM schemaevo._change
+                        WHERE id > mark AND table_id = tracked AND column_name = item ->> 'name');
+        IF mapped_here IS DISTINCT FROM item ->> 'mapped_from' THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
+                                               'the source and the target chose different mappings');
+        ELSIF mapped_here IS NOT NULL AND had_diverged THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name', 'it was filled from rows that may differ');
+        ELSIF item ->> 'name' = ANY (unrepeatable) AND schemaevo._has_rows(d.relid) THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
+                                               'the source''s conversion could not be repeated exactly');
+        ELSIF mapped_here IS NULL AND item ->> 'old_rows' = 'differ' AND schemaevo._has_rows(d.relid) THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
+                                               'the source gave old rows values that no row change carries');
+        END IF;
+    END LOOP;
+    RETURN true;
+END
+$$;
+
+-- False if the table has a live column of that name already.
+CREATE OR REPLACE FUNCTION schemaevo._make_room(d schemaevo._delivery, column_name text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    facts constant schemaevo._facts := schemaevo._column_facts(d.relid, column_name);
+BEGIN
+    IF facts.type IS NULL OR facts.is_retired THEN
+        RETURN true;
+    ELSIF schemaevo._leftover_state(d.relid, column_name) IS NULL THEN
+        RETURN false;
+    END IF;
+    PERFORM schemaevo._rename_leftover(d, column_name, schemaevo._name_aside(d, column_name));
+    RETURN true;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._add_column(d schemaevo._delivery, added jsonb) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF schemaevo._make_room(d, added ->> 'name') THEN
+        IF schemaevo._drop_and_add(d, '[]', jsonb_build_array(added)) THEN
+            RETURN 'applied';
+        END IF;
+        RAISE WARNING 'generated column "%" is left out of table "%", as its expression is not safe to run here',
+            added ->> 'name', d.relid::regclass;
+        RETURN 'declined';
+    END IF;
+    IF (added -> 'is_sent')::boolean AND schemaevo._has_rows(d.relid) THEN
+        PERFORM schemaevo._note_divergence(d.relid, added ->> 'name',
+                                           'the column was here before the source sent it');
+    END IF;
+    RETURN 'unneeded';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_add_column(d schemaevo._delivery) RETURNS text
+LANGUAGE sql AS $$
+    SELECT min(schemaevo._add_column(d, added)) FROM jsonb_array_elements(d.message -> 'adds') AS added
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_replace_column(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    drops constant jsonb := coalesce(d.message -> 'drops', '[]');
+    adds constant jsonb := coalesce(d.message -> 'adds', '[]');
+BEGIN
+    IF NOT EXISTS (SELECT FROM jsonb_array_elements(drops) AS c
+                   WHERE (schemaevo._column_facts(d.relid, c ->> 'name')).is_retired IS NOT FALSE)
+       AND NOT EXISTS (SELECT FROM jsonb_array_elements(adds) AS c
+                       WHERE NOT (schemaevo._column_facts(d.relid, c ->> 'name')).is_retired
+                         AND NOT drops @> jsonb_build_array(jsonb_build_object('name', c -> 'name')))
+    THEN
+        BEGIN
+            PERFORM schemaevo._drop_and_add(d, drops, adds);
+            RETURN 'applied';
+        EXCEPTION WHEN dependent_objects_still_exist THEN
+            NULL;  -- each half knows what to do about that
+        END;
+    END IF;
+    PERFORM schemaevo._on_drop_column(d, c) FROM jsonb_array_elements(drops) AS c;
+    RETURN coalesce(schemaevo._on_add_column(d), 'applied');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_rename_column(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (schemaevo._column_facts(d.relid, d.message ->> 'column')).type IS NULL THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._make_room(d, d.message ->> 'new_name');
+    PERFORM schemaevo._alter_received(
+        d, format('RENAME COLUMN %I TO %I', d.message ->> 'column', d.message ->> 'new_name'));
+    RETURN 'applied';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_retype(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    operation constant text := d.message ->> 'operation';
+    item jsonb;
+    name text;
+    facts schemaevo._facts;
+    new_type text;
+    conversion text;
+    subcommands text[] := '{}';
+    had_default jsonb := '{}';
+    unsure text[] := '{}';
+    under_views text[] := '{}';
+    views text;
+    is_done boolean;
+BEGIN
+    FOR item IN SELECT jsonb_array_elements(d.message -> 'columns') LOOP
+        name := item ->> 'name';
+        facts := schemaevo._column_facts(d.relid, name);
+        CONTINUE WHEN facts.is_retired IS NOT FALSE;
+        PERFORM schemaevo._type_clause(d, item);
+        new_type := schemaevo._vet_type(item ->> 'type');
+
+        -- It was done by hand, or an earlier narrowing was declined.
+        IF operation = 'widen_type' AND schemaevo._type_holds(facts.type, new_type)
+           OR facts.type = new_type AND item ->> 'old_type' <> item ->> 'type'
+        THEN
+            unsure := unsure || CASE WHEN item ? 'using' THEN ARRAY[name] END;
+            CONTINUE;
+        END IF;
+
+        conversion := CASE WHEN item ? 'using'
+                           THEN schemaevo._safe_expression(d.role_name, d.relid, item ->> 'using')
+                           ELSE format('%I::%s', name, new_type) END;
+        IF conversion IS NULL AND name = ANY (schemaevo._row_key(d.relid)) THEN
+            PERFORM schemaevo._lacks(
+                format('key column "%s" of table "%s" was converted by an expression that is not safe to run here: %s',
+                       name, d.relid::regclass, item ->> 'using'),
+                'Convert the column by hand, then call schemaevo.skip_change().');
+        END IF;
+        IF conversion IS NULL
+           OR item ? 'using' AND schemaevo._has_diverged(d.relid)
+           OR operation <> 'widen_type' AND NOT schemaevo._is_repeatable(d, facts.type, conversion)
+        THEN
+            unsure := unsure || name;
+        END IF;
+
+        -- Under another role's view, a type of the source's choosing could bring code with it.
+        IF (SELECT typnamespace FROM pg_type WHERE oid = new_type::regtype) = 'pg_catalog'::regnamespace THEN
+            under_views := under_views || name;
+        END IF;
+        IF conversion IS NULL AND facts.not_null THEN
+            subcommands := subcommands || format('ALTER COLUMN %I DROP NOT NULL', name);
+        END IF;
+        IF operation = 'convert_type' AND facts.expression IS NOT NULL AND NOT facts.is_generated
+           AND facts.expression !~ '^nextval\('
+        THEN
+            subcommands := subcommands || format('ALTER COLUMN %I DROP DEFAULT', name);
+            had_default := had_default || jsonb_build_object(name, item -> 'default');
+        END IF;
+        subcommands := subcommands || concat(
+            format('ALTER COLUMN %I TYPE %s', name, schemaevo._type_clause(d, item)),
+            CASE WHEN operation <> 'widen_type' AND NOT facts.is_generated
+                 THEN format(' USING (%s)', coalesce(conversion, 'NULL')) END);
+    END LOOP;
+
+    views := schemaevo._lift_views(d.relid, under_views);
+    is_done := subcommands = '{}' OR schemaevo._alter_received(
+        d, array_to_string(subcommands, ', '), operation = 'narrow_type', schemaevo._source_settings(d));
+    PERFORM schemaevo._lower_views(views);
+
+    IF NOT is_done THEN
+        IF schemaevo._subscription_option(d.subscription, 'subbinary') = 'true'
+           AND facts.type::regtype <> new_type::regtype
+        THEN
+            PERFORM schemaevo._lacks(
+                format('column "%s" of table "%s" stays %s, and cannot take %s in binary form',
+                       name, d.relid::regclass, facts.type, new_type),
+                'Run ALTER SUBSCRIPTION ... SET (binary = false), and rows flow on.');
+        END IF;
+        -- An integer that fitted is unchanged. Anything else may have been cut or rounded.
+        IF facts.type NOT IN ('smallint', 'integer', 'bigint') AND schemaevo._has_rows(d.relid)
+           AND (d.message #> '{columns, 0, may_alter}' = 'true'
+                -- Padding loses nothing on the source, but the rows differ all the same.
+                OR new_type::regtype = ANY ('{bpchar, bpchar[]}'::regtype[]))
+        THEN
+            PERFORM schemaevo._note_divergence(d.relid, name, 'a narrowing altered values only on the source');
+        END IF;
+        RETURN 'declined';
+    END IF;
+
+    PERFORM schemaevo._match_default(d, key, value) FROM jsonb_each_text(had_default);
+    PERFORM schemaevo._note_divergence(d.relid, c, 'the source''s conversion could not be repeated exactly')
+    FROM unnest(unsure) AS c WHERE schemaevo._has_rows(d.relid);
+    RETURN CASE WHEN subcommands = '{}' THEN 'unneeded' ELSE 'applied' END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_set_default(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    definition constant jsonb := d.message -> 'definition';
+    name constant text := definition ->> 'name';
+    facts constant schemaevo._facts := schemaevo._column_facts(d.relid, name);
+    expression text;
+BEGIN
+    -- A generated column that could not be computed here is being sent from now on.
+    IF facts.type IS NULL AND (definition -> 'is_sent')::boolean THEN
+        RETURN schemaevo._add_column(d, definition || '{"old_rows": "differ"}');
+    ELSIF facts.is_retired IS NOT FALSE THEN
+        RETURN 'unneeded';
+    ELSIF NOT definition ? 'generated' THEN
+        IF facts.is_generated THEN
+            PERFORM schemaevo._alter_received(d, format('ALTER COLUMN %I DROP EXPRESSION', name));
+        END IF;
+        RETURN CASE WHEN schemaevo._match_default(d, name, definition ->> 'default') OR facts.is_generated
+                    THEN 'applied' ELSE 'unneeded' END;
+    END IF;
+
+    expression := schemaevo._safe_expression(d.role_name, d.relid, definition ->> 'generated');
+    IF facts.is_generated AND expression IS NOT NULL AND current_setting('server_version_num')::integer >= 170000
+       AND schemaevo._alter_received(d, format('ALTER COLUMN %I SET EXPRESSION AS (%s)', name, expression), true)
+    THEN
+        RETURN 'applied';
+    END IF;
+    PERFORM schemaevo._note_divergence(d.relid, name, 'the source has a new expression for the column');
+    RETURN 'declined';
+END
+$$;
+
+-- What the message's constraint is called here. After a declined rename, the
+-- source's name for it is that of another. The record gets the name from here.
+CREATE OR REPLACE FUNCTION schemaevo._constraint_here(d schemaevo._delivery) RETURNS text
+LANGUAGE sql AS $$
+    UPDATE schemaevo._received AS present
+    SET message = present.message || jsonb_build_object('constraint', earlier.message -> 'constraint')
+    FROM schemaevo._received AS earlier
+    WHERE present.message_id = d.id AND present.table_name = schemaevo._name_of(d.relid)
+      AND earlier.table_name = present.table_name AND earlier.outcome = 'declined'
+      AND earlier.message -> 'new_name' = d.message -> 'constraint' AND schemaevo._left_constraint(earlier);
+
+    SELECT message ->> 'constraint' FROM schemaevo._received
+    WHERE message_id = d.id AND table_name = schemaevo._name_of(d.relid);
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_constraint(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text := d.message ->> 'column';
+    facts constant schemaevo._facts := schemaevo._column_facts(d.relid, name);
+    operation constant text := d.message ->> 'operation';
+    own_name constant text := CASE WHEN d.message ? 'constraint' THEN schemaevo._constraint_here(d) END;
+    subcommand constant text := CASE
+        WHEN operation = 'set_not_null' AND NOT facts.not_null AND NOT facts.is_retired
+            THEN format('ALTER COLUMN %I SET NOT NULL', name)
+        WHEN operation = 'drop_not_null' AND facts.not_null
+            THEN format('ALTER COLUMN %I DROP NOT NULL', name)
+        WHEN operation IN ('drop_constraint', 'rename_constraint') THEN (
+            SELECT CASE operation WHEN 'drop_constraint' THEN format('DROP CONSTRAINT %I', conname)
+                   ELSE format('RENAME CONSTRAINT %I TO %I', conname, d.message ->> 'new_name') END
+            FROM pg_constraint
+            WHERE conrelid = d.relid AND conname::text = own_name AND contype <> 'p'
+              AND own_name IS DISTINCT FROM d.message ->> 'new_name')
+        END;
+BEGIN
+    RETURN CASE WHEN subcommand IS NULL THEN 'unneeded'
+                WHEN schemaevo._alter_received(d, subcommand, true) THEN 'applied'
+                ELSE 'declined' END;
+EXCEPTION
+    WHEN not_null_violation OR invalid_table_definition OR duplicate_object OR duplicate_table THEN
+        RETURN 'declined';
+    WHEN dependent_objects_still_exist THEN RETURN 'in_use';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_seam(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text := d.message ->> 'column';
+    tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
+    inherited constant text := 'on the source: ';
+    closed integer;
+BEGIN
+    IF name IS NOT NULL AND (schemaevo._column_facts(d.relid, name)).is_retired IS NOT FALSE THEN
+        RETURN 'unneeded';
+    ELSIF d.message ->> 'operation' = 'open_seam' THEN
+        -- The source's backfill will not make up for a difference that arose here.
+        PERFORM schemaevo._note_divergence(
+            d.relid, name, coalesce(min(s.reason), inherited || (d.message ->> 'reason')))
+        FROM schemaevo._seam AS s
+        WHERE s.table_id = tracked AND s.column_name IS NOT DISTINCT FROM name AND s.hidden_by IS NULL
+          AND s.cause = 'replication' AND s.status <> 'closed' AND NOT starts_with(s.reason, inherited);
+        RETURN 'applied';
+    ELSIF d.message -> 'waived' = 'true' THEN
+        RETURN 'unneeded';  -- to accept a gap is each side's own decision
+    END IF;
+
+    closed := schemaevo._close_seam(d.relid, name, false, 'backfilled on the source');
+    IF d.message ->> 'cause' = 'replication' THEN
+        PERFORM schemaevo._end_seam(s.table_id, s.id, 'backfilled on the source')
+        FROM schemaevo._seam AS s
+        WHERE s.table_id = tracked AND s.status = 'open'
+          AND s.column_name IS NOT DISTINCT FROM name AND starts_with(s.reason, inherited);
+        closed := closed + FOUND::integer;
+    END IF;
+    RETURN CASE WHEN closed > 0 THEN 'applied' ELSE 'unneeded' END;
+END
+$$;

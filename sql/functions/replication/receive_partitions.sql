@@ -1,0 +1,170 @@
+-- What a target does about tables that join or leave a tree.
+
+-- Null unless the bound is made of constants alone.
+CREATE OR REPLACE FUNCTION schemaevo._safe_bound(bound text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT bound
+    FROM format('\(%1$s(, %1$s)*\)', $re$('([^']|'')*'|-?[0-9.]+|NULL|true|false|MINVALUE|MAXVALUE)$re$) AS list
+    WHERE bound ~ format('^(DEFAULT|FOR VALUES (IN %1$s|FROM %1$s TO %1$s|WITH \(modulus \d+, remainder \d+\)))$', list)
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._partition_clause(partition_by jsonb) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN partition_by ->> 'strategy' IN ('range', 'list', 'hash')
+                THEN format(' PARTITION BY %s (%s)', partition_by ->> 'strategy',
+                            schemaevo._quoted_list(schemaevo._strings(partition_by -> 'columns'))) END;
+
+CREATE OR REPLACE FUNCTION schemaevo._takes_partitions(subscription oid, parent oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind = 'p')
+       AND schemaevo._is_replicable(parent)
+       AND schemaevo._is_within_reach(subscription, pg_partition_root(parent))
+$$;
+
+-- A new partition, where the parent here is partitioned and has room for it.
+CREATE OR REPLACE FUNCTION schemaevo._on_create_partition(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text[] := parse_ident(d.message ->> 'table');
+    parent constant regclass := to_regclass(d.message ->> 'parent');
+    bound constant text := schemaevo._safe_bound(d.message ->> 'bound');
+BEGIN
+    IF bound IS NULL OR to_regclass(d.message ->> 'table') IS NOT NULL
+       OR NOT schemaevo._takes_partitions(d.subscription, parent)
+    THEN
+        RETURN 'unneeded';
+    END IF;
+    d.role_name := schemaevo._acting_role(d.role_name, parent);
+    PERFORM schemaevo._provide_schema(d, name[1]);
+    PERFORM schemaevo._run_as(d.role_name, format(
+        'CREATE TABLE %I.%I PARTITION OF %s %s%s', name[1], name[2], parent, bound,
+        schemaevo._partition_clause(d.message -> 'partition_by')));
+    RETURN 'applied';
+EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR data_exception OR check_violation THEN
+    RETURN 'unneeded';  -- the target is partitioned in a way of its own
+END
+$$;
+
+-- Joining a parent runs its code, so it is not for the subscription's owner to do.
+CREATE OR REPLACE FUNCTION schemaevo._pass_ownership(d schemaevo._delivery, subscriber name) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._run_as(subscriber, format('ALTER TABLE %s OWNER TO %I', d.relid::regclass, d.role_name))
+    WHERE schemaevo._owner_of(d.relid) = subscriber
+$$;
+
+-- No row needs its table to have a parent, but a query of the parent misses them.
+CREATE OR REPLACE FUNCTION schemaevo._stand_alone(child regclass, parent regclass, why text) RETURNS text
+LANGUAGE sql AS $$
+    SELECT schemaevo._note_divergence(parent, NULL, format(
+        'it lacks the rows of %s, which could not join it as on the source: %s', child, why));
+    SELECT 'declined';
+$$;
+
+-- The source has attached a table that it was publishing already.
+CREATE OR REPLACE FUNCTION schemaevo._on_attach(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent constant regclass := to_regclass(d.message ->> 'parent');
+    bound constant text := schemaevo._safe_bound(d.message ->> 'bound');
+    subscriber constant name := d.role_name;
+BEGIN
+    d.relid := to_regclass(d.message ->> 'table');
+    IF NOT schemaevo._is_replicable(d.relid) OR NOT schemaevo._is_subscribed(d.subscription, d.relid) THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._await_peers(d);
+    IF d.message -> 'has_own_rows' = 'false' THEN
+        PERFORM schemaevo._set_table_state(d.subscription, t, NULL) FROM schemaevo._with_descendants(d.relid) AS t;
+    END IF;
+    IF bound IS NULL OR NOT schemaevo._takes_partitions(d.subscription, parent) THEN
+        RETURN 'unneeded';
+    END IF;
+
+    d.role_name := schemaevo._acting_role(subscriber, parent);
+    BEGIN
+        PERFORM schemaevo._pass_ownership(d, subscriber);
+        PERFORM schemaevo._run_received(
+            d, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, d.relid::regclass, bound));
+    EXCEPTION
+        WHEN invalid_object_definition OR invalid_table_definition OR wrong_object_type THEN
+            RETURN 'unneeded';  -- the target is partitioned in a way of its own
+        WHEN syntax_error_or_access_rule_violation OR feature_not_supported OR check_violation THEN
+            IF d.message -> 'has_own_rows' = 'false' THEN
+                RAISE;  -- its rows will come through the root, and need it there
+            END IF;
+            RETURN schemaevo._stand_alone(d.relid, parent, SQLERRM);
+    END;
+    RETURN 'applied';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._takes_children(subscription oid, parent oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_class JOIN pg_subscription_rel ON srrelid = oid
+                   WHERE oid = parent AND relkind = 'r' AND NOT relispartition AND srsubid = subscription)
+       AND schemaevo._is_replicable(parent)
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_inherit(d schemaevo._delivery, parent_name text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent constant regclass := to_regclass(parent_name);
+    subscriber constant name := d.role_name;
+BEGIN
+    d.relid := to_regclass(d.message ->> 'table');
+    IF NOT schemaevo._is_replicable(d.relid) OR NOT schemaevo._is_subscribed(d.subscription, d.relid)
+       OR NOT schemaevo._takes_children(d.subscription, parent)
+       OR EXISTS (SELECT FROM pg_inherits WHERE (inhrelid, inhparent) = (d.relid, parent))
+    THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._await_peers(d);
+    d.role_name := schemaevo._acting_role(subscriber, parent);
+    PERFORM schemaevo._pass_ownership(d, subscriber);
+    PERFORM schemaevo._alter_received(d, format('INHERIT %s', parent));
+    -- INHERIT leaves them marked as the child's own, and no command undoes that.
+    UPDATE pg_attribute SET attislocal = false
+    WHERE attrelid = d.relid AND attinhcount > 0 AND d.message -> 'inherited' ? attname::text;
+    RETURN 'applied';
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported THEN
+    RETURN schemaevo._stand_alone(d.relid, parent, SQLERRM);
+END
+$$;
+
+-- The source goes on publishing a table that has left its parent, so a change
+-- to either must no longer reach the other.
+CREATE OR REPLACE FUNCTION schemaevo._on_detach(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    parent constant regclass := to_regclass(d.message ->> 'parent');
+    child constant regclass := to_regclass(d.message ->> 'table');
+    is_child constant boolean := EXISTS (SELECT FROM pg_inherits WHERE (inhrelid, inhparent) = (child, parent));
+    -- The ancestor that its rows have come through, if it is not subscribed to itself.
+    root constant oid := (
+        SELECT min(srrelid) FROM pg_subscription_rel
+        WHERE srsubid = d.subscription AND srrelid IN (SELECT pg_partition_ancestors(parent))
+          AND NOT schemaevo._is_subscribed(d.subscription, child));
+BEGIN
+    IF NOT schemaevo._is_replicable(child)
+       OR root IS NULL AND NOT schemaevo._is_subscribed(d.subscription, child)
+       OR NOT (is_child OR schemaevo._was_applied(d))
+    THEN
+        RETURN 'unneeded';
+    END IF;
+
+    IF is_child THEN
+        d.relid := coalesce(pg_partition_root(child), child);
+        d.role_name := schemaevo._acting_role(d.role_name, CASE WHEN d.relid = child::oid THEN child ELSE parent END);
+        PERFORM schemaevo._await_peers(d);
+        PERFORM schemaevo._settle_syncs(d);
+        PERFORM schemaevo._run_received(d, format(
+            CASE WHEN d.relid = child::oid THEN 'ALTER TABLE %2$s NO INHERIT %1$s'
+                 ELSE 'ALTER TABLE %s DETACH PARTITION %s' END, parent, child));
+    END IF;
+    -- It has its rows already, unless the root has yet to be copied.
+    PERFORM schemaevo._set_table_state(
+        srsubid, child, CASE WHEN srsubstate IN ('i', 'd') THEN 'i' ELSE 'r' END::"char")
+    FROM pg_subscription_rel WHERE srsubid = d.subscription AND srrelid = root;
+    RETURN 'applied';
+END
+$$;

@@ -1,0 +1,266 @@
+-- What a target does about whole tables and their keys.
+
+CREATE OR REPLACE FUNCTION schemaevo._provide_schema(d schemaevo._delivery, name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF name ~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)' THEN
+        RAISE EXCEPTION 'a source cannot put anything in schema "%"', name
+            USING ERRCODE = 'insufficient_privilege';
+    ELSIF to_regnamespace(quote_ident(name)) IS NULL THEN
+        PERFORM schemaevo._run_as(d.role_name, format('CREATE SCHEMA %I', name));
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._create_table(d schemaevo._delivery, parents regclass[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text[] := parse_ident(d.message ->> 'table');
+    key constant text[] := schemaevo._strings(d.message -> 'key');
+    subscriber constant name := d.role_name;
+    parts text[];
+BEGIN
+    IF parents <> '{}' THEN
+        d.role_name := schemaevo._acting_role(d.role_name, parents[1]);
+    END IF;
+    PERFORM schemaevo._provide_schema(d, name[1]);
+    parts := ARRAY(
+        SELECT concat(quote_ident(c ->> 'name'), ' ', schemaevo._type_clause(d, c),
+                      ' DEFAULT (' || schemaevo._safe_expression(d.role_name, 0, c ->> 'default') || ')',
+                      CASE WHEN (c -> 'not_null')::boolean THEN ' NOT NULL' END)
+        FROM jsonb_array_elements(d.message -> 'columns') AS c
+        WHERE (c -> 'is_sent')::boolean
+          -- Declared here as well, it would not be dropped along with the parent's.
+          AND c ->> 'name' NOT IN (SELECT attname FROM pg_attribute
+                                   WHERE attrelid = ANY (parents) AND d.message -> 'inherited' ? attname::text));
+    IF key <> '{}' THEN
+        parts := parts || format('PRIMARY KEY (%s)', schemaevo._quoted_list(key));
+    END IF;
+    PERFORM schemaevo._run_as(d.role_name, format(
+        'CREATE TABLE %I.%I (%s)%s%s', name[1], name[2], array_to_string(parts, ', '),
+        ' INHERITS (' || nullif(array_to_string(parents, ', '), '') || ')',
+        CASE WHEN d.message -> 'has_own_rows' = 'false'
+             THEN schemaevo._partition_clause(d.message -> 'partition_by') END));
+
+    d.relid := to_regclass(d.message ->> 'table');
+    PERFORM schemaevo._add_column(d, c)
+    FROM jsonb_array_elements(d.message -> 'columns') AS c WHERE NOT (c -> 'is_sent')::boolean;
+    IF d.message ->> 'identity' IN ('full', 'index') THEN
+        PERFORM schemaevo._run_ungated(d.role_name, format(
+            'ALTER TABLE %s REPLICA IDENTITY %s', d.relid::regclass, schemaevo._identity_clause(d)));
+    END IF;
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+    IF parents = '{}' THEN
+        RAISE;
+    END IF;
+    d.role_name := subscriber;
+    PERFORM schemaevo._create_table(d, '{}');  -- _on_inherit will find that it does not fit
+END
+$$;
+
+-- The columns of a table that has joined, which the source does not send. A
+-- retired one is left out, since a new row has nothing in it.
+CREATE OR REPLACE FUNCTION schemaevo._unsent_columns(d schemaevo._delivery, relid oid) RETURNS text[]
+LANGUAGE sql AS $$
+    SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute
+    WHERE attrelid = _unsent_columns.relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+      AND NOT schemaevo._is_retired(attrelid, attnum)
+      AND NOT d.message -> 'columns' @> jsonb_build_array(jsonb_build_object('name', attname))
+$$;
+
+-- The parents that a new table is to be made under. One that is matched by
+-- whole rows must not get a column that the source's rows lack.
+CREATE OR REPLACE FUNCTION schemaevo._parents_here(d schemaevo._delivery) RETURNS regclass[]
+LANGUAGE sql AS $$
+    SELECT ARRAY(
+        SELECT parent FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS p, to_regclass(p) AS parent
+        WHERE schemaevo._takes_children(d.subscription, parent)
+          AND (d.message ->> 'identity' <> 'full' OR d.message ? 'key'
+               OR schemaevo._unsent_columns(d, parent) IS NULL))
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._add_missing_columns(d schemaevo._delivery) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    d.relid := coalesce(pg_partition_root(d.relid), d.relid);
+    PERFORM schemaevo._add_column(d, c || '{"old_rows": "none"}')
+    FROM jsonb_array_elements(d.message -> 'columns') AS c
+    WHERE (schemaevo._column_facts(d.relid, c ->> 'name')).type IS NULL;
+END
+$$;
+
+-- A table stays on a subscription's list when it leaves the publication, so the
+-- server copies nothing when it returns. False if nothing can have been missed.
+CREATE OR REPLACE FUNCTION schemaevo._rejoin(d schemaevo._delivery) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF d.message -> 'has_own_rows' = 'false'
+       OR d.message -> 'is_new' = 'true' AND NOT schemaevo._has_rows(d.relid)
+       OR schemaevo._strings(d.message -> 'carried_by')
+          && (SELECT publications FROM schemaevo._local_subscription WHERE oid = d.subscription)
+       OR EXISTS (SELECT FROM pg_subscription_rel
+                  WHERE srsubid = d.subscription AND srrelid = d.relid AND srsubstate <> 'r')
+       -- Until this transaction, its rows came through its root.
+       OR EXISTS (SELECT FROM schemaevo._received
+                  WHERE table_name = d.message ->> 'table' AND outcome = 'applied'
+                    AND message @> jsonb_build_object('operation', 'detach',
+                                                      'transaction', d.message -> 'transaction'))
+    THEN
+        RETURN false;
+    END IF;
+    PERFORM schemaevo._add_missing_columns(d);
+    PERFORM schemaevo._note_divergence(d.relid, NULL, 'the table was out of the publication for a time');
+    RETURN true;
+END
+$$;
+
+-- A table has joined the publication, so it joins the subscription.
+CREATE OR REPLACE FUNCTION schemaevo._subscribe_table(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text := d.message ->> 'table';
+    subscriber constant name := d.role_name;
+    outcome text := 'unneeded';
+BEGIN
+    IF to_regclass(name) IS NULL THEN
+        IF schemaevo._on_create_partition(d) <> 'applied' THEN
+            PERFORM schemaevo._create_table(d, schemaevo._parents_here(d));
+        END IF;
+        outcome := 'applied';
+    END IF;
+    d.relid := to_regclass(name);
+    d.role_name := schemaevo._acting_role(subscriber, d.relid);
+    IF NOT schemaevo._is_replicable(d.relid) THEN
+        RETURN 'declined';
+    ELSIF EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = d.subscription AND srrelid = d.relid) THEN
+        RETURN CASE WHEN schemaevo._rejoin(d) THEN 'applied' ELSE outcome END;
+    ELSIF d.message -> 'has_own_rows' = 'false' AND schemaevo._is_subscribed(d.subscription, d.relid) THEN
+        RETURN outcome;
+    END IF;
+
+    -- The source does not get to write into a table that holds something else.
+    IF schemaevo._has_rows(d.relid) AND NOT schemaevo._was_applied(d) THEN
+        RAISE WARNING 'table "%" has joined the publication, but already has rows here', name
+            USING HINT = 'ALTER SUBSCRIPTION ... REFRESH PUBLICATION subscribes to it all the same.';
+        PERFORM schemaevo._note_divergence(d.relid, NULL, 'the source publishes a new table of this name');
+        RETURN 'declined';
+    END IF;
+
+    PERFORM schemaevo._add_missing_columns(d);
+    IF d.message ->> 'identity' = 'full' AND schemaevo._is_keyless(d.relid) THEN
+        PERFORM schemaevo._note_unsent(d.relid, schemaevo._unsent_columns(d, d.relid));
+    END IF;
+    PERFORM schemaevo._set_table_state(
+        d.subscription, d.relid,
+        CASE WHEN d.message -> 'is_new' = 'true' OR d.message -> 'has_own_rows' = 'false'
+             THEN 'r' ELSE 'i' END::"char");
+    RETURN 'applied';
+END
+$$;
+
+-- One that was here already may have yet to join its parents.
+CREATE OR REPLACE FUNCTION schemaevo._on_create_table(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    outcome constant text := schemaevo._subscribe_table(d);
+BEGIN
+    PERFORM schemaevo._on_inherit(d, parent)
+    FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS parent WHERE outcome <> 'declined';
+    RETURN outcome;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_rename_table(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    old_name constant text[] := parse_ident(schemaevo._name_of(d.relid));
+    new_name constant text[] := parse_ident(d.message ->> 'new_name');
+BEGIN
+    IF new_name[1] <> old_name[1] THEN
+        PERFORM schemaevo._provide_schema(d, new_name[1]);
+        PERFORM schemaevo._alter_received(d, format('SET SCHEMA %I', new_name[1]));
+    END IF;
+    IF new_name[2] <> old_name[2] THEN
+        PERFORM schemaevo._alter_received(d, format('RENAME TO %I', new_name[2]));
+    END IF;
+    RETURN 'applied';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_drop_table(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(d.relid));
+    tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
+    outcome text := 'in_use';
+BEGIN
+    PERFORM schemaevo._set_table_state(d.subscription, relid, NULL) FROM unnest(tree) AS relid;
+    DELETE FROM schemaevo._leftover WHERE table_id = tracked;
+    IF NOT schemaevo._is_in_use(d.relid, NULL) THEN
+        outcome := CASE WHEN schemaevo._run_received(d, format('DROP TABLE %s CASCADE', d.relid::regclass), true)
+                        THEN 'applied' ELSE 'declined' END;
+    END IF;
+    RETURN outcome;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_set_key(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    key constant text[] := nullif(schemaevo._strings(d.message -> 'key'), '{}');
+BEGIN
+    IF key IS NOT DISTINCT FROM schemaevo._index_columns(d.relid, false) THEN
+        RETURN 'unneeded';
+    END IF;
+    PERFORM schemaevo._alter_received(d, concat_ws(', ',
+        (SELECT format('DROP CONSTRAINT %I%s', conname, CASE WHEN NOT EXISTS (
+                    SELECT FROM pg_depend WHERE refclassid = 'pg_constraint'::regclass AND refobjid = c.oid
+                                            AND deptype = 'n') THEN ' CASCADE' END)
+         FROM pg_constraint AS c WHERE conrelid = d.relid AND contype = 'p'),
+        'ADD PRIMARY KEY (' || schemaevo._quoted_list(key) || ')'));
+    RETURN 'applied';
+EXCEPTION WHEN not_null_violation OR unique_violation THEN
+    RAISE EXCEPTION 'the rows of table "%" do not fit its new key (%)', d.relid::regclass, schemaevo._quoted_list(key)
+        USING ERRCODE = SQLSTATE,
+              HINT = 'If the key''s values are only on the source, empty the table here. Once the change is through, '
+                     'refill it with schemaevo.backfill_from_source(), passing recopy => true.';
+END
+$$;
+
+-- Makes the index that the identity needs, if there is none.
+CREATE OR REPLACE FUNCTION schemaevo._identity_clause(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    columns constant text := schemaevo._quoted_list(schemaevo._strings(d.message -> 'identity_columns'));
+    found_index name;
+BEGIN
+    IF d.message ->> 'identity' IN ('default', 'full', 'nothing') THEN
+        RETURN upper(d.message ->> 'identity');
+    END IF;
+    FOR attempt IN 1 .. 2 LOOP
+        SELECT c.relname INTO found_index FROM pg_index AS i JOIN pg_class AS c ON c.oid = i.indexrelid
+        WHERE i.indrelid = d.relid AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL
+          AND columns = (SELECT string_agg(pg_get_indexdef(c.oid, n, false), ', ' ORDER BY n)
+                         FROM generate_series(1, i.indnkeyatts) AS n)
+        ORDER BY c.relname LIMIT 1;
+        EXIT WHEN FOUND;
+        PERFORM schemaevo._run_as(d.role_name, format('CREATE UNIQUE INDEX ON %s (%s)', d.relid::regclass, columns));
+    END LOOP;
+    RETURN format('USING INDEX %I', found_index);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._on_replica_identity(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF d.message @> jsonb_strip_nulls(schemaevo._describe_identity(d.relid))
+       AND d.message -> 'identity_columns' IS NOT DISTINCT FROM to_jsonb(schemaevo._index_columns(d.relid, true))
+    THEN
+        RETURN 'unneeded';
+    END IF;
+    -- Whole old rows serve any key here.
+    RETURN CASE WHEN schemaevo._alter_received(d, 'REPLICA IDENTITY ' || schemaevo._identity_clause(d),
+                                               d.message ->> 'identity' IN ('full', 'nothing'))
+                THEN 'applied' ELSE 'declined' END;
+END
+$$;

@@ -1,0 +1,125 @@
+-- Reading one table's part of the log, and pruning the log.
+
+CREATE OR REPLACE FUNCTION schemaevo._history(table_name regclass)
+RETURNS TABLE (id bigint, changed_at timestamptz, role_name text, named text, column_name text,
+               change_class text, action text, outcome text, statement text, proposal_id bigint,
+               approved_by text, approved_at timestamptz, reason text, detail jsonb)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    present constant text := schemaevo._name_of(table_name);
+    own_id constant bigint := (SELECT t.id FROM schemaevo._table AS t WHERE t.name = present);
+BEGIN
+    PERFORM schemaevo._require('table_name', table_name);
+    IF present IS NULL THEN
+        RAISE EXCEPTION 'relation with OID % does not exist', table_name::oid
+            USING ERRCODE = 'undefined_table';
+    END IF;
+    IF NOT schemaevo.may_see(present) THEN
+        RAISE EXCEPTION 'permission denied for the history of table "%"', present
+            USING ERRCODE = 'insufficient_privilege',
+                  DETAIL = 'It is for the table''s owner and for admins.';
+    END IF;
+
+    RETURN QUERY
+    WITH own AS MATERIALIZED (SELECT * FROM schemaevo._change WHERE table_id = own_id),
+    -- A refused attempt may have only a name. It belongs to whichever table is
+    -- the next to be logged under that name, or else to the one that has it now.
+    attempts AS (
+        SELECT c.id, c.table_id,
+               min(c.id) FILTER (WHERE c.table_id IS NOT NULL) OVER (
+                   PARTITION BY c.table_name ORDER BY c.id DESC) AS next_id,
+               c.table_name = present AS is_present
+        FROM schemaevo._change AS c
+        WHERE c.table_name IN (SELECT own.table_name FROM own UNION SELECT present)
+    ),
+    listed AS (
+        SELECT * FROM own
+        UNION ALL
+        SELECT c.* FROM attempts AS a JOIN schemaevo._change AS c ON c.id = a.id
+        WHERE a.table_id IS NULL
+          AND (a.next_id IN (SELECT own.id FROM own) OR a.next_id IS NULL AND a.is_present)
+    )
+    SELECT c.id, c.changed_at, c.role_name, c.table_name, c.column_name, c.change_class,
+           c.action, c.outcome, c.statement, c.proposal_id,
+           coalesce(p.decided_by, w.opened_by), coalesce(p.decided_at, w.opened_at),
+           coalesce(p.reason, w.reason, c.detail ->> 'reason'), c.detail
+    FROM listed AS c
+    LEFT JOIN schemaevo._proposal AS p
+        ON p.id = c.proposal_id AND c.outcome NOT IN ('held', 'denied')
+    LEFT JOIN schemaevo._window AS w ON w.id = (c.detail ->> 'window_id')::bigint
+    ORDER BY c.id;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.history(table_name regclass)
+RETURNS TABLE (id bigint, changed_at timestamptz, role_name text, table_name text, column_name text,
+               change_class text, action text, outcome text, statement text, proposal_id bigint,
+               approved_by text, approved_at timestamptz, reason text, detail jsonb)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
+COMMENT ON FUNCTION schemaevo.history IS
+    'one table''s changes and refused attempts, across renames, oldest first';
+
+-- The changes that something refers to. Any column of the extension's tables
+-- that is named for one counts, so a new reference cannot be forgotten here.
+CREATE OR REPLACE FUNCTION schemaevo._changes_in_use() RETURNS SETOF bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    reference record;
+BEGIN
+    RETURN QUERY SELECT change_id FROM schemaevo._seam WHERE status = 'open';
+    FOR reference IN
+        SELECT c.relname, a.attname
+        FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid
+        WHERE c.relnamespace = 'schemaevo'::regnamespace AND c.relkind = 'r'
+          AND c.relname NOT IN ('_seam', '_seam_source')
+          AND a.attname ~ '(^|_)change_id$' AND a.atttypid = 'bigint'::regtype
+          AND EXISTS (SELECT FROM pg_depend AS d
+                      WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')
+    LOOP
+        RETURN QUERY EXECUTE format('SELECT %I FROM schemaevo.%I', reference.attname, reference.relname);
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo._prune_changes(age interval) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    cutoff timestamptz;
+    pruned bigint;
+BEGIN
+    PERFORM schemaevo._require('age', age);
+    IF age < interval '0' THEN
+        RAISE EXCEPTION 'argument "age" must not be negative' USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    cutoff := clock_timestamp() - age;
+
+    -- Seams whose column is gone for good.
+    DELETE FROM schemaevo._seam AS s
+    WHERE s.hidden_by IS NOT NULL AND NOT EXISTS (SELECT FROM schemaevo._kept WHERE id = s.hidden_by);
+    DELETE FROM schemaevo._backfill AS b
+    WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = b.seam_id);
+
+    -- Whether a proposal is stale is read from the changes since it was filed.
+    WITH live AS (
+        SELECT id, proposed_at FROM schemaevo._proposal
+        WHERE status = 'pending'
+           OR status = 'approved' AND coalesce(expires_at, 'infinity') > clock_timestamp()
+    )
+    DELETE FROM schemaevo._change AS c
+    WHERE c.changed_at < least(cutoff, (SELECT min(proposed_at) FROM live))
+      AND (c.id > (SELECT min(id) FROM live)) IS NOT TRUE
+      AND NOT EXISTS (SELECT FROM live WHERE live.id = c.proposal_id)
+      AND NOT EXISTS (SELECT FROM schemaevo._changes_in_use() AS used WHERE used = c.id);
+    GET DIAGNOSTICS pruned = ROW_COUNT;
+    PERFORM schemaevo._prune_received(cutoff);
+
+    RAISE LOG 'schemaevo: role "%" pruned % changes from before %', schemaevo._caller(), pruned, cutoff;
+    RETURN pruned;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION schemaevo.prune_changes(age interval) RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+COMMENT ON FUNCTION schemaevo.prune_changes IS
+    'delete the log''s rows older than the age that nothing still needs, and return how many';

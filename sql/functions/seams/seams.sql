@@ -1,0 +1,140 @@
+-- Seams: the history that a change leaves incomplete.
+
+-- Each seam with its table and its suggested source.
+CREATE OR REPLACE VIEW schemaevo._seam_detail AS
+SELECT s.*, t.name AS table_name,
+       coalesce(s.values_id, d.kept_id) AS source_kept_id,
+       CASE WHEN s.values_id IS NOT NULL THEN s.opened_as ELSE d.column_name END AS source_name,
+       coalesce(d.restored_as, k.retired_as) AS source_column,
+       CASE WHEN coalesce(d.restored_as, k.retired_as) IS NOT NULL THEN 'column'
+            WHEN k.id IS NOT NULL THEN 'values'
+            WHEN coalesce(s.values_id, d.kept_id) IS NOT NULL THEN 'purged'
+            WHEN d.column_name IS NOT NULL THEN 'dropped'
+       END AS source_kind
+FROM schemaevo._seam AS s
+JOIN schemaevo._table AS t ON t.id = s.table_id
+LEFT JOIN LATERAL (
+    -- Of several columns dropped together, only one that stands out is a fair guess.
+    SELECT * FROM (
+        SELECT d.*, together, same_name, same_type,
+               count(*) FILTER (WHERE together) OVER () AS dropped_together,
+               count(*) FILTER (WHERE together AND same_type) OVER () AS of_same_type
+        FROM schemaevo._seam_source AS d,
+        LATERAL (SELECT (d.transaction_id, d.transaction_start)
+                            = (s.transaction_id, s.transaction_start),
+                        d.column_name IN (s.column_name, s.opened_as),
+                        d.column_type = s.opened_type) AS f (together, same_name, same_type)
+        WHERE d.table_id = s.table_id AND s.cause = 'add_column' AND s.status = 'open'
+          AND d.restored_as IS DISTINCT FROM s.column_name
+          -- A column that was dropped, restored and dropped again counts once.
+          AND NOT EXISTS (SELECT FROM schemaevo._seam_source AS again
+                          WHERE again.table_id = d.table_id AND again.change_id > d.change_id
+                            AND again.kept_id = d.kept_id AND again.transaction_id = d.transaction_id)
+    ) AS d
+    WHERE same_name OR together AND (dropped_together = 1 OR same_type AND of_same_type = 1)
+    ORDER BY together DESC, same_name DESC, d.change_id DESC
+    LIMIT 1
+) AS d ON true
+LEFT JOIN schemaevo._kept AS k ON k.id = coalesce(s.values_id, d.kept_id);
+
+CREATE OR REPLACE VIEW schemaevo.seams WITH (security_barrier) AS
+SELECT s.id, s.table_name, s.column_name,
+       CASE WHEN run.is_live THEN 'filling' ELSE s.status END AS status,
+       s.rows_filled, s.opened_at, s.change_id, s.cause, s.old_rows,
+       CASE s.holds
+           WHEN 'null' THEN 'NULL'
+           WHEN 'stand_in' THEN quote_literal(s.stand_in)
+           WHEN 'kept' THEN 'narrowed values'
+           WHEN 'own' THEN 'values of their own'
+           ELSE 'unknown values'
+       END AS old_rows_hold,
+       CASE WHEN s.column_name IS NULL THEN 'table'
+            WHEN s.holds = 'own' THEN 'none'
+            WHEN s.holds = 'kept' AND s.source_kind = 'values' THEN 'kept'
+            WHEN s.holds IN ('kept', 'unknown') THEN 'predicate'
+            WHEN s.key_column IS NOT NULL THEN 'key'
+            WHEN s.holds = 'any' THEN 'table'
+            ELSE 'value'
+       END AS rule,
+       CASE WHEN s.column_name IS NULL THEN 'all rows: consumers should read the table afresh'
+            WHEN s.holds = 'own' THEN 'no rows'
+            WHEN s.holds = 'kept' AND s.source_kind = 'values'
+                THEN 'rows that still hold what the narrowing made of their value'
+            WHEN s.holds IN ('kept', 'unknown') THEN 'rows that a predicate must name'
+            WHEN s.key_bound IN (-9223372036854775808, 9223372036854775807)
+                THEN 'no rows: the table was empty'
+            ELSE coalesce('rows where ' || nullif(concat_ws(' and ',
+                quote_ident(s.key_column)
+                    || CASE WHEN s.key_descends THEN ' >= ' ELSE ' <= ' END || s.key_bound,
+                quote_ident(s.column_name) || CASE s.holds
+                    WHEN 'null' THEN ' is NULL'
+                    WHEN 'stand_in' THEN ' is ' || quote_literal(s.stand_in) END), ''), 'all rows')
+       END AS covers,
+       CASE WHEN s.status = 'open' THEN CASE s.source_kind
+           WHEN 'column' THEN quote_ident(s.source_column)
+           WHEN 'values' THEN format('kept values of %I', s.source_name)
+           WHEN 'purged' THEN format('%I (purged)', s.source_name)
+           WHEN 'dropped' THEN format('%I (not kept)', s.source_name)
+       END END AS suggested_source,
+       CASE WHEN s.status = 'open' AND s.source_kind IN ('column', 'values')
+            THEN s.source_kept_id END AS source_kept_id,
+       b.expression, b.predicate,
+       CASE WHEN s.status = 'closed' THEN 100
+            WHEN b.seam_id IS NOT NULL
+                THEN least(99, 100 * b.rows_seen / greatest(b.rows_total, 1))
+       END::integer AS percent_done,
+       CASE WHEN run.is_live THEN b.time_left END AS time_left,
+       s.closed_at, s.closed_by, s.reason
+FROM schemaevo._seam_detail AS s
+LEFT JOIN schemaevo._backfill AS b ON b.seam_id = s.id
+-- A backfill holds this lock, so neither a cancel nor a crash leaves a seam "filling".
+CROSS JOIN LATERAL (
+    SELECT s.status = 'open' AND s.id IN (
+        SELECT l.objsubid::bigint << 32 | l.objid::bigint
+        FROM pg_locks AS l
+        JOIN pg_database AS d ON d.oid = l.database AND d.datname = current_database()
+        WHERE l.locktype = 'object' AND l.classid = 'schemaevo._seam'::regclass
+          AND l.mode = 'ExclusiveLock' AND l.granted)
+) AS run (is_live)
+WHERE s.hidden_by IS NULL AND NOT starts_with(s.table_name, 'schemaevo_vault.')
+  AND schemaevo.may_see(s.table_name);
+
+COMMENT ON VIEW schemaevo.seams IS 'the gaps that changes have left in the history of live tables and columns';
+COMMENT ON COLUMN schemaevo.seams.id IS 'identifies the seam to backfill and waive_seam';
+COMMENT ON COLUMN schemaevo.seams.table_name IS 'the table, as it is named now';
+COMMENT ON COLUMN schemaevo.seams.column_name IS 'the column, as it is named now; null for a key change';
+COMMENT ON COLUMN schemaevo.seams.status IS 'open, filling, closed or waived';
+COMMENT ON COLUMN schemaevo.seams.rows_filled IS 'how many rows backfills have given a value';
+COMMENT ON COLUMN schemaevo.seams.opened_at IS 'since when the column is real';
+COMMENT ON COLUMN schemaevo.seams.change_id IS 'the change that opened it';
+COMMENT ON COLUMN schemaevo.seams.cause IS 'add_column, change_key, narrow_type or replication';
+COMMENT ON COLUMN schemaevo.seams.old_rows IS 'roughly how many rows it had when it opened';
+COMMENT ON COLUMN schemaevo.seams.old_rows_hold IS 'what those rows hold: NULL, the quoted stand-in, or a description';
+COMMENT ON COLUMN schemaevo.seams.rule IS 'how it knows its rows: key, value, kept, predicate, table or none';
+COMMENT ON COLUMN schemaevo.seams.covers IS 'the rule in words';
+COMMENT ON COLUMN schemaevo.seams.suggested_source IS 'what a backfill without an expression reads';
+COMMENT ON COLUMN schemaevo.seams.source_kept_id IS 'that source''s id in schemaevo.kept';
+COMMENT ON COLUMN schemaevo.seams.expression IS 'the expression of an unfinished backfill';
+COMMENT ON COLUMN schemaevo.seams.predicate IS 'the predicate of an unfinished backfill';
+COMMENT ON COLUMN schemaevo.seams.percent_done IS 'roughly how far that backfill has got; 100 once closed';
+COMMENT ON COLUMN schemaevo.seams.time_left IS 'roughly how long a running backfill still needs';
+COMMENT ON COLUMN schemaevo.seams.closed_at IS 'when it was closed or waived';
+COMMENT ON COLUMN schemaevo.seams.closed_by IS 'who closed or waived it';
+COMMENT ON COLUMN schemaevo.seams.reason IS 'why it is in its present status';
+
+-- seam_open() and seam_close() of src/seams/seam.c.
+CREATE OR REPLACE FUNCTION schemaevo._open_seam(relid oid, column_name text, may_differ boolean, reason text)
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_open_seam';
+CREATE OR REPLACE FUNCTION schemaevo._close_seam(relid oid, column_name text, waived boolean, reason text)
+    RETURNS integer LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_close_seam';
+
+CREATE OR REPLACE FUNCTION schemaevo.waive_seam(seam_id bigint, reason text) RETURNS text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_waive_seam';
+COMMENT ON FUNCTION schemaevo.waive_seam IS 'accept a seam''s gap, and leave its rows as they are';
+
+CREATE OR REPLACE PROCEDURE schemaevo.backfill(seam_id bigint, expression text DEFAULT NULL,
+                                    batch_size integer DEFAULT 10000,
+                                    predicate text DEFAULT NULL, pause interval DEFAULT '0')
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_backfill';
+COMMENT ON PROCEDURE schemaevo.backfill IS
+    'fill a seam''s rows from an expression or its suggested source, committing by batch';

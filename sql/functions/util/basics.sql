@@ -1,0 +1,56 @@
+-- The schemas, and what every other topic builds on.
+--
+-- A name that starts with an underscore is internal. All other views and
+-- functions are open to every role (see the grants at the end), and do their
+-- own checks.
+
+CREATE OR REPLACE FUNCTION schemaevo.is_admin() RETURNS boolean
+    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_is_admin';
+COMMENT ON FUNCTION schemaevo.is_admin IS 'whether the current role may decide, and edit the policy';
+
+CREATE OR REPLACE FUNCTION schemaevo._caller() RETURNS name
+    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_caller';
+
+-- The caller's search path, time zone and formats, to store with its SQL.
+CREATE OR REPLACE FUNCTION schemaevo._caller_settings() RETURNS jsonb
+    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_caller_settings';
+
+-- Runs SQL as a role, restricted and under the gate, with the argument as $1.
+-- Returns the first column of the last statement's rows.
+CREATE OR REPLACE FUNCTION schemaevo._run_as(role_name name, statement text,
+                                  settings jsonb DEFAULT NULL, argument jsonb DEFAULT NULL)
+    RETURNS text[] LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_run_as';
+
+-- The same for one statement of the extension's own making, which the gate lets by.
+CREATE OR REPLACE FUNCTION schemaevo._run_ungated(role_name name, statement text, search_path text DEFAULT NULL)
+    RETURNS void LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_run_ungated';
+
+-- The trigger that makes every backend forget what it has cached of a table.
+CREATE OR REPLACE FUNCTION schemaevo._edited() RETURNS trigger
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_edited';
+
+CREATE OR REPLACE FUNCTION schemaevo._announce(kind text, id bigint) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_announce';
+
+-- A table's name as the record stores it.
+CREATE OR REPLACE FUNCTION schemaevo._name_of(relid oid) RETURNS text
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_name_of';
+
+CREATE OR REPLACE FUNCTION schemaevo._owner_of(relid oid) RETURNS name
+    LANGUAGE sql STABLE STRICT
+    RETURN (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = relid);
+
+CREATE OR REPLACE FUNCTION schemaevo.may_see(table_name text, role_name text DEFAULT NULL) RETURNS boolean
+    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_may_see';
+COMMENT ON FUNCTION schemaevo.may_see IS
+    'whether the current role is an admin or owns the table; if there is no such table, whether it is the given role';
+
+CREATE OR REPLACE FUNCTION schemaevo._require(argument text, value anyelement) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF value IS NULL OR btrim(value::text, E' \t\r\n') = '' THEN
+        RAISE EXCEPTION 'argument "%" must not be null or empty', argument
+            USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+END
+$$;

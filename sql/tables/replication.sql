@@ -1,0 +1,72 @@
+-- What sources and targets store.
+
+-- On a source, the publications given to publish().
+CREATE TABLE schemaevo._publication (
+    name text COLLATE "C" PRIMARY KEY,
+    published_by text NOT NULL,
+    published_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._publication', '');
+
+-- What each of them carried before the present statement, which the catalog
+-- no longer says once a table or column has gone.
+CREATE TABLE schemaevo._published (
+    table_name text COLLATE "C",
+    publication text COLLATE "C",
+    columns text[],  -- null for a partition that is published through its root
+    retired text[],  -- those that are sent though they have been dropped
+    PRIMARY KEY (table_name, publication)
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._published', '');
+
+-- Messages travel as rows of this table, in order with all other rows. One
+-- matters only in the write-ahead log, so it is deleted at once. The server
+-- sends no delete for a table without a replica identity.
+CREATE TABLE schemaevo._outbox (
+    publication text COLLATE "C",
+    id bigint,
+    message jsonb NOT NULL,
+    PRIMARY KEY (publication, id)
+);
+ALTER TABLE schemaevo._outbox REPLICA IDENTITY NOTHING;
+
+-- On a target, the subscriptions given to follow().
+CREATE TABLE schemaevo._subscription (
+    name text COLLATE "C" PRIMARY KEY,
+    source text NOT NULL,  -- equal for subscriptions to one database
+    followed_by text NOT NULL,
+    followed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    reconsidered bigint[] NOT NULL DEFAULT '{}'  -- rejections to overlook
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._subscription', '');
+
+-- Its key is what makes a change apply once.
+CREATE TABLE schemaevo._received (
+    message_id uuid,
+    table_name text COLLATE "C",
+    received_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    subscription text NOT NULL,
+    outcome text NOT NULL,
+    message jsonb NOT NULL,
+    PRIMARY KEY (message_id, table_name)
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._received', '');
+
+-- Columns that the source has dropped, and that a target's table still has.
+CREATE TABLE schemaevo._leftover (
+    table_id bigint,
+    column_name text,
+    is_sent boolean NOT NULL,  -- the source only retired it, so rows still have it
+    -- retired; postponed (to be dropped once it is not sent); in_use (by a view);
+    -- or declined (by the target's policy).
+    state text NOT NULL,
+    is_blank boolean NOT NULL,  -- added only to take what is sent, so old rows have nothing in it
+    PRIMARY KEY (table_id, column_name)
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._leftover', '');
+
+-- The enums that a target's subscribed tables have had, unlike its own.
+CREATE TABLE schemaevo._followed_enum (
+    type regtype PRIMARY KEY
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._followed_enum', '');

@@ -1,0 +1,50 @@
+-- The schemas, the sequence that all ids come from, and the mark of an admin.
+
+\echo Use "CREATE EXTENSION schemaevo" to load this file. \quit
+
+-- Whoever can create objects in the schema could have them run as a superuser.
+DO $$
+BEGIN
+    IF EXISTS (
+        SELECT FROM pg_catalog.pg_namespace AS n
+        JOIN pg_catalog.pg_roles AS owner ON owner.oid OPERATOR(pg_catalog.=) n.nspowner
+        WHERE n.nspname OPERATOR(pg_catalog.=) 'schemaevo' AND NOT owner.rolsuper)
+    THEN
+        RAISE EXCEPTION 'schema "schemaevo" already exists and does not belong to a superuser'
+            USING ERRCODE = 'duplicate_schema',
+                  HINT = 'Rename or drop that schema, then create the extension.';
+    END IF;
+    IF EXISTS (
+        SELECT FROM pg_catalog.pg_shdepend AS d
+        JOIN pg_catalog.pg_roles AS owner ON owner.oid OPERATOR(pg_catalog.=) d.refobjid
+        JOIN pg_catalog.pg_depend AS member ON member.classid OPERATOR(pg_catalog.=) d.classid
+                                           AND member.objid OPERATOR(pg_catalog.=) d.objid
+        JOIN pg_catalog.pg_database AS db ON db.oid OPERATOR(pg_catalog.=) d.dbid
+        WHERE d.deptype OPERATOR(pg_catalog.=) 'o' AND NOT owner.rolsuper
+          AND db.datname OPERATOR(pg_catalog.=) pg_catalog.current_database()
+          AND member.refclassid OPERATOR(pg_catalog.=)
+              'pg_catalog.pg_namespace'::pg_catalog.regclass::pg_catalog.oid
+          AND member.refobjid OPERATOR(pg_catalog.=)
+              'schemaevo'::pg_catalog.regnamespace::pg_catalog.oid)
+    THEN
+        RAISE EXCEPTION 'schema "schemaevo" already holds objects that do not belong to a superuser'
+            USING ERRCODE = 'duplicate_schema',
+                  HINT = 'Rename or drop that schema, then create the extension.';
+    END IF;
+END
+$$;
+
+CREATE SCHEMA schemaevo_vault;
+COMMENT ON SCHEMA schemaevo_vault IS 'archived tables, and the types that only kept data uses';
+
+CREATE SEQUENCE schemaevo._id AS bigint;
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._id', '');
+
+-- The only way to draw from it: see src/util/ids.c.
+CREATE FUNCTION schemaevo._next_id() RETURNS bigint
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_next_id';
+
+-- An admin is a role with USAGE on this type. As a privilege it is inherited,
+-- dumped, and follows a rename of the role; as one on a type, no GRANT ON ALL
+-- and no predefined role confers it by accident.
+CREATE TYPE schemaevo._admin AS ENUM ();

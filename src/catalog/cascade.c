@@ -1,0 +1,258 @@
+/*
+ * cascade.c
+ *	  What a drop would take with it, worked out without locks.
+ *
+ * The server's own walk over pg_depend is private, and takes an exclusive lock
+ * on all it finds, which a statement that will be held must not do. If this
+ * one misses a loss, the backstop fails the statement.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_depend.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+
+#include "catalog/cascade.h"
+#include "catalog/table.h"
+
+ObjectAddress *
+cascade_address(Oid classid, Oid oid, int subid)
+{
+	ObjectAddress *address = palloc(sizeof(ObjectAddress));
+
+	ObjectAddressSubSet(*address, classid, oid, subid);
+	return address;
+}
+
+/* "first" is the first of an index's three columns: class, object, part. */
+static List *
+scan_depend(Oid index, AttrNumber first, const ObjectAddress *address)
+{
+	Relation catalog = table_open(DependRelationId, AccessShareLock);
+	List *rows = NIL;
+	ScanKeyData keys[3];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], first, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(address->classId));
+	ScanKeyInit(&keys[1], (AttrNumber) (first + 1), BTEqualStrategyNumber,
+				F_OIDEQ, ObjectIdGetDatum(address->objectId));
+	ScanKeyInit(&keys[2], (AttrNumber) (first + 2), BTEqualStrategyNumber,
+				F_INT4EQ, Int32GetDatum(address->objectSubId));
+	scan = systable_beginscan(catalog, index, true, NULL,
+							  address->objectSubId == 0 ? 2 : 3, keys);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		rows = lappend(rows, GETSTRUCT(heap_copytuple(tuple)));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return rows;
+}
+
+List *
+cascade_dependents(Oid classid, Oid oid, int subid)
+{
+	return scan_depend(DependReferenceIndexId, Anum_pg_depend_refclassid,
+					   cascade_address(classid, oid, subid));
+}
+
+List *
+cascade_dependencies(Oid classid, Oid oid)
+{
+	return scan_depend(DependDependerIndexId, Anum_pg_depend_classid,
+					   cascade_address(classid, oid, 0));
+}
+
+Cascade *
+cascade_create(void)
+{
+	Cascade *cascade = palloc0(sizeof(Cascade));
+	HASHCTL control = {.keysize = sizeof(ObjectAddress),
+					   .entrysize = sizeof(DoomedObject),
+					   .hcxt = CurrentMemoryContext};
+
+	cascade->index = hash_create("schemaevo cascade", 16, &control,
+								 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	return cascade;
+}
+
+static DoomedObject *
+find(const Cascade *cascade, Oid classid, Oid oid, int subid)
+{
+	ObjectAddress address = {classid, oid, subid};
+
+	return hash_search(cascade->index, &address, HASH_FIND, NULL);
+}
+
+static DoomedObject *
+enter(Cascade *cascade, const ObjectAddress *address)
+{
+	DoomedObject *object =
+		hash_search(cascade->index, address, HASH_ENTER, NULL);
+
+	*object = (DoomedObject){.address = *address};
+	return object;
+}
+
+void
+cascade_skip(Cascade *cascade, Oid classid, Oid oid)
+{
+	enter(cascade, cascade_address(classid, oid, 0))->skipped = true;
+}
+
+bool
+cascade_reaches(const Cascade *cascade, Oid classid, Oid oid, int subid)
+{
+	return find(cascade, classid, oid, subid) != NULL ||
+		   (subid != 0 && find(cascade, classid, oid, 0) != NULL);
+}
+
+/* Kept data is not there as far as the user's drop is concerned. */
+static bool
+stop_at_kept(Cascade *cascade, const ObjectAddress *address)
+{
+	TableColumn *found;
+
+	if (address->classId != RelationRelationId || address->objectSubId <= 0)
+		return false;
+	found =
+		table_column_at(address->objectId, (AttrNumber) address->objectSubId);
+	if (found == NULL || !(found->column->retired || found->table->in_vault))
+		return false;
+	cascade->kept = lappend(cascade->kept, found);
+	return true;
+}
+
+static void expand(Cascade *cascade, DoomedObject *object);
+
+static void
+reach(Cascade *cascade, const ObjectAddress *address, bool automatic)
+{
+	DoomedObject *object = find(cascade, address->classId, address->objectId,
+								address->objectSubId);
+
+	if (object != NULL)
+		object->automatic |= automatic;
+	else if (!cascade_reaches(cascade, address->classId, address->objectId,
+							  address->objectSubId) &&
+			 !stop_at_kept(cascade, address))
+	{
+		object = enter(cascade, address);
+		object->automatic = automatic;
+		expand(cascade, object);
+	}
+}
+
+/* To drop a part, such as a view's rule, is to drop the whole. */
+static void
+reach_owners(Cascade *cascade, DoomedObject *object)
+{
+	const ObjectAddress *address = &object->address;
+	List *rows =
+		scan_depend(DependDependerIndexId, Anum_pg_depend_classid, address);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+		ObjectAddress owner = {row->refclassid, row->refobjid,
+							   row->refobjsubid};
+
+		if (row->objsubid != address->objectSubId)
+			continue;
+		if (row->deptype == DEPENDENCY_PARTITION_PRI)
+			object->has_owner = true;
+		if (row->deptype != DEPENDENCY_INTERNAL &&
+			row->deptype != DEPENDENCY_EXTENSION)
+			continue;
+		if (row->deptype == DEPENDENCY_EXTENSION && creating_extension &&
+			row->refobjid == CurrentExtensionObject)
+			continue;
+
+		object->has_owner = true;
+		if (!object->is_root)
+			reach(cascade, &owner, false);
+		else if (!cascade_reaches(cascade, owner.classId, owner.objectId,
+								  owner.objectSubId))
+			cascade->impossible = true;
+	}
+}
+
+static void
+expand(Cascade *cascade, DoomedObject *object)
+{
+	const ObjectAddress *address = &object->address;
+	List *rows;
+	ListCell *cell;
+
+	check_stack_depth();
+	CHECK_FOR_INTERRUPTS();
+
+	rows = cascade_dependents(address->classId, address->objectId,
+							  address->objectSubId);
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+		ObjectAddress dependent = {row->classid, row->objid, row->objsubid};
+
+		reach(cascade, &dependent, row->deptype != DEPENDENCY_NORMAL);
+	}
+	cascade->objects = lappend(cascade->objects, object);
+	reach_owners(cascade, object);
+}
+
+void
+cascade_add(Cascade *cascade, List *roots)
+{
+	List *fresh = NIL;
+	ListCell *cell;
+
+	foreach(cell, roots)
+	{
+		ObjectAddress *root = lfirst(cell);
+		DoomedObject *object =
+			find(cascade, root->classId, root->objectId, root->objectSubId);
+
+		if (object == NULL)
+		{
+			object = enter(cascade, root);
+			fresh = lappend(fresh, object);
+		}
+		object->is_root = object->automatic = true;
+	}
+	foreach(cell, fresh)
+		expand(cascade, lfirst(cell));
+}
+
+Cascade *
+cascade_from(List *roots)
+{
+	Cascade *cascade = cascade_create();
+
+	cascade_add(cascade, roots);
+	return cascade;
+}
+
+DoomedObject *
+cascade_blocker(const Cascade *cascade, int first)
+{
+	ListCell *cell;
+
+	for_each_from(cell, cascade->objects, first)
+	{
+		DoomedObject *object = lfirst(cell);
+		const ObjectAddress *address = &object->address;
+
+		if (!object->automatic &&
+			(address->objectSubId == 0 ||
+			 !cascade_reaches(cascade, address->classId, address->objectId, 0)))
+			return object;
+	}
+	return NULL;
+}

@@ -1,0 +1,332 @@
+/*
+ * capture.c
+ *	  Sends each kind of statement to its capture, and holds what those share.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "storage/lmgr.h"
+#include "storage/sinval.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "util/compat.h"
+#include "util/attempt.h"
+#include "util/xact.h"
+#include "explain/sketch.h"
+#include "change/capture.h"
+#include "kept/kept.h"
+
+static XactStack dropped_columns;
+
+bool
+capture_applies(const Node *statement)
+{
+	switch (nodeTag(statement))
+	{
+		case T_AlterTableStmt:
+		case T_RenameStmt:
+		case T_AlterObjectSchemaStmt:
+		case T_AlterEnumStmt:
+		case T_AlterExtensionContentsStmt:
+		case T_DropStmt:
+		case T_DropOwnedStmt:
+			return true;
+		default:
+			return false;
+	}
+}
+
+Capture *
+capture_statement(Node *statement, Oid role, bool explaining)
+{
+	Capture *capture = palloc0(sizeof(Capture));
+
+	capture->statement = statement;
+	capture->role = role;
+	capture->explaining = explaining;
+	capture->lockmode = AccessExclusiveLock;
+
+	switch (nodeTag(statement))
+	{
+		case T_AlterTableStmt:
+			capture_alter_table(capture, (AlterTableStmt *) statement);
+			break;
+		case T_RenameStmt:
+			capture_rename(capture, (RenameStmt *) statement);
+			break;
+		case T_AlterObjectSchemaStmt:
+			capture_set_schema(capture, (AlterObjectSchemaStmt *) statement);
+			break;
+		case T_AlterEnumStmt:
+			capture_alter_enum(capture, (AlterEnumStmt *) statement);
+			break;
+		case T_AlterExtensionContentsStmt:
+			capture_join_extension(capture,
+								   (AlterExtensionContentsStmt *) statement);
+			break;
+		case T_DropStmt:
+			capture_drop(capture, (DropStmt *) statement);
+			break;
+		case T_DropOwnedStmt:
+			capture_drop_owned(capture, (DropOwnedStmt *) statement);
+			break;
+		default:
+			break;
+	}
+
+	if (capture->table != NULL && capture->table->governed)
+		UnlockRelationOid(capture->table->relid, AccessShareLock);
+	if (capture->failure != NULL)
+		capture->changes = NIL;
+	return capture;
+}
+
+/* Cancelled, timed out or deadlocked: no fault of the statement. */
+static bool
+is_interruption(int code)
+{
+	return ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION ||
+		   ERRCODE_TO_CATEGORY(code) == ERRCODE_TRANSACTION_ROLLBACK ||
+		   code == ERRCODE_LOCK_NOT_AVAILABLE;
+}
+
+typedef struct CaptureCall
+{
+	Node *statement;
+	Oid role;
+	bool explaining;
+	Capture *result;
+} CaptureCall;
+
+static void
+call_capture(void *argument)
+{
+	CaptureCall *call = argument;
+
+	call->result =
+		capture_statement(call->statement, call->role, call->explaining);
+}
+
+Capture *
+capture_catching(Node *statement, Oid role, bool explaining)
+{
+	CaptureCall call = {statement, role, explaining, NULL};
+	Capture *capture;
+	ErrorData *error;
+
+	if (!capture_applies(statement))
+		return capture_statement(statement, role, explaining);
+
+	error = attempt_and_keep(call_capture, &call);
+	if (error == NULL)
+		return call.result;
+	if (is_interruption(error->sqlerrcode))
+		ReThrowError(error);
+	capture = palloc0(sizeof(Capture));
+	capture->statement = statement;
+	capture->failure_code = error->sqlerrcode;
+	capture->failure = error->message;
+	return capture;
+}
+
+/*
+ * Note that the server will refuse the statement. The gate then lets it go on
+ * to the server's own error, and raises this one only if none comes.
+ */
+void
+capture_fail(Capture *capture, int code, const char *format, ...)
+{
+	char message[1024];
+	va_list args;
+
+	if (capture->failure != NULL)
+		return;
+
+	/* A script's earlier statements may have removed what is in the way. */
+	if (sketch_has_history() &&
+		(code == ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST ||
+		 code == ERRCODE_FEATURE_NOT_SUPPORTED))
+		return;
+	va_start(args, format);
+	vsnprintf(message, sizeof(message), format, args);
+	va_end(args);
+	capture->failure_code = code;
+	capture->failure = pstrdup(message);
+}
+
+bool
+capture_owns(Capture *capture, const Table *table)
+{
+	if (has_privs_of_role(capture->role, table->owner))
+		return true;
+	capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
+				 "must be owner of table %s", table->name);
+	return false;
+}
+
+/*
+ * Find the table that a statement alters. If it is governed, it is locked in
+ * ACCESS SHARE mode for the rest of the capture, but only for its owner.
+ */
+Table *
+capture_table(Capture *capture, const RangeVar *name, bool missing_ok)
+{
+	for (;;)
+	{
+		uint64 invalidations = SharedInvalidMessageCounter;
+		Table *table = table_find(name);
+
+		if (table == NULL && !missing_ok)
+			capture_fail(capture, ERRCODE_UNDEFINED_TABLE,
+						 "relation \"%s\" does not exist", name->relname);
+		if (table == NULL || !capture_owns(capture, table))
+			return NULL;
+
+		if (table->governed)
+		{
+			LockRelationOid(table->relid, AccessShareLock);
+			if (invalidations != SharedInvalidMessageCounter)
+			{
+				Table *now = table_find(name);
+
+				if (now == NULL || now->relid != table->relid ||
+					!now->governed || now->owner != table->owner)
+				{
+					UnlockRelationOid(table->relid, AccessShareLock);
+					continue;
+				}
+				table = now;
+			}
+		}
+		capture->table = table;
+		return table;
+	}
+}
+
+/* A column that must be there, and live. */
+Column *
+capture_column(Capture *capture, const Table *table, const char *name)
+{
+	Column *column = table_column(table, name);
+
+	/* The server would find this one, so the error has to be ours. */
+	if (column != NULL && column->retired)
+		mention_refuse(table, name);
+	if (column == NULL)
+		capture_fail(capture, ERRCODE_UNDEFINED_COLUMN,
+					 "column \"%s\" of relation \"%s\" does not exist", name,
+					 table->name);
+	else if (column->attnum <= 0)
+	{
+		capture_fail(capture, ERRCODE_FEATURE_NOT_SUPPORTED,
+					 "cannot alter system column \"%s\"", name);
+		return NULL;
+	}
+	return column;
+}
+
+/*
+ * A change to the first of "reached", which the caller goes on to fill in. It
+ * counts only if it reaches a governed table.
+ */
+Change *
+capture_add(Capture *capture, ChangeClass cls, ChangeOperation operation,
+			List *reached, const char *column)
+{
+	Change *change = change_make(cls, operation, linitial(reached), column);
+
+	change->reached = reached;
+	if (table_any_governed(reached))
+		capture->changes = lappend(capture->changes, change);
+	return change;
+}
+
+/* With a NULL column, any change of that operation to the table. */
+Change *
+capture_find(const Capture *capture, ChangeOperation operation,
+			 const Table *table, const char *column)
+{
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->operation == operation &&
+			change->table->relid == table->relid &&
+			(column == NULL || strcmp(change->column, column) == 0))
+			return change;
+	}
+	return NULL;
+}
+
+/* A change to each live column that stores a type, at the top of its tree. */
+void
+capture_stored_uses(Capture *capture, Oid type, ChangeClass cls,
+					ChangeOperation operation, const char *object,
+					const char *new_name)
+{
+	List *uses = table_columns_storing(type);
+	ListCell *cell;
+
+	foreach(cell, uses)
+	{
+		TableColumn *use = lfirst(cell);
+		Change *change;
+
+		if (use->column->retired || use->table->in_vault)
+		{
+			if (operation == OP_DROP_ATTRIBUTE)
+				capture->kept_in_way = lappend(capture->kept_in_way, use);
+			continue;
+		}
+		if (use->column->inherited_count > 0 ||
+			(capture->cascade != NULL &&
+			 cascade_reaches(capture->cascade, RelationRelationId,
+							 use->table->relid, use->column->attnum)))
+			continue;
+
+		change = capture_add(capture, cls, operation, table_tree(use->table),
+							 use->column->name);
+		change->old_type = use->column->type.name;
+		change->object = pstrdup(object);
+		change->new_name = new_name ? pstrdup(new_name) : NULL;
+		change->cascaded = true;
+	}
+}
+
+void
+capture_remember_drop(const Change *change)
+{
+	DroppedColumn *dropped =
+		MemoryContextAlloc(CurTransactionContext, sizeof(DroppedColumn));
+
+	dropped->relid = change->table->relid;
+	namestrcpy(&dropped->name, change->column);
+	dropped->type =
+		MemoryContextStrdup(CurTransactionContext, change->old_type);
+	dropped->kept_id = change->outcome == OUTCOME_RETIRED ? change->kept_id : 0;
+	dropped->action = change->action;
+	xact_push(&dropped_columns, dropped);
+}
+
+DroppedColumn *
+capture_earlier_drop(const Table *table, const char *column)
+{
+	SketchTable *sketched = sketch_table(table->relid);
+	List *drops =
+		sketched ? list_concat_copy(dropped_columns.items, sketched->dropped) :
+				   dropped_columns.items;
+
+	for (int i = list_length(drops) - 1; i >= 0; i--)
+	{
+		DroppedColumn *dropped = list_nth(drops, i);
+
+		if (dropped->relid == table->relid &&
+			strcmp(NameStr(dropped->name), column) == 0)
+			return dropped;
+	}
+	return NULL;
+}

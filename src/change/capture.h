@@ -1,0 +1,92 @@
+/*
+ * capture.h
+ *	  Turning a statement's parse tree into changes. No side effects.
+ */
+#ifndef SCHEMAEVO_CAPTURE_H
+#define SCHEMAEVO_CAPTURE_H
+
+#include "storage/lockdefs.h"
+
+#include "change/change.h"
+#include "catalog/cascade.h"
+#include "catalog/table.h"
+
+typedef struct Capture
+{
+	Node *statement;
+	Oid role; /* whose rights count */
+	bool explaining; /* it is not about to run */
+
+	List *changes;
+
+	/* Why the server itself will refuse the statement, if it will. */
+	int failure_code;
+	char *failure;
+
+	Table *table; /* the one that an ALTER or a rename names */
+	LOCKMODE lockmode; /* what the statement takes on the tables it reaches */
+	Cascade *cascade; /* all that it drops */
+	List *roots; /* for a DROP, the address of each name, or NULL */
+	List *retyped; /* the OIDs of tables in which a column's type is set */
+	List *views; /* the OIDs of views that stand in a widening's way */
+	List *kept_in_way; /* TableColumns that store a composite it alters */
+	bool drops_extension; /* this one */
+} Capture;
+
+/* A column that this transaction dropped, for a later ADD of the same name. */
+typedef struct DroppedColumn
+{
+	Oid relid;
+	NameData name;
+	char *type;
+	int64 kept_id;
+	ChangeAction action;
+} DroppedColumn;
+
+extern bool capture_applies(const Node *statement);
+extern Capture *capture_statement(Node *statement, Oid role, bool explaining);
+
+/* The same, but an error on the way becomes the capture's failure. */
+extern Capture *capture_catching(Node *statement, Oid role, bool explaining);
+
+extern void capture_remember_drop(const Change *change);
+extern DroppedColumn *capture_earlier_drop(const Table *table,
+										   const char *column);
+
+/* The rest is for the capture_*.c files. */
+extern void capture_fail(Capture *capture, int code, const char *format, ...)
+	pg_attribute_printf(3, 4);
+extern Table *capture_table(Capture *capture, const RangeVar *name,
+							bool missing_ok);
+extern bool capture_owns(Capture *capture, const Table *table);
+extern Column *capture_column(Capture *capture, const Table *table,
+							  const char *name);
+extern Change *capture_add(Capture *capture, ChangeClass cls,
+						   ChangeOperation operation, List *reached,
+						   const char *column);
+extern Change *capture_find(const Capture *capture, ChangeOperation operation,
+							const Table *table, const char *column);
+extern void capture_stored_uses(Capture *capture, Oid type, ChangeClass cls,
+								ChangeOperation operation, const char *object,
+								const char *new_name);
+
+extern void capture_alter_table(Capture *capture, AlterTableStmt *stmt);
+extern void capture_add_column(Capture *capture, List *reached,
+							   AlterTableCmd *cmd);
+extern void capture_add_constraint(Capture *capture, List *reached,
+								   Constraint *constraint, const char *column);
+extern void capture_replacements(Capture *capture, Table *table);
+extern void capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd);
+extern void capture_drop(Capture *capture, DropStmt *stmt);
+extern void capture_drop_owned(Capture *capture, DropOwnedStmt *stmt);
+extern void capture_drop_roots(Capture *capture, List *roots,
+							   DropBehavior behavior);
+extern void capture_drop_key(Capture *capture, Table *table);
+extern void capture_losses(Capture *capture);
+extern void capture_rename(Capture *capture, RenameStmt *stmt);
+extern void capture_set_schema(Capture *capture, AlterObjectSchemaStmt *stmt);
+extern void capture_alter_enum(Capture *capture, AlterEnumStmt *stmt);
+extern void capture_join_extension(Capture *capture,
+								   AlterExtensionContentsStmt *stmt);
+
+#endif /* SCHEMAEVO_CAPTURE_H */

@@ -1,0 +1,248 @@
+/*
+ * capture_add.c
+ *	  ADD COLUMN, and the drop plus add that may be a rename or a retype.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_expr.h"
+#include "utils/catcache.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "explain/sketch.h"
+#include "change/capture.h"
+#include "catalog/conversion.h"
+#include "kept/kept.h"
+
+/* The type of a new column, and whether it was written as a serial. */
+TypeRef
+conversion_column_type(const ColumnDef *def, bool *is_serial)
+{
+	static const struct
+	{
+		const char *name;
+		Oid type;
+	} serials[] = {
+		{"smallserial", INT2OID}, {"serial2", INT2OID},	  {"serial", INT4OID},
+		{"serial4", INT4OID},	  {"bigserial", INT8OID}, {"serial8", INT8OID},
+	};
+	const TypeName *name = def->typeName;
+
+	*is_serial = true;
+	if (list_length(name->names) == 1 && !name->pct_type)
+		for (size_t i = 0; i < lengthof(serials); i++)
+			if (strcmp(strVal(linitial(name->names)), serials[i].name) == 0)
+				return type_get(serials[i].type, -1);
+	*is_serial = false;
+	return type_find(name);
+}
+
+static bool
+calls_volatile_name(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, FuncCall))
+	{
+		CatCList *list = SearchSysCacheList1(
+			PROCNAMEARGSNSP,
+			CStringGetDatum(strVal(llast(((FuncCall *) node)->funcname))));
+		bool is_volatile = list->n_members == 0;
+
+		for (int i = 0; i < list->n_members; i++)
+			is_volatile |= ((Form_pg_proc) GETSTRUCT(&list->members[i]->tuple))
+							   ->provolatile == PROVOLATILE_VOLATILE;
+		ReleaseSysCacheList(list);
+		if (is_volatile)
+			return true;
+	}
+	return raw_expression_tree_walker(node, calls_volatile_name, context);
+}
+
+/* A script's default may not resolve yet, so there the names have to do. */
+static bool
+is_volatile(Node *raw)
+{
+	if (!calls_volatile_name(raw, NULL))
+		return false;
+	return sketch_is_open() || contain_volatile_functions(transformExpr(
+								   make_parsestate(NULL), copyObject(raw),
+								   EXPR_KIND_COLUMN_DEFAULT));
+}
+
+static void
+classify_default(Change *change, const ColumnDef *def, TypeRef type,
+				 bool is_serial)
+{
+	bool has_default = is_serial;
+	ListCell *cell;
+
+	change->rewrites = is_serial || type_has_constraints(type.oid);
+	if (type_is_invented(type.oid))
+		has_default = sketch_type(type.oid)->has_default;
+	else if (get_typtype(type.oid) == TYPTYPE_DOMAIN)
+	{
+		Node *inherited = get_typdefault(type.oid);
+
+		has_default = inherited != NULL;
+		change->rewrites |= contain_volatile_functions(inherited);
+	}
+
+	foreach(cell, def->constraints)
+	{
+		Constraint *constraint = lfirst(cell);
+
+		if (constraint->contype == CONSTR_DEFAULT)
+		{
+			has_default = !conversion_is_null(constraint->raw_expr);
+			change->rewrites |= is_volatile(constraint->raw_expr);
+		}
+		else if (constraint->contype == CONSTR_IDENTITY ||
+				 constraint->contype == CONSTR_GENERATED)
+		{
+			has_default = true;
+			change->rewrites |= !compat_constraint_is_virtual(constraint);
+		}
+	}
+	if (has_default)
+		change->cls = CLASS_ADD_COLUMN_DEFAULT;
+}
+
+void
+capture_add_column(Capture *capture, List *reached, AlterTableCmd *cmd)
+{
+	Table *table = linitial(reached);
+	ColumnDef *def = castNode(ColumnDef, cmd->def);
+	Column *existing = table_column(table, def->colname);
+	bool is_serial;
+	TypeRef type;
+	Change *change;
+	ListCell *cell;
+
+	if (!table_any_governed(reached))
+		return;
+	if ((existing != NULL && !existing->retired &&
+		 capture_find(capture, OP_DROP_COLUMN, table, def->colname) == NULL &&
+		 (capture->cascade == NULL ||
+		  !cascade_reaches(capture->cascade, RelationRelationId, table->relid,
+						   existing->attnum))) ||
+		capture_find(capture, OP_ADD_COLUMN, table, def->colname) != NULL)
+	{
+		if (!cmd->missing_ok)
+			capture_fail(capture, ERRCODE_DUPLICATE_COLUMN,
+						 "column \"%s\" of relation \"%s\" already exists",
+						 def->colname, table->name);
+		return;
+	}
+	if (table->is_partition)
+		capture_fail(capture, ERRCODE_WRONG_OBJECT_TYPE,
+					 "cannot add column to a partition");
+
+	type = conversion_column_type(def, &is_serial);
+	change = capture_add(capture, CLASS_ADD_COLUMN, OP_ADD_COLUMN, reached,
+						 def->colname);
+	change->cmd = cmd;
+	change->new_type = type.name;
+	classify_default(change, def, type, is_serial);
+
+	/* The server won't fill a new column while the row type is stored. */
+	if (change->cls == CLASS_ADD_COLUMN_DEFAULT)
+		foreach(cell, reached)
+			capture->kept_in_way = list_concat(
+				capture->kept_in_way,
+				clear_list_storing(((Table *) lfirst(cell))->rowtype));
+
+	foreach(cell, def->constraints)
+	{
+		Constraint *constraint = lfirst(cell);
+
+		if (constraint->contype == CONSTR_PRIMARY ||
+			constraint->contype == CONSTR_UNIQUE ||
+			constraint->contype == CONSTR_CHECK ||
+			constraint->contype == CONSTR_FOREIGN)
+			capture_add_constraint(capture, reached, constraint, def->colname);
+	}
+}
+
+/* A generated column cannot be given the old values. */
+static bool
+can_replace(const Change *add)
+{
+	ListCell *cell;
+
+	foreach(cell, castNode(ColumnDef, add->cmd->def)->constraints)
+		if (lfirst_node(Constraint, cell)->contype == CONSTR_GENERATED)
+			return false;
+	return !add->is_part;
+}
+
+static Change *
+replacement(Change *add, const char *old_name, char *old_type)
+{
+	Change *change = change_make(CLASS_REPLACE_COLUMN, OP_REPLACE_COLUMN,
+								 add->table, old_name);
+
+	change->reached = add->reached;
+	change->new_name = add->column;
+	change->old_type = old_type;
+	change->new_type = add->new_type;
+	change->rewrites = true;
+	add->is_part = true;
+	return change;
+}
+
+static Change *
+pair_with_drop(Capture *capture, Change *add, bool by_name)
+{
+	DroppedColumn *earlier;
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *drop = lfirst(cell);
+
+		if (drop->operation == OP_DROP_COLUMN && !drop->is_part &&
+			!drop->cascaded && drop->table->relid == add->table->relid &&
+			(by_name ? strcmp(drop->column, add->column) :
+					   strcmp(drop->old_type, add->new_type)) == 0)
+		{
+			drop->is_part = true;
+			return replacement(add, drop->column, drop->old_type);
+		}
+	}
+
+	earlier = by_name ? capture_earlier_drop(add->table, add->column) : NULL;
+	return earlier ? replacement(add, add->column, earlier->type) : NULL;
+}
+
+/* The same name is the stronger sign, so those pairs are made first. */
+void
+capture_replacements(Capture *capture, Table *table)
+{
+	List *replacements = NIL;
+
+	for (int pass = 0; pass < 2; pass++)
+	{
+		ListCell *cell;
+
+		foreach(cell, capture->changes)
+		{
+			Change *add = lfirst(cell);
+			Change *pair;
+
+			if (add->operation != OP_ADD_COLUMN ||
+				add->table->relid != table->relid || !can_replace(add))
+				continue;
+			pair = pair_with_drop(capture, add, pass == 0);
+			if (pair != NULL)
+				replacements = lappend(replacements, pair);
+		}
+	}
+	if (replacements != NIL)
+		capture->changes = list_concat(replacements, capture->changes);
+}

@@ -1,0 +1,228 @@
+/*
+ * capture_losses.c
+ *	  Reads, from all that a statement drops, the changes to governed tables.
+ */
+#include "postgres.h"
+
+#include "catalog/index.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
+#include "utils/lsyscache.h"
+
+#include "util/names.h"
+#include "change/capture.h"
+
+static bool
+is_doomed(const Capture *capture, const Table *table, AttrNumber attnum)
+{
+	return cascade_reaches(capture->cascade, RelationRelationId, table->relid,
+						   attnum);
+}
+
+static bool
+holds_older_data(const Table *table)
+{
+	return table->governed && !table_is_new(table);
+}
+
+/* Whether a partition goes along with an ancestor that is itself a loss. */
+static bool
+is_lost_with_ancestor(const Capture *capture, const Table *table)
+{
+	List *parents = table->is_partition ? table_parents(table) : NIL;
+
+	return parents != NIL && is_doomed(capture, linitial(parents), 0) &&
+		   (holds_older_data(linitial(parents)) ||
+			is_lost_with_ancestor(capture, linitial(parents)));
+}
+
+static void
+lose_table(Capture *capture, Table *table, bool named)
+{
+	ChangeClass cls = CLASS_DROP_TABLE;
+	List *parents = table->is_partition ? table_parents(table) : NIL;
+
+	/* The refusal to drop the extension says more than one for its vault. */
+	if (!holds_older_data(table) ||
+		(table->in_vault && capture->drops_extension))
+		return;
+	if (is_lost_with_ancestor(capture, table))
+		return;
+	if (parents != NIL && !is_doomed(capture, linitial(parents), 0))
+		cls = CLASS_DROP_PARTITION;
+	capture_add(capture, cls, OP_DROP_TABLE,
+				table->relkind == RELKIND_PARTITIONED_TABLE ?
+					table_tree(table) :
+					list_make1(table),
+				NULL)
+		->cascaded = !named;
+}
+
+static bool
+loses_column(const Capture *capture, const Table *table, const char *name)
+{
+	Column *column = table_column(table, name);
+
+	return column != NULL && is_doomed(capture, table, column->attnum) &&
+		   !is_doomed(capture, table, 0);
+}
+
+static bool
+parent_loses_column(const Capture *capture, const TableColumn *lost)
+{
+	List *parents =
+		lost->column->inherited_count > 0 ? table_parents(lost->table) : NIL;
+	ListCell *cell;
+
+	foreach(cell, parents)
+		if (loses_column(capture, lfirst(cell), lost->column->name))
+			return true;
+	return false;
+}
+
+/*
+ * A column can stay, retired, if it leaves its whole tree and nothing else,
+ * and its type stays too. An enum can: it moves to the vault.
+ */
+static bool
+can_retire(const Capture *capture, const TableColumn *lost, List *tree)
+{
+	Oid type = type_innermost(lost->column->type.oid);
+	ListCell *cell;
+
+	if (lost->column->inherited_count > 0 ||
+		(cascade_reaches(capture->cascade, TypeRelationId, type, 0) &&
+		 !type_is_enum(type)))
+		return false;
+	foreach(cell, tree)
+	{
+		Table *table = lfirst(cell);
+
+		if (table->is_typed || table->is_temporary ||
+			(table == lost->table && !table->governed) ||
+			!loses_column(capture, table, lost->column->name) ||
+			table_column(table, lost->column->name)->inherited_count > 1)
+			return false;
+	}
+	return true;
+}
+
+void
+capture_drop_key(Capture *capture, Table *table)
+{
+	if (capture_find(capture, OP_DROP_KEY, table, NULL) == NULL)
+		capture_add(capture, CLASS_CHANGE_KEY, OP_DROP_KEY,
+					table->relkind == RELKIND_PARTITIONED_TABLE ?
+						table_tree(table) :
+						list_make1(table),
+					NULL)
+			->old_key = table_key(table, NULL);
+}
+
+static void
+lose_column(Capture *capture, const TableColumn *lost, bool named)
+{
+	const char *name = lost->column->name;
+	List *tree;
+	List *reached = NIL;
+	Change *change;
+	ListCell *cell;
+
+	if (parent_loses_column(capture, lost))
+		return;
+	tree = table_tree(lost->table);
+	foreach(cell, tree)
+		if (loses_column(capture, lfirst(cell), name))
+			reached = lappend(reached, lfirst(cell));
+
+	change =
+		capture_add(capture, CLASS_DROP_COLUMN, OP_DROP_COLUMN, reached, name);
+	change->old_type = lost->column->type.name;
+	change->cascaded = !named;
+	change->can_retire = can_retire(capture, lost, tree);
+
+	foreach(cell, reached)
+	{
+		Table *table = lfirst(cell);
+
+		if (named)
+			(void) capture_owns(capture, table);
+		if (names_contain(table_key(table, NULL), name) &&
+			(!table->is_partition ||
+			 table_key(linitial(table_parents(table)), NULL) == NIL))
+			capture_drop_key(capture, table);
+	}
+}
+
+/* The values of a composite lose the attribute wherever they are stored. */
+static void
+lose_attribute(Capture *capture, const TableColumn *lost)
+{
+	capture_stored_uses(capture, lost->table->rowtype, CLASS_CONVERT_TYPE,
+						OP_DROP_ATTRIBUTE,
+						psprintf("%s.%s", lost->table->qualified,
+								 names_quote(lost->column->name)),
+						NULL);
+}
+
+static void
+lose_index(Capture *capture, Oid index)
+{
+	Table *table;
+	Change *change;
+
+	if (!get_index_isreplident(index))
+		return;
+	table = table_get(IndexGetRelation(index, true));
+	if (table == NULL || is_doomed(capture, table, 0))
+		return;
+	change = capture_add(capture, CLASS_CHANGE_KEY, OP_REPLICA_IDENTITY,
+						 list_make1(table), NULL);
+	change->object = "NOTHING";
+	change->old_key = table_key(table, NULL);
+	change->cascaded = true;
+}
+
+static void
+lose_relation(Capture *capture, const DoomedObject *object)
+{
+	Oid relid = object->address.objectId;
+	char relkind = get_rel_relkind(relid);
+	Table *table;
+
+	if (relkind == RELKIND_INDEX)
+		lose_index(capture, relid);
+	else if (relkind == RELKIND_RELATION ||
+			 relkind == RELKIND_PARTITIONED_TABLE)
+		if ((table = table_get(relid)) != NULL)
+			lose_table(capture, table, object->is_root);
+}
+
+void
+capture_losses(Capture *capture)
+{
+	ListCell *cell;
+
+	foreach(cell, capture->cascade->objects)
+	{
+		DoomedObject *object = lfirst(cell);
+		TableColumn *lost;
+
+		if (object->address.classId != RelationRelationId)
+			continue;
+		if (object->address.objectSubId == 0)
+		{
+			lose_relation(capture, object);
+			continue;
+		}
+
+		lost = table_column_at(object->address.objectId,
+							   (AttrNumber) object->address.objectSubId);
+		if (lost == NULL || is_doomed(capture, lost->table, 0))
+			continue;
+		lose_attribute(capture, lost);
+		if (table_is_table(lost->table) ||
+			lost->table->relkind == RELKIND_FOREIGN_TABLE)
+			lose_column(capture, lost, object->is_root);
+	}
+}

@@ -1,0 +1,259 @@
+/*
+ * capture_rename.c
+ *	  Whatever gives a table, a column or a stored value another name.
+ *
+ * ALTER VIEW, ALTER TYPE and ALTER INDEX can all rename a table or its
+ * columns, so it is the object that counts here, not the command.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_extension.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "explain/sketch.h"
+#include "change/capture.h"
+
+static void
+rename_column_in(Capture *capture, Table *table, RenameStmt *stmt)
+{
+	List *reached = table_tree(table);
+	Column *column;
+	Change *change;
+	ListCell *cell;
+
+	if (!table_any_governed(reached))
+		return;
+	column = capture_column(capture, table, stmt->subname);
+	if (column == NULL)
+		return;
+	if (column->inherited_count > 0 ||
+		(!stmt->relation->inh && list_length(reached) > 1 &&
+		 table == capture->table))
+		capture_fail(capture, ERRCODE_INVALID_TABLE_DEFINITION,
+					 "cannot rename inherited column \"%s\"", stmt->subname);
+
+	foreach(cell, reached)
+	{
+		Table *member = lfirst(cell);
+		Column *taken = table_column(member, stmt->newname);
+
+		(void) capture_owns(capture, member);
+		if (taken != NULL && !taken->retired)
+			capture_fail(capture, ERRCODE_DUPLICATE_COLUMN,
+						 "column \"%s\" of relation \"%s\" already exists",
+						 stmt->newname, member->name);
+	}
+
+	change = capture_add(capture, CLASS_RENAME_COLUMN, OP_RENAME_COLUMN,
+						 reached, stmt->subname);
+	change->new_name = pstrdup(stmt->newname);
+	change->old_type = column->type.name;
+}
+
+static void
+rename_column(Capture *capture, RenameStmt *stmt)
+{
+	Table *table = capture_table(capture, stmt->relation, stmt->missing_ok);
+	List *typed;
+	ListCell *cell;
+
+	if (table == NULL)
+		return;
+	if (table->is_typed)
+		capture_fail(capture, ERRCODE_WRONG_OBJECT_TYPE,
+					 "cannot rename column of typed table");
+	if (table->relkind != RELKIND_COMPOSITE_TYPE)
+	{
+		rename_column_in(capture, table, stmt);
+		return;
+	}
+
+	typed = table_typed_by(table);
+	if (typed != NIL && stmt->behavior != DROP_CASCADE)
+		capture_fail(
+			capture, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+			"cannot alter type \"%s\" because it is the type of a typed table",
+			table->name);
+	foreach(cell, typed)
+		rename_column_in(capture, lfirst(cell), stmt);
+}
+
+/* An array type that the server named itself moves aside. */
+static bool
+type_is_in_the_way(Oid namespace, const char *name)
+{
+	Oid type =
+		GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
+						ObjectIdGetDatum(namespace));
+
+	return OidIsValid(type) && !type_is_array(type);
+}
+
+/* What the server asks of a table's new place. */
+static void
+check_destination(Capture *capture, const char *schema, const char *name)
+{
+	Oid namespace = get_namespace_oid(schema, true);
+
+	if (!sketch_has_schema(schema))
+		capture_fail(capture, ERRCODE_UNDEFINED_SCHEMA,
+					 "schema \"%s\" does not exist", schema);
+	else if (OidIsValid(namespace) &&
+			 compat_namespace_aclcheck(namespace, capture->role, ACL_CREATE) !=
+				 ACLCHECK_OK)
+		capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
+					 "permission denied for schema %s", schema);
+	else if (table_find(makeRangeVar(pstrdup(schema), pstrdup(name), -1)))
+		capture_fail(capture, ERRCODE_DUPLICATE_TABLE,
+					 "relation \"%s\" already exists", name);
+	else if (!sketch_has_history() && type_is_in_the_way(namespace, name))
+		capture_fail(capture, ERRCODE_DUPLICATE_OBJECT,
+					 "type \"%s\" already exists", name);
+}
+
+static void
+rename_table(Capture *capture, RenameStmt *stmt)
+{
+	/* The sketch has no indexes that the server would name by itself. */
+	Table *table =
+		capture_table(capture, stmt->relation,
+					  stmt->missing_ok || (stmt->renameType == OBJECT_INDEX &&
+										   sketch_has_history()));
+
+	if (table == NULL || !table->governed)
+		return;
+	check_destination(capture, table->schema, stmt->newname);
+	capture_add(capture, CLASS_RENAME_TABLE, OP_RENAME_TABLE, list_make1(table),
+				NULL)
+		->new_name = pstrdup(stmt->newname);
+}
+
+static void
+rename_schema(Capture *capture, RenameStmt *stmt)
+{
+	Oid namespace = get_namespace_oid(stmt->subname, true);
+	List *members;
+	ListCell *cell;
+
+	if (!sketch_has_schema(stmt->subname))
+	{
+		capture_fail(capture, ERRCODE_UNDEFINED_SCHEMA,
+					 "schema \"%s\" does not exist", stmt->subname);
+		return;
+	}
+	if (sketch_has_schema(stmt->newname))
+		capture_fail(capture, ERRCODE_DUPLICATE_SCHEMA,
+					 "schema \"%s\" already exists", stmt->newname);
+	if (OidIsValid(namespace) &&
+		(!compat_namespace_ownercheck(namespace, capture->role) ||
+		 compat_database_aclcheck(MyDatabaseId, capture->role, ACL_CREATE) !=
+			 ACLCHECK_OK))
+		capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
+					 "permission denied to rename schema %s", stmt->subname);
+
+	capture->lockmode = NoLock;
+	members = table_list_in_schema(stmt->subname);
+	foreach(cell, members)
+	{
+		Change *change =
+			capture_add(capture, CLASS_RENAME_TABLE, OP_RENAME_SCHEMA,
+						list_make1(lfirst(cell)), NULL);
+
+		change->new_schema = pstrdup(stmt->newname);
+		change->cascaded = true;
+	}
+}
+
+void
+capture_rename(Capture *capture, RenameStmt *stmt)
+{
+	if (stmt->renameType == OBJECT_COLUMN ||
+		stmt->renameType == OBJECT_ATTRIBUTE)
+		rename_column(capture, stmt);
+	else if (stmt->renameType == OBJECT_TABLE ||
+			 stmt->renameType == OBJECT_INDEX)
+		rename_table(capture, stmt);
+	else if (stmt->renameType == OBJECT_SCHEMA)
+		rename_schema(capture, stmt);
+}
+
+void
+capture_set_schema(Capture *capture, AlterObjectSchemaStmt *stmt)
+{
+	Table *table;
+
+	if (stmt->objectType != OBJECT_TABLE)
+		return;
+	table = capture_table(capture, stmt->relation, stmt->missing_ok);
+	if (table == NULL || !table->governed ||
+		strcmp(table->schema, stmt->newschema) == 0)
+		return;
+	check_destination(capture, stmt->newschema, table->name);
+	capture_add(capture, CLASS_RENAME_TABLE, OP_SET_SCHEMA, list_make1(table),
+				NULL)
+		->new_schema = pstrdup(stmt->newschema);
+}
+
+/* pg_dump leaves out an extension's tables, so the data is as good as moved. */
+void
+capture_join_extension(Capture *capture, AlterExtensionContentsStmt *stmt)
+{
+	Oid extension;
+	Table *table;
+
+	if (stmt->action < 0 || stmt->objtype != OBJECT_TABLE)
+		return;
+	extension = get_extension_oid(stmt->extname, false);
+	if (!compat_extension_ownercheck(extension, capture->role))
+		capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
+					 "must be owner of extension %s", stmt->extname);
+	if (creating_extension && extension == CurrentExtensionObject)
+		return;
+
+	table = capture_table(
+		capture, makeRangeVarFromNameList(castNode(List, stmt->object)), false);
+	if (table == NULL)
+		return;
+	capture->lockmode = ShareUpdateExclusiveLock;
+	capture_add(capture, CLASS_RENAME_TABLE, OP_JOIN_EXTENSION,
+				list_make1(table), NULL)
+		->object = pstrdup(stmt->extname);
+}
+
+static bool
+has_label(Oid type, const char *label)
+{
+	return SearchSysCacheExists2(ENUMTYPOIDNAME, ObjectIdGetDatum(type),
+								 CStringGetDatum(label));
+}
+
+void
+capture_alter_enum(Capture *capture, AlterEnumStmt *stmt)
+{
+	TypeRef type;
+
+	if (stmt->oldVal == NULL)
+		return;
+	type = type_find(makeTypeNameFromNameList(stmt->typeName));
+	if (!type_is_invented(type.oid) &&
+		!compat_type_ownercheck(type.oid, capture->role))
+		capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
+					 "must be owner of type %s", type.name);
+	else if (!sketch_has_history() && !has_label(type.oid, stmt->oldVal))
+		capture_fail(capture, ERRCODE_INVALID_PARAMETER_VALUE,
+					 "\"%s\" is not an existing enum label", stmt->oldVal);
+	else if (!sketch_has_history() && has_label(type.oid, stmt->newVal))
+		capture_fail(capture, ERRCODE_DUPLICATE_OBJECT,
+					 "enum label \"%s\" already exists", stmt->newVal);
+
+	capture->lockmode = NoLock;
+	capture_stored_uses(capture, type.oid, CLASS_RENAME_VALUE, OP_RENAME_VALUE,
+						stmt->oldVal, stmt->newVal);
+}

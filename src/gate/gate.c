@@ -1,0 +1,348 @@
+/*
+ * trigger.c
+ *	  The event triggers: capture, decide, then refuse or act, and record.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "commands/event_trigger.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "storage/sinval.h"
+#include "utils/memutils.h"
+
+#include "util/compat.h"
+#include "util/role.h"
+#include "util/store.h"
+#include "util/xact.h"
+#include "gate/approval.h"
+#include "gate/frame.h"
+#include "gate/hold.h"
+#include "change/policy.h"
+#include "util/statement.h"
+#include "gate/temporary.h"
+#include "kept/kept.h"
+#include "record/record.h"
+#include "util/settings.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_command_start);
+PG_FUNCTION_INFO_V1(schemaevo_command_end);
+
+static XactStack frames;
+
+/* The table of the last statement to start. Its name is slow to find again. */
+static const Node *last_statement = NULL;
+static Oid last_relid = InvalidOid;
+
+Frame *
+gate_frame(void)
+{
+	return xact_top(&frames);
+}
+
+/*
+ * A dump adds constraints and sets replica identities apart from the tables
+ * they belong to. That is no change, and the log is still being loaded.
+ */
+static List *
+without_restore_steps(List *changes)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->cls == CLASS_TIGHTEN_CONSTRAINT ||
+			change->cls == CLASS_RELAX_CONSTRAINT ||
+			change->operation == OP_REPLICA_IDENTITY)
+			changes = foreach_delete_current(changes, cell);
+	}
+	return changes;
+}
+
+/* In the "observe" mode, only the server may refuse a statement. */
+static Capture *
+judge(Node *statement)
+{
+	Capture *capture = schemaevo_mode == MODE_OBSERVE ?
+						   capture_catching(statement, GetUserId(), false) :
+						   capture_statement(statement, GetUserId(), false);
+
+	if (capture->changes != NIL && statement_is_from_restore())
+		capture->changes = without_restore_steps(capture->changes);
+	if (capture->changes != NIL)
+		policy_judge(capture->changes);
+	return capture;
+}
+
+static bool
+lock_table(Oid relid, LOCKMODE mode)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	if (mode == NoLock || compat_lock_held(&tag, mode))
+		return false;
+	LockRelationOid(relid, mode);
+	return true;
+}
+
+/* Take the statement's own locks. Returns whether any was new. */
+static bool
+lock_reached(const Capture *capture)
+{
+	bool any_new = false;
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+		ListCell *next;
+
+		/* The server takes a partition's parent first. */
+		if (change->cls == CLASS_DROP_PARTITION)
+			any_new |= lock_table(
+				((Table *) linitial(table_parents(change->table)))->relid,
+				capture->lockmode);
+		foreach(next, change->reached)
+			any_new |=
+				lock_table(((Table *) lfirst(next))->relid, capture->lockmode);
+	}
+	return any_new;
+}
+
+static void
+check_extension_drop(void)
+{
+	int64 count =
+		store_text_id(store_value("SELECT count(*) FROM schemaevo.kept", 0));
+
+	if (count > 0)
+		ereport(
+			ERROR, errcode(ERRCODE_SCHEMAEVO_DENIED),
+			errmsg("cannot drop extension schemaevo while it keeps data"),
+			errdetail("The view schemaevo.kept has " INT64_FORMAT " %s.", count,
+					  count == 1 ? "entry" : "entries"),
+			errhint(
+				"Restore or purge them first. To restore a dump with --clean, set schemaevo.mode = off."));
+}
+
+static void
+refuse(const Capture *capture, bool wrote_before)
+{
+	StatementSource source = statement_locate(capture->statement);
+	bool alone = source.is_top_level && !IsTransactionBlock() && !wrote_before;
+
+	hold_refuse(capture,
+				statement_text(source.string, source.location, source.length),
+				alone ? ORIGIN_ALONE : ORIGIN_TRANSACTION);
+}
+
+/* It commits on its way, and must not follow any write. */
+static bool
+is_concurrent_drop(const Node *statement)
+{
+	return IsA(statement, DropStmt) &&
+		   ((const DropStmt *) statement)->concurrent;
+}
+
+/*
+ * A statement that will be refused must not queue for an exclusive lock, which
+ * would stall readers on every retry. So judge first, lock only for one that
+ * will run, and judge again if the catalog may have changed meanwhile.
+ */
+static Capture *
+decide(Node *statement)
+{
+	bool enforcing = schemaevo_mode == MODE_ENFORCE;
+	bool wrote_before = TransactionIdIsValid(GetTopTransactionIdIfAny());
+
+	for (;;)
+	{
+		uint64 invalidations = SharedInvalidMessageCounter;
+		Capture *capture = judge(statement);
+
+		if (capture->changes == NIL)
+			return capture;
+		if (is_concurrent_drop(statement) && !enforcing)
+			return capture;
+		if (is_concurrent_drop(statement))
+			ereport(
+				ERROR, errcode(ERRCODE_SCHEMAEVO_DENIED),
+				errmsg(
+					"cannot drop the replica identity index of table \"%s\" concurrently",
+					((Change *) linitial(capture->changes))->table->qualified),
+				errhint("Change the table's replica identity first."));
+
+		if (enforcing)
+		{
+			approval_find(capture->changes, GetUserId());
+			if (approval_refused(capture->changes) != NIL)
+				refuse(capture, wrote_before);
+		}
+
+		if (lock_reached(capture) &&
+			(capture->cascade != NULL ||
+			 invalidations != SharedInvalidMessageCounter))
+			continue;
+		if (approval_spend(capture->changes))
+			return capture;
+	}
+}
+
+/* So that the server acts on the table that was judged. */
+static void
+pin_table(Capture *capture)
+{
+	Node *statement = capture->statement;
+	RangeVar *name = NULL;
+
+	if (IsA(statement, AlterTableStmt))
+		name = ((AlterTableStmt *) statement)->relation;
+	else if (IsA(statement, RenameStmt))
+		name = ((RenameStmt *) statement)->relation;
+	else if (IsA(statement, AlterObjectSchemaStmt))
+		name = ((AlterObjectSchemaStmt *) statement)->relation;
+	if (name != NULL && name->schemaname == NULL && capture->changes != NIL)
+		name->schemaname = MemoryContextStrdup(GetMemoryChunkContext(name),
+											   capture->table->schema);
+}
+
+static bool
+needs_frame(const Capture *capture)
+{
+	if (is_concurrent_drop(capture->statement))
+		return false;
+	if (capture->failure != NULL)
+		return schemaevo_mode == MODE_ENFORCE;
+	return capture->changes != NIL || capture->retyped != NIL ||
+		   capture->kept_in_way != NIL ||
+		   (capture->cascade != NULL && capture->cascade->kept != NIL);
+}
+
+static void
+open_frame(Capture *capture)
+{
+	Frame *frame = palloc0(sizeof(Frame));
+	ListCell *cell;
+
+	frame->context = CurrentMemoryContext;
+	frame->capture = capture;
+	xact_push(&frames, frame);
+	if (capture->failure != NULL)
+		return;
+
+	if (capture->changes != NIL)
+	{
+		StatementSource source = statement_locate(capture->statement);
+
+		frame->text =
+			statement_text(source.string, source.location, source.length);
+		record_prepare(capture->changes);
+	}
+	if (schemaevo_mode == MODE_ENFORCE)
+	{
+		pin_table(capture);
+		act_before(frame);
+	}
+	else
+		foreach(cell, capture->changes)
+			((Change *) lfirst(cell))->outcome = OUTCOME_OBSERVED;
+	act_around_kept(frame);
+}
+
+/* Returns false for a statement that is going to fail. */
+static bool
+gate_statement(Node *statement)
+{
+	MemoryContext context = AllocSetContextCreate(
+		CurTransactionContext, "schemaevo statement", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(context);
+	Capture *capture = decide(statement);
+	bool viable = capture->failure == NULL;
+	bool keep = needs_frame(capture);
+
+	last_statement = statement;
+	last_relid = capture->table ? capture->table->relid : InvalidOid;
+	if (viable && capture->drops_extension)
+		check_extension_drop();
+	if (keep)
+		open_frame(capture);
+	MemoryContextSwitchTo(old);
+	if (!keep)
+		MemoryContextDelete(context);
+	return viable;
+}
+
+static Node *
+statement_of(FunctionCallInfo fcinfo)
+{
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "not called as an event trigger");
+	return ((EventTriggerData *) fcinfo->context)->parsetree;
+}
+
+static bool
+is_exempt(const Node *statement)
+{
+	return schemaevo_mode == MODE_OFF || IsBinaryUpgrade ||
+		   role_is_ungated(statement);
+}
+
+Datum
+schemaevo_command_start(PG_FUNCTION_ARGS)
+{
+	Node *statement = statement_of(fcinfo);
+
+	last_statement = NULL;
+	if (is_exempt(statement))
+		PG_RETURN_VOID();
+	if (!capture_applies(statement) || gate_statement(statement))
+		kept_before_statement(statement);
+	else
+		kept_before_failure(statement);
+	PG_RETURN_VOID();
+}
+
+static void
+close_frame(Frame *frame)
+{
+	Capture *capture = frame->capture;
+	MemoryContext old = MemoryContextSwitchTo(frame->context);
+
+	/* The server was expected to refuse this, so nothing of it was judged. */
+	if (capture->failure != NULL)
+		ereport(ERROR, errcode(capture->failure_code),
+				errmsg_internal("%s", capture->failure));
+
+	if (schemaevo_mode == MODE_ENFORCE)
+		act_after(frame);
+	(void) xact_pop(&frames);
+	record_follow();
+	if (capture->changes != NIL)
+		record_changes(capture->changes, frame->text);
+
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(frame->context);
+}
+
+Datum
+schemaevo_command_end(PG_FUNCTION_ARGS)
+{
+	Node *statement = statement_of(fcinfo);
+	Frame *frame = gate_frame();
+
+	if (frame != NULL && frame->capture->statement == statement)
+		close_frame(frame);
+	if (!is_exempt(statement))
+	{
+		kept_after_statement(statement);
+		if (schemaevo_mode == MODE_ENFORCE)
+			temporary_check(statement, statement == last_statement ?
+										   last_relid :
+										   InvalidOid);
+	}
+	record_follow();
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,54 @@
+/*
+ * attempt.c
+ *	  Work done in a subtransaction, whose error the caller gets as a value.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/resowner.h"
+
+#include "util/attempt.h"
+
+static ErrorData *
+attempt(Attempt work, void *argument, bool keep)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		work(argument);
+		if (keep)
+			ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+	if (error != NULL || !keep)
+		RollbackAndReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+
+	if (error != NULL && error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(error);
+	return error;
+}
+
+ErrorData *
+attempt_and_keep(Attempt work, void *argument)
+{
+	return attempt(work, argument, true);
+}
+
+ErrorData *
+attempt_and_undo(Attempt work, void *argument)
+{
+	return attempt(work, argument, false);
+}

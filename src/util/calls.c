@@ -1,0 +1,200 @@
+/*
+ * calls.c
+ *	  The doors between SQL and the role switches.
+ *
+ * SECURITY DEFINER would hide who the caller is: the session's role is not the
+ * answer when an admin is running another role's stored SQL. So a public
+ * function f is declared with one of the two entry points here, which notes
+ * the caller and runs _f, of the same signature, with internal rights.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "util/calls.h"
+#include "util/json.h"
+#include "util/role.h"
+#include "util/store.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_for_admins);
+PG_FUNCTION_INFO_V1(schemaevo_for_anyone);
+PG_FUNCTION_INFO_V1(schemaevo_is_admin);
+PG_FUNCTION_INFO_V1(schemaevo_caller);
+PG_FUNCTION_INFO_V1(schemaevo_caller_settings);
+PG_FUNCTION_INFO_V1(schemaevo_run_as);
+PG_FUNCTION_INFO_V1(schemaevo_run_ungated);
+
+/* Of the innermost public call, from before it switched them. */
+static const char *caller_settings = NULL;
+
+void
+calls_require_admin(const char *function)
+{
+	if (!role_is_admin(role_caller()))
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied for function schemaevo.%s", function),
+			errdetail(
+				"It is for superusers and roles given schemaevo.grant_admin()."));
+}
+
+void
+calls_require_superuser(void)
+{
+	if (!superuser())
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied for an internal function of schemaevo"));
+}
+
+static FmgrInfo *
+find_body(FmgrInfo *door)
+{
+	if (door->fn_extra == NULL)
+	{
+		char *name = psprintf("_%s", get_func_name(door->fn_oid));
+		Oid *types;
+		int nargs;
+		Oid result = get_func_signature(door->fn_oid, &types, &nargs);
+		Oid body = GetSysCacheOid3(
+			PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+			PointerGetDatum(buildoidvector(types, nargs)),
+			ObjectIdGetDatum(store_namespace()));
+		FmgrInfo *info = MemoryContextAlloc(door->fn_mcxt, sizeof(FmgrInfo));
+
+		if (!OidIsValid(body) || get_func_rettype(body) != result)
+			elog(ERROR, "function schemaevo.%s is missing", name);
+		fmgr_info_cxt(body, info, door->fn_mcxt);
+		info->fn_expr = door->fn_expr;
+		door->fn_extra = info;
+	}
+	return door->fn_extra;
+}
+
+static Datum
+call_body(FunctionCallInfo fcinfo)
+{
+	FmgrInfo *door = fcinfo->flinfo;
+	FmgrInfo *body = find_body(door);
+	const char *outer_settings = caller_settings;
+	Datum result;
+
+	if (!role_is_internal())
+		caller_settings = role_settings();
+	PG_TRY();
+	{
+		role_enter_internal();
+		fcinfo->flinfo = body;
+		result = FunctionCallInvoke(fcinfo);
+		role_leave();
+	}
+	PG_FINALLY();
+	{
+		fcinfo->flinfo = door;
+		caller_settings = outer_settings;
+	}
+	PG_END_TRY();
+	return result;
+}
+
+Datum
+schemaevo_for_admins(PG_FUNCTION_ARGS)
+{
+	calls_require_admin(get_func_name(fcinfo->flinfo->fn_oid));
+	return call_body(fcinfo);
+}
+
+Datum
+schemaevo_for_anyone(PG_FUNCTION_ARGS)
+{
+	return call_body(fcinfo);
+}
+
+Datum
+schemaevo_is_admin(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(role_is_admin(role_caller()));
+}
+
+Datum
+schemaevo_caller(PG_FUNCTION_ARGS)
+{
+	return DirectFunctionCall1(namein, CStringGetDatum(role_caller_name()));
+}
+
+Datum
+schemaevo_caller_settings(PG_FUNCTION_ARGS)
+{
+	bool saved = role_is_internal() && caller_settings != NULL;
+
+	PG_RETURN_JSONB_P(json_parse(saved ? caller_settings : role_settings()));
+}
+
+static Oid
+role_argument(FunctionCallInfo fcinfo)
+{
+	calls_require_superuser();
+	if (PG_ARGISNULL(0) || PG_ARGISNULL(1))
+		elog(ERROR, "a role and a statement are required");
+	return get_role_oid(NameStr(*PG_GETARG_NAME(0)), false);
+}
+
+/* _run_as(role_name, statement, settings, argument) */
+Datum
+schemaevo_run_as(PG_FUNCTION_ARGS)
+{
+	Oid role = role_argument(fcinfo);
+	char *sql = text_to_cstring(PG_GETARG_TEXT_PP(1));
+	char *settings = NULL;
+	Oid type = JSONBOID;
+	Datum argument = PG_GETARG_DATUM(3);
+	ArrayBuildState *rows =
+		initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	int status;
+
+	if (!PG_ARGISNULL(2))
+		settings = JsonbToCString(NULL, &PG_GETARG_JSONB_P(2)->root, 0);
+
+	role_enter(role, settings);
+	SPI_connect();
+	status = SPI_execute_with_args(sql, PG_ARGISNULL(3) ? 0 : 1, &type,
+								   &argument, NULL, false, 0);
+	if (status < 0)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg(
+				"stored SQL cannot control transactions or copy to or from the client"));
+	for (uint64 i = 0; SPI_tuptable != NULL && i < SPI_processed; i++)
+	{
+		char *value =
+			SPI_getvalue(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1);
+
+		accumArrayResult(rows, value ? CStringGetTextDatum(value) : (Datum) 0,
+						 value == NULL, TEXTOID, rows->mcontext);
+	}
+	SPI_finish();
+	role_leave();
+	return makeArrayResult(rows, CurrentMemoryContext);
+}
+
+Datum
+schemaevo_run_ungated(PG_FUNCTION_ARGS)
+{
+	Oid role = role_argument(fcinfo);
+
+	role_run_ungated(role, text_to_cstring(PG_GETARG_TEXT_PP(1)),
+					 PG_ARGISNULL(2) ? NULL :
+									   text_to_cstring(PG_GETARG_TEXT_PP(2)));
+	PG_RETURN_VOID();
+}

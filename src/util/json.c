@@ -1,0 +1,79 @@
+/*
+ * json.c
+ *	  Small helpers for the JSON that the record stores.
+ */
+#include "postgres.h"
+
+#include "utils/fmgrprotos.h"
+#include "utils/json.h"
+
+#include "util/json.h"
+
+void
+json_add_key(StringInfo json, const char *key)
+{
+	if (json->data[json->len - 1] != '{')
+		appendStringInfoChar(json, ',');
+	escape_json(json, key);
+	appendStringInfoChar(json, ':');
+}
+
+void
+json_add(StringInfo json, const char *key, const char *value)
+{
+	if (value == NULL)
+		return;
+	json_add_key(json, key);
+	escape_json(json, value);
+}
+
+void
+json_add_list(StringInfo json, const char *key, List *strings)
+{
+	ListCell *cell;
+
+	if (strings == NIL)
+		return;
+	json_add_key(json, key);
+	foreach(cell, strings)
+	{
+		appendStringInfoChar(json, foreach_current_index(cell) ? ',' : '[');
+		escape_json(json, lfirst(cell));
+	}
+	appendStringInfoChar(json, ']');
+}
+
+void
+json_add_id(StringInfo json, const char *key, int64 id)
+{
+	if (id == 0)
+		return;
+	json_add_key(json, key);
+	appendStringInfo(json, INT64_FORMAT, id);
+}
+
+void
+json_add_bool(StringInfo json, const char *key, bool value)
+{
+	json_add_key(json, key);
+	appendStringInfoString(json, value ? "true" : "false");
+}
+
+Jsonb *
+json_parse(const char *text)
+{
+	return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(text)));
+}
+
+char *
+json_get(Jsonb *object, const char *key)
+{
+	JsonbValue value;
+
+	if (!JB_ROOT_IS_OBJECT(object) ||
+		getKeyJsonValueFromContainer(&object->root, key, (int) strlen(key),
+									 &value) == NULL ||
+		value.type != jbvString)
+		return NULL;
+	return pnstrdup(value.val.string.val, value.val.string.len);
+}

@@ -1,0 +1,121 @@
+/*
+ * names.c
+ *	  Tables by their stored names, and who may see the rows about them.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "fmgr.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/varlena.h"
+
+#include "util/compat.h"
+#include "util/names.h"
+#include "util/role.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_name_of);
+PG_FUNCTION_INFO_V1(schemaevo_may_see);
+
+/* Stored names are compared as text, so quote_all_identifiers can't apply. */
+char *
+names_quote(const char *name)
+{
+	bool saved = quote_all_identifiers;
+	char *quoted;
+
+	quote_all_identifiers = false;
+	PG_TRY();
+	{
+		quoted = pstrdup(quote_identifier(name));
+	}
+	PG_FINALLY();
+	{
+		quote_all_identifiers = saved;
+	}
+	PG_END_TRY();
+	return quoted;
+}
+
+char *
+names_qualify(const char *schema, const char *name)
+{
+	return psprintf("%s.%s", names_quote(schema), names_quote(name));
+}
+
+char *
+names_of_relation(Oid relid)
+{
+	char *name = get_rel_name(relid);
+	char *schema = get_namespace_name(get_rel_namespace(relid));
+
+	return name && schema ? names_qualify(schema, name) : NULL;
+}
+
+Oid
+names_find_relation(const char *qualified)
+{
+	List *parts;
+	Oid namespace;
+
+	if (!SplitIdentifierString(pstrdup(qualified), '.', &parts) ||
+		list_length(parts) != 2)
+		return InvalidOid;
+	namespace = get_namespace_oid(linitial(parts), true);
+	return OidIsValid(namespace) ?
+			   get_relname_relid(lsecond(parts), namespace) :
+			   InvalidOid;
+}
+
+bool
+names_contain(List *names, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, names)
+		if (strcmp(lfirst(cell), name) == 0)
+			return true;
+	return false;
+}
+
+char *
+names_join(List *names)
+{
+	StringInfoData joined;
+	ListCell *cell;
+
+	initStringInfo(&joined);
+	foreach(cell, names)
+		appendStringInfo(&joined, "%s%s", joined.len > 0 ? ", " : "",
+						 names_quote(lfirst(cell)));
+	return joined.data;
+}
+
+Datum
+schemaevo_name_of(PG_FUNCTION_ARGS)
+{
+	char *name = names_of_relation(PG_GETARG_OID(0));
+
+	if (name == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(name));
+}
+
+Datum
+schemaevo_may_see(PG_FUNCTION_ARGS)
+{
+	Oid caller = role_caller();
+	Oid relid = InvalidOid;
+	Oid role = InvalidOid;
+
+	if (role_is_admin(caller))
+		PG_RETURN_BOOL(true);
+	if (!PG_ARGISNULL(0))
+		relid = names_find_relation(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+	if (OidIsValid(relid))
+		PG_RETURN_BOOL(compat_class_ownercheck(relid, caller));
+	if (!PG_ARGISNULL(1))
+		role = get_role_oid(text_to_cstring(PG_GETARG_TEXT_PP(1)), true);
+	PG_RETURN_BOOL(OidIsValid(role) && has_privs_of_role(caller, role));
+}

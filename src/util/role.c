@@ -1,0 +1,230 @@
+/*
+ * role.c
+ *	  Switches of role and settings, undone on the way out or by an abort.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "parser/parser.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/jsonb.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "util/json.h"
+#include "util/role.h"
+#include "util/store.h"
+#include "util/xact.h"
+
+typedef struct RoleSwitch
+{
+	Oid saved_user;
+	int saved_context;
+	int guc_level;
+	bool internal;
+	Oid caller;
+	const Node *ungated;
+} RoleSwitch;
+
+/* Values are kept as text, so their formats must not follow the session's. */
+static const char *const internal_settings[][2] = {
+	{"search_path", "pg_catalog, pg_temp"},
+	{"DateStyle", "ISO"},
+	{"IntervalStyle", "postgres"},
+	{"extra_float_digits", "3"},
+	{"bytea_output", "hex"},
+	{"standard_conforming_strings", "on"},
+	{"array_nulls", "on"},
+	{"quote_all_identifiers", "off"},
+	{"transform_null_equals", "off"},
+	{"xmloption", "content"},
+	{"jit", "off"},
+};
+
+static const char *const author_settings[] = {
+	"TimeZone",
+	"DateStyle",
+	"IntervalStyle",
+	"extra_float_digits",
+	"bytea_output",
+	"lc_monetary",
+	"lc_numeric",
+	"lc_time",
+	"standard_conforming_strings",
+	"transform_null_equals",
+	"array_nulls",
+};
+
+static XactStack switches;
+
+static void
+set_local(const char *name, const char *value)
+{
+	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+}
+
+static void
+switch_to(Oid role, bool internal)
+{
+	RoleSwitch *entry =
+		MemoryContextAllocZero(CurTransactionContext, sizeof(RoleSwitch));
+
+	entry->internal = internal;
+	entry->caller = role_caller();
+	GetUserIdAndSecContext(&entry->saved_user, &entry->saved_context);
+	entry->guc_level = NewGUCNestLevel();
+	xact_push(&switches, entry);
+
+	SetUserIdAndSecContext(role,
+						   entry->saved_context | SECURITY_LOCAL_USERID_CHANGE |
+							   (internal ? 0 : SECURITY_RESTRICTED_OPERATION));
+}
+
+static void
+apply_internal_settings(void)
+{
+	for (size_t i = 0; i < lengthof(internal_settings); i++)
+		set_local(internal_settings[i][0], internal_settings[i][1]);
+}
+
+void
+role_enter_internal(void)
+{
+	switch_to(BOOTSTRAP_SUPERUSERID, true);
+	apply_internal_settings();
+}
+
+static void
+apply_stored_setting(Jsonb *settings, const char *name)
+{
+	char *value = json_get(settings, name);
+
+	if (value != NULL)
+		set_local(name, value);
+}
+
+void
+role_enter(Oid role, const char *settings)
+{
+	switch_to(role, false);
+	apply_internal_settings();
+	if (settings != NULL)
+	{
+		Jsonb *stored = json_parse(settings);
+
+		apply_stored_setting(stored, "search_path");
+		for (size_t i = 0; i < lengthof(author_settings); i++)
+			apply_stored_setting(stored, author_settings[i]);
+	}
+}
+
+void
+role_leave(void)
+{
+	RoleSwitch *entry = xact_pop(&switches);
+
+	AtEOXact_GUC(false, entry->guc_level);
+	SetUserIdAndSecContext(entry->saved_user, entry->saved_context);
+	pfree(entry);
+}
+
+/*
+ * The server switches to a table's owner to build its indexes. That owner's
+ * code is not ours, hence the test of the current user.
+ */
+bool
+role_is_internal(void)
+{
+	RoleSwitch *current = xact_top(&switches);
+
+	return current != NULL && current->internal &&
+		   GetUserId() == BOOTSTRAP_SUPERUSERID;
+}
+
+Oid
+role_caller(void)
+{
+	RoleSwitch *current = xact_top(&switches);
+
+	return role_is_internal() ? current->caller : GetUserId();
+}
+
+char *
+role_caller_name(void)
+{
+	return GetUserNameFromId(role_caller(), false);
+}
+
+/* See the type's definition for why a privilege on it marks an admin. */
+bool
+role_is_admin(Oid role)
+{
+	Oid marker;
+
+	if (superuser_arg(role))
+		return true;
+	marker = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid,
+							 CStringGetDatum("_admin"),
+							 ObjectIdGetDatum(store_namespace()));
+	return compat_type_aclcheck(marker, role, ACL_USAGE) == ACLCHECK_OK;
+}
+
+char *
+role_settings(void)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	json_add(&json, "search_path", namespace_search_path);
+	for (size_t i = 0; i < lengthof(author_settings); i++)
+		json_add(&json, author_settings[i],
+				 GetConfigOption(author_settings[i], false, false));
+	appendStringInfoChar(&json, '}');
+	return json.data;
+}
+
+void
+role_run_ungated(Oid role, const char *sql, const char *search_path)
+{
+	List *parsed;
+	RoleSwitch *current;
+
+	role_enter(role, NULL);
+	set_local("client_min_messages", "warning");
+
+	/* A function's body was written for its callers' search path. */
+	set_local("check_function_bodies", "off");
+	if (search_path != NULL)
+		set_local("search_path", search_path);
+	parsed = raw_parser(sql, RAW_PARSE_DEFAULT);
+	if (list_length(parsed) != 1)
+		elog(ERROR, "expected a single statement: %s", sql);
+	current = xact_top(&switches);
+	current->ungated = linitial_node(RawStmt, parsed)->stmt;
+
+	SPI_connect();
+	if (SPI_execute(sql, false, 0) < 0)
+		elog(ERROR, "could not run: %s", sql);
+	SPI_finish();
+	role_leave();
+}
+
+bool
+role_is_ungated(const Node *statement)
+{
+	RoleSwitch *current = xact_top(&switches);
+
+	if (role_is_internal())
+		return true;
+	return current != NULL && current->ungated != NULL &&
+		   (statement == NULL || equal(current->ungated, statement));
+}

@@ -1,0 +1,169 @@
+/*
+ * store.c
+ *	  Access from C to the extension's own tables.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/indexing.h"
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "utils/builtins.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "util/role.h"
+#include "util/store.h"
+
+#define MAX_QUERY_ARGS 16
+
+/* A connection keeps the library that it loaded, which may be the older. */
+#define UPDATE_HINT \
+	"Run ALTER EXTENSION schemaevo UPDATE. If that has been done, reconnect."
+
+void
+store_mismatch(const char *name)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg(
+			"relation \"schemaevo.%s\" is not as the installed schemaevo library expects",
+			name),
+		errhint(UPDATE_HINT));
+}
+
+void
+store_insert(const char *table, int natts, Datum *values, bool *nulls)
+{
+	Relation rel = table_open(store_relid(table), RowExclusiveLock);
+	HeapTuple tuple;
+
+	if (RelationGetNumberOfAttributes(rel) != natts)
+		store_mismatch(table);
+	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
+	CatalogTupleInsert(rel, tuple);
+	heap_freetuple(tuple);
+	table_close(rel, NoLock);
+}
+
+static List *
+copy_rows(MemoryContext context)
+{
+	MemoryContext spi_context = MemoryContextSwitchTo(context);
+	List *rows = NIL;
+
+	for (uint64 i = 0; SPI_tuptable != NULL && i < SPI_processed; i++)
+	{
+		TupleDesc desc = SPI_tuptable->tupdesc;
+		char **row = palloc(sizeof(char *) * desc->natts);
+
+		for (int j = 0; j < desc->natts; j++)
+			row[j] = SPI_getvalue(SPI_tuptable->vals[i], desc, j + 1);
+		rows = lappend(rows, row);
+	}
+	MemoryContextSwitchTo(spi_context);
+	return rows;
+}
+
+static void
+hint_at_update(void *arg)
+{
+	if (ERRCODE_TO_CATEGORY(geterrcode()) ==
+		ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION)
+		errhint(UPDATE_HINT);
+}
+
+/*
+ * The queries are the library's own, so one that names a missing function,
+ * table or column has met the SQL objects of another version.
+ */
+static SPIPlanPtr
+prepare_query(const char *sql, int nargs, Oid *types)
+{
+	ErrorContextCallback callback = {.previous = error_context_stack,
+									 .callback = hint_at_update};
+	SPIPlanPtr plan;
+
+	error_context_stack = &callback;
+	plan = SPI_prepare(sql, nargs, types);
+	error_context_stack = callback.previous;
+	return plan;
+}
+
+static List *
+run_query(const char *sql, int nargs, va_list args)
+{
+	MemoryContext context = CurrentMemoryContext;
+	Oid types[MAX_QUERY_ARGS];
+	Datum values[MAX_QUERY_ARGS];
+	char nulls[MAX_QUERY_ARGS];
+	SPIPlanPtr plan;
+	List *rows;
+
+	if (nargs > MAX_QUERY_ARGS)
+		elog(ERROR, "too many query arguments");
+
+	role_enter_internal();
+	SPI_connect();
+	for (int i = 0; i < nargs; i++)
+	{
+		const char *arg = va_arg(args, const char *);
+
+		types[i] = TEXTOID;
+		values[i] = arg ? CStringGetTextDatum(arg) : (Datum) 0;
+		nulls[i] = arg ? ' ' : 'n';
+	}
+	plan = prepare_query(sql, nargs, types);
+	if (plan == NULL ||
+		SPI_execute_snapshot(plan, values, nulls, GetLatestSnapshot(),
+							 InvalidSnapshot, false, true, 0) < 0)
+		elog(ERROR, "could not run: %s", sql);
+	rows = copy_rows(context);
+	SPI_finish();
+	role_leave();
+	return rows;
+}
+
+List *
+store_query(const char *sql, int nargs, ...)
+{
+	va_list args;
+	List *rows;
+
+	va_start(args, nargs);
+	rows = run_query(sql, nargs, args);
+	va_end(args);
+	return rows;
+}
+
+char *
+store_value(const char *sql, int nargs, ...)
+{
+	va_list args;
+	List *rows;
+
+	va_start(args, nargs);
+	rows = run_query(sql, nargs, args);
+	va_end(args);
+	return rows == NIL ? NULL : ((char **) linitial(rows))[0];
+}
+
+char *
+store_id_text(int64 id)
+{
+	return id == 0 ? NULL : psprintf(INT64_FORMAT, id);
+}
+
+char *
+store_oid_text(Oid oid)
+{
+	return psprintf("%u", oid);
+}
+
+int64
+store_text_id(const char *text)
+{
+	return text == NULL ? 0 : pg_strtoint64(text);
+}

@@ -1,0 +1,64 @@
+/*
+ * xact.c
+ *	  A stack that an abort unwinds, and that ends with the transaction.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+#include "util/xact.h"
+
+static void
+at_transaction_end(XactEvent event, void *arg)
+{
+	XactStack *stack = arg;
+
+	/* Deferred triggers have all fired before the earliest of these events. */
+	stack->items = NIL;
+	stack->subxacts = NIL;
+}
+
+static void
+at_subtransaction_end(SubXactEvent event, SubTransactionId subxact,
+					  SubTransactionId parent, void *arg)
+{
+	XactStack *stack = arg;
+
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		while (stack->items != NIL && llast_oid(stack->subxacts) >= subxact)
+			(void) xact_pop(stack);
+}
+
+void
+xact_push(XactStack *stack, void *item)
+{
+	MemoryContext old = MemoryContextSwitchTo(TopTransactionContext);
+
+	if (!stack->registered)
+	{
+		RegisterXactCallback(at_transaction_end, stack);
+		RegisterSubXactCallback(at_subtransaction_end, stack);
+		stack->registered = true;
+	}
+	stack->subxacts =
+		lappend_oid(stack->subxacts, GetCurrentSubTransactionId());
+	stack->items = lappend(stack->items, item);
+	MemoryContextSwitchTo(old);
+}
+
+void *
+xact_top(const XactStack *stack)
+{
+	return stack->items == NIL ? NULL : llast(stack->items);
+}
+
+void *
+xact_pop(XactStack *stack)
+{
+	void *item = xact_top(stack);
+
+	stack->items = list_delete_last(stack->items);
+	stack->subxacts = list_delete_last(stack->subxacts);
+	return item;
+}
