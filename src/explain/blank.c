@@ -7,12 +7,11 @@
  */
 #include "postgres.h"
 
-#include "common/keywords.h"
 #include "miscadmin.h"
-#include "parser/scanner.h"
 #include "utils/memutils.h"
 
 #include "explain/blank.h"
+#include "util/tokens.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define LINE_ENDS "\r\n"
@@ -83,45 +82,38 @@ blank_rows(char *after_copy)
 static char *
 blank_next(char *script, const char **obstacle)
 {
-	core_yy_extra_type extra;
-	core_yyscan_t scanner =
-		scanner_init(script, &extra, &ScanKeywords, ScanKeywordTokens);
-	core_YYSTYPE value;
-	YYLTYPE location;
-	int code;
+	TokenStream *stream = token_stream_begin(script);
+	Token token;
 	int count = 0; /* of the statement's tokens */
 	bool is_copy = false;
 	bool after_from = false;
 	bool has_rows = false;
 
-	extra.escape_string_warning = false;
-	while ((code = core_yylex(&value, &location, scanner)) != 0)
+	while (token_stream_next(stream, &token))
 	{
-		/* The scanner puts a zero byte after the current token. */
-		const char *token = extra.scanbuf + location;
-		char *place = script + location;
+		char *place = script + token.start;
 
-		if (code == '\\')
+		if (token_is(&token, "\\"))
 		{
 			if (is_harmless_command(place + 1))
 				return blank(place, end_of_command(place + 1));
 			*obstacle = place;
 			return NULL;
 		}
-		if (code == ';' && has_rows)
+		if (token_is(&token, ";") && has_rows)
 		{
 			blank_rows(place + 1);
 			return place + 1;
 		}
 		if (count == 0)
 		{
-			if (strncmp(token, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+			if (strncmp(place, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
 				return blank(place, place + strlen(BYTE_ORDER_MARK));
-			is_copy = pg_strcasecmp(token, "copy") == 0;
+			is_copy = token_is(&token, "copy");
 		}
-		has_rows |= is_copy && after_from && pg_strcasecmp(token, "stdin") == 0;
-		after_from = pg_strcasecmp(token, "from") == 0;
-		count = code == ';' ? 0 : count + 1;
+		has_rows |= is_copy && after_from && token_is(&token, "stdin");
+		after_from = token_is(&token, "from");
+		count = token_is(&token, ";") ? 0 : count + 1;
 	}
 	return NULL;
 }

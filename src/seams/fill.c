@@ -7,17 +7,16 @@
 #include "access/htup_details.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
-#include "common/keywords.h"
 #include "miscadmin.h"
-#include "parser/scanner.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "util/role.h"
 #include "seams/backfill.h"
+#include "util/role.h"
+#include "util/tokens.h"
 
 /*
  * The text is going between parentheses, and must stay there: a predicate such
@@ -26,39 +25,30 @@
 void
 fill_check_syntax(const char *argument, const char *sql)
 {
-	core_yy_extra_type extra;
-	core_yyscan_t scanner =
-		scanner_init(sql, &extra, &ScanKeywords, ScanKeywordTokens);
+	Tokens *tokens = tokens_scan(sql);
 	const char *fault = NULL;
-	core_YYSTYPE value;
-	YYLTYPE location;
-	int tokens = 0;
 	int depth = 0;
 	int brackets = 0;
-	int token;
 
-	while (fault == NULL && (token = core_yylex(&value, &location, scanner)))
+	for (int i = 0; i < tokens->count && fault == NULL && depth >= 0; i++)
 	{
-		tokens++;
-		if (token == '(')
-			depth++;
-		else if (token == ')' && --depth < 0)
-			break;
-		else if (token == '[' || token == ']')
-			brackets += token == '[' ? 1 : -1;
-		else if (token == ',' && depth == 0 && brackets == 0)
+		const Token *token = &tokens->items[i];
+
+		if (token_is(token, "( )"))
+			depth += token_is(token, "(") ? 1 : -1;
+		else if (token_is(token, "[ ]"))
+			brackets += token_is(token, "[") ? 1 : -1;
+		else if (token_is(token, ",") && depth == 0 && brackets == 0)
 			fault = "It is a list.";
-		else if (token == ';')
+		else if (token_is(token, ";"))
 			fault = "It has a semicolon.";
-		else if (sql[location] == '$' &&
-				 isdigit((unsigned char) sql[location + 1]))
+		else if (token->kind == TOKEN_PARAMETER)
 			fault = "It refers to a parameter.";
 	}
-	scanner_finish(scanner);
 
 	if (fault == NULL && depth != 0)
 		fault = "Its parentheses do not match.";
-	if (tokens == 0)
+	if (tokens->count == 0)
 		fault = "It is empty.";
 	if (fault != NULL)
 		ereport(

@@ -1,6 +1,8 @@
 /*
  * tokens.c
  *	  Divides SQL text with the server's scanner, and searches the result.
+ *
+ * No other file calls the scanner.
  */
 #include "postgres.h"
 
@@ -20,7 +22,18 @@ enum
 	CODE_UIDENT,
 	CODE_FCONST,
 	CODE_SCONST,
-	CODE_USCONST
+	CODE_USCONST,
+	CODE_BCONST,
+	CODE_XCONST,
+	CODE_OPERATOR,
+	CODE_ICONST,
+	CODE_PARAM
+};
+
+struct TokenStream
+{
+	core_yyscan_t scanner;
+	core_yy_extra_type extra;
 };
 
 PG_FUNCTION_INFO_V1(schemaevo_words);
@@ -31,6 +44,7 @@ is_word_byte(char c)
 	return IS_HIGHBIT_SET(c) || isalnum((unsigned char) c) || c == '_';
 }
 
+/* Sets the kind and the value of a token whose text is "source". */
 static void
 classify(Token *token, int code, const core_YYSTYPE *value, const char *source)
 {
@@ -52,56 +66,88 @@ classify(Token *token, int code, const core_YYSTYPE *value, const char *source)
 	}
 	else
 	{
-		token->kind = TOKEN_OTHER;
+		token->kind = code == CODE_PARAM ? TOKEN_PARAMETER : TOKEN_OTHER;
 		token->value = pstrdup(source);
 	}
 }
 
+/*
+ * Starts to read tokens one at a time, for text that is SQL only up to some
+ * point. The stream holds nothing but memory of the current context.
+ */
+TokenStream *
+token_stream_begin(const char *text)
+{
+	TokenStream *stream = palloc(sizeof(TokenStream));
+
+	Assert(text != NULL);
+	stream->scanner =
+		scanner_init(text, &stream->extra, &ScanKeywords, ScanKeywordTokens);
+	stream->extra.escape_string_warning = false;
+	return stream;
+}
+
+/*
+ * Reads the next token. At the end of the text it gives a TOKEN_END, and
+ * returns false. Raises an error for text such as an unterminated string.
+ */
+bool
+token_stream_next(TokenStream *stream, Token *token)
+{
+	core_YYSTYPE value;
+	YYLTYPE location;
+	int code = core_yylex(&value, &location, stream->scanner);
+	const char *source;
+
+	if (code == 0)
+	{
+		int length = stream->extra.scanbuflen;
+
+		*token = (Token){TOKEN_END, length, length, ""};
+		return false;
+	}
+
+	/* The scanner puts a zero byte after the current token. */
+	source = stream->extra.scanbuf + location;
+	token->start = location;
+	token->end = location + strlen(source);
+	classify(token, code, &value, source);
+	return true;
+}
+
+/*
+ * Divides the whole of a text, which must outlive the result. Raises an error
+ * for text such as an unterminated string.
+ */
 Tokens *
 tokens_scan(const char *text)
 {
 	Tokens *tokens = palloc0(sizeof(Tokens));
+	TokenStream *stream = token_stream_begin(text);
 	int room = 64;
-	core_yy_extra_type extra;
-	core_yyscan_t scanner =
-		scanner_init(text, &extra, &ScanKeywords, ScanKeywordTokens);
-	core_YYSTYPE value;
-	YYLTYPE location;
-	int code;
 
-	extra.escape_string_warning = false;
 	tokens->text = text;
 	tokens->items = palloc(room * sizeof(Token));
-	while ((code = core_yylex(&value, &location, scanner)) != 0)
-	{
-		/* The scanner puts a zero byte after the current token. */
-		const char *source = extra.scanbuf + location;
-		Token *token = &tokens->items[tokens->count++];
-
-		token->start = location;
-		token->end = location + strlen(source);
-		classify(token, code, &value, source);
-		if (tokens->count == room)
+	while (token_stream_next(stream, &tokens->items[tokens->count]))
+		if (++tokens->count == room)
 		{
 			room *= 2;
 			tokens->items = repalloc(tokens->items, room * sizeof(Token));
 		}
-	}
-	scanner_finish(scanner);
-	location = strlen(text);
-	tokens->items[tokens->count] = (Token){TOKEN_END, location, location, ""};
+	scanner_finish(stream->scanner);
+	pfree(stream);
 	return tokens;
 }
 
+/*
+ * Whether the token is one of "words": keywords in lower case or symbols,
+ * separated by spaces. A string or a quoted name is none of them.
+ */
 bool
-tokens_is(const Tokens *tokens, int index, const char *words)
+token_is(const Token *token, const char *words)
 {
-	const Token *token;
 	size_t length;
 
-	if (index < 0 || index >= tokens->count)
-		return false;
-	token = &tokens->items[index];
 	if (token->kind != TOKEN_WORD && token->kind != TOKEN_OTHER)
 		return false;
 	length = strlen(token->value);
@@ -116,7 +162,18 @@ tokens_is(const Tokens *tokens, int index, const char *words)
 	return false;
 }
 
-/* A NULL name matches any. */
+/* token_is() by index. An index that is out of range matches nothing. */
+bool
+tokens_is(const Tokens *tokens, int index, const char *words)
+{
+	return index >= 0 && index < tokens->count &&
+		   token_is(&tokens->items[index], words);
+}
+
+/*
+ * Whether the token is this name, quoted or not. A NULL name matches any, and
+ * an index that is out of range matches none.
+ */
 bool
 tokens_is_name(const Tokens *tokens, int index, const char *name)
 {
@@ -129,11 +186,16 @@ tokens_is_name(const Tokens *tokens, int index, const char *name)
 		   (name == NULL || strcmp(token->value, name) == 0);
 }
 
+/*
+ * Returns the index of the first of "words" that is outside brackets, or of an
+ * unmatched closing bracket, or else "limit".
+ */
 int
 tokens_find(const Tokens *tokens, int from, int limit, const char *words)
 {
 	int depth = 0;
 
+	Assert(from >= 0);
 	for (int i = from; i < limit; i++)
 	{
 		/* After a dot or AS, a keyword is only a name. */
@@ -150,6 +212,7 @@ tokens_find(const Tokens *tokens, int from, int limit, const char *words)
 	return limit;
 }
 
+/* Returns the index of the first token that ends after this byte. */
 int
 tokens_at(const Tokens *tokens, int offset)
 {
@@ -168,6 +231,7 @@ tokens_at(const Tokens *tokens, int offset)
 	return low;
 }
 
+/* Copies the text of the tokens from "first" up to but excluding "limit". */
 char *
 tokens_text(const Tokens *tokens, int first, int limit)
 {
@@ -179,6 +243,7 @@ tokens_text(const Tokens *tokens, int first, int limit)
 	return pnstrdup(tokens->text + start, tokens->items[limit - 1].end - start);
 }
 
+/* Whether the word is in the text, in any case, and not inside a longer one. */
 bool
 text_has_word(const char *text, const char *word)
 {
@@ -191,6 +256,7 @@ text_has_word(const char *text, const char *word)
 	return false;
 }
 
+/* Whether a name or a string among these tokens has any of the words. */
 bool
 tokens_mention(const Tokens *tokens, int first, int limit, List *words)
 {

@@ -12,7 +12,8 @@ typedef enum TokenKind
 	TOKEN_WORD, /* a keyword or a bare identifier */
 	TOKEN_QUOTED, /* an identifier in double quotes */
 	TOKEN_STRING,
-	TOKEN_OTHER,
+	TOKEN_PARAMETER, /* such as $1 */
+	TOKEN_OTHER, /* a symbol, an operator or a number */
 	TOKEN_END
 } TokenKind;
 
@@ -31,31 +32,21 @@ typedef struct Tokens
 	Token *items; /* followed by one TOKEN_END */
 } Tokens;
 
-/* Raises an error for text such as an unterminated string. */
-extern Tokens *tokens_scan(const char *text);
+typedef struct TokenStream TokenStream;
 
-/*
- * "words" is keywords or symbols, separated by spaces. An index may be out of
- * range, and then matches nothing.
- */
+extern TokenStream *token_stream_begin(const char *text);
+extern bool token_stream_next(TokenStream *stream, Token *token);
+extern bool token_is(const Token *token, const char *words);
+
+extern Tokens *tokens_scan(const char *text);
 extern bool tokens_is(const Tokens *tokens, int index, const char *words);
 extern bool tokens_is_name(const Tokens *tokens, int index, const char *name);
-
-/* The first of "words" outside brackets, an unmatched bracket, or "limit". */
 extern int tokens_find(const Tokens *tokens, int from, int limit,
 					   const char *words);
-
-/* The first token that ends after this byte. */
 extern int tokens_at(const Tokens *tokens, int offset);
-
-/* The text of the tokens from "first" up to but excluding "limit". */
 extern char *tokens_text(const Tokens *tokens, int first, int limit);
-
-/* Whether the word is in the text, in any case, and not inside a longer one. */
-extern bool text_has_word(const char *text, const char *word);
-
-/* Whether a name or a string among these tokens has any of the words. */
 extern bool tokens_mention(const Tokens *tokens, int first, int limit,
 						   List *words);
+extern bool text_has_word(const char *text, const char *word);
 
 #endif /* SCHEMAEVO_TOKENS_H */
