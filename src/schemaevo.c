@@ -10,6 +10,8 @@
 #include "utils/guc.h"
 
 #include "util/store.h"
+#include "catalog/table.h"
+#include "record/record.h"
 #include "gate/backstop.h"
 #include "util/settings.h"
 
@@ -69,6 +71,7 @@ _PG_init(void)
 {
 	define_settings();
 	store_init();
+	joined_extension_hook = record_table_joined_extension;
 	backstop_init();
 	seams_init();
 	downstream_init();

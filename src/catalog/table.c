@@ -14,9 +14,11 @@
 #include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/pg_rewrite.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
+#include "rewrite/rewriteSupport.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -26,11 +28,12 @@
 #include "util/store.h"
 #include "explain/sketch.h"
 #include "catalog/cascade.h"
+#include "catalog/retired.h"
 #include "catalog/table.h"
-#include "kept/guard.h"
-#include "record/record.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_is_governed);
+
+JoinedExtensionHook joined_extension_hook = NULL;
 
 bool
 table_is_table(const Table *table)
@@ -74,7 +77,7 @@ is_governed(const Table *table)
 	if (table->relid == last_outside_extensions)
 		return true;
 	if (OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)))
-		return record_table_joined_extension(table);
+		return joined_extension_hook != NULL && joined_extension_hook(table);
 	if (!creating_extension)
 		last_outside_extensions = table->relid;
 	return true;
@@ -469,6 +472,41 @@ table_columns_storing(Oid type)
 		}
 	}
 	return found;
+}
+
+/* The TableColumns of kept data that store a type, at any depth. */
+List *
+table_kept_columns_storing(Oid type)
+{
+	List *uses = table_columns_storing(type);
+	ListCell *cell;
+
+	foreach(cell, uses)
+	{
+		TableColumn *use = lfirst(cell);
+
+		if (!use->column->retired && !use->table->in_vault)
+			uses = foreach_delete_current(uses, cell);
+	}
+	return uses;
+}
+
+/* The view whose query a rule is, or InvalidOid for any other rule. */
+Oid
+table_view_of_rule(Oid rule)
+{
+	Relation catalog = table_open(RewriteRelationId, AccessShareLock);
+	HeapTuple tuple =
+		get_catalog_object_by_oid(catalog, Anum_pg_rewrite_oid, rule);
+	Form_pg_rewrite form;
+
+	table_close(catalog, AccessShareLock);
+	if (!HeapTupleIsValid(tuple))
+		return InvalidOid;
+	form = (Form_pg_rewrite) GETSTRUCT(tuple);
+	return strcmp(NameStr(form->rulename), ViewSelectRuleName) == 0 ?
+			   form->ev_class :
+			   InvalidOid;
 }
 
 Datum

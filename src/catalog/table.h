@@ -58,6 +58,14 @@ typedef struct TableColumn
 	Column *column;
 } TableColumn;
 
+/*
+ * Says whether a table that belongs to an extension was added to it by hand,
+ * and so is still governed. The catalog does not tell the two apart.
+ */
+typedef bool (*JoinedExtensionHook)(const Table *table);
+
+extern JoinedExtensionHook joined_extension_hook;
+
 /* These return NULL for what does not exist. */
 extern Table *table_get(Oid relid);
 extern Table *table_find(const RangeVar *name);
@@ -85,6 +93,9 @@ extern List *table_typed_by(const Table *composite);
 
 /* The TableColumns that store a type, at any depth inside their own. */
 extern List *table_columns_storing(Oid type);
+extern List *table_kept_columns_storing(Oid type);
+
+extern Oid table_view_of_rule(Oid rule);
 
 /* As in ALTER TABLE: DEFAULT, FULL, NOTHING or USING INDEX name. */
 extern char *table_replica_identity(const Table *table);

@@ -16,7 +16,7 @@
 #include "util/xact.h"
 #include "explain/sketch.h"
 #include "change/capture.h"
-#include "kept/kept.h"
+#include "catalog/retired.h"
 
 static XactStack dropped_columns;
 
@@ -213,7 +213,7 @@ capture_column(Capture *capture, const Table *table, const char *name)
 
 	/* The server would find this one, so the error has to be ours. */
 	if (column != NULL && column->retired)
-		mention_refuse(table, name);
+		retired_column_error(table, name);
 	if (column == NULL)
 		capture_fail(capture, ERRCODE_UNDEFINED_COLUMN,
 					 "column \"%s\" of relation \"%s\" does not exist", name,

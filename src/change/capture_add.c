@@ -17,7 +17,6 @@
 #include "explain/sketch.h"
 #include "change/capture.h"
 #include "catalog/conversion.h"
-#include "kept/kept.h"
 
 /* The type of a new column, and whether it was written as a serial. */
 TypeRef
@@ -155,7 +154,7 @@ capture_add_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 		foreach(cell, reached)
 			capture->kept_in_way = list_concat(
 				capture->kept_in_way,
-				clear_list_storing(((Table *) lfirst(cell))->rowtype));
+				table_kept_columns_storing(((Table *) lfirst(cell))->rowtype));
 
 	foreach(cell, def->constraints)
 	{

@@ -140,11 +140,6 @@ capture_roots(Capture *capture, List *roots, DropBehavior behavior)
 	capture->drops_extension =
 		cascade_reaches(capture->cascade, ExtensionRelationId,
 						get_extension_oid(SCHEMAEVO_NAME, true), 0);
-
-	/* The server would point at our triggers, and suggest CASCADE. */
-	if (capture->drops_extension && !capture->explaining &&
-		store_value("SELECT id FROM schemaevo.kept LIMIT 1", 0) != NULL)
-		capture->failure = NULL;
 	capture_losses(capture);
 }
 

@@ -22,7 +22,6 @@
 #include "explain/sketch.h"
 #include "change/capture.h"
 #include "catalog/conversion.h"
-#include "gate/views.h"
 
 static bool
 blocks_retype(const FormData_pg_depend *row, const Column *column)
@@ -74,7 +73,7 @@ check_dependents(Capture *capture, const Table *table, const char *name,
 			 cascade_reaches(capture->cascade, row->classid, row->objid, 0)))
 			continue;
 		view = widens && row->classid == RewriteRelationId ?
-				   views_defined_by(row->objid) :
+				   table_view_of_rule(row->objid) :
 				   InvalidOid;
 		if (OidIsValid(view))
 			capture->views = list_append_unique_oid(capture->views, view);

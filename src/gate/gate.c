@@ -265,7 +265,8 @@ gate_statement(Node *statement)
 
 	last_statement = statement;
 	last_relid = capture->table ? capture->table->relid : InvalidOid;
-	if (viable && capture->drops_extension)
+	/* Even if it will fail: the server would only suggest CASCADE. */
+	if (capture->drops_extension)
 		check_extension_drop();
 	if (keep)
 		open_frame(capture);

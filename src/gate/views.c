@@ -22,23 +22,6 @@
 #include "gate/views.h"
 #include "kept/kept.h"
 
-Oid
-views_defined_by(Oid rule)
-{
-	Relation catalog = table_open(RewriteRelationId, AccessShareLock);
-	HeapTuple tuple =
-		get_catalog_object_by_oid(catalog, Anum_pg_rewrite_oid, rule);
-	Form_pg_rewrite form;
-
-	table_close(catalog, AccessShareLock);
-	if (!HeapTupleIsValid(tuple))
-		return InvalidOid;
-	form = (Form_pg_rewrite) GETSTRUCT(tuple);
-	return strcmp(NameStr(form->rulename), ViewSelectRuleName) == 0 ?
-			   form->ev_class :
-			   InvalidOid;
-}
-
 /* Rebuilding an object takes the right to drop it, and must lose no value. */
 static void
 check_rebuildable(const DoomedObject *object)

@@ -7,9 +7,6 @@
 
 #include "nodes/pg_list.h"
 
-/* The view whose query a rule is, or InvalidOid for any other rule. */
-extern Oid views_defined_by(Oid rule);
-
 /* Drop views and all that is built on them. Returns what puts them back. */
 extern char *views_take_down(List *views);
 extern void views_put_back(const char *recipe);

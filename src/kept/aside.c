@@ -295,7 +295,7 @@ before_alter_domain(AlterDomainStmt *stmt)
 	domain =
 		LookupTypeNameOid(NULL, makeTypeNameFromNameList(stmt->typeName), true);
 	if (OidIsValid(domain) && compat_type_ownercheck(domain, GetUserId()))
-		clear_columns(clear_list_storing(domain));
+		clear_columns(table_kept_columns_storing(domain));
 }
 
 static void

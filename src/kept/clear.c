@@ -92,23 +92,6 @@ clear_dependents(List *roots)
 	clear_objects(cascade, false);
 }
 
-/* The TableColumns of kept data that store a type, at any depth. */
-List *
-clear_list_storing(Oid type)
-{
-	List *uses = table_columns_storing(type);
-	ListCell *cell;
-
-	foreach(cell, uses)
-	{
-		TableColumn *use = lfirst(cell);
-
-		if (!use->column->retired && !use->table->in_vault)
-			uses = foreach_delete_current(uses, cell);
-	}
-	return uses;
-}
-
 /*
  * Free kept columns of their types. Values are left in their text form, by the
  * type's output function: a cast could be anyone's code.

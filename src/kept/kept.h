@@ -61,12 +61,10 @@ extern void values_finish(ValueCopy *copy);
 /* clear.c */
 extern void clear_objects(const Cascade *cascade, bool with_roots);
 extern void clear_dependents(List *roots);
-extern List *clear_list_storing(Oid type);
 extern void clear_columns(List *table_columns);
 extern void clear_way_for_drop(List *roots);
 
 /* mention.c */
-extern void mention_refuse(const Table *table, const char *column);
 extern void mention_check_subcommand(Table *table, const AlterTableCmd *cmd);
 extern void mention_check_index(Table *table, const IndexStmt *stmt);
 extern void mention_check_statistics(Table *table, const CreateStatsStmt *stmt);

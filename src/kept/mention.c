@@ -14,24 +14,12 @@
 #include "kept/guard.h"
 #include "kept/kept.h"
 
-void
-mention_refuse(const Table *table, const char *column)
-{
-	ereport(
-		ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-		errmsg("column \"%s\" of relation \"%s\" does not exist", column,
-			   table->name),
-		errdetail(
-			"It was dropped, and is retired so that its values stay readable."),
-		errhint("An admin can bring it back with schemaevo.restore()."));
-}
-
 static void
 check_name(const Table *table, const char *name)
 {
 	if (name != NULL &&
 		guard_is_retired(table->relid, get_attnum(table->relid, name)))
-		mention_refuse(table, name);
+		retired_column_error(table, name);
 }
 
 static void

@@ -14,8 +14,6 @@ COMMENT ON FUNCTION schemaevo.guard_differs IS 'part of that trigger: whether an
 COMMENT ON FUNCTION schemaevo.guard_arrives IS 'part of that trigger: whether an insert into a partition needs a look';
 COMMENT ON FUNCTION schemaevo.guard_departs IS 'part of that trigger: whether a delete from a partition needs a look';
 
-CREATE OR REPLACE FUNCTION schemaevo._is_retired(relid oid, attnum smallint) RETURNS boolean
-    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_is_retired';
 CREATE OR REPLACE FUNCTION schemaevo._put_guard(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_put_guard';
 CREATE OR REPLACE FUNCTION schemaevo._unguard(relid oid, column_name text) RETURNS void
@@ -35,8 +33,6 @@ CREATE OR REPLACE FUNCTION schemaevo._set_generated(relid oid, column_name text,
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_set_generated';
 CREATE OR REPLACE FUNCTION schemaevo._announce_restored(relid oid, column_name text, new_name text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_announce_restored';
-CREATE OR REPLACE FUNCTION schemaevo._holds_all_of(wide text, narrow text) RETURNS boolean
-    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_holds_all_of';
 
 -- The text of some columns of each row in a table and its descendants.
 CREATE OR REPLACE FUNCTION schemaevo._scan(root oid, columns text[], OUT relid oid, OUT tid tid, OUT texts text[])

@@ -17,18 +17,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo.explain(script text)
-    RETURNS TABLE (table_name text, column_name text, change_class text, action text,
-                   rewrites boolean, line integer, note text)
-    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_explain';
-COMMENT ON FUNCTION schemaevo.explain IS 'what the gate would decide about a script; runs nothing';
-
-CREATE OR REPLACE FUNCTION schemaevo.propose(script text, role_name text DEFAULT current_user)
-    RETURNS TABLE (table_name text, column_name text, change_class text, action text,
-                   rewrites boolean, proposal_id bigint, line integer, note text)
-    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_propose';
-COMMENT ON FUNCTION schemaevo.propose IS 'the same as explain(), and files a proposal for each statement that would be held';
-
 CREATE OR REPLACE FUNCTION schemaevo._status() RETURNS TABLE (item text, value text)
 LANGUAGE plpgsql AS $$
 BEGIN

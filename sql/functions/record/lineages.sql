@@ -1,23 +1,10 @@
 -- Lineages: the spans of time in which a table had one key.
 
-CREATE OR REPLACE FUNCTION schemaevo._is_governed(relid oid) RETURNS boolean
-    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_is_governed';
-
 -- Each governed table that is in use, with its primary key.
 CREATE OR REPLACE FUNCTION schemaevo.governed_tables(OUT table_name text, OUT key_columns text[])
     RETURNS SETOF record LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
 COMMENT ON FUNCTION schemaevo.governed_tables IS
     'the tables that the policy applies to and that the current role may see, with their primary keys';
-
-CREATE OR REPLACE FUNCTION schemaevo._key_of(relid oid) RETURNS text[]
-LANGUAGE sql STABLE AS $$
-    SELECT ARRAY(SELECT a.attname::text
-                 FROM pg_constraint AS c, unnest(c.conkey) WITH ORDINALITY AS k (attnum, position),
-                      pg_attribute AS a
-                 WHERE c.conrelid = relid AND c.contype = 'p'
-                   AND a.attrelid = relid AND a.attnum = k.attnum
-                 ORDER BY k.position)
-$$;
 
 CREATE OR REPLACE FUNCTION schemaevo._governed_tables(OUT table_name text, OUT key_columns text[])
 RETURNS SETOF record LANGUAGE sql STABLE AS $$
