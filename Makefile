@@ -48,4 +48,4 @@ $(BUILT_FOR):
 	@$(MKDIR_P) sql $(sort $(dir $(OBJS)))
 	@rm -f .built-for-* && touch $@
 
-include $(wildcard $(addprefix $(TOP),sql/*.mk src/*/*/*.mk test/*.mk test/*/*.mk))
+include $(wildcard $(addprefix $(TOP),sql/*.mk src/*/*.mk src/*/*/*.mk test/*.mk))

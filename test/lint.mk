@@ -1,11 +1,12 @@
 # The linters. Their settings are the dot-files at the top of the repository.
+# Another makefile adds one with "LINTERS += lint-NAME".
 
-LINT_C = $(wildcard src/*.c src/*/*.c src/bin/*/*.c test/*/*.c)
-LINT_HEADERS = $(wildcard src/*.h src/*/*.h src/bin/*/*.h test/*/*.h)
+LINT_C = $(wildcard src/*.c src/*/*.c src/bin/*/*.c test/python/*/*.c)
+LINT_HEADERS = $(wildcard src/*.h src/*/*.h src/bin/*/*.h test/python/*/*.h)
 LINT_SHELL = .ci/run $(shell grep -rlE '^\#!.*\b(ba)?sh$$' src test --exclude-dir=node_modules)
 LINT_TYPED = $(shell find src test -name node_modules -prune -o -name '*.py' \
 	! -name 'test_*' ! -name conftest.py -print)
-LINTERS = lint-warnings lint-format lint-tidy lint-python lint-shell lint-js
+LINTERS += lint-warnings lint-format lint-tidy lint-python lint-shell lint-js
 
 .PHONY: lint $(LINTERS)
 
@@ -31,5 +32,5 @@ lint-python:
 lint-shell:
 	shellcheck $(LINT_SHELL)
 
-lint-js: test/orm/typeorm/node_modules/.package-lock.json
-	npm --prefix test/orm/typeorm run --silent lint
+lint-js: test/python/orm/typeorm/node_modules/.package-lock.json
+	npm --prefix test/python/orm/typeorm run --silent lint

@@ -1,21 +1,18 @@
 # The suites, each on throwaway servers. See docs/development.md.
 
-# Debian's Python modules are installed for this interpreter.
-PYTHON3 ?= $(firstword $(wildcard /usr/bin/python3) python3)
-
-# "$(PROVIDE) TASK COMMAND" first installs the packages that the task lacks.
-PROVIDE = PG_CONFIG='$(PG_CONFIG)' PYTHONPATH="test$${PYTHONPATH:+:$$PYTHONPATH}" test/setup/provide
-HARNESS = $(PROVIDE) test $(PYTHON3)
 WITH_SERVER = $(HARNESS) -m harness
+PYTEST = $(HARNESS) -m pytest
 
-PGTAP ?= $(wildcard test/pgtap/*.sql)
-SERVERS ?= test/servers
+PGTAP ?= $(wildcard test/pgtap/*/*.sql)
+SERVERS ?= test/python -m 'not slow'
+AGENT_TESTS ?= test/python/agent
+PIPELINE ?= test/python/replication
 VERSIONS ?= 15 16 17 18
-BENCH ?= $(sort $(basename $(notdir $(wildcard test/bench/[a-z]*.py))))
-NODE_MODULES = test/orm/typeorm/node_modules/.package-lock.json
+NODE_MODULES = test/python/orm/typeorm/node_modules/.package-lock.json
 
 .PHONY: test test-regress test-pgtap test-servers test-versions test-sanitize
-.PHONY: test-orm demo psql bench
+.PHONY: test-agent test-pipeline test-orm test-package test-concurrent
+.PHONY: test-property test-upgrade test-partitions test-postgres-regress
 
 # The suites share folders for their results.
 test:
@@ -28,7 +25,7 @@ test-pgtap:
 	$(WITH_SERVER) sh -c 'psql -Xqc "CREATE EXTENSION pgtap; CREATE EXTENSION schemaevo" && pg_prove $(PGTAP)'
 
 test-servers:
-	$(HARNESS) -m pytest -q -rs $(SERVERS)
+	$(PYTEST) $(SERVERS)
 
 # Every version runs, so that one failure does not hide another.
 test-versions:
@@ -42,19 +39,40 @@ test-versions:
 test-sanitize:
 	SCHEMAEVO_SANITIZE=1 $(MAKE) -j1 test-regress test-pgtap
 
-test-orm: $(NODE_MODULES)
-	$(PROVIDE) test,orm $(PYTHON3) -m pytest -q --tb=short test/orm
+test-agent:
+	$(PYTEST) $(AGENT_TESTS)
 
-$(NODE_MODULES): test/orm/typeorm/package-lock.json
+test-pipeline:
+	$(PYTEST) $(PIPELINE)
+
+test-orm: $(NODE_MODULES)
+	$(PROVIDE) orm $(MAKE) test-servers SERVERS=test/python/orm
+
+$(NODE_MODULES): test/python/orm/typeorm/package-lock.json
 	$(PROVIDE) node npm --prefix $(<D) ci --ignore-scripts --no-audit --no-fund
 
-demo:
-	@$(PROVIDE) demo $(PYTHON3) -m demo $(STEPS)
+test-package:
+	$(PROVIDE) package $(MAKE) test-servers SERVERS=test/python/tools/test_package.py
 
-psql:
-	@$(PROVIDE) demo $(PYTHON3) -m demo --psql
+# make test-concurrent DURATION=120 SEED=2
+test-concurrent:
+	$(PYTEST) -rP test/python/extension/test_concurrent.py
 
-bench:
-	@set -e; for name in $(BENCH); do \
-		$(PROVIDE) bench $(PYTHON3) -m bench.$$name; \
-	done
+# A longer search than the one in "make test".
+test-property:
+	SEEDS=$(or $(SEEDS),1-12) STEPS=$(or $(STEPS),120) \
+	$(PYTEST) test/python/extension/test_property.py
+
+# Runs where "make test" has to skip it, with servers from conda-forge.
+# Their compiler defaults to C23, which the headers of PostgreSQL 15 predate.
+test-upgrade:
+	MAY_FETCH_SERVER=1 PG_CFLAGS=-std=gnu17 $(PYTEST) test/python/extension/test_upgrade.py
+
+test-partitions:
+	$(PYTEST) --durations=3 test/python/kept/test_partitions.py
+
+# make test-postgres-regress FOLDER=path/to/postgres/src/test/regress/sql
+# OPTIONS=--help lists the options.
+test-postgres-regress:
+	$(if $(FOLDER)$(OPTIONS),,$(error name the scripts: make $@ FOLDER=...))
+	$(HARNESS) -m support.postgres_regress $(OPTIONS) $(FOLDER)

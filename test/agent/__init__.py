@@ -1,1 +1,0 @@
-"""Tests of schemaevo-agent, with real git and local bare repositories."""

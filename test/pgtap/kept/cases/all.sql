@@ -1,0 +1,35 @@
+-- Runs these suites as the role :app. They commit, in a database of their own,
+-- since the drop of a table made in the same transaction is not governed.
+\set home :DBNAME
+\set other :app _other
+SET client_min_messages = error;
+CREATE ROLE :app :attributes;
+CREATE ROLE :other ROLE :app;
+CREATE DATABASE :app OWNER :app;
+\connect :app
+SET client_min_messages = error;
+CREATE EXTENSION pgtap;
+CREATE EXTENSION schemaevo;
+\ir ../../../support/kept.sql
+SELECT no_plan();
+SELECT current_setting('server_version_num')::int >= 180000 AS is_18 \gset
+SELECT schemaevo.open_window(:'app', '1 hour', 'these suites are not about deciding') \gset
+SET ROLE :app;
+
+\ir guard.sql
+\ir aside.sql
+\ir family.sql
+\ir indirect.sql
+\ir restore.sql
+\ir restore_later.sql
+\ir destroy.sql
+\ir rights.sql
+\if :is_18
+\ir version_18.sql
+\endif
+\ir backstop.sql
+
+SELECT * FROM finish();
+\connect :home
+DROP DATABASE :app WITH (FORCE);
+DROP ROLE :app, :other;

@@ -1,0 +1,188 @@
+"""Random DDL loses no value, and ends in the schema that stock ends in.
+
+A twin database without the extension takes the same steps. Whatever a step
+destroys or alters there must be readable through kept_rows from then on.
+SEEDS=FIRST-LAST and STEPS=N in the environment ask for a longer search.
+"""
+
+import json
+import os
+import re
+from collections import namedtuple
+from decimal import Decimal, InvalidOperation
+
+import psycopg2
+import pytest
+
+from replay.admin import Admin
+from replay.schema import difference, dump_schema
+from support.database import Database
+from support.random_ddl import Generator, read_tables
+
+FIRST, _, LAST = os.environ.get("SEEDS", "1-2").partition("-")
+STEPS = int(os.environ.get("STEPS", "70"))
+
+# "forms" are the JSON texts that kept_rows may give for it.
+Cell = namedtuple("Cell", "row column text forms")
+
+
+def read_cells(session, tables):
+    """Each value that is not NULL, by where it is in the stock database."""
+    cells = {}
+    for table in tables:
+        selects = [
+            f"""SELECT id, {position}, {column.quoted}::text,
+                       to_jsonb({column.quoted})::text
+                FROM ONLY {table.name} WHERE num_nulls({column.quoted}) = 0"""
+            for position, column in enumerate(table.columns)]
+        selects.append(f"SELECT id, -1, id::text, id::text "
+                       f"FROM ONLY {table.name}")
+        for row, position, text, native in session.run(
+                " UNION ALL ".join(selects)):
+            if position < 0:
+                cells[row, 0] = Cell(row, "id", text, (native,))
+                continue
+            column = table.columns[position]
+            string = json.dumps(text, ensure_ascii=False)
+            # A domain may have given way to its base type.
+            forms = ((native,) if column.is_built_in else
+                     (string, native) if column.is_domain else (string,))
+            cells[row, column.number] = Cell(row, column.name, text, forms)
+    return cells
+
+
+def is_same_value(old, new):
+    """A wider scale only adds zeros."""
+    try:
+        return old == new or Decimal(old) == Decimal(new)
+    except InvalidOperation:
+        return False
+
+
+def attempt(session, sql, remedy=lambda _: False):
+    """The error that the transaction ends in, if any."""
+    while True:
+        try:
+            session.run(sql)
+            return None
+        except psycopg2.Error as error:
+            if error.pgcode is None:
+                raise
+            if not remedy(error):
+                return error
+
+
+class Twins:
+    def __init__(self, stock, guarded):
+        self.stock = stock
+        self.guarded = guarded
+        self.tables = []
+        self.cells = {}
+        self.lost = []
+
+    def take(self, step):
+        refusal = attempt(self.stock.owner, step.by_hand or step.sql)
+        if refusal and "used by a view" in str(refusal):
+            return  # the extension may rebuild the view instead
+        if refusal and self.parent_has_retired(refusal):
+            return  # then a new partition may bring that column
+        print(f"{step.sql};", "-- mapped" if step.by_hand else "",
+              f"-- fails: {refusal.pgcode}" if refusal else "")
+
+        last_kept = self.guarded.admin.value(
+            "SELECT coalesce(max(id), 0) FROM schemaevo.kept")
+        admin = Admin(self.guarded.admin.connection, bool(step.by_hand))
+        error = attempt(self.guarded.owner, step.sql, admin.remedy)
+        assert (error and error.pgcode) == (refusal and refusal.pgcode), (
+            f"guarded: {error}\nstock: {refusal}")
+        # A later step may want the same change with another mapping.
+        self.guarded.admin.run("""
+            SELECT schemaevo.reject(id) FROM schemaevo.proposals
+            WHERE status = 'approved'""")
+
+        before = self.cells
+        self.tables = read_tables(self.stock.owner)
+        self.cells = read_cells(self.stock.owner, self.tables)
+        if not step.by_hand:
+            self.lost += [
+                cell for place, cell in before.items()
+                if place not in self.cells
+                or not is_same_value(cell.text, self.cells[place].text)]
+        self.check_live()
+        self.check_kept()
+        if " ALTER " in step.sql and " TYPE " in step.sql:
+            self.check_only_altered_kept(before, last_kept)
+
+    def parent_has_retired(self, refusal):
+        found = re.search(r'column "(.*)" not found in parent "(.*)"',
+                          str(refusal))
+        return found and self.guarded.admin.value("""
+            SELECT EXISTS (
+                SELECT FROM pg_attribute JOIN pg_class AS c ON c.oid = attrelid
+                WHERE attname = %s AND relname = %s AND relkind = 'p')
+            """, *found.groups())
+
+    def check_live(self):
+        assert ([table.name for table in read_tables(self.guarded.owner)]
+                == [table.name for table in self.tables])
+        assert read_cells(self.guarded.owner, self.tables) == self.cells
+
+    def check_kept(self):
+        # In an archived table, a retired column may have stepped aside.
+        kept = set(self.guarded.admin.run("""
+            SELECT (r ->> 'id')::int,
+                   regexp_replace(key, '_retired_[0-9]+$', ''), value::text
+            FROM schemaevo.kept, schemaevo.kept_rows(id) AS r,
+                 jsonb_each(r)"""))
+        assert [cell for cell in self.lost
+                if not any((cell.row, cell.column, form) in kept
+                           for form in cell.forms)] == []
+
+    def check_restores(self):
+        """Each restore works, or says what is in the way."""
+        admin = self.guarded.admin
+        admin.run("BEGIN")
+        for kept in admin.values(
+                "SELECT id FROM schemaevo.kept ORDER BY id DESC"):
+            admin.run("SAVEPOINT attempt")
+            error = attempt(admin, f"SELECT schemaevo.restore({kept})")
+            if error:
+                assert error.pgcode == "55000", str(error)
+                admin.run("ROLLBACK TO attempt")
+        admin.run("ROLLBACK")
+
+    def check_only_altered_kept(self, before, last_kept):
+        altered = {cell.row for place, cell in before.items()
+                   if place not in self.cells
+                   or self.cells[place].text != cell.text}
+        assert altered >= set(self.guarded.admin.values("""
+            SELECT (r ->> 'id')::int
+            FROM schemaevo.kept, schemaevo.kept_rows(id) AS r
+            WHERE id > %s""", last_kept))
+
+
+@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
+def test_random_ddl(cluster, seed):
+    """On a failure, the captured output is the script that led to it."""
+    with (Database.create(cluster, guarded=False) as stock,
+          Database.create(cluster) as guarded):
+        if seed % 2 == 0:
+            rule = "SELECT schemaevo.set_policy('drop_column', 'archive');"
+            print(rule)
+            guarded.admin.run(rule)
+        twins = Twins(stock, guarded)
+        generator = Generator(seed, stock.owner)
+        for _ in range(STEPS):
+            known = {table.oid for table in twins.tables}
+            twins.take(generator.step(twins.tables))
+            for table in twins.tables:
+                if table.oid not in known and not table.bound:
+                    twins.take(generator.rows_for(table))
+        assert twins.lost, "these steps put no value at risk"
+        twins.check_restores()
+
+        Admin(guarded.admin.connection, False).purge_all()
+        twins.check_live()
+        diff = difference(dump_schema(cluster, stock.name),
+                          dump_schema(cluster, guarded.name))
+        assert not diff, diff

@@ -1,0 +1,57 @@
+"""Generated columns, as PostgreSQL 18 can alter and publish them."""
+
+import psycopg2
+import pytest
+
+from harness import Installation
+from harness.versions import Unavailable, pg_config_for
+from support.pipeline import ITEM, Pair, started
+
+pytestmark = pytest.mark.slow
+
+TOTAL = "ALTER TABLE item ADD total int GENERATED ALWAYS AS (qty * 2) STORED"
+TRIPLE = "ALTER TABLE item ALTER total SET EXPRESSION AS (qty * 3)"
+
+
+@pytest.fixture(scope="module")
+def newest():
+    try:
+        pg_config = pg_config_for(18)
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    with Installation(pg_config) as installation:
+        with started(installation) as source, started(installation) as target:
+            yield source, target
+
+
+def test_new_expression_is_held_and_repeated(newest):
+    with Pair(*newest) as pair:
+        link = pair.link(schema=f"{ITEM}; {TOTAL}")
+        pair.source.migrate(f"{TRIPLE}; INSERT INTO item VALUES (3, 'tea', 3)")
+        link.approve("convert_type")
+        link.agree()
+
+
+def test_no_copy_closes_the_seam_of_a_rejected_expression(newest):
+    with Pair(*newest) as pair:
+        link = pair.link(schema=f"{ITEM}; {TOTAL}")
+        pair.source.migrate(f"{TRIPLE}; ALTER TABLE item ADD x serial")
+        link.reject("convert_type")
+        link.sync()
+        with pytest.raises(psycopg2.Error, match="is generated here"):
+            pair.target.fill_from_source("total")
+        pair.target.fill_from_source("x", ", recopy => true")
+        assert pair.target.open_seams() == [("total", "replication")]
+
+
+def test_published_generated_column_arrives_as_a_plain_one(newest):
+    with Pair(*newest) as pair:
+        link = pair.link(
+            "FOR TABLE item WITH (publish_generated_columns = stored)")
+        for change in (f"{TOTAL}; INSERT INTO item VALUES (3, 'tea', 3)",
+                       TRIPLE):
+            pair.source.migrate(change)
+            link.sync()
+            assert pair.target.open_seams() == [("total", "replication")]
+            pair.target.fill_from_source("total")
+            link.agree()

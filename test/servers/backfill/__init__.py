@@ -1,1 +1,0 @@
-"""Tests of backfill, each in a fresh copy of one prepared database."""

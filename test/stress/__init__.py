@@ -1,1 +1,0 @@
-"""Slow trials: the server's own regression SQL, and concurrent abuse."""

@@ -1,1 +1,0 @@
-"""What the tests of whole servers and real programs have in common."""
