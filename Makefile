@@ -6,14 +6,18 @@ EXTENSION = schemaevo
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)$(EXTENSION).control)
 SCRIPT = sql/$(EXTENSION)--$(EXTVERSION).sql
 
+# The modules, in C and in SQL, lowest first. Each may use only those before it,
+# and peers, joined by +, may not use each other. "make lint-layers" checks that.
+LAYERS = util catalog change record rebuild kept gate explain+seams+downstream \
+	replication overview hooks
+
 MODULE_big = schemaevo
 OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c src/*/*.c))
-INCLUDES = $(call sources,src/*/*.h)
 BUILT_FOR = .built-for-$(MAJORVERSION)
 PG_CPPFLAGS = -I$(TOP)src
 DATA_built = $(SCRIPT)
 DATA = $(call sources,sql/updates/*.sql)
-EXTRA_CLEAN = .built-for-* .build dist
+EXTRA_CLEAN = $(OBJS:.o=.d) .built-for-* .build dist
 
 REGRESS = $(sort $(basename $(notdir $(wildcard expected/*.out))))
 REGRESS_OPTS = --load-extension=schemaevo --encoding=UTF8 --no-locale
@@ -22,6 +26,7 @@ ISOLATION_OPTS = --load-extension=schemaevo --inputdir=test
 
 # No bitcode: a function that JIT inlined could not reach our hidden symbols.
 override with_llvm = no
+override autodepend =
 
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
@@ -41,7 +46,11 @@ SHLIB_LINK += -Wl,--version-script=$(TOP)src/exports.map
 $(shlib): src/exports.map
 endif
 
-$(OBJS): $(INCLUDES) $(BUILT_FOR) Makefile
+# The compiler lists each object's headers in a file beside it. PGXS's own
+# tracking would mix up the files of one name in different modules.
+$(OBJS): override CFLAGS += -MMD -MP
+$(OBJS): $(BUILT_FOR) Makefile
+-include $(OBJS:.o=.d)
 
 # Objects that were built for another major version are out of date.
 $(BUILT_FOR):

@@ -1,8 +1,6 @@
 # Assembles the SQL scripts from their parts.
 
-# The modules, lowest first. A module may use only those before it.
-SQL_MODULES = util catalog change record rebuild kept gate explain seams \
-	downstream replication overview hooks
+SQL_MODULES = $(subst +, ,$(LAYERS))
 
 # A module's "order" file lists its files in the order in which they run.
 module_files = $(foreach name,$(file < $1/order),$1/$(name).sql)

@@ -1,0 +1,1 @@
+"""Checks that the extension's modules depend on each other one way only."""
