@@ -1,0 +1,34 @@
+-- What the modules above may know of kept data, and do to it.
+
+-- One row for each kept thing. sql/tables/kept.sql describes the columns. Lock a
+-- row FOR KEY SHARE to keep it from being purged or restored.
+CREATE OR REPLACE VIEW schemaevo._kept_entries AS
+SELECT id, kind, change_id, table_id, table_name, column_name, retired_as, live_column,
+       key_columns, key_types, is_keyed, old_type, new_type
+FROM schemaevo._kept;
+
+-- The values of archived columns, and those that conversions altered, as text.
+-- They are indexed by (kept_id, ordinal).
+CREATE OR REPLACE VIEW schemaevo._kept_values AS
+SELECT kept_id, ordinal, row_key, old_value, new_value FROM schemaevo._kept_value;
+
+-- The entries of the conversions that have altered an entry's key columns since
+-- its values were kept. Its keys then point at other rows, or at none.
+CREATE OR REPLACE FUNCTION schemaevo._key_conversions(entry bigint)
+RETURNS TABLE (id bigint, change_id bigint, live_column text) LANGUAGE sql STABLE AS $$
+    SELECT other.id, other.change_id, other.live_column
+    FROM schemaevo._kept AS k, schemaevo._converted_keys(k) AS other WHERE k.id = entry
+$$;
+
+-- Records that the caller has renamed an entry's retired column in its table.
+CREATE OR REPLACE FUNCTION schemaevo._set_retired_name(entry bigint, new_name text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept SET retired_as = new_name WHERE id = entry
+$$;
+
+-- Restores a kept column under the given name, and returns what restore() does.
+CREATE OR REPLACE FUNCTION schemaevo._restore_column_as(entry bigint, new_name text) RETURNS text
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept SET column_name = new_name WHERE id = entry;
+    SELECT schemaevo._restore(entry);
+$$;
