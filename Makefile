@@ -14,7 +14,7 @@ LAYERS = util catalog change record rebuild kept gate explain+seams+downstream \
 MODULE_big = schemaevo
 OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c src/*/*.c))
 BUILT_FOR = .built-for-$(MAJORVERSION)
-PG_CPPFLAGS = -I$(TOP)src
+PG_CPPFLAGS = -I$(TOP)src -DSCHEMAEVO_VERSION='"$(EXTVERSION)"'
 DATA_built = $(SCRIPT)
 DATA = $(call sources,sql/updates/*.sql)
 EXTRA_CLEAN = $(OBJS:.o=.d) .built-for-* .build dist

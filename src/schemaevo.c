@@ -1,6 +1,6 @@
 /*
  * schemaevo.c
- *	  Loading the library: its settings, and each part's set-up.
+ *	  Loading the library: its settings, and then its hooks.
  */
 #include "postgres.h"
 
@@ -9,11 +9,9 @@
 #include "fmgr.h"
 #include "utils/guc.h"
 
-#include "util/store.h"
-#include "catalog/table.h"
-#include "record/record.h"
-#include "gate/backstop.h"
 #include "util/settings.h"
+#include "util/store.h"
+#include "hooks.h"
 
 PG_MODULE_MAGIC;
 
@@ -66,15 +64,12 @@ define_settings(void)
 		NULL, NULL, NULL);
 }
 
+/* Called by the server, once, when it loads the library. */
 void
 _PG_init(void)
 {
 	define_settings();
 	store_init();
-	joined_extension_hook = record_table_joined_extension;
-	backstop_init();
-	seams_init();
-	downstream_init();
-	replication_init();
+	hooks_init();
 	MarkGUCPrefixReserved("schemaevo");
 }

@@ -1,6 +1,6 @@
 /*
  * capture.c
- *	  Sends each kind of statement to its capture, and holds what those share.
+ *	  Runs the capture for a statement, and holds what all captures share.
  */
 #include "postgres.h"
 
@@ -17,25 +17,15 @@
 #include "explain/sketch.h"
 #include "change/capture.h"
 #include "catalog/retired.h"
+#include "change/kind.h"
 
 static XactStack dropped_columns;
 
+/* Whether a statement of this kind can make changes that the gate judges. */
 bool
 capture_applies(const Node *statement)
 {
-	switch (nodeTag(statement))
-	{
-		case T_AlterTableStmt:
-		case T_RenameStmt:
-		case T_AlterObjectSchemaStmt:
-		case T_AlterEnumStmt:
-		case T_AlterExtensionContentsStmt:
-		case T_DropStmt:
-		case T_DropOwnedStmt:
-			return true;
-		default:
-			return false;
-	}
+	return kind_of(statement)->capture != NULL;
 }
 
 Capture *
@@ -48,33 +38,8 @@ capture_statement(Node *statement, Oid role, bool explaining)
 	capture->explaining = explaining;
 	capture->lockmode = AccessExclusiveLock;
 
-	switch (nodeTag(statement))
-	{
-		case T_AlterTableStmt:
-			capture_alter_table(capture, (AlterTableStmt *) statement);
-			break;
-		case T_RenameStmt:
-			capture_rename(capture, (RenameStmt *) statement);
-			break;
-		case T_AlterObjectSchemaStmt:
-			capture_set_schema(capture, (AlterObjectSchemaStmt *) statement);
-			break;
-		case T_AlterEnumStmt:
-			capture_alter_enum(capture, (AlterEnumStmt *) statement);
-			break;
-		case T_AlterExtensionContentsStmt:
-			capture_join_extension(capture,
-								   (AlterExtensionContentsStmt *) statement);
-			break;
-		case T_DropStmt:
-			capture_drop(capture, (DropStmt *) statement);
-			break;
-		case T_DropOwnedStmt:
-			capture_drop_owned(capture, (DropOwnedStmt *) statement);
-			break;
-		default:
-			break;
-	}
+	if (capture_applies(statement))
+		kind_of(statement)->capture(capture, statement);
 
 	if (capture->table != NULL && capture->table->governed)
 		UnlockRelationOid(capture->table->relid, AccessShareLock);
@@ -171,7 +136,7 @@ capture_owns(Capture *capture, const Table *table)
  * ACCESS SHARE mode for the rest of the capture, but only for its owner.
  */
 Table *
-capture_table(Capture *capture, const RangeVar *name, bool missing_ok)
+capture_table(Capture *capture, RangeVar *name, bool missing_ok)
 {
 	for (;;)
 	{
@@ -201,6 +166,7 @@ capture_table(Capture *capture, const RangeVar *name, bool missing_ok)
 			}
 		}
 		capture->table = table;
+		capture->table_name = name;
 		return table;
 	}
 }

@@ -24,6 +24,7 @@ typedef struct Capture
 	char *failure;
 
 	Table *table; /* the one that an ALTER or a rename names */
+	RangeVar *table_name; /* where the statement names it */
 	LOCKMODE lockmode; /* what the statement takes on the tables it reaches */
 	Cascade *cascade; /* all that it drops */
 	List *roots; /* for a DROP, the address of each name, or NULL */
@@ -56,8 +57,7 @@ extern DroppedColumn *capture_earlier_drop(const Table *table,
 /* The rest is for the capture_*.c files. */
 extern void capture_fail(Capture *capture, int code, const char *format, ...)
 	pg_attribute_printf(3, 4);
-extern Table *capture_table(Capture *capture, const RangeVar *name,
-							bool missing_ok);
+extern Table *capture_table(Capture *capture, RangeVar *name, bool missing_ok);
 extern bool capture_owns(Capture *capture, const Table *table);
 extern Column *capture_column(Capture *capture, const Table *table,
 							  const char *name);
@@ -70,23 +70,22 @@ extern void capture_stored_uses(Capture *capture, Oid type, ChangeClass cls,
 								ChangeOperation operation, const char *object,
 								const char *new_name);
 
-extern void capture_alter_table(Capture *capture, AlterTableStmt *stmt);
+extern void capture_alter_table(Capture *capture, Node *statement);
 extern void capture_add_column(Capture *capture, List *reached,
 							   AlterTableCmd *cmd);
 extern void capture_add_constraint(Capture *capture, List *reached,
 								   Constraint *constraint, const char *column);
 extern void capture_replacements(Capture *capture, Table *table);
 extern void capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd);
-extern void capture_drop(Capture *capture, DropStmt *stmt);
-extern void capture_drop_owned(Capture *capture, DropOwnedStmt *stmt);
+extern void capture_drop(Capture *capture, Node *statement);
+extern void capture_drop_owned(Capture *capture, Node *statement);
 extern void capture_drop_roots(Capture *capture, List *roots,
 							   DropBehavior behavior);
 extern void capture_drop_key(Capture *capture, Table *table);
 extern void capture_losses(Capture *capture);
-extern void capture_rename(Capture *capture, RenameStmt *stmt);
-extern void capture_set_schema(Capture *capture, AlterObjectSchemaStmt *stmt);
-extern void capture_alter_enum(Capture *capture, AlterEnumStmt *stmt);
-extern void capture_join_extension(Capture *capture,
-								   AlterExtensionContentsStmt *stmt);
+extern void capture_rename(Capture *capture, Node *statement);
+extern void capture_set_schema(Capture *capture, Node *statement);
+extern void capture_alter_enum(Capture *capture, Node *statement);
+extern void capture_join_extension(Capture *capture, Node *statement);
 
 #endif /* SCHEMAEVO_CAPTURE_H */

@@ -483,8 +483,9 @@ typed_tables(Capture *capture, Table *composite, AlterTableStmt *stmt)
 }
 
 void
-capture_alter_table(Capture *capture, AlterTableStmt *stmt)
+capture_alter_table(Capture *capture, Node *statement)
 {
+	AlterTableStmt *stmt = castNode(AlterTableStmt, statement);
 	Table *table = capture_table(capture, stmt->relation, stmt->missing_ok);
 	List *targets;
 	List *trees = NIL;

@@ -144,8 +144,9 @@ capture_roots(Capture *capture, List *roots, DropBehavior behavior)
 }
 
 void
-capture_drop(Capture *capture, DropStmt *stmt)
+capture_drop(Capture *capture, Node *statement)
 {
+	DropStmt *stmt = castNode(DropStmt, statement);
 	bool alone =
 		stmt->behavior == DROP_RESTRICT && is_relation_type(stmt->removeType);
 	List *roots = NIL;
@@ -198,8 +199,9 @@ add_owned_objects(List *roots, Oid role)
 }
 
 void
-capture_drop_owned(Capture *capture, DropOwnedStmt *stmt)
+capture_drop_owned(Capture *capture, Node *statement)
 {
+	DropOwnedStmt *stmt = castNode(DropOwnedStmt, statement);
 	ListCell *cell;
 
 	foreach(cell, stmt->roles)

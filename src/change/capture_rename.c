@@ -172,8 +172,10 @@ rename_schema(Capture *capture, RenameStmt *stmt)
 }
 
 void
-capture_rename(Capture *capture, RenameStmt *stmt)
+capture_rename(Capture *capture, Node *statement)
 {
+	RenameStmt *stmt = castNode(RenameStmt, statement);
+
 	if (stmt->renameType == OBJECT_COLUMN ||
 		stmt->renameType == OBJECT_ATTRIBUTE)
 		rename_column(capture, stmt);
@@ -185,8 +187,9 @@ capture_rename(Capture *capture, RenameStmt *stmt)
 }
 
 void
-capture_set_schema(Capture *capture, AlterObjectSchemaStmt *stmt)
+capture_set_schema(Capture *capture, Node *statement)
 {
+	AlterObjectSchemaStmt *stmt = castNode(AlterObjectSchemaStmt, statement);
 	Table *table;
 
 	if (stmt->objectType != OBJECT_TABLE)
@@ -203,8 +206,10 @@ capture_set_schema(Capture *capture, AlterObjectSchemaStmt *stmt)
 
 /* pg_dump leaves out an extension's tables, so the data is as good as moved. */
 void
-capture_join_extension(Capture *capture, AlterExtensionContentsStmt *stmt)
+capture_join_extension(Capture *capture, Node *statement)
 {
+	AlterExtensionContentsStmt *stmt =
+		castNode(AlterExtensionContentsStmt, statement);
 	Oid extension;
 	Table *table;
 
@@ -235,8 +240,9 @@ has_label(Oid type, const char *label)
 }
 
 void
-capture_alter_enum(Capture *capture, AlterEnumStmt *stmt)
+capture_alter_enum(Capture *capture, Node *statement)
 {
+	AlterEnumStmt *stmt = castNode(AlterEnumStmt, statement);
 	TypeRef type;
 
 	if (stmt->oldVal == NULL)

@@ -24,6 +24,7 @@
 #include "util/calls.h"
 #include "util/names.h"
 #include "util/role.h"
+#include "downstream/downstream.h"
 #include "downstream/rehearse.h"
 
 typedef struct Check
@@ -37,8 +38,6 @@ typedef struct Check
 
 PG_FUNCTION_INFO_V1(schemaevo_run_check);
 
-static ProcessUtility_hook_type next_utility_hook;
-static bool hooked = false;
 static Check *current_check = NULL;
 
 static void
@@ -85,17 +84,12 @@ vet_command(Check *check, Node *command)
 					   CreateCommandName(command)));
 }
 
-static void
-on_utility(PlannedStmt *statement, const char *text, bool read_only_tree,
-		   ProcessUtilityContext context, ParamListInfo params,
-		   QueryEnvironment *environment, DestReceiver *destination,
-		   QueryCompletion *completion)
+/* Raise an error if a check is running, and may not run this command. */
+void
+check_vet_command(Node *command)
 {
 	if (current_check != NULL)
-		vet_command(current_check, statement->utilityStmt);
-	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
-		statement, text, read_only_tree, context, params, environment,
-		destination, completion);
+		vet_command(current_check, command);
 }
 
 static void
@@ -158,13 +152,6 @@ schemaevo_run_check(PG_FUNCTION_ARGS)
 
 	calls_require_superuser();
 
-	/* Other libraries may chain to the hook, so once set it has to stay. */
-	if (!hooked)
-	{
-		next_utility_hook = ProcessUtility_hook;
-		ProcessUtility_hook = on_utility;
-		hooked = true;
-	}
 	current_check = check;
 	PG_TRY();
 	{

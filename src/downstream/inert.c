@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/objectaccess.h"
 #include "executor/spi.h"
 #include "fmgr.h"
 #include "parser/parser.h"
@@ -13,24 +12,22 @@
 #include "utils/lsyscache.h"
 
 #include "util/calls.h"
+#include "downstream/downstream.h"
 #include "downstream/inert.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_run_inert);
 
-static object_access_hook_type next_access_hook;
-static bool hooked = false;
 static bool inert = false;
 
-static void
-refuse_execution(ObjectAccessType access, Oid classid, Oid objectid, int subid,
-				 void *argument)
+/* Raise an error if the server is about to call a function inside inert_run().
+ */
+void
+inert_check_call(Oid function)
 {
-	if (access == OAT_FUNCTION_EXECUTE && inert)
+	if (inert)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("resolving it would run function \"%s\"",
-					   get_func_name(objectid)));
-	if (next_access_hook != NULL)
-		next_access_hook(access, classid, objectid, subid, argument);
+					   get_func_name(function)));
 }
 
 void
@@ -38,13 +35,6 @@ inert_run(void (*work)(void *argument), void *argument)
 {
 	bool outer = inert;
 
-	/* Other libraries may chain to the hook, so once set it has to stay. */
-	if (!hooked)
-	{
-		next_access_hook = object_access_hook;
-		object_access_hook = refuse_execution;
-		hooked = true;
-	}
 	inert = true;
 	PG_TRY();
 	{

@@ -7,50 +7,20 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "catalog/dependency.h"
-#include "catalog/objectaccess.h"
 #include "catalog/pg_class.h"
-#include "catalog/pg_event_trigger.h"
-#include "catalog/pg_namespace.h"
 #include "commands/event_trigger.h"
-#include "commands/trigger.h"
-#include "miscadmin.h"
+#include "fmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
-#include "utils/syscache.h"
 
-#include "util/compat.h"
 #include "util/role.h"
+#include "util/settings.h"
 #include "util/store.h"
 #include "gate/backstop.h"
 #include "gate/frame.h"
-#include "record/record.h"
-#include "util/settings.h"
 
-PG_FUNCTION_INFO_V1(schemaevo_sql_drop);
-PG_FUNCTION_INFO_V1(schemaevo_table_rewrite);
-
-static object_access_hook_type next_hook = NULL;
-static bool has_seen_a_drop = false;
-
-/* The library stays loaded after DROP EXTENSION, and may be preloaded. */
-static bool
-is_installed(void)
-{
-	HeapTuple tuple = SearchSysCache1(EVENTTRIGGERNAME,
-									  CStringGetDatum("schemaevo_sql_drop"));
-	bool enabled;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	enabled = ((Form_pg_event_trigger) GETSTRUCT(tuple))->evtenabled !=
-			  TRIGGER_DISABLED;
-	ReleaseSysCache(tuple);
-	return enabled && IsUnderPostmaster && !IsBinaryUpgrade &&
-		   compat_event_triggers_enabled();
-}
+/* The object access hook has seen a drop in this connection. */
+static bool hook_works = false;
 
 static bool
 is_armed(void)
@@ -128,68 +98,37 @@ check_drop(const Table *table, int attnum)
 		report_loss(psprintf("table \"%s\"", table->qualified));
 }
 
-static void
-on_relation(ObjectAccessType access, Oid relid, int attnum)
+/* Called by the object access hook for each drop, of whatever object. */
+void
+backstop_note_hook_works(void)
+{
+	hook_works = true;
+}
+
+/* Raise an error if the server may not drop this relation, or this column. */
+void
+backstop_check_drop(Oid relid, int attnum)
 {
 	char relkind = get_rel_relkind(relid);
-	bool is_table =
-		relkind == RELKIND_RELATION || relkind == RELKIND_PARTITIONED_TABLE;
 
-	if (!(is_table || (access == OAT_DROP && attnum > 0)) ||
-		get_rel_persistence(relid) == RELPERSISTENCE_TEMP || !is_installed())
-		return;
-	if (access == OAT_DROP && is_armed())
+	if ((attnum > 0 || relkind == RELKIND_RELATION ||
+		 relkind == RELKIND_PARTITIONED_TABLE) &&
+		get_rel_persistence(relid) != RELPERSISTENCE_TEMP && is_armed())
 		check_drop(table_get(relid), attnum);
-	if (is_table)
-		record_note_relation(relid, attnum, access == OAT_DROP);
-}
-
-/* The drops that the server marks as internal are of its own scratch tables. */
-static void
-on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
-				 void *arg)
-{
-	if (next_hook != NULL)
-		next_hook(access, classid, oid, subid, arg);
-
-	if (access == OAT_DROP)
-	{
-		has_seen_a_drop = true;
-		if (classid == RelationRelationId &&
-			(((ObjectAccessDrop *) arg)->dropflags &
-			 PERFORM_DELETION_INTERNAL) == 0)
-			on_relation(access, oid, subid);
-	}
-	else if (access == OAT_POST_ALTER &&
-			 !((ObjectAccessPostAlter *) arg)->is_internal)
-	{
-		if (classid == RelationRelationId)
-			on_relation(access, oid, subid);
-		else if (classid == NamespaceRelationId && is_installed())
-			record_note_schema(oid);
-	}
-}
-
-void
-backstop_init(void)
-{
-	next_hook = object_access_hook;
-	object_access_hook = on_object_access;
 }
 
 /*
- * If the start trigger did not fire, it may be this one that has loaded the
- * library, too late for the hook. Then any table or column counts as a loss.
+ * For the sql_drop event trigger. If the start trigger did not fire, it may be
+ * this one that has loaded the library, too late for the hook. Then any table
+ * or column that was dropped counts as a loss.
  */
-Datum
-schemaevo_sql_drop(PG_FUNCTION_ARGS)
+void
+backstop_check_dropped_objects(void)
 {
 	char *lost;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not called as an event trigger");
-	if (has_seen_a_drop || !is_armed())
-		PG_RETURN_VOID();
+	if (hook_works || !is_armed())
+		return;
 
 	lost = store_value(
 		"SELECT object_type || ' ' || object_identity FROM pg_event_trigger_dropped_objects()"
@@ -198,21 +137,22 @@ schemaevo_sql_drop(PG_FUNCTION_ARGS)
 		0);
 	if (lost != NULL)
 		report_loss(lost);
-	PG_RETURN_VOID();
 }
 
-Datum
-schemaevo_table_rewrite(PG_FUNCTION_ARGS)
+/*
+ * For the table_rewrite event trigger: raise an error if a governed table's
+ * values are being converted, and the gate has not judged that.
+ */
+void
+backstop_check_rewrite(void)
 {
 	Frame *frame = gate_frame();
 	Table *table;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not called as an event trigger");
 	if (!is_armed() || (DatumGetInt32(OidFunctionCall0(
 							F_PG_EVENT_TRIGGER_TABLE_REWRITE_REASON)) &
 						AT_REWRITE_COLUMN_REWRITE) == 0)
-		PG_RETURN_VOID();
+		return;
 
 	table = table_get(DatumGetObjectId(
 		OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID)));
@@ -220,5 +160,4 @@ schemaevo_table_rewrite(PG_FUNCTION_ARGS)
 		(frame == NULL ||
 		 !list_member_oid(frame->capture->retyped, table->relid)))
 		report_loss(psprintf("table \"%s\"", table->qualified));
-	PG_RETURN_VOID();
 }

@@ -5,6 +5,9 @@
 #ifndef SCHEMAEVO_BACKSTOP_H
 #define SCHEMAEVO_BACKSTOP_H
 
-extern void backstop_init(void);
+extern void backstop_note_hook_works(void);
+extern void backstop_check_drop(Oid relid, int attnum);
+extern void backstop_check_dropped_objects(void);
+extern void backstop_check_rewrite(void);
 
 #endif /* SCHEMAEVO_BACKSTOP_H */

@@ -1,11 +1,11 @@
 /*
- * trigger.c
- *	  The event triggers: capture, decide, then refuse or act, and record.
+ * gate.c
+ *	  One statement's way through the gate: capture, decide, refuse or act,
+ *	  and record.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "commands/event_trigger.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "storage/sinval.h"
@@ -13,20 +13,17 @@
 
 #include "util/compat.h"
 #include "util/role.h"
+#include "util/settings.h"
+#include "util/statement.h"
 #include "util/store.h"
 #include "util/xact.h"
+#include "change/policy.h"
+#include "record/record.h"
+#include "record/renames.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
+#include "gate/gate.h"
 #include "gate/hold.h"
-#include "change/policy.h"
-#include "util/statement.h"
-#include "gate/temporary.h"
-#include "kept/kept.h"
-#include "record/record.h"
-#include "util/settings.h"
-
-PG_FUNCTION_INFO_V1(schemaevo_command_start);
-PG_FUNCTION_INFO_V1(schemaevo_command_end);
 
 static XactStack frames;
 
@@ -195,15 +192,8 @@ decide(Node *statement)
 static void
 pin_table(Capture *capture)
 {
-	Node *statement = capture->statement;
-	RangeVar *name = NULL;
+	RangeVar *name = capture->table_name;
 
-	if (IsA(statement, AlterTableStmt))
-		name = ((AlterTableStmt *) statement)->relation;
-	else if (IsA(statement, RenameStmt))
-		name = ((RenameStmt *) statement)->relation;
-	else if (IsA(statement, AlterObjectSchemaStmt))
-		name = ((AlterObjectSchemaStmt *) statement)->relation;
 	if (name != NULL && name->schemaname == NULL && capture->changes != NIL)
 		name->schemaname = MemoryContextStrdup(GetMemoryChunkContext(name),
 											   capture->table->schema);
@@ -276,34 +266,31 @@ gate_statement(Node *statement)
 	return viable;
 }
 
-static Node *
-statement_of(FunctionCallInfo fcinfo)
+/* Whether the gate, and the care for retired columns, pass a statement by. */
+bool
+gate_is_exempt(const Node *statement)
 {
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not called as an event trigger");
-	return ((EventTriggerData *) fcinfo->context)->parsetree;
+	return schemaevo_mode == MODE_OFF || role_is_ungated(statement);
 }
 
-static bool
-is_exempt(const Node *statement)
+/*
+ * Judge a statement that is about to run, and raise an error if it is held or
+ * denied. Otherwise take its locks and keep what it would lose, which may edit
+ * the parse tree. Returns false if the server itself is going to refuse it.
+ */
+bool
+gate_begin_statement(Node *statement)
 {
-	return schemaevo_mode == MODE_OFF || IsBinaryUpgrade ||
-		   role_is_ungated(statement);
-}
-
-Datum
-schemaevo_command_start(PG_FUNCTION_ARGS)
-{
-	Node *statement = statement_of(fcinfo);
-
+	Assert(!gate_is_exempt(statement));
 	last_statement = NULL;
-	if (is_exempt(statement))
-		PG_RETURN_VOID();
-	if (!capture_applies(statement) || gate_statement(statement))
-		kept_before_statement(statement);
-	else
-		kept_before_failure(statement);
-	PG_RETURN_VOID();
+	return !capture_applies(statement) || gate_statement(statement);
+}
+
+/* The table that capture found for a running statement, or InvalidOid. */
+Oid
+gate_table_of(const Node *statement)
+{
+	return statement == last_statement ? last_relid : InvalidOid;
 }
 
 static void
@@ -320,7 +307,7 @@ close_frame(Frame *frame)
 	if (schemaevo_mode == MODE_ENFORCE)
 		act_after(frame);
 	(void) xact_pop(&frames);
-	record_follow();
+	renames_settle();
 	if (capture->changes != NIL)
 		record_changes(capture->changes, frame->text);
 
@@ -328,22 +315,13 @@ close_frame(Frame *frame)
 	MemoryContextDelete(frame->context);
 }
 
-Datum
-schemaevo_command_end(PG_FUNCTION_ARGS)
+/* Finish what gate_begin_statement() began, if anything, and log the changes.
+ */
+void
+gate_end_statement(Node *statement)
 {
-	Node *statement = statement_of(fcinfo);
 	Frame *frame = gate_frame();
 
 	if (frame != NULL && frame->capture->statement == statement)
 		close_frame(frame);
-	if (!is_exempt(statement))
-	{
-		kept_after_statement(statement);
-		if (schemaevo_mode == MODE_ENFORCE)
-			temporary_check(statement, statement == last_statement ?
-										   last_relid :
-										   InvalidOid);
-	}
-	record_follow();
-	PG_RETURN_VOID();
 }

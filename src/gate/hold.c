@@ -19,6 +19,16 @@
 
 #define MAX_LISTED_CHANGES 10
 
+static AffectedCounter count_affected = NULL;
+
+/* Say who counts dependents for a refusal, once, when the library is loaded. */
+void
+hold_register_counter(AffectedCounter counter)
+{
+	Assert(count_affected == NULL);
+	count_affected = counter;
+}
+
 static void
 add_change(StringInfo json, const Change *change, bool refused)
 {
@@ -99,9 +109,7 @@ log_is_readable(void)
 static void
 add_affected(StringInfo detail, const Change *change)
 {
-	int64 count =
-		store_text_id(store_value("SELECT schemaevo.affected($1, $2)", 2,
-								  change->table->qualified, change->column));
+	int64 count = count_affected(change);
 
 	if (count > 0)
 		add_sentence(detail,

@@ -12,6 +12,11 @@
 #define ORIGIN_TRANSACTION "transaction"
 #define ORIGIN_SCRIPT "script"
 
+/* Counts the objects that depend on what a change would alter. */
+typedef int64 (*AffectedCounter)(const Change *change);
+
+extern void hold_register_counter(AffectedCounter counter);
+
 /* The argument of schemaevo._file(), as JSON text. */
 extern char *hold_request(const Capture *capture, const char *statement,
 						  const char *origin);

@@ -333,7 +333,7 @@ settle(Table *table, Mapping *mapping)
 		return;
 	}
 
-	store_query("SELECT schemaevo._follow_key($1::bigint, $2, $3)", 3,
+	store_query("SELECT schemaevo._move_kept_key($1::bigint, $2, $3)", 3,
 				store_id_text(mapping->add->table_id), from->name, to->name);
 	retire_remove(table, from->name);
 	if (mapping->drop != NULL)

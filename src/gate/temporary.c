@@ -14,10 +14,11 @@
 #include "catalog/pg_namespace.h"
 #include "utils/rel.h"
 
+#include "util/settings.h"
 #include "catalog/cascade.h"
 #include "catalog/table.h"
+#include "change/kind.h"
 #include "gate/temporary.h"
-#include "util/settings.h"
 
 /* Whether a lasting relation has anything in it that is not built in. */
 static bool
@@ -45,34 +46,48 @@ builds_on_others(Oid relid)
 	return false;
 }
 
-/* The walk takes time for each temporary table, so most DDL is spared it. */
-static bool
-may_tie_values(const Node *statement, Oid relid)
+/* For a kind of statement on which no stored value can come to depend. */
+bool
+temporary_never(const Node *statement, Oid relid)
 {
-	switch (nodeTag(statement))
-	{
-		case T_CommentStmt:
-		case T_CreateTrigStmt:
-		case T_DropStmt:
-		case T_GrantStmt:
-		case T_IndexStmt:
-		case T_RenameStmt:
-			return false;
-		case T_ViewStmt:
-			return ((const ViewStmt *) statement)->replace;
-		case T_CreateFunctionStmt:
-			return ((const CreateFunctionStmt *) statement)->replace;
-		case T_AlterTableStmt:
-			return !OidIsValid(relid) || builds_on_others(relid);
-		case T_CreateStmt:
-			return ((const CreateStmt *) statement)->relation->relpersistence !=
-				   RELPERSISTENCE_TEMP;
-		case T_CreateTableAsStmt:
-			return ((const CreateTableAsStmt *) statement)
-					   ->into->rel->relpersistence != RELPERSISTENCE_TEMP;
-		default:
-			return true;
-	}
+	return false;
+}
+
+/* A table that uses only built-in types and functions is safe. */
+bool
+temporary_in_alter_table(const Node *statement, Oid relid)
+{
+	return !OidIsValid(relid) || builds_on_others(relid);
+}
+
+/* A table that is itself temporary may use what it likes. */
+bool
+temporary_in_create_table(const Node *statement, Oid relid)
+{
+	return ((const CreateStmt *) statement)->relation->relpersistence !=
+		   RELPERSISTENCE_TEMP;
+}
+
+/* The same, for CREATE TABLE AS. */
+bool
+temporary_in_create_as(const Node *statement, Oid relid)
+{
+	return ((const CreateTableAsStmt *) statement)->into->rel->relpersistence !=
+		   RELPERSISTENCE_TEMP;
+}
+
+/* A column can have the row type of a view that is being replaced. */
+bool
+temporary_in_view(const Node *statement, Oid relid)
+{
+	return ((const ViewStmt *) statement)->replace;
+}
+
+/* A generated column can call a function that is being replaced. */
+bool
+temporary_in_function(const Node *statement, Oid relid)
+{
+	return ((const CreateFunctionStmt *) statement)->replace;
 }
 
 static void
@@ -88,16 +103,26 @@ refuse(const ObjectAddress *address)
 			"Create the type, collation or function in an ordinary schema."));
 }
 
+/*
+ * Raise an error if the statement that has just run made a governed table or
+ * column depend on a temporary object. "relid" is its table, or InvalidOid.
+ */
 void
 temporary_check(const Node *statement, Oid relid)
 {
+	const StatementKind *kind = kind_of(statement);
 	Oid namespace;
 	Oid toast_namespace;
 	Cascade *cascade;
 	ListCell *cell;
 
 	GetTempNamespaceState(&namespace, &toast_namespace);
-	if (!OidIsValid(namespace) || !may_tie_values(statement, relid))
+	if (schemaevo_mode != MODE_ENFORCE || !OidIsValid(namespace))
+		return;
+
+	/* The walk takes time for each temporary table, so most DDL is spared it.
+	 */
+	if (kind->may_use_temporary && !kind->may_use_temporary(statement, relid))
 		return;
 
 	cascade = cascade_from(

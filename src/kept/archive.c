@@ -22,6 +22,7 @@
 #include "util/store.h"
 #include "kept/kept.h"
 #include "record/record.h"
+#include "record/renames.h"
 
 static void
 cut_from_parents(Table *table)
@@ -148,5 +149,5 @@ archive_tables(List *changes)
 
 	foreach(cell, changes)
 		stow(lfirst(cell));
-	record_follow();
+	renames_settle();
 }

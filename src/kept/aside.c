@@ -122,9 +122,10 @@ has_storage_in_use(Table *table)
  * A guard of one's own making would retire a column behind the policy's back.
  * On an empty table it is a schema being loaded from a dump.
  */
-static void
-before_create_trigger(CreateTrigStmt *stmt)
+void
+kept_before_create_trigger(Node *statement)
 {
+	CreateTrigStmt *stmt = castNode(CreateTrigStmt, statement);
 	Table *table;
 
 	if (stmt->replace)
@@ -144,11 +145,15 @@ before_create_trigger(CreateTrigStmt *stmt)
 		refuse_guard_change(stmt->trigname);
 }
 
-static void
-before_drop_trigger(DropStmt *stmt)
+/* Refuse to drop a guard. */
+void
+kept_before_drop(Node *statement)
 {
+	DropStmt *stmt = castNode(DropStmt, statement);
 	ListCell *cell;
 
+	if (stmt->removeType != OBJECT_TRIGGER)
+		return;
 	foreach(cell, stmt->objects)
 	{
 		List *names = lfirst(cell);
@@ -207,9 +212,14 @@ skip_repeated_drops(const Table *table, AlterTableStmt *stmt)
 	}
 }
 
-static void
-before_alter_table(AlterTableStmt *stmt)
+/*
+ * Move retired columns out of the way of the subcommands, and refuse those that
+ * would build on one or disable its guard.
+ */
+void
+kept_before_alter_table(Node *statement)
 {
+	AlterTableStmt *stmt = castNode(AlterTableStmt, statement);
 	Table *table;
 	ListCell *cell;
 
@@ -221,7 +231,7 @@ before_alter_table(AlterTableStmt *stmt)
 	if (table == NULL)
 		return;
 
-	/* The server and kept_after_statement() must find this very table. */
+	/* The server and kept_after_alter_table() must find this very table. */
 	if (stmt->relation->schemaname == NULL)
 		stmt->relation->schemaname = MemoryContextStrdup(
 			GetMemoryChunkContext(stmt->relation), table->schema);
@@ -247,18 +257,22 @@ before_alter_table(AlterTableStmt *stmt)
 			mention_check_subcommand(table, lfirst(cell));
 }
 
-static void
-before_create_index(IndexStmt *stmt)
+/* Refuse an index on a retired column. */
+void
+kept_before_create_index(Node *statement)
 {
+	IndexStmt *stmt = castNode(IndexStmt, statement);
 	Table *table = built_on(stmt->relation);
 
 	if (table != NULL)
 		mention_check_index(table, stmt);
 }
 
-static void
-before_create_statistics(CreateStatsStmt *stmt)
+/* Refuse statistics on a retired column. */
+void
+kept_before_create_statistics(Node *statement)
 {
+	CreateStatsStmt *stmt = castNode(CreateStatsStmt, statement);
 	Node *source = linitial(stmt->relations);
 	Table *table = IsA(source, RangeVar) ? built_on((RangeVar *) source) : NULL;
 
@@ -275,6 +289,24 @@ before_policy(const RangeVar *name, Node *qual, Node *with_check)
 		mention_check_policy(table, qual, with_check);
 }
 
+/* Refuse a new policy that reads a retired column. */
+void
+kept_before_create_policy(Node *statement)
+{
+	CreatePolicyStmt *stmt = castNode(CreatePolicyStmt, statement);
+
+	before_policy(stmt->table, stmt->qual, stmt->with_check);
+}
+
+/* The same, for a policy's new expressions. */
+void
+kept_before_alter_policy(Node *statement)
+{
+	AlterPolicyStmt *stmt = castNode(AlterPolicyStmt, statement);
+
+	before_policy(stmt->table, stmt->qual, stmt->with_check);
+}
+
 /* Whether the server is going to check the values that are stored. */
 static bool
 validates_domain(const AlterDomainStmt *stmt)
@@ -284,10 +316,14 @@ validates_domain(const AlterDomainStmt *stmt)
 	return stmt->subtype == 'O' || stmt->subtype == 'V';
 }
 
-/* It can't do that inside an array or a composite, and so would refuse. */
-static void
-before_alter_domain(AlterDomainStmt *stmt)
+/*
+ * The server can't validate a domain inside an array or a composite, and would
+ * refuse. So move kept columns of that sort to the vault first.
+ */
+void
+kept_before_alter_domain(Node *statement)
 {
+	AlterDomainStmt *stmt = castNode(AlterDomainStmt, statement);
 	Oid domain;
 
 	if (!validates_domain(stmt))
@@ -298,9 +334,11 @@ before_alter_domain(AlterDomainStmt *stmt)
 		clear_columns(table_kept_columns_storing(domain));
 }
 
-static void
-before_rename(RenameStmt *stmt)
+/* If a retired column has the name that a column is to get, rename it first. */
+void
+kept_before_rename(Node *statement)
 {
+	RenameStmt *stmt = castNode(RenameStmt, statement);
 	Table *table;
 
 	if (stmt->renameType != OBJECT_COLUMN &&
@@ -311,83 +349,26 @@ before_rename(RenameStmt *stmt)
 		free_name(table, stmt->newname);
 }
 
-/* DROP EXTENSION would take such a trigger along. */
-static void
-before_depends(AlterObjectDependsStmt *stmt)
+/* Refuse to tie a guard to an extension, whose drop would take it along. */
+void
+kept_before_depends(Node *statement)
 {
+	AlterObjectDependsStmt *stmt = castNode(AlterObjectDependsStmt, statement);
+
 	if (stmt->objectType == OBJECT_TRIGGER)
 		protect_guard(table_find(stmt->relation),
 					  strVal(llast(castNode(List, stmt->object))));
 }
 
-void
-kept_before_statement(Node *statement)
-{
-	switch (nodeTag(statement))
-	{
-		case T_AlterTableStmt:
-			before_alter_table((AlterTableStmt *) statement);
-			break;
-		case T_RenameStmt:
-			before_rename((RenameStmt *) statement);
-			break;
-		case T_CreateStmt:
-		case T_CreateForeignTableStmt:
-			family_before_create((CreateStmt *) statement);
-			break;
-		case T_ViewStmt:
-			star_hide_in_view((ViewStmt *) statement);
-			break;
-		case T_CreateTableAsStmt:
-			star_hide_in_create_as((CreateTableAsStmt *) statement);
-			break;
-		case T_CreateSchemaStmt:
-			elements_begin((CreateSchemaStmt *) statement);
-			break;
-		case T_IndexStmt:
-			before_create_index((IndexStmt *) statement);
-			break;
-		case T_CreateStatsStmt:
-			before_create_statistics((CreateStatsStmt *) statement);
-			break;
-		case T_CreatePolicyStmt:
-			before_policy(((CreatePolicyStmt *) statement)->table,
-						  ((CreatePolicyStmt *) statement)->qual,
-						  ((CreatePolicyStmt *) statement)->with_check);
-			break;
-		case T_AlterPolicyStmt:
-			before_policy(((AlterPolicyStmt *) statement)->table,
-						  ((AlterPolicyStmt *) statement)->qual,
-						  ((AlterPolicyStmt *) statement)->with_check);
-			break;
-		case T_AlterDomainStmt:
-			before_alter_domain((AlterDomainStmt *) statement);
-			break;
-		case T_CreateTrigStmt:
-			before_create_trigger((CreateTrigStmt *) statement);
-			break;
-		case T_AlterObjectDependsStmt:
-			before_depends((AlterObjectDependsStmt *) statement);
-			break;
-		case T_DropStmt:
-			if (((DropStmt *) statement)->removeType == OBJECT_TRIGGER)
-				before_drop_trigger((DropStmt *) statement);
-			break;
-		default:
-			break;
-	}
-}
-
 /* So that the server's error is about the real fault, and not about a guard. */
 void
-kept_before_failure(Node *statement)
+kept_before_failing_alter_table(Node *statement)
 {
-	Table *table = IsA(statement, AlterTableStmt) ?
-					   guarded_table(((AlterTableStmt *) statement)->relation) :
-					   NULL;
+	AlterTableStmt *stmt = castNode(AlterTableStmt, statement);
+	Table *table = guarded_table(stmt->relation);
 
 	if (table != NULL)
-		skip_repeated_drops(table, (AlterTableStmt *) statement);
+		skip_repeated_drops(table, stmt);
 }
 
 static void
@@ -421,30 +402,17 @@ after_subcommand(AlterTableStmt *stmt, AlterTableCmd *cmd)
 	}
 }
 
-static void
-after_enum(const AlterEnumStmt *stmt)
-{
-	if (stmt->oldVal != NULL)
-		store_query(
-			"SELECT schemaevo._follow_label($1::oid, $2, $3)", 3,
-			store_oid_text(
-				type_find(makeTypeNameFromNameList(stmt->typeName)).oid),
-			stmt->oldVal, stmt->newVal);
-}
-
-/* This carries no state from the start: DETACH CONCURRENTLY commits between. */
+/*
+ * Enable the guards again, and give a table that has left its parent guards of
+ * its own. This carries no state from the start of the statement, since DETACH
+ * CONCURRENTLY commits in between.
+ */
 void
-kept_after_statement(Node *statement)
+kept_after_alter_table(Node *statement)
 {
+	AlterTableStmt *stmt = castNode(AlterTableStmt, statement);
 	ListCell *cell;
 
-	if (IsA(statement, CreateStmt) || IsA(statement, CreateForeignTableStmt))
-		family_after_create((CreateStmt *) statement);
-	else if (IsA(statement, CreateSchemaStmt))
-		elements_end((CreateSchemaStmt *) statement);
-	else if (IsA(statement, AlterEnumStmt))
-		after_enum((AlterEnumStmt *) statement);
-	else if (IsA(statement, AlterTableStmt))
-		foreach(cell, ((AlterTableStmt *) statement)->cmds)
-			after_subcommand((AlterTableStmt *) statement, lfirst(cell));
+	foreach(cell, stmt->cmds)
+		after_subcommand(stmt, lfirst(cell));
 }

@@ -283,8 +283,9 @@ retired_names(List *sources)
 }
 
 void
-family_before_create(CreateStmt *stmt)
+family_before_create(Node *statement)
 {
+	CreateStmt *stmt = (CreateStmt *) statement;
 	List *copied = sources_of(stmt, true);
 	List *inherited = stmt->partbound ? NIL : sources_of(stmt, false);
 	List *sources = list_concat_copy(copied, inherited);
@@ -322,8 +323,9 @@ family_before_create(CreateStmt *stmt)
 }
 
 void
-family_after_create(CreateStmt *stmt)
+family_after_create(Node *statement)
 {
+	CreateStmt *stmt = (CreateStmt *) statement;
 	Creation *creation = xact_top(&creations);
 	Table *table;
 	ListCell *cell;

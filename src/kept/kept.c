@@ -31,34 +31,18 @@ PG_FUNCTION_INFO_V1(schemaevo_adopt);
 PG_FUNCTION_INFO_V1(schemaevo_alter_inert);
 PG_FUNCTION_INFO_V1(schemaevo_announce_restored);
 
-static KeptListener kept_listener = NULL;
-
-void
-kept_listen(KeptListener listener)
-{
-	Assert(kept_listener == NULL);
-	kept_listener = listener;
-}
-
-void
-kept_announce(KeptEvent event, Oid relid, const char *column,
-			  const char *new_name)
-{
-	if (kept_listener != NULL)
-		kept_listener(event, relid, column, new_name);
-}
-
 /* _announce_restored(relid, column_name, new_name), with NULLs for a table. */
 Datum
 schemaevo_announce_restored(PG_FUNCTION_ARGS)
 {
 	calls_require_superuser();
 	if (PG_ARGISNULL(1))
-		kept_announce(KEPT_TABLE_RESTORED, PG_GETARG_OID(0), NULL, NULL);
+		listeners_tell(kept_moved, KEPT_TABLE_RESTORED, PG_GETARG_OID(0), NULL,
+					   NULL);
 	else
-		kept_announce(KEPT_COLUMN_RESTORED, PG_GETARG_OID(0),
-					  text_to_cstring(PG_GETARG_TEXT_PP(1)),
-					  text_to_cstring(PG_GETARG_TEXT_PP(2)));
+		listeners_tell(kept_moved, KEPT_COLUMN_RESTORED, PG_GETARG_OID(0),
+					   text_to_cstring(PG_GETARG_TEXT_PP(1)),
+					   text_to_cstring(PG_GETARG_TEXT_PP(2)));
 	PG_RETURN_VOID();
 }
 

@@ -12,23 +12,12 @@
 #include "change/change.h"
 #include "catalog/cascade.h"
 #include "catalog/table.h"
+#include "record/listener.h"
 
-/* What happens to kept things without being a Change. */
-typedef enum KeptEvent
-{
-	KEPT_STEPPED_ASIDE, /* a retired column is now called new_name */
-	KEPT_REMOVED, /* a retired column has left its table */
-	KEPT_COLUMN_RESTORED, /* it is live again as new_name, and not yet filled */
-	KEPT_TABLE_RESTORED
-} KeptEvent;
-
-typedef void (*KeptListener)(KeptEvent event, Oid relid, const char *column,
-							 const char *new_name);
+/* upkeep.c */
+extern const Listener kept_listener;
 
 /* kept.c */
-extern void kept_listen(KeptListener listener);
-extern void kept_announce(KeptEvent event, Oid relid, const char *column,
-						  const char *new_name);
 extern void kept_register(Change *drop);
 extern int64 kept_adopt(Table *table, const Column *column);
 extern char *kept_recipe(const Cascade *cascade, bool standalone);
@@ -72,17 +61,27 @@ extern void mention_check_policy(Table *table, Node *qual, Node *with_check);
 extern void mention_check_trigger(Table *table, const CreateTrigStmt *stmt);
 
 /* aside.c, elements.c, family.c and star.c */
-extern void kept_before_statement(Node *statement);
-extern void kept_before_failure(Node *statement);
-extern void kept_after_statement(Node *statement);
-extern void elements_begin(CreateSchemaStmt *stmt);
-extern void elements_end(CreateSchemaStmt *stmt);
+extern void kept_before_alter_table(Node *statement);
+extern void kept_before_failing_alter_table(Node *statement);
+extern void kept_after_alter_table(Node *statement);
+extern void kept_before_rename(Node *statement);
+extern void kept_before_drop(Node *statement);
+extern void kept_before_create_index(Node *statement);
+extern void kept_before_create_statistics(Node *statement);
+extern void kept_before_create_policy(Node *statement);
+extern void kept_before_alter_policy(Node *statement);
+extern void kept_before_alter_domain(Node *statement);
+extern void kept_before_create_trigger(Node *statement);
+extern void kept_before_depends(Node *statement);
+extern bool elements_contain(const Node *statement);
+extern void elements_begin(Node *statement);
+extern void elements_end(Node *statement);
 extern void family_before_joining(Table *parent, Table *child,
 								  bool as_partition);
 extern void family_after_leaving(const Table *parent, Table *child);
-extern void family_before_create(CreateStmt *stmt);
-extern void family_after_create(CreateStmt *stmt);
-extern void star_hide_in_view(ViewStmt *stmt);
-extern void star_hide_in_create_as(CreateTableAsStmt *stmt);
+extern void family_before_create(Node *statement);
+extern void family_after_create(Node *statement);
+extern void star_hide_in_view(Node *statement);
+extern void star_hide_in_create_as(Node *statement);
 
 #endif /* SCHEMAEVO_KEPT_H */

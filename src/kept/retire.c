@@ -27,6 +27,7 @@
 #include "kept/guard.h"
 #include "kept/kept.h"
 #include "record/record.h"
+#include "record/renames.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_set_generated);
 PG_FUNCTION_INFO_V1(schemaevo_put_guard);
@@ -215,8 +216,9 @@ retire_step_aside(Table *table, const char *name)
 		new_name = kept_name_with_id(name, "_retired_", store_next_id());
 	kept_run(table, "ALTER TABLE %s RENAME %s TO %s", table->qualified,
 			 names_quote(name), names_quote(new_name));
-	record_follow();
-	kept_announce(KEPT_STEPPED_ASIDE, table->relid, name, new_name);
+	renames_settle();
+	listeners_tell(kept_moved, KEPT_STEPPED_ASIDE, table->relid, name,
+				   new_name);
 }
 
 /* Really drop a retired column. Its entry goes too, unless it was evicted. */
@@ -237,8 +239,8 @@ retire_remove(Table *table, const char *name)
 			kept_run(member, "ALTER TABLE %s DROP COLUMN %s", member->qualified,
 					 names_quote(name));
 	}
-	record_follow();
-	kept_announce(KEPT_REMOVED, table->relid, name, NULL);
+	renames_settle();
+	listeners_tell(kept_moved, KEPT_REMOVED, table->relid, name, NULL);
 }
 
 /* Move a retired column's values to the vault, and really drop it. */

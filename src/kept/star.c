@@ -330,8 +330,9 @@ analyze_hiding(Hiding *hiding, Node *raw, Node *query, const char *source)
 
 /* The server analyzes a view's query itself, so the stars are spelt out. */
 void
-star_hide_in_view(ViewStmt *stmt)
+star_hide_in_view(Node *statement)
 {
+	ViewStmt *stmt = castNode(ViewStmt, statement);
 	Hiding hiding = {0};
 	List *originals = NIL;
 	Node *copy;
@@ -359,8 +360,9 @@ star_hide_in_view(ViewStmt *stmt)
 
 /* This one comes analyzed, so it is parsed and analyzed again. */
 void
-star_hide_in_create_as(CreateTableAsStmt *stmt)
+star_hide_in_create_as(Node *statement)
 {
+	CreateTableAsStmt *stmt = castNode(CreateTableAsStmt, statement);
 	Query *query = castNode(Query, stmt->query);
 	Hiding hiding = {0};
 	StatementSource source;

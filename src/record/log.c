@@ -16,6 +16,7 @@
 #include "util/json.h"
 #include "util/store.h"
 #include "catalog/table.h"
+#include "record/listener.h"
 #include "record/record.h"
 #include "util/settings.h"
 
@@ -39,17 +40,6 @@ enum
 };
 
 PG_FUNCTION_INFO_V1(schemaevo_announce);
-
-static RecordListener listeners[4];
-static int num_listeners = 0;
-
-void
-record_listen(RecordListener listener)
-{
-	if (num_listeners == lengthof(listeners))
-		elog(ERROR, "too many listeners to the record");
-	listeners[num_listeners++] = listener;
-}
 
 /* A transaction that has sent a notification cannot be prepared. */
 void
@@ -133,14 +123,12 @@ start_lineage(const Change *change)
 void
 record_changes(List *changes, const char *statement)
 {
-	int64 *table_ids = palloc(sizeof(int64) * list_length(changes));
 	ListCell *cell;
 
 	foreach(cell, changes)
 	{
 		Change *change = lfirst(cell);
 
-		table_ids[foreach_current_index(cell)] = change->table_id;
 		log_change(change, statement);
 		record_notify("change", change->id);
 		if (change->cls == CLASS_CHANGE_KEY)
@@ -152,6 +140,5 @@ record_changes(List *changes, const char *statement)
 	}
 	CommandCounterIncrement();
 
-	for (int i = 0; i < num_listeners; i++)
-		listeners[i](changes, table_ids);
+	listeners_tell(changes_logged, changes);
 }

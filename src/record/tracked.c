@@ -138,6 +138,15 @@ record_table_id(const Table *table, bool create)
 	return id == 0 && create ? enter(table) : id;
 }
 
+/* The id of the table with that stored name, or 0 if it has none. */
+int64
+record_find_table(const char *name)
+{
+	Table table = {.qualified = unconstify(char *, name)};
+
+	return record_table_id(&table, false);
+}
+
 bool
 record_table_joined_extension(const Table *table)
 {

@@ -8,6 +8,8 @@
 #include "fmgr.h"
 #include "utils/builtins.h"
 
+#include "record/listener.h"
+
 #define TEXT_ARGUMENT(n) text_to_cstring(PG_GETARG_TEXT_PP(n))
 
 /* The columns of schemaevo._outbox. */
@@ -19,8 +21,22 @@ enum
 	OUTBOX_NATTS
 };
 
-extern void send_init(void);
-extern void watch_init(void);
+extern const Listener replication_listener;
+
+/* watch.c: for the object access hook, and the table of statement kinds. */
+extern void watch_relation_created(Oid relid);
+extern void watch_relation_dropped(Oid relid);
+extern void watch_before_create_as(Node *statement);
+extern void watch_before_create_subscription(Node *statement);
+extern void watch_before_alter_subscription(Node *statement);
+extern void watch_after_create(Node *statement);
+extern void watch_after_create_as(Node *statement);
+extern void watch_after_alter_table(Node *statement);
+extern void watch_after_alter_enum(Node *statement);
+extern void watch_after_rename(Node *statement);
+extern void watch_after_drop(Node *statement);
+extern void watch_after_publication(Node *statement);
+extern void watch_after_subscription(Node *statement);
 
 /* Whether publish() is in force in this database. Cached. */
 extern bool send_is_publishing(void);

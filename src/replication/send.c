@@ -18,10 +18,8 @@
 #include "util/role.h"
 #include "util/store.h"
 #include "catalog/table.h"
-#include "kept/kept.h"
-#include "record/record.h"
+#include "change/change.h"
 #include "replication/replication.h"
-#include "seams/seam.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_post);
 PG_FUNCTION_INFO_V1(schemaevo_vault_written);
@@ -80,7 +78,7 @@ append_change(StringInfo json, const Change *change)
 }
 
 static void
-send_changes(List *changes, const int64 *table_ids)
+send_changes(List *changes)
 {
 	StringInfoData json;
 	ListCell *cell;
@@ -169,10 +167,25 @@ schemaevo_vault_written(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-void
-send_init(void)
+static void
+publication_renamed(const char *old_name, const char *new_name)
 {
-	record_listen(send_changes);
-	kept_listen(send_kept_event);
-	seam_listen(send_seam_end);
+	if (send_is_publishing())
+		store_query("SELECT schemaevo._rename_publication($1, $2)", 2, old_name,
+					new_name);
 }
+
+static void
+subscription_renamed(const char *old_name, const char *new_name)
+{
+	store_query("UPDATE schemaevo._subscription SET name = $2 WHERE name = $1",
+				2, old_name, new_name);
+}
+
+const Listener replication_listener = {
+	.changes_logged = send_changes,
+	.publication_renamed = publication_renamed,
+	.subscription_renamed = subscription_renamed,
+	.kept_moved = send_kept_event,
+	.seam_ended = send_seam_end,
+};

@@ -7,13 +7,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/dependency.h"
 #include "catalog/namespace.h"
-#include "catalog/objectaccess.h"
 #include "catalog/pg_class.h"
 #include "commands/defrem.h"
-#include "commands/event_trigger.h"
-#include "commands/extension.h"
 #include "miscadmin.h"
 #include "parser/parse_type.h"
 #include "nodes/makefuncs.h"
@@ -28,29 +24,36 @@
 #include "util/statement.h"
 #include "replication/replication.h"
 
-PG_FUNCTION_INFO_V1(schemaevo_pipeline_start);
-PG_FUNCTION_INFO_V1(schemaevo_pipeline_end);
-
-static object_access_hook_type next_object_access_hook = NULL;
-
-/* A CREATE TABLE AS has started, and has yet to make its table. */
-static bool awaiting_table = false;
+/* Not empty while a CREATE TABLE AS has yet to make its table. */
+static XactStack awaited;
 
 /* Names of the tables that this transaction made and has just dropped. */
 static XactStack short_lived;
 
-/* Its rows come before the statement ends, and the table must come first. */
-static void
-announce_awaited_table(Oid relid)
+/* Whether the running statement is one that targets are to hear of. */
+static bool
+is_sending(void)
 {
-	awaiting_table = false;
+	return send_is_publishing() && !statement_is_from_restore();
+}
+
+/*
+ * Called for each new relation. Sends it if it is that of a CREATE TABLE AS,
+ * whose rows are written before the statement ends and must come after it.
+ */
+void
+watch_relation_created(Oid relid)
+{
+	if (xact_pop(&awaited) == NULL)
+		return;
 	CommandCounterIncrement();
 	store_query("SELECT schemaevo._reconcile(ARRAY[$1::oid], 'new')", 1,
 				store_oid_text(relid));
 }
 
-static void
-note_short_lived(Oid relid)
+/* Called for each relation that is about to be dropped. */
+void
+watch_relation_dropped(Oid relid)
 {
 	Relation rel = RelationIdGetRelation(relid);
 
@@ -63,44 +66,6 @@ note_short_lived(Oid relid)
 		xact_push(&short_lived, MemoryContextStrdup(CurTransactionContext,
 													names_of_relation(relid)));
 	RelationClose(rel);
-}
-
-static void
-on_object_access(ObjectAccessType access, Oid classid, Oid objectid, int subid,
-				 void *arg)
-{
-	if (next_object_access_hook != NULL)
-		next_object_access_hook(access, classid, objectid, subid, arg);
-
-	if (classid != RelationRelationId || subid != 0)
-		return;
-	if (access == OAT_POST_CREATE && awaiting_table)
-		announce_awaited_table(objectid);
-	else if (access == OAT_DROP && (((ObjectAccessDrop *) arg)->dropflags &
-									PERFORM_DELETION_INTERNAL) == 0)
-		note_short_lived(objectid);
-}
-
-static void
-forget_at_end(XactEvent event, void *arg)
-{
-	awaiting_table = false;
-}
-
-static void
-forget_at_subabort(SubXactEvent event, SubTransactionId subxact,
-				   SubTransactionId parent, void *arg)
-{
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		awaiting_table = false;
-}
-
-static Node *
-statement_of(FunctionCallInfo fcinfo)
-{
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not called as an event trigger");
-	return ((EventTriggerData *) fcinfo->context)->parsetree;
 }
 
 static char *
@@ -137,44 +102,65 @@ is_turned_off(List *options, const char *name)
  * It has not yet checked who may connect where, hence the test for superusers.
  */
 static void
-prepare_subscription(Node *statement)
+prepare_subscription(const char *name, const char *conninfo, List *publications)
 {
-	const char *sql = "SELECT schemaevo._before_refresh($1, $2, $3::jsonb)";
-
-	if (!superuser())
-		return;
-	if (IsA(statement, CreateSubscriptionStmt))
-	{
-		CreateSubscriptionStmt *create = (CreateSubscriptionStmt *) statement;
-
-		if (!is_turned_off(create->options, "connect"))
-			store_query(sql, 3, create->subname, create->conninfo,
-						names_as_json(create->publication));
-	}
-	else if (IsA(statement, AlterSubscriptionStmt))
-	{
-		AlterSubscriptionStmt *alter = (AlterSubscriptionStmt *) statement;
-
-		if ((alter->kind == ALTER_SUBSCRIPTION_REFRESH ||
-			 alter->publication != NIL) &&
-			!is_turned_off(alter->options, "refresh"))
-			store_query(sql, 3, alter->subname, NULL,
-						names_as_json(alter->publication));
-	}
+	if (superuser())
+		store_query("SELECT schemaevo._before_refresh($1, $2, $3::jsonb)", 3,
+					name, conninfo, names_as_json(publications));
 }
 
-Datum
-schemaevo_pipeline_start(PG_FUNCTION_ARGS)
+/* Make the tables that a new subscription will ask for. */
+void
+watch_before_create_subscription(Node *statement)
 {
-	Node *statement = statement_of(fcinfo);
+	CreateSubscriptionStmt *stmt = castNode(CreateSubscriptionStmt, statement);
 
-	if (creating_extension || IsBinaryUpgrade)
-		PG_RETURN_VOID();
-	if (IsA(statement, CreateTableAsStmt))
-		awaiting_table = send_is_publishing();
-	else
-		prepare_subscription(statement);
-	PG_RETURN_VOID();
+	if (!is_turned_off(stmt->options, "connect"))
+		prepare_subscription(stmt->subname, stmt->conninfo, stmt->publication);
+}
+
+/* The same, for a subscription that is being refreshed. */
+void
+watch_before_alter_subscription(Node *statement)
+{
+	AlterSubscriptionStmt *stmt = castNode(AlterSubscriptionStmt, statement);
+
+	if ((stmt->kind == ALTER_SUBSCRIPTION_REFRESH ||
+		 stmt->publication != NIL) &&
+		!is_turned_off(stmt->options, "refresh"))
+		prepare_subscription(stmt->subname, NULL, stmt->publication);
+}
+
+/* Bring the record, and the tables that subscriptions copy, up to date. */
+void
+watch_after_subscription(Node *statement)
+{
+	store_query("SELECT schemaevo._after_subscription()", 0);
+}
+
+/* Send the tables that have come into a publication, or gone out of one. */
+void
+watch_after_publication(Node *statement)
+{
+	if (is_sending() && !role_is_ungated(statement))
+		store_query("SELECT schemaevo._after_publication()", 0);
+}
+
+/* Have watch_relation_created() send the table that the statement makes. */
+void
+watch_before_create_as(Node *statement)
+{
+	if (castNode(CreateTableAsStmt, statement)->objtype == OBJECT_TABLE &&
+		send_is_publishing())
+		xact_push(&awaited, statement);
+}
+
+/* With IF NOT EXISTS, it may have made none. */
+void
+watch_after_create_as(Node *statement)
+{
+	if (xact_top(&awaited) == statement)
+		(void) xact_pop(&awaited);
 }
 
 static char *
@@ -267,28 +253,55 @@ finish_on_target(const AlterTableStmt *statement)
 	}
 }
 
-static void
-send_short_lived(void)
+/* Send what has joined or left a tree, and on a target, part their seams. */
+void
+watch_after_alter_table(Node *statement)
+{
+	AlterTableStmt *stmt = castNode(AlterTableStmt, statement);
+
+	if (stmt->objtype != OBJECT_TABLE)
+		return;
+	if (is_sending())
+		send_moved_tables(stmt);
+
+	/* Last, so that a server further on has the table before its seams. */
+	finish_on_target(stmt);
+}
+
+/* Send the drops of tables that this transaction made, which the gate let by.
+ */
+void
+watch_after_drop(Node *statement)
 {
 	char *name;
 
+	if (IsA(statement, DropStmt) &&
+		((DropStmt *) statement)->removeType == OBJECT_PUBLICATION)
+		watch_after_publication(statement);
 	while ((name = xact_pop(&short_lived)) != NULL)
-		store_query("SELECT schemaevo._send_short_lived($1)"
-					" WHERE to_regclass($1) IS NULL",
-					1, name);
+		if (is_sending())
+			store_query("SELECT schemaevo._send_short_lived($1)"
+						" WHERE to_regclass($1) IS NULL",
+						1, name);
 }
 
-static void
-send_new_label(const AlterEnumStmt *statement)
+/* Send a label that has been added. A renamed one is a Change. */
+void
+watch_after_alter_enum(Node *statement)
 {
-	Oid type =
-		typenameTypeId(NULL, makeTypeNameFromNameList(statement->typeName));
+	AlterEnumStmt *stmt = castNode(AlterEnumStmt, statement);
 
-	store_query("SELECT schemaevo._send_label($1::oid, $2)", 2,
-				store_oid_text(type), statement->newVal);
+	if (stmt->oldVal == NULL && is_sending())
+		store_query("SELECT schemaevo._send_label($1::oid, $2)", 2,
+					store_oid_text(typenameTypeId(
+						NULL, makeTypeNameFromNameList(stmt->typeName))),
+					stmt->newVal);
 }
 
-/* The name that the object had, or NULL if it has only changed its schema. */
+/*
+ * The name that a type, a constraint or a constraint's index had. NULL for any
+ * other object, and for one that has only changed its schema.
+ */
 static const char *
 former_name(const Node *statement)
 {
@@ -299,85 +312,28 @@ former_name(const Node *statement)
 	if (rename->renameType == OBJECT_TYPE ||
 		rename->renameType == OBJECT_DOMAIN)
 		return strVal(llast(castNode(List, rename->object)));
-	return rename->subname ? rename->subname : rename->relation->relname;
+	if (rename->subname != NULL)
+		return rename->subname;
+	return rename->relation ? rename->relation->relname : NULL;
 }
 
-static void
-finish_on_source(Node *statement)
+/* Send the new name of a type or a constraint. A table's is a Change. */
+void
+watch_after_rename(Node *statement)
 {
-	switch (nodeTag(statement))
-	{
-		case T_CreateStmt:
-		case T_CreateSchemaStmt:
-			store_query("SELECT schemaevo._reconcile(array_agg(objid), 'new')"
-						" FROM pg_event_trigger_ddl_commands()"
-						" WHERE object_type = 'table' HAVING count(*) > 0",
-						0);
-			break;
-		case T_AlterTableStmt:
-			send_moved_tables((AlterTableStmt *) statement);
-			break;
-		case T_DropStmt:
-		case T_DropOwnedStmt:
-			send_short_lived();
-			break;
-		case T_AlterEnumStmt:
-			if (((AlterEnumStmt *) statement)->oldVal == NULL)
-				send_new_label((AlterEnumStmt *) statement);
-			break;
-		case T_RenameStmt:
-		case T_AlterObjectSchemaStmt:
-			if (!role_is_ungated(statement))
-				store_query(
-					"SELECT schemaevo._send_new_name(classid, objid, $1)"
+	if (is_sending() && !role_is_ungated(statement))
+		store_query("SELECT schemaevo._send_new_name(classid, objid, $1)"
 					" FROM pg_event_trigger_ddl_commands()",
 					1, former_name(statement));
-			break;
-		default:
-			break;
-	}
 }
 
-Datum
-schemaevo_pipeline_end(PG_FUNCTION_ARGS)
-{
-	Node *statement = statement_of(fcinfo);
-	CommandTag tag = ((EventTriggerData *) fcinfo->context)->tag;
-	RenameStmt *rename =
-		IsA(statement, RenameStmt) ? (RenameStmt *) statement : NULL;
-	const char *old_name = NULL;
-
-	awaiting_table = false;
-	if (creating_extension || IsBinaryUpgrade)
-		PG_RETURN_VOID();
-	if (rename != NULL && (rename->renameType == OBJECT_SUBSCRIPTION ||
-						   rename->renameType == OBJECT_PUBLICATION))
-		old_name = strVal(rename->object);
-
-	if (tag == CMDTAG_CREATE_SUBSCRIPTION || tag == CMDTAG_ALTER_SUBSCRIPTION ||
-		tag == CMDTAG_DROP_SUBSCRIPTION)
-		store_query("SELECT schemaevo._after_subscription($1, $2)", 2, old_name,
-					old_name ? rename->newname : NULL);
-	else if (send_is_publishing() && !statement_is_from_restore())
-	{
-		if (tag != CMDTAG_ALTER_PUBLICATION && tag != CMDTAG_DROP_PUBLICATION)
-			finish_on_source(statement);
-		else if (!role_is_ungated(statement))
-			store_query("SELECT schemaevo._after_publication($1, $2)", 2,
-						old_name, old_name ? rename->newname : NULL);
-	}
-
-	/* Last, so that a server further on has the table before its seams. */
-	if (IsA(statement, AlterTableStmt))
-		finish_on_target((AlterTableStmt *) statement);
-	PG_RETURN_VOID();
-}
-
+/* Send the tables that CREATE TABLE or CREATE SCHEMA has made. */
 void
-watch_init(void)
+watch_after_create(Node *statement)
 {
-	next_object_access_hook = object_access_hook;
-	object_access_hook = on_object_access;
-	RegisterXactCallback(forget_at_end, NULL);
-	RegisterSubXactCallback(forget_at_subabort, NULL);
+	if (is_sending())
+		store_query("SELECT schemaevo._reconcile(array_agg(objid), 'new')"
+					" FROM pg_event_trigger_ddl_commands()"
+					" WHERE object_type = 'table' HAVING count(*) > 0",
+					0);
 }

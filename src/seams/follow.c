@@ -12,6 +12,7 @@
 
 #include "util/store.h"
 #include "catalog/table.h"
+#include "record/record.h"
 #include "seams/follow.h"
 #include "seams/survey.h"
 
@@ -196,9 +197,13 @@ forget_source(const Change *add, int64 table_id)
 				2, store_id_text(table_id), add->mapped_from);
 }
 
+/* A retired column's seams are hidden, and get its name when it is restored. */
 static void
-follow_rename(const Change *change, int64 table_id)
+column_renamed(int64 table_id, const char *old_name, const char *new_name,
+			   bool by_user)
 {
+	if (!by_user)
+		return;
 	store_query(
 		"WITH source AS ("
 		"    UPDATE schemaevo._seam_source SET restored_as = $3"
@@ -208,7 +213,7 @@ follow_rename(const Change *change, int64 table_id)
 		"                        THEN $3 ELSE column_name END,"
 		"     key_column = CASE WHEN key_column = $2 THEN $3 ELSE key_column END"
 		" WHERE table_id = $1::bigint AND $2 IN (column_name, key_column)",
-		3, store_id_text(table_id), change->column, change->new_name);
+		3, store_id_text(table_id), old_name, new_name);
 }
 
 static void
@@ -247,35 +252,32 @@ follow_retype(const Change *change, int64 table_id)
 }
 
 static void
-follow_label(const Change *change, int64 table_id)
+label_renamed(Oid type, const char *old_name, const char *new_name)
 {
-	store_query("UPDATE schemaevo._seam SET stand_in = $4"
-				" WHERE table_id = $1::bigint AND column_name = $2"
-				"   AND stand_in = $3",
-				4, store_id_text(table_id), change->column, change->object,
-				change->new_name);
+	List *uses = table_columns_storing(type);
+	ListCell *cell;
+
+	foreach(cell, uses)
+	{
+		TableColumn *use = lfirst(cell);
+		int64 table_id = record_table_id(use->table, false);
+
+		if (table_id != 0)
+			store_query("UPDATE schemaevo._seam SET stand_in = $4"
+						" WHERE table_id = $1::bigint AND column_name = $2"
+						"   AND stand_in = $3",
+						4, store_id_text(table_id), use->column->name, old_name,
+						new_name);
+	}
 }
 
 static void
 follow_change(const Change *change, int64 table_id)
 {
-	switch (change->operation)
-	{
-		case OP_DROP_COLUMN:
-			follow_drop(change, table_id);
-			break;
-		case OP_RENAME_COLUMN:
-			follow_rename(change, table_id);
-			break;
-		case OP_ALTER_TYPE:
-			follow_retype(change, table_id);
-			break;
-		case OP_RENAME_VALUE:
-			follow_label(change, table_id);
-			break;
-		default:
-			break;
-	}
+	if (change->operation == OP_DROP_COLUMN)
+		follow_drop(change, table_id);
+	else if (change->operation == OP_ALTER_TYPE)
+		follow_retype(change, table_id);
 	if (change->cls == CLASS_CHANGE_KEY)
 		open_for_key(change, table_id);
 }
@@ -284,8 +286,8 @@ follow_change(const Change *change, int64 table_id)
  * A statement can drop a column and add another of its name. So the new seams
  * are worked out while the old are still there, and stored once those are gone.
  */
-void
-seams_follow_changes(List *changes, const int64 *table_ids)
+static void
+changes_logged(List *changes)
 {
 	List *adds = NIL;
 	List *seams = NIL;
@@ -296,7 +298,7 @@ seams_follow_changes(List *changes, const int64 *table_ids)
 	foreach(cell, changes)
 	{
 		Change *change = lfirst(cell);
-		int64 table_id = table_ids[foreach_current_index(cell)];
+		int64 table_id = change->table_id;
 		Seam *seam;
 
 		if (change->operation != OP_ADD_COLUMN)
@@ -311,7 +313,7 @@ seams_follow_changes(List *changes, const int64 *table_ids)
 	}
 
 	foreach(cell, changes)
-		follow_change(lfirst(cell), table_ids[foreach_current_index(cell)]);
+		follow_change(lfirst(cell), ((Change *) lfirst(cell))->table_id);
 
 	forboth(cell, adds, seam_cell, seams)
 	{
@@ -324,3 +326,26 @@ seams_follow_changes(List *changes, const int64 *table_ids)
 	}
 	CommandCounterIncrement();
 }
+
+static void
+table_dropped(int64 table_id)
+{
+	store_query("SELECT schemaevo._seams_table_dropped($1::bigint)", 1,
+				store_id_text(table_id));
+}
+
+static void
+entry_restored(int64 table_id, int64 kept_id, const char *column)
+{
+	store_query(
+		"SELECT schemaevo._seams_entry_restored($1::bigint, $2::bigint, $3)", 3,
+		store_id_text(table_id), store_id_text(kept_id), column);
+}
+
+const Listener seams_listener = {
+	.changes_logged = changes_logged,
+	.column_renamed = column_renamed,
+	.table_dropped = table_dropped,
+	.label_renamed = label_renamed,
+	.entry_restored = entry_restored,
+};

@@ -6,10 +6,10 @@
 #define SCHEMAEVO_SEAMS_FOLLOW_H
 
 #include "change/change.h"
+#include "record/listener.h"
 #include "seams/stored.h"
 
-/* A RecordListener. */
-extern void seams_follow_changes(List *changes, const int64 *table_ids);
+extern const Listener seams_listener;
 
 /*
  * Work out what a change of type made of the NULL or the stand-in that the old

@@ -16,7 +16,6 @@
 #include "util/calls.h"
 #include "util/names.h"
 #include "util/store.h"
-#include "seams/seam.h"
 #include "seams/survey.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_open_seam);

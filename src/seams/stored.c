@@ -12,7 +12,7 @@
 #include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
-#include "seams/seam.h"
+#include "record/listener.h"
 #include "seams/stored.h"
 
 /* The columns of schemaevo._seam. */
@@ -61,17 +61,6 @@ static const char *const source_names[] = {
 	[SOURCE_VALUES] = "values",	  [SOURCE_PURGED] = "purged",
 	[SOURCE_DROPPED] = "dropped",
 };
-
-static SeamListener listeners[4];
-static int num_listeners = 0;
-
-void
-seam_listen(SeamListener listener)
-{
-	if (num_listeners == lengthof(listeners))
-		elog(ERROR, "too many listeners to seams");
-	listeners[num_listeners++] = listener;
-}
 
 const char *
 seam_holds_name(SeamHolds holds)
@@ -254,8 +243,7 @@ seam_end(int64 table_id, int64 id, bool waived, const char *reason)
 		" RETURNING t.name, s.column_name, s.cause",
 		4, store_id_text(table_id), store_id_text(id),
 		waived ? "waived" : "closed", reason);
-	SeamEnd end = {
-		.id = id, .table_id = table_id, .waived = waived, .reason = reason};
+	SeamEnd end = {.waived = waived};
 	char **row;
 
 	if (rows == NIL)
@@ -267,7 +255,6 @@ seam_end(int64 table_id, int64 id, bool waived, const char *reason)
 	end.relid = names_find_relation(row[0]);
 	end.column = row[1];
 	end.cause = row[2];
-	for (int i = 0; i < num_listeners; i++)
-		listeners[i](&end);
+	listeners_tell(seam_ended, &end);
 	return true;
 }

@@ -91,7 +91,10 @@ call_body(FunctionCallInfo fcinfo)
 	Datum result;
 
 	if (!role_is_internal())
+	{
+		store_check_version();
 		caller_settings = role_settings();
+	}
 	PG_TRY();
 	{
 		role_enter_internal();

@@ -1,9 +1,9 @@
 /*
- * schemaevo.h
- *	  The settings and error codes that all parts share.
+ * settings.h
+ *	  The settings and error codes that all modules share.
  */
-#ifndef SCHEMAEVO_H
-#define SCHEMAEVO_H
+#ifndef SCHEMAEVO_SETTINGS_H
+#define SCHEMAEVO_SETTINGS_H
 
 #define ERRCODE_SCHEMAEVO_HELD MAKE_SQLSTATE('S', 'E', '0', '0', '1')
 #define ERRCODE_SCHEMAEVO_DENIED MAKE_SQLSTATE('S', 'E', '0', '0', '2')
@@ -29,9 +29,4 @@ extern int schemaevo_approval_lifetime; /* seconds */
 extern int schemaevo_apply_lock_timeout; /* milliseconds */
 extern int schemaevo_max_pending;
 
-/* Each part's set-up, when the library is loaded. */
-extern void seams_init(void);
-extern void downstream_init(void);
-extern void replication_init(void);
-
-#endif /* SCHEMAEVO_H */
+#endif /* SCHEMAEVO_SETTINGS_H */

@@ -4,13 +4,17 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
+#include "catalog/pg_extension.h"
 #include "catalog/pg_type.h"
+#include "commands/extension.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -22,6 +26,61 @@
 /* A connection keeps the library that it loaded, which may be the older. */
 #define UPDATE_HINT \
 	"Run ALTER EXTENSION schemaevo UPDATE. If that has been done, reconnect."
+
+/* Whether the extension's own install or update script is running. */
+bool
+store_is_being_installed(void)
+{
+	return creating_extension &&
+		   CurrentExtensionObject == get_extension_oid(SCHEMAEVO_NAME, true);
+}
+
+/* The version of the SQL objects in this database, or NULL if there are none.
+ */
+static char *
+installed_version(void)
+{
+	Relation rel = table_open(ExtensionRelationId, AccessShareLock);
+	char *version = NULL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber,
+				F_NAMEEQ, CStringGetDatum(SCHEMAEVO_NAME));
+	scan = systable_beginscan(rel, ExtensionNameIndexId, true, NULL, 1, &key);
+	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		version = TextDatumGetCString(
+			heap_getattr(tuple, Anum_pg_extension_extversion,
+						 RelationGetDescr(rel), &isnull));
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return version;
+}
+
+/*
+ * Raise an error if the SQL objects are of another version than the library,
+ * as they are between installing a package and ALTER EXTENSION UPDATE. This is
+ * checked where those objects are used, so that DDL that needs none of them,
+ * such as an application's CREATE TEMP TABLE, works meanwhile.
+ */
+void
+store_check_version(void)
+{
+	char *version = installed_version();
+
+	if (version == NULL)
+		return;
+	if (strcmp(version, SCHEMAEVO_VERSION) != 0 && !store_is_being_installed())
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"extension schemaevo is at version %s in this database, but its library is version %s",
+				version, SCHEMAEVO_VERSION),
+			errhint(UPDATE_HINT));
+	pfree(version);
+}
 
 void
 store_mismatch(const char *name)
@@ -37,9 +96,11 @@ store_mismatch(const char *name)
 void
 store_insert(const char *table, int natts, Datum *values, bool *nulls)
 {
-	Relation rel = table_open(store_relid(table), RowExclusiveLock);
+	Relation rel;
 	HeapTuple tuple;
 
+	store_check_version();
+	rel = table_open(store_relid(table), RowExclusiveLock);
 	if (RelationGetNumberOfAttributes(rel) != natts)
 		store_mismatch(table);
 	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
@@ -67,31 +128,6 @@ copy_rows(MemoryContext context)
 	return rows;
 }
 
-static void
-hint_at_update(void *arg)
-{
-	if (ERRCODE_TO_CATEGORY(geterrcode()) ==
-		ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION)
-		errhint(UPDATE_HINT);
-}
-
-/*
- * The queries are the library's own, so one that names a missing function,
- * table or column has met the SQL objects of another version.
- */
-static SPIPlanPtr
-prepare_query(const char *sql, int nargs, Oid *types)
-{
-	ErrorContextCallback callback = {.previous = error_context_stack,
-									 .callback = hint_at_update};
-	SPIPlanPtr plan;
-
-	error_context_stack = &callback;
-	plan = SPI_prepare(sql, nargs, types);
-	error_context_stack = callback.previous;
-	return plan;
-}
-
 static List *
 run_query(const char *sql, int nargs, va_list args)
 {
@@ -105,6 +141,7 @@ run_query(const char *sql, int nargs, va_list args)
 	if (nargs > MAX_QUERY_ARGS)
 		elog(ERROR, "too many query arguments");
 
+	store_check_version();
 	role_enter_internal();
 	SPI_connect();
 	for (int i = 0; i < nargs; i++)
@@ -115,7 +152,7 @@ run_query(const char *sql, int nargs, va_list args)
 		values[i] = arg ? CStringGetTextDatum(arg) : (Datum) 0;
 		nulls[i] = arg ? ' ' : 'n';
 	}
-	plan = prepare_query(sql, nargs, types);
+	plan = SPI_prepare(sql, nargs, types);
 	if (plan == NULL ||
 		SPI_execute_snapshot(plan, values, nulls, GetLatestSnapshot(),
 							 InvalidSnapshot, false, true, 0) < 0)

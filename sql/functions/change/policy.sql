@@ -93,7 +93,12 @@ COMMENT ON FUNCTION schemaevo.reset_policy IS 'removes a rule, so that a wider o
 
 -- Where a rule already stands under the new name, the stricter one stays.
 CREATE OR REPLACE FUNCTION schemaevo._move_rules(old_prefix text, new_prefix text, whole boolean)
-RETURNS void LANGUAGE sql AS $$
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- Any write to the rules makes every connection read them again.
+    IF NOT EXISTS (SELECT FROM schemaevo._rule WHERE starts_with(scope, old_prefix)) THEN
+        RETURN;
+    END IF;
     WITH moved AS (
         DELETE FROM schemaevo._rule
         WHERE scope = old_prefix OR (NOT whole AND starts_with(scope, old_prefix))
@@ -102,5 +107,6 @@ RETURNS void LANGUAGE sql AS $$
     SELECT new_prefix || substr(scope, length(old_prefix) + 1), change_class, action FROM moved
     ON CONFLICT (scope, change_class) DO UPDATE SET action = excluded.action
     WHERE array_position(schemaevo._actions_for(r.change_class), excluded.action)
-        > array_position(schemaevo._actions_for(r.change_class), r.action)
+        > array_position(schemaevo._actions_for(r.change_class), r.action);
+END
 $$;

@@ -167,7 +167,7 @@ BEGIN
         PERFORM schemaevo._in_the_way(k, format('could not create %s (%s)', failure ->> 'what',
                                                 failure ->> 'why'), 'Put that right first.');
     END IF;
-    PERFORM schemaevo._follow_table(name, k.table_name, false)
+    PERFORM schemaevo._rename_table(name, k.table_name, false)
     FROM schemaevo._table WHERE id = k.table_id AND name <> k.table_name;
     UPDATE schemaevo._kept SET within = NULL WHERE within = k.id;
 
@@ -369,6 +369,7 @@ BEGIN
     END IF;
 
     PERFORM schemaevo._log_entry(k, 'restore', jsonb_build_object('left_off', nullif(left_off, '[]')));
+    PERFORM schemaevo._tell_entry_restored(k.table_id, k.id, k.column_name);
     lines := ARRAY(SELECT format('%s (%s)', what, why)
                    FROM ROWS FROM (jsonb_to_recordset(left_off) AS (what text, why text))
                         WITH ORDINALITY AS l (what, why, position)

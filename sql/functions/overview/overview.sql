@@ -25,10 +25,8 @@ BEGIN
         ('mode', current_setting('schemaevo.mode')),
         ('event triggers', coalesce(
             (SELECT 'warning: not always enabled: ' || string_agg(evtname, ', ' ORDER BY evtname)
-             FROM pg_event_trigger
-             WHERE evtname IN ('schemaevo_command_start', 'schemaevo_command_end',
-                               'schemaevo_sql_drop', 'schemaevo_table_rewrite')
-               AND evtenabled <> 'A'), 'enabled')),
+             FROM pg_event_trigger AS t JOIN pg_proc AS f ON f.oid = t.evtfoid
+             WHERE f.pronamespace = 'schemaevo'::regnamespace AND evtenabled <> 'A'), 'enabled')),
         ('notifications', CASE current_setting('schemaevo.notify')
             WHEN 'auto' THEN CASE current_setting('max_prepared_transactions') WHEN '0' THEN 'on'
                              ELSE 'off, since the server allows prepared transactions' END

@@ -93,10 +93,9 @@ $$;
 -- that is not on a subscription's list, and copies nothing into it. So the
 -- extension's tables leave the list in the transaction that put them there. The
 -- outbox of a followed one is on it as ready, with no first sync.
-CREATE OR REPLACE FUNCTION schemaevo._after_subscription(old_name text, new_name text) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._after_subscription() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE schemaevo._subscription SET name = new_name WHERE name = old_name;
     DELETE FROM schemaevo._subscription
     WHERE name NOT IN (SELECT name FROM schemaevo._local_subscription);
     PERFORM schemaevo._write_wait(noted, NULL)
@@ -260,7 +259,7 @@ BEGIN
     IF NOT sub.owner_is_super THEN
         EXECUTE format('GRANT INSERT ON schemaevo._outbox TO %I', sub.owner);
     END IF;
-    PERFORM schemaevo._after_subscription(NULL, NULL);
+    PERFORM schemaevo._after_subscription();
     RETURN format('subscription "%s" follows schema changes, under this database''s policy%s', sub.name,
                   CASE WHEN NOT sub.is_enabled THEN '; it is disabled for now' END);
 END
@@ -280,7 +279,7 @@ BEGIN
         RETURN format('subscription "%s" was not following schema changes', sub.name);
     END IF;
     DELETE FROM schemaevo._subscription WHERE name = sub.name;
-    PERFORM schemaevo._after_subscription(NULL, NULL);
+    PERFORM schemaevo._after_subscription();
     PERFORM schemaevo._write_wait(sub.oid, NULL);
     IF NOT EXISTS (SELECT FROM schemaevo._subscription) THEN
         DELETE FROM schemaevo._leftover;

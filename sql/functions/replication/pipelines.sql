@@ -10,23 +10,6 @@ CREATE OR REPLACE TRIGGER receive BEFORE INSERT ON schemaevo._outbox
     FOR EACH ROW EXECUTE FUNCTION schemaevo._pipeline_receive();
 ALTER TABLE schemaevo._outbox ENABLE ALWAYS TRIGGER receive;
 
-CREATE OR REPLACE FUNCTION schemaevo._pipeline_start() RETURNS event_trigger
-    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_pipeline_start';
-CREATE EVENT TRIGGER schemaevo_pipeline_start ON ddl_command_start
-    WHEN TAG IN ('CREATE TABLE AS', 'SELECT INTO', 'CREATE SUBSCRIPTION', 'ALTER SUBSCRIPTION')
-    EXECUTE FUNCTION schemaevo._pipeline_start();
-ALTER EVENT TRIGGER schemaevo_pipeline_start ENABLE ALWAYS;
-
-CREATE OR REPLACE FUNCTION schemaevo._pipeline_end() RETURNS event_trigger
-    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_pipeline_end';
-CREATE EVENT TRIGGER schemaevo_pipeline_end ON ddl_command_end
-    WHEN TAG IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO', 'CREATE SCHEMA', 'ALTER TABLE',
-                 'ALTER INDEX', 'ALTER TYPE', 'ALTER DOMAIN', 'ALTER SCHEMA',
-                 'ALTER PUBLICATION', 'DROP PUBLICATION', 'CREATE SUBSCRIPTION',
-                 'ALTER SUBSCRIPTION', 'DROP SUBSCRIPTION', 'DROP TABLE', 'DROP SCHEMA', 'DROP OWNED')
-    EXECUTE FUNCTION schemaevo._pipeline_end();
-ALTER EVENT TRIGGER schemaevo_pipeline_end ENABLE ALWAYS;
-
 -- Each of these is described where src/replication defines it.
 CREATE OR REPLACE FUNCTION schemaevo._pipeline_post(publication text, message jsonb) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_pipeline_post';

@@ -186,19 +186,27 @@ END
 $$;
 
 -- After ALTER or DROP PUBLICATION. The names are those of a rename.
-CREATE OR REPLACE FUNCTION schemaevo._after_publication(old_name text, new_name text) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._after_publication() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM schemaevo._forget_publication(name) FROM schemaevo._publication
+    WHERE name NOT IN (SELECT pubname FROM pg_publication);
+    PERFORM schemaevo._require_inserts(name), schemaevo._include_outbox(name)
+    FROM schemaevo._publication;
+    PERFORM schemaevo._reconcile(NULL, 'listed');
+END
+$$;
+
+-- A publication's filter on the outbox has its name, and so is made again.
+CREATE OR REPLACE FUNCTION schemaevo._rename_publication(old_name text, new_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE schemaevo._publication SET name = new_name WHERE name = old_name;
     IF FOUND THEN
         UPDATE schemaevo._published SET publication = new_name WHERE publication = old_name;
         PERFORM schemaevo._exclude_outbox(new_name);
+        PERFORM schemaevo._after_publication();
     END IF;
-    PERFORM schemaevo._forget_publication(name) FROM schemaevo._publication
-    WHERE name NOT IN (SELECT pubname FROM pg_publication);
-    PERFORM schemaevo._require_inserts(name), schemaevo._include_outbox(name)
-    FROM schemaevo._publication;
-    PERFORM schemaevo._reconcile(NULL, 'listed');
 END
 $$;
 

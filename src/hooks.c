@@ -1,0 +1,423 @@
+/*
+ * hooks.c
+ *	  Every way in which the server calls the extension unasked.
+ *
+ * This file has the table of statement kinds, the list of listeners, the two
+ * hooks and the six event triggers. It decides who is called and in what order,
+ * and leaves the work to them.
+ *
+ * The library need not be preloaded. The first DDL statement of a connection
+ * fires an event trigger, which loads it in time for that same statement's
+ * object access calls and subcommands, though not for a ProcessUtility call on
+ * the statement itself. That is why statements are handled in event triggers.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_event_trigger.h"
+#include "commands/event_trigger.h"
+#include "commands/extension.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "util/store.h"
+#include "change/capture.h"
+#include "change/kind.h"
+#include "record/listener.h"
+#include "record/record.h"
+#include "record/renames.h"
+#include "kept/kept.h"
+#include "gate/backstop.h"
+#include "gate/gate.h"
+#include "gate/hold.h"
+#include "gate/temporary.h"
+#include "seams/follow.h"
+#include "downstream/downstream.h"
+#include "replication/replication.h"
+#include "hooks.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_command_start);
+PG_FUNCTION_INFO_V1(schemaevo_command_end);
+PG_FUNCTION_INFO_V1(schemaevo_sql_drop);
+PG_FUNCTION_INFO_V1(schemaevo_table_rewrite);
+PG_FUNCTION_INFO_V1(schemaevo_pipeline_start);
+PG_FUNCTION_INFO_V1(schemaevo_pipeline_end);
+
+/*
+ * What is done for each kind of statement; change/kind.h describes the steps.
+ * A kind that is not listed is not judged. Should one ever lose a value, the
+ * backstop fails it.
+ */
+static const StatementKind statement_kinds[] = {
+	/* Statements that the gate judges. */
+	{
+		.tag = T_AlterTableStmt,
+		.capture = capture_alter_table,
+		.kept_before = kept_before_alter_table,
+		.kept_before_failure = kept_before_failing_alter_table,
+		.kept_after = kept_after_alter_table,
+		.may_use_temporary = temporary_in_alter_table,
+		.pipeline_after = watch_after_alter_table,
+	},
+	{
+		.tag = T_RenameStmt,
+		.capture = capture_rename,
+		.kept_before = kept_before_rename,
+		.may_use_temporary = temporary_never,
+		.pipeline_after = watch_after_rename,
+	},
+	{
+		.tag = T_AlterObjectSchemaStmt,
+		.capture = capture_set_schema,
+		.pipeline_after = watch_after_rename,
+	},
+	{
+		.tag = T_AlterEnumStmt,
+		.capture = capture_alter_enum,
+		.pipeline_after = watch_after_alter_enum,
+	},
+	{
+		.tag = T_AlterExtensionContentsStmt,
+		.capture = capture_join_extension,
+	},
+	{
+		.tag = T_DropStmt,
+		.capture = capture_drop,
+		.kept_before = kept_before_drop,
+		.may_use_temporary = temporary_never,
+		.pipeline_after = watch_after_drop,
+	},
+	{
+		.tag = T_DropOwnedStmt,
+		.capture = capture_drop_owned,
+		.pipeline_after = watch_after_drop,
+	},
+
+	/* Statements that make tables and views. */
+	{
+		.tag = T_CreateStmt,
+		.kept_before = family_before_create,
+		.kept_after = family_after_create,
+		.may_use_temporary = temporary_in_create_table,
+		.pipeline_after = watch_after_create,
+	},
+	{
+		.tag = T_CreateForeignTableStmt,
+		.kept_before = family_before_create,
+		.kept_after = family_after_create,
+	},
+	{
+		.tag = T_CreateTableAsStmt,
+		.kept_before = star_hide_in_create_as,
+		.pipeline_before = watch_before_create_as,
+		.may_use_temporary = temporary_in_create_as,
+		.pipeline_after = watch_after_create_as,
+	},
+	{
+		.tag = T_CreateSchemaStmt,
+		.kept_before = elements_begin,
+		.kept_after = elements_end,
+		.pipeline_after = watch_after_create,
+	},
+	{
+		.tag = T_ViewStmt,
+		.kept_before = star_hide_in_view,
+		.may_use_temporary = temporary_in_view,
+	},
+
+	/* Statements that could build on a retired column, or touch its guard. */
+	{
+		.tag = T_IndexStmt,
+		.kept_before = kept_before_create_index,
+		.may_use_temporary = temporary_never,
+	},
+	{
+		.tag = T_CreateStatsStmt,
+		.kept_before = kept_before_create_statistics,
+	},
+	{
+		.tag = T_CreatePolicyStmt,
+		.kept_before = kept_before_create_policy,
+	},
+	{
+		.tag = T_AlterPolicyStmt,
+		.kept_before = kept_before_alter_policy,
+	},
+	{
+		.tag = T_AlterDomainStmt,
+		.kept_before = kept_before_alter_domain,
+	},
+	{
+		.tag = T_CreateTrigStmt,
+		.kept_before = kept_before_create_trigger,
+		.may_use_temporary = temporary_never,
+	},
+	{
+		.tag = T_AlterObjectDependsStmt,
+		.kept_before = kept_before_depends,
+	},
+
+	/* Publications and subscriptions. */
+	{
+		.tag = T_AlterPublicationStmt,
+		.pipeline_after = watch_after_publication,
+	},
+	{
+		.tag = T_CreateSubscriptionStmt,
+		.pipeline_before = watch_before_create_subscription,
+		.pipeline_after = watch_after_subscription,
+	},
+	{
+		.tag = T_AlterSubscriptionStmt,
+		.pipeline_before = watch_before_alter_subscription,
+		.pipeline_after = watch_after_subscription,
+	},
+	{
+		.tag = T_DropSubscriptionStmt,
+		.pipeline_after = watch_after_subscription,
+	},
+
+	/* Common statements that are listed only to spare them a check. */
+	{
+		.tag = T_CreateFunctionStmt,
+		.may_use_temporary = temporary_in_function,
+	},
+	{
+		.tag = T_CommentStmt,
+		.may_use_temporary = temporary_never,
+	},
+	{
+		.tag = T_GrantStmt,
+		.may_use_temporary = temporary_never,
+	},
+};
+
+/* Lowest module first, so that each finds those below it up to date. */
+static const Listener *const listeners[] = {
+	&kept_listener,
+	&seams_listener,
+	&replication_listener,
+	NULL,
+};
+
+static object_access_hook_type next_object_access_hook = NULL;
+static ProcessUtility_hook_type next_utility_hook = NULL;
+
+static void
+run_step(StatementStep step, Node *statement)
+{
+	if (step != NULL)
+		step(statement);
+}
+
+/*
+ * Whether to leave the running statement alone. The extension's own scripts
+ * run while its SQL objects are half made, and pg_upgrade copies them as it
+ * does everything else.
+ */
+static bool
+is_suspended(void)
+{
+	return IsBinaryUpgrade || store_is_being_installed();
+}
+
+/*
+ * Whether the object access hook should act. The library stays loaded after
+ * DROP EXTENSION, and may be preloaded, so it asks if event triggers fire.
+ */
+static bool
+is_active(void)
+{
+	HeapTuple tuple = SearchSysCache1(EVENTTRIGGERNAME,
+									  CStringGetDatum("schemaevo_sql_drop"));
+	bool enabled;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	enabled = ((Form_pg_event_trigger) GETSTRUCT(tuple))->evtenabled !=
+			  TRIGGER_DISABLED;
+	ReleaseSysCache(tuple);
+	return enabled && IsUnderPostmaster && compat_event_triggers_enabled() &&
+		   !is_suspended();
+}
+
+/* The drops that the server marks as internal are of its own scratch tables. */
+static void
+on_drop(Oid classid, Oid oid, int subid, const ObjectAccessDrop *drop)
+{
+	backstop_note_hook_works();
+	if (classid != RelationRelationId ||
+		(drop->dropflags & PERFORM_DELETION_INTERNAL) != 0 || !is_active())
+		return;
+	backstop_check_drop(oid, subid);
+	renames_note_drop(oid, subid);
+	if (subid == 0)
+		watch_relation_dropped(oid);
+}
+
+static void
+on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
+				 void *argument)
+{
+	if (next_object_access_hook != NULL)
+		next_object_access_hook(access, classid, oid, subid, argument);
+
+	if (access == OAT_FUNCTION_EXECUTE)
+		inert_check_call(oid);
+	else if (access == OAT_DROP)
+		on_drop(classid, oid, subid, argument);
+	else if (access == OAT_POST_ALTER)
+	{
+		if (!((ObjectAccessPostAlter *) argument)->is_internal && is_active())
+			renames_note_alter(classid, oid, subid);
+	}
+	else if (access == OAT_POST_CREATE)
+	{
+		if (classid == RelationRelationId && subid == 0)
+			watch_relation_created(oid);
+	}
+}
+
+/*
+ * For statements that fire no event trigger: those inside CREATE SCHEMA, and
+ * commands such as PREPARE in a consumer's check.
+ */
+static void
+on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
+		   ProcessUtilityContext context, ParamListInfo params,
+		   QueryEnvironment *environment, DestReceiver *dest,
+		   QueryCompletion *completion)
+{
+	Node *statement = plan->utilityStmt;
+	const StatementKind *element = NULL;
+
+	check_vet_command(statement);
+	if (context == PROCESS_UTILITY_SUBCOMMAND && elements_contain(statement))
+	{
+		element = kind_of(statement);
+		run_step(element->kept_before, statement);
+	}
+
+	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
+		plan, string, read_only_tree, context, params, environment, dest,
+		completion);
+
+	if (element != NULL)
+	{
+		CommandCounterIncrement();
+		run_step(element->kept_after, statement);
+	}
+}
+
+/* The statement that an event trigger fires for, or NULL to leave it alone. */
+static Node *
+statement_of(FunctionCallInfo fcinfo)
+{
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "not called as an event trigger");
+	return is_suspended() ? NULL :
+							((EventTriggerData *) fcinfo->context)->parsetree;
+}
+
+/* ddl_command_start: judge the statement, and refuse it or prepare for it. */
+Datum
+schemaevo_command_start(PG_FUNCTION_ARGS)
+{
+	Node *statement = statement_of(fcinfo);
+
+	if (statement != NULL && !gate_is_exempt(statement))
+	{
+		const StatementKind *kind = kind_of(statement);
+
+		if (gate_begin_statement(statement))
+			run_step(kind->kept_before, statement);
+		else
+			run_step(kind->kept_before_failure, statement);
+	}
+	PG_RETURN_VOID();
+}
+
+/* ddl_command_end: finish what the start began, and log the changes. */
+Datum
+schemaevo_command_end(PG_FUNCTION_ARGS)
+{
+	Node *statement = statement_of(fcinfo);
+
+	if (statement == NULL)
+		PG_RETURN_VOID();
+
+	gate_end_statement(statement);
+	if (!gate_is_exempt(statement))
+	{
+		run_step(kind_of(statement)->kept_after, statement);
+		temporary_check(statement, gate_table_of(statement));
+	}
+	renames_settle();
+	PG_RETURN_VOID();
+}
+
+/* sql_drop: the backstop for a statement that the hook has missed. */
+Datum
+schemaevo_sql_drop(PG_FUNCTION_ARGS)
+{
+	if (statement_of(fcinfo) != NULL)
+		backstop_check_dropped_objects();
+	PG_RETURN_VOID();
+}
+
+/* table_rewrite: the backstop for conversions. */
+Datum
+schemaevo_table_rewrite(PG_FUNCTION_ARGS)
+{
+	if (statement_of(fcinfo) != NULL)
+		backstop_check_rewrite();
+	PG_RETURN_VOID();
+}
+
+/*
+ * Pipelines have a pair of triggers of their own, which fire after the gate's
+ * since triggers fire in the order of their names. They work in every mode.
+ * An extension's script is left out: a target runs that script itself.
+ */
+Datum
+schemaevo_pipeline_start(PG_FUNCTION_ARGS)
+{
+	Node *statement = statement_of(fcinfo);
+
+	if (statement != NULL && !creating_extension)
+		run_step(kind_of(statement)->pipeline_before, statement);
+	PG_RETURN_VOID();
+}
+
+/* ddl_command_end, for pipelines. */
+Datum
+schemaevo_pipeline_end(PG_FUNCTION_ARGS)
+{
+	Node *statement = statement_of(fcinfo);
+
+	if (statement != NULL && !creating_extension)
+		run_step(kind_of(statement)->pipeline_after, statement);
+	PG_RETURN_VOID();
+}
+
+/* Install the hooks and register the callbacks, when the library is loaded. */
+void
+hooks_init(void)
+{
+	kind_register(statement_kinds, lengthof(statement_kinds));
+	listeners_register(listeners);
+	joined_extension_hook = record_table_joined_extension;
+	hold_register_counter(downstream_count_affected);
+
+	next_object_access_hook = object_access_hook;
+	object_access_hook = on_object_access;
+	next_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = on_utility;
+}

@@ -1,0 +1,12 @@
+/*
+ * renames.h
+ *	  Keeps what is stored by name attached to its object.
+ */
+#ifndef SCHEMAEVO_RENAMES_H
+#define SCHEMAEVO_RENAMES_H
+
+extern void renames_note_alter(Oid classid, Oid oid, int attnum);
+extern void renames_note_drop(Oid relid, int attnum);
+extern void renames_settle(void);
+
+#endif /* SCHEMAEVO_RENAMES_H */
