@@ -15,11 +15,11 @@
 
 #include "util/compat.h"
 #include "util/names.h"
-#include "gate/approval.h"
 #include "catalog/conversion.h"
+#include "kept/kept.h"
+#include "gate/approval.h"
 #include "gate/frame.h"
 #include "gate/views.h"
-#include "kept/kept.h"
 
 /* Tell the backstop that what a change drops may really go. */
 static void
@@ -110,6 +110,11 @@ drop_expressions_early(const Capture *capture)
 	}
 }
 
+/*
+ * Keep whatever the statement would lose, and set the outcome of each drop.
+ * Columns are retired and tables archived here, before the server runs what is
+ * left. For the "enforce" mode only, with the locks held.
+ */
 void
 act_before(Frame *frame)
 {
@@ -118,6 +123,7 @@ act_before(Frame *frame)
 	List *archiving = NIL;
 	ListCell *cell;
 
+	Assert(capture->failure == NULL);
 	mapping_prepare(frame);
 
 	/* All that reads comes first, while every key and definition stands. */
@@ -205,6 +211,11 @@ prune_alter(const Capture *capture, AlterTableStmt *stmt)
 	}
 }
 
+/*
+ * Clear kept data out of the way of what the statement drops, and take out of
+ * the parse tree the drops that have nothing left to do. For the "observe" mode
+ * too.
+ */
 void
 act_around_kept(Frame *frame)
 {
@@ -255,6 +266,7 @@ warn_of_narrow_sequence(const Change *change)
 	}
 }
 
+/* Finish what act_before() began, now that the server has run the statement. */
 void
 act_after(Frame *frame)
 {

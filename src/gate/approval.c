@@ -8,8 +8,16 @@
 
 #include "util/json.h"
 #include "util/store.h"
-#include "gate/approval.h"
 #include "catalog/table.h"
+#include "gate/approval.h"
+
+/* The columns of schemaevo._approvals(). */
+enum
+{
+	APPROVAL_ORDINAL,
+	APPROVAL_PROPOSAL_ID,
+	APPROVAL_WINDOW_ID
+};
 
 /* Unlike the full search, this does not read the log, which may be locked. */
 static bool
@@ -23,6 +31,10 @@ may_have_any(const char *role)
 			   1, role) != NULL;
 }
 
+/*
+ * Set proposal_id or window_id on each held change that one of the role's
+ * approvals or windows lets through. Writes nothing.
+ */
 void
 approval_find(List *changes, Oid role)
 {
@@ -59,13 +71,18 @@ approval_find(List *changes, Oid role)
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		Change *change = list_nth(held, (int) store_text_id(row[0]) - 1);
+		Change *change =
+			list_nth(held, (int) store_text_id(row[APPROVAL_ORDINAL]) - 1);
 
-		change->proposal_id = store_text_id(row[1]);
-		change->window_id = store_text_id(row[2]);
+		change->proposal_id = store_text_id(row[APPROVAL_PROPOSAL_ID]);
+		change->window_id = store_text_id(row[APPROVAL_WINDOW_ID]);
 	}
 }
 
+/*
+ * The changes that are denied or, if none is, those that are held and still
+ * lack an approval. NIL if the statement may run.
+ */
 List *
 approval_refused(List *changes)
 {
@@ -109,6 +126,9 @@ by_proposal(List *changes)
 }
 
 /*
+ * Use up the approvals that approval_find() found. Returns false if one has
+ * been used or withdrawn since.
+ *
  * The row is updated in the statement's own transaction. So a rollback gives
  * the approval back, and a rival waits on the row to learn which it was.
  */
@@ -130,6 +150,10 @@ approval_spend(List *changes)
 	return true;
 }
 
+/*
+ * The mappings of the approvals that the changes use, each as an array of two
+ * names: the old column and the new.
+ */
 List *
 approval_mappings(List *changes)
 {
@@ -147,6 +171,7 @@ approval_mappings(List *changes)
 	return mappings;
 }
 
+/* Whether an approved mapping needs the values of a column being dropped. */
 bool
 approval_awaits_column(const Change *drop, Oid role)
 {

@@ -11,25 +11,23 @@ typedef struct Frame
 {
 	MemoryContext context;
 	Capture *capture;
-	char *text;
+	char *text; /* of the statement, if it has changes */
 	List *permitted; /* addresses of the tables and columns that may go */
 	List *copies; /* of altered values, to finish once they are altered */
 	List *mappings; /* columns to fill once they have been added */
-	List *deferred; /* subcommands that have to wait for that */
+	List *deferred; /* subcommands that wait until those are filled */
 	char *view_recipe; /* re-creates the views that a widening took down */
 } Frame;
 
-/* That of the innermost running statement that has one, or NULL. */
+/* gate.c */
 extern Frame *gate_frame(void);
 
-/* Keep what the statement would lose, and edit it to match. */
+/* act.c */
 extern void act_before(Frame *frame);
 extern void act_after(Frame *frame);
-
-/* The part of that which applies in the "observe" mode too. */
 extern void act_around_kept(Frame *frame);
 
-/* Carrying a dropped column's values into an added one. */
+/* mapping.c */
 extern void mapping_prepare(Frame *frame);
 extern bool mapping_reads(const Frame *frame, const Change *drop);
 extern void mapping_finish(Frame *frame);

@@ -31,6 +31,7 @@ static XactStack frames;
 static const Node *last_statement = NULL;
 static Oid last_relid = InvalidOid;
 
+/* The frame of the innermost running statement that has one, or NULL. */
 Frame *
 gate_frame(void)
 {
@@ -306,6 +307,7 @@ close_frame(Frame *frame)
 
 	if (schemaevo_mode == MODE_ENFORCE)
 		act_after(frame);
+	Assert(gate_frame() == frame);
 	(void) xact_pop(&frames);
 	renames_settle();
 	if (capture->changes != NIL)

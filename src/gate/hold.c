@@ -10,12 +10,12 @@
 
 #include "util/json.h"
 #include "util/role.h"
+#include "util/settings.h"
+#include "util/statement.h"
 #include "util/store.h"
+#include "record/record.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
-#include "util/statement.h"
-#include "record/record.h"
-#include "util/settings.h"
 
 #define MAX_LISTED_CHANGES 10
 
@@ -58,6 +58,10 @@ summarize(List *refused)
 					others == 1 ? "change" : "changes");
 }
 
+/*
+ * Describe a refused statement as JSON text, for schemaevo._file(). "origin" is
+ * one of the ORIGIN_* constants.
+ */
 char *
 hold_request(const Capture *capture, const char *statement, const char *origin)
 {
@@ -66,6 +70,7 @@ hold_request(const Capture *capture, const char *statement, const char *origin)
 	StringInfoData json;
 	ListCell *cell;
 
+	Assert(refused != NIL);
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
 	json_add(&json, "role", GetUserNameFromId(capture->role, false));
@@ -159,6 +164,11 @@ advice(const char *usual)
 			   usual;
 }
 
+/*
+ * Refuse a statement: have it logged and its proposal filed outside this
+ * transaction, and raise SE001 if it is held or SE002 if it is denied. Does not
+ * return.
+ */
 void
 hold_refuse(const Capture *capture, const char *statement, const char *origin)
 {
@@ -168,7 +178,7 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 	char *detail = explain_refusal(refused);
 	bool has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
 	int64 known = 0;
-	char *trouble;
+	char *failure;
 	int64 id = 0;
 
 	if (strcmp(origin, ORIGIN_ALONE) != 0 && has_written)
@@ -185,13 +195,13 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 		request = seen[1];
 	}
 
-	trouble = worker_file(request, &id);
-	if (trouble != NULL)
+	failure = worker_file(request, &id);
+	if (failure != NULL)
 		ereport(
 			LOG,
 			errmsg(
 				"schemaevo could not record a refused statement of role \"%s\": %s",
-				GetUserNameFromId(capture->role, false), trouble),
+				GetUserNameFromId(capture->role, false), failure),
 			errdetail_internal("%s: %s", summary, statement));
 	if (id == 0)
 		id = known;
@@ -210,7 +220,7 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 			ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
 			errmsg(
 				"%s needs approval, but its proposal could not be stored (%s); file it with schemaevo.propose()",
-				summary, trouble),
+				summary, failure),
 			errdetail_internal("%s", detail));
 	ereport(
 		ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),

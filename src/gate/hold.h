@@ -17,18 +17,12 @@ typedef int64 (*AffectedCounter)(const Change *change);
 
 extern void hold_register_counter(AffectedCounter counter);
 
-/* The argument of schemaevo._file(), as JSON text. */
 extern char *hold_request(const Capture *capture, const char *statement,
 						  const char *origin);
-
-/* Raises SE001 or SE002. */
 extern void hold_refuse(const Capture *capture, const char *statement,
 						const char *origin);
 
-/*
- * Have a background worker commit a request. Returns why that failed, or NULL
- * with the proposal's id, if there is one, in *proposal_id.
- */
+/* worker.c */
 extern char *worker_file(const char *request, int64 *proposal_id);
 
 #endif /* SCHEMAEVO_HOLD_H */

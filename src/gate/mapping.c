@@ -17,9 +17,9 @@
 
 #include "util/compat.h"
 #include "util/store.h"
+#include "kept/kept.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
-#include "kept/kept.h"
 
 typedef struct Mapping
 {
@@ -175,6 +175,10 @@ add_mapping(Frame *frame, char *old_name, const char *new_name)
 	frame->mappings = lappend(frame->mappings, mapping);
 }
 
+/*
+ * Before an ALTER TABLE runs: find its approved mappings, and take the new
+ * columns' constraints out of the parse tree until mapping_finish().
+ */
 void
 mapping_prepare(Frame *frame)
 {
@@ -195,6 +199,7 @@ mapping_prepare(Frame *frame)
 		defer_subcommands(frame, (AlterTableStmt *) capture->statement);
 }
 
+/* Whether a mapping is going to read the column that this change drops. */
 bool
 mapping_reads(const Frame *frame, const Change *drop)
 {
@@ -282,8 +287,8 @@ source_column(const Table *table, Mapping *mapping)
 	if (mapping->drop != NULL)
 		mapping->kept_id = mapping->drop->kept_id;
 	name = store_value(
-		"SELECT retired_as FROM schemaevo._kept WHERE id = $1::bigint", 1,
-		store_id_text(mapping->kept_id));
+		"SELECT retired_as FROM schemaevo._kept_entries WHERE id = $1::bigint",
+		1, store_id_text(mapping->kept_id));
 	if (name == NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -343,6 +348,10 @@ settle(Table *table, Mapping *mapping)
 	}
 }
 
+/*
+ * After it has run: fill the new columns, add their constraints, and remove
+ * each old column whose values all arrived unchanged.
+ */
 void
 mapping_finish(Frame *frame)
 {

@@ -33,19 +33,19 @@
 #define SLOT_TIMEOUT_MS 500
 #define POLL_MS 10
 
-typedef struct Errand
+typedef struct FilingJob
 {
 	Oid database;
 	bool committed;
 	int64 proposal_id;
-	char trouble[256];
+	char failure[256];
 	char request[FLEXIBLE_ARRAY_MEMBER];
-} Errand;
+} FilingJob;
 
 PGDLLEXPORT void schemaevo_worker_main(Datum handle);
 
 static void
-run_errand(Errand *errand)
+run_job(FilingJob *job)
 {
 	static const char *const settings[][2] = {
 		{"lock_timeout", WORKER_LOCK_TIMEOUT},
@@ -70,19 +70,20 @@ run_errand(Errand *errand)
 	LockDatabaseObject(ExtensionRelationId, extension, 1, ExclusiveLock);
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	errand->proposal_id = store_text_id(store_value(
-		"SELECT schemaevo._file($1::jsonb, true)", 1, errand->request));
+	job->proposal_id = store_text_id(store_value(
+		"SELECT schemaevo._file($1::jsonb, true)", 1, job->request));
 	PopActiveSnapshot();
 	CommitTransactionCommand();
-	errand->committed = true;
+	job->committed = true;
 }
 
+/* The worker's entry point. "handle" is that of the segment with its job. */
 void
 schemaevo_worker_main(Datum handle)
 {
 	MemoryContext context = CurrentMemoryContext;
 	dsm_segment *segment;
-	Errand *errand;
+	FilingJob *job;
 
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
@@ -90,13 +91,13 @@ schemaevo_worker_main(Datum handle)
 	segment = dsm_attach(DatumGetUInt32(handle));
 	if (segment == NULL)
 		return; /* the caller was cancelled */
-	errand = dsm_segment_address(segment);
-	BackgroundWorkerInitializeConnectionByOid(errand->database, InvalidOid,
+	job = dsm_segment_address(segment);
+	BackgroundWorkerInitializeConnectionByOid(job->database, InvalidOid,
 											  BGWORKER_BYPASS_ALLOWCONN);
 
 	PG_TRY();
 	{
-		run_errand(errand);
+		run_job(job);
 	}
 	PG_CATCH();
 	{
@@ -104,9 +105,9 @@ schemaevo_worker_main(Datum handle)
 
 		MemoryContextSwitchTo(context);
 		message = CopyErrorData()->message;
-		memcpy(errand->trouble, message,
+		memcpy(job->failure, message,
 			   pg_mbcliplen(message, (int) strlen(message),
-							sizeof(errand->trouble) - 1));
+							sizeof(job->failure) - 1));
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
@@ -157,29 +158,33 @@ run_worker(dsm_segment *segment)
 	return NULL;
 }
 
+/*
+ * Have a background worker commit what hold_request() wrote. Returns why that
+ * failed, or NULL with the proposal's id in *proposal_id (0 if denied).
+ */
 char *
 worker_file(const char *request, int64 *proposal_id)
 {
 	size_t length = strlen(request) + 1;
-	dsm_segment *segment = dsm_create(offsetof(Errand, request) + length,
+	dsm_segment *segment = dsm_create(offsetof(FilingJob, request) + length,
 									  DSM_CREATE_NULL_IF_MAXSEGMENTS);
-	Errand *errand;
-	char *trouble;
+	FilingJob *job;
+	char *failure;
 
 	if (segment == NULL)
 		return "no shared memory segment is free";
-	errand = dsm_segment_address(segment);
-	memset(errand, 0, offsetof(Errand, request));
-	errand->database = MyDatabaseId;
-	memcpy(errand->request, request, length);
+	job = dsm_segment_address(segment);
+	memset(job, 0, offsetof(FilingJob, request));
+	job->database = MyDatabaseId;
+	memcpy(job->request, request, length);
 
-	trouble = run_worker(segment);
-	if (trouble == NULL && errand->committed)
-		*proposal_id = errand->proposal_id;
-	else if (trouble == NULL)
-		trouble = errand->trouble[0] != '\0' ?
-					  pstrdup(errand->trouble) :
+	failure = run_worker(segment);
+	if (failure == NULL && job->committed)
+		*proposal_id = job->proposal_id;
+	else if (failure == NULL)
+		failure = job->failure[0] != '\0' ?
+					  pstrdup(job->failure) :
 					  "the background worker failed; see the server log";
 	dsm_detach(segment);
-	return trouble;
+	return failure;
 }

@@ -14,11 +14,11 @@
 #include "utils/xid8.h"
 
 #include "util/json.h"
+#include "util/settings.h"
 #include "util/store.h"
 #include "catalog/table.h"
 #include "record/listener.h"
 #include "record/record.h"
-#include "util/settings.h"
 
 /* The columns of schemaevo._change. */
 enum
@@ -41,7 +41,11 @@ enum
 
 PG_FUNCTION_INFO_V1(schemaevo_announce);
 
-/* A transaction that has sent a notification cannot be prepared. */
+/*
+ * Announce a change or a proposal with NOTIFY, if the setting allows it. The
+ * "auto" setting is there because a transaction that has sent a notification
+ * cannot be prepared.
+ */
 void
 record_notify(const char *kind, int64 id)
 {
@@ -53,6 +57,7 @@ record_notify(const char *kind, int64 id)
 		psprintf("{\"kind\": \"%s\", \"id\": " INT64_FORMAT "}", kind, id));
 }
 
+/* _announce(kind, id) */
 Datum
 schemaevo_announce(PG_FUNCTION_ARGS)
 {
@@ -93,6 +98,7 @@ log_change(const Change *change, const char *statement)
 	store_insert("_change", LOG_NATTS, values, nulls);
 }
 
+/* Give changes their ids. Call it while their tables still stand. */
 void
 record_prepare(List *changes)
 {
@@ -120,6 +126,10 @@ start_lineage(const Change *change)
 		keys.data);
 }
 
+/*
+ * Log the changes of a statement that has run, and tell the listeners. They
+ * must have been through record_prepare().
+ */
 void
 record_changes(List *changes, const char *statement)
 {
@@ -129,6 +139,7 @@ record_changes(List *changes, const char *statement)
 	{
 		Change *change = lfirst(cell);
 
+		Assert(change->id != 0 && change->table_id != 0);
 		log_change(change, statement);
 		record_notify("change", change->id);
 		if (change->cls == CLASS_CHANGE_KEY)

@@ -122,6 +122,10 @@ enter(const Table *table)
 	return id;
 }
 
+/*
+ * A table's id in schemaevo._table, which stays with it across renames. If it
+ * has none, it gets one with "create", and otherwise the result is 0.
+ */
 int64
 record_table_id(const Table *table, bool create)
 {
@@ -147,6 +151,7 @@ record_find_table(const char *name)
 	return record_table_id(&table, false);
 }
 
+/* Whether a table was added to an extension by hand, and so stays governed. */
 bool
 record_table_joined_extension(const Table *table)
 {

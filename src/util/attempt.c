@@ -41,12 +41,18 @@ attempt(Attempt work, void *argument, bool keep)
 	return error;
 }
 
+/*
+ * Run the work in a subtransaction, which is rolled back only if it fails.
+ * Returns its error, or NULL; a cancellation is raised again. The work
+ * allocates in the caller's memory context.
+ */
 ErrorData *
 attempt_and_keep(Attempt work, void *argument)
 {
 	return attempt(work, argument, true);
 }
 
+/* The same, but the subtransaction is always rolled back. */
 ErrorData *
 attempt_and_undo(Attempt work, void *argument)
 {

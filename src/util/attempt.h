@@ -6,12 +6,6 @@
 #define SCHEMAEVO_ATTEMPT_H
 
 typedef void (*Attempt)(void *argument);
-
-/*
- * Both return the error that the work raised, or NULL; a cancellation is raised
- * again. The work allocates in the caller's memory context. The first rolls it
- * back only if it fails, and the second always.
- */
 extern ErrorData *attempt_and_keep(Attempt work, void *argument);
 extern ErrorData *attempt_and_undo(Attempt work, void *argument);
 

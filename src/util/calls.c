@@ -1,6 +1,6 @@
 /*
  * calls.c
- *	  The doors between SQL and the role switches.
+ *	  Entry points through which SQL functions change roles.
  *
  * SECURITY DEFINER would hide who the caller is: the session's role is not the
  * answer when an admin is running another role's stored SQL. So a public
@@ -21,8 +21,8 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/json.h"
 #include "util/role.h"
 #include "util/store.h"
@@ -38,6 +38,7 @@ PG_FUNCTION_INFO_V1(schemaevo_run_ungated);
 /* Of the innermost public call, from before it switched them. */
 static const char *caller_settings = NULL;
 
+/* Raise an error, naming a public function, unless the caller is an admin. */
 void
 calls_require_admin(const char *function)
 {
@@ -49,6 +50,11 @@ calls_require_admin(const char *function)
 				"It is for superusers and roles given schemaevo.grant_admin()."));
 }
 
+/*
+ * Raise an error unless the current user is a superuser. Each internal function
+ * in C that writes or runs anything starts with this, so that a GRANT ON ALL
+ * FUNCTIONS does not open it.
+ */
 void
 calls_require_superuser(void)
 {
@@ -59,34 +65,34 @@ calls_require_superuser(void)
 }
 
 static FmgrInfo *
-find_body(FmgrInfo *door)
+find_body(FmgrInfo *entry)
 {
-	if (door->fn_extra == NULL)
+	if (entry->fn_extra == NULL)
 	{
-		char *name = psprintf("_%s", get_func_name(door->fn_oid));
+		char *name = psprintf("_%s", get_func_name(entry->fn_oid));
 		Oid *types;
 		int nargs;
-		Oid result = get_func_signature(door->fn_oid, &types, &nargs);
+		Oid result = get_func_signature(entry->fn_oid, &types, &nargs);
 		Oid body = GetSysCacheOid3(
 			PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
 			PointerGetDatum(buildoidvector(types, nargs)),
 			ObjectIdGetDatum(store_namespace()));
-		FmgrInfo *info = MemoryContextAlloc(door->fn_mcxt, sizeof(FmgrInfo));
+		FmgrInfo *info = MemoryContextAlloc(entry->fn_mcxt, sizeof(FmgrInfo));
 
 		if (!OidIsValid(body) || get_func_rettype(body) != result)
 			elog(ERROR, "function schemaevo.%s is missing", name);
-		fmgr_info_cxt(body, info, door->fn_mcxt);
-		info->fn_expr = door->fn_expr;
-		door->fn_extra = info;
+		fmgr_info_cxt(body, info, entry->fn_mcxt);
+		info->fn_expr = entry->fn_expr;
+		entry->fn_extra = info;
 	}
-	return door->fn_extra;
+	return entry->fn_extra;
 }
 
 static Datum
 call_body(FunctionCallInfo fcinfo)
 {
-	FmgrInfo *door = fcinfo->flinfo;
-	FmgrInfo *body = find_body(door);
+	FmgrInfo *entry = fcinfo->flinfo;
+	FmgrInfo *body = find_body(entry);
 	const char *outer_settings = caller_settings;
 	Datum result;
 
@@ -104,13 +110,14 @@ call_body(FunctionCallInfo fcinfo)
 	}
 	PG_FINALLY();
 	{
-		fcinfo->flinfo = door;
+		fcinfo->flinfo = entry;
 		caller_settings = outer_settings;
 	}
 	PG_END_TRY();
 	return result;
 }
 
+/* The entry point of a public function that only admins may call. */
 Datum
 schemaevo_for_admins(PG_FUNCTION_ARGS)
 {
@@ -118,24 +125,28 @@ schemaevo_for_admins(PG_FUNCTION_ARGS)
 	return call_body(fcinfo);
 }
 
+/* The entry point of a public function whose body does its own checks. */
 Datum
 schemaevo_for_anyone(PG_FUNCTION_ARGS)
 {
 	return call_body(fcinfo);
 }
 
+/* is_admin() */
 Datum
 schemaevo_is_admin(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BOOL(role_is_admin(role_caller()));
 }
 
+/* _caller(): the role that internal code is working for. */
 Datum
 schemaevo_caller(PG_FUNCTION_ARGS)
 {
 	return DirectFunctionCall1(namein, CStringGetDatum(role_caller_name()));
 }
 
+/* _caller_settings(): that role's search path, time zone and formats. */
 Datum
 schemaevo_caller_settings(PG_FUNCTION_ARGS)
 {
@@ -191,6 +202,7 @@ schemaevo_run_as(PG_FUNCTION_ARGS)
 	return makeArrayResult(rows, CurrentMemoryContext);
 }
 
+/* _run_ungated(role_name, statement, search_path) */
 Datum
 schemaevo_run_ungated(PG_FUNCTION_ARGS)
 {

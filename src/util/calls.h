@@ -6,8 +6,6 @@
 #define SCHEMAEVO_CALLS_H
 
 extern void calls_require_admin(const char *function);
-
-/* For internal functions, which a GRANT ON ALL FUNCTIONS must not open. */
 extern void calls_require_superuser(void);
 
 #endif /* SCHEMAEVO_CALLS_H */

@@ -35,7 +35,10 @@ first_unused(Oid sequence)
 	return DatumGetInt64(DirectFunctionCall2(int8pl, last, Int64GetDatum(1)));
 }
 
-/* An abort releases the lock and restores the user. */
+/*
+ * Draw the next id, whoever the user is. Ids are positive and ascending. An
+ * abort releases the lock and restores the user.
+ */
 int64
 store_next_id(void)
 {
@@ -60,6 +63,7 @@ store_next_id(void)
 	return id;
 }
 
+/* _next_id() */
 Datum
 schemaevo_next_id(PG_FUNCTION_ARGS)
 {

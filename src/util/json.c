@@ -9,15 +9,18 @@
 
 #include "util/json.h"
 
+/* Start a member of the open object at the end of "json". */
 void
 json_add_key(StringInfo json, const char *key)
 {
+	Assert(json->len > 0);
 	if (json->data[json->len - 1] != '{')
 		appendStringInfoChar(json, ',');
 	escape_json(json, key);
 	appendStringInfoChar(json, ':');
 }
 
+/* Add a string member to that object, unless the value is NULL. */
 void
 json_add(StringInfo json, const char *key, const char *value)
 {
@@ -27,6 +30,7 @@ json_add(StringInfo json, const char *key, const char *value)
 	escape_json(json, value);
 }
 
+/* Add an array of C strings, unless the list is empty. */
 void
 json_add_list(StringInfo json, const char *key, List *strings)
 {
@@ -43,6 +47,7 @@ json_add_list(StringInfo json, const char *key, List *strings)
 	appendStringInfoChar(json, ']');
 }
 
+/* Add a number, unless it is 0. */
 void
 json_add_id(StringInfo json, const char *key, int64 id)
 {
@@ -52,6 +57,7 @@ json_add_id(StringInfo json, const char *key, int64 id)
 	appendStringInfo(json, INT64_FORMAT, id);
 }
 
+/* Add a boolean. */
 void
 json_add_bool(StringInfo json, const char *key, bool value)
 {
@@ -59,12 +65,14 @@ json_add_bool(StringInfo json, const char *key, bool value)
 	appendStringInfoString(json, value ? "true" : "false");
 }
 
+/* Parse JSON text. Raises an error if it is not valid. */
 Jsonb *
 json_parse(const char *text)
 {
 	return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(text)));
 }
 
+/* A string member of an object, or NULL if it has no such string. */
 char *
 json_get(Jsonb *object, const char *key)
 {

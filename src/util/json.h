@@ -9,18 +9,12 @@
 #include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
-/* Add a member to the open object at the end of "json". */
 extern void json_add_key(StringInfo json, const char *key);
-
-/* The same with its value. NULL, NIL and 0 add nothing. */
 extern void json_add(StringInfo json, const char *key, const char *value);
 extern void json_add_list(StringInfo json, const char *key, List *strings);
 extern void json_add_id(StringInfo json, const char *key, int64 id);
 extern void json_add_bool(StringInfo json, const char *key, bool value);
-
 extern Jsonb *json_parse(const char *text);
-
-/* A string member of an object, or NULL. */
 extern char *json_get(Jsonb *object, const char *key);
 
 #endif /* SCHEMAEVO_JSON_H */

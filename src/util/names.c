@@ -18,7 +18,10 @@
 PG_FUNCTION_INFO_V1(schemaevo_name_of);
 PG_FUNCTION_INFO_V1(schemaevo_may_see);
 
-/* Stored names are compared as text, so quote_all_identifiers can't apply. */
+/*
+ * A name, quoted only if SQL needs it. Stored names are compared as text, so
+ * quote_all_identifiers does not apply.
+ */
 char *
 names_quote(const char *name)
 {
@@ -38,12 +41,14 @@ names_quote(const char *name)
 	return quoted;
 }
 
+/* A stored name, such as public."Order". */
 char *
 names_qualify(const char *schema, const char *name)
 {
 	return psprintf("%s.%s", names_quote(schema), names_quote(name));
 }
 
+/* A relation's stored name, or NULL if it does not exist. Takes no lock. */
 char *
 names_of_relation(Oid relid)
 {
@@ -53,6 +58,7 @@ names_of_relation(Oid relid)
 	return name && schema ? names_qualify(schema, name) : NULL;
 }
 
+/* The relation with a stored name, or InvalidOid. Takes no lock. */
 Oid
 names_find_relation(const char *qualified)
 {
@@ -68,6 +74,7 @@ names_find_relation(const char *qualified)
 			   InvalidOid;
 }
 
+/* Whether a list of C strings has this one. */
 bool
 names_contain(List *names, const char *name)
 {
@@ -79,6 +86,7 @@ names_contain(List *names, const char *name)
 	return false;
 }
 
+/* A list of names, quoted and separated by commas. */
 char *
 names_join(List *names)
 {
@@ -92,6 +100,7 @@ names_join(List *names)
 	return joined.data;
 }
 
+/* _name_of(relid) */
 Datum
 schemaevo_name_of(PG_FUNCTION_ARGS)
 {
@@ -102,6 +111,7 @@ schemaevo_name_of(PG_FUNCTION_ARGS)
 	PG_RETURN_TEXT_P(cstring_to_text(name));
 }
 
+/* may_see(table_name, role_name) */
 Datum
 schemaevo_may_see(PG_FUNCTION_ARGS)
 {

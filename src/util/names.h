@@ -9,12 +9,8 @@
 
 extern char *names_quote(const char *name);
 extern char *names_qualify(const char *schema, const char *name);
-
-/* NULL and InvalidOid for a relation that does not exist. No locks. */
 extern char *names_of_relation(Oid relid);
 extern Oid names_find_relation(const char *qualified);
-
-/* For lists of C strings. */
 extern bool names_contain(List *names, const char *name);
 extern char *names_join(List *names);
 

@@ -36,6 +36,7 @@ invalidate(Datum arg, Oid relid)
 			known[i].relid = InvalidOid;
 }
 
+/* Start watching for invalidations, when the library is loaded. */
 void
 store_init(void)
 {
@@ -69,6 +70,7 @@ schemaevo_protect(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
+/* The OID of the schema "schemaevo". */
 Oid
 store_namespace(void)
 {
@@ -87,6 +89,10 @@ entry_for(const char *name)
 	return &known[num_known++];
 }
 
+/*
+ * The OID of a relation in that schema. The name must be a constant, since it
+ * is remembered and not copied.
+ */
 Oid
 store_relid(const char *name)
 {
@@ -107,6 +113,11 @@ store_relid(const char *name)
 	return relid;
 }
 
+/*
+ * A number, never 0, that changes whenever a table with the _edited() trigger
+ * is edited. A cache takes it before reading the table, and is valid while it
+ * stays the same.
+ */
 uint64
 store_version(const char *name)
 {

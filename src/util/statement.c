@@ -32,7 +32,10 @@ into_clause(const Node *raw)
 	return select->intoClause;
 }
 
-/* CREATE TABLE AS alone has been analyzed by the time that we see it. */
+/*
+ * Whether a running statement came from this raw parse tree. CREATE TABLE AS
+ * has been analyzed by the time that we see it, so only its target is compared.
+ */
 bool
 statement_is_source_of(const Node *raw, const Node *statement)
 {
@@ -77,6 +80,9 @@ has_several_statements(const char *string)
 		   semicolon[strspn(semicolon, "; \t\r\n")] != '\0';
 }
 
+/*
+ * Find the text of a running statement. Call it before editing the parse tree.
+ */
 StatementSource
 statement_locate(const Node *statement)
 {
@@ -117,6 +123,10 @@ statement_locate(const Node *statement)
 	return source;
 }
 
+/*
+ * One statement of a string, without the blanks and semicolons around it. A
+ * length of 0 means the rest of the string.
+ */
 char *
 statement_text(const char *string, int location, int length)
 {
@@ -130,6 +140,9 @@ statement_text(const char *string, int location, int length)
 	return pnstrdup(start, end - start);
 }
 
+/*
+ * Parse that statement again. Returns its raw tree, or NULL if there is none.
+ */
 Node *
 statement_reparse(const StatementSource *source)
 {
@@ -143,9 +156,9 @@ statement_reparse(const StatementSource *source)
 }
 
 /*
- * Every dump begins by making these settings. They count only in a superuser's
- * session, who could as well turn the gate off, and not in another role's
- * stored SQL that it runs.
+ * Whether a dump is being restored, going by the settings that every dump
+ * begins with. They count only in the session of a superuser, who could as well
+ * turn the gate off, and not in another role's stored SQL that it runs.
  */
 bool
 statement_is_from_restore(void)

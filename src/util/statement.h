@@ -9,22 +9,16 @@
 
 typedef struct StatementSource
 {
-	const char
-		*string; /* all that was sent with it; locations count from here */
+	const char *string; /* with all that was sent along with it */
 	int location;
 	int length; /* 0 for the rest of the string */
 	bool is_top_level;
 } StatementSource;
 
-/* Call it before the parse tree is edited. */
 extern StatementSource statement_locate(const Node *statement);
-
 extern char *statement_text(const char *string, int location, int length);
-
-/* The raw statement at that place, or NULL. */
 extern Node *statement_reparse(const StatementSource *source);
 extern bool statement_is_source_of(const Node *raw, const Node *statement);
-
 extern bool statement_is_from_restore(void);
 
 #endif /* SCHEMAEVO_STATEMENT_H */

@@ -82,6 +82,9 @@ store_check_version(void)
 	pfree(version);
 }
 
+/*
+ * Raise the error for one of the extension's relations that is missing or odd.
+ */
 void
 store_mismatch(const char *name)
 {
@@ -93,6 +96,11 @@ store_mismatch(const char *name)
 		errhint(UPDATE_HINT));
 }
 
+/*
+ * Insert a row without the executor, for the path that every statement takes.
+ * No default, constraint or trigger applies, and the table may have only plain
+ * indexes. "natts" must be its number of columns.
+ */
 void
 store_insert(const char *table, int natts, Datum *values, bool *nulls)
 {
@@ -163,6 +171,11 @@ run_query(const char *sql, int nargs, va_list args)
 	return rows;
 }
 
+/*
+ * Run a query as role_enter_internal() describes, seeing all that has committed
+ * whatever the isolation level. Each argument is a C string or NULL, and
+ * arrives as text. Each row comes back as an array of C strings.
+ */
 List *
 store_query(const char *sql, int nargs, ...)
 {
@@ -175,6 +188,7 @@ store_query(const char *sql, int nargs, ...)
 	return rows;
 }
 
+/* The same, for the first column of the first row. NULL if there is no row. */
 char *
 store_value(const char *sql, int nargs, ...)
 {
@@ -187,18 +201,21 @@ store_value(const char *sql, int nargs, ...)
 	return rows == NIL ? NULL : ((char **) linitial(rows))[0];
 }
 
+/* An id as an argument for those. 0 becomes NULL. */
 char *
 store_id_text(int64 id)
 {
 	return id == 0 ? NULL : psprintf(INT64_FORMAT, id);
 }
 
+/* An OID as an argument. */
 char *
 store_oid_text(Oid oid)
 {
 	return psprintf("%u", oid);
 }
 
+/* A result as a number. NULL becomes 0. */
 int64
 store_text_id(const char *text)
 {

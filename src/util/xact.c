@@ -30,11 +30,13 @@ at_subtransaction_end(SubXactEvent event, SubTransactionId subxact,
 			(void) xact_pop(stack);
 }
 
+/* Push an item. It goes if the current subtransaction aborts. */
 void
 xact_push(XactStack *stack, void *item)
 {
 	MemoryContext old = MemoryContextSwitchTo(TopTransactionContext);
 
+	Assert(item != NULL);
 	if (!stack->registered)
 	{
 		RegisterXactCallback(at_transaction_end, stack);
@@ -47,12 +49,14 @@ xact_push(XactStack *stack, void *item)
 	MemoryContextSwitchTo(old);
 }
 
+/* The newest item, or NULL if the stack is empty. */
 void *
 xact_top(const XactStack *stack)
 {
 	return stack->items == NIL ? NULL : llast(stack->items);
 }
 
+/* The same, and remove it. */
 void *
 xact_pop(XactStack *stack)
 {

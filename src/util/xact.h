@@ -19,8 +19,6 @@ typedef struct XactStack
 } XactStack;
 
 extern void xact_push(XactStack *stack, void *item);
-
-/* These return NULL for an empty stack. */
 extern void *xact_top(const XactStack *stack);
 extern void *xact_pop(XactStack *stack);
 

@@ -24,6 +24,7 @@ BEGIN
 END
 $$;
 
+-- Raises an error unless a mapping pairs columns that the changes drop and add.
 CREATE OR REPLACE FUNCTION schemaevo._check_mapping(changes jsonb, mapping jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -145,6 +146,7 @@ CREATE OR REPLACE FUNCTION schemaevo.reject(proposal_id bigint, reason text DEFA
     RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.reject IS 'refuses a proposal, or withdraws an approval that has not been used';
 
+-- Raises an error unless the role exists.
 CREATE OR REPLACE FUNCTION schemaevo._require_role(role text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -153,6 +155,10 @@ BEGIN
     END IF;
 END
 $$;
+
+-- For other modules: every window that has been opened, whoever asks.
+CREATE OR REPLACE VIEW schemaevo._all_windows AS
+SELECT id, role_name, reason, opened_by, opened_at, expires_at FROM schemaevo._window;
 
 CREATE OR REPLACE VIEW schemaevo.windows WITH (security_barrier) AS
 SELECT id, role_name, reason, opened_by, opened_at, expires_at FROM schemaevo._window

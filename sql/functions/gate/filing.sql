@@ -88,6 +88,7 @@ RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sq
     LEFT JOIN best USING (signature)
 $$;
 
+-- What a request's held changes are matched by, in a fixed order.
 CREATE OR REPLACE FUNCTION schemaevo._signatures_of(request jsonb) RETURNS text[]
     LANGUAGE sql IMMUTABLE
     RETURN ARRAY(SELECT DISTINCT c ->> 'signature' COLLATE "C"
@@ -131,6 +132,7 @@ LANGUAGE sql STABLE AS $$
     FROM schemaevo._same_proposal(request) AS known
 $$;
 
+-- Files a request as a pending proposal, and returns its id.
 CREATE OR REPLACE FUNCTION schemaevo._new_proposal(request jsonb) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -202,7 +204,6 @@ DECLARE
     denied boolean := request -> 'strictest' ->> 'action' = 'deny';
     proposal bigint;
     is_new boolean := false;
-    logged bigint;
 BEGIN
     IF NOT denied THEN
         proposal := coalesce((request ->> 'known')::bigint, schemaevo._same_proposal(request));
@@ -215,22 +216,12 @@ BEGIN
         PERFORM schemaevo._refresh_proposal(proposal, request);
     END IF;
 
-    FOR logged IN
-        INSERT INTO schemaevo._change (table_id, proposal_id, role_name, table_name, column_name,
-                                       change_class, action, outcome, statement, detail)
-        SELECT t.id, proposal, request ->> 'role', c.table_name, c.column_name,
-               c.change_class, c.action, CASE WHEN denied THEN 'denied' ELSE 'held' END,
-               request ->> 'statement', c.detail || jsonb_build_object('owner', c.owner)
-        FROM jsonb_to_recordset(request -> 'changes')
-             AS c (table_id bigint, table_name text, column_name text, change_class text,
-                   action text, signature text, owner text, detail jsonb)
-        -- An id that the refused transaction made goes when that rolls back.
-        LEFT JOIN schemaevo._table AS t ON t.id = c.table_id
-        WHERE c.signature IS NOT NULL AND (attempted OR is_new)
-        RETURNING _change.id
-    LOOP
-        PERFORM schemaevo._announce('change', logged);
-    END LOOP;
+    IF attempted OR is_new THEN
+        PERFORM schemaevo._log_refused(
+            jsonb_path_query_array(request, '$.changes[*] ? (exists (@.signature))'),
+            CASE WHEN denied THEN 'denied' ELSE 'held' END, proposal,
+            request ->> 'role', request ->> 'statement');
+    END IF;
     RETURN proposal;
 END
 $$;

@@ -1,6 +1,8 @@
--- The record: tables, the log of changes, and lineages.
---
--- Nothing here holds an OID or a column number, since a dump changes both.
+-- The log of changes, and the ids of the tables in it.
+
+-- Announces a change or a proposal with NOTIFY, if the setting allows it.
+CREATE OR REPLACE FUNCTION schemaevo._announce(kind text, id bigint) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_announce';
 
 CREATE OR REPLACE TRIGGER invalidate_caches AFTER UPDATE OR DELETE OR TRUNCATE ON schemaevo._table
     FOR EACH STATEMENT EXECUTE FUNCTION schemaevo._edited();
@@ -53,5 +55,29 @@ BEGIN
     RETURNING c.id INTO logged;
     PERFORM schemaevo._announce('change', logged);
     RETURN logged;
+END
+$$;
+
+-- Logs changes that were held or denied, each as src/gate/hold.c describes it.
+CREATE OR REPLACE FUNCTION schemaevo._log_refused(changes jsonb, outcome text, proposal bigint,
+                                                  role_name text, statement text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    logged bigint;
+BEGIN
+    FOR logged IN
+        INSERT INTO schemaevo._change (table_id, proposal_id, role_name, table_name, column_name,
+                                       change_class, action, outcome, statement, detail)
+        SELECT t.id, proposal, role_name, c.table_name, c.column_name, c.change_class, c.action,
+               outcome, statement, c.detail || jsonb_build_object('owner', c.owner)
+        FROM jsonb_to_recordset(changes)
+             AS c (table_id bigint, table_name text, column_name text, change_class text,
+                   action text, owner text, detail jsonb)
+        -- An id that the refused transaction made goes when that rolls back.
+        LEFT JOIN schemaevo._table AS t ON t.id = c.table_id
+        RETURNING _change.id
+    LOOP
+        PERFORM schemaevo._announce('change', logged);
+    END LOOP;
 END
 $$;

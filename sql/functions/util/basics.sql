@@ -1,13 +1,14 @@
--- The schemas, and what every other topic builds on.
+-- What every other module builds on.
 --
 -- A name that starts with an underscore is internal. All other views and
--- functions are open to every role (see the grants at the end), and do their
+-- functions are open to every role (see hooks/grants.sql), and do their
 -- own checks.
 
 CREATE OR REPLACE FUNCTION schemaevo.is_admin() RETURNS boolean
     LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_is_admin';
 COMMENT ON FUNCTION schemaevo.is_admin IS 'whether the current role may decide, and edit the policy';
 
+-- The current role or, inside an internal function, the role that it works for.
 CREATE OR REPLACE FUNCTION schemaevo._caller() RETURNS name
     LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_caller';
 
@@ -29,13 +30,11 @@ CREATE OR REPLACE FUNCTION schemaevo._run_ungated(role_name name, statement text
 CREATE OR REPLACE FUNCTION schemaevo._edited() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_edited';
 
-CREATE OR REPLACE FUNCTION schemaevo._announce(kind text, id bigint) RETURNS void
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_announce';
-
 -- A table's name as the record stores it.
 CREATE OR REPLACE FUNCTION schemaevo._name_of(relid oid) RETURNS text
     LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_name_of';
 
+-- The name of a relation's owner.
 CREATE OR REPLACE FUNCTION schemaevo._owner_of(relid oid) RETURNS name
     LANGUAGE sql STABLE STRICT
     RETURN (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = relid);
@@ -45,6 +44,7 @@ CREATE OR REPLACE FUNCTION schemaevo.may_see(table_name text, role_name text DEF
 COMMENT ON FUNCTION schemaevo.may_see IS
     'whether the current role is an admin or owns the table; if there is no such table, whether it is the given role';
 
+-- Raises an error that names the argument if its value is null or blank.
 CREATE OR REPLACE FUNCTION schemaevo._require(argument text, value anyelement) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
