@@ -5,6 +5,9 @@ sources = $(patsubst $(TOP)%,%,$(wildcard $(addprefix $(TOP),$1)))
 EXTENSION = schemaevo
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(TOP)$(EXTENSION).control)
 SCRIPT = sql/$(EXTENSION)--$(EXTVERSION).sql
+RELEASES := $(shell ls $(TOP)sql/released | sed -n 's/^$(EXTENSION)--\(.*\)\.sql$$/\1/p' | sort -V)
+OLDER_RELEASES = $(filter-out $(EXTVERSION),$(RELEASES))
+UPDATE_SCRIPTS = $(OLDER_RELEASES:%=sql/$(EXTENSION)--%--$(EXTVERSION).sql)
 
 # The modules, in C and in SQL, lowest first. Each may use only those before it,
 # and peers, joined by +, may not use each other. "make lint-layers" checks that.
@@ -15,8 +18,7 @@ MODULE_big = schemaevo
 OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c src/*/*.c))
 BUILT_FOR = .built-for-$(MAJORVERSION)
 PG_CPPFLAGS = -I$(TOP)src -DSCHEMAEVO_VERSION='"$(EXTVERSION)"'
-DATA_built = $(SCRIPT)
-DATA = $(call sources,sql/updates/*.sql)
+DATA_built = $(SCRIPT) $(UPDATE_SCRIPTS)
 EXTRA_CLEAN = $(OBJS:.o=.d) .built-for-* .build dist
 
 REGRESS = $(sort $(basename $(notdir $(wildcard expected/*.out))))
@@ -49,7 +51,7 @@ endif
 # The compiler lists each object's headers in a file beside it. PGXS's own
 # tracking would mix up the files of one name in different modules.
 $(OBJS): override CFLAGS += -MMD -MP
-$(OBJS): $(BUILT_FOR) Makefile
+$(OBJS): $(BUILT_FOR) Makefile $(EXTENSION).control
 -include $(OBJS:.o=.d)
 
 # Objects that were built for another major version are out of date.

@@ -1,47 +1,66 @@
--- Privileges, set from nothing: the installing role's default privileges must
--- not open the record to anyone.
+-- Who may use the extension's objects. This file runs last.
 
+-- A statement trigger that refuses every role but a superuser.
+--
 -- No privilege keeps out pg_write_all_data, whose members could approve their
--- own changes, or store SQL to be run as a superuser. The outbox has a trigger
--- of its own, which lets a subscription in.
+-- own changes, or store SQL to be run as a superuser.
 CREATE OR REPLACE FUNCTION schemaevo._protect() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_protect';
 
+-- A table that subscriptions write to has a trigger named "receive" instead,
+-- which decides who may.
 DO $$
 DECLARE
-    own regclass;
+    stored regclass;
 BEGIN
-    FOR own IN
-        SELECT oid FROM pg_class
-        WHERE relnamespace = 'schemaevo'::regnamespace AND relkind = 'r' AND relname <> '_outbox'
+    FOR stored IN
+        SELECT c.oid FROM pg_class AS c
+        WHERE c.relnamespace = 'schemaevo'::regnamespace AND c.relkind = 'r'
+          AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'receive')
     LOOP
         EXECUTE format('CREATE TRIGGER protect BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %1$s '
                        'EXECUTE FUNCTION schemaevo._protect(); '
-                       'ALTER TABLE %1$s ENABLE ALWAYS TRIGGER protect', own);
+                       'ALTER TABLE %1$s ENABLE ALWAYS TRIGGER protect', stored);
     END LOOP;
 END
 $$;
 
+-- Each new object's privileges are set from nothing, so that the installing
+-- role's default privileges open the record to no one. Every role may use the
+-- views and functions whose names do not start with an underscore.
+--
+-- An update lists the objects that were there before it (sql/updates/begin.sql).
+-- Those keep what users have granted and revoked. They must not be touched at
+-- all: the server would note the result as the extension's own privileges, which
+-- pg_dump leaves out.
 DO $$
 DECLARE
     object record;
     grantee text;
 BEGIN
+    IF to_regclass('schemaevo._older_object') IS NULL THEN
+        CREATE UNLOGGED TABLE schemaevo._older_object (classid oid, objid oid);
+    END IF;
+
     FOR object IN
-        SELECT 'TABLE' AS kind, oid::regclass::text AS name, relacl AS acl, relowner AS owner,
-               CASE WHEN relkind = 'v' AND relname !~ '^_' THEN 'SELECT' END AS open
-        FROM pg_class
-        WHERE relnamespace = 'schemaevo'::regnamespace AND relkind IN ('r', 'v', 'S')
-        UNION ALL
-        SELECT 'ROUTINE', oid::regprocedure::text, proacl, proowner,
-               CASE WHEN proname !~ '^_' THEN 'EXECUTE' END
-        FROM pg_proc WHERE pronamespace = 'schemaevo'::regnamespace
-        UNION ALL
-        SELECT 'TYPE', 'schemaevo._admin', typacl, typowner, NULL
-        FROM pg_type WHERE oid = 'schemaevo._admin'::regtype
-        UNION ALL
-        SELECT 'SCHEMA', nspname, nspacl, nspowner, CASE nspname WHEN 'schemaevo' THEN 'USAGE' END
-        FROM pg_namespace WHERE nspname IN ('schemaevo', 'schemaevo_vault')
+        SELECT * FROM (
+            SELECT tableoid AS classid, oid AS objid, 'TABLE' AS kind, oid::regclass::text AS name,
+                   relacl AS acl, relowner AS owner,
+                   CASE WHEN relkind = 'v' AND NOT starts_with(relname, '_') THEN 'SELECT' END AS open
+            FROM pg_class
+            WHERE relnamespace = 'schemaevo'::regnamespace AND relkind IN ('r', 'v', 'S')
+            UNION ALL
+            SELECT tableoid, oid, 'ROUTINE', oid::regprocedure::text, proacl, proowner,
+                   CASE WHEN NOT starts_with(proname, '_') THEN 'EXECUTE' END
+            FROM pg_proc WHERE pronamespace = 'schemaevo'::regnamespace
+            UNION ALL
+            SELECT tableoid, oid, 'TYPE', oid::regtype::text, typacl, typowner, NULL
+            FROM pg_type WHERE oid = 'schemaevo._admin'::regtype
+            UNION ALL
+            SELECT tableoid, oid, 'SCHEMA', nspname, nspacl, nspowner,
+                   CASE nspname WHEN 'schemaevo' THEN 'USAGE' END
+            FROM pg_namespace WHERE nspname IN ('schemaevo', 'schemaevo_vault')) AS own
+        WHERE (classid, objid) NOT IN (TABLE schemaevo._older_object)
     LOOP
         FOR grantee IN
             SELECT a.grantee::regrole::text FROM aclexplode(object.acl) AS a
@@ -54,5 +73,7 @@ BEGIN
             EXECUTE format('GRANT %s ON %s %s TO PUBLIC', object.open, object.kind, object.name);
         END IF;
     END LOOP;
+
+    DROP TABLE schemaevo._older_object;
 END
 $$;

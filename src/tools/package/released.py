@@ -1,6 +1,9 @@
 """Released scripts, which may never change: databases were made from them."""
 
 import hashlib
+import os
+import subprocess
+import tempfile
 from pathlib import Path
 
 from . import control
@@ -22,42 +25,47 @@ def _frozen_name(version: str) -> str:
     return f"sql/released/schemaevo--{version}.sql"
 
 
-def install_script(source: Path) -> bytes:
-    return b"".join(part.read_bytes()
-                    for part in sorted(source.glob("sql/install/*.sql")))
-
-
-def released_versions(source: Path) -> dict[str, Path]:
-    """Each one's install script."""
-    return {Path(name).stem.partition("--")[2]: source / name
-            for name in _checksums(source) if name.startswith("sql/released/")}
+def assemble(source: Path, versions: str) -> bytes:
+    """What make builds as the script for "0.2.0", or for "0.1.0--0.2.0"."""
+    script = f"sql/schemaevo--{versions}.sql"
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(
+            ["make", "-sB", "-f", source.absolute() / "Makefile", script],
+            cwd=folder, env={**os.environ, "MAKEFLAGS": ""}, check=True)
+        return Path(folder, script).read_bytes()
 
 
 def violations(source: Path) -> list[str]:
+    """A line for each way in which the tree contradicts a release."""
     checksums = _checksums(source)
     found = [f"{name} was released, and has changed or gone"
              for name, digest in checksums.items()
              if not (source / name).exists()
              or _digest((source / name).read_bytes()) != digest]
+    found += [f'{name} was not put there by "make freeze"'
+              for path in sorted(source.glob(_frozen_name("*")))
+              if (name := str(path.relative_to(source))) not in checksums]
     version = control(source, "default_version")
     digest = checksums.get(_frozen_name(version))
-    if digest and digest != _digest(install_script(source)):
-        found.append(f"sql/install/ has changed since {version} was released: "
-                     "raise default_version, and write an update script")
+    if digest and digest != _digest(assemble(source, version)):
+        found.append(f"the SQL has changed since {version} was released: "
+                     "raise default_version in schemaevo.control")
     return found
 
 
 def freeze(source: Path) -> Path:
-    """Record this version's install script, and the updates that reach it."""
+    """Record this version's install script as released, and return its path.
+
+    Update scripts are not recorded. Each release assembles its own.
+    """
     version = control(source, "default_version")
-    listed = _checksums(source)
-    if _frozen_name(version) in listed:
+    name = _frozen_name(version)
+    if name in _checksums(source):
         raise ValueError(f"{version} has already been released")
-    frozen = source / _frozen_name(version)
-    frozen.write_bytes(install_script(source))
+    if found := violations(source):
+        raise ValueError("\n".join(found))
+    script = assemble(source, version)
+    (source / name).write_bytes(script)
     with open(source / LIST, "a") as checksums:
-        for script in [frozen, *sorted(source.glob("sql/updates/*.sql"))]:
-            name = str(script.relative_to(source))
-            if name not in listed:
-                checksums.write(f"{_digest(script.read_bytes())}  {name}\n")
-    return frozen
+        checksums.write(f"{_digest(script)}  {name}\n")
+    return source / name

@@ -1,0 +1,447 @@
+"""What the real 0.1.0 stored can be used after an update, or from its dump.
+
+One server runs 0.1.0 and makes the data. Today's files are then installed over
+it, as a package would be. Its subscription's source stays at 0.1.0.
+"""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import psycopg2
+import pytest
+
+from harness import Installation, Server, build
+from harness.build import SOURCE
+from package import control
+from support.database import wait_until
+from support.releases import install_release
+from support.snapshot import Snapshot, assert_same
+
+HERE = Path(__file__).parent
+CURRENT = control(SOURCE, "default_version")
+UPDATE = "ALTER EXTENSION schemaevo UPDATE"
+WAYS = ("updated", "psql", "pg_restore")
+
+ITEM = "CREATE TABLE item (id int PRIMARY KEY, qty int, note text);"
+
+TABLES = """
+    CREATE TABLE asked (id int PRIMARY KEY, a int, b int, c int, d int);
+    CREATE TABLE ruled (id int PRIMARY KEY, a int);
+    CREATE TABLE guarded (id int PRIMARY KEY, a int, fax text)
+        PARTITION BY LIST (id);
+    CREATE TABLE guarded_1 PARTITION OF guarded FOR VALUES IN (1);
+    CREATE TABLE guarded_rest PARTITION OF guarded DEFAULT;
+    CREATE TABLE stock (id int PRIMARY KEY, qty int);
+    CREATE TABLE sale (id serial PRIMARY KEY, qty int);
+    CREATE TABLE divisor AS SELECT 55 AS n;
+    INSERT INTO asked VALUES (1, 2, 3, 4, 5);
+    INSERT INTO guarded VALUES (1, 0, '555');
+    INSERT INTO stock VALUES (1, 12);
+    INSERT INTO sale (qty) SELECT generate_series(1, 100);
+    ALTER TABLE guarded DROP fax;
+    ALTER TABLE sale ADD total int;"""
+
+DECISIONS = """
+    SELECT schemaevo.grant_admin('dba');
+    SELECT schemaevo.set_policy('add_column', 'deny', 'public.ruled');
+    SELECT schemaevo.open_window('clerk', '1 day', 'a deploy');
+    CREATE TABLE windowed (a int);
+    ALTER TABLE windowed OWNER TO clerk;
+    SELECT schemaevo.register_consumer('dashboard', 'SELECT qty FROM stock');
+    SELECT schemaevo.add_check('dashboard', 'SELECT qty = 12 FROM consumer');
+"""
+
+# What a user has built on the extension, and made of its privileges.
+USERS_OWN = """
+    CREATE VIEW my_queue AS SELECT id, affected FROM schemaevo.pending;
+    CREATE VIEW my_kept AS
+        SELECT k AS entry, schemaevo.is_admin() FROM schemaevo.kept AS k;
+    CREATE TABLE my_log (entry schemaevo.changes);
+    CREATE FUNCTION my_pass() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN RETURN NULL; END';
+    GRANT SELECT ON schemaevo._change TO clerk;
+    REVOKE SELECT ON schemaevo.windows FROM PUBLIC;
+    GRANT SELECT ON schemaevo.windows TO clerk WITH GRANT OPTION;
+    REVOKE EXECUTE ON FUNCTION schemaevo.change_classes FROM PUBLIC;
+    GRANT USAGE ON SCHEMA schemaevo_vault TO clerk;
+    SELECT schemaevo.grant_admin('dba');
+    CREATE TRIGGER mine AFTER INSERT ON schemaevo._window
+        EXECUTE FUNCTION my_pass();
+    ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app;
+    ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO app;"""
+
+RECORD = """
+    SELECT id, changed_at, role_name, table_name, column_name, change_class,
+           outcome, statement, detail FROM schemaevo.changes ORDER BY id;
+    SELECT id, kind, table_name, column_name, kept_at, retired_as, change_id
+    FROM schemaevo.kept ORDER BY id;
+    SELECT id, r FROM schemaevo.kept, schemaevo.kept_rows(id) AS r
+    ORDER BY 1, 2;
+    SELECT id, status, summary, mapping, proposed_by, decided_by, expires_at
+    FROM schemaevo.proposals ORDER BY id;
+    SELECT scope, change_class, action FROM schemaevo.policy
+    WHERE NOT is_default ORDER BY 1, 2;
+    SELECT id, table_name, column_name, status, rows_filled, covers
+    FROM schemaevo.seams ORDER BY id;
+    SELECT id, target, status, diff FROM schemaevo.patches ORDER BY id;
+    SELECT table_name, lineage, key_columns FROM schemaevo.lineages
+    ORDER BY 1, 2;"""
+
+# The functions that 0.1.0's stored recipes call, which the data must cover.
+RECIPE_CALLS = ("_revoke_all", "_retype", "_tree_of", "_rejoin",
+                "_set_generated", "_has_live_type", "_make_type")
+
+
+class Db:
+    """Each call is a new connection, with the library installed by then."""
+
+    def __init__(self, server, name):
+        self.server, self.name = server, name
+
+    @classmethod
+    def create(cls, server, name, template="template0"):
+        server.sql(f"CREATE DATABASE {name} OWNER app TEMPLATE {template}")
+        return cls(server, name)
+
+    def sql(self, script, user="postgres"):
+        return self.server.sql(script, self.name, user)
+
+    def fails(self, sqlstate, script, user="postgres"):
+        with pytest.raises(RuntimeError, match=f"ERROR:  {sqlstate}:") as end:
+            self.sql(script, user)
+        return str(end.value)
+
+    def dump(self, *options):
+        """Without the random key of psql's restricted mode."""
+        text = self.server.run("pg_dump", *options, self.name).stdout
+        return [line for line in text.splitlines()
+                if not line.startswith(("\\restrict", "\\unrestrict"))]
+
+    def proposal(self, column):
+        return self.sql("SELECT max(id) FROM schemaevo.proposals "
+                        f"WHERE column_name = '{column}'")
+
+
+class World:
+    def __init__(self, source, target):
+        self.server = target
+        for server in (source, target):
+            server.sql("CREATE ROLE app LOGIN; CREATE ROLE clerk LOGIN;"
+                       "CREATE ROLE dba LOGIN")
+        self.source = Db.create(source, "source")
+        self.source.sql("CREATE EXTENSION schemaevo")
+        Db.create(target, "bare").sql("CREATE EXTENSION schemaevo")
+        Db.create(target, "compared", "bare").sql(USERS_OWN)
+        Db.create(target, "nosy", "bare").sql(
+            "CREATE VIEW nosy AS SELECT state FROM schemaevo._proposal_now")
+        self.old = Db.create(target, "updated", "bare")
+        self.keep_things()
+        self.leave_work_unfinished()
+        self.stale = Db.create(target, "stale", "updated")
+        self.written = Db.create(target, "written", "updated")
+        self.leave_subscription_waiting()
+
+        self.record = self.old.sql(RECORD)
+        self.dumps = {"psql": target.folder / "dump.sql",
+                      "pg_restore": target.folder / "dump.custom"}
+        target.run("pg_dump", "-f", self.dumps["psql"], "updated")
+        target.run("pg_dump", "-Fcustom", "-f", self.dumps["pg_restore"],
+                   "updated")
+        self.written_dump = self.written.dump()
+
+    def keep_things(self):
+        self.twin = Db.create(self.server, "twin")
+        for db in (self.twin, self.old):
+            db.sql((HERE / "shop.sql").read_text(), "app")
+        self.old.sql((HERE / "drops.sql").read_text())
+        recipes = self.old.sql("SELECT recipe FROM schemaevo._kept")
+        assert [name for name in RECIPE_CALLS if name not in recipes] == []
+
+    def leave_work_unfinished(self):
+        db = self.old
+        db.sql(TABLES, "app")
+        db.sql(DECISIONS)
+        for statement in ("asked RENAME a TO pending",
+                          "asked RENAME b TO approved",
+                          "asked DROP c, ADD mapped int",
+                          "stock RENAME qty TO amount"):
+            db.fails("SE001", f"ALTER TABLE {statement}", "app")
+        db.sql("SELECT schemaevo.propose_patches(max(id)) "
+               "FROM schemaevo.changes")
+        db.sql(f"SELECT schemaevo.approve({db.proposal('b')}, 'fine')", "dba")
+        db.fails("22012", """
+            SELECT id FROM schemaevo.seams WHERE column_name = 'total' \\gset
+            CALL schemaevo.backfill(:id, batch_size => 10, expression =>
+                'qty * 2 + 0 / (qty - (SELECT n FROM divisor))')""")
+
+    def leave_subscription_waiting(self):
+        """The way of each dump gets a slot at the same place in the stream."""
+        self.source.sql(ITEM + "INSERT INTO item VALUES (1, 10, 'a')", "app")
+        self.source.sql("""
+            CREATE PUBLICATION feed FOR TABLE item;
+            SELECT schemaevo.publish('feed');
+            SELECT schemaevo.set_policy('rename_column', 'allow')""")
+        self.old.sql(ITEM, "app")
+        self.old.sql(f"""
+            CREATE SUBSCRIPTION feed
+            CONNECTION '{self.source.server.conninfo("source")}'
+            PUBLICATION feed;
+            SELECT schemaevo.follow('feed')""")
+        wait_until(lambda: self.old.sql(
+            "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")
+            == "t")
+        for way in WAYS[1:]:
+            self.source.sql("SELECT pg_create_logical_replication_slot("
+                            f"'{way}', 'pgoutput')")
+        self.source.sql("""
+            ALTER TABLE item RENAME note TO remark;
+            INSERT INTO item VALUES (2, 20, 'b')""", "app")
+        wait_until(lambda: self.old.proposal("note"))
+
+    def install_current(self):
+        installation = self.server.installation
+        build.make(installation.pg_config, "install",
+                   f"DESTDIR={installation.root}")
+        # The waiting subscription's next worker has the new library.
+        wait_until(lambda: UPDATE in self.server.log.read_text())
+
+    def resubscribe(self, db):
+        """A restored subscription is disabled, and has forgotten its tables.
+
+        It must read nothing until it knows them, so it gets its slot last.
+        """
+        db.sql(f"""
+            ALTER SUBSCRIPTION feed SET (slot_name = 'not_yet');
+            ALTER SUBSCRIPTION feed ENABLE;
+            ALTER SUBSCRIPTION feed REFRESH PUBLICATION WITH (copy_data = off);
+            ALTER SUBSCRIPTION feed SET (slot_name = '{db.name}')""")
+
+
+@pytest.fixture(scope="module")
+def world():
+    with ExitStack() as stack:
+        servers = []
+        for _ in range(2):
+            installation = stack.enter_context(Installation(source=None))
+            install_release("0.1.0", installation)
+            servers.append(stack.enter_context(Server(
+                installation, wal_level="logical", autovacuum="off",
+                wal_retrieve_retry_interval="200ms")))
+        made = World(*servers)
+
+        # A connection that stays open, and so keeps 0.1.0's library.
+        made.lingering = Db.create(made.server, "lingering", "bare")
+        made.lingering.sql(ITEM + "INSERT INTO item VALUES (1, 5, 'one')")
+        made.old_connection = stack.enter_context(
+            closing(psycopg2.connect(made.server.conninfo("lingering"))))
+        made.old_connection.autocommit = True
+        made.old_connection.cursor().execute("ALTER TABLE item ADD a int")
+
+        made.install_current()
+        yield made
+        assert not made.server.faults()
+
+
+@pytest.fixture(scope="module", params=WAYS)
+def db(request, world):
+    """The data under today's version. Each test has tables of its own."""
+    way = request.param
+    if way == "updated":
+        made = world.old
+        made.sql(UPDATE)
+    else:
+        made = Db.create(world.server, way)
+        if way == "psql":
+            made.sql(world.dumps[way].read_text())
+        else:
+            world.server.run("pg_restore", "--exit-on-error", "--jobs=2",
+                             "-d", way, world.dumps[way])
+    made.record_on_arrival = made.sql(RECORD)
+    return made
+
+
+def test_the_record_is_as_it_was(world, db):
+    assert db.sql("SELECT extversion FROM pg_extension "
+                  "WHERE extname = 'schemaevo'") == CURRENT
+    assert_same(world.record.splitlines(), db.record_on_arrival.splitlines())
+
+
+def test_every_kept_thing_is_restored_exactly(world, db):
+    """The renames must reach the definitions that 0.1.0 remembered."""
+    renames = """
+        ALTER TABLE shop.customer RENAME name TO called;
+        ALTER TABLE shop.region RENAME TO area;"""
+    twin = Db.create(world.server, f"twin_{db.name}", "twin")
+    twin.sql(renames, "app")
+    db.sql("SELECT schemaevo.set_policy(c, 'allow', 'shop.*') "
+           "FROM unnest('{rename_column,rename_table}'::text[]) AS c")
+    db.sql(renames, "app")
+
+    kept = "FROM schemaevo.kept WHERE table_name LIKE 'shop.%'"
+    assert db.sql(f"SELECT DISTINCT kind {kept} ORDER BY 1").split() == [
+        "column", "table", "values"]
+    # A retired column of an archived table is listed once that is restored.
+    for _ in range(2):
+        db.sql(f"SELECT format('SELECT schemaevo.restore(%s)', id) {kept} "
+               "ORDER BY id \\gexec", "dba")
+    assert db.sql(f"SELECT count(*) {kept}") == "0"
+    assert db.sql("SELECT jsonb_path_query(detail, '$.left_off[*]') "
+                  "FROM schemaevo.changes") == ""
+
+    options = ("--schema=shop", "--inserts")
+    assert_same(twin.dump(*options, "--schema-only"),
+                db.dump(*options, "--schema-only"))
+    assert_same(sorted(twin.dump(*options)), sorted(db.dump(*options)))
+
+
+def assert_guarded(db):
+    """The row moves between partitions with its retired value."""
+    db.sql("INSERT INTO guarded (id, a) VALUES (3, 0);"
+           "UPDATE guarded SET id = 2, a = 1 WHERE id = 1", "app")
+    db.fails("SE003", "UPDATE guarded SET fax = 'new'", "app")
+    db.fails("SE003", "INSERT INTO guarded VALUES (4, 0, 'new')", "app")
+    assert db.sql("TABLE guarded ORDER BY id").split() == ["2|1|555", "3|0|"]
+
+
+def test_a_retired_column_is_guarded_and_can_be_purged(db):
+    assert_guarded(db)
+    db.sql("SELECT schemaevo.purge(id, 'done with') FROM schemaevo.kept "
+           "WHERE table_name = 'public.guarded'", "dba")
+    db.fails("42703", "SELECT fax FROM guarded")
+
+
+def test_proposals_keep_their_state(db):
+    pending = db.proposal("a")
+    rename = "ALTER TABLE asked RENAME a TO pending"
+    assert f"approve({pending})" in db.fails("SE001", rename, "app")
+    db.fails("42501", f"SELECT schemaevo.approve({pending})", "app")
+    db.sql(f"SELECT schemaevo.approve({pending})", "dba")
+    db.sql(rename, "app")
+    db.sql("ALTER TABLE asked RENAME b TO approved", "app")
+    db.sql(f"SELECT schemaevo.apply({db.proposal('c')})", "dba")
+    assert db.sql("SELECT pending, approved, mapped FROM asked") == "2|3|4"
+
+
+def test_rules_and_windows_hold(db):
+    db.fails("SE002", "ALTER TABLE ruled ADD b int", "app")
+    db.fails("SE001", "ALTER TABLE ruled RENAME a TO b", "app")
+    db.sql("ALTER TABLE windowed RENAME a TO b", "clerk")
+    assert db.sql("SELECT detail ? 'window_id' FROM schemaevo.changes "
+                  "WHERE table_name = 'public.windowed'") == "t"
+
+
+def test_a_backfill_resumes(db):
+    seam = ("SELECT id, status, rows_filled FROM schemaevo.seams "
+            "WHERE column_name = 'total'")
+    number, *state = db.sql(seam).split("|")
+    assert state == ["open", "50"]
+    db.sql(f"UPDATE divisor SET n = 0; CALL schemaevo.backfill({number})")
+    assert db.sql(seam) == f"{number}|closed|100"
+    assert db.sql("SELECT count(*) FROM sale WHERE total = qty * 2") == "100"
+
+
+def test_a_patch_is_applied_to_its_consumer(db):
+    db.sql(f"""BEGIN;
+        SELECT schemaevo.apply({db.proposal('qty')});
+        SELECT schemaevo.apply_patch(id) FROM schemaevo.patches;
+        COMMIT""")
+    assert db.sql("SELECT query FROM schemaevo.consumers") == (
+        "SELECT amount AS qty FROM stock")
+
+
+def test_a_waiting_subscription_resumes_and_follows_its_old_source(world, db):
+    def agrees():
+        rows = "SELECT to_jsonb(item) FROM item ORDER BY id"
+        return db.sql(rows) == world.source.sql(rows)
+
+    waited_for = db.proposal("note")
+    if db is not world.old:
+        world.resubscribe(db)
+    wait_until(lambda: f"approve({waited_for})" in db.sql(
+        "SELECT value FROM schemaevo.status()"))
+    db.sql(f"SELECT schemaevo.approve({waited_for})", "dba")
+    wait_until(agrees)
+
+    world.source.sql(f"""
+        ALTER TABLE item ADD via_{db.name} int DEFAULT 7;
+        ALTER TABLE item ALTER via_{db.name} TYPE bigint;
+        INSERT INTO item (id, via_{db.name})
+        SELECT max(id) + 1, 5000000000 FROM item;
+        ALTER TABLE item DROP via_{db.name}""", "app")
+    wait_until(lambda: db.sql("SELECT count(*) FROM schemaevo.kept WHERE "
+                              f"column_name = 'via_{db.name}'") == "1")
+    assert agrees()
+    assert db.sql("SELECT id, status FROM schemaevo.proposals WHERE "
+                  "table_name = 'public.item'") == f"{waited_for}|applied"
+
+
+def test_an_update_gives_what_a_fresh_install_gives(world):
+    """Users' objects and privileges included, as pg_dump shows them too."""
+    fresh = Db.create(world.server, "fresh")
+    fresh.sql("CREATE EXTENSION schemaevo;" + USERS_OWN)
+    updated = Db(world.server, "compared")
+    updated.sql(UPDATE)
+    assert_same(Snapshot(world.server, "fresh").schema,
+                Snapshot(world.server, "compared").schema)
+    dump = updated.dump("--schema-only")
+    assert_same(fresh.dump("--schema-only"), dump)
+    assert "GRANT SELECT ON TABLE schemaevo._change TO clerk;" in dump
+
+
+def test_an_object_that_uses_an_internal_one_stops_the_update(world):
+    assert "view public.nosy depends on view schemaevo._proposal_now" in (
+        Db(world.server, "nosy").fails("2BP01", UPDATE))
+
+
+def test_the_old_version_can_no_longer_be_created(world):
+    db = Db.create(world.server, "empty")
+    assert "no installation script" in db.fails(
+        "22023", "CREATE EXTENSION schemaevo VERSION '0.1.0'")
+
+
+@pytest.mark.parametrize("user, statement", [
+    ("app", "ALTER TABLE asked DROP d"),
+    ("app", "ALTER TABLE asked RENAME b TO approved"),
+    ("app", "ALTER TABLE asked ALTER d TYPE smallint"),
+    ("app", "DROP TABLE asked"),
+    ("app", "DROP SCHEMA shop CASCADE"),
+    ("app", "DROP OWNED BY app"),
+    ("app", "SELECT schemaevo.propose('ALTER TABLE asked RENAME d TO e')"),
+    ("dba", "SELECT schemaevo.restore(1)"),
+    ("dba", "SELECT schemaevo.purge_older_than('0 s', 'all')"),
+    ("postgres", "CALL schemaevo.backfill(1)"),
+])
+def test_before_the_update_a_change_asks_for_it(world, user, statement):
+    assert UPDATE in world.stale.fails("55000", statement, user)
+
+
+def test_before_the_update_rows_can_be_written_and_dumped(world):
+    assert_same(world.written_dump, world.written.dump())
+    assert_guarded(world.written)
+
+
+def test_before_the_update_temporary_tables_work(world):
+    world.stale.sql("CREATE TEMP TABLE t (a int, b int); ALTER TABLE t DROP b;"
+                    "DROP TABLE t", "app")
+
+
+def test_a_connection_with_the_old_library_loses_nothing(world):
+    """It is still under the gate, and is told when it has to reconnect."""
+    db, old = world.lingering, world.old_connection.cursor()
+    db.sql(UPDATE)
+    old.execute("CREATE TEMP TABLE t (a int); ALTER TABLE item ADD b int")
+    assert db.sql("SELECT outcome FROM schemaevo.changes "
+                  "WHERE column_name = 'b'") == "applied"
+    with pytest.raises(psycopg2.Error, match="is waiting for"):
+        old.execute("ALTER TABLE item RENAME qty TO amount")
+
+    # Which of the two happens depends on the internal functions that remain.
+    for drop in ("ALTER TABLE item DROP note", "DROP TABLE item"):
+        try:
+            old.execute(drop)
+        except psycopg2.Error as error:
+            assert "reconnect" in error.diag.message_hint
+        else:
+            assert db.sql("SELECT count(schemaevo.restore(id)) "
+                          "FROM schemaevo.kept") == "1"
+        assert db.sql("SELECT qty, note FROM item") == "5|one"
