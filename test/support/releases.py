@@ -39,10 +39,11 @@ def _source_of(version: str) -> Path:
 
 def install_release(version: str, installation: Installation) -> None:
     """Add a release to a stock installation, or skip the test."""
+    source = _source_of(version)
     # It is not the code under test, so the quickest build will do.
     build.make(installation.pg_config, "install",
                f"DESTDIR={installation.root}", flags="-O0 -g0 -w",
-               source=_source_of(version))
+               source=source)
     script = f"schemaevo--{version}.sql"
     assert ((installation.sharedir / "extension" / script).read_bytes()
             == (SOURCE / "sql/released" / script).read_bytes())

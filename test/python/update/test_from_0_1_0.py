@@ -20,7 +20,7 @@ from support.snapshot import Snapshot, assert_same
 HERE = Path(__file__).parent
 CURRENT = control(SOURCE, "default_version")
 UPDATE = "ALTER EXTENSION schemaevo UPDATE"
-WAYS = ("updated", "psql", "pg_restore")
+WAYS = ("updated", "psql", "pg_restore", "without_triggers")
 
 ITEM = "CREATE TABLE item (id int PRIMARY KEY, qty int, note text);"
 
@@ -117,6 +117,16 @@ class Db:
         return [line for line in text.splitlines()
                 if not line.startswith(("\\restrict", "\\unrestrict"))]
 
+    def subscribe(self, name, source):
+        self.sql(f"""
+            CREATE SUBSCRIPTION {name}
+            CONNECTION '{source.server.conninfo(source.name)}'
+            PUBLICATION {name};
+            SELECT schemaevo.follow('{name}')""")
+        wait_until(lambda: self.sql(
+            "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")
+            == "t")
+
     def proposal(self, column):
         return self.sql("SELECT max(id) FROM schemaevo.proposals "
                         f"WHERE column_name = '{column}'")
@@ -140,6 +150,7 @@ class World:
         self.stale = Db.create(target, "stale", "updated")
         self.written = Db.create(target, "written", "updated")
         self.leave_subscription_waiting()
+        self.feed_an_old_target(source)
 
         self.record = self.old.sql(RECORD)
         self.dumps = {"psql": target.folder / "dump.sql",
@@ -182,14 +193,7 @@ class World:
             SELECT schemaevo.publish('feed');
             SELECT schemaevo.set_policy('rename_column', 'allow')""")
         self.old.sql(ITEM, "app")
-        self.old.sql(f"""
-            CREATE SUBSCRIPTION feed
-            CONNECTION '{self.source.server.conninfo("source")}'
-            PUBLICATION feed;
-            SELECT schemaevo.follow('feed')""")
-        wait_until(lambda: self.old.sql(
-            "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")
-            == "t")
+        self.old.subscribe("feed", self.source)
         for way in WAYS[1:]:
             self.source.sql("SELECT pg_create_logical_replication_slot("
                             f"'{way}', 'pgoutput')")
@@ -198,12 +202,27 @@ class World:
             INSERT INTO item VALUES (2, 20, 'b')""", "app")
         wait_until(lambda: self.old.proposal("note"))
 
+    def feed_an_old_target(self, old_server):
+        self.publisher = Db.create(self.server, "publisher", "bare")
+        self.old_target = Db.create(old_server, "old_target")
+        self.old_target.sql("CREATE EXTENSION schemaevo")
+        for db in (self.publisher, self.old_target):
+            db.sql(ITEM, "app")
+        self.publisher.sql("""
+            CREATE PUBLICATION back FOR TABLES IN SCHEMA public;
+            SELECT schemaevo.publish('back')""")
+        self.old_target.subscribe("back", self.publisher)
+
     def install_current(self):
         installation = self.server.installation
         build.make(installation.pg_config, "install",
                    f"DESTDIR={installation.root}")
         # The waiting subscription's next worker has the new library.
         wait_until(lambda: UPDATE in self.server.log.read_text())
+
+    def pg_restore(self, database, *options):
+        self.server.run("pg_restore", "--exit-on-error", *options, "-d",
+                        database, self.dumps["pg_restore"])
 
     def resubscribe(self, db):
         """A restored subscription is disabled, and has forgotten its tables.
@@ -253,9 +272,11 @@ def db(request, world):
         made = Db.create(world.server, way)
         if way == "psql":
             made.sql(world.dumps[way].read_text())
+        elif way == "pg_restore":
+            world.pg_restore(way, "--jobs=2")
         else:
-            world.server.run("pg_restore", "--exit-on-error", "--jobs=2",
-                             "-d", way, world.dumps[way])
+            world.pg_restore(way, "--schema-only")
+            world.pg_restore(way, "--data-only", "--disable-triggers")
     made.record_on_arrival = made.sql(RECORD)
     return made
 
@@ -375,6 +396,23 @@ def test_a_waiting_subscription_resumes_and_follows_its_old_source(world, db):
                   "table_name = 'public.item'") == f"{waited_for}|applied"
 
 
+def test_an_updated_source_feeds_its_old_target(world):
+    """Until the update, it refuses what it could not send."""
+    source, target = world.publisher, world.old_target
+    changes = ("ALTER TABLE item ADD price int DEFAULT 3",
+               "CREATE TABLE extra (id int PRIMARY KEY)")
+    source.sql("INSERT INTO item VALUES (1, 1, 'before')", "app")
+    for change in changes:
+        assert UPDATE in source.fails("55000", change, "app")
+    source.sql(UPDATE)
+    source.sql(";".join(changes) + """;
+        INSERT INTO extra VALUES (9);
+        INSERT INTO item VALUES (2, 2, 'after', 4)""", "app")
+    wait_until(lambda: target.sql("TABLE item ORDER BY id").split()
+               == ["1|1|before|3", "2|2|after|4"])
+    wait_until(lambda: target.sql("TABLE extra") == "9")
+
+
 def test_an_update_gives_what_a_fresh_install_gives(world):
     """Users' objects and privileges included, as pg_dump shows them too."""
     fresh = Db.create(world.server, "fresh")
@@ -409,6 +447,9 @@ def test_the_old_version_can_no_longer_be_created(world):
     ("app", "SELECT schemaevo.propose('ALTER TABLE asked RENAME d TO e')"),
     ("dba", "SELECT schemaevo.restore(1)"),
     ("dba", "SELECT schemaevo.purge_older_than('0 s', 'all')"),
+    ("app", "ALTER TABLE asked ADD e int"),
+    ("app", "ALTER SCHEMA shop RENAME TO store"),
+    ("dba", "SELECT schemaevo.waive_seam(1, 'enough')"),
     ("postgres", "CALL schemaevo.backfill(1)"),
 ])
 def test_before_the_update_a_change_asks_for_it(world, user, statement):

@@ -11,6 +11,7 @@ from harness import Installation, Server
 from harness.build import SOURCE
 from package import control
 from package.released import assemble, freeze, violations
+from support import releases
 from support.snapshot import Snapshot, assert_same, difference
 
 CURRENT = control(SOURCE, "default_version")
@@ -170,3 +171,10 @@ def test_a_change_after_a_release_is_noticed(tree):
         f'{stray} was not put there by "make freeze"']
     with pytest.raises(ValueError, match="has changed or gone"):
         freeze(tree)
+
+
+def test_a_release_that_the_history_lacks_is_skipped(monkeypatch):
+    monkeypatch.setitem(releases.COMMITS, "0.1.0", "1234567" + "0" * 33)
+    with pytest.raises(pytest.skip.Exception,
+                       match="commit 1234567, which is not in this checkout"):
+        releases.install_release("0.1.0", None)
