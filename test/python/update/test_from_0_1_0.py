@@ -220,9 +220,10 @@ class World:
         # The waiting subscription's next worker has the new library.
         wait_until(lambda: UPDATE in self.server.log.read_text())
 
-    def pg_restore(self, database, *options):
+    def pg_restore(self, database, *options, **env):
         self.server.run("pg_restore", "--exit-on-error", *options, "-d",
-                        database, self.dumps["pg_restore"])
+                        database, self.dumps["pg_restore"],
+                        env={**self.server.env, **env})
 
     def resubscribe(self, db):
         """A restored subscription is disabled, and has forgotten its tables.
@@ -276,7 +277,8 @@ def db(request, world):
             world.pg_restore(way, "--jobs=2")
         else:
             world.pg_restore(way, "--schema-only")
-            world.pg_restore(way, "--data-only", "--disable-triggers")
+            world.pg_restore(way, "--data-only", "--disable-triggers",
+                             PGOPTIONS="-c schemaevo.mode=off")
     made.record_on_arrival = made.sql(RECORD)
     return made
 
