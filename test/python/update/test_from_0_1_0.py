@@ -24,6 +24,10 @@ WAYS = ("updated", "psql", "pg_restore", "without_triggers")
 
 ITEM = "CREATE TABLE item (id int PRIMARY KEY, qty int, note text);"
 
+RENAMES = """
+    ALTER TABLE shop.customer RENAME name TO called;
+    ALTER TABLE shop.region RENAME TO area;"""
+
 TABLES = """
     CREATE TABLE asked (id int PRIMARY KEY, a int, b int, c int, d int);
     CREATE TABLE ruled (id int PRIMARY KEY, a int);
@@ -117,6 +121,12 @@ class Db:
         return [line for line in text.splitlines()
                 if not line.startswith(("\\restrict", "\\unrestrict"))]
 
+    def shop(self):
+        """Its definitions, and then its rows whatever their order."""
+        lines = self.dump("--schema=shop", "--inserts")
+        rows = sorted(line for line in lines if line.startswith("INSERT "))
+        return [line for line in lines if line not in rows] + rows
+
     def subscribe(self, name, source):
         self.sql(f"""
             CREATE SUBSCRIPTION {name}
@@ -161,9 +171,12 @@ class World:
         self.written_dump = self.written.dump()
 
     def keep_things(self):
-        self.twin = Db.create(self.server, "twin")
-        for db in (self.twin, self.old):
+        """A twin without the extension drops nothing, and has the renames."""
+        twin = Db.create(self.server, "twin")
+        for db in (twin, self.old):
             db.sql((HERE / "shop.sql").read_text(), "app")
+        twin.sql(RENAMES, "app")
+        self.whole_shop = twin.shop()
         self.old.sql((HERE / "drops.sql").read_text())
         recipes = self.old.sql("SELECT recipe FROM schemaevo._kept")
         assert [name for name in RECIPE_CALLS if name not in recipes] == []
@@ -291,14 +304,9 @@ def test_the_record_is_as_it_was(world, db):
 
 def test_every_kept_thing_is_restored_exactly(world, db):
     """The renames must reach the definitions that 0.1.0 remembered."""
-    renames = """
-        ALTER TABLE shop.customer RENAME name TO called;
-        ALTER TABLE shop.region RENAME TO area;"""
-    twin = Db.create(world.server, f"twin_{db.name}", "twin")
-    twin.sql(renames, "app")
     db.sql("SELECT schemaevo.set_policy(c, 'allow', 'shop.*') "
            "FROM unnest('{rename_column,rename_table}'::text[]) AS c")
-    db.sql(renames, "app")
+    db.sql(RENAMES, "app")
 
     kept = "FROM schemaevo.kept WHERE table_name LIKE 'shop.%'"
     assert db.sql(f"SELECT DISTINCT kind {kept} ORDER BY 1").split() == [
@@ -311,10 +319,7 @@ def test_every_kept_thing_is_restored_exactly(world, db):
     assert db.sql("SELECT jsonb_path_query(detail, '$.left_off[*]') "
                   "FROM schemaevo.changes") == ""
 
-    options = ("--schema=shop", "--inserts")
-    assert_same(twin.dump(*options, "--schema-only"),
-                db.dump(*options, "--schema-only"))
-    assert_same(sorted(twin.dump(*options)), sorted(db.dump(*options)))
+    assert_same(world.whole_shop, db.shop())
 
 
 def assert_guarded(db):
@@ -434,8 +439,7 @@ def test_an_object_that_uses_an_internal_one_stops_the_update(world):
 
 
 def test_the_old_version_can_no_longer_be_created(world):
-    db = Db.create(world.server, "empty")
-    assert "no installation script" in db.fails(
+    assert "no installation script" in Db(world.server, "postgres").fails(
         "22023", "CREATE EXTENSION schemaevo VERSION '0.1.0'")
 
 
