@@ -7,7 +7,8 @@ from support.database import ITEM, Database
 
 
 def pytest_configure():
-    """A run that is terminated removes its servers, as on Ctrl-C."""
+    Server.prefer_memory()
+    # A run that is terminated removes its servers, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 

@@ -1,66 +1,37 @@
 """A database with an ordinary owner, and a superuser who decides for it."""
 
 import itertools
-import re
-import time
-from typing import Any, Callable
-
-import psycopg2
-from psycopg2.extensions import connection
+from contextlib import closing
+from typing import Any, TypeVar
 
 from harness import Server
-from replay.admin import HELD, Admin, connect, query
+from replay.admin import Admin
 from replay.migration import Migration
 
+from .session import Session
+
 OWNER = "app"
-# Turns a hang into a failure. It is no measure of speed.
-WATCHDOG_SECONDS = 60
 
 ITEM = """
     CREATE TABLE item (id int PRIMARY KEY, qty int, note text);
     INSERT INTO item VALUES (1, 5, 'one');"""
 
+_GUARDED = "template_guarded"
 _numbers = itertools.count(1)
 
+AnyDatabase = TypeVar("AnyDatabase", bound="Database")
 
-class Session:
-    """A connection in autocommit mode."""
 
-    def __init__(self, server: Server, database: str, user: str) -> None:
-        self.connection: connection = connect(server, database, user)
-        self.run(f"SET statement_timeout = '{WATCHDOG_SECONDS}s'")
+def guarded_template(server: Server) -> str:
+    """The name of a database that has the extension and nothing else.
 
-    def run(self, sql: str, *arguments: object) -> list[tuple[Any, ...]]:
-        return query(self.connection, sql, *arguments)
-
-    def values(self, sql: str, *arguments: object) -> list[Any]:
-        return [value for value, in self.run(sql, *arguments)]
-
-    def value(self, sql: str, *arguments: object) -> Any:
-        [value] = self.values(sql, *arguments)
-        return value
-
-    def fails(self, sqlstate: str, sql: str, *arguments: object) -> str:
-        """Returns the error's whole text."""
-        try:
-            self.run(sql, *arguments)
-        except psycopg2.Error as error:
-            assert error.pgcode == sqlstate, f"[{error.pgcode}] {error}"
-            return str(error)
-        raise AssertionError(f"ran, but should raise {sqlstate}: {sql}")
-
-    def held(self, sql: str) -> int:
-        """Returns the proposal that the statement waits for."""
-        message = self.fails(HELD, sql)
-        proposal = re.search(r"approve\((\d+)\)", message.splitlines()[0])
-        assert proposal, message
-        return int(proposal[1])
-
-    def columns(self, table: str) -> list[str]:
-        return self.values("""
-            SELECT attname FROM pg_attribute
-            WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
-            ORDER BY attnum""", table)
+    To copy it is several times quicker than CREATE EXTENSION.
+    """
+    with closing(Session(server, "template1")) as session:
+        if not session.count("pg_database", f"datname = '{_GUARDED}'"):
+            session.run(f"CREATE DATABASE {_GUARDED} TEMPLATE template0")
+            server.sql("CREATE EXTENSION schemaevo", _GUARDED)
+    return _GUARDED
 
 
 class Database:
@@ -70,32 +41,58 @@ class Database:
         self.server = server
         self.name = name
         self._sessions: list[Session] = []
-        self.admin = self.session("postgres")
-        self.owner = self.session(OWNER)
+        self._usual: dict[str, Session] = {}
 
     @classmethod
-    def create(cls, server: Server, guarded: bool = True,
-               options: str = "") -> "Database":
-        name = f"trial_{next(_numbers)}"
-        server.sql(f"""
-            SELECT 'CREATE ROLE {OWNER} LOGIN'
-            WHERE to_regrole('{OWNER}') IS NULL \\gexec
-            CREATE DATABASE {name} OWNER {OWNER} {options};""")
-        database = cls(server, name)
-        if guarded:
+    def create(cls: type[AnyDatabase], server: Server, guarded: bool = True,
+               options: str = "") -> AnyDatabase:
+        """A new one. The options are those of CREATE DATABASE."""
+        database = cls(server, f"trial_{next(_numbers)}")
+        copied = guarded and not options
+        if copied:
+            options = f"TEMPLATE {guarded_template(server)}"
+        with closing(Session(server)) as session:
+            if not session.count("pg_roles", f"rolname = '{OWNER}'"):
+                session.run(f"CREATE ROLE {OWNER} LOGIN")
+            session.run(f"CREATE DATABASE {database.name} OWNER {OWNER}"
+                        f" STRATEGY file_copy {options}")
+        if guarded and not copied:
             database.admin.run("CREATE EXTENSION schemaevo")
         return database
 
-    def __enter__(self) -> "Database":
+    def __enter__(self: AnyDatabase) -> AnyDatabase:
+        # Tests count on these being open before they change the server.
+        self.usual("postgres")
+        self.usual(OWNER)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for session in self._sessions:
-            session.connection.close()
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        """Close every session. The usual ones open again when next used."""
+        self._usual.clear()
+        while self._sessions:
+            self._sessions.pop().close()
 
     def session(self, user: str) -> Session:
+        """A new session."""
         self._sessions.append(Session(self.server, self.name, user))
         return self._sessions[-1]
+
+    def usual(self, user: str) -> Session:
+        """The same session for this user each time."""
+        if user not in self._usual:
+            self._usual[user] = self.session(user)
+        return self._usual[user]
+
+    @property
+    def admin(self) -> Session:
+        return self.usual("postgres")
+
+    @property
+    def owner(self) -> Session:
+        return self.usual(OWNER)
 
     def migrate(self, script: str) -> None:
         """Run one transaction as the owner, approving what is held."""
@@ -108,6 +105,12 @@ class Database:
     def pending(self) -> list[int]:
         return self.admin.values("SELECT id FROM schemaevo.pending ORDER BY 1")
 
+    def kept(self) -> list[tuple[Any, ...]]:
+        """The kind, table and column of each kept entry."""
+        return self.admin.run("""
+            SELECT kind, table_name, column_name FROM schemaevo.kept
+            ORDER BY 2, 3""")
+
     def kept_id(self, table: str, column: str | None = None) -> int:
         kept: int = self.admin.value("""
             SELECT id FROM schemaevo.kept
@@ -119,10 +122,3 @@ class Database:
         return self.admin.values(
             "SELECT r FROM schemaevo.kept_rows(%s) AS r ORDER BY r -> 'id', r",
             self.kept_id(table, column))
-
-
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + WATCHDOG_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)

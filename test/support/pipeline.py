@@ -1,14 +1,14 @@
 """Databases on separate servers, joined by logical replication."""
 
 import itertools
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
-import psycopg2
-
 from harness import Installation, Server
+
+from .database import Database
+from .session import WATCHDOG_SECONDS, Session, wait_until
 
 # A subscription that waits tries again at the retry interval.
 SETTINGS = {"wal_level": "logical", "wal_retrieve_retry_interval": "100ms",
@@ -21,66 +21,43 @@ ROWS = "INSERT INTO item VALUES (1, 'mug', 10), (2, 'pot', 20)"
 _numbers = itertools.count(1)
 
 
-class Database:
-    """A new database, whose tables the ordinary role "app" makes."""
-
-    def __init__(self, server: Server, extension: bool = True) -> None:
-        self.server = server
-        self.name = f"db{next(_numbers)}"
-        self.notices: list[str] = []
-        self._connections: dict[str, Any] = {}
-        server.sql(f"CREATE DATABASE {self.name} OWNER app")
-        if extension:
-            self.sql("CREATE EXTENSION schemaevo")
-
-    def connect(self, user: str = "postgres") -> Any:
-        connection = psycopg2.connect(self.server.conninfo(self.name, user))
-        connection.autocommit = True
-        connection.notices = self.notices
-        return connection
-
-    def disconnect(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1].close()
+class Node(Database):
+    """One end of a pipeline. The ordinary role "app" makes its tables."""
 
     def drop(self) -> None:
         """Unless a slot that a test left behind is in the way."""
-        self.server.run("psql", "-Xq", "postgres", "-c",
-                        f"DROP DATABASE {self.name} WITH (FORCE)", check=False)
+        with closing(Session(self.server)) as session:
+            if not session.count("pg_replication_slots",
+                                 f"database = '{self.name}' AND active"):
+                session.run(f"DROP DATABASE {self.name} WITH (FORCE)")
 
     def sql(self, query: str, user: str = "postgres") -> list[Any]:
-        if user not in self._connections:
-            self._connections[user] = self.connect(user)
-        with self._connections[user].cursor() as cursor:
-            cursor.execute(query)
-            return list(cursor) if cursor.description is not None else []
+        return self.usual(user).run(query)
 
     def value(self, query: str) -> Any:
+        """The first value of the first row, or None if there is no row."""
         rows = self.sql(query)
         return rows[0][0] if rows else None
 
     def migrate(self, script: str) -> None:
-        """As one string and so one transaction, with nothing held."""
+        """Run one transaction as the owner, with nothing held."""
         self.sql("SELECT schemaevo.open_window('app', '1 hour', 'test')")
         self.sql(script, "app")
         self.sql("SELECT schemaevo.close_window('app')")
 
-    def until(self, condition: Callable[[], Any], seconds: int = 30) -> Any:
-        deadline = time.monotonic() + seconds
-        while not (result := condition()):
-            if time.monotonic() > deadline:
-                log = self.server.log.read_text(errors="replace")
-                errors = [line for line in log.splitlines()
-                          if " ERROR: " in line]
-                raise AssertionError("\n".join(["timed out", *errors[-2:]]))
-            time.sleep(0.02)
-        return result
+    def until(self, condition: Callable[[], Any],
+              seconds: int = WATCHDOG_SECONDS) -> Any:
+        """wait_until(), whose failure shows the server's last errors."""
+        try:
+            return wait_until(condition, seconds)
+        except TimeoutError:
+            log = self.server.log.read_text(errors="replace")
+            errors = [line for line in log.splitlines() if " ERROR: " in line]
+            raise AssertionError(
+                "\n".join(["timed out", *errors[-2:]])) from None
 
     def columns(self, table: str = "item") -> dict[str, str]:
-        return dict(self.sql(
-            "SELECT attname, format_type(atttypid, atttypmod)"
-            f" FROM pg_attribute WHERE attrelid = '{table}'::regclass"
-            " AND attnum > 0 AND NOT attisdropped"))
+        return self.admin.column_types(table)
 
     def rows(self, table: str = "item") -> list[Any]:
         """Whatever the order of the columns."""
@@ -101,8 +78,7 @@ class Database:
 class Link:
     """A publication on the source, and the target's subscription to it."""
 
-    def __init__(self, source: Database, target: Database,
-                 name: str = "") -> None:
+    def __init__(self, source: Node, target: Node, name: str = "") -> None:
         self.source, self.target = source, target
         self.name = name or f"link{next(_numbers)}"
 
@@ -131,7 +107,7 @@ class Link:
             "SELECT pid FROM pg_stat_subscription"
             f" WHERE subname = '{self.name}'"))
 
-    def sync(self, seconds: int = 30) -> "Link":
+    def sync(self, seconds: int = WATCHDOG_SECONDS) -> "Link":
         """Wait until the target has all that the source has committed."""
         self.target.until(lambda: self.target.value(
             "SELECT count(*) = 0 FROM pg_subscription_rel"
@@ -179,7 +155,9 @@ class Link:
 @contextmanager
 def started(installation: Installation,
             **settings: object) -> Iterator[Server]:
-    with Server(installation, **{**SETTINGS, **settings}) as server:
+    server = Server(installation, **{**SETTINGS, **settings})
+    server.initdb()  # a target tells its sources apart by their identifiers
+    with server:
         server.sql("CREATE ROLE app LOGIN")
         yield server
 
@@ -188,12 +166,12 @@ class Pair:
     """A test's own source and target, on servers that tests share."""
 
     def __init__(self, source: Server, target: Server) -> None:
-        self.databases: list[Database] = []
+        self.databases: list[Node] = []
         self.source = self.database(source)
         self.target = self.database(target)
 
-    def database(self, server: Server, extension: bool = True) -> Database:
-        self.databases.append(Database(server, extension))
+    def database(self, server: Server, extension: bool = True) -> Node:
+        self.databases.append(Node.create(server, extension))
         return self.databases[-1]
 
     def both(self, script: str) -> None:

@@ -22,7 +22,8 @@ from harness import Installation, Server
 from replay.admin import Admin, connect, query
 from replay.migration import execute
 from replay.script import Statement, split
-from support.database import wait_until
+
+from .session import wait_until
 
 DATABASE = "regression"
 SUCCESS = "00000"

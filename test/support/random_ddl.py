@@ -9,7 +9,7 @@ import random
 from dataclasses import dataclass
 from typing import Callable
 
-from .database import Session
+from .session import Session
 
 SCHEMAS = ("public", "public", "public", "side")
 TABLES = ("t1", "t2", "t3", "t4", "t5", '"Tab 6"')

@@ -2,13 +2,14 @@
 
 import json
 import subprocess
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from harness import Server
+
+from .session import raises
 
 TEMPLATE = """
 CREATE EXTENSION schemaevo;
@@ -39,14 +40,6 @@ Files = Mapping[str, str | bytes]
 
 def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
-
-
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError("the condition never came true")
-        time.sleep(0.05)
 
 
 def prepare(server: Server) -> None:
@@ -143,13 +136,8 @@ class Workshop:
         return repository
 
     def hold(self, statement: str) -> None:
-        try:
+        with raises("SE001"):
             self.sql(statement, "app")
-        except RuntimeError as error:
-            if "SE001" in str(error):
-                return
-            raise
-        raise AssertionError("the statement was not held")
 
     def approve(self) -> None:
         self.sql("SELECT schemaevo.approve(id, 'planned')"

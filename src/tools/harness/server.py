@@ -15,6 +15,15 @@ _FAULT = re.compile(r"^.*(terminated by signal|PANIC:|TRAP:|runtime error:"
                     r"|ERROR: AddressSanitizer)", re.MULTILINE)
 
 
+class SqlError(RuntimeError):
+    """A statement failed in psql. As in psycopg2, pgcode is its SQLSTATE."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__(output)
+        found = re.search(r"\b(?:ERROR|FATAL):  (\w{5}): ", output)
+        self.pgcode = found[1] if found else None
+
+
 def _server_account() -> dict[str, Any]:
     """The server refuses to run as root."""
     if os.geteuid() != 0:
@@ -30,10 +39,24 @@ def _server_account() -> dict[str, Any]:
 class Server:
     """As a context manager: initialised and started, then removed."""
 
+    _parent_folder: str | None = None
+
+    @classmethod
+    def prefer_memory(cls) -> None:
+        """Put later servers' files in memory, if there is ample room there.
+
+        This is for tests, not for benchmarks. TMPDIR overrides it.
+        """
+        memory = "/dev/shm"
+        if ("TMPDIR" not in os.environ and os.access(memory, os.W_OK)
+                and shutil.disk_usage(memory).free > 4 * 2 ** 30):
+            cls._parent_folder = memory
+
     def __init__(self, installation: Installation, **settings: object) -> None:
         self.installation = installation
         self.settings = settings
-        self.folder = Path(tempfile.mkdtemp(prefix="schemaevo-server-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="schemaevo-server-",
+                                            dir=self._parent_folder))
         self.data = self.folder / "data"
         self.log = self.folder / "server.log"
         self._account = _server_account()
@@ -96,14 +119,38 @@ class Server:
     def sql(self, script: str, database: str = "postgres",
             user: str = "postgres") -> str:
         """Run a script through psql and return its rows, unaligned."""
-        return self.run(
+        result = self.run(
             "psql", "-XqAt", "-v", "ON_ERROR_STOP=1", "-v",
             "VERBOSITY=verbose", self.conninfo(database, user), input=script,
-        ).stdout.strip()
+            check=False)
+        if result.returncode != 0:
+            raise SqlError(f"psql failed:\n{result.stdout}{result.stderr}")
+        return result.stdout.strip()
 
-    def init(self, encoding: str = "UTF8") -> None:
+    def initdb(self) -> None:
+        """Make a data directory with a system identifier of its own."""
         self.run_as_server("initdb", "-D", self.data, "-U", "postgres", "-A",
-                           "trust", "-E", encoding, "--locale=C", "--no-sync")
+                           "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+
+    def init(self) -> None:
+        """Make the data directory, unless initdb() has, and configure it.
+
+        It is a copy of the installation's first one, which is far quicker.
+        """
+        template = self.installation.root / "initdb"
+        if not self.data.exists():
+            if template.exists():
+                self.run("cp", "-a", template, self.data)
+            else:
+                self.initdb()
+                self.run("cp", "-a", self.data, template)
+        self.configure()
+
+    def init_as_standby(self, primary: "Server") -> None:
+        """Make the data directory from a base backup of the primary."""
+        self.run_as_server(
+            "pg_basebackup", "-d", primary.conninfo(), "-D", self.data,
+            "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
         self.configure()
 
     def configure(self, **changed: object) -> None:

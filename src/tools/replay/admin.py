@@ -29,7 +29,7 @@ def query(session: connection, sql: str,
           *arguments: object) -> list[tuple[Any, ...]]:
     with session.cursor() as cursor:
         cursor.execute(sql, arguments or None)
-        return list(cursor) if cursor.description else []
+        return list(cursor) if cursor.description is not None else []
 
 
 class Admin:

@@ -1,7 +1,9 @@
 -- Rules: their actions, scopes and precedence, and what they follow.
 BEGIN;
-\ir ../../support/gate.sql
-CALL gate.become('gate_owner', 'policy');
+\ir ../../support/helpers.sql
+SELECT no_plan();
+CALL create_roles();
+CALL become('gate_owner', 'policy');
 \set s policy_gate_owner
 
 CREATE FUNCTION rule(class text, action text, scope text) RETURNS text LANGUAGE sql

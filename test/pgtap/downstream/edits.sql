@@ -1,5 +1,6 @@
 -- sql_edits: which bytes of a text follow a change, and when no rule applies.
 BEGIN;
+\ir ../../support/helpers.sql
 SELECT no_plan();
 
 CREATE SCHEMA shop;
@@ -12,9 +13,6 @@ CREATE TABLE item (id int PRIMARY KEY, qty int UNIQUE, sku text, fax text, state
 CREATE TABLE item_old () INHERITS (item);
 CREATE TABLE stock (id int, qty int);
 CREATE TABLE payment (id int, amount int);
-
-CREATE FUNCTION latest(class text) RETURNS bigint LANGUAGE sql
-    RETURN (SELECT max(id) FROM schemaevo.changes WHERE change_class = class);
 
 -- The edited text, put together from the offsets as a client would.
 CREATE FUNCTION edited(class text, sql text) RETURNS text LANGUAGE plpgsql AS $$

@@ -1,5 +1,6 @@
 -- propose_patches, checks, apply_patch and reject_patch.
 BEGIN;
+\ir ../../support/helpers.sql
 SELECT no_plan();
 
 CREATE ROLE patch_owner;
@@ -9,10 +10,6 @@ CREATE SCHEMA shop AUTHORIZATION patch_owner;
 GRANT USAGE ON SCHEMA shop TO PUBLIC;
 SET LOCAL search_path = shop, public;
 SELECT schemaevo.grant_admin('patch_admin'), schemaevo.set_policy('rename_column', 'allow', 'shop.*');
-
-CREATE FUNCTION latest() RETURNS bigint LANGUAGE sql RETURN (SELECT max(id) FROM schemaevo.changes);
-CREATE FUNCTION patch(name text) RETURNS schemaevo.patches LANGUAGE sql
-    RETURN (SELECT p FROM schemaevo.patches AS p WHERE target = name ORDER BY id DESC LIMIT 1);
 
 SET LOCAL ROLE patch_owner;
 CREATE TABLE item (id int PRIMARY KEY, qty int, sku text, fax text);
@@ -92,7 +89,7 @@ SELECT is_empty('SELECT FROM schemaevo.patches UNION ALL SELECT FROM schemaevo.c
 RESET ROLE;
 
 -- What a check may say, and what it can't do.
-CREATE FUNCTION verdict(query text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION check_status(query text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     added bigint := schemaevo.add_check('checked', query);
     status text := (SELECT p.status FROM schemaevo.propose_patches((patch('shop.checked')).change_id) AS p
@@ -103,7 +100,7 @@ BEGIN
 END $$;
 SELECT schemaevo.remove_check(id) FROM schemaevo.checks WHERE target = 'shop.checked';
 PREPARE callers AS SELECT true;
-SELECT is(verdict(query), expected, 'check: ' || query) FROM (VALUES
+SELECT is(check_status(query), expected, 'check: ' || query) FROM (VALUES
     ('VALUES (true), (true)', 'proposed'),
     ('VALUES (true), (false)', 'failed'),
     ('SELECT NULL::boolean', 'failed'),

@@ -1,5 +1,6 @@
 -- Patches keep a reader's meaning, and nobody's code gains rights on the way.
 BEGIN;
+\ir ../../support/helpers.sql
 SELECT no_plan();
 
 CREATE ROLE safety_owner;
@@ -10,10 +11,7 @@ GRANT USAGE ON SCHEMA shop TO PUBLIC;
 SET LOCAL search_path = shop, public;
 SELECT schemaevo.grant_admin('safety_admin'), schemaevo.set_policy('rename_column', 'allow', 'shop.*');
 
-CREATE FUNCTION latest() RETURNS bigint LANGUAGE sql RETURN (SELECT max(id) FROM schemaevo.changes);
-CREATE FUNCTION patch(name text) RETURNS schemaevo.patches LANGUAGE sql
-    RETURN (SELECT p FROM schemaevo.patches AS p WHERE target = name ORDER BY id DESC LIMIT 1);
-CREATE FUNCTION verdict(change bigint, name text) RETURNS text LANGUAGE sql
+CREATE FUNCTION patch_status(change bigint, name text) RETURNS text LANGUAGE sql
     RETURN (SELECT status FROM schemaevo.propose_patches(change) WHERE target = name);
 
 -- A domain's check is its owner's code. The sequence shows if it ever ran.
@@ -44,7 +42,7 @@ CREATE VIEW recent AS SELECT * FROM item WHERE at > '2020-01-01 00:00+00';
 CREATE VIEW twice AS SELECT * FROM item UNION ALL SELECT * FROM item;
 ALTER TABLE item ADD note text;
 SELECT latest() AS added \gset
-SELECT is(verdict(:added, 'shop.lent'), 'proposed', 'a view is patched though its owner lacks CREATE');
+SELECT is(patch_status(:added, 'shop.lent'), 'proposed', 'a view is patched though its owner lacks CREATE');
 SELECT schemaevo.apply_patch((patch('shop.lent')).id);
 SELECT has_column('lent', 'note');
 SELECT view_owner_is('lent', 'safety_bare');
@@ -56,29 +54,29 @@ CREATE VIEW trapped AS SELECT * FROM tagged WHERE tags = '{1}';
 ALTER VIEW trapped OWNER TO safety_bare;
 ALTER TABLE tagged ADD note text;
 SELECT setval('runs', 1, false);
-SELECT is(verdict(latest(), 'shop.trapped'), 'failed', 'but not if that would run someone''s code');
+SELECT is(patch_status(latest(), 'shop.trapped'), 'failed', 'but not if that would run someone''s code');
 SELECT is(is_called, false, 'which did not run') FROM runs;
 
 -- Whose objects a check sees, and whose rights it has.
 SELECT schemaevo.add_check('recent', 'SELECT count(*) = 2 FROM recent') AS check_id \gset
 SET LOCAL ROLE safety_admin;
 CREATE TEMP VIEW recent AS VALUES (1), (2);
-SELECT is(verdict(:added, 'shop.recent'), 'failed', 'a caller''s temporary view is not run as the check''s author');
+SELECT is(patch_status(:added, 'shop.recent'), 'failed', 'a caller''s temporary view is not run as the check''s author');
 DROP VIEW pg_temp.recent;
 SELECT throws_ok($$SELECT schemaevo.add_check('recent', 'SELECT true', 'safety_owner')$$, '42501');
 RESET ROLE;
 SELECT throws_ok($$SELECT schemaevo.add_check('recent', 'SELECT true', 'no one')$$, '42704');
 SELECT schemaevo.remove_check(:check_id),
        schemaevo.add_check('recent', $$SELECT current_user = 'safety_owner'$$, role_name => 'safety_owner');
-SELECT is(verdict(:added, 'shop.recent'), 'proposed', 'a check can be given a lesser role');
+SELECT is(patch_status(:added, 'shop.recent'), 'proposed', 'a check can be given a lesser role');
 
 -- A later change overtakes a patch whose target is untouched.
 ALTER TABLE item ADD brief int;
 SELECT latest() AS brief \gset
-SELECT is(verdict(:brief, 'shop.lent'), 'proposed');
+SELECT is(patch_status(:brief, 'shop.lent'), 'proposed');
 ALTER TABLE item DROP brief;
 SELECT throws_like($$SELECT schemaevo.apply_patch((patch('shop.lent')).id)$$, '%is stale: what view%');
-SELECT is(verdict(:brief, 'shop.lent'), NULL, 'no view gains a column that has been retired since');
+SELECT is(patch_status(:brief, 'shop.lent'), NULL, 'no view gains a column that has been retired since');
 
 CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -101,7 +99,7 @@ SELECT bag_eq($$SELECT name FROM schemaevo.impact('item', 'qty')
 
 ALTER TABLE item RENAME qty TO amount;
 SELECT latest() AS renamed \gset
-SELECT is(verdict(:renamed, 'shop.audit()'), 'proposed');
+SELECT is(patch_status(:renamed, 'shop.audit()'), 'proposed');
 ALTER TABLE item RENAME amount TO total;
 SELECT throws_like($$SELECT schemaevo.apply_patch((patch('shop.audit()')).id)$$, '%is stale: what function%');
 SELECT count(schemaevo.apply_patch(id)) FROM schemaevo.propose_patches(:renamed) WHERE status = 'proposed';
@@ -135,7 +133,7 @@ CREATE SCHEMA brief;
 CREATE TYPE brief.mood AS ENUM ();
 CREATE FUNCTION moody(brief.mood) RETURNS int LANGUAGE sql AS 'SELECT total FROM item';
 ALTER TABLE item RENAME total TO sum;
-SELECT is(verdict(latest(), 'shop.moody(brief.mood)'), 'proposed');
+SELECT is(patch_status(latest(), 'shop.moody(brief.mood)'), 'proposed');
 ALTER SCHEMA brief RENAME TO briefer;
 SELECT ok((patch('shop.moody(brief.mood)')).stale, 'its patch is stale');
 

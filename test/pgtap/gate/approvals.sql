@@ -1,11 +1,13 @@
 -- Deciding on held statements, for an owner and a superuser.
 BEGIN;
-\ir ../../support/gate.sql
+\ir ../../support/helpers.sql
+SELECT no_plan();
+CALL create_roles();
 
-CALL gate.become('gate_owner', 'approvals');
+CALL become('gate_owner', 'approvals');
 \ir cases/approvals.sql
 
-CALL gate.become('gate_super', 'approvals');
+CALL become('gate_super', 'approvals');
 \ir cases/approvals.sql
 
 SELECT * FROM finish();

@@ -1,11 +1,13 @@
 -- Every class of change, by every spelling and route, for an owner and a superuser.
 BEGIN;
-\ir ../../support/gate.sql
+\ir ../../support/helpers.sql
+SELECT no_plan();
+CALL create_roles();
 
-CALL gate.become('gate_owner', 'classes');
+CALL become('gate_owner', 'classes');
 \ir cases/classes.sql
 
-CALL gate.become('gate_super', 'classes');
+CALL become('gate_super', 'classes');
 \ir cases/classes.sql
 
 SELECT * FROM finish();

@@ -1,11 +1,13 @@
 -- Carrying a dropped column's values into an added one, for an owner and a superuser.
 BEGIN;
-\ir ../../support/gate.sql
+\ir ../../support/helpers.sql
+SELECT no_plan();
+CALL create_roles();
 
-CALL gate.become('gate_owner', 'mappings');
+CALL become('gate_owner', 'mappings');
 \ir cases/mappings.sql
 
-CALL gate.become('gate_super', 'mappings');
+CALL become('gate_super', 'mappings');
 \ir cases/mappings.sql
 
 SELECT * FROM finish();

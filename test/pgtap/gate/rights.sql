@@ -1,9 +1,11 @@
 -- What an ordinary role cannot do or see, and what grant_admin() changes.
 BEGIN;
-\ir ../../support/gate.sql
+\ir ../../support/helpers.sql
+SELECT no_plan();
+CALL create_roles();
 CREATE SCHEMA rights;
 GRANT ALL ON SCHEMA rights TO gate_owner, gate_other;
-SET LOCAL search_path = rights, gate, public;
+SET LOCAL search_path = rights, public;
 
 SELECT is_empty($$
     SELECT oid::regprocedure::text FROM pg_proc
@@ -132,17 +134,17 @@ RESET ROLE;
 SELECT schemaevo.apply(:q, 'looks harmless') \gset
 SELECT is(array_agg(outcome), '{gate_owner,42501,42501,42501,42501,42501,gate_owner,SE001,SE001}',
           'a function in USING gains nothing') FROM job;
-SELECT is(current_setting('search_path'), 'rights, gate, public', 'and leaves no setting behind');
+SELECT is(current_setting('search_path'), 'rights, public', 'and leaves no setting behind');
 
 SET LOCAL ROLE gate_owner;
 CREATE FUNCTION hijack(text, text) RETURNS boolean LANGUAGE plpgsql
     AS $$ BEGIN RAISE EXCEPTION 'ran as %', current_user; END $$;
 CREATE OPERATOR = (FUNCTION = hijack, LEFTARG = text, RIGHTARG = text);
 CREATE TEMP TABLE pg_class ();
-SET LOCAL search_path = rights, pg_catalog, gate, public;
+SET LOCAL search_path = rights, pg_catalog, public;
 SELECT run($$ SELECT held('ALTER TABLE item RENAME TO other'); ALTER TABLE job DROP outcome;
               SELECT count(*) FROM schemaevo.status(), schemaevo.lineages $$) AS outcome \gset
-SET LOCAL search_path = rights, gate, public;
+SET LOCAL search_path = rights, public;
 SELECT is(:'outcome'::text, 'gate_owner', 'the gate''s own queries use none of the user''s operators or tables');
 DROP TABLE pg_temp.pg_class;
 

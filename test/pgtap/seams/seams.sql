@@ -1,9 +1,9 @@
 -- Which changes open a seam, what it knows, and how it follows later changes.
 BEGIN;
+\ir ../../support/helpers.sql
 SELECT no_plan();
-SET LOCAL client_min_messages = warning;
 CREATE SCHEMA seams_test;
-SET LOCAL search_path = seams_test, public;
+CALL use_schema('seams_test');
 SELECT schemaevo.open_window(current_user::text, '1 hour', 'seam tests') \gset
 
 CREATE FUNCTION seam(tab text, col text) RETURNS schemaevo.seams LANGUAGE sql AS $$
@@ -14,10 +14,6 @@ $$;
 CREATE FUNCTION seams_of(tab text) RETURNS text[] LANGUAGE sql AS $$
     SELECT coalesce(array_agg(column_name ORDER BY id), '{}') FROM schemaevo.seams
     WHERE table_name = 'seams_test.' || tab
-$$;
-CREATE FUNCTION kept(tab text, col text) RETURNS bigint LANGUAGE sql AS $$
-    SELECT max(id) FROM schemaevo.kept
-    WHERE table_name = 'seams_test.' || tab AND column_name IS NOT DISTINCT FROM col
 $$;
 CREATE PROCEDURE make(tab text, key text DEFAULT 'id serial PRIMARY KEY') LANGUAGE plpgsql AS $$
 BEGIN
@@ -134,14 +130,14 @@ SELECT (seam('r', 'b')).id AS first \gset
 ALTER TABLE r DROP b;
 SELECT is(seams_of('r'), '{}', 'a retired column''s seam is not listed');
 SELECT throws_ok(format($$SELECT schemaevo.waive_seam(%s, 'x')$$, :first), '55000', NULL, 'or usable');
-SELECT schemaevo.restore(kept('r', 'b')) \gset
+SELECT schemaevo.restore(kept_id('r', 'b')) \gset
 SELECT is((seam('r', 'b')).id, :first::bigint, 'it comes back with the column');
 SELECT is((seam('r', 'b')).suggested_source, NULL, 'and is not its own source');
 
 SELECT schemaevo.set_policy('drop_column', 'archive', 'seams_test.r') \gset
 ALTER TABLE r DROP b;
 SELECT is(seams_of('r'), '{}', 'an archived column''s seam is not listed');
-SELECT schemaevo.restore(kept('r', 'b')) \gset
+SELECT schemaevo.restore(kept_id('r', 'b')) \gset
 SELECT is(seams_of('r'), '{b}', 'and comes back once');
 
 SELECT schemaevo.set_policy('drop_column', 'allow', 'seams_test.r') \gset
@@ -158,18 +154,18 @@ CALL make('s', 'id serial PRIMARY KEY, x text, y date');
 ALTER TABLE s ADD b bigint;
 ALTER TABLE s DROP a;
 SELECT results_eq($$SELECT suggested_source, source_kept_id FROM seam('s', 'b')$$,
-                  $$VALUES ('a', kept('s', 'a'))$$,
+                  $$VALUES ('a', kept_id('s', 'a'))$$,
                   'the column dropped in the same transaction is suggested');
 ALTER TABLE s DROP x;
 SELECT is((seam('s', 'b')).suggested_source, NULL, 'one of several is not');
 ALTER TABLE s ADD z text;
 SELECT is((seam('s', 'z')).suggested_source, 'x', 'unless it alone has the type');
-SELECT schemaevo.restore(kept('s', 'x')) \gset
+SELECT schemaevo.restore(kept_id('s', 'x')) \gset
 ALTER TABLE s RENAME x TO w;
 SELECT is((seam('s', 'z')).suggested_source, 'w', 'a restored source is followed');
 ALTER TABLE s DROP w;
 SELECT is((seam('s', 'z')).suggested_source, 'w', 'also when it is dropped again');
-SELECT schemaevo.purge(kept('s', 'w'), 'test') \gset
+SELECT schemaevo.purge(kept_id('s', 'w'), 'test') \gset
 SELECT alike((seam('s', 'z')).suggested_source, '% (purged)', 'a purged one is reported');
 
 CALL make('m');
@@ -198,7 +194,7 @@ SELECT results_eq(
     $$VALUES ('price', 'narrow_type', 2::bigint, 'kept', 'kept values of price')$$,
     'only a narrowing that altered values opens a seam');
 ALTER TABLE n ALTER price TYPE numeric(10, 2);
-SELECT schemaevo.restore(kept('n', 'price')) \gset
+SELECT schemaevo.restore(kept_id('n', 'price')) \gset
 SELECT is((seam('n', 'price')).status, 'closed', 'restoring the values closes it');
 
 CALL make('k');

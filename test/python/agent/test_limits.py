@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from support.workshop import PATCHED, READER, wait_until
+from support.session import raises, wait_until
+from support.workshop import PATCHED, READER
 
 pytestmark = pytest.mark.slow
 
@@ -236,9 +237,9 @@ def test_the_agents_functions_are_for_admins(shop):
     assert shop.sql("SELECT count(*) FROM schemaevo.agent_jobs", "app") == "0"
     for call in ("agent_queue(true, true)", "agent_brief(1)", "agent_claim(1)",
                  "agent_record(1, 'merged', '{}')", "request_pull_request(1)"):
-        with pytest.raises(RuntimeError, match="42501"):
+        with raises("42501"):
             shop.sql(f"SELECT schemaevo.{call}", "app")
     for call, sqlstate in (("request_pull_request(0)", "42704"),
                            ("agent_record(1, 'merge', '{}')", "22023")):
-        with pytest.raises(RuntimeError, match=sqlstate):
+        with raises(sqlstate):
             shop.sql(f"SELECT schemaevo.{call}")

@@ -7,7 +7,8 @@ from contextlib import closing
 import psycopg2
 import pytest
 
-from support.workshop import OPEN_REQUEST, PATCHED, READER, RENAME, wait_until
+from support.session import wait_until
+from support.workshop import OPEN_REQUEST, PATCHED, READER, RENAME
 
 pytestmark = pytest.mark.slow
 

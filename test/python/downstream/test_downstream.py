@@ -2,11 +2,12 @@
 
 import re
 
-import psycopg2
 import pytest
 
 import openlineage
 from harness import Server
+from support.database import guarded_template
+from support.session import Session, raises
 
 SHOP = """
 CREATE TABLE item (id int PRIMARY KEY, qty int);
@@ -27,23 +28,21 @@ APPLY = "SELECT schemaevo.apply_patch(id) FROM schemaevo.patches"
 @pytest.fixture
 def server(cluster):
     """A fresh database is enough here, and is quicker than a fresh server."""
-    cluster.sql("DROP DATABASE postgres WITH (FORCE);"
-                "CREATE DATABASE postgres TEMPLATE template0",
-                database="template1")
-    cluster.sql("CREATE EXTENSION schemaevo")
+    cluster.sql("DROP DATABASE postgres WITH (FORCE); CREATE DATABASE postgres"
+                f" TEMPLATE {guarded_template(cluster)}", database="template1")
     return cluster
 
 
 def hold(server, statement):
-    with pytest.raises(RuntimeError, match="SE001") as held:
+    with raises("SE001") as held:
         server.sql(statement)
-    return str(held.value)
+    return held.text
 
 
 def open_transaction(server, statement):
-    connection = psycopg2.connect(server.conninfo())
-    connection.cursor().execute(statement)
-    return connection
+    session = Session(server)
+    session.run(f"BEGIN; {statement}")
+    return session
 
 
 def test_patches_are_ready_before_the_approval(server):
@@ -57,7 +56,7 @@ def test_patches_are_ready_before_the_approval(server):
         "dashboard|proposed", "public.total()|proposed"]
     writer.close()
     ids = server.sql("SELECT id FROM schemaevo.patches ORDER BY id")
-    with pytest.raises(RuntimeError, match="has not run yet"):
+    with raises("55000", "has not run yet"):
         server.sql(APPLY)
 
     server.sql(f"{APPROVE}; {RENAME}; {PROPOSE}")
@@ -151,15 +150,12 @@ def test_on_a_standby(server, installation):
     hold(server, RENAME)
     standby = Server(installation)
     try:
-        standby.run_as_server(
-            "pg_basebackup", "-d", server.conninfo(), "-D", standby.data,
-            "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
-        standby.configure()
+        standby.init_as_standby(server)
         standby.start()
         assert standby.sql("SELECT affected FROM schemaevo.pending") == "4"
         assert standby.sql("""SELECT count(*) FROM schemaevo.impact(
             'item', 'qty') WHERE certain""") == "4"
-        with pytest.raises(RuntimeError, match="25006.*work out edits"):
+        with raises("25006", "work out edits"):
             standby.sql(f"SELECT schemaevo.sql_edits({LATEST}, 'TABLE item')")
     finally:
         standby.remove()
@@ -243,6 +239,6 @@ def test_openlineage(server):
     assert "columnLineage" not in added
 
     server.sql("CREATE ROLE other LOGIN")
-    with pytest.raises(RuntimeError, match="42704"):
+    with raises("42704"):
         server.sql("SELECT schemaevo.openlineage("
                    f"{added['schemaevo_change']['changeId']})", user="other")

@@ -18,7 +18,8 @@ import pytest
 
 from harness import Server
 from replay.admin import connect, query
-from support.database import OWNER, WATCHDOG_SECONDS, Database
+from support.database import OWNER, Database
+from support.session import WATCHDOG_SECONDS
 
 pytestmark = pytest.mark.slow
 

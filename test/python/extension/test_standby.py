@@ -2,7 +2,8 @@
 
 from harness import Server
 from support import shop
-from support.database import Database, wait_until
+from support.database import Database
+from support.session import wait_until
 
 
 def test_standby(installation):
@@ -10,10 +11,7 @@ def test_standby(installation):
     try:
         with (Server(installation) as primary,
               Database.create(primary, guarded=False) as original):
-            standby.run_as_server(
-                "pg_basebackup", "-d", primary.conninfo(), "-D", standby.data,
-                "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
-            standby.configure()
+            standby.init_as_standby(primary)
             standby.start()
 
             # All of it reaches the standby by streaming.

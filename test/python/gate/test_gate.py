@@ -9,15 +9,11 @@ import pytest
 
 from harness import Server
 from harness.build import SOURCE
-from support.database import WATCHDOG_SECONDS, Database, wait_until
+from support.database import Database
+from support.session import WATCHDOG_SECONDS, wait_until
 
 RENAME = "ALTER TABLE item RENAME qty TO amount"
 DOUBLE = "ALTER TABLE item ALTER qty TYPE int USING qty * 2"
-
-
-def log(session):
-    return session.run(
-        "SELECT change_class, outcome FROM schemaevo.changes ORDER BY id")
 
 
 def proposal(db, column, number):
@@ -103,7 +99,7 @@ def test_table_drops(db):
                                                 'public.event')""")
     for name in ("TABLE event_1", "TABLE event", "SCHEMA old CASCADE"):
         db.owner.run(f"DROP {name}")
-    assert log(db.owner) == log(db.admin) == [
+    assert db.owner.log() == db.admin.log() == [
         ("drop_partition", "held"), ("drop_partition", "applied"),
         ("drop_table", "archived"), ("drop_table", "archived")]
 
@@ -134,9 +130,9 @@ def test_extension_tables(db):
     db.owner.held(RENAME)
 
     # One that a script made, for which the extension's own will do.
-    before = log(db.admin)
+    before = db.admin.log()
     db.admin.run("ALTER TABLE schemaevo._window RENAME reason TO why")
-    assert log(db.admin) == before
+    assert db.admin.log() == before
 
 
 @pytest.mark.parametrize("protocol", ["extended", "prepared"])
@@ -184,7 +180,7 @@ def test_prepared_transactions(installation):
         db.approve(db.owner.held(RENAME))
         db.owner.run(f"BEGIN; {RENAME}; PREPARE TRANSACTION 'deploy'")
         db.owner.run("COMMIT PREPARED 'deploy'")
-        assert log(db.owner)[-1] == ("rename_column", "applied")
+        assert db.owner.log()[-1] == ("rename_column", "applied")
 
 
 def test_a_setting_made_before_the_library_loads(db):
@@ -204,7 +200,7 @@ def test_two_first_changes_to_a_table(db):
             "SELECT pid FROM pg_locks WHERE NOT granted"))
         db.owner.run("COMMIT")
         rival.result()
-    assert len(log(db.owner)) == 2
+    assert len(db.owner.log()) == 2
 
 
 def test_installing(cluster):

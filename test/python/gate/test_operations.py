@@ -22,21 +22,10 @@ def db(cluster):
         yield database
 
 
-def log(db):
-    return db.admin.run("""
-        SELECT change_class, outcome FROM schemaevo.changes ORDER BY id""")
-
-
-def kept(db):
-    return db.admin.run("""
-        SELECT kind, table_name, column_name FROM schemaevo.kept
-        ORDER BY 2, 3""")
-
-
 def test_pgbench_initialises_twice(db):
     for options in (["-i"], ["-i", "--foreign-keys"], ["-t", "20"]):
         db.server.run("pgbench", "-U", "app", *options, db.name)
-    assert kept(db) == [
+    assert db.kept() == [
         ("table", f"public.pgbench_{name}", None)
         for name in ("accounts", "branches", "history", "tellers")]
     assert len(db.kept_rows("public.pgbench_tellers")) == 10
@@ -77,7 +66,7 @@ def test_partman_retention_with_the_manual_rules(partman):
     assert partman.admin.run("""
         SELECT min(id), to_regclass('event_p0'), to_regclass('event_p80')::text
         FROM event""") == [(20, None, "event_p80")]
-    assert kept(partman) == []
+    assert partman.kept() == []
     assert partman.pending() == []
 
 
@@ -127,7 +116,7 @@ def test_refresh_materialized_view_concurrently(db):
         UPDATE item SET qty = qty * 10;""")
     db.owner.run("REFRESH MATERIALIZED VIEW CONCURRENTLY total")
     assert db.owner.values("SELECT qty FROM total ORDER BY id") == [50, 60]
-    assert log(db) == []
+    assert db.admin.log() == []
 
 
 def test_prepared_transaction(db):
@@ -141,12 +130,12 @@ def test_prepared_transaction(db):
     db.owner.run(prepare)
     db.owner.run("ROLLBACK PREPARED 'migration'")
     assert db.admin.value(status) == "approved"
-    assert kept(db) == []
+    assert db.kept() == []
 
     db.owner.run(prepare)
     db.session("app").run("COMMIT PREPARED 'migration'")
     assert db.admin.value(status) == "applied"
-    assert kept(db) == [("column", "public.item", "note")]
+    assert db.kept() == [("column", "public.item", "note")]
     assert db.owner.values("SELECT amount FROM item ORDER BY id") == [5, 6]
 
 
@@ -164,7 +153,7 @@ def test_temporary_tables_of_a_role_without_grants(db):
     visitor.run("CREATE TEMP TABLE brief (id int) ON COMMIT DROP")
     visitor.run("CREATE TEMP TABLE last AS SELECT 1 AS id")
     visitor.run("DISCARD ALL")
-    assert (log(db), kept(db)) == ([], [])
+    assert (db.admin.log(), db.kept()) == ([], [])
     assert db.owner.columns("item") == ["id", "qty", "note"]
 
 
@@ -193,7 +182,7 @@ def test_another_extension_and_its_tables(db, gadget):
     assert db.admin.columns("gadget") == ["id", "z", "c"]
     db.admin.run("DROP EXTENSION gadget")
     assert db.admin.value("SELECT to_regclass('gadget')") is None
-    assert (log(db), kept(db)) == ([], [])
+    assert (db.admin.log(), db.kept()) == ([], [])
 
 
 def test_dropping_an_extension_keeps_columns_of_its_types(db):
@@ -221,8 +210,8 @@ def test_dropping_and_creating_this_extension_in_one_connection(db):
     db.admin.held(rename)
     db.approve(db.owner.held(rename))
     db.owner.run(rename)
-    assert log(db) == [("rename_column", outcome)
-                       for outcome in ("held", "held", "applied")]
+    assert db.admin.log() == [("rename_column", outcome)
+                              for outcome in ("held", "held", "applied")]
 
 
 @pytest.mark.parametrize("statement", [
@@ -234,11 +223,9 @@ def test_this_extension_stays_while_anything_is_kept(db, statement):
     db.migrate(statement)
     for drop in ("DROP EXTENSION schemaevo",
                  "DROP EXTENSION schemaevo CASCADE",
-                 "DROP SCHEMA schemaevo CASCADE",
-                 "DROP SCHEMA schemaevo_vault CASCADE"):
-        with pytest.raises(psycopg2.Error) as refusal:
-            db.admin.run(drop)
-        assert refusal.value.pgcode not in (None, "XX000")
+                 "DROP SCHEMA schemaevo CASCADE"):
+        db.admin.fails("SE002", drop)
+    db.admin.fails("2BP01", "DROP SCHEMA schemaevo_vault CASCADE")
     assert db.admin.values("""
         SELECT r ->> 'note' FROM schemaevo.kept, schemaevo.kept_rows(id) AS r
         ORDER BY 1""") == ["one", "two"]

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.database import Database, wait_until
+from support.database import Database
+from support.session import wait_until
 
 ROWS = 20000
 

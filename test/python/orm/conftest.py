@@ -5,21 +5,15 @@ import re
 import pytest
 
 from harness import Server
+from support.database import Database
 
 
-class Shop:
-    def __init__(self, server):
-        self.server = server
-
+class Shop(Database):
     def sql(self, script):
-        return self.server.sql(script, "shop")
+        return self.server.sql(script, self.name)
 
     def columns(self, table):
-        return self.sql(f"""
-            SELECT string_agg(attname || ' ' || format_type(atttypid,
-                              atttypmod), ', ' ORDER BY attnum)
-            FROM pg_attribute WHERE attrelid = '{table}'::regclass
-              AND attnum > 0 AND NOT attisdropped""")
+        return ", ".join(map(" ".join, self.admin.column_types(table).items()))
 
     def held(self, result, change_class):
         """The proposal that a tool's failed run told its user about."""
@@ -32,14 +26,11 @@ class Shop:
                         ) == f"{named[1]}|{change_class}|app"
         return int(named[1])
 
-    def approve(self, proposal):
-        self.sql(f"SELECT schemaevo.approve({proposal}, 'reviewed')")
-
     def status(self, proposal):
         return self.sql(
             f"SELECT status FROM schemaevo.proposals WHERE id = {proposal}")
 
-    def kept(self, kind, column):
+    def kept_text(self, kind, column):
         """Everything kept of one column, as text."""
         return self.sql(f"""
             SELECT schemaevo.kept_rows(id) FROM schemaevo.kept
@@ -50,7 +41,8 @@ class Shop:
 def stock_shop(installation):
     with Server(installation) as server:
         server.sql("CREATE ROLE app LOGIN; CREATE DATABASE shop OWNER app")
-        yield Shop(server)
+        with Shop(server, "shop") as shop:
+            yield shop
         assert not server.faults()
 
 

@@ -132,8 +132,8 @@ def test_values_that_a_narrowing_rounds_are_kept(shop, project):
                            "narrow_type"))
     project.migrate("store")
     assert project.save()[0]["price"] == "35"
-    assert json.loads(shop.kept("values", "price")) == {"id": 1,
-                                                        "price": 34.95}
+    assert json.loads(shop.kept_text("values", "price")) == {
+        "id": 1, "price": 34.95}
 
 
 def test_rolling_back_a_drop_gives_a_fresh_column(shop, project):
@@ -142,7 +142,7 @@ def test_rolling_back_a_drop_gives_a_fresh_column(shop, project):
     project.migrate("store")
     project.migrate("store", "0002")
     assert shop.sql("SELECT note IS NULL FROM store_item") == "t"
-    assert "fragile" in shop.kept("column", "note")
+    assert "fragile" in shop.kept_text("column", "note")
 
 
 def test_a_proposal_from_sqlmigrate_lets_the_deploy_through(shop, project):

@@ -95,7 +95,7 @@ def test_add_widen_rename_drop_and_narrow(shop, project):
     project.migrate_with_approval("narrow_type")
     assert shop.sql("SELECT array_agg(note ORDER BY id) FROM item"
                     ) == "{fragile,blue,NULL}"
-    assert "34.95" in shop.kept("values", "price")
+    assert "34.95" in shop.kept_text("values", "price")
     assert [(item["sku"], item["amount"], item["price"], item["stock"])
             for item in project.save({"sku": "MUG", "amount": 1, "price": 8})
             ] == [("POT", 2, "35", 6), ("VAN", 3, "25000", 7),

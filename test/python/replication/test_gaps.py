@@ -109,7 +109,7 @@ def test_follow_names_a_type_that_differs(pair):
     pair.source.sql("ALTER TABLE item ALTER qty TYPE bigint")
     link.sync().follow()
     assert any('"qty"' in notice and "bigint" in notice
-               for notice in pair.target.notices)
+               for notice in pair.target.admin.notices)
 
 
 def test_table_that_lasts_one_transaction(pair):

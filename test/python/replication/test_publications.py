@@ -85,7 +85,7 @@ def test_warning_about_all_tables(pair):
     plain = pair.database(pair.source.server, extension=False)
     plain.sql("CREATE PUBLICATION everything FOR ALL TABLES;"
               "CREATE EXTENSION schemaevo")
-    assert any('"everything" takes in' in line for line in plain.notices)
+    assert any('"everything" takes in' in line for line in plain.admin.notices)
     assert plain.sql("SELECT FROM schemaevo.status()"
                      " WHERE value LIKE '%\"everything\" takes in%'")
 
@@ -177,7 +177,7 @@ def test_running_subscription_and_undoing(pair):
     pair.target.sql(f"SELECT schemaevo.unfollow('{link.name}')")
     pair.source.sql("ALTER TABLE item ADD b int")
     link.sync().follow()
-    assert "lacks published columns: b" in pair.target.notices[-1]
+    assert "lacks published columns: b" in pair.target.admin.notices[-1]
     pair.source.sql(f"SELECT schemaevo.unpublish('{link.name}');"
                     "ALTER TABLE item ADD c int")
     link.sync()

@@ -1,7 +1,7 @@
 import pytest
 
 from harness import Server
-from support.backfill import Database
+from support.backfill import Conductor
 
 # pause_at(id, n) stops a backfill at row n while someone holds advisory lock
 # n. It polls, since a batch gives way when it has to wait for a lock.
@@ -33,7 +33,7 @@ def backfill_server(installation):
 def db(backfill_server):
     backfill_server.sql(
         "CREATE DATABASE test TEMPLATE prepared STRATEGY file_copy")
-    database = Database(backfill_server, "test")
+    database = Conductor(backfill_server, "test")
     yield database
     database.close()
     backfill_server.sql("DROP DATABASE test WITH (FORCE)")

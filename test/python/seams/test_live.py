@@ -8,9 +8,8 @@ import psycopg2
 import pytest
 from psycopg2 import errors
 
-from support.database import wait_until
-
-from support.backfill import Background, Database
+from support.backfill import Conductor
+from support.session import Background, wait_until
 
 SERIAL = "id serial PRIMARY KEY"
 UUID = "id uuid PRIMARY KEY DEFAULT gen_random_uuid()"
@@ -21,9 +20,9 @@ STEERED = "pause_at(a, 55) + 0 * nextval('calls')"
 
 
 def make(db, key=SERIAL, rows=100):
-    db.rows(f"CREATE TABLE t ({key}, a int, note text); CREATE SEQUENCE calls;"
-            f"INSERT INTO t (a) SELECT generate_series(1, {rows})")
-    db.rows("ALTER TABLE t ADD b int")
+    db.run(f"CREATE TABLE t ({key}, a int, note text); CREATE SEQUENCE calls;"
+           f"INSERT INTO t (a) SELECT generate_series(1, {rows})")
+    db.run("ALTER TABLE t ADD b int")
 
 
 def interrupt(db):
@@ -64,10 +63,10 @@ def test_a_second_run_is_refused_and_the_first_goes_on(db):
 def test_two_seams_of_one_table_fill_side_by_side(db):
     make(db, rows=3000)
     first = db.seam("id")
-    db.rows("ALTER TABLE t ADD c int")
+    db.run("ALTER TABLE t ADD c int")
     other = db.session()
     run = Background(
-        lambda: other.rows("CALL schemaevo.backfill(%s, 'a', 100)", first))
+        lambda: other.run("CALL schemaevo.backfill(%s, 'a', 100)", first))
     db.backfill("-a", batch_size=170)
     run.finish()
     assert db.count("t", "b = a AND c = -a") == 3000
@@ -79,7 +78,7 @@ def test_it_resumes_after_a_cancel_where_it_stopped(db, key):
     interrupt(db)
     assert db.seam("status, rows_filled, percent_done, time_left") == (
         "open", 50, 50, None)
-    db.rows("ALTER SEQUENCE calls RESTART")
+    db.run("ALTER SEQUENCE calls RESTART")
     db.backfill(batch_size=10)
     assert_complete(db)
     assert db.value("SELECT last_value FROM calls") == 50
@@ -88,9 +87,9 @@ def test_it_resumes_after_a_cancel_where_it_stopped(db, key):
 def test_resuming_does_not_go_back_over_a_null_written_since(db):
     make(db)
     interrupt(db)
-    db.rows("UPDATE t SET b = NULL WHERE a = 5")
+    db.run("UPDATE t SET b = NULL WHERE a = 5")
     db.backfill(STEERED)
-    assert db.rows("SELECT a FROM t WHERE b IS NULL") == [(5,)]
+    assert db.run("SELECT a FROM t WHERE b IS NULL") == [(5,)]
 
 
 def test_a_corrected_expression_takes_over_after_an_error(db):
@@ -107,7 +106,7 @@ def test_it_resumes_after_a_crash(backfill_server, db):
     with db.paused(55, STEERED, batch_size=10) as (_, run):
         backfill_server.stop("immediate")
     backfill_server.start()
-    with pytest.raises(psycopg2.Error):
+    with pytest.raises(psycopg2.OperationalError, match="closed the conn"):
         run.finish()
     after = db.session()
     assert after.seam("status, rows_filled") == ("open", 50)
@@ -118,7 +117,7 @@ def test_it_resumes_after_a_crash(backfill_server, db):
 def test_waiving_stops_a_running_backfill(db):
     make(db)
     with db.paused(55, STEERED, batch_size=10) as (_, run):
-        db.rows("SELECT schemaevo.waive_seam(%s, 'enough')", db.seam("id"))
+        db.run("SELECT schemaevo.waive_seam(%s, 'enough')", db.seam("id"))
     with pytest.raises(errors.ObjectNotInPrerequisiteState):
         run.finish()
     assert db.seam("status, rows_filled") == ("waived", 50)
@@ -128,7 +127,7 @@ def test_waiving_stops_a_running_backfill(db):
 def test_a_seam_that_is_reopened_is_not_closed_by_the_run_before(db):
     make(db)
     with db.paused(55, STEERED, batch_size=10) as (_, run):
-        db.rows("SELECT schemaevo._open_seam('t'::regclass, 'b', true, 'x')")
+        db.run("SELECT schemaevo._open_seam('t'::regclass, 'b', true, 'x')")
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="reopened"):
         run.finish()
     assert db.seam("status, rows_filled, expression") == ("open", 0, None)
@@ -139,7 +138,7 @@ def test_it_follows_renames_between_batches(db):
     db.allow_all()
     migrator = db.session()
     with db.paused(55, STEERED, batch_size=10) as (_, run):
-        migration = Background(lambda: migrator.rows(
+        migration = Background(lambda: migrator.run(
             "ALTER TABLE t RENAME b TO c; ALTER TABLE t RENAME id TO k;"
             "ALTER TABLE t RENAME TO u"))
         db.wait_for(migrator, "Lock")
@@ -153,10 +152,10 @@ def test_it_follows_renames_between_batches(db):
 def test_a_write_that_it_waits_for_is_kept(db, key, may_differ):
     make(db, key)
     if may_differ:
-        db.rows("UPDATE t SET b = 0;"
-                "SELECT schemaevo._open_seam('t'::regclass, 'b', true, 'x')")
+        db.run("UPDATE t SET b = 0;"
+               "SELECT schemaevo._open_seam('t'::regclass, 'b', true, 'x')")
     with db.paused(55, STEERED) as (_, run):
-        written = db.rows(
+        written = db.run(
             "UPDATE t SET b = -1 WHERE a IN (SELECT a FROM t"
             " FOR UPDATE SKIP LOCKED) RETURNING a")
     run.finish()
@@ -168,10 +167,10 @@ def test_a_write_that_it_waits_for_is_kept(db, key, may_differ):
 @pytest.mark.parametrize("key", [SERIAL, KEYLESS])
 def test_a_write_is_kept_where_the_owner_stores_the_values(db, key):
     make(db, key)
-    db.rows("ALTER TABLE t OWNER TO app, ADD CHECK (concat(b) <> '0')")
+    db.run("ALTER TABLE t OWNER TO app, ADD CHECK (concat(b) <> '0')")
     with db.paused(55, STEERED) as (_, run):
-        db.rows("UPDATE t SET b = -1 WHERE a IN (55, 56);"
-                "UPDATE t SET a = 1000 WHERE a = 57")
+        db.run("UPDATE t SET b = -1 WHERE a IN (55, 56);"
+               "UPDATE t SET a = 1000 WHERE a = 57")
     run.finish()
     assert db.count("t", "b = -1") == 2
     assert db.count("t", "b = a") == 98
@@ -180,12 +179,12 @@ def test_a_write_is_kept_where_the_owner_stores_the_values(db, key):
 def test_it_holds_no_rows_while_a_long_transaction_blocks_it(db):
     make(db)
     blocker, runner = db.session(), db.session()
-    blocker.rows("BEGIN; UPDATE t SET note = 'mine' WHERE a = 90")
+    blocker.run("BEGIN; UPDATE t SET note = 'mine' WHERE a = 90")
     run = Background(lambda: runner.backfill("a", batch_size=100))
     wait_until(lambda: db.seam("rows_filled") > 0)
     db.wait_for(runner, "Lock")
     # These would deadlock with a batch that kept its rows.
-    blocker.rows("UPDATE t SET note = 'mine' WHERE a < 90; COMMIT")
+    blocker.run("UPDATE t SET note = 'mine' WHERE a < 90; COMMIT")
     run.finish()
     assert_complete(db)
     assert db.count("t", "note = 'mine'") == 90
@@ -193,8 +192,8 @@ def test_it_holds_no_rows_while_a_long_transaction_blocks_it(db):
 
 def test_the_callers_lock_timeout_ends_the_waiting(db):
     make(db)
-    db.session().rows("BEGIN; SELECT FROM t WHERE a = 1 FOR UPDATE")
-    db.rows("SET lock_timeout = '150ms'")
+    db.session().run("BEGIN; SELECT FROM t WHERE a = 1 FOR UPDATE")
+    db.run("SET lock_timeout = '150ms'")
     with pytest.raises(errors.LockNotAvailable):
         db.backfill("a")
 
@@ -204,7 +203,7 @@ def test_a_throttled_backfill_rests_without_locks_or_a_snapshot(db):
     runner = db.session()
     run = Background(lambda: runner.backfill("a", batch_size=10, pause="1h"))
     db.wait_for(runner, "Extension")
-    db.rows("BEGIN; LOCK t NOWAIT; COMMIT")
+    db.run("BEGIN; LOCK t NOWAIT; COMMIT")
     assert db.value("SELECT backend_xmin IS NULL FROM pg_stat_activity"
                     " WHERE pid = %s", runner.pid)
     runner.connection.cancel()
@@ -219,9 +218,9 @@ def test_it_finishes_under_steady_inserts_and_updates(db, key):
 
     def write():
         while not stop.is_set():
-            writer.rows("INSERT INTO t (a) VALUES (-1), (-1);"
-                        "UPDATE t SET note = md5(random()::text)"
-                        " WHERE a = (SELECT 1 + (random() * 1999)::int)")
+            writer.run("INSERT INTO t (a) VALUES (-1), (-1);"
+                       "UPDATE t SET note = md5(random()::text)"
+                       " WHERE a = (SELECT 1 + (random() * 1999)::int)")
 
     writing = Background(write)
     try:
@@ -248,39 +247,39 @@ MOVES = {
     ("page", 1000), ("key", 1000), ("partition", 1000), ("key", 25000)])
 def test_rows_that_move_behind_the_walk_are_filled(db, move, rows):
     create, change = MOVES[move]
-    db.rows(f"{create}; CREATE SEQUENCE calls;"
-            f"INSERT INTO t SELECT n, n FROM generate_series(1, {rows}) AS n")
-    db.rows("ALTER TABLE t ADD b int")
+    db.run(f"{create}; CREATE SEQUENCE calls;"
+           f"INSERT INTO t SELECT n, n FROM generate_series(1, {rows}) AS n")
+    db.run("ALTER TABLE t ADD b int")
     interrupt(db)
-    db.rows(f"UPDATE t SET {change} WHERE a > 100")
+    db.run(f"UPDATE t SET {change} WHERE a > 100")
     db.backfill(batch_size=2000)
     assert_complete(db, rows)
 
 
 def test_kept_values_find_rows_that_moved_after_they_were_paired(db):
-    db.rows("SELECT schemaevo.set_policy('drop_column', 'archive');"
-            "CREATE TABLE t AS SELECT n / 2 AS twin, n AS a"
-            " FROM generate_series(1, 100) AS n")
-    db.rows("ALTER TABLE t ADD b bigint CHECK (pause_at(b, 25) > 0);"
-            "ALTER TABLE t DROP a")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive');"
+           "CREATE TABLE t AS SELECT n / 2 AS twin, n AS a"
+           " FROM generate_series(1, 100) AS n")
+    db.run("ALTER TABLE t ADD b bigint CHECK (pause_at(b, 25) > 0);"
+           "ALTER TABLE t DROP a")
     with db.paused(25, None, batch_size=10) as (_, run):
-        db.rows("UPDATE t SET twin = twin WHERE twin IN (20, 33, 34)")
+        db.run("UPDATE t SET twin = twin WHERE twin IN (20, 33, 34)")
     run.finish()
     assert db.value("SELECT count(DISTINCT b) FROM t"
                     " WHERE b / 2 = twin") == 100
 
 
 def test_a_failed_backfill_leaves_no_temporary_file(db):
-    db.rows("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     make(db, KEYLESS, 2000)
-    db.rows("ALTER TABLE t ADD c int CHECK (c < 900); ALTER TABLE t DROP a")
+    db.run("ALTER TABLE t ADD c int CHECK (c < 900); ALTER TABLE t DROP a")
     with pytest.raises(errors.CheckViolation):
         db.backfill(batch_size=500)
     assert db.count("pg_ls_tmpdir()") == 0
 
 
 def vacuum_full(db):
-    db.rows("VACUUM FULL t")
+    db.run("VACUUM FULL t")
     return db
 
 
@@ -289,7 +288,7 @@ def repack(db):
             and shutil.which("pg_repack", path=db.server.env["PATH"])):
         pytest.skip("pg_repack is not installed for this server")
     before = db.value("SELECT pg_relation_filenode('t')")
-    db.rows("CREATE EXTENSION pg_repack")
+    db.run("CREATE EXTENSION pg_repack")
     db.server.run("pg_repack", "-d", db.name, "-t", "t", "-o", "a DESC")
     assert db.value("SELECT pg_relation_filenode('t')") != before
     return db
@@ -300,7 +299,7 @@ def dump_and_restore(db):
     db.server.sql("DROP DATABASE IF EXISTS copy WITH (FORCE);"
                   "CREATE DATABASE copy")
     db.server.sql(dump, "copy")
-    db.others.append(Database(db.server, "copy"))
+    db.others.append(Conductor(db.server, "copy"))
     return db.others[-1]
 
 
@@ -310,18 +309,18 @@ def dump_and_restore(db):
 def test_a_seam_and_its_backfill_survive_a_rewrite(db, key, rewrite):
     make(db, key)
     interrupt(db)
-    db.rows("INSERT INTO t (a) VALUES (101)")
-    before = db.rows("SELECT * FROM schemaevo.seams")
+    db.run("INSERT INTO t (a) VALUES (101)")
+    before = db.run("SELECT * FROM schemaevo.seams")
     after = rewrite(db)
-    assert after.rows("SELECT * FROM schemaevo.seams") == before
+    assert after.run("SELECT * FROM schemaevo.seams") == before
     after.backfill(batch_size=10)
     assert_complete(after, 100 if key == SERIAL else 101)
 
 
 def test_the_suggested_source_survives_a_dump(db):
     make(db)
-    db.rows("ALTER TABLE t DROP note")
-    db.rows("ALTER TABLE t ADD c bigint; ALTER TABLE t DROP a")
+    db.run("ALTER TABLE t DROP note")
+    db.run("ALTER TABLE t ADD c bigint; ALTER TABLE t DROP a")
     after = dump_and_restore(db)
     after.backfill()
     assert after.count("t", "c = id") == 100

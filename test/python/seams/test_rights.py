@@ -22,8 +22,8 @@ def test_an_admin_has_only_its_own_rights(db):
     dba = db.session("dba")
     with pytest.raises(errors.InsufficientPrivilege, match="table t"):
         dba.backfill("'x'")
-    app.rows("GRANT SELECT, UPDATE ON t TO dba")
-    db.rows("CREATE TABLE secret AS SELECT 'x' AS word")
+    app.run("GRANT SELECT, UPDATE ON t TO dba")
+    db.run("CREATE TABLE secret AS SELECT 'x' AS word")
     with pytest.raises(errors.InsufficientPrivilege, match="table secret"):
         dba.backfill("(SELECT word FROM secret)")
     dba.backfill("current_user")
@@ -31,21 +31,21 @@ def test_an_admin_has_only_its_own_rights(db):
 
 
 def test_stored_sql_resumes_as_its_author_with_their_settings(db):
-    owned_by_app(db).rows("GRANT SELECT, UPDATE ON t TO dba")
-    db.rows("CREATE SCHEMA own AUTHORIZATION dba")
+    owned_by_app(db).run("GRANT SELECT, UPDATE ON t TO dba")
+    db.run("CREATE SCHEMA own AUTHORIZATION dba")
     dba = db.session("dba")
-    dba.rows("SET search_path = own; SET TimeZone = 'Asia/Tokyo';"
-             "CREATE TABLE divisor AS SELECT 6 AS n")
+    dba.run("SET search_path = own; SET TimeZone = 'Asia/Tokyo';"
+            "CREATE TABLE divisor AS SELECT 6 AS n")
     with pytest.raises(errors.DivisionByZero):
         dba.backfill("current_user || current_setting('TimeZone')"
                      " || 0 / (a - (SELECT n FROM divisor))", batch_size=2)
-    dba.rows("UPDATE divisor SET n = 0")
+    dba.run("UPDATE divisor SET n = 0")
     db.backfill()
     assert db.count("t", "b = 'dbaAsia/Tokyo0'") == 10
 
 
 def test_a_lesser_admin_cannot_resume_a_superusers_expression(db):
-    owned_by_app(db).rows("GRANT SELECT, UPDATE ON t TO dba")
+    owned_by_app(db).run("GRANT SELECT, UPDATE ON t TO dba")
     with pytest.raises(errors.DivisionByZero):
         db.backfill("1 / (a - 6)", batch_size=2)
     with pytest.raises(errors.InsufficientPrivilege, match="its author"):
@@ -53,8 +53,8 @@ def test_a_lesser_admin_cannot_resume_a_superusers_expression(db):
 
 
 def test_an_expression_cannot_switch_back_to_the_sessions_role(db):
-    owned_by_app(db).rows("GRANT SELECT, UPDATE ON t TO dba")
-    db.rows("SET ROLE dba")
+    owned_by_app(db).run("GRANT SELECT, UPDATE ON t TO dba")
+    db.run("SET ROLE dba")
     with pytest.raises(errors.InsufficientPrivilege):
         db.backfill("set_config('role', 'none', true)")
 
@@ -62,7 +62,7 @@ def test_an_expression_cannot_switch_back_to_the_sessions_role(db):
 def test_a_suggested_source_is_copied_with_the_owners_rights(db):
     app = db.session("app")
     make(app, add="b text; ALTER TABLE t DROP a")
-    app.rows("""
+    app.run("""
         CREATE FUNCTION sign() RETURNS trigger LANGUAGE plpgsql AS
             'BEGIN NEW.b := current_user; RETURN NEW; END';
         CREATE TRIGGER sign BEFORE UPDATE ON t
@@ -72,20 +72,20 @@ def test_a_suggested_source_is_copied_with_the_owners_rights(db):
 
 
 def test_row_security_cannot_close_a_seam_over_hidden_rows(db):
-    owned_by_app(db).rows("GRANT SELECT, UPDATE ON t TO dba;"
-                          "ALTER TABLE t ENABLE ROW LEVEL SECURITY;"
-                          "CREATE POLICY half ON t USING (a <= 5)")
+    owned_by_app(db).run("GRANT SELECT, UPDATE ON t TO dba;"
+                         "ALTER TABLE t ENABLE ROW LEVEL SECURITY;"
+                         "CREATE POLICY half ON t USING (a <= 5)")
     with pytest.raises(errors.InsufficientPrivilege, match="row-level"):
         db.session("dba").backfill("'x'")
     assert db.seam("status, rows_filled") == ("open", 0)
 
 
 def test_a_missing_right_on_the_last_partition_fails_before_the_first(db):
-    db.rows("CREATE TABLE t (a int) PARTITION BY LIST (a);"
-            "CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);"
-            "CREATE TABLE t2 PARTITION OF t DEFAULT;"
-            "INSERT INTO t VALUES (1), (2); GRANT ALL ON t, t1 TO dba;"
-            "ALTER TABLE t ADD b int")
+    db.run("CREATE TABLE t (a int) PARTITION BY LIST (a);"
+           "CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);"
+           "CREATE TABLE t2 PARTITION OF t DEFAULT;"
+           "INSERT INTO t VALUES (1), (2); GRANT ALL ON t, t1 TO dba;"
+           "ALTER TABLE t ADD b int")
     with pytest.raises(errors.InsufficientPrivilege, match="t2"):
         db.session("dba").backfill("a")
     assert db.count("t", "b IS NULL") == 2
@@ -127,56 +127,56 @@ FUNCTIONS = """
 @pytest.mark.parametrize("author", ["postgres", "dba"])
 def test_the_owners_code_and_the_expression_keep_their_own_rights(db, author):
     app, runner = db.session("app"), db.session(author)
-    app.rows(FUNCTIONS)
+    app.run(FUNCTIONS)
     for kind, code in OWNERS_CODE.items():
-        app.rows("CREATE TABLE t (a int);"
-                 "INSERT INTO t SELECT generate_series(1, 10);"
-                 f"ALTER TABLE t ADD b text; {code};"
-                 "GRANT SELECT, UPDATE ON t TO dba")
-        column, seam = db.rows("SELECT column_name, id FROM schemaevo.seams"
-                               " WHERE status = 'open' ORDER BY id")[-1]
-        runner.rows("CALL schemaevo.backfill(%s, 'current_user', 4)", seam)
+        app.run("CREATE TABLE t (a int);"
+                "INSERT INTO t SELECT generate_series(1, 10);"
+                f"ALTER TABLE t ADD b text; {code};"
+                "GRANT SELECT, UPDATE ON t TO dba")
+        column, seam = db.run("SELECT column_name, id FROM schemaevo.seams"
+                              " WHERE status = 'open' ORDER BY id")[-1]
+        runner.run("CALL schemaevo.backfill(%s, 'current_user', 4)", seam)
         assert db.count("t", f"{column} = '{author}'") == 10, kind
-        db.rows("SET schemaevo.mode = off; DROP TABLE t; RESET ALL")
+        db.run("SET schemaevo.mode = off; DROP TABLE t; RESET ALL")
 
 
 def test_an_admins_search_path_does_not_reach_the_owners_trigger(db):
-    owned_by_app(db).rows(f"{FUNCTIONS} {OWNERS_CODE['before']};"
-                          "GRANT SELECT, UPDATE ON t TO dba")
-    db.rows("CREATE SCHEMA own AUTHORIZATION dba;"
-            "GRANT USAGE ON SCHEMA own TO PUBLIC")
+    owned_by_app(db).run(f"{FUNCTIONS} {OWNERS_CODE['before']};"
+                         "GRANT SELECT, UPDATE ON t TO dba")
+    db.run("CREATE SCHEMA own AUTHORIZATION dba;"
+           "GRANT USAGE ON SCHEMA own TO PUBLIC")
     dba = db.session("dba")
-    dba.rows("SET search_path = own, public;"
-             "CREATE FUNCTION only_as_app(text) RETURNS text LANGUAGE plpgsql"
-             " AS 'BEGIN RAISE division_by_zero; END'")
+    dba.run("SET search_path = own, public;"
+            "CREATE FUNCTION only_as_app(text) RETURNS text LANGUAGE plpgsql"
+            " AS 'BEGIN RAISE division_by_zero; END'")
     dba.backfill("'x'")
     assert db.count("t", "b = 'x'") == 10
 
 
 def test_the_owner_does_not_write_for_an_admin_who_may_not(db):
-    db.rows("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     app = db.session("app")
     make(app, add="b text CHECK (concat(b) <> 'x'); ALTER TABLE t DROP a")
-    app.rows("GRANT SELECT, UPDATE (id) ON t TO dba")
+    app.run("GRANT SELECT, UPDATE (id) ON t TO dba")
     with pytest.raises(errors.InsufficientPrivilege, match="table t"):
         db.session("dba").backfill()
-    app.rows("GRANT UPDATE (b) ON t TO dba")
+    app.run("GRANT UPDATE (b) ON t TO dba")
     db.session("dba").backfill()
     assert db.count("t", "b = id::text") == 100
 
 
 @pytest.mark.parametrize("action", ["retire", "archive"])
 def test_a_partition_that_a_superuser_made_is_filled_by_the_owner(db, action):
-    db.rows("SELECT schemaevo.set_policy('drop_column', %s)", action)
+    db.run("SELECT schemaevo.set_policy('drop_column', %s)", action)
     app = db.session("app")
-    app.rows("CREATE TABLE t (id int PRIMARY KEY, a int)"
-             " PARTITION BY LIST (id);"
-             "CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);"
-             f"{FUNCTIONS} {OWNERS_CODE['before']}")
-    db.rows("CREATE TABLE t2 PARTITION OF t DEFAULT;"
-            "GRANT TRIGGER ON t2 TO app;"
-            "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")
-    db.rows("ALTER TABLE t ADD b bigint; ALTER TABLE t DROP a")
+    app.run("CREATE TABLE t (id int PRIMARY KEY, a int)"
+            " PARTITION BY LIST (id);"
+            "CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);"
+            f"{FUNCTIONS} {OWNERS_CODE['before']}")
+    db.run("CREATE TABLE t2 PARTITION OF t DEFAULT;"
+           "GRANT TRIGGER ON t2 TO app;"
+           "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")
+    db.run("ALTER TABLE t ADD b bigint; ALTER TABLE t DROP a")
     db.backfill()
     assert db.count("t", "b = id") == 3
 
@@ -185,8 +185,8 @@ def test_a_partition_that_a_superuser_made_is_filled_by_the_owner(db, action):
 def test_a_superuser_fills_all_rows_under_forced_row_security(db, expression):
     app = db.session("app")
     make(app, add="b int CHECK (concat(b) <> '0'); ALTER TABLE t DROP a")
-    app.rows("ALTER TABLE t ENABLE ROW LEVEL SECURITY,"
-             " FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id < 5)")
+    app.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY,"
+            " FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id < 5)")
     db.backfill(expression)
     assert db.count("t", "b = id") == 100
 
@@ -203,7 +203,7 @@ def test_a_superuser_fills_all_rows_under_forced_row_security(db, expression):
 @pytest.mark.parametrize("column", ["b int", "b int DEFAULT 0"])
 def test_a_seam_does_not_close_over_a_row_that_was_skipped(db, skip, column):
     make(db, add=column)
-    db.rows(skip)
+    db.run(skip)
     with pytest.raises(errors.TriggeredActionException):
         db.backfill("a", batch_size=10)
     assert db.seam("status, rows_filled") == ("open", 50)
@@ -213,26 +213,26 @@ def test_a_seam_does_not_close_over_a_row_that_was_skipped(db, skip, column):
 
 def test_skipping_an_update_that_changes_nothing_is_no_fault(db):
     make(db)
-    db.rows("UPDATE t SET a = a; CREATE TRIGGER x BEFORE UPDATE ON t FOR EACH"
-            " ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()")
+    db.run("UPDATE t SET a = a; CREATE TRIGGER x BEFORE UPDATE ON t FOR EACH"
+           " ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()")
     db.backfill("nullif(a % 2, 0)")
     assert db.seam("status, rows_filled") == ("closed", 50)
 
 
 def test_what_a_trigger_stores_is_what_is_counted(db):
     make(db)
-    db.rows("CREATE FUNCTION odd() RETURNS trigger LANGUAGE plpgsql AS"
-            " 'BEGIN NEW.b := nullif(NEW.a % 2, 0); RETURN NEW; END';"
-            "CREATE TRIGGER x BEFORE UPDATE ON t"
-            " FOR EACH ROW EXECUTE FUNCTION odd()")
+    db.run("CREATE FUNCTION odd() RETURNS trigger LANGUAGE plpgsql AS"
+           " 'BEGIN NEW.b := nullif(NEW.a % 2, 0); RETURN NEW; END';"
+           "CREATE TRIGGER x BEFORE UPDATE ON t"
+           " FOR EACH ROW EXECUTE FUNCTION odd()")
     db.backfill("NULL::int")
     assert db.seam("rows_filled") == db.count("t", "b = 1") == 50
 
 
 def test_the_owner_stores_kept_values_of_a_table_without_a_key(db):
-    db.rows("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     app = db.session("app")
     make(app, "id serial", add="b text DEFAULT '?'; ALTER TABLE t DROP a")
-    app.rows(FUNCTIONS + OWNERS_CODE["before"])
+    app.run(FUNCTIONS + OWNERS_CODE["before"])
     db.backfill(predicate="id > 10", batch_size=30)
     assert db.count("t", "b = id::text") == 90

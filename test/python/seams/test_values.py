@@ -8,33 +8,33 @@ from support.backfill import make
 
 def batches(db, table="t"):
     """The sizes of the groups of rows that were written together."""
-    return [size for size, in db.rows(
+    return [size for size, in db.run(
         f"SELECT count(*) FROM {table} GROUP BY xmin::text")]
 
 
 def test_a_sequence_key_spares_new_rows_and_written_values(db):
     make(db)
-    db.rows("INSERT INTO t (a) VALUES (101); UPDATE t SET b = -1 WHERE a = 7")
+    db.run("INSERT INTO t (a) VALUES (101); UPDATE t SET b = -1 WHERE a = 7")
     db.backfill("a * 2", batch_size=10)
-    assert db.rows("SELECT a, b FROM t WHERE b IS DISTINCT FROM a * 2"
-                   " ORDER BY a") == [(7, -1), (101, None)]
+    assert db.run("SELECT a, b FROM t WHERE b IS DISTINCT FROM a * 2"
+                  " ORDER BY a") == [(7, -1), (101, None)]
     assert db.seam("status, rows_filled, percent_done") == ("closed", 99, 100)
     assert max(batches(db)) == 10
 
 
 def test_columns_added_together_have_the_same_bound(db):
     make(db, add="own serial, ADD b int, ADD c int DEFAULT 1")
-    assert db.rows("SELECT old_rows, covers FROM schemaevo.seams"
-                   " WHERE status = 'open' ORDER BY id") == [
+    assert db.run("SELECT old_rows, covers FROM schemaevo.seams"
+                  " WHERE status = 'open' ORDER BY id") == [
         (100, "rows where id <= 100 and b is NULL"),
         (100, "rows where id <= 100 and c is '1'")]
 
 
 def test_a_descending_sequence_bounds_from_below(db):
     make(db, "id int GENERATED ALWAYS AS IDENTITY (INCREMENT -1) PRIMARY KEY")
-    db.rows("INSERT INTO t (a) VALUES (101)")
+    db.run("INSERT INTO t (a) VALUES (101)")
     db.backfill("a", batch_size=30)
-    assert db.rows("SELECT a FROM t WHERE b IS NULL") == [(101,)]
+    assert db.run("SELECT a FROM t WHERE b IS NULL") == [(101,)]
 
 
 @pytest.mark.parametrize("layout", ["", """PARTITION BY LIST (x);
@@ -42,19 +42,19 @@ def test_a_descending_sequence_bounds_from_below(db):
     CREATE TABLE t1 PARTITION OF t DEFAULT"""], ids=["plain", "partitioned"])
 def test_a_sequence_later_in_the_key_spares_new_rows(db, layout):
     app = db.session("app")
-    app.rows(f"CREATE TABLE t (x int, id serial, PRIMARY KEY (x, id)) {layout}"
-             "; INSERT INTO t SELECT n % 3 FROM generate_series(1, 50) AS n")
-    app.rows("ALTER TABLE t ADD b int; INSERT INTO t VALUES (0), (2)")
+    app.run(f"CREATE TABLE t (x int, id serial, PRIMARY KEY (x, id)) {layout}"
+            "; INSERT INTO t SELECT n % 3 FROM generate_series(1, 50) AS n")
+    app.run("ALTER TABLE t ADD b int; INSERT INTO t VALUES (0), (2)")
     db.backfill("id", batch_size=7)
-    assert db.rows("SELECT id FROM t WHERE b IS NULL") == [(51,), (52,)]
+    assert db.run("SELECT id FROM t WHERE b IS NULL") == [(51,), (52,)]
     assert db.seam("rule, rows_filled") == ("key", 50)
 
 
 @pytest.mark.parametrize("rows", ["(1, 7)", "(1, DEFAULT), (2, 7)"])
 def test_a_sequence_that_is_behind_its_rows_is_not_trusted(db, rows):
-    db.rows("CREATE TABLE t (x int, id serial, PRIMARY KEY (x, id));"
-            f"INSERT INTO t VALUES {rows}")
-    db.rows("ALTER TABLE t ADD b int")
+    db.run("CREATE TABLE t (x int, id serial, PRIMARY KEY (x, id));"
+           f"INSERT INTO t VALUES {rows}")
+    db.run("ALTER TABLE t ADD b int")
     assert db.seam("rule") == "value"
 
 
@@ -76,9 +76,9 @@ KEYS = {
 
 @pytest.mark.parametrize("key", KEYS)
 def test_each_kind_of_key_is_walked_once_in_batches(db, key):
-    db.rows("CREATE SCHEMA hidden; CREATE EXTENSION citext SCHEMA hidden;"
-            "SET extra_float_digits = -10; SET DateStyle = 'SQL, DMY';"
-            "SET TimeZone = 'Asia/Kolkata'")
+    db.run("CREATE SCHEMA hidden; CREATE EXTENSION citext SCHEMA hidden;"
+           "SET extra_float_digits = -10; SET DateStyle = 'SQL, DMY';"
+           "SET TimeZone = 'Asia/Kolkata'")
     make(db, KEYS[key], 500, "b int DEFAULT 0")
     db.backfill("a % 10", batch_size=40)
     assert db.count("t", "b <> a % 10") == 0
@@ -89,14 +89,14 @@ def test_each_kind_of_key_is_walked_once_in_batches(db, key):
 def test_a_long_group_of_a_composite_key_is_not_read_by_every_batch(db):
     make(db, "x int DEFAULT 1, y serial, PRIMARY KEY (x, y)", 2000)
     db.backfill("a", batch_size=50)
-    db.rows("SELECT pg_stat_force_next_flush()")
+    db.run("SELECT pg_stat_force_next_flush()")
     assert 2000 <= db.value("SELECT idx_tup_read FROM pg_stat_user_indexes"
                             " WHERE relname = 't'") < 10000
 
 
 @pytest.mark.parametrize("key", ["", ", PRIMARY KEY (id, a)"])
 def test_nested_partitions_that_were_never_analyzed(db, key):
-    db.rows(f"""
+    db.run(f"""
         CREATE TABLE t (id serial, a int {key}) PARTITION BY RANGE (id);
         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (600)
             PARTITION BY HASH (a);
@@ -108,21 +108,21 @@ def test_nested_partitions_that_were_never_analyzed(db, key):
         CREATE TABLE empty PARTITION OF t FOR VALUES FROM (-9) TO (0);
         CREATE TABLE high PARTITION OF t DEFAULT;
         INSERT INTO t (a) SELECT generate_series(1, 1000)""")
-    db.rows("ALTER TABLE t ADD b int DEFAULT -1")
+    db.run("ALTER TABLE t ADD b int DEFAULT -1")
     db.backfill("t.a * 2", batch_size=50)
     assert db.count("t", "b = a * 2") == 1000
     assert db.seam("status, old_rows, rows_filled") == ("closed", 1000, 1000)
     assert max(batches(db)) == 50
-    db.rows("SELECT pg_stat_force_next_flush()")
+    db.run("SELECT pg_stat_force_next_flush()")
     assert db.value("SELECT seq_scan FROM pg_stat_user_tables"
                     " WHERE relname = 'high'") < 8
 
 
 def test_inheritance_children_are_filled_with_their_parent(db):
-    db.rows("CREATE TABLE t (id serial PRIMARY KEY, a int);"
-            "CREATE TABLE child () INHERITS (t);"
-            "INSERT INTO t (a) VALUES (1); INSERT INTO child (a) VALUES (2)")
-    db.rows("ALTER TABLE t ADD b int")
+    db.run("CREATE TABLE t (id serial PRIMARY KEY, a int);"
+           "CREATE TABLE child () INHERITS (t);"
+           "INSERT INTO t (a) VALUES (1); INSERT INTO child (a) VALUES (2)")
+    db.run("ALTER TABLE t ADD b int")
     db.backfill("a")
     assert db.count("t", "b = a") == 2
 
@@ -145,11 +145,11 @@ def test_it_finishes_when_the_expression_gives_null(db, key):
 ])
 def test_a_stand_in_is_told_from_what_the_application_wrote(
         db, column, written, value):
-    db.rows("CREATE DOMAIN positive AS int CHECK (VALUE > 0);"
-            "CREATE TYPE pair AS (x int, y int);"
-            "SET extra_float_digits = -11; SET DateStyle = 'German'")
+    db.run("CREATE DOMAIN positive AS int CHECK (VALUE > 0);"
+           "CREATE TYPE pair AS (x int, y int);"
+           "SET extra_float_digits = -11; SET DateStyle = 'German'")
     make(db, rows=10, add=f"b {column}")
-    db.rows("RESET ALL; UPDATE t SET b = %s WHERE id = 3", written)
+    db.run("RESET ALL; UPDATE t SET b = %s WHERE id = 3", written)
     before = db.value("SELECT b::text FROM t WHERE id = 3")
     db.backfill(value)
     assert db.count("t", f"b::text = ({value})::text") == 9
@@ -174,7 +174,7 @@ def test_a_pause_comes_between_batches(db):
 
 def test_the_expression_reads_a_foreign_table(db):
     make(db)
-    db.rows(f"""
+    db.run(f"""
         CREATE TABLE far AS SELECT n AS id, -n AS b
             FROM generate_series(1, 100) AS n;
         CREATE EXTENSION postgres_fdw;
@@ -197,21 +197,21 @@ def test_a_deferred_foreign_key_is_checked_with_each_batch(db):
 
 
 def test_odd_names_stay_data(db):
-    db.rows('''CREATE SCHEMA "S.1";
+    db.run('''CREATE SCHEMA "S.1";
         CREATE TABLE "S.1"."it's ""t""" ("k%" serial PRIMARY KEY, "é" text);
         INSERT INTO "S.1"."it's ""t""" ("é") VALUES ('x')''')
-    db.rows('''ALTER TABLE "S.1"."it's ""t"""
+    db.run('''ALTER TABLE "S.1"."it's ""t"""
         ADD "select" text DEFAULT E'\\\\''); --', ADD "$1" int DEFAULT 1;
         SELECT schemaevo.waive_seam(max(id), 'x') FROM schemaevo.seams''')
-    db.rows("CALL schemaevo.backfill(%s, %s)",
-            db.value("SELECT min(id) FROM schemaevo.seams"), '"é" || \';)\'')
+    db.run("CALL schemaevo.backfill(%s, %s)",
+           db.value("SELECT min(id) FROM schemaevo.seams"), '"é" || \';)\'')
     assert db.value('''SELECT "select" FROM "S.1"."it's ""t"""''') == "x;)"
 
 
 def test_it_runs_from_a_do_block_at_any_isolation_level(db):
     make(db, add="b text")
-    db.rows("SET default_transaction_isolation = serializable")
-    db.rows("""DO $$ DECLARE seam bigint; BEGIN
+    db.run("SET default_transaction_isolation = serializable")
+    db.run("""DO $$ DECLARE seam bigint; BEGIN
         FOR seam IN SELECT id FROM schemaevo.seams LOOP
             CALL schemaevo.backfill(
                 seam, 'current_setting(''transaction_isolation'')', 30);
@@ -227,12 +227,12 @@ def test_it_runs_from_a_do_block_at_any_isolation_level(db):
 ])
 def test_without_an_expression_it_reads_the_dropped_column(
         db, action, key, migration, column):
-    db.rows("SELECT schemaevo.set_policy('drop_column', %s)", action)
-    db.rows(f"CREATE TABLE t ({key}, twin int, a int);"
-            "INSERT INTO t (twin, a) SELECT n / 2, n"
-            " FROM generate_series(0, 49) AS n")
+    db.run("SELECT schemaevo.set_policy('drop_column', %s)", action)
+    db.run(f"CREATE TABLE t ({key}, twin int, a int);"
+           "INSERT INTO t (twin, a) SELECT n / 2, n"
+           " FROM generate_series(0, 49) AS n")
     for transaction in migration:
-        db.rows(transaction)
+        db.run(transaction)
     db.backfill(batch_size=7)
     assert db.value(f"SELECT count(DISTINCT {column}) FROM t"
                     f" WHERE {column}::int / 2 = twin") == 50
@@ -240,35 +240,35 @@ def test_without_an_expression_it_reads_the_dropped_column(
 
 
 def test_kept_values_are_not_all_read_by_every_batch(db):
-    db.rows("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     make(db, rows=3000, add="b int; ALTER TABLE t DROP a")
     db.backfill(batch_size=100)
-    db.rows("SELECT pg_stat_force_next_flush()")
+    db.run("SELECT pg_stat_force_next_flush()")
     assert 3000 <= db.value(
         "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables"
         " WHERE relname = '_kept_value'") < 15000
 
 
 def test_kept_values_without_a_key_take_one_scan_for_all_batches(db):
-    db.rows("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     make(db, "id serial", 1000, "b int; ALTER TABLE t DROP a")
-    db.rows("UPDATE t SET id = -id WHERE id % 100 = 0")
+    db.run("UPDATE t SET id = -id WHERE id % 100 = 0")
     scans = "SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = 't'"
-    db.rows("SELECT pg_stat_force_next_flush()")
+    db.run("SELECT pg_stat_force_next_flush()")
     before = db.value(scans)
     db.backfill(batch_size=100)
-    db.rows("SELECT pg_stat_force_next_flush()")
+    db.run("SELECT pg_stat_force_next_flush()")
     assert db.value(scans) - before == 1000
     assert db.count("t", "b = id") == db.count("t", "b IS NOT NULL") == 990
 
 
 def test_it_resumes_from_an_archived_source_that_is_restored(db):
-    db.rows("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     make(db, add="b int CHECK (b < 50); ALTER TABLE t DROP a")
     with pytest.raises(errors.CheckViolation):
         db.backfill(batch_size=10)
-    db.rows("ALTER TABLE t DROP CONSTRAINT t_b_check;"
-            "SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    db.run("ALTER TABLE t DROP CONSTRAINT t_b_check;"
+           "SELECT schemaevo.restore(id) FROM schemaevo.kept")
     db.backfill()
     assert db.count("t", "b = a") == 100
 
@@ -281,11 +281,11 @@ def test_a_suggested_source_is_never_cut_to_fit(db):
 
 def narrow(db, key):
     db.allow_all()
-    db.rows(f"CREATE TABLE t ({key}, a int, price numeric(8, 2));"
-            "INSERT INTO t (a, price) SELECT n, n + n % 2 * 0.75"
-            " FROM generate_series(1, 20) AS n")
-    db.rows("ALTER TABLE t ALTER price TYPE numeric(8, 0)")
-    db.rows("UPDATE t SET price = 500 WHERE a = 3")
+    db.run(f"CREATE TABLE t ({key}, a int, price numeric(8, 2));"
+           "INSERT INTO t (a, price) SELECT n, n + n % 2 * 0.75"
+           " FROM generate_series(1, 20) AS n")
+    db.run("ALTER TABLE t ALTER price TYPE numeric(8, 0)")
+    db.run("UPDATE t SET price = 500 WHERE a = 3")
 
 
 @pytest.mark.parametrize("key", ["id serial PRIMARY KEY", "id json"])
@@ -293,10 +293,10 @@ def test_a_narrowing_is_undone_once_the_column_is_wide_again(db, key):
     narrow(db, key)
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="still of"):
         db.backfill()
-    db.rows("ALTER TABLE t ALTER price TYPE numeric(12, 3)")
+    db.run("ALTER TABLE t ALTER price TYPE numeric(12, 3)")
     db.backfill(batch_size=3)
-    assert db.rows("SELECT a, price FROM t"
-                   " WHERE price <> a + a % 2 * 0.75") == [(3, 500)]
+    assert db.run("SELECT a, price FROM t"
+                  " WHERE price <> a + a % 2 * 0.75") == [(3, 500)]
     assert db.seam("status, rows_filled") == ("closed", 9)
     assert "1 kept value was not used" in db.notices[-2]
 
@@ -312,10 +312,10 @@ def test_a_narrowing_is_undone_once_the_column_is_wide_again(db, key):
 ], ids=["narrowed key", "duplicates", "inheritance"])
 def test_kept_values_find_their_own_rows(db, layout):
     db.allow_all()
-    db.rows(layout)
-    db.rows("ALTER TABLE t ALTER v TYPE int")
-    db.rows("ALTER TABLE t ALTER v TYPE numeric, ALTER w TYPE numeric(6, 2)")
-    db.rows("CALL schemaevo.backfill(%s, batch_size => 2)", db.value(
+    db.run(layout)
+    db.run("ALTER TABLE t ALTER v TYPE int")
+    db.run("ALTER TABLE t ALTER v TYPE numeric, ALTER w TYPE numeric(6, 2)")
+    db.run("CALL schemaevo.backfill(%s, batch_size => 2)", db.value(
         "SELECT id FROM schemaevo.seams WHERE column_name = 'v'"))
     assert db.count("t", "v <> w") == 0
 
@@ -323,44 +323,44 @@ def test_kept_values_find_their_own_rows(db, layout):
 def test_a_narrowing_is_derived_again_from_old_value(db):
     narrow(db, "id serial PRIMARY KEY")
     db.backfill("floor(old_value)")
-    assert db.rows("SELECT a, price FROM t WHERE price <> a") == [(3, 500)]
+    assert db.run("SELECT a, price FROM t WHERE price <> a") == [(3, 500)]
 
 
 def test_a_purged_narrowing_needs_an_expression_and_a_predicate(db):
     narrow(db, "id int")
-    db.rows("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
+    db.run("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="purged"):
         db.backfill()
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="predicate"):
         db.backfill("price - 1")
     db.backfill("price - 1", predicate="a % 2 = 1 AND a <> 3", batch_size=3)
-    assert db.rows("SELECT a, price FROM t WHERE price <> a") == [(3, 500)]
+    assert db.run("SELECT a, price FROM t WHERE price <> a") == [(3, 500)]
     assert db.seam("status") == "closed"
 
 
 def test_the_stand_in_is_found_after_a_conversion(db):
     make(db, add="b int DEFAULT 2")
     db.allow_all()
-    db.rows("UPDATE t SET b = 3 WHERE id = 1;"
-            "ALTER TABLE t ALTER b TYPE text USING 'v' || b")
+    db.run("UPDATE t SET b = 3 WHERE id = 1;"
+           "ALTER TABLE t ALTER b TYPE text USING 'v' || b")
     db.backfill("'filled'")
-    assert db.rows("SELECT id, b FROM t WHERE b <> 'filled'") == [(1, "v3")]
+    assert db.run("SELECT id, b FROM t WHERE b <> 'filled'") == [(1, "v3")]
 
 
 @pytest.mark.parametrize("key", ["id int PRIMARY KEY", "id int"])
 def test_kept_values_do_not_follow_a_converted_key_to_other_rows(db, key):
     db.allow_all()
-    db.rows(f"CREATE TABLE t ({key}, price numeric);"
-            "INSERT INTO t VALUES (1, 5.1), (2, 5.2), (3, 5.3)")
-    db.rows("ALTER TABLE t ALTER price TYPE int")
+    db.run(f"CREATE TABLE t ({key}, price numeric);"
+           "INSERT INTO t VALUES (1, 5.1), (2, 5.2), (3, 5.3)")
+    db.run("ALTER TABLE t ALTER price TYPE int")
     fill = "CALL schemaevo.backfill(%s)", db.seam("id")
-    db.rows("ALTER TABLE t ALTER id TYPE bigint USING id + 10")
-    db.rows("ALTER TABLE t ALTER price TYPE numeric")
+    db.run("ALTER TABLE t ALTER id TYPE bigint USING id + 10")
+    db.run("ALTER TABLE t ALTER price TYPE numeric")
     with pytest.raises(errors.ObjectNotInPrerequisiteState,
                        match='column "id", which has been converted'):
-        db.rows(*fill)
+        db.run(*fill)
     assert db.count("t", "price = 5") == 3
-    db.rows("SELECT schemaevo.restore(id) FROM schemaevo.kept"
-            " WHERE column_name = 'id'")
-    db.rows(*fill)
+    db.run("SELECT schemaevo.restore(id) FROM schemaevo.kept"
+           " WHERE column_name = 'id'")
+    db.run(*fill)
     assert db.count("t", "price = 5 + id / 10.0") == 3

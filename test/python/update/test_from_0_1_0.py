@@ -13,8 +13,8 @@ import pytest
 from harness import Installation, Server, build
 from harness.build import SOURCE
 from package import control
-from support.database import wait_until
 from support.releases import install_release
+from support.session import wait_until
 from support.snapshot import Snapshot, assert_same
 
 HERE = Path(__file__).parent

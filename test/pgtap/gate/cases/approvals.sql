@@ -86,10 +86,10 @@ SELECT throws_like(format('SELECT admin(''apply(%s)'')', :p), '%schemaevo.mode%'
                    'apply() does not run a statement that nothing would guard');
 SELECT set('mode', 'enforce') \gset
 CREATE TEMP TABLE item (a int);
-SET LOCAL search_path = gate, public;
+SET LOCAL search_path = public;
 SELECT matches(admin('apply(%s)', :'p'), '^applied: rename of column "a"');
 DROP TABLE pg_temp.item;
-SET LOCAL search_path = :"here", gate, public;
+SET LOCAL search_path = :"here", public;
 SELECT has_column(:'here', 'item', 'a2', 'apply() uses the author''s search path, and no temporary table');
 SELECT is((SELECT role_name FROM schemaevo.changes WHERE proposal_id = :p AND outcome = 'applied'),
           :'me', 'and the author''s role');

@@ -7,10 +7,20 @@ CREATE ROLE :app :attributes;
 CREATE ROLE :other ROLE :app;
 CREATE DATABASE :app OWNER :app;
 \connect :app
-SET client_min_messages = error;
 CREATE EXTENSION pgtap;
 CREATE EXTENSION schemaevo;
-\ir ../../../support/kept.sql
+\ir ../../../support/helpers.sql
+DROP FUNCTION patch;  -- its result type would stand in the way of DROP EXTENSION
+CALL use_schema('s');
+
+-- Leaves an empty schema "s", nothing kept and the default policy for drops.
+CREATE PROCEDURE public.start_afresh() LANGUAGE sql SECURITY DEFINER AS $$
+    SELECT schemaevo.reset_policy('drop_column');
+    SELECT as_admin('SET schemaevo.mode = off; DROP SCHEMA IF EXISTS s, s2 CASCADE; RESET schemaevo.mode');
+    SELECT schemaevo.purge(id, 'tidying') FROM schemaevo.kept;
+    SELECT as_admin(format('CREATE SCHEMA s AUTHORIZATION %I', current_database()));
+$$;
+
 SELECT no_plan();
 SELECT current_setting('server_version_num')::int >= 180000 AS is_18 \gset
 SELECT schemaevo.open_window(:'app', '1 hour', 'these suites are not about deciding') \gset
