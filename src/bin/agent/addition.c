@@ -28,7 +28,7 @@ typedef struct Item
 } Item;
 
 static Token **
-scan(const char *sql)
+tokenize(const char *sql)
 {
 	Vector tokens = {0};
 
@@ -49,7 +49,7 @@ scan(const char *sql)
 }
 
 static bool
-is(const Token *token, const char *text)
+token_is(const Token *token, const char *text)
 {
 	return pg_strcasecmp(token->text, text) == 0;
 }
@@ -58,7 +58,7 @@ static bool
 is_name(const Token *token)
 {
 	return (text_is_word_byte(token->text[0]) || token->text[0] == '"') &&
-		   !is(token, "from") && !is(token, "distinct");
+		   !token_is(token, "from") && !token_is(token, "distinct");
 }
 
 /* The items after a SELECT, or none if any of them is more than a column. */
@@ -72,29 +72,29 @@ read_list(Token **at)
 		Item *item = pool_new(Item);
 
 		item->first = at;
-		while (is(at[1], ".") && is_name(at[2]))
+		while (token_is(at[1], ".") && is_name(at[2]))
 			at += 2;
 		item->column = at;
-		if (is(at[1], "as") && is_name(at[2]))
+		if (token_is(at[1], "as") && is_name(at[2]))
 			at += 2;
 		item->last = at++;
 		vector_append(&items, item);
-		if (is(*at, "from"))
+		if (token_is(*at, "from"))
 			return items;
-		if (!is(*at, ","))
+		if (!token_is(*at, ","))
 			break;
 	}
 	return (Vector){0};
 }
 
 static bool
-lists(const Vector *items, const char *column)
+lists_column(const Vector *items, const char *column)
 {
 	for (int i = 0; i < items->length; i++)
 	{
 		const Token *name = *((Item *) items->items[i])->column;
 
-		if (is(name, column) ||
+		if (token_is(name, column) ||
 			strcmp(name->text, pool_printf("\"%s\"", column)) == 0)
 			return true;
 	}
@@ -115,7 +115,7 @@ separator_of(const char *sql, const Vector *items)
 			   ", ";
 }
 
-/* After the last item, whose comment stays on its line. */
+/* The edit that adds a last item. A comment stays on its own item's line. */
 static Edit *
 append_item(const char *sql, const Vector *items, const char *column)
 {
@@ -139,7 +139,10 @@ append_item(const char *sql, const Vector *items, const char *column)
 					(int) strspn(sql + line, " \t"), sql + line, item));
 }
 
-/* Aliases stay, as the rest of the query may use them. */
+/*
+ * The edit that puts "*" in place of the list. Aliases stay, as the rest of the
+ * query may use them.
+ */
 static Edit *
 replace_by_star(const char *sql, const Vector *items)
 {
@@ -152,7 +155,7 @@ replace_by_star(const char *sql, const Vector *items)
 		const Item *item = items->items[i];
 		int start = (*item->first)->start;
 
-		if (!is(*item->last, (*item->column)->text))
+		if (!token_is(*item->last, (*item->column)->text))
 			appendStringInfo(list, "%.*s, ", (*item->last)->end - start,
 							 sql + start);
 	}
@@ -167,18 +170,24 @@ static char *
 select_new_column(const Job *job, const char *sql, Edit *edit)
 {
 	Vector edits = {0};
-	Token **last = scan(sql);
+	Token **last = tokenize(sql);
 
 	while (last[1]->text[0] != '\0')
 		last++;
 	vector_append(&edits, edit);
-	if (is(*last, ";"))
+	if (token_is(*last, ";"))
 		vector_append(&edits, text_edit((*last)->start, (*last)->end, ""));
 	return pool_printf("SELECT %s FROM (%s\n) AS patched", job->quoted_column,
 					   text_apply(sql, &edits));
 }
 
-/* For the last select list that has every older column. NULL if none has. */
+/*
+ * Finds the last select list in the SQL that has every older column of the
+ * table and lacks the new one, and returns the edit that adds it. NULL if there
+ * is no such list, or the database fails. The caller must still have the
+ * database resolve the two queries that prove the edit. The job must add a
+ * column.
+ */
 Addition *
 addition_find(const Job *job, const char *sql)
 {
@@ -188,13 +197,16 @@ addition_find(const Job *job, const char *sql)
 	Vector star = {0};
 	Addition *addition;
 
-	for (Token **at = scan(sql); older != NULL && (*at)->text[0] != '\0'; at++)
+	Assert(job->addition_json != NULL);
+
+	for (Token **at = tokenize(sql); older != NULL && (*at)->text[0] != '\0';
+		 at++)
 	{
-		Vector items = is(*at, "select") ? read_list(at) : (Vector){0};
-		bool complete = older->count > 0 && !lists(&items, job->column);
+		Vector items = token_is(*at, "select") ? read_list(at) : (Vector){0};
+		bool complete = older->count > 0 && !lists_column(&items, job->column);
 
 		for (int row = 0; complete && row < older->count; row++)
-			complete = lists(&items, db_value(older, row, 0));
+			complete = lists_column(&items, db_value(older, row, 0));
 		if (complete && items.length > 0)
 			found = items;
 	}

@@ -12,8 +12,8 @@
 typedef struct Addition
 {
 	Edit *edit;
-	const char *selected; /* must resolve */
-	const char *starred; /* must pass the table through */
+	const char *selected; /* selects the new column from the edited query */
+	const char *starred; /* has "*" in place of the select list */
 } Addition;
 
 extern Addition *addition_find(const Job *job, const char *sql);

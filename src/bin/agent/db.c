@@ -85,6 +85,11 @@ prepare_session(void)
 		   (options.once || db_query("LISTEN schemaevo", NULL) != NULL);
 }
 
+/*
+ * Connects as the options say, in place of any present connection. Unless
+ * --once is given, it also listens for notifications. On failure returns false,
+ * and db_error() says why.
+ */
 bool
 db_connect(void)
 {
@@ -107,12 +112,14 @@ db_connect(void)
 	return false;
 }
 
+/* Whether there is a connection, and it has not been found to be broken. */
 bool
 db_is_connected(void)
 {
 	return PQstatus(connection) == CONNECTION_OK;
 }
 
+/* Closes the connection, if any. That releases the claim on the present job. */
 void
 db_close(void)
 {
@@ -120,6 +127,7 @@ db_close(void)
 	connection = NULL;
 }
 
+/* Whether the database's encoding is UTF-8. False without a connection. */
 bool
 db_is_utf8(void)
 {
@@ -201,6 +209,11 @@ execute(const char *sql, int count, const char *const *values)
 	return result ? result : PQmakeEmptyPGresult(connection, PGRES_FATAL_ERROR);
 }
 
+/*
+ * Runs one statement, within the time limit, and returns its rows. Up to
+ * MAX_PARAMETERS text parameters follow, and a NULL ends them, so none can be
+ * an SQL NULL. On failure returns NULL, and db_error() says why.
+ */
 Rows *
 db_query(const char *sql, ...)
 {
@@ -218,6 +231,7 @@ db_query(const char *sql, ...)
 	while (count < MAX_PARAMETERS &&
 		   (values[count] = va_arg(args, const char *)) != NULL)
 		count++;
+	Assert(count < MAX_PARAMETERS || va_arg(args, const char *) == NULL);
 	va_end(args);
 
 	if ((result = execute(sql, count, values)) == NULL)
@@ -233,13 +247,17 @@ db_query(const char *sql, ...)
 	return rows;
 }
 
+/* The message of the last failure, as a copy in the pool. */
 const char *
 db_error(void)
 {
 	return pool_printf("%s", last_error);
 }
 
-/* For an error that can't be made the outcome of a job. */
+/*
+ * Logs the last failure, after "what". This is for one that can't be recorded
+ * as the outcome of a job.
+ */
 void
 db_report(const char *what)
 {
@@ -247,13 +265,17 @@ db_report(const char *what)
 	has_reported = true;
 }
 
+/* Whether db_report() has ever been called, which decides the exit status. */
 bool
 db_has_reported(void)
 {
 	return has_reported;
 }
 
-/* A lost connection, a conflict, a lack of resources, a timeout or a lock. */
+/*
+ * Whether a retry may get past the last failure: it was a lost connection, a
+ * conflict, a lack of resources, a timeout or a lock.
+ */
 bool
 db_error_is_transient(void)
 {
@@ -265,20 +287,26 @@ db_error_is_transient(void)
 	return !db_is_connected();
 }
 
+/*
+ * One value of a result, counting from 0. NULL for an SQL NULL, and for a row
+ * beyond the last.
+ */
 const char *
 db_value(const Rows *rows, int row, int column)
 {
+	Assert(row >= 0 && column >= 0 && column < rows->width);
+
 	return row < rows->count ? rows->values[row * rows->width + column] : NULL;
 }
 
-/* Of a boolean, or of JSON's. */
+/* Whether a value is SQL's or JSON's true. NULL is not. */
 bool
 db_is_true(const char *value)
 {
 	return value != NULL && value[0] == 't';
 }
 
-/* Payloads are not read: anyone can send one, and the log is the truth. */
+/* Whether any has come. Anyone can send one, so payloads are not read. */
 static bool
 take_notifications(void)
 {
@@ -293,7 +321,10 @@ take_notifications(void)
 	return any;
 }
 
-/* Also returns on a request to stop, and when the connection is lost. */
+/*
+ * Returns when a notification comes, the time is up, a stop is requested or the
+ * connection is lost.
+ */
 void
 db_wait_for_notification(int64 timeout_ms)
 {

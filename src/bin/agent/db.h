@@ -18,7 +18,6 @@ extern bool db_is_connected(void);
 extern void db_close(void);
 extern bool db_is_utf8(void);
 
-/* The parameters follow, and end with NULL. NULL for an error. */
 extern Rows *db_query(const char *sql, ...) __attribute__((sentinel));
 extern const char *db_error(void);
 extern bool db_error_is_transient(void);

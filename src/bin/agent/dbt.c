@@ -3,8 +3,7 @@
  *	  What a dbt project's ref(), source() and macros mean for a change.
  *
  * dbt is not run, so its profile is unknown, and with it the schema that a
- * model is built in. The database's catalog stands in for that. The "subject"
- * is the table that was changed.
+ * model is built in. That schema is looked up in the database's catalog.
  */
 #include "postgres_fe.h"
 
@@ -26,8 +25,8 @@ typedef struct Relation
 {
 	const char *schema; /* NULL if unknown */
 	const char *name;
-	bool is_subject;
-	bool unsure; /* it may be the subject, or may not */
+	bool is_changed_table;
+	bool unsure; /* it may be the changed table, or may not */
 	const DbtSource *source;
 } Relation;
 
@@ -69,7 +68,10 @@ read_call(const char *at, Call *call)
 	return true;
 }
 
-/* '{{1,2},{3,4}}' is an array, so braces alone say nothing. */
+/*
+ * Whether the text has a ref(), source() or config() in Jinja braces. Braces
+ * alone say nothing, since '{{1,2},{3,4}}' is an array.
+ */
 bool
 dbt_looks_like_model(const char *text)
 {
@@ -84,6 +86,7 @@ dbt_looks_like_model(const char *text)
 	return false;
 }
 
+/* The name that ref() knows a file by: its base name, without the suffix. */
 const char *
 dbt_model_name(const File *file)
 {
@@ -207,7 +210,7 @@ risky_macro_in(const DbtProject *project, const char *code)
 	return NULL;
 }
 
-/* Those that have the name in them, those that call such a one, and so on. */
+/* Lists the macros that mention the name, or call a macro that is listed. */
 static void
 find_risky_macros(DbtProject *project, const char *breaking_name)
 {
@@ -238,12 +241,18 @@ find_risky_macros(DbtProject *project, const char *breaking_name)
 	}
 }
 
-/* Of the files under a folder. */
+/*
+ * Collects the sources, models and macros that are declared in those of the
+ * Files that are under "root". That is a folder with its final slash, or "" for
+ * the whole repository. "has_config" says that it has a dbt_project.yml.
+ */
 DbtProject *
 dbt_project(const Job *job, const char *root, bool has_config,
 			const Vector *files)
 {
 	DbtProject *project = pool_new(DbtProject);
+
+	Assert(root[0] == '\0' || text_has_suffix(root, "/"));
 
 	project->job = job;
 	project->root = root;
@@ -272,15 +281,15 @@ dbt_project(const Job *job, const char *root, bool has_config,
 }
 
 /*
- * Finds the schema of a relation that is known only by its name. The subject
- * counts under the name that it had before the change.
+ * Finds the schema of a relation that is known only by its name. The changed
+ * table counts under the name that it had before the change.
  */
 static Relation
 locate(const Job *job, const char *name, const char *likely_schema,
-	   bool may_be_subject)
+	   bool may_be_changed_table)
 {
 	Relation relation = {.name = name};
-	bool named_alike = may_be_subject && strcmp(name, job->table) == 0;
+	bool named_alike = may_be_changed_table && strcmp(name, job->table) == 0;
 	Rows *others = db_query(
 		"SELECT n.nspname FROM pg_class AS c"
 		" JOIN pg_namespace AS n ON n.oid = c.relnamespace"
@@ -297,7 +306,7 @@ locate(const Job *job, const char *name, const char *likely_schema,
 	if (named_alike)
 	{
 		relation.schema = job->schema;
-		relation.is_subject = true;
+		relation.is_changed_table = true;
 		relation.unsure =
 			others == NULL ||
 			(count > 0 && (likely_schema == NULL ||
@@ -319,8 +328,8 @@ locate_source(const Job *job, const DbtSource *source)
 	{
 		/* The schema may be that of another environment. */
 		relation = locate(job, source->identifier, source->schema, true);
-		relation.unsure =
-			relation.is_subject && strcmp(source->schema, job->schema) != 0;
+		relation.unsure = relation.is_changed_table &&
+						  strcmp(source->schema, job->schema) != 0;
 	}
 	else
 		relation.unsure = pg_strcasecmp(source->identifier, job->table) == 0;
@@ -328,9 +337,13 @@ locate_source(const Job *job, const DbtSource *source)
 	return relation;
 }
 
+/*
+ * Whether a declared source is, or may be, the table that the job's change is
+ * to. If so, *unsure says whether it could also be another table of that name.
+ */
 bool
-dbt_source_is_subject(const DbtProject *project, const DbtSource *source,
-					  bool *unsure)
+dbt_source_is_changed_table(const DbtProject *project, const DbtSource *source,
+							bool *unsure)
 {
 	Relation relation;
 
@@ -338,19 +351,19 @@ dbt_source_is_subject(const DbtProject *project, const DbtSource *source,
 		return false;
 	relation = locate_source(project->job, source);
 	*unsure = relation.unsure;
-	return relation.is_subject;
+	return relation.is_changed_table;
 }
 
 /* What a project declares as a source is not one of its own models. */
 static bool
-subject_is_source(const DbtProject *project)
+changed_table_is_source(const DbtProject *project)
 {
 	for (int i = 0; i < project->sources.length; i++)
 	{
 		bool unsure;
 
-		if (dbt_source_is_subject(project, project->sources.items[i],
-								  &unsure) &&
+		if (dbt_source_is_changed_table(project, project->sources.items[i],
+										&unsure) &&
 			!unsure)
 			return true;
 	}
@@ -374,7 +387,7 @@ find_call(const char *code, const char *from)
 	return NULL;
 }
 
-/* Whether a model reads another relation that has the subject's name. */
+/* Whether a model reads another relation with the changed table's name. */
 static bool
 reads_namesake(const Job *job, const File *model)
 {
@@ -402,9 +415,10 @@ locate_model(const DbtProject *project, const char *name)
 		if (strcmp(path_base_name(file->path), file_name) != 0)
 			continue;
 		relation = locate(job, built_name(project, file), job->product_schema,
-						  !subject_is_source(project));
+						  !changed_table_is_source(project));
 		/* This database has only one of the two, and it could be either. */
-		relation.unsure |= relation.is_subject && reads_namesake(job, file);
+		relation.unsure |=
+			relation.is_changed_table && reads_namesake(job, file);
 		return relation;
 	}
 	return locate(job, name, NULL, true);
@@ -441,7 +455,10 @@ append_quoted(StringInfo sql, const char *name)
 	appendStringInfoChar(sql, '"');
 }
 
-/* As dbt would write it. An unknown schema must not find a table by chance. */
+/*
+ * The relation's name as dbt would write it. An unknown schema gets a name that
+ * no schema has, so that the search path finds no table by chance.
+ */
 static const char *
 sql_name(const Relation *relation)
 {
@@ -453,14 +470,15 @@ sql_name(const Relation *relation)
 	return sql->data;
 }
 
-/* Whether some Jinja has a ref() or source() of the subject inside it. */
+/* Whether some Jinja has a ref() or source() of the changed table in it. */
 static bool
-passes_subject(const DbtProject *project, const char *code)
+passes_changed_table(const DbtProject *project, const char *code)
 {
 	Call call;
 
 	for (const char *at = code; (at = find_call(code, at)) != NULL; at++)
-		if (read_call(at, &call) && locate_call(project, &call).is_subject)
+		if (read_call(at, &call) &&
+			locate_call(project, &call).is_changed_table)
 			return true;
 	return false;
 }
@@ -477,9 +495,9 @@ has_unread_call(const char *code)
 	return false;
 }
 
-/* By its own name, or by one that it has as a source. */
+/* Whether the text has the changed table's name, or its name as a source. */
 static bool
-names_subject(const DbtProject *project, const char *text)
+names_changed_table(const DbtProject *project, const char *text)
 {
 	const char *table = project->job->table;
 
@@ -494,7 +512,10 @@ names_subject(const DbtProject *project, const char *text)
 	return text_has_word(text, table);
 }
 
-/* Gives a ref(), source() or "this" its stand-in. Whether it is the subject. */
+/*
+ * Sets the substitute of a ref(), a source() or "this", and returns whether it
+ * is the changed table. Any other span is left alone.
+ */
 static bool
 resolve_relation(const DbtProject *project, File *file, Span *span)
 {
@@ -512,22 +533,23 @@ resolve_relation(const DbtProject *project, File *file, Span *span)
 
 	if (relation.unsure && name == NULL)
 		relation = (Relation){.name = relation.name};
-	span->stand_in = sql_name(&relation);
+	span->substitute = sql_name(&relation);
 	if (relation.unsure && text_has_word(file->text, name))
-		rule_doubt(file, span->start, "it is not certain whether %s is %s",
-				   span->code, job->table_name);
-	else if (relation.is_subject && job_is_table_level(job) &&
+		rule_note_obstacle(file, span->start,
+						   "it is not certain whether %s is %s", span->code,
+						   job->table_name);
+	else if (relation.is_changed_table && job_is_table_level(job) &&
 			 !(job->new_name && relation.source &&
 			   relation.source->file->in_path))
-		rule_doubt(file, span->start, "%s stands for %s", span->code,
-				   job->table_name);
-	return relation.is_subject;
+		rule_note_obstacle(file, span->start, "%s stands for %s", span->code,
+						   job->table_name);
+	return relation.is_changed_table;
 }
 
 /* Jinja that is not understood might write the name into the query. */
 static void
 check_opaque(const DbtProject *project, File *file, const Span *span,
-			 bool reads_subject)
+			 bool reads_changed_table)
 {
 	const Job *job = project->job;
 	const char *name = job_breaking_name(job);
@@ -539,56 +561,67 @@ check_opaque(const DbtProject *project, File *file, const Span *span,
 		/* Its other settings name output columns, which a patch keeps. */
 		if (strstr(span->code, "hook") && names_table &&
 			text_has_word(span->code, name))
-			rule_doubt(file, span->start, "a hook in config() mentions \"%s\"",
-					   name);
-		else if (job_is_class(job, "drop_column") && reads_subject &&
+			rule_note_obstacle(file, span->start,
+							   "a hook in config() mentions \"%s\"", name);
+		else if (job_is_class(job, "drop_column") && reads_changed_table &&
 				 text_has_word(span->code, name))
-			rule_doubt(file, span->start, "config() mentions \"%s\"", name);
+			rule_note_obstacle(file, span->start, "config() mentions \"%s\"",
+							   name);
 	}
-	else if (text_has_word(span->code, name) && (reads_subject || names_table))
-		rule_doubt(file, span->start, "Jinja code mentions \"%s\"", name);
-	else if (passes_subject(project, span->code))
-		rule_doubt(file, span->start, "Jinja code is given %s",
-				   job->table_name);
+	else if (text_has_word(span->code, name) &&
+			 (reads_changed_table || names_table))
+		rule_note_obstacle(file, span->start, "Jinja code mentions \"%s\"",
+						   name);
+	else if (passes_changed_table(project, span->code))
+		rule_note_obstacle(file, span->start, "Jinja code is given %s",
+						   job->table_name);
 	else if (has_unread_call(span->code) &&
-			 names_subject(project, file->text) &&
+			 names_changed_table(project, file->text) &&
 			 (job_is_table_level(job) || text_has_word(file->text, name)))
-		rule_doubt(file, span->start, "a ref() or source() may stand for %s",
-				   job->table_name);
-	else if (reads_subject && (macro = risky_macro_in(project, span->code)))
-		rule_doubt(file, span->start, "macro %s() may use \"%s\"", macro, name);
+		rule_note_obstacle(file, span->start,
+						   "a ref() or source() may stand for %s",
+						   job->table_name);
+	else if (reads_changed_table &&
+			 (macro = risky_macro_in(project, span->code)))
+		rule_note_obstacle(file, span->start, "macro %s() may use \"%s\"",
+						   macro, name);
 }
 
 /*
- * Sets the stand-ins that are known, and notes a doubt if the rest may hide a
- * reference. Returns whether the model may read the subject.
+ * Gives each ref(), source() and config() of a model its substitute, and notes
+ * an obstacle if the rest of its Jinja may hide a reference to the change.
+ * Returns whether the model may read the changed table. The template must be
+ * the file's.
  */
 bool
 dbt_resolve(const DbtProject *project, File *file, Template *template)
 {
-	bool reads_subject = false;
+	bool reads_changed_table = false;
+
+	Assert(template->text == file->text);
 
 	for (int i = 0; i < template->spans.length; i++)
 	{
 		Span *span = template->spans.items[i];
 
 		if (is_config(span))
-			span->stand_in = "";
+			span->substitute = "";
 		else if (span->kind == SPAN_SQL)
-			reads_subject |= text_has_word(span->code, project->job->table);
+			reads_changed_table |=
+				text_has_word(span->code, project->job->table);
 		else if (span->kind == SPAN_EXPRESSION &&
 				 resolve_relation(project, file, span))
-			reads_subject = true;
-		else if (span->stand_in == NULL)
-			reads_subject |= passes_subject(project, span->code);
+			reads_changed_table = true;
+		else if (span->substitute == NULL)
+			reads_changed_table |= passes_changed_table(project, span->code);
 	}
 	for (int i = 0; i < template->spans.length; i++)
 	{
 		const Span *span = template->spans.items[i];
 
 		if (job_breaking_name(project->job) != NULL && span->kind != SPAN_SQL &&
-			(span->stand_in == NULL || is_config(span)))
-			check_opaque(project, file, span, reads_subject);
+			(span->substitute == NULL || is_config(span)))
+			check_opaque(project, file, span, reads_changed_table);
 	}
-	return reads_subject;
+	return reads_changed_table;
 }

@@ -18,7 +18,7 @@ typedef struct DbtProject
 	Vector sources; /* DbtSources */
 	Vector models; /* the YamlNodes that have their properties */
 	Vector macros; /* the code of each */
-	Vector risky_macros; /* the names of those that lead to the breaking name */
+	Vector risky_macros; /* those that may use job_breaking_name() */
 } DbtProject;
 
 /* A table declared under "sources". */
@@ -32,17 +32,13 @@ typedef struct DbtSource
 	const YamlNode *node;
 } DbtSource;
 
-/* dbt.c */
 extern DbtProject *dbt_project(const Job *job, const char *root,
 							   bool has_config, const Vector *files);
 extern bool dbt_looks_like_model(const char *text);
 extern const char *dbt_model_name(const File *file);
-extern bool dbt_source_is_subject(const DbtProject *project,
-								  const DbtSource *source, bool *unsure);
+extern bool dbt_source_is_changed_table(const DbtProject *project,
+										const DbtSource *source, bool *unsure);
 extern bool dbt_resolve(const DbtProject *project, File *file,
 						Template *template);
-
-/* properties.c */
-extern bool properties_follow(const DbtProject *project, File *file);
 
 #endif /* AGENT_DBT_H */

@@ -7,6 +7,9 @@
  * Files are read and written as blobs, which no filter or line-ending rule
  * touches. An address is the only text from the database that git is given as
  * an argument, and it follows "--".
+ *
+ * A Repository must go through git_fetch() before any other function. One that
+ * fails sets its "failure", and its "output" if git printed any.
  */
 #include "postgres_fe.h"
 
@@ -15,11 +18,11 @@
 
 #include "common/logging.h"
 
+#include "encoding.h"
 #include "git.h"
 #include "options.h"
 #include "process.h"
 #include "scratch.h"
-#include "text.h"
 
 #define BASE_REF "refs/schemaevo/base"
 #define BRANCH_REF "refs/schemaevo/branch"
@@ -31,8 +34,13 @@
 /* Overrides a repository's own attributes. */
 #define VERBATIM "* -text -filter -ident -working-tree-encoding\n"
 
+/*
+ * Sets the environment for every later child process, so that git never
+ * prompts, and works only on the repository that it is told to. Call it once,
+ * at the start.
+ */
 void
-git_init(void)
+git_prepare_environment(void)
 {
 	/* Set when the agent is itself run from a git hook. */
 	static const char *const misleading[] = {
@@ -94,7 +102,7 @@ run(Repository *repository, Process *process)
 		return process->output;
 	repository->failure = pool_printf("%s %s", process->name, process->failure);
 	repository->output =
-		text_printable(process->errors->data, process->errors->len);
+		encoding_printable(process->errors->data, process->errors->len);
 	return NULL;
 }
 
@@ -123,6 +131,10 @@ keep_verbatim(Repository *repository, const char *git_dir)
 	return false;
 }
 
+/*
+ * Whether an address is safe to give to git: it is not empty, can't be taken
+ * for an option, names no remote helper, and has no control characters.
+ */
 bool
 git_address_is_usable(const char *address)
 {
@@ -199,6 +211,10 @@ create_copy(Repository *repository)
 }
 
 /*
+ * Fetches the default branch, and "branch" if it exists, into the agent's copy,
+ * and fills in the Repository. Returns whether that worked. The address must
+ * have passed git_address_is_usable().
+ *
  * The default branch is read last. So if the other was merged and deleted
  * meanwhile, the merge is seen.
  */
@@ -207,6 +223,8 @@ git_fetch(Repository *repository, const char *branch)
 {
 	const char *address = repository->address;
 	bool has_branch = false;
+
+	Assert(git_address_is_usable(address));
 
 	/* A relative path would mean something else inside a checkout. */
 	if (address[strcspn(address, ":/")] != ':' && address[0] != '/' &&
@@ -232,10 +250,15 @@ git_fetch(Repository *repository, const char *branch)
 	return false;
 }
 
-/* One commit to one named branch, with no "+". */
+/*
+ * Pushes one commit to one branch, never by force and never to the default
+ * branch. Returns whether that worked.
+ */
 bool
 git_push(Repository *repository, const char *commit, const char *branch)
 {
+	Assert(repository->base != NULL);
+
 	if (strcmp(branch, repository->default_branch) == 0)
 	{
 		repository->failure = "the agent does not push to the default branch";
@@ -259,12 +282,18 @@ next_field(char **at)
 	return field;
 }
 
+/*
+ * The TreeFiles of a tree or a commit, at every depth, without their contents.
+ * NULL on failure.
+ */
 Vector *
 git_list(Repository *repository, const char *tree)
 {
 	StringInfo listing =
 		run(repository, GIT(repository, "ls-tree", "-r", "-z", "-l", tree));
 	Vector *files = pool_new(Vector);
+
+	Assert(repository->base != NULL);
 
 	if (listing == NULL)
 		return NULL;
@@ -283,14 +312,14 @@ git_list(Repository *repository, const char *tree)
 	return files;
 }
 
-/* Not a link or a submodule. */
+/* Whether an entry is a file, and not a link or a submodule. */
 bool
 git_is_plain_file(const TreeFile *file)
 {
 	return strncmp(file->mode, "100", 3) == 0;
 }
 
-/* Reads from "*next" on, until there is a fair amount. */
+/* Reads about 32 MB of files from "*next" on, and advances "*next". */
 static bool
 read_batch(Repository *repository, const Vector *files, int *next)
 {
@@ -328,9 +357,15 @@ read_batch(Repository *repository, const Vector *files, int *next)
 	return true;
 }
 
+/*
+ * Sets the content of each TreeFile, which must be a plain file. The content
+ * has "size" bytes, and no zero byte after them. Returns whether that worked.
+ */
 bool
 git_read(Repository *repository, const Vector *files)
 {
+	Assert(repository->base != NULL);
+
 	for (int next = 0; next < files->length;)
 		if (!read_batch(repository, files, &next))
 			return false;
@@ -351,11 +386,16 @@ read_tree(Repository *repository, const char *commit)
 	return run(repository, with_index(GIT(repository, "read-tree", commit)));
 }
 
-/* The default branch's tree, with these files' contents in place of its own. */
+/*
+ * Stores the default branch's tree with these TreeFiles in place of its own,
+ * and returns the new tree's id. Each must have its content. NULL on failure.
+ */
 const char *
 git_write_tree(Repository *repository, const Vector *files)
 {
 	StringInfo entries = pool_buffer();
+
+	Assert(repository->base != NULL);
 
 	for (int i = 0; i < files->length; i++)
 	{
@@ -378,7 +418,7 @@ git_write_tree(Repository *repository, const Vector *files)
 	return run_for_line(repository, with_index(GIT(repository, "write-tree")));
 }
 
-/* Signs as the agent, unless its account has told git who it is. */
+/* Commits as the agent, unless its account has told git who it is. */
 static void
 supply_identity(Repository *repository, Process *commit, const char *role)
 {
@@ -393,12 +433,17 @@ supply_identity(Repository *repository, Process *commit, const char *role)
 				  pool_printf("GIT_%s_EMAIL=schemaevo-agent@localhost", role));
 }
 
-/* On top of the default branch. */
+/*
+ * Commits a tree on top of the default branch, without moving any branch, and
+ * returns the commit's id. NULL on failure.
+ */
 const char *
 git_commit(Repository *repository, const char *tree, const char *message)
 {
 	Process *commit =
 		GIT(repository, "commit-tree", "-p", repository->base, tree);
+
+	Assert(repository->base != NULL);
 
 	supply_identity(repository, commit, "AUTHOR");
 	supply_identity(repository, commit, "COMMITTER");
@@ -406,21 +451,31 @@ git_commit(Repository *repository, const char *tree, const char *message)
 						with_input(commit, message, strlen(message)));
 }
 
-/* Binary changes count at their full size. */
+/*
+ * The unified diff between two trees or commits, or NULL on failure. Binary
+ * files are compared as text, so that they count at their full size.
+ */
 StringInfo
 git_diff(Repository *repository, const char *from, const char *to)
 {
+	Assert(repository->base != NULL);
+
 	return run(repository, GIT(repository, "diff-tree", "-r", "-p", "--text",
 							   "--no-renames", from, to));
 }
 
-/* The files that differ, with their new modes: all zeroes for a removed one. */
+/*
+ * The TreeFiles that differ between two trees, with their new modes: all zeroes
+ * for a removed file. NULL on failure.
+ */
 Vector *
 git_changed(Repository *repository, const char *from, const char *to)
 {
 	StringInfo listing = run(repository, GIT(repository, "diff-tree", "-r",
 											 "-z", "--no-renames", from, to));
 	Vector *files = pool_new(Vector);
+
+	Assert(repository->base != NULL);
 
 	if (listing == NULL)
 		return NULL;
@@ -441,15 +496,17 @@ git_changed(Repository *repository, const char *from, const char *to)
 }
 
 static Process *
-inside(Process *process, const char *directory)
+in_directory(Process *process, const char *directory)
 {
 	process->directory = directory;
 	return process;
 }
 
 /*
- * A repository of its own for a command to run in, with the branch checked out
- * at the commit, and "origin" as a clone would have it. Returns its folder.
+ * Makes a repository for a command to run in, with "branch" checked out at the
+ * commit, and "origin" as a clone would have it. Returns its folder, which is
+ * scratch_path(name), or NULL on failure. With "verbatim", no filter or
+ * line-ending rule touches its files.
  *
  * A tool that ends its work with "git push" would get round the checks and the
  * tests, so that fails until the agent has pushed the branch itself.
@@ -462,6 +519,8 @@ git_checkout(Repository *repository, const char *name, const char *commit,
 	const char *git_dir = pool_printf("%s/.git", folder);
 	const char *base = repository->default_branch;
 	StringInfo refs = pool_buffer();
+
+	Assert(repository->base != NULL);
 
 	appendStringInfo(refs, "update refs/remotes/origin/%s %s\n", base,
 					 repository->base);
@@ -484,23 +543,27 @@ git_checkout(Repository *repository, const char *name, const char *commit,
 		run(repository,
 			with_input(git_command(git_dir, "update-ref", "--stdin", NULL),
 					   refs->data, refs->len)) &&
-		run(repository, inside(git_command(NULL, "checkout", "--quiet", "-B",
-										   branch, commit, NULL),
-							   folder)))
+		run(repository, in_directory(git_command(NULL, "checkout", "--quiet",
+												 "-B", branch, commit, NULL),
+									 folder)))
 		return folder;
 	return NULL;
 }
 
 /* For a command on a checkout's files that ignores the checkout's own .git. */
 static Process *
-on_files(Process *process, const char *checkout)
+with_work_tree(Process *process, const char *checkout)
 {
 	vector_append(&process->environment,
 				  pool_printf("GIT_WORK_TREE=%s", checkout));
-	return inside(with_index(process), checkout);
+	return in_directory(with_index(process), checkout);
 }
 
-/* Git refuses paths that lead out of the checkout, or into .git. */
+/*
+ * Applies a unified diff to a checkout's files, even if the line counts of its
+ * hunks are wrong, and returns whether that worked. Git refuses paths that lead
+ * out of the checkout, or into .git.
+ */
 bool
 git_apply(Repository *repository, const char *checkout, StringInfo diff)
 {
@@ -508,32 +571,47 @@ git_apply(Repository *repository, const char *checkout, StringInfo diff)
 	Process *recounted =
 		GIT(repository, "apply", "--whitespace=nowarn", "--recount");
 
-	return run(repository,
-			   with_input(on_files(exact, checkout), diff->data, diff->len)) ||
-		   run(repository, with_input(on_files(recounted, checkout), diff->data,
-									  diff->len));
+	Assert(repository->base != NULL);
+
+	return run(repository, with_input(with_work_tree(exact, checkout),
+									  diff->data, diff->len)) ||
+		   run(repository, with_input(with_work_tree(recounted, checkout),
+									  diff->data, diff->len));
 }
 
-/* The tree that a verbatim checkout of the commit now holds. */
+/*
+ * Stores the files that a checkout of the commit now holds, but for ignored
+ * ones, and returns their tree's id. NULL on failure. The checkout must be
+ * verbatim.
+ */
 const char *
 git_snapshot(Repository *repository, const char *checkout, const char *commit)
 {
+	Assert(repository->base != NULL);
+
 	if (!read_tree(repository, commit) ||
-		!run(repository, on_files(GIT(repository, "add", "--all"), checkout)))
+		!run(repository,
+			 with_work_tree(GIT(repository, "add", "--all"), checkout)))
 		return NULL;
 	return run_for_line(repository, with_index(GIT(repository, "write-tree")));
 }
 
+/*
+ * Whether "commit" is "tip" or an ancestor of it. False also if git fails, as
+ * for a commit that it does not have.
+ */
 bool
 git_contains(Repository *repository, const char *tip, const char *commit)
 {
+	Assert(repository->base != NULL);
+
 	return process_run(
 		GIT(repository, "merge-base", "--is-ancestor", "--", commit, tip));
 }
 
-/* To the tree in the index. */
+/* Whether the diff applies to the tree in the index. */
 static bool
-applies(Repository *repository, const char *diff, const char *direction)
+diff_applies(Repository *repository, const char *diff, const char *direction)
 {
 	Process *check = GIT(repository, "apply", "--cached", "--check",
 						 "--whitespace=nowarn", direction);
@@ -542,14 +620,17 @@ applies(Repository *repository, const char *diff, const char *direction)
 }
 
 /*
- * A squash or a rebase makes new commits. Then the sign is the trailer in a
- * message, or else the edit itself.
+ * Sets *merged to whether the default branch has a patch. Returns false if git
+ * failed. A squash or a rebase makes new commits, so the patch also counts as
+ * merged if a message has its trailer, or the files have its diff.
  */
 bool
 git_has_merged(Repository *repository, const char *commit, const char *trailer,
 			   const char *diff, bool *merged)
 {
 	StringInfo quoting;
+
+	Assert(repository->base != NULL);
 
 	*merged = git_contains(repository, repository->base, commit);
 	if (*merged)
@@ -560,7 +641,8 @@ git_has_merged(Repository *repository, const char *commit, const char *trailer,
 				pool_printf("--grep=%s", trailer), repository->base));
 	if (quoting == NULL || !read_tree(repository, repository->base))
 		return false;
-	*merged = quoting->len > 0 || (applies(repository, diff, "--reverse") &&
-								   !applies(repository, diff, "--no-reverse"));
+	*merged =
+		quoting->len > 0 || (diff_applies(repository, diff, "--reverse") &&
+							 !diff_applies(repository, diff, "--no-reverse"));
 	return true;
 }

@@ -7,12 +7,13 @@
 
 #include "pool.h"
 
+/* The caller sets the address, and git_fetch() the rest. */
 typedef struct Repository
 {
 	const char *address;
 	const char *git_dir;
 	const char *default_branch;
-	const char *base; /* its last commit */
+	const char *base; /* the default branch's last commit */
 	const char *branch_tip; /* of the branch asked for; NULL if there is none */
 
 	/* After a function has returned false or NULL. */
@@ -30,7 +31,7 @@ typedef struct TreeFile
 	const char *content; /* after git_read() */
 } TreeFile;
 
-extern void git_init(void);
+extern void git_prepare_environment(void);
 
 extern bool git_address_is_usable(const char *address);
 extern bool git_fetch(Repository *repository, const char *branch);

@@ -7,20 +7,30 @@
 #include "common/logging.h"
 
 #include "db.h"
+#include "encoding.h"
 #include "job.h"
 #include "options.h"
-#include "text.h"
+
+/* The columns of jsonb_each_text(). */
+enum
+{
+	MEMBER_KEY,
+	MEMBER_VALUE
+};
 
 static const char *
 field(const Rows *rows, const char *key)
 {
 	for (int row = 0; row < rows->count; row++)
-		if (strcmp(db_value(rows, row, 0), key) == 0)
-			return db_value(rows, row, 1);
+		if (strcmp(db_value(rows, row, MEMBER_KEY), key) == 0)
+			return db_value(rows, row, MEMBER_VALUE);
 	return NULL;
 }
 
-/* False for an error. The job is NULL if it has nothing left to do. */
+/*
+ * Reads a job from the database into *job, which is NULL if the job has nothing
+ * left to do. On failure returns false, and db_error() says why.
+ */
 bool
 job_load(const char *id, Job **job)
 {
@@ -66,9 +76,9 @@ job_load(const char *id, Job **job)
 		.change_json = field(rows, "change"),
 		.schema_diff_json = field(rows, "schema_diff"),
 		.has_run = db_is_true(field(rows, "has_run")),
-		.was_put_off = db_is_true(field(rows, "was_put_off")),
-		.table_is_back = db_is_true(field(rows, "table_is_back")),
-		.column_is_back = db_is_true(field(rows, "column_is_back")),
+		.was_postponed = db_is_true(field(rows, "was_put_off")),
+		.table_name_reused = db_is_true(field(rows, "table_is_back")),
+		.column_name_reused = db_is_true(field(rows, "column_is_back")),
 		.quoted_column = field(rows, "quoted_column"),
 		.older_columns_json = field(rows, "older_columns"),
 		.addition_json = field(rows, "addition"),
@@ -76,19 +86,24 @@ job_load(const char *id, Job **job)
 	return true;
 }
 
+/*
+ * Whether the job was at that step when it was loaded: "waiting", "pushing",
+ * "opening" or "open".
+ */
 bool
 job_is_at(const Job *job, const char *step)
 {
 	return strcmp(job->step, step) == 0;
 }
 
+/* Whether the job's change has that class, such as "rename_column". */
 bool
 job_is_class(const Job *job, const char *change_class)
 {
 	return strcmp(job->change_class, change_class) == 0;
 }
 
-/* Whether it takes the table's name away. */
+/* Whether the change takes the table's name away, by a rename or a drop. */
 bool
 job_is_table_level(const Job *job)
 {
@@ -98,8 +113,9 @@ job_is_table_level(const Job *job)
 }
 
 /*
- * The word whose mention may break in text that can't be resolved, or NULL if
- * the change leaves all that worked before working.
+ * The name that text has to mention for the change to break it: the table's,
+ * the column's or an enum label. This is searched for in text that can't be
+ * resolved. NULL if the change breaks nothing that worked before.
  */
 const char *
 job_breaking_name(const Job *job)
@@ -129,7 +145,12 @@ only_ascii(const char *text)
 	return ascii->data;
 }
 
-/* Whether it was recorded, which is also the leave to go on with the job. */
+/*
+ * Reports an event of the job to schemaevo.agent_record(). Pairs of a key and a
+ * value follow, and a NULL key ends them. Returns whether the event was
+ * recorded. If it was not, the caller must not go on with the job. A dry run
+ * records nothing, and returns true.
+ */
 bool
 job_record(const Job *job, const char *event, ...)
 {
@@ -147,7 +168,7 @@ job_record(const Job *job, const char *event, ...)
 	while ((key = va_arg(args, const char *)) != NULL)
 	{
 		appendStringInfo(facts, ", \"%s\": ", key);
-		text_append_json(facts, va_arg(args, const char *));
+		encoding_append_json(facts, va_arg(args, const char *));
 	}
 	va_end(args);
 	appendStringInfoChar(facts, '}');

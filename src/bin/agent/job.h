@@ -48,9 +48,9 @@ typedef struct Job
 	const char *change_json;
 	const char *schema_diff_json;
 	bool has_run;
-	bool was_put_off; /* its repository failed the last attempt */
-	bool table_is_back; /* a renamed or dropped table's name is in use again */
-	bool column_is_back; /* likewise, or its replacement has the same name */
+	bool was_postponed; /* its repository failed the last attempt */
+	bool table_name_reused; /* another table has the old name by now */
+	bool column_name_reused; /* also if its replacement has the same name */
 
 	/* For a new column. */
 	const char *quoted_column;
@@ -64,7 +64,6 @@ extern bool job_is_class(const Job *job, const char *change_class);
 extern bool job_is_table_level(const Job *job);
 extern const char *job_breaking_name(const Job *job);
 
-/* Pairs of a key and a value follow, and end with NULL. */
 extern bool job_record(const Job *job, const char *event, ...)
 	__attribute__((sentinel));
 

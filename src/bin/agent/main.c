@@ -38,7 +38,7 @@ list_jobs(bool with_merges, bool with_retries)
 	return ids;
 }
 
-/* NULL if another agent has it, or has finished it. */
+/* Locks and loads a job. NULL if another agent has it, or has finished it. */
 static Job *
 claim_job(const char *id)
 {
@@ -59,7 +59,7 @@ run_job(const Job *job, Vector *unreachable)
 	StepResult result = STEP_FAILED;
 
 	if (is_among(unreachable, job->repository))
-		steps_put_off(job);
+		steps_postpone(job);
 	else
 		result = steps_take(job);
 	scratch_clear_job();
@@ -71,7 +71,7 @@ run_job(const Job *job, Vector *unreachable)
 	return result;
 }
 
-/* Until no merge has opened a next edge. */
+/* Runs the jobs that are due, and then any that their merges have made due. */
 static void
 run_due_jobs(bool with_merges)
 {
@@ -100,7 +100,7 @@ run_due_jobs(bool with_merges)
 
 /* The queue is brought up to date in a transaction that is rolled back. */
 static void
-rehearse_due_jobs(void)
+dry_run_due_jobs(void)
 {
 	Vector jobs = {0};
 	Vector unreachable = {0};
@@ -160,30 +160,39 @@ listen_for_changes(void)
 	}
 }
 
+/* Exits unless the extension is installed, and the role is one of its admins.
+ */
 static void
 check_database(void)
 {
+	enum
+	{
+		SESSION_ROLE,
+		SESSION_DATABASE,
+		SESSION_HAS_EXTENSION
+	};
 	Rows *rows =
 		db_query("SELECT current_user, current_database(), EXISTS"
 				 " (SELECT FROM pg_extension WHERE extname = 'schemaevo')",
 				 NULL);
 	Rows *admin;
 
-	if (rows != NULL && !db_is_true(db_value(rows, 0, 2)))
+	if (rows != NULL && !db_is_true(db_value(rows, 0, SESSION_HAS_EXTENSION)))
 		pg_fatal("extension \"schemaevo\" is not installed in database \"%s\"",
-				 db_value(rows, 0, 1));
+				 db_value(rows, 0, SESSION_DATABASE));
 	admin = db_query("SELECT schemaevo.is_admin()", NULL);
 	if (rows == NULL || admin == NULL)
 		pg_fatal("%s", db_error());
 	if (!db_is_true(db_value(admin, 0, 0)))
 	{
 		pg_log_error("role \"%s\" is not an admin of schemaevo",
-					 db_value(rows, 0, 0));
+					 db_value(rows, 0, SESSION_ROLE));
 		pg_log_error_hint("Make it one with schemaevo.grant_admin().");
 		exit(EXIT_FAILURE);
 	}
 }
 
+/* Runs the agent. docs/agent-reference.md lists the exit statuses. */
 int
 main(int argc, char **argv)
 {
@@ -199,7 +208,7 @@ main(int argc, char **argv)
 	check_database();
 	process_init();
 	scratch_init();
-	git_init();
+	git_prepare_environment();
 
 	if (!options.once)
 	{
@@ -209,7 +218,7 @@ main(int argc, char **argv)
 	}
 
 	if (options.dry_run)
-		rehearse_due_jobs();
+		dry_run_due_jobs();
 	else
 		run_due_jobs(true);
 	if (!db_is_connected() && !stop_requested)

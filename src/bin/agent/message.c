@@ -36,19 +36,26 @@ one_line(const char *text, int limit)
 	return line;
 }
 
+/*
+ * The title of the commit and of the pull request: one line, of limited length.
+ */
 char *
 message_title(const Job *job)
 {
 	return one_line(job->title, MAX_TITLE);
 }
 
-/* Marks the commit, so that it is known after a squash or a rebase. */
+/*
+ * The line that marks the commit, so that it is known after a squash or a
+ * rebase.
+ */
 char *
 message_trailer(const Job *job)
 {
 	return pool_printf("Schemaevo-Patch: [%s]", job->branch);
 }
 
+/* The whole commit message: the title, the change's intent and the trailer. */
 char *
 message_for_commit(const Job *job)
 {
@@ -56,21 +63,28 @@ message_for_commit(const Job *job)
 					   one_line(job->intent, MAX_PART), message_trailer(job));
 }
 
+/*
+ * The reason why a patch needs a person, with a line for each file that no rule
+ * applies to. There must be such a file.
+ */
 char *
-message_doubts(const Survey *survey)
+message_obstacles(const Survey *survey)
 {
 	StringInfo text = pool_buffer();
 
-	appendStringInfoString(text, "needs a person: no rule applies to");
-	for (int i = 0; i < survey->doubtful.length; i++)
-	{
-		const File *file = survey->doubtful.items[i];
+	Assert(survey->unpatchable.length > 0);
 
-		appendStringInfo(text, "\n%s: %s", file->path, file->doubt);
+	appendStringInfoString(text, "needs a person: no rule applies to");
+	for (int i = 0; i < survey->unpatchable.length; i++)
+	{
+		const File *file = survey->unpatchable.items[i];
+
+		appendStringInfo(text, "\n%s: %s", file->path, file->obstacle);
 	}
 	return text->data;
 }
 
+/* A line for each affected file, which says how it was patched. */
 char *
 message_edits(const Patch *patch)
 {
@@ -84,30 +98,36 @@ message_edits(const Patch *patch)
 		appendStringInfo(text, "%s%s: patched by rule: %s", i > 0 ? "\n" : "",
 						 file->path, file->reason);
 	}
-	for (int i = 0; i < survey->doubtful.length; i++)
+	for (int i = 0; i < survey->unpatchable.length; i++)
 	{
-		const File *file = survey->doubtful.items[i];
+		const File *file = survey->unpatchable.items[i];
 
 		appendStringInfo(text, "%s%s: given to the patch command: %s",
-						 text->len > 0 ? "\n" : "", file->path, file->doubt);
+						 text->len > 0 ? "\n" : "", file->path, file->obstacle);
 	}
 	return text->data;
 }
 
+/*
+ * What a process printed, as valid UTF-8: its output and then its errors. The
+ * process must have run.
+ */
 char *
 message_log_of(const Process *process)
 {
+	Assert(process->output != NULL && process->errors != NULL);
+
 	return pool_printf(
 		"%s%s",
-		text_printable(process->output->data,
-					   Min(process->output->len, MAX_DIFF)),
-		text_printable(process->errors->data, process->errors->len));
+		encoding_printable(process->output->data,
+						   Min(process->output->len, MAX_DIFF)),
+		encoding_printable(process->errors->data, process->errors->len));
 }
 
 static void
 append_fenced(StringInfo body, const char *language, const char *raw, int limit)
 {
-	const char *text = text_printable(raw, (int) strlen(raw));
+	const char *text = encoding_printable(raw, (int) strlen(raw));
 	int length = clipped_length(text, limit);
 	int ticks = 3;
 	char *fence;
@@ -150,11 +170,18 @@ append_change(StringInfo body, const Job *job)
 	append_fenced(body, "text", job->intent, MAX_PART);
 }
 
+/*
+ * The pull request's body in Markdown, for a patch that is ready and has passed
+ * its tests. Long parts are cut, so that the whole fits an environment
+ * variable.
+ */
 char *
 message_body(const Job *job, const Patch *patch, const char *test_output)
 {
 	StringInfo body = pool_buffer();
 	int excess = (int) strlen(test_output) - MAX_PART / 2;
+
+	Assert(patch->reason != NULL && patch->diff != NULL);
 
 	append_change(body, job);
 

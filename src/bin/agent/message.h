@@ -10,7 +10,7 @@
 extern char *message_title(const Job *job);
 extern char *message_trailer(const Job *job);
 extern char *message_for_commit(const Job *job);
-extern char *message_doubts(const Survey *survey);
+extern char *message_obstacles(const Survey *survey);
 extern char *message_edits(const Patch *patch);
 extern char *message_log_of(const Process *process);
 extern char *message_body(const Job *job, const Patch *patch,

@@ -172,6 +172,10 @@ set_option(int option)
 	return true;
 }
 
+/*
+ * Sets "options" from the command line. Exits after --help or --version, and on
+ * a bad or missing option.
+ */
 void
 options_parse(int argc, char **argv)
 {

@@ -21,10 +21,15 @@ set_variable(Process *process, const char *name, const char *value)
 				  pool_printf("SCHEMAEVO_%s=%s", name, value ? value : ""));
 }
 
-/* One of the user's commands. All that it is told is in its environment. */
+/*
+ * Prepares one of the commands in the options, to run in a checkout. What it is
+ * told of the job is in its environment, and never in its text. "name" is for
+ * messages.
+ */
 Process *
-patch_command(const Job *job, const Repository *repository, const char *name,
-			  const char *command, const char *checkout)
+patch_prepare_command(const Job *job, const Repository *repository,
+					  const char *name, const char *command,
+					  const char *checkout)
 {
 	Process *process = process_shell(command, checkout);
 
@@ -49,7 +54,7 @@ tree_by_rule(Repository *repository, const Survey *survey)
 	for (int i = 0; i < survey->patched.length; i++)
 	{
 		const File *file = survey->patched.items[i];
-		StringInfo bytes = text_encode(file->patched, file->encoding);
+		StringInfo bytes = encoding_encode(file->patched, file->encoding);
 		TreeFile *entry = pool_new(TreeFile);
 
 		*entry = *file->entry;
@@ -65,13 +70,13 @@ append_member(StringInfo json, const char *before, const char *key,
 			  const char *value)
 {
 	appendStringInfo(json, "%s\"%s\": ", before, key);
-	text_append_json(json, value);
+	encoding_append_json(json, value);
 }
 
 static StringInfo
 make_request(const Job *job, const Patch *patch)
 {
-	const Vector *files = &patch->survey->doubtful;
+	const Vector *files = &patch->survey->unpatchable;
 	StringInfo json = pool_buffer();
 
 	appendStringInfo(json, "{\"change\": %s, \"schema_diff\": %s",
@@ -86,7 +91,7 @@ make_request(const Job *job, const Patch *patch)
 		const File *file = files->items[i];
 
 		append_member(json, i > 0 ? ", {" : "{", "path", file->path);
-		append_member(json, ", ", "reason", file->doubt);
+		append_member(json, ", ", "reason", file->obstacle);
 		append_member(json, ", ", "content", file->text);
 		appendStringInfoChar(json, '}');
 	}
@@ -170,8 +175,8 @@ run_command(const Job *job, Repository *repository, const char *path,
 	if (checkout == NULL)
 		return PATCH_GIT_FAILED;
 	setup = git_setup_of(checkout);
-	process = patch_command(job, repository, "the patch command",
-							options.patch_command, checkout);
+	process = patch_prepare_command(job, repository, "the patch command",
+									options.patch_command, checkout);
 	process->input = request->data;
 	process->input_length = request->len;
 	process_run(process);
@@ -213,12 +218,20 @@ commit_tree(const Job *job, Repository *repository, const char *tree,
 
 	if (diff == NULL)
 		return false;
-	patch->diff = diff->len > 0 ? text_printable(diff->data, diff->len) : NULL;
+	patch->diff =
+		diff->len > 0 ? encoding_printable(diff->data, diff->len) : NULL;
 	patch->commit = git_commit(repository, tree, message_for_commit(job));
 	return patch->commit != NULL;
 }
 
-/* For a survey that found edits or doubts. */
+/*
+ * Makes the commit for patch->survey, which must have found an edit or an
+ * obstacle. Files with an obstacle go to the patch command, whose changes must
+ * stay within the normalized "path".
+ *
+ * PATCH_READY sets the commit, the diff and the reason. After PATCH_GIT_FAILED
+ * the repository says why, and after the other results the reason does.
+ */
 PatchResult
 patch_make(const Job *job, Repository *repository, const char *path,
 		   Patch *patch)
@@ -226,11 +239,14 @@ patch_make(const Job *job, Repository *repository, const char *path,
 	const char *tree = tree_by_rule(repository, patch->survey);
 	PatchResult result;
 
+	Assert(patch->survey->patched.length + patch->survey->unpatchable.length >
+		   0);
+
 	if (!commit_tree(job, repository, tree, patch))
 		return PATCH_GIT_FAILED;
-	if (patch->survey->doubtful.length > 0)
+	if (patch->survey->unpatchable.length > 0)
 	{
-		patch->reason = message_doubts(patch->survey);
+		patch->reason = message_obstacles(patch->survey);
 		if (options.patch_command == NULL)
 			return PATCH_NEEDS_PERSON;
 		result = run_command(job, repository, path, &tree, patch);

@@ -16,6 +16,7 @@ typedef enum PatchResult
 	PATCH_GIT_FAILED
 } PatchResult;
 
+/* The caller sets the survey, and patch_make() the rest. */
 typedef struct Patch
 {
 	const Survey *survey;
@@ -28,8 +29,9 @@ typedef struct Patch
 
 extern PatchResult patch_make(const Job *job, Repository *repository,
 							  const char *path, Patch *patch);
-extern Process *patch_command(const Job *job, const Repository *repository,
-							  const char *name, const char *command,
-							  const char *checkout);
+extern Process *patch_prepare_command(const Job *job,
+									  const Repository *repository,
+									  const char *name, const char *command,
+									  const char *checkout);
 
 #endif /* AGENT_PATCH_H */

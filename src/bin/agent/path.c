@@ -13,8 +13,8 @@
 #include "pool.h"
 
 /*
- * Without "." and empty parts, so that the whole repository is "". NULL if it
- * is absolute or has "..".
+ * A consumer's path without "." and empty parts, so that the whole repository
+ * is "". NULL if the path is absolute or has "..".
  */
 char *
 path_normalize(const char *path)
@@ -48,7 +48,10 @@ next_part(const char *path)
 	return slash ? slash + 1 : path + strlen(path);
 }
 
-/* Of the first part of each. A name such as "[id]" also matches itself. */
+/*
+ * Whether the pattern's first part matches the file's. A name such as "[id]"
+ * also matches itself.
+ */
 static bool
 part_matches(const char *pattern, const char *file)
 {
@@ -67,13 +70,18 @@ is_any_folders(const char *pattern)
 	return strcspn(pattern, "/") == 2 && strncmp(pattern, "**", 2) == 0;
 }
 
-/* Whether a normalized pattern matches the file, or a folder above it. */
+/*
+ * Whether a pattern matches the file, or a folder above it. The pattern must
+ * come from path_normalize().
+ */
 bool
 path_covers(const char *pattern, const char *file)
 {
 	/* Where to resume if the last "**" has to take one more folder. */
 	const char *retry_pattern = NULL;
 	const char *retry_file = NULL;
+
+	Assert(pattern[0] != '/');
 
 	while (*pattern != '\0')
 	{
@@ -98,6 +106,7 @@ path_covers(const char *pattern, const char *file)
 	return true;
 }
 
+/* The part of a path after its last slash, as a pointer into it. */
 const char *
 path_base_name(const char *file)
 {

@@ -16,7 +16,10 @@ typedef struct Block
 static Block *newest = NULL;
 static size_t num_blocks = 0;
 
-/* Zeroed. */
+/*
+ * Zeroed memory, which lasts until pool_release() of an earlier mark. Exits if
+ * there is none to be had.
+ */
 void *
 pool_alloc(size_t size)
 {
@@ -29,13 +32,14 @@ pool_alloc(size_t size)
 	return block->memory;
 }
 
-/* The copy is terminated. */
+/* A copy of the bytes in the pool, with a zero byte after them. */
 char *
 pool_copy(const char *bytes, size_t length)
 {
 	return memcpy(pool_alloc(length + 1), bytes, length);
 }
 
+/* Like psprintf(), but the result is in the pool. */
 char *
 pool_printf(const char *format, ...)
 {
@@ -56,6 +60,7 @@ pool_printf(const char *format, ...)
 	return text;
 }
 
+/* An empty StringInfo, whose data is freed with the pool however it grows. */
 StringInfo
 pool_buffer(void)
 {
@@ -66,15 +71,22 @@ pool_buffer(void)
 	return buffer;
 }
 
+/* The present extent of the pool, for pool_release(). */
 size_t
 pool_mark(void)
 {
 	return num_blocks;
 }
 
+/*
+ * Frees all that was allocated since the mark was taken. That also ends any
+ * later marks, which must not be used again.
+ */
 void
 pool_release(size_t mark)
 {
+	Assert(mark <= num_blocks);
+
 	for (; num_blocks > mark; num_blocks--)
 	{
 		Block *block = newest;
@@ -87,6 +99,10 @@ pool_release(size_t mark)
 	}
 }
 
+/*
+ * Adds a pointer to the end. The array grows in the pool, so the vector must
+ * not outlast a release of a mark taken before this call.
+ */
 void
 vector_append(Vector *vector, const void *item)
 {

@@ -22,7 +22,6 @@ extern char *pool_copy(const char *bytes, size_t length);
 extern char *pool_printf(const char *format, ...) pg_attribute_printf(1, 2);
 extern StringInfo pool_buffer(void);
 
-/* Frees all that was allocated since the mark was taken. */
 extern size_t pool_mark(void);
 extern void pool_release(size_t mark);
 

@@ -56,10 +56,16 @@ set_nonblocking(int fd)
 		pg_fatal("could not set pipe to nonblocking mode: %m");
 }
 
+/*
+ * Installs the signal handlers, which set stop_requested and end any wait. Call
+ * it once, before process_run().
+ */
 void
 process_init(void)
 {
 	struct sigaction hangup;
+
+	Assert(wakeup[0] < 0);
 
 	make_pipe(wakeup);
 	set_nonblocking(wakeup[0]);
@@ -73,6 +79,7 @@ process_init(void)
 	pqsignal(SIGPIPE, SIG_IGN);
 }
 
+/* Milliseconds on a clock that never goes back, from an arbitrary start. */
 int64
 process_clock_ms(void)
 {
@@ -96,7 +103,10 @@ poll_or_wake(struct pollfd *fds, int count, int64 timeout_ms)
 		continue;
 }
 
-/* Until the socket can be read, or written if that is asked, or any signal. */
+/*
+ * Waits until the socket can be read, or with "to_write" written, or any signal
+ * comes, or the time is up.
+ */
 void
 process_poll(int socket, bool to_write, int64 timeout_ms)
 {
@@ -106,7 +116,10 @@ process_poll(int socket, bool to_write, int64 timeout_ms)
 	poll_or_wake(fds, lengthof(fds), timeout_ms);
 }
 
-/* Whether the socket became readable in time. With -1, this only sleeps. */
+/*
+ * Waits until the socket can be read, a stop is requested or the time is up,
+ * and returns whether it can be read. With a socket of -1, this only sleeps.
+ */
 bool
 process_wait_for(int socket, int64 timeout_ms)
 {
@@ -119,7 +132,11 @@ process_wait_for(int socket, int64 timeout_ms)
 	return fds[1].revents != 0;
 }
 
-/* Only for the commands in the agent's own options. */
+/*
+ * Prepares a command for /bin/sh, to run in "directory" or, if that is NULL, in
+ * the agent's. The command must be a constant or one of the agent's options,
+ * and never text from the database or a repository.
+ */
 Process *
 process_shell(const char *command, const char *directory)
 {
@@ -239,7 +256,7 @@ reap(pid_t pid)
 
 /* Feeds and reads the child until it ends, or says why it has to be ended. */
 static const char *
-attend(Process *process, pid_t pid, struct pollfd fds[4])
+exchange_with_child(Process *process, pid_t pid, struct pollfd fds[4])
 {
 	int64 deadline = process_clock_ms() + (int64) process->time_limit * 1000;
 	size_t sent = 0;
@@ -269,7 +286,11 @@ attend(Process *process, pid_t pid, struct pollfd fds[4])
 	}
 }
 
-/* Whether it exited with status 0. */
+/*
+ * Runs a process to its end, or its time limit, and ends all that it started.
+ * Sets its results, and returns whether it exited with status 0. A Process can
+ * be run only once.
+ */
 bool
 process_run(Process *process)
 {
@@ -277,6 +298,10 @@ process_run(Process *process)
 	struct pollfd fds[4];
 	pid_t pid;
 	int status;
+
+	Assert(wakeup[0] >= 0);
+	Assert(process->arguments.length > 0 && process->time_limit > 0);
+	Assert(process->output == NULL);
 
 	process->output = pool_buffer();
 	process->errors = pool_buffer();
@@ -300,7 +325,7 @@ process_run(Process *process)
 	fds[3] = (struct pollfd){.fd = err[0], .events = POLLIN};
 	for (int i = 1; i < lengthof(fds); i++)
 		set_nonblocking(fds[i].fd);
-	process->failure = attend(process, pid, fds);
+	process->failure = exchange_with_child(process, pid, fds);
 	for (int i = 1; i < lengthof(fds); i++)
 		close_entry(&fds[i]);
 

@@ -1,13 +1,13 @@
 /*
  * properties.c
- *	  Makes the YAML that declares a dbt source follow a change to its table.
+ *	  Edits the YAML that declares a dbt source, to fit a change to its table.
  *
  * What is declared for models is left alone, as a patch keeps their columns'
  * names.
  */
 #include "postgres_fe.h"
 
-#include "dbt.h"
+#include "properties.h"
 
 /* Whether it can be written bare, or inside either kind of quotes. */
 static bool
@@ -29,8 +29,9 @@ add_edit(File *file, const YamlNode *node, int start, int end,
 		 const char *replacement)
 {
 	if (yaml_is_shared(node))
-		rule_doubt(file, node->start,
-				   "an anchor may share the declaration with another table");
+		rule_note_obstacle(
+			file, node->start,
+			"an anchor may share the declaration with another table");
 	vector_append(&file->edits, text_edit(start, end, replacement));
 	file->reason = "its declaration of the source follows the change";
 }
@@ -64,7 +65,7 @@ rename_column(const Job *job, File *file, const YamlNode *node)
 }
 
 static void
-follow_column(const Job *job, File *file, const YamlNode *table)
+edit_column_declaration(const Job *job, File *file, const YamlNode *table)
 {
 	const Vector *columns = yaml_items(table, "columns");
 	bool renames = job->new_name != NULL;
@@ -91,9 +92,9 @@ follow_column(const Job *job, File *file, const YamlNode *table)
 	}
 }
 
-/* Models go on calling the source what they did. */
+/* Only the identifier changes, so models keep their source() calls. */
 static void
-follow_table(const Job *job, File *file, const YamlNode *table)
+edit_table_declaration(const Job *job, File *file, const YamlNode *table)
 {
 	const YamlNode *identifier = yaml_child(table, "identifier");
 	const YamlNode *name = yaml_child(table, "name");
@@ -101,8 +102,8 @@ follow_table(const Job *job, File *file, const YamlNode *table)
 
 	if (job->new_name == NULL || !is_plain(job->new_name) ||
 		(identifier && (!identifier->value || strchr(identifier->value, '{'))))
-		rule_doubt(file, table->start, "it declares %s as a source",
-				   job->table_name);
+		rule_note_obstacle(file, table->start, "it declares %s as a source",
+						   job->table_name);
 	else if (identifier != NULL)
 		add_edit(file, identifier, identifier->value_start,
 				 identifier->value_end, job->new_name);
@@ -142,12 +143,13 @@ value_of(const File *file, const YamlNode *node)
 }
 
 /*
- * Looks for the name where it still applies to the subject: in the subject's
- * own entry, and in a value or a test that names the table as well.
+ * Notes an obstacle for each unedited mention of the changed name that concerns
+ * the changed table: one in that table's own declaration, or in a value or a
+ * test that names the table as well.
  */
 static void
 check_mentions(const Job *job, File *file, const YamlNode *node,
-			   bool in_subject)
+			   bool in_changed_table)
 {
 	const char *name = job_breaking_name(job);
 	const char *target = yaml_value(node->parent, "to");
@@ -155,14 +157,17 @@ check_mentions(const Job *job, File *file, const YamlNode *node,
 	if (is_prose(node))
 		return;
 	if (node->value != NULL &&
-		text_has_word(in_subject ? value_of(file, node) : node->value, name) &&
+		text_has_word(in_changed_table ? value_of(file, node) : node->value,
+					  name) &&
 		!is_edited(file, node) &&
-		(in_subject || (target != NULL && text_has_word(target, job->table)) ||
+		(in_changed_table ||
+		 (target != NULL && text_has_word(target, job->table)) ||
 		 (!job_is_table_level(job) && text_has_word(node->value, job->table) &&
 		  strcmp(name, job->table) != 0)))
-		rule_doubt(file, node->start, "a property mentions \"%s\"", name);
+		rule_note_obstacle(file, node->start, "a property mentions \"%s\"",
+						   name);
 	for (int i = 0; i < node->children.length; i++)
-		check_mentions(job, file, node->children.items[i], in_subject);
+		check_mentions(job, file, node->children.items[i], in_changed_table);
 }
 
 /* A source's own setting holds for each of its tables. */
@@ -180,9 +185,12 @@ check_inherited(const Job *job, File *file, const YamlNode *table)
 		check_mentions(job, file, field, true);
 }
 
-/* False if it is not a file of dbt's. */
+/*
+ * Gives a YAML file of the project the edits, or the obstacle, that the job's
+ * change causes. Returns false, and does nothing, if the file is not dbt's.
+ */
 bool
-properties_follow(const DbtProject *project, File *file)
+properties_find_edits(const DbtProject *project, File *file)
 {
 	const Job *job = project->job;
 	const YamlNode *root = yaml_parse(file->text);
@@ -191,7 +199,7 @@ properties_follow(const DbtProject *project, File *file)
 		!yaml_child(root, "models"))
 		return false;
 	if (job_breaking_name(job) == NULL || job_is_class(job, "convert_type") ||
-		job->column_is_back)
+		job->column_name_reused)
 		return true;
 
 	for (int i = 0; i < project->sources.length; i++)
@@ -200,15 +208,16 @@ properties_follow(const DbtProject *project, File *file)
 		bool unsure;
 
 		if (source->file != file ||
-			!dbt_source_is_subject(project, source, &unsure))
+			!dbt_source_is_changed_table(project, source, &unsure))
 			continue;
 		if (unsure && job_is_table_level(job))
-			rule_doubt(file, source->node->start, "source \"%s\" may be %s",
-					   source->name, job->table_name);
+			rule_note_obstacle(file, source->node->start,
+							   "source \"%s\" may be %s", source->name,
+							   job->table_name);
 		else if (job_is_table_level(job))
-			follow_table(job, file, source->node);
+			edit_table_declaration(job, file, source->node);
 		else if (!unsure && !job_is_class(job, "rename_value"))
-			follow_column(job, file, source->node);
+			edit_column_declaration(job, file, source->node);
 	}
 	if (job_is_table_level(job))
 		return true;
@@ -220,7 +229,7 @@ properties_follow(const DbtProject *project, File *file)
 		bool unsure;
 
 		if (source->file != file ||
-			!dbt_source_is_subject(project, source, &unsure))
+			!dbt_source_is_changed_table(project, source, &unsure))
 			continue;
 		check_mentions(job, file, source->node, true);
 		check_inherited(job, file, source->node);

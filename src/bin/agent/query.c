@@ -19,7 +19,7 @@ typedef struct Answer
 	const Rendering *rendering;
 	Vector edits; /* with offsets in the file's text */
 	const char *reason;
-	const char *doubt;
+	const char *obstacle;
 	const char *effect;
 } Answer;
 
@@ -28,7 +28,7 @@ typedef struct Answer
  * comment. A letter in place of each byte keeps the offsets.
  */
 static const char *
-sendable(const char *sql)
+mask_non_ascii(const char *sql)
 {
 	char *ascii = pool_printf("%s", sql);
 
@@ -64,7 +64,10 @@ ask_for_edits(const Job *job, const char *sql)
 					job->search_path ? job->search_path : "", NULL);
 }
 
-/* NULL if the bytes are not one stretch of the file's own text. */
+/*
+ * Turns an edit of a rendering into an edit of the file. NULL if the bytes are
+ * not one stretch of the file's own text.
+ */
 static Edit *
 trace_edit(const Rendering *rendering, int start, int length, const char *text)
 {
@@ -82,7 +85,7 @@ trace_edit(const Rendering *rendering, int start, int length, const char *text)
 }
 
 static bool
-is_so(const Job *job, const char *sql, int column)
+answer_has_flag(const Job *job, const char *sql, int column)
 {
 	Rows *rows = ask_for_edits(job, sql);
 
@@ -99,17 +102,18 @@ offer_new_column(const Job *job, Answer *answer)
 	if (edit != NULL)
 		edit = trace_edit(answer->rendering, edit->start,
 						  edit->end - edit->start, edit->replacement);
-	if (edit == NULL || !is_so(job, addition->selected, ANSWER_READS) ||
-		!is_so(job, addition->starred, ANSWER_PASSES_THROUGH))
+	if (edit == NULL ||
+		!answer_has_flag(job, addition->selected, ANSWER_READS) ||
+		!answer_has_flag(job, addition->starred, ANSWER_PASSES_THROUGH))
 		return;
 	vector_append(&answer->edits, edit);
 	answer->reason = "passes the table through, so gains the new column";
 	answer->effect = job->addition_json;
 }
 
-/* NULL after an error that may go away. */
+/* What the change asks of a rendering. NULL after a transient error. */
 static Answer *
-ask(const Job *job, const Rendering *rendering)
+ask_about_rendering(const Job *job, const Rendering *rendering)
 {
 	Answer *answer = pool_new(Answer);
 	Rows *rows = ask_for_edits(job, rendering->sql->data);
@@ -121,11 +125,11 @@ ask(const Job *job, const Rendering *rendering)
 
 	if (rows == NULL && !db_is_utf8() && pg_is_ascii(job->table_name) &&
 		(job->column == NULL || pg_is_ascii(job->column)))
-		rows = ask_for_edits(job, sendable(rendering->sql->data));
+		rows = ask_for_edits(job, mask_non_ascii(rendering->sql->data));
 	answer->rendering = rendering;
 	if (rows == NULL)
 	{
-		answer->doubt = db_error();
+		answer->obstacle = db_error();
 		return db_error_is_transient() ? NULL : answer;
 	}
 
@@ -137,7 +141,7 @@ ask(const Job *job, const Rendering *rendering)
 		return answer;
 	answer->reason = db_value(rows, 0, ANSWER_REASON);
 	if (db_is_true(db_value(rows, 0, ANSWER_NO_RULE)))
-		answer->doubt = answer->reason;
+		answer->obstacle = answer->reason;
 	for (int row = 0; db_value(rows, row, ANSWER_OFFSET) != NULL; row++)
 	{
 		Edit *edit = trace_edit(
@@ -148,28 +152,29 @@ ask(const Job *job, const Rendering *rendering)
 		if (edit != NULL)
 			vector_append(&answer->edits, edit);
 		else if (job_is_class(job, "rename_table"))
-			renamed_in_yaml = true; /* or dbt_resolve() has its doubt */
+			renamed_in_yaml = true; /* or dbt_resolve() noted it */
 		else
-			answer->doubt = "the edit would reach into text that is not SQL";
+			answer->obstacle = "the edit would reach into text that is not SQL";
 	}
 	if (renamed_in_yaml &&
 		strstr(rendering->sql->data, pool_printf("%s.", job->table)) != NULL)
-		answer->doubt = "it qualifies columns by the name of a renamed source";
+		answer->obstacle =
+			"it qualifies columns by the name of a renamed source";
 	return answer;
 }
 
 static Answer *
-ask_of_branch(const Job *job, Template *template, const Branch *branch)
+ask_about_branch(const Job *job, Template *template, const Branch *branch)
 {
 	Rendering *as_values = template_render(template, branch, false);
 	Rendering *as_clauses = template_render(template, branch, true);
-	Answer *answer = ask(job, as_values);
+	Answer *answer = ask_about_rendering(job, as_values);
 	Answer *second;
 
-	if (answer == NULL || answer->doubt == NULL ||
+	if (answer == NULL || answer->obstacle == NULL ||
 		strcmp(as_values->sql->data, as_clauses->sql->data) == 0)
 		return answer;
-	second = ask(job, as_clauses);
+	second = ask_about_rendering(job, as_clauses);
 	return second == NULL || second->edits.length > 0 ? second : answer;
 }
 
@@ -188,7 +193,7 @@ has_edit(const Vector *edits, const Edit *edit)
 }
 
 static bool
-shows(const Rendering *rendering, const Edit *edit)
+renders_edited_text(const Rendering *rendering, const Edit *edit)
 {
 	int origin = edit->end > edit->start ? edit->start : edit->start - 1;
 
@@ -205,8 +210,8 @@ merge_answers(File *file, const Vector *answers)
 	{
 		const Answer *answer = answers->items[i];
 
-		if (answer->doubt != NULL)
-			rule_doubt(file, -1, "%s", answer->doubt);
+		if (answer->obstacle != NULL)
+			rule_note_obstacle(file, -1, "%s", answer->obstacle);
 		if (answer->edits.length > 0)
 			file->reason = answer->reason;
 		if (answer->effect != NULL)
@@ -224,9 +229,9 @@ merge_answers(File *file, const Vector *answers)
 			const Edit *edit = file->edits.items[e];
 
 			if (!has_edit(&answer->edits, edit) &&
-				shows(answer->rendering, edit))
-				rule_doubt(file, edit->start,
-						   "the edit depends on a Jinja condition");
+				renders_edited_text(answer->rendering, edit))
+				rule_note_obstacle(file, edit->start,
+								   "the edit depends on a Jinja condition");
 		}
 	}
 }
@@ -249,17 +254,23 @@ check_unrendered(const Job *job, File *file, const Template *template)
 		const Span *span = template->spans.items[i];
 
 		if (!is_reachable(span->branch) && text_has_word(span->code, name))
-			rule_doubt(file, span->start,
-					   "text between the turns of a loop mentions \"%s\"",
-					   name);
+			rule_note_obstacle(
+				file, span->start,
+				"text between the turns of a loop mentions \"%s\"", name);
 	}
 }
 
-/* Gives the file its edits or a doubt. False if the database is in trouble. */
+/*
+ * Has the database resolve the file's SQL, and gives the file its edits or an
+ * obstacle. The template must be the file's. Returns false after a transient
+ * error, and db_error() says which.
+ */
 bool
-query_follow(const Job *job, File *file, Template *template)
+query_find_edits(const Job *job, File *file, Template *template)
 {
 	Vector answers = {0};
+
+	Assert(template->text == file->text);
 
 	for (int i = -1; i < template->branches.length; i++)
 	{
@@ -268,11 +279,12 @@ query_follow(const Job *job, File *file, Template *template)
 
 		if (branch != NULL && (branch->rendered || !is_reachable(branch)))
 			continue;
-		answer = ask_of_branch(job, template, branch);
+		answer = ask_about_branch(job, template, branch);
 		if (answer == NULL)
 			return false;
 		/* An arm may be left out only together with others. */
-		if (branch == NULL || !branch->is_absence || answer->doubt == NULL)
+		if (branch == NULL || !branch->is_implied_else ||
+			answer->obstacle == NULL)
 			vector_append(&answers, answer);
 	}
 	merge_answers(file, &answers);

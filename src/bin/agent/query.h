@@ -8,6 +8,6 @@
 #include "rule.h"
 #include "template.h"
 
-extern bool query_follow(const Job *job, File *file, Template *template);
+extern bool query_find_edits(const Job *job, File *file, Template *template);
 
 #endif /* AGENT_QUERY_H */

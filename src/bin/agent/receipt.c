@@ -26,7 +26,7 @@
 	"status=$?; echo $status >\"$2.status\"; exit $status"
 
 static char *
-stem_of(const Job *job)
+receipt_name(const Job *job)
 {
 	return pool_printf("receipt-%s", job->id);
 }
@@ -56,13 +56,15 @@ read_output(const char *stem, Process *process)
 }
 
 /*
- * Returns a descriptor to close once the outcome is recorded, or -1. The
- * command inherits it, so the lock lasts while either of the two is alive.
+ * Takes the lock that tells other agents that the job's command may be running.
+ * Returns a descriptor to close once the outcome is recorded, or -1 on failure.
+ * The command inherits it, so the lock lasts while either the agent or the
+ * command is alive.
  */
 int
 receipt_lock(const Job *job)
 {
-	int lock = open(pool_printf("%s.lock", scratch_path(stem_of(job))),
+	int lock = open(pool_printf("%s.lock", scratch_path(receipt_name(job))),
 					O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
 
 	/* Where locks don't work, a running command is taken for a lost one. */
@@ -71,13 +73,21 @@ receipt_lock(const Job *job)
 	return lock;
 }
 
-/* Like process_run(), for a process from process_shell(). */
+/*
+ * Like process_run(), but leaves the output and the exit status in files, for
+ * receipt_find(). The process must come from process_shell(), with no arguments
+ * added, and the caller must hold receipt_lock().
+ */
 void
 receipt_run(const Job *job, Process *process)
 {
-	const char *stem = scratch_path(stem_of(job));
-	const char *command = process->arguments.items[--process->arguments.length];
+	const char *stem = scratch_path(receipt_name(job));
+	const char *command;
 
+	/* /bin/sh, -c and the command. */
+	Assert(process->arguments.length == 3);
+
+	command = process->arguments.items[--process->arguments.length];
 	vector_append(&process->arguments, WRAPPER);
 	vector_append(&process->arguments, "sh");
 	vector_append(&process->arguments, command);
@@ -104,14 +114,20 @@ is_running(const char *stem)
 	return running;
 }
 
-/* For a job that another agent left. Fills in the process, if it has ended. */
+/*
+ * Looks for the receipt of a command that another agent started. With
+ * RECEIPT_FOUND, sets the output, errors and failure of "process". The job must
+ * be at the step "opening".
+ */
 ReceiptState
 receipt_find(const Job *job, Process *process)
 {
-	const char *stem = scratch_path_of_other(job->scratch, stem_of(job));
+	const char *stem = scratch_path_of_other(job->scratch, receipt_name(job));
 	bool running = stem != NULL && is_running(stem);
 	const char *status = stem ? read_part(stem, "status")->data : "";
 	int length = (int) strspn(status, "0123456789");
+
+	Assert(job_is_at(job, "opening"));
 
 	if (length == 0 || status[length] != '\n')
 		return running ? RECEIPT_AWAITED : RECEIPT_MISSING;

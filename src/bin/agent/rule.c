@@ -3,7 +3,8 @@
  *	  Patches a repository's files by rule, or says why it can't.
  *
  * SQL goes to the database's own name resolution. Any other text can only be
- * searched, and a mention of the changed names there is a doubt, never an edit.
+ * searched, and a mention of the changed names there is never edited. It is
+ * an obstacle: a reason to give the file to the patch command or to a person.
  */
 #include "postgres_fe.h"
 
@@ -14,6 +15,7 @@
 #include "dbt.h"
 #include "path.h"
 #include "process.h"
+#include "properties.h"
 #include "query.h"
 #include "rule.h"
 
@@ -56,22 +58,27 @@ is_prose_or_data(const char *path)
 	return has_any_suffix(path, suffixes);
 }
 
-/* The first doubt is the one reported. An offset of -1 is the whole file. */
+/*
+ * Notes why no rule applies to the file, unless it has such a note already.
+ * "offset" is the place in its text, or -1 for the whole file.
+ */
 void
-rule_doubt(File *file, int offset, const char *format, ...)
+rule_note_obstacle(File *file, int offset, const char *format, ...)
 {
-	char doubt[1024];
+	char obstacle[1024];
 	va_list args;
 
-	if (file->doubt != NULL)
+	Assert(offset >= -1);
+
+	if (file->obstacle != NULL)
 		return;
 	va_start(args, format);
-	vsnprintf(doubt, sizeof(doubt), format, args);
+	vsnprintf(obstacle, sizeof(obstacle), format, args);
 	va_end(args);
-	file->doubt =
-		offset < 0 ?
-			pool_printf("%s", doubt) :
-			pool_printf("line %d: %s", text_line_at(file->text, offset), doubt);
+	file->obstacle =
+		offset < 0 ? pool_printf("%s", obstacle) :
+					 pool_printf("line %d: %s",
+								 text_line_at(file->text, offset), obstacle);
 }
 
 /* The innermost folder above the file that has a dbt_project.yml, or NULL. */
@@ -107,7 +114,7 @@ find_roots(const Vector *tree)
 	return roots;
 }
 
-/* What the path covers, and what may declare its sources and macros. */
+/* Whether to read a file: it is in the path, or may have dbt declarations. */
 static bool
 is_wanted(const TreeFile *entry, const Vector *roots, const char *path)
 {
@@ -121,7 +128,10 @@ is_wanted(const TreeFile *entry, const Vector *roots, const char *path)
 		   (is_sql(entry->path) && root_of(roots, entry->path));
 }
 
-/* Without its zero bytes, ASCII is found in any Unicode encoding. */
+/*
+ * Whether a file that can't be decoded may have the table's name. With its zero
+ * bytes removed, ASCII can be found in any Unicode encoding.
+ */
 static bool
 may_name_table(const Job *job, const TreeFile *entry)
 {
@@ -151,12 +161,12 @@ read_files(const Job *job, Survey *survey, Repository *repository,
 			continue;
 		any |= in_path;
 		if (entry->size > MAX_SEARCHED_SIZE && in_path && is_sql(entry->path))
-			survey->problem = pool_printf(TOO_LARGE, entry->path);
+			survey->needs_person = pool_printf(TOO_LARGE, entry->path);
 		else if (is_wanted(entry, roots, path))
 			vector_append(&entries, entry);
 	}
 	if (!any)
-		survey->problem =
+		survey->needs_person =
 			pool_printf("path \"%s\" matches no file on branch \"%s\"", path,
 						repository->default_branch);
 	if (!git_read(repository, &entries))
@@ -170,13 +180,13 @@ read_files(const Job *job, Survey *survey, Repository *repository,
 		file->path = file->entry->path;
 		file->in_path = path_covers(path, file->path);
 		if (file->entry->size <= MAX_FILE_SIZE)
-			file->text = text_decode(file->entry->content,
-									 (int) file->entry->size, &file->encoding);
+			file->text = encoding_decode(
+				file->entry->content, (int) file->entry->size, &file->encoding);
 		if (file->text != NULL)
 			vector_append(files, file);
 		else if (file->in_path && is_sql(file->path) &&
 				 may_name_table(job, file->entry))
-			survey->problem =
+			survey->needs_person =
 				pool_printf(file->entry->size > MAX_FILE_SIZE ?
 								TOO_LARGE :
 								"file \"%s\" is not text in a known encoding",
@@ -214,7 +224,7 @@ mentions_change(const Job *job, const char *text)
 }
 
 static bool
-follow_model(const DbtProject *project, File *file)
+examine_model(const DbtProject *project, File *file)
 {
 	const Job *job = project->job;
 	Template *template = template_of_jinja(file->text);
@@ -222,11 +232,11 @@ follow_model(const DbtProject *project, File *file)
 	if (template == NULL)
 	{
 		if (mentions_change(job, file->text))
-			rule_doubt(file, -1, "its Jinja tags are not balanced");
+			rule_note_obstacle(file, -1, "its Jinja tags are not balanced");
 		return true;
 	}
-	return !dbt_resolve(project, file, template) || file->doubt != NULL ||
-		   query_follow(job, file, template);
+	return !dbt_resolve(project, file, template) || file->obstacle != NULL ||
+		   query_find_edits(job, file, template);
 }
 
 static bool
@@ -239,11 +249,11 @@ is_psql_connect(const char *command)
 }
 
 static bool
-follow_script(const Job *job, File *file)
+examine_script(const Job *job, File *file)
 {
 	Template *template = template_of_script(file->text);
 
-	if (!query_follow(job, file, template))
+	if (!query_find_edits(job, file, template))
 		return false;
 	for (int i = 0; i < template->spans.length; i++)
 	{
@@ -252,35 +262,37 @@ follow_script(const Job *job, File *file)
 		if (span->kind != SPAN_CODE)
 			continue;
 		if (mentions_change(job, span->code))
-			rule_doubt(file, span->start, "a psql command mentions \"%s\"",
-					   job_breaking_name(job));
+			rule_note_obstacle(file, span->start,
+							   "a psql command mentions \"%s\"",
+							   job_breaking_name(job));
 		else if (file->edits.length > 0 && is_psql_connect(span->code))
-			rule_doubt(file, span->start,
-					   "it connects to what may be another database");
+			rule_note_obstacle(file, span->start,
+							   "it connects to what may be another database");
 	}
 	return true;
 }
 
-/* False if the database is in trouble. */
+/* Finds the file's edits or its obstacle. False after a transient error. */
 static bool
-follow_file(const DbtProject *project, File *file)
+examine_file(const DbtProject *project, File *file)
 {
 	const Job *job = project->job;
 	const char *name = job_breaking_name(job);
 
 	if (file->encoding == TEXT_8BIT && name != NULL &&
 		!(pg_is_ascii(name) && pg_is_ascii(job->table)))
-		rule_doubt(file, -1, "it is not UTF-8, so \"%s\" cannot be looked for",
-				   name);
+		rule_note_obstacle(
+			file, -1, "it is not UTF-8, so \"%s\" cannot be looked for", name);
 	else if (is_sql(file->path) &&
 			 (project->has_config || dbt_looks_like_model(file->text)))
-		return follow_model(project, file);
+		return examine_model(project, file);
 	else if (is_sql(file->path))
-		return follow_script(job, file);
-	else if (!(is_yaml(file->path) && properties_follow(project, file)) &&
+		return examine_script(job, file);
+	else if (!(is_yaml(file->path) && properties_find_edits(project, file)) &&
 			 mentions_change(job, file->text))
-		rule_doubt(file, (int) (text_find_word(file->text, name) - file->text),
-				   "it mentions \"%s\", and is not a SQL file", name);
+		rule_note_obstacle(
+			file, (int) (text_find_word(file->text, name) - file->text),
+			"it mentions \"%s\", and is not a SQL file", name);
 	return true;
 }
 
@@ -289,10 +301,11 @@ apply_edits(File *file)
 {
 	for (int i = 0; file->encoding == TEXT_8BIT && i < file->edits.length; i++)
 		if (!pg_is_ascii(((Edit *) file->edits.items[i])->replacement))
-			rule_doubt(file, -1, "it is not UTF-8, and the edit is not ASCII");
-	if (file->doubt == NULL && file->edits.length > 0 &&
+			rule_note_obstacle(file, -1,
+							   "it is not UTF-8, and the edit is not ASCII");
+	if (file->obstacle == NULL && file->edits.length > 0 &&
 		(file->patched = text_apply(file->text, &file->edits)) == NULL)
-		rule_doubt(file, -1, "its edits overlap");
+		rule_note_obstacle(file, -1, "its edits overlap");
 	/* As when YAML already spells a name in the case that it is given. */
 	if (file->patched != NULL && strcmp(file->patched, file->text) == 0)
 		file->patched = NULL;
@@ -305,7 +318,7 @@ find_producer(const Job *job, const Vector *files)
 	const File *last = NULL;
 	int count = 0;
 
-	/* A model that reads itself would follow its own change for ever. */
+	/* A model that reads itself would pass its own change on for ever. */
 	if (job->produces == NULL || strcmp(job->produces, job->table_name) == 0)
 		return NULL;
 	for (int i = 0; i < files->length; i++)
@@ -332,17 +345,21 @@ note_effect(const Job *job, Survey *survey, File *producer)
 	if (producer->effect == NULL || job->column == NULL)
 		return;
 	if (producer->patched == NULL &&
-		(producer->doubt == NULL ||
+		(producer->obstacle == NULL ||
 		 !text_has_word(producer->text, job->column)))
 	{
-		producer->doubt = NULL;
+		producer->obstacle = NULL;
 		survey->passes_through = producer;
 	}
-	if (producer->doubt == NULL)
+	if (producer->obstacle == NULL)
 		survey->effect = producer->effect;
 }
 
-/* The path is normalized. NULL if git failed. */
+/*
+ * Works out what the job's change asks of each file that "path" covers on the
+ * default branch. The path must be normalized, and the repository fetched. NULL
+ * if git failed.
+ */
 Survey *
 rule_survey(const Job *job, Repository *repository, const char *path)
 {
@@ -354,33 +371,35 @@ rule_survey(const Job *job, Repository *repository, const char *path)
 	Vector projects = {0};
 	const File *producer;
 
+	Assert(repository->base != NULL);
+
 	if (files == NULL)
 		return NULL;
 	producer = find_producer(job, files);
-	for (int i = 0; i < files->length && survey->problem == NULL; i++)
+	for (int i = 0; i < files->length && survey->needs_person == NULL; i++)
 	{
 		File *file = files->items[i];
 
 		if (!file->in_path)
 			continue;
 		if (stop_requested ||
-			!follow_file(project_of(job, file, files, roots, &projects), file))
+			!examine_file(project_of(job, file, files, roots, &projects), file))
 		{
-			survey->trouble = pool_printf("could not resolve file \"%s\": %s",
-										  file->path, db_error());
+			survey->transient_error = pool_printf(
+				"could not resolve file \"%s\": %s", file->path, db_error());
 			break;
 		}
 		apply_edits(file);
 		if (file == producer)
 			note_effect(job, survey, file);
-		if (file->doubt != NULL)
-			vector_append(&survey->doubtful, file);
+		if (file->obstacle != NULL)
+			vector_append(&survey->unpatchable, file);
 		else if (file->patched != NULL)
 			vector_append(&survey->patched, file);
 		pg_log_debug("%s: %s", file->path,
-					 file->doubt   ? file->doubt :
-					 file->patched ? "patched by rule" :
-									 "needs no edit");
+					 file->obstacle ? file->obstacle :
+					 file->patched	? "patched by rule" :
+									  "needs no edit");
 	}
 
 	return survey;

@@ -5,6 +5,7 @@
 #ifndef AGENT_RULE_H
 #define AGENT_RULE_H
 
+#include "encoding.h"
 #include "git.h"
 #include "job.h"
 #include "text.h"
@@ -20,25 +21,26 @@ typedef struct File
 
 	Vector edits;
 	const char *reason; /* what the edits do */
-	const char *doubt; /* why no rule applies */
+	const char *obstacle; /* why no rule applies */
 	const char *effect; /* on the columns that it returns, as JSON */
-	const char *patched;
+	const char *patched; /* the text with its edits, or NULL */
 } File;
 
+/* What one change asks of all the files in a consumer's path. */
 typedef struct Survey
 {
-	Vector patched; /* Files */
-	Vector doubtful;
+	Vector patched; /* the Files that have edits */
+	Vector unpatchable; /* the Files that have an obstacle */
 	const char *effect; /* on what the consumer produces, as JSON */
 	const File *passes_through; /* one whose output changes with no edit */
 
-	const char *problem; /* for a person, with the consumer as a whole */
-	const char *trouble; /* that may go away by itself */
+	const char *needs_person; /* why, if the cause is not one file's text */
+	const char *transient_error; /* a failure that a retry may get past */
 } Survey;
 
 extern Survey *rule_survey(const Job *job, Repository *repository,
 						   const char *path);
-extern void rule_doubt(File *file, int offset, const char *format, ...)
+extern void rule_note_obstacle(File *file, int offset, const char *format, ...)
 	pg_attribute_printf(3, 4);
 
 #endif /* AGENT_RULE_H */

@@ -16,7 +16,10 @@
 
 static char *scratch = NULL;
 
-/* Commands may leave folders that even their owner can't write to. */
+/*
+ * Removes a file or a folder with all that is in it, and warns if it can't.
+ * That includes folders that a command has left without write permission.
+ */
 void
 scratch_remove(const char *path)
 {
@@ -40,10 +43,16 @@ remove_scratch(void)
 	scratch_remove(scratch);
 }
 
+/*
+ * Creates the scratch folder under TMPDIR, to be removed at exit, or else
+ * exits. Call it once, before asking for any path.
+ */
 void
 scratch_init(void)
 {
 	const char *parent = getenv("TMPDIR");
+
+	Assert(scratch == NULL);
 
 	parent = parent && parent[0] ? parent : "/tmp";
 	scratch = make_absolute_path(pool_printf("%s/schemaevo-XXXXXX", parent));
@@ -52,37 +61,50 @@ scratch_init(void)
 	atexit(remove_scratch);
 }
 
-/* For what serves more than one job. */
+/* The path for something that serves more than one job. */
 char *
 scratch_lasting_path(const char *name)
 {
+	Assert(scratch != NULL);
+
 	return pool_printf("%s/%s", scratch, name);
 }
 
-/* In a folder that lasts until scratch_clear_job(). */
+/*
+ * The path for something that lasts until scratch_clear_job(). Its folder is
+ * created, but not the thing itself.
+ */
 char *
 scratch_path(const char *name)
 {
+	Assert(scratch != NULL);
+
 	if (mkdir(pool_printf("%s/job", scratch), S_IRWXU) != 0 && errno != EEXIST)
 		pg_fatal("could not create a directory in \"%s\": %m", scratch);
 	return pool_printf("%s/job/%s", scratch, name);
 }
 
+/* The scratch folder's base name, by which another agent can find it. */
 const char *
 scratch_name(void)
 {
+	Assert(scratch != NULL);
+
 	return path_base_name(scratch);
 }
 
 /*
- * scratch_path() of the agent with that scratch_name(). NULL unless its
- * folder is beside this one's, and of the same account.
+ * What scratch_path(name) gave the agent whose scratch_name() is "other". NULL
+ * unless that agent's folder is beside this one's, and belongs to the same
+ * account. "other" may be NULL.
  */
 char *
 scratch_path_of_other(const char *other, const char *name)
 {
 	const char *folder;
 	struct stat found;
+
+	Assert(scratch != NULL);
 
 	if (other == NULL || other[0] == '.' || strchr(other, '/') != NULL)
 		return NULL;
@@ -93,8 +115,11 @@ scratch_path_of_other(const char *other, const char *name)
 	return pool_printf("%s/job/%s", folder, name);
 }
 
+/* Removes all that is at a path from scratch_path(). */
 void
 scratch_clear_job(void)
 {
+	Assert(scratch != NULL);
+
 	scratch_remove(pool_printf("%s/job", scratch));
 }

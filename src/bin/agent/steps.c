@@ -70,9 +70,12 @@ fail_in_git(const Job *job, const Repository *repository, const char *diff)
 	return STEP_FAILED;
 }
 
-/* For a job whose repository has just failed another. */
+/*
+ * Records that the job's repository can't be reached, without trying it. This
+ * is for a job whose repository has just failed another job.
+ */
 void
-steps_put_off(const Job *job)
+steps_postpone(const Job *job)
 {
 	if (job_is_at(job, "waiting") || job_is_at(job, "pushing"))
 		fail(job, "unreachable", "the repository could not be fetched", NULL,
@@ -85,7 +88,7 @@ steps_put_off(const Job *job)
 static const char *
 address_in(const StringInfoData *output)
 {
-	char *text = text_printable(output->data, output->len);
+	char *text = encoding_printable(output->data, output->len);
 	const char *address = NULL;
 	size_t end = strlen(text);
 
@@ -127,7 +130,7 @@ finish_opening(const Job *job, const Process *process, const char *summary)
 			pool_printf("needs a person: " PR_COMMAND " %s. " CHECK_FIRST,
 						process->failure);
 
-	/* This is the one outcome that can't be had again. */
+	/* The command can't be run again, so reconnect to record its outcome. */
 	if (!record_opening(job, process, reason) && !db_is_connected() &&
 		db_connect())
 		record_opening(job, process, reason);
@@ -188,8 +191,8 @@ open_pull_request(const Job *job, Repository *repository, const Patch *patch,
 		return fail(job, "unreachable",
 					pool_printf("could not write to the scratch folder: %m"),
 					NULL, patch->diff);
-	process = patch_command(job, repository, PR_COMMAND, options.pr_command,
-							checkout);
+	process = patch_prepare_command(job, repository, PR_COMMAND,
+									options.pr_command, checkout);
 	vector_append(&process->environment,
 				  pool_printf("SCHEMAEVO_BODY=%s", body));
 	vector_append(&process->environment,
@@ -215,8 +218,9 @@ test_and_push(const Job *job, Repository *repository, const Patch *patch)
 	{
 		const char *checkout =
 			git_checkout(repository, "test", patch->commit, job->branch, false);
-		Process *test = patch_command(job, repository, "the test command",
-									  options.test_command, checkout);
+		Process *test =
+			patch_prepare_command(job, repository, "the test command",
+								  options.test_command, checkout);
 
 		if (checkout == NULL)
 			return fail_in_git(job, repository, patch->diff);
@@ -282,11 +286,12 @@ patch_repository(const Job *job, Repository *repository)
 	patch.survey = rule_survey(job, repository, path);
 	if (patch.survey == NULL)
 		return fail_in_git(job, repository, NULL);
-	if (patch.survey->trouble != NULL)
-		return fail(job, "unreachable", patch.survey->trouble, NULL, NULL);
-	if (patch.survey->problem != NULL)
-		return ask_person(job, patch.survey->problem);
-	if (patch.survey->patched.length + patch.survey->doubtful.length == 0)
+	if (patch.survey->transient_error != NULL)
+		return fail(job, "unreachable", patch.survey->transient_error, NULL,
+					NULL);
+	if (patch.survey->needs_person != NULL)
+		return ask_person(job, patch.survey->needs_person);
+	if (patch.survey->patched.length + patch.survey->unpatchable.length == 0)
 		return finish_unedited(job, patch.survey);
 	if (repository->branch_tip != NULL)
 		return ask_person(
@@ -321,7 +326,7 @@ watch_for_merge(const Job *job, Repository *repository)
 		return fail_in_git(job, repository, NULL);
 	if (stop_requested)
 		return STEP_DONE;
-	if (job->was_put_off)
+	if (job->was_postponed)
 		job_record(job, "watched", NULL);
 	if (merged && job_record(job, "merged", NULL))
 	{
@@ -334,6 +339,10 @@ watch_for_merge(const Job *job, Repository *repository)
 	return STEP_DONE;
 }
 
+/*
+ * Takes a job from its present step as far as it can go, and logs and records
+ * the outcome. Except in a dry run, the caller must hold the job's claim.
+ */
 StepResult
 steps_take(const Job *job)
 {
@@ -346,7 +355,7 @@ steps_take(const Job *job)
 						  "the repository's address is not a URL or a path");
 
 	/* A table that was rebuilt and swapped in is read as before. */
-	if (job_is_at(job, "waiting") && job->table_is_back)
+	if (job_is_at(job, "waiting") && job->table_name_reused)
 		return finish_unedited(job, NULL);
 
 	if (!git_fetch(&repository, job->branch))

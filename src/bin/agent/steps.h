@@ -10,12 +10,12 @@
 typedef enum StepResult
 {
 	STEP_DONE,
-	STEP_MERGED, /* so there may be a next edge */
+	STEP_MERGED, /* so the next dependents may have jobs */
 	STEP_FAILED,
 	STEP_UNREACHABLE /* the repository could not be fetched */
 } StepResult;
 
 extern StepResult steps_take(const Job *job);
-extern void steps_put_off(const Job *job);
+extern void steps_postpone(const Job *job);
 
 #endif /* AGENT_STEPS_H */

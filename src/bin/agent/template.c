@@ -2,7 +2,7 @@
  * template.c
  *	  A file's text, cut into SQL and the things in it that are not SQL.
  *
- * Nothing is evaluated. A rendering has a stand-in for each Jinja expression,
+ * Nothing is evaluated. A rendering has a substitute for each Jinja expression,
  * takes each loop once and one arm of each condition, and knows where each of
  * its bytes came from, so that an edit to it can be made to the file.
  */
@@ -131,7 +131,7 @@ add_branch(Template *template, Branch *parent, Branch *previous,
 
 /* Moves between branches. A loop is a condition too: it may have an "else". */
 static bool
-follow_statement(Template *template, const char *code, Branch **branch)
+track_branch(Template *template, const char *code, Branch **branch)
 {
 	bool continues =
 		starts_with_word(code, "elif") || starts_with_word(code, "else");
@@ -147,8 +147,8 @@ follow_statement(Template *template, const char *code, Branch **branch)
 	else if (ends)
 	{
 		if ((*branch)->optional)
-			add_branch(template, (*branch)->parent, *branch, code)->is_absence =
-				true;
+			add_branch(template, (*branch)->parent, *branch, code)
+				->is_implied_else = true;
 		*branch = (*branch)->parent;
 	}
 	return true;
@@ -167,7 +167,7 @@ add_statement(Template *template, const char *tag, const char *end,
 	if (block == NULL)
 	{
 		add_span(template, SPAN_CODE, tag, end, *branch)->code = code;
-		return follow_statement(template, code, branch) ? end : NULL;
+		return track_branch(template, code, branch) ? end : NULL;
 	}
 	if (after != NULL && strcmp(block, "raw") == 0)
 		add_span(template, SPAN_SQL, end, closer, *branch);
@@ -176,7 +176,10 @@ add_statement(Template *template, const char *tag, const char *end,
 	return after;
 }
 
-/* NULL if its tags are not balanced. */
+/*
+ * Cuts a dbt model into SQL and Jinja. The template points into the text. NULL
+ * if the Jinja tags are not balanced.
+ */
 Template *
 template_of_jinja(const char *text)
 {
@@ -246,10 +249,16 @@ skip_escaped_string(const char *at)
 	return at;
 }
 
-/* Past a comment, a quoted thing, a word, a cast or else one byte. */
+/*
+ * Returns the end of the piece of SQL that starts here: a comment, a quoted
+ * string or name, a word, "::", or else one byte. "at" must not be the end of
+ * the text.
+ */
 const char *
 template_skip_token(const char *at)
 {
+	Assert(*at != '\0');
+
 	if (strncmp(at, "--", 2) == 0)
 		return at + strcspn(at, "\r\n");
 	if (strncmp(at, "/*", 2) == 0)
@@ -283,7 +292,10 @@ end_of_parameter(const char *at, int brackets)
 	return NULL;
 }
 
-/* Plain SQL, which may have psql's commands and a driver's parameters. */
+/*
+ * Cuts plain SQL apart from the psql commands and the driver's parameters in
+ * it. The template points into the text.
+ */
 Template *
 template_of_script(const char *text)
 {
@@ -308,9 +320,9 @@ template_of_script(const char *text)
 		add_span(template, SPAN_SQL, sql, at, NULL);
 		add_span(template, is_command ? SPAN_CODE : SPAN_PARAMETER, at, end,
 				 NULL)
-			->stand_in = !is_command  ? " NULL " :
-						 at[1] == 'g' ? ";" :
-										"";
+			->substitute = !is_command	? " NULL " :
+						   at[1] == 'g' ? ";" :
+										  "";
 		sql = at = end;
 	}
 	add_span(template, SPAN_SQL, sql, at, NULL);
@@ -362,10 +374,13 @@ fills_its_line(const char *text, const Span *span)
 		   strchr("\r\n", *after) != NULL;
 }
 
-/* A name where only a name can stand, the same for the same expression. */
+/*
+ * The SQL to read in place of an unknown expression. Where only a name can
+ * stand, it is a name that is the same for the same expression.
+ */
 static const char *
-guess_stand_in(const char *text, const Span *span, const StringInfoData *sql,
-			   bool omit_lines)
+guess_substitute(const char *text, const Span *span, const StringInfoData *sql,
+				 bool omit_lines)
 {
 	char before = sql->len > 0 ? sql->data[sql->len - 1] : ' ';
 	char after = text[span->end];
@@ -389,8 +404,11 @@ append_part(StringInfo sql, StringInfo origins, const char *part, int origin)
 }
 
 /*
- * With "omit_lines", an expression on a line of its own is taken for a whole
- * clause and left out, rather than for a value.
+ * Makes SQL of a template. Each condition takes the arm that leads to "wanted",
+ * which may be NULL, or else its first. The arms taken are marked as rendered.
+ *
+ * With "omit_lines", an unknown expression on a line of its own is taken for a
+ * whole clause and left out, rather than for a value.
  */
 Rendering *
 template_render(Template *template, const Branch *wanted, bool omit_lines)
@@ -403,14 +421,15 @@ template_render(Template *template, const Branch *wanted, bool omit_lines)
 	for (int i = 0; i < template->spans.length; i++)
 	{
 		const Span *span = template->spans.items[i];
-		const char *part = span->kind == SPAN_SQL ? span->code : span->stand_in;
+		const char *part =
+			span->kind == SPAN_SQL ? span->code : span->substitute;
 
 		if (!is_taken(span->branch, wanted))
 			continue;
 		if (span->branch != NULL)
 			span->branch->rendered = true;
 		if (part == NULL && span->kind == SPAN_EXPRESSION)
-			part = guess_stand_in(template->text, span, sql, omit_lines);
+			part = guess_substitute(template->text, span, sql, omit_lines);
 		if (span->kind != SPAN_SQL)
 		{
 			append_part(sql, origins, part ? part : "", -1);

@@ -21,9 +21,9 @@ typedef struct Branch
 	struct Branch *parent;
 	struct Branch *first; /* of the same {% if %} */
 	struct Branch *next;
-	bool never; /* with its loop taken once */
+	bool never; /* not reached when its loop is taken once */
 	bool optional; /* it opens an {% if %} that no loop decides */
-	bool is_absence; /* the empty arm of a condition that has only one */
+	bool is_implied_else; /* the empty arm of a condition that has only one */
 	bool rendered;
 } Branch;
 
@@ -34,8 +34,7 @@ typedef struct Span
 	int end;
 	const char *code; /* without its delimiters */
 	Branch *branch;
-	const char
-		*stand_in; /* the SQL to read in its place, where that is known */
+	const char *substitute; /* the SQL to read in its place, if known */
 } Span;
 
 typedef struct Template
@@ -49,7 +48,7 @@ typedef struct Template
 typedef struct Rendering
 {
 	StringInfo sql;
-	int *origins; /* for each byte, its offset in the text; -1 in a stand-in */
+	int *origins; /* each byte's offset in the text; -1 in a substitute */
 } Rendering;
 
 extern Template *template_of_jinja(const char *text);

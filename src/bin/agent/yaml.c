@@ -116,6 +116,10 @@ add_line(YamlNode *node, const char *text, const char *line, const char *end)
 	return node;
 }
 
+/*
+ * Returns the root of a text's outline. It never fails: what it does not
+ * understand becomes part of some node's value.
+ */
 YamlNode *
 yaml_parse(const char *text)
 {
@@ -139,7 +143,10 @@ yaml_parse(const char *text)
 	return root;
 }
 
-/* The first node from here down with that anchor. NULL asks for any. */
+/*
+ * The first node from "root" down that has the anchor, or with NULL any anchor.
+ * NULL if there is none.
+ */
 const YamlNode *
 yaml_anchored(const YamlNode *root, const char *anchor)
 {
@@ -163,6 +170,9 @@ yaml_is_shared(const YamlNode *node)
 	return yaml_anchored(node, NULL) != NULL;
 }
 
+/*
+ * The node's child with that key. NULL if there is none, or the node is NULL.
+ */
 YamlNode *
 yaml_child(const YamlNode *node, const char *key)
 {
@@ -176,6 +186,10 @@ yaml_child(const YamlNode *node, const char *key)
 	return NULL;
 }
 
+/*
+ * The value of yaml_child(). NULL if there is no such child, or it has no
+ * value.
+ */
 const char *
 yaml_value(const YamlNode *node, const char *key)
 {
@@ -184,6 +198,10 @@ yaml_value(const YamlNode *node, const char *key)
 	return child ? child->value : NULL;
 }
 
+/*
+ * The children of yaml_child(). Empty, and never NULL, if there is no such
+ * child.
+ */
 const Vector *
 yaml_items(const YamlNode *node, const char *key)
 {

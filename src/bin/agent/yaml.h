@@ -27,7 +27,6 @@ extern YamlNode *yaml_parse(const char *text);
 extern const YamlNode *yaml_anchored(const YamlNode *root, const char *anchor);
 extern bool yaml_is_shared(const YamlNode *node);
 
-/* These take NULL for a node that is missing. */
 extern YamlNode *yaml_child(const YamlNode *node, const char *key);
 extern const char *yaml_value(const YamlNode *node, const char *key);
 extern const Vector *yaml_items(const YamlNode *node, const char *key);
