@@ -2,6 +2,7 @@
 
 A page's sql blocks run in order, as a superuser, on a server of their own. A
 block whose last statement is meant to fail has <!-- fails: SQLSTATE --> above.
+A text block right after a sql block shows lines that psql must print for it.
 """
 
 import re
@@ -23,6 +24,26 @@ FENCE = re.compile(r"^(?P<notes>(?: *<!--.*-->\n)*) *```(?P<language>.*)\n"
                    r"(?P<text>(?:.*\n)*?) *```$", re.MULTILINE)
 
 
+def shown_after(page, fence):
+    """The lines of the text block that comes next, with no prose between."""
+    following = FENCE.match(page, fence.end() + len("\n\n"))
+    if not following or following["language"] != "text":
+        return []
+    return lines_of(following["text"])
+
+
+def lines_of(text):
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def run_examples(server, blocks):
+    """The lines that a block shows must be printed whole, and in order."""
+    for block, output in zip(blocks, run_blocks(server, blocks), strict=True):
+        printed = iter(lines_of(output))
+        if not all(line in printed for line in block.shows):
+            raise ScriptError(f"{block.place}: printed other lines:\n{output}")
+
+
 def examples(name, page):
     blocks = []
     for fence in FENCE.finditer(page):
@@ -31,7 +52,8 @@ def examples(name, page):
             fails = re.search(r"fails: (\w+)", fence["notes"])
             blocks.append(Block(f"{name}:{line}",
                                 textwrap.dedent(fence["text"]),
-                                fails and fails[1]))
+                                fails and fails[1],
+                                shown_after(page, fence)))
     return blocks
 
 
@@ -47,7 +69,7 @@ def test_examples_run(installation, name):
         if not any(re.search(r"^CREATE EXTENSION schemaevo\b", block.sql, re.M)
                    for block in blocks):
             server.sql("CREATE EXTENSION schemaevo")
-        list(run_blocks(server, blocks))
+        run_examples(server, blocks)
         assert not server.faults()
 
 
@@ -61,6 +83,18 @@ def test_a_wrong_example_is_noticed(server):
         with pytest.raises(ScriptError, match=complaint):
             list(run_blocks(
                 server, examples("page", f"{note}\n```sql\n{sql}\n```\n")))
+
+
+@pytest.mark.parametrize("shown, complaint", [
+    ("3", 'did not show "3"'),
+    ("2\n10", "printed other lines"),
+    ("0", "printed other lines"),
+])
+def test_wrong_output_is_noticed(server, shown, complaint):
+    page = "```sql\nVALUES (10), (2);\n```\n\n```text\n{}\n```\n"
+    run_examples(server, examples("page", page.format("10\n2")))
+    with pytest.raises(ScriptError, match=complaint):
+        run_examples(server, examples("page", page.format(shown)))
 
 
 def prose(path):
