@@ -33,7 +33,9 @@
 #include "record/listener.h"
 #include "record/record.h"
 #include "record/renames.h"
+#include "rebuild/owner.h"
 #include "kept/kept.h"
+#include "gate/approval.h"
 #include "gate/backstop.h"
 #include "gate/gate.h"
 #include "gate/hold.h"
@@ -270,7 +272,10 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 		next_object_access_hook(access, classid, oid, subid, argument);
 
 	if (access == OAT_FUNCTION_EXECUTE)
+	{
+		owner_check_call(oid);
 		inert_check_call(oid);
+	}
 	else if (access == OAT_DROP)
 		on_drop(classid, oid, subid, argument);
 	else if (access == OAT_POST_ALTER)
@@ -280,6 +285,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 	}
 	else if (access == OAT_POST_CREATE)
 	{
+		owner_note_creation(classid, oid);
 		if (classid == RelationRelationId && subid == 0)
 			watch_relation_created(oid);
 	}
@@ -414,6 +420,7 @@ hooks_init(void)
 	kind_register(statement_kinds, lengthof(statement_kinds));
 	listeners_register(listeners);
 	joined_extension_hook = record_table_joined_extension;
+	restore_register_runner(approval_run_for_restore);
 	hold_register_counter(downstream_count_affected);
 
 	next_object_access_hook = object_access_hook;

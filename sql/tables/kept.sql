@@ -26,10 +26,11 @@ CREATE TABLE schemaevo._kept (
     old_collation text,  -- for values
     new_type text,
     relations jsonb,  -- for a table, where each of its partitions went
-    recipe jsonb NOT NULL DEFAULT '[]',  -- the steps that restore its definition
+    -- The steps that restore its definition; see sql/functions/kept/recipes.sql.
+    recipe jsonb NOT NULL DEFAULT '{"version": 2, "steps": []}',
     within bigint,  -- the archived table that a retired column went along with
     value_bytes bigint,
-    evicted_after bigint,  -- the last id in use when a retired column's values were copied
+    evicted_after bigint,  -- an id drawn when a retired column's values were copied
     was_restored boolean NOT NULL DEFAULT false,  -- all but values that found no row
     kept_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );

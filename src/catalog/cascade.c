@@ -106,11 +106,23 @@ cascade_skip(Cascade *cascade, Oid classid, Oid oid)
 	enter(cascade, cascade_address(classid, oid, 0))->skipped = true;
 }
 
+/*
+ * The cascade's entry for an object, or NULL. For a column, that is the entry
+ * of its whole relation if there is one.
+ */
+DoomedObject *
+cascade_find(const Cascade *cascade, Oid classid, Oid oid, int subid)
+{
+	DoomedObject *whole = find(cascade, classid, oid, 0);
+
+	return whole != NULL || subid == 0 ? whole :
+										 find(cascade, classid, oid, subid);
+}
+
 bool
 cascade_reaches(const Cascade *cascade, Oid classid, Oid oid, int subid)
 {
-	return find(cascade, classid, oid, subid) != NULL ||
-		   (subid != 0 && find(cascade, classid, oid, 0) != NULL);
+	return cascade_find(cascade, classid, oid, subid) != NULL;
 }
 
 /* Kept data is not there as far as the user's drop is concerned. */

@@ -20,7 +20,7 @@ typedef struct DoomedObject
 typedef struct Cascade
 {
 	HTAB *index;
-	List *objects; /* DoomedObjects, each after all that depend on it */
+	List *objects; /* DoomedObjects, in the order in which the walk left them */
 	List *kept; /* TableColumns of kept data, where the walk stopped */
 	bool impossible; /* a root is part of something that stays */
 } Cascade;
@@ -34,6 +34,8 @@ extern Cascade *cascade_from(List *roots);
 /* Treat an object as gone already. */
 extern void cascade_skip(Cascade *cascade, Oid classid, Oid oid);
 
+extern DoomedObject *cascade_find(const Cascade *cascade, Oid classid, Oid oid,
+								  int subid);
 extern bool cascade_reaches(const Cascade *cascade, Oid classid, Oid oid,
 							int subid);
 

@@ -16,10 +16,10 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "catalog/conversion.h"
+#include "rebuild/views.h"
 #include "kept/kept.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
-#include "gate/views.h"
 
 /* Tell the backstop that what a change drops may really go. */
 static void
@@ -155,7 +155,7 @@ act_before(Frame *frame)
 	if (archiving != NIL)
 		archive_tables(archiving);
 	if (capture->views != NIL)
-		frame->view_recipe = views_take_down(capture->views);
+		frame->view_recipe = clear_views(capture->views);
 }
 
 /* Whether it is still there for the statement to drop. */
@@ -276,7 +276,14 @@ act_after(Frame *frame)
 		values_finish(lfirst(cell));
 	mapping_finish(frame);
 	if (frame->view_recipe != NULL)
-		views_put_back(frame->view_recipe);
+	{
+		RebuildFailure *failure = views_put_back(frame->view_recipe);
+
+		if (failure != NULL)
+			ereport(ERROR, errcode(failure->sqlerrcode),
+					errmsg("cannot rebuild %s over the widened column: %s",
+						   failure->what, failure->why));
+	}
 
 	foreach(cell, frame->capture->changes)
 	{

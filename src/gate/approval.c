@@ -182,3 +182,11 @@ approval_awaits_column(const Change *drop, Oid role)
 			   3, GetUserNameFromId(role, false), drop->table->qualified,
 			   drop->column) != NULL;
 }
+
+/* Run a statement of restore()'s as a role, with a window open for it alone. */
+void
+approval_run_for_restore(const char *role, const char *sql)
+{
+	store_query("SELECT schemaevo._run_in_window($1, $2, 'restore')", 2, role,
+				sql);
+}

@@ -12,5 +12,6 @@ extern List *approval_refused(List *changes);
 extern bool approval_spend(List *changes);
 extern List *approval_mappings(List *changes);
 extern bool approval_awaits_column(const Change *drop, Oid role);
+extern void approval_run_for_restore(const char *role, const char *sql);
 
 #endif /* SCHEMAEVO_APPROVAL_H */

@@ -4,79 +4,17 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/xact.h"
-#include "catalog/catalog.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
-#include "catalog/pg_constraint.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/store.h"
+#include "rebuild/definitions.h"
+#include "rebuild/views.h"
 #include "kept/kept.h"
-
-/*
- * A NOT NULL constraint is also a flag on its column, and an inherited one is
- * counted by its parent's. Only ALTER TABLE removes those cleanly. A parent's
- * CHECK has to stay until its children have left, or they would go on counting.
- */
-static bool
-needs_alter_table(const Cascade *cascade, Oid constraint)
-{
-	HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(constraint));
-	Form_pg_constraint form;
-	bool result;
-
-	if (!HeapTupleIsValid(tuple))
-		return true;
-	form = (Form_pg_constraint) GETSTRUCT(tuple);
-	result =
-		OidIsValid(form->conrelid) &&
-		(compat_is_not_null(form->contype) ||
-		 ((form->coninhcount > 0 ||
-		   (form->contype == CONSTRAINT_CHECK &&
-			find_inheritance_children(form->conrelid, NoLock) != NIL)) &&
-		  cascade_reaches(cascade, RelationRelationId, form->conrelid, 0)));
-	ReleaseSysCache(tuple);
-	return result;
-}
-
-/* To pg_depend a TOAST index is no part of its table, but values need it. */
-static bool
-is_toast(const ObjectAddress *address)
-{
-	return address->classId == RelationRelationId &&
-		   IsToastNamespace(get_rel_namespace(address->objectId));
-}
-
-/* The backstop watches over this as over the user's own drop. */
-void
-clear_objects(const Cascade *cascade, bool with_roots)
-{
-	ObjectAddresses *doomed = new_object_addresses();
-	ListCell *cell;
-
-	foreach(cell, cascade->objects)
-	{
-		DoomedObject *object = lfirst(cell);
-		ObjectAddress *address = &object->address;
-
-		if (object->has_owner || (object->is_root && !with_roots) ||
-			is_toast(address) ||
-			(address->classId == ConstraintRelationId &&
-			 needs_alter_table(cascade, address->objectId)))
-			continue;
-		add_exact_object_address(address, doomed);
-	}
-	performMultipleDeletions(doomed, DROP_CASCADE, PERFORM_DELETION_QUIETLY);
-	free_object_addresses(doomed);
-	CommandCounterIncrement();
-}
 
 /* Drop all that dropping the roots would, but the roots. */
 void
@@ -89,7 +27,7 @@ clear_dependents(List *roots)
 		clear_columns(cascade->kept);
 		cascade = cascade_from(roots);
 	}
-	clear_objects(cascade, false);
+	definitions_drop(cascade, false);
 }
 
 /*
@@ -145,7 +83,7 @@ move_type(Oid type)
 			type)
 			others = lappend(others, lfirst(cell));
 	clear_columns(others);
-	clear_objects(cascade, false);
+	definitions_drop(cascade, false);
 	store_query("SELECT schemaevo._move_type($1::oid)", 1,
 				store_oid_text(type));
 }
@@ -174,4 +112,17 @@ clear_way_for_drop(List *roots)
 	clear_columns(others);
 	foreach(cell, types)
 		move_type(lfirst_oid(cell));
+}
+
+/*
+ * Drop views, given by OID, and all that is built on them. Kept columns that
+ * store their rows become text. Returns the steps for views_put_back().
+ */
+char *
+clear_views(List *views)
+{
+	Cascade *cascade = views_cascade(views);
+
+	clear_columns(cascade->kept);
+	return views_take_down(cascade);
 }

@@ -80,15 +80,9 @@ add_missing_column(Table *child, const Column *column)
 			store_value("SELECT ' COLLATE ' || $1::oid::regcollation", 1,
 						store_oid_text(column->collation)) :
 			"";
-	char *sql =
-		psprintf("ALTER TABLE %s ADD COLUMN %s %s%s", child->qualified,
-				 names_quote(column->name), column->type.name, collation);
 
-	/* An enum in the vault is beyond the owner's reach. */
-	if (kept_in_vault(cascade_address(TypeRelationId, column->type.oid, 0)))
-		store_query(sql, 0);
-	else
-		kept_run(child, "%s", sql);
+	kept_run(child, "ALTER TABLE %s ADD COLUMN %s %s%s", child->qualified,
+			 names_quote(column->name), column->type.name, collation);
 }
 
 /* False for one that has gone with another. */

@@ -20,7 +20,6 @@ extern const Listener kept_listener;
 /* kept.c */
 extern void kept_register(Change *drop);
 extern int64 kept_adopt(Table *table, const Column *column);
-extern char *kept_recipe(const Cascade *cascade, bool standalone);
 extern bool kept_in_vault(const ObjectAddress *address);
 extern char *kept_name_with_id(const char *name, const char *infix, int64 id);
 extern Table *kept_table_argument(FunctionCallInfo fcinfo);
@@ -36,6 +35,13 @@ extern void retire_step_aside(Table *table, const char *name);
 extern void retire_evict(Table *table, const char *name);
 extern void retire_remove(Table *table, const char *name);
 
+/* restore.c */
+
+/* Runs a statement as a role, under the gate, as if an admin had approved it.
+ */
+typedef void (*ApprovedRunner)(const char *role, const char *sql);
+extern void restore_register_runner(ApprovedRunner runner);
+
 /* archive.c */
 extern void archive_tables(List *changes);
 
@@ -48,7 +54,7 @@ extern ValueCopy *values_keep_altered(Change *change);
 extern void values_finish(ValueCopy *copy);
 
 /* clear.c */
-extern void clear_objects(const Cascade *cascade, bool with_roots);
+extern char *clear_views(List *views);
 extern void clear_dependents(List *roots);
 extern void clear_columns(List *table_columns);
 extern void clear_way_for_drop(List *roots);

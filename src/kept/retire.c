@@ -259,7 +259,7 @@ retire_evict(Table *table, const char *name)
 	values_keep_column(id, table_tree(table), name);
 	store_query(
 		"UPDATE schemaevo._kept SET retired_as = NULL,"
-		" evicted_after = (SELECT last_value FROM schemaevo._id) WHERE id = $1::bigint",
+		" evicted_after = schemaevo._next_id() WHERE id = $1::bigint",
 		1, store_id_text(id));
 	retire_remove(table, name);
 }

@@ -8,7 +8,8 @@
 #include "utils/array.h"
 
 #include "util/calls.h"
-#include "gate/views.h"
+#include "rebuild/views.h"
+#include "kept/kept.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_take_down_views);
@@ -28,13 +29,18 @@ schemaevo_take_down_views(PG_FUNCTION_ARGS)
 	while (array_iterate(each, &view, &isnull))
 		if (!isnull)
 			views = lappend_oid(views, DatumGetObjectId(view));
-	PG_RETURN_TEXT_P(cstring_to_text(views_take_down(views)));
+	PG_RETURN_TEXT_P(cstring_to_text(clear_views(views)));
 }
 
 Datum
 schemaevo_put_back_views(PG_FUNCTION_ARGS)
 {
+	RebuildFailure *failure;
+
 	calls_require_superuser();
-	views_put_back(TEXT_ARGUMENT(0));
+	failure = views_put_back(TEXT_ARGUMENT(0));
+	if (failure != NULL)
+		ereport(ERROR, errcode(failure->sqlerrcode),
+				errmsg("cannot rebuild %s: %s", failure->what, failure->why));
 	PG_RETURN_VOID();
 }

@@ -116,4 +116,20 @@ compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
 	AddSubscriptionRelState(subid, relid, state, InvalidXLogRecPtr)
 #endif
 
+/* The role whose privileges are checked for a relation of a query; an lvalue.
+ */
+#if PG_VERSION_NUM >= 160000
+#define compat_check_as_user(query, rte) \
+	(getRTEPermissionInfo((query)->rteperminfos, rte)->checkAsUser)
+#else
+#define compat_check_as_user(query, rte) ((rte)->checkAsUser)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#else
+#define compat_executor_run(query) \
+	ExecutorRun(query, ForwardScanDirection, 0, true)
+#endif
+
 #endif /* SCHEMAEVO_COMPAT_H */

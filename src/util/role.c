@@ -29,6 +29,7 @@ typedef struct RoleSwitch
 	int saved_context;
 	int guc_level;
 	bool internal;
+	bool elevated;
 	Oid caller;
 	const Node *ungated;
 } RoleSwitch;
@@ -192,6 +193,17 @@ role_settings(void)
 	return json.data;
 }
 
+static void
+apply_ddl_settings(const char *search_path)
+{
+	set_local("client_min_messages", "warning");
+
+	/* A function's body was written for its callers' search path. */
+	set_local("check_function_bodies", "off");
+	if (search_path != NULL)
+		set_local("search_path", search_path);
+}
+
 void
 role_run_ungated(Oid role, const char *sql, const char *search_path)
 {
@@ -199,12 +211,7 @@ role_run_ungated(Oid role, const char *sql, const char *search_path)
 	RoleSwitch *current;
 
 	role_enter(role, NULL);
-	set_local("client_min_messages", "warning");
-
-	/* A function's body was written for its callers' search path. */
-	set_local("check_function_bodies", "off");
-	if (search_path != NULL)
-		set_local("search_path", search_path);
+	apply_ddl_settings(search_path);
 	parsed = raw_parser(sql, RAW_PARSE_DEFAULT);
 	if (list_length(parsed) != 1)
 		elog(ERROR, "expected a single statement: %s", sql);
@@ -223,8 +230,46 @@ role_is_ungated(const Node *statement)
 {
 	RoleSwitch *current = xact_top(&switches);
 
-	if (role_is_internal())
+	if (role_is_internal() || role_is_elevated())
 		return true;
 	return current != NULL && current->ungated != NULL &&
 		   (statement == NULL || equal(current->ungated, statement));
+}
+
+/*
+ * Become a superuser for DDL that the gate lets by, with the settings of
+ * role_run_ungated(). The caller must keep users' code from running for as long
+ * as role_is_elevated(); see rebuild/owner.c.
+ */
+void
+role_enter_elevated(const char *search_path)
+{
+	RoleSwitch *entry;
+
+	role_enter(BOOTSTRAP_SUPERUSERID, NULL);
+	apply_ddl_settings(search_path);
+	entry = xact_top(&switches);
+	entry->elevated = true;
+
+	/* role_is_elevated() takes this flag as the sign of a switch by the server.
+	 */
+	SetUserIdAndSecContext(
+		BOOTSTRAP_SUPERUSERID,
+		(entry->saved_context | SECURITY_LOCAL_USERID_CHANGE) &
+			~SECURITY_RESTRICTED_OPERATION);
+}
+
+/*
+ * Whether the rights of role_enter_elevated() are in force. They are not while
+ * the server has switched to a table's owner, as it does to build an index, nor
+ * in what that owner's functions call.
+ */
+bool
+role_is_elevated(void)
+{
+	RoleSwitch *current = xact_top(&switches);
+
+	return current != NULL && current->elevated &&
+		   GetUserId() == BOOTSTRAP_SUPERUSERID &&
+		   !InSecurityRestrictedOperation();
 }

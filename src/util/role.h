@@ -47,4 +47,7 @@ extern void role_run_ungated(Oid role, const char *sql,
 /* Whether that statement, or with NULL any of our own work, is running. */
 extern bool role_is_ungated(const Node *statement);
 
+extern void role_enter_elevated(const char *search_path);
+extern bool role_is_elevated(void);
+
 #endif /* SCHEMAEVO_ROLE_H */

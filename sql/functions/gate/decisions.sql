@@ -237,3 +237,16 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo.revoke_admin(role_name text)
     RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.revoke_admin IS 'undoes grant_admin()';
+
+-- Runs a statement as a role, in a window that no other transaction ever sees.
+CREATE OR REPLACE FUNCTION schemaevo._run_in_window(role text, statement text, why text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    opened bigint;
+BEGIN
+    INSERT INTO schemaevo._window (role_name, reason, opened_by, expires_at)
+    VALUES (role, why, schemaevo._caller(), 'infinity') RETURNING id INTO opened;
+    PERFORM schemaevo._run_as(role, statement);
+    DELETE FROM schemaevo._window WHERE id = opened;
+END
+$$;

@@ -24,9 +24,6 @@ CREATE OR REPLACE FUNCTION schemaevo._remove_retired(relid oid, column_name text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_remove_retired';
 CREATE OR REPLACE FUNCTION schemaevo._evict(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_evict';
--- For a subcommand that evaluates nothing, so that it can reach other owners' partitions.
-CREATE OR REPLACE FUNCTION schemaevo._alter_inert(relid oid, subcommand text) RETURNS void
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_alter_inert';
 CREATE OR REPLACE FUNCTION schemaevo._adopt(relid oid, column_name text) RETURNS bigint
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_adopt';
 CREATE OR REPLACE FUNCTION schemaevo._set_generated(relid oid, column_name text, expression text) RETURNS void

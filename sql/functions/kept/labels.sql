@@ -57,11 +57,12 @@ BEGIN
         PERFORM schemaevo._relabel(k.id, 'old_value', is_array, old_label, new_label)
         FROM schemaevo._enum_in(to_regtype(k.old_type));
         UPDATE schemaevo._kept
-        SET recipe = (SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object('sql', s.statement))
-                                                ORDER BY position), '[]')
-                      FROM jsonb_array_elements(recipe) WITH ORDINALITY AS r (step, position)
-                      LEFT JOIN schemaevo._type_steps(renamed) AS s
-                             ON (s.phase, s.what) = ((step -> 'phase')::int, step ->> 'what'))
+        SET recipe = (SELECT schemaevo._recipe_of(jsonb_agg(
+                          step || jsonb_strip_nulls(jsonb_build_object('statements', present -> 'statements'))
+                          ORDER BY position))
+                      FROM jsonb_array_elements(schemaevo._steps_of(recipe)) WITH ORDINALITY AS r (step, position)
+                      LEFT JOIN schemaevo._type_steps(renamed) AS present
+                             ON (present -> 'step', present -> 'type') = (step -> 'step', step -> 'type'))
         WHERE id = k.id;
     END LOOP;
 END

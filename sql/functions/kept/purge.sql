@@ -80,38 +80,18 @@ COMMENT ON FUNCTION schemaevo.purge_older_than IS 'destroys all that has been ke
 CREATE OR REPLACE FUNCTION schemaevo._set_values(relid regclass, column_name text, changes jsonb)
 RETURNS void LANGUAGE plpgsql SET session_replication_role = replica AS $$
 DECLARE
-    is_forced boolean := (SELECT relforcerowsecurity FROM pg_class WHERE oid = relid);
-    owner name := schemaevo._owner_of(relid);
-    -- The owner of an append-only table has given these up.
-    lacking text := (SELECT string_agg(format('%s (%I)', privilege, name), ', ')
-                     FROM (VALUES ('UPDATE', column_name), ('SELECT', 'ctid')) AS needed (privilege, name)
-                     WHERE NOT has_column_privilege(owner, relid, name, privilege));
-    updated text[];
+    -- To clear a value takes no name of a type, which may be in the vault.
+    value text := CASE WHEN jsonb_path_exists(changes, '$[*][1] ? (@ != null)')
+                       THEN (SELECT '(c.change ->> 1)::' || format_type(atttypid, -1) FROM pg_attribute
+                             WHERE attrelid = relid AND attname = column_name)
+                       ELSE 'NULL' END;
+    updated bigint;
 BEGIN
-    IF lacking IS NOT NULL THEN
-        EXECUTE format('GRANT %s ON %s TO %I', lacking, relid, owner);
-    END IF;
-    IF is_forced THEN
-        PERFORM schemaevo._alter(relid, 'NO FORCE ROW LEVEL SECURITY');
-    END IF;
-    updated := schemaevo._run_as(
-        owner,
-        format('WITH updated AS (UPDATE ONLY %s AS t SET %I = %s FROM jsonb_array_elements($1) AS c (change)'
-               ' WHERE t.ctid = (c.change ->> 0)::tid RETURNING 1) SELECT count(*) FROM updated',
-               relid, column_name,
-               -- To clear a value takes no name of a type, which may be in the vault.
-               CASE WHEN jsonb_path_exists(changes, '$[*][1] ? (@ != null)')
-                    THEN (SELECT '(c.change ->> 1)::' || format_type(atttypid, -1) FROM pg_attribute
-                          WHERE attrelid = relid AND attname = column_name)
-                    ELSE 'NULL' END),
+    updated := schemaevo._update_as_owner(
+        format('UPDATE ONLY %s AS t SET %I = %s FROM jsonb_array_elements($1) AS c (change)'
+               ' WHERE t.ctid = (c.change ->> 0)::tid', relid, column_name, value),
         schemaevo._text_settings(), changes);
-    IF is_forced THEN
-        PERFORM schemaevo._alter(relid, 'FORCE ROW LEVEL SECURITY');
-    END IF;
-    IF lacking IS NOT NULL THEN
-        EXECUTE format('REVOKE %s ON %s FROM %I', lacking, relid, owner);
-    END IF;
-    IF updated[1]::bigint <> jsonb_array_length(changes) THEN
+    IF updated <> jsonb_array_length(changes) THEN
         RAISE EXCEPTION 'could not update every row of table "%"', relid
             USING ERRCODE = 'object_not_in_prerequisite_state',
                   DETAIL = 'A trigger, a rule or an old snapshot keeps some from its owner.';
@@ -121,8 +101,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._set_guards(relid regclass, state text) RETURNS void
 LANGUAGE sql AS $$
-    SELECT schemaevo._run_ungated(schemaevo._owner_of(relid),
-                                  format('ALTER TABLE %s %s TRIGGER %I', relid, state, tgname))
+    SELECT schemaevo._alter_as_owner(relid, format('%s TRIGGER %I', state, tgname))
     FROM pg_trigger WHERE tgrelid = relid AND tgfoid = 'schemaevo.guard'::regproc
 $$;
 

@@ -10,11 +10,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._alter(relid regclass, subcommand text) RETURNS void
-LANGUAGE sql AS $$
-    SELECT schemaevo._run_ungated(schemaevo._owner_of(relid), format('ALTER TABLE %s %s', relid, subcommand))
-$$;
-
 -- The enums of a table's columns leave the vault, if their names are free.
 CREATE OR REPLACE FUNCTION schemaevo._bring_back_types(relid oid, column_name text, heir text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -39,93 +34,25 @@ BEGIN
 END
 $$;
 
--- A recipe's step: give a column the type that it had, by that type's name.
--- The name may mean another type by now, which must not cut any value.
-CREATE OR REPLACE FUNCTION schemaevo._retype(relid regclass, column_name text, type text, collate_clause text)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    a pg_attribute := (SELECT x FROM pg_attribute AS x WHERE attrelid = relid AND attname = column_name);
-    fingerprint CONSTANT text :=
-        'SELECT sum(hashtextextended(texts[1], 0)) FROM schemaevo._scan($1, ARRAY[$2])';
-    before numeric;
-    after numeric;
-BEGIN
-    IF a.atttypid = type::regtype
-       AND schemaevo._collate_sql(a.atttypid, a.attcollation) = collate_clause THEN
-        RETURN;
-    END IF;
-    EXECUTE fingerprint INTO before USING relid::oid, column_name;
-    PERFORM schemaevo._alter(relid, format(
-        'ALTER %1$I TYPE %2$s%3$s USING CASE WHEN %1$I IS DISTINCT FROM NULL THEN concat(%1$I) END::%2$s',
-        column_name, type, collate_clause));
-    EXECUTE fingerprint INTO after USING relid::oid, column_name;
-    IF before IS DISTINCT FROM after THEN
-        RAISE EXCEPTION 'the type now called % would alter its values', type
-            USING ERRCODE = 'datatype_mismatch';
-    END IF;
-END
-$$;
+-- Runs a statement as a role and under the gate, with the approval of the admin who restores.
+CREATE OR REPLACE FUNCTION schemaevo._run_approved(role_name name, statement text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_approved';
 
--- Alters a table as its owner and under the gate, with an admin's approval.
-CREATE OR REPLACE FUNCTION schemaevo._alter_approved(relid regclass, statement text)
-RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    owner name := schemaevo._owner_of(relid);
-    opened bigint;
-BEGIN
-    INSERT INTO schemaevo._window (role_name, reason, opened_by, expires_at)
-    VALUES (owner, 'restore', schemaevo._caller(), 'infinity') RETURNING id INTO opened;
-    PERFORM schemaevo._run_as(owner, statement);
-    DELETE FROM schemaevo._window WHERE id = opened;
-END
-$$;
-
--- A recipe's step: put a table back under its parent. This goes through the
--- gate, which makes up for the columns that the parent has retired meanwhile.
-CREATE OR REPLACE FUNCTION schemaevo._rejoin(child regclass, parent regclass, bound text,
-                                  inherited_columns name[] DEFAULT '{}',
-                                  inherited_constraints name[] DEFAULT '{}')
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    -- Unguarded, these would count as live columns of the child's own.
-    PERFORM schemaevo._put_guard(child, attname) FROM pg_attribute
-    WHERE attrelid = parent AND attname = ANY (inherited_columns) AND schemaevo._is_retired(parent, attnum);
-
-    PERFORM schemaevo._run_as(schemaevo._owner_of(parent),
-        CASE WHEN bound IS NULL THEN format('ALTER TABLE %s INHERIT %s', child, parent)
-             ELSE format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, child, bound) END);
-
-    -- INHERIT leaves them all marked as the child's own, and no command undoes that.
-    UPDATE pg_attribute SET attislocal = false
-    WHERE attrelid = child AND attname = ANY (inherited_columns) AND attinhcount > 0;
-    UPDATE pg_constraint SET conislocal = false
-    WHERE conrelid = child AND conname = ANY (inherited_constraints) AND coninhcount > 0;
-END
-$$;
-
--- The recipe of an entry, for the table's present owner.
-CREATE OR REPLACE FUNCTION schemaevo._present_recipe(k schemaevo._kept, owner text)
+-- The steps of an entry's recipe, with a role in place of the table's owner at the time.
+CREATE OR REPLACE FUNCTION schemaevo._steps_for_owner(k schemaevo._kept, owner text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
                'role', CASE step ->> 'role' WHEN k.owner_name THEN owner END,
-               'sql', CASE WHEN step ->> 'sql' ^@ 'GRANT ' AND right(step ->> 'sql', length(old)) = old
-                           THEN left(step ->> 'sql', -length(old)) || format(' TO %I', owner) END))
+               'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN owner END))
            ORDER BY position), '[]')
-    FROM jsonb_array_elements(k.recipe) WITH ORDINALITY AS s (step, position),
-         format(' TO %I', k.owner_name) AS old
-$$;
-
-CREATE OR REPLACE FUNCTION schemaevo._left_off(k schemaevo._kept, recipe jsonb, phases int4range)
-RETURNS jsonb LANGUAGE sql AS $$
-    SELECT coalesce(jsonb_agg(jsonb_build_object('what', what, 'why', why, 'statement', statement)), '[]')
-    FROM schemaevo._cook(recipe, phases, k.id)
+    FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._restore_table(k schemaevo._kept, new_owner text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     owner text := coalesce(new_owner, k.owner_name);
-    recipe jsonb := schemaevo._present_recipe(k, owner);
+    steps jsonb := schemaevo._steps_for_owner(k, owner);
     part record;
     vault regclass;
     left_off jsonb;
@@ -161,8 +88,9 @@ BEGIN
         EXECUTE format('ALTER TABLE %s OWNER TO %I', vault, part.owner);
     END LOOP;
 
-    left_off := schemaevo._left_off(k, recipe, '(,10)');
-    failure := schemaevo._left_off(k, recipe, '[10,10]') -> 0;
+    left_off := schemaevo._replay_steps(k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage == "types")'));
+    failure := schemaevo._replay_steps(
+        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage == "partitioned_tables")')) -> 0;
     IF failure IS NOT NULL THEN
         PERFORM schemaevo._in_the_way(k, format('could not create %s (%s)', failure ->> 'what',
                                                 failure ->> 'why'), 'Put that right first.');
@@ -171,7 +99,8 @@ BEGIN
     FROM schemaevo._table WHERE id = k.table_id AND name <> k.table_name;
     UPDATE schemaevo._kept SET within = NULL WHERE within = k.id;
 
-    left_off := left_off || schemaevo._left_off(k, recipe, '(10,)');
+    left_off := left_off || schemaevo._replay_steps(
+        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage != "types" && @.stage != "partitioned_tables")'));
     PERFORM schemaevo._announce_restored(k.table_name::regclass, NULL, NULL);
     RETURN left_off;
 END
@@ -180,13 +109,13 @@ $$;
 -- Leaves out a column's steps for the partitions and children that have left,
 -- and for what the others inherit. A partitioned one that has been dropped and
 -- restored was made anew, and is known only by its name.
-CREATE OR REPLACE FUNCTION schemaevo._without_departed(recipe jsonb, root oid) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._without_departed(steps jsonb, root oid) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(step ORDER BY position), '[]')
-    FROM jsonb_array_elements(recipe) WITH ORDINALITY AS s (step, position)
-    WHERE (step -> 'phase')::int > 0 AND position NOT IN (
+    FROM jsonb_array_elements(steps) WITH ORDINALITY AS s (step, position)
+    WHERE NOT step ? 'is_inherited' AND position NOT IN (
         SELECT position
-        FROM jsonb_array_elements(recipe) WITH ORDINALITY AS s (step, position),
+        FROM jsonb_array_elements(steps) WITH ORDINALITY AS s (step, position),
              jsonb_to_recordset(step -> 'uses') AS u (table_id bigint, schema text, name text, is_own boolean)
         LEFT JOIN schemaevo._table AS t ON t.id = u.table_id
         LEFT JOIN pg_partitioned_table ON t.id IS NULL AND partrelid = to_regclass(format('%I.%I', u.schema, u.name))
@@ -198,7 +127,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._restore_column(k schemaevo._kept, relid regclass) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    recipe jsonb := schemaevo._present_recipe(k, schemaevo._owner_of(relid));
+    steps jsonb := schemaevo._steps_for_owner(k, schemaevo._owner_of(relid));
     member regclass;
 BEGIN
     IF (SELECT reloftype <> 0 FROM pg_class WHERE oid = relid) THEN
@@ -217,7 +146,7 @@ BEGIN
 
     IF k.retired_as IS NULL THEN
         -- A domain could refuse the NULLs that come first.
-        PERFORM schemaevo._alter_inert(relid, format('ADD COLUMN %I %s', k.column_name,
+        PERFORM schemaevo._alter_as_owner(relid, format('ADD COLUMN %I %s', k.column_name,
             CASE WHEN (SELECT typtype <> 'd' AND typnamespace = 'pg_catalog'::regnamespace
                        FROM pg_type WHERE oid = to_regtype(k.old_type))
                  THEN k.old_type ELSE 'text' END));
@@ -225,7 +154,7 @@ BEGIN
         PERFORM schemaevo._unguard(relid, k.retired_as);
         PERFORM schemaevo._bring_back_types(relid, k.retired_as, schemaevo._owner_of(relid));
         IF k.retired_as <> k.column_name THEN
-            PERFORM schemaevo._alter_inert(relid, format('RENAME %I TO %I', k.retired_as, k.column_name));
+            PERFORM schemaevo._alter_as_owner(relid, format('RENAME %I TO %I', k.retired_as, k.column_name));
         END IF;
     END IF;
     PERFORM schemaevo._announce_restored(relid, coalesce(k.retired_as, k.column_name), k.column_name);
@@ -239,7 +168,7 @@ BEGIN
     END IF;
     UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
     WHERE kept_id = k.id;
-    RETURN schemaevo._left_off(k, schemaevo._without_departed(recipe, relid), '(,)');
+    RETURN schemaevo._replay_steps(k.id, schemaevo._without_departed(steps, relid));
 END
 $$;
 
@@ -272,7 +201,7 @@ BEGIN
 
     -- This is a change like any other: what it alters is kept in turn.
     IF NOT schemaevo._holds_all_of(type, k.old_type) THEN
-        PERFORM schemaevo._alter_approved(relid, format(
+        PERFORM schemaevo._run_approved(owner, format(
             'ALTER TABLE %s ALTER %I TYPE %s%s USING %s', relid, a.attname, k.old_type,
             (SELECT schemaevo._collate_sql(oid, to_regcollation(k.old_collation)) FROM pg_type
              WHERE oid = k.old_type::regtype AND typcollation <> 0),
@@ -299,11 +228,11 @@ BEGIN
     UPDATE schemaevo._kept SET new_type = type WHERE id = k.id;
 
     IF a.attidentity = 'a' THEN
-        PERFORM schemaevo._alter_inert(relid, format('ALTER %I SET GENERATED BY DEFAULT', a.attname));
+        PERFORM schemaevo._alter_as_owner(relid, format('ALTER %I SET GENERATED BY DEFAULT', a.attname));
     END IF;
     PERFORM schemaevo._refill(k, relid, a.attname, compared => true);
     IF a.attidentity = 'a' THEN
-        PERFORM schemaevo._alter_inert(relid, format('ALTER %I SET GENERATED ALWAYS', a.attname));
+        PERFORM schemaevo._alter_as_owner(relid, format('ALTER %I SET GENERATED ALWAYS', a.attname));
     END IF;
     RETURN '[]';
 END
@@ -361,7 +290,7 @@ BEGIN
         UPDATE schemaevo._kept SET was_restored = true WHERE id = entry;
         -- Only a row that is NULL there may still be given one of these.
         UPDATE schemaevo._kept
-        SET kind = 'values', live_column = column_name, new_type = old_type, recipe = '[]'
+        SET kind = 'values', live_column = column_name, new_type = old_type, recipe = DEFAULT
         WHERE id = entry AND kind = 'column';
         left_off := left_off || jsonb_build_object(
             'what', homeless || ' of the values',

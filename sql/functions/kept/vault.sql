@@ -43,16 +43,17 @@ BEGIN
 END
 $$;
 
--- The steps of a parent's recipe for the columns that a child's entry has claimed.
+-- The recipe for a child that has left its parent: the steps of the parent's that
+-- use a column which the child's entry has claimed. The child no longer inherits.
 CREATE OR REPLACE FUNCTION schemaevo._share_of(recipe jsonb, entry bigint, child_id bigint) RETURNS jsonb
 LANGUAGE sql AS $$
-    SELECT coalesce(jsonb_agg(step || jsonb_build_object('phase', phase) ORDER BY phase, position), '[]')
-    FROM jsonb_array_elements(recipe) WITH ORDINALITY AS s (step, position),
-         LATERAL (SELECT CASE WHEN bool_or(c.table_id = child_id) THEN abs((step -> 'phase')::int)
-                              ELSE (step -> 'phase')::int END
+    SELECT schemaevo._recipe_of(jsonb_agg(CASE WHEN is_childs THEN step - 'is_inherited' ELSE step END
+                                          ORDER BY schemaevo._stage_number(step ->> 'stage'), position))
+    FROM jsonb_array_elements(schemaevo._steps_of(recipe)) WITH ORDINALITY AS s (step, position),
+         LATERAL (SELECT bool_or(c.table_id = child_id)
                   FROM jsonb_to_recordset(step -> 'uses') AS u (column_id bigint)
                   JOIN schemaevo._kept_column AS c ON c.id = u.column_id
-                  WHERE c.kept_id = entry HAVING count(*) > 0) AS share (phase)
+                  WHERE c.kept_id = entry HAVING count(*) > 0) AS share (is_childs)
 $$;
 
 -- A table that has left its parent knows its retired column as the parent does.
@@ -76,7 +77,7 @@ LANGUAGE sql AS $$
     UPDATE schemaevo._kept SET within = entry
     WHERE table_id = (SELECT table_id FROM schemaevo._kept WHERE id = entry)
       AND retired_as IS NOT NULL;
-    UPDATE schemaevo._table SET name = vault_name
+    SELECT schemaevo._rename_table(name, vault_name, with_rules => false) FROM schemaevo._table
     WHERE id = (SELECT table_id FROM schemaevo._kept WHERE id = entry);
 $$;
 
@@ -90,7 +91,7 @@ BEGIN
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE id = entry AND c.oid = relid;
 
-    PERFORM schemaevo._revoke_all(relid, from_owner => false);
+    PERFORM schemaevo._reset_table_grants(relid, from_owner => false);
     -- Row security would hide rows from a backup, and erase() may be published.
     EXECUTE format('ALTER TABLE %s OWNER TO CURRENT_USER, DISABLE ROW LEVEL SECURITY,'
                    ' NO FORCE ROW LEVEL SECURITY, REPLICA IDENTITY FULL', relid::regclass);

@@ -1,82 +1,95 @@
--- Recipes: the statements that re-create what a drop takes with it.
+-- Steps: what it takes to create an object again, as data.
 --
--- Each step runs as the role that it names, since it may evaluate that role's
--- expressions. A step with no role evaluates nothing, and runs internally. One
--- with no statement stands for an object that cannot be re-created.
+-- A step is a JSON object. Each has these members:
 --
--- The phases: 5 types, 10 partitioned tables, 15 their grants, 20 column types,
--- 24 to 27 generation, 30 sequences, 35 NOT NULL, 40 defaults and options, 50
--- constraints and indexes, 55 guards, 60 joining parents, 65 identity, 70
--- foreign keys, 80 all else in dependency order. A step with a negative phase is
--- for what a child gets from its parent, and is only run if the child has left.
+--   step    the name of its action
+--   stage   when it runs; see _stage_number()
+--   what    the words for it in a message, such as "index s.item_qty"
+--
+-- The other members depend on the action. Objects are named as in SQL, with
+-- their schemas and any quotes. Roles and columns are named without quotes.
+--
+--   run_sql             role, sql, path (a search path, if it needs one)
+--   grant               role (the grantor), privileges, on, grantee, is_grantable
+--   reset_grants        object_type (TABLE or ROUTINE), name, from_owner
+--   set_sequence        sequence, value, is_called
+--   create_type         role, type, statements
+--   add_to_publication  sql
+--   check_divisions     view, count (it is never stored)
+--   unsupported         none: it stands for an object that cannot be created again
+--
+-- Steps are stored, so a change to any of this needs a new version of the
+-- recipes that hold them.
 
-CREATE TYPE schemaevo._step AS (phase int, what text, role_name text, statement text);
+-- The place of a stage in the order of running, from 1. Null for an unknown one.
+CREATE OR REPLACE FUNCTION schemaevo._stage_number(stage text) RETURNS int
+    LANGUAGE sql IMMUTABLE
+    RETURN array_position(ARRAY[
+        'types', 'partitioned_tables', 'table_grants', 'column_types',
+        'generated_values', 'child_generation', 'generation', 'virtual_columns',
+        'sequences', 'not_null', 'defaults', 'constraints', 'guards', 'parents', 'identity',
+        'foreign_keys',
+        'dependents',  -- views, functions, triggers and all else, in dependency order
+        'late_constraints',  -- the defaults, constraints and indexes that use those
+        'refresh'], stage);
 
+-- A step with the given action, and those of the arguments that are not null.
+CREATE OR REPLACE FUNCTION schemaevo._make_step(action text, stage text, what text, arguments jsonb DEFAULT '{}')
+RETURNS jsonb LANGUAGE sql STABLE
+    RETURN jsonb_build_object('step', action, 'stage', stage, 'what', what) || jsonb_strip_nulls(arguments);
+
+-- A step that runs one statement as a role.
+CREATE OR REPLACE FUNCTION schemaevo._sql_step(stage text, what text, role_name name, statement text)
+RETURNS jsonb LANGUAGE sql STABLE
+    RETURN schemaevo._make_step('run_sql', stage, what, jsonb_build_object('role', role_name, 'sql', statement));
+
+-- The COMMENT statement for an object, if it has a comment. "object" is as in
+-- that statement: "INDEX s.item_qty".
 CREATE OR REPLACE FUNCTION schemaevo._comment_on(object text, classid oid, objid oid, objsubid int DEFAULT 0)
 RETURNS SETOF text LANGUAGE sql STABLE AS $$
     SELECT format('COMMENT ON %s IS %L', object, description) FROM pg_description AS d
     WHERE (d.classoid, d.objoid, d.objsubid) = (classid, objid, _comment_on.objsubid)
 $$;
 
+-- A role of an ACL or a policy, as SQL names it.
 CREATE OR REPLACE FUNCTION schemaevo._role_sql(role oid) RETURNS text
     LANGUAGE sql STABLE
     RETURN CASE role WHEN 0 THEN 'PUBLIC' ELSE quote_ident(pg_get_userbyid(role)) END;
 
--- Each runs as its grantor. "columns" is empty, or a list in parentheses.
-CREATE OR REPLACE FUNCTION schemaevo._grant_steps(phase int, object text, acl aclitem[], columns text DEFAULT '')
-RETURNS SETOF schemaevo._step LANGUAGE sql STABLE AS $$
-    SELECT phase, format('the grant on %s%s to %s', lower(left(object, strpos(object, ' ')))
-                         || substr(object, strpos(object, ' ') + 1), columns,
-                         schemaevo._role_sql(grantee)),
-           pg_get_userbyid(grantor)::text,
-           format('GRANT %s ON %s TO %s%s', string_agg(privilege_type || columns, ', '), object,
-                  schemaevo._role_sql(grantee),
-                  CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END)
+-- The steps that make an ACL's grants. "columns" is empty, or a list in parentheses.
+CREATE OR REPLACE FUNCTION schemaevo._grant_steps(stage text, object_type text, name text, acl aclitem[],
+                                                  columns text DEFAULT '')
+RETURNS SETOF jsonb LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._make_step(
+        'grant', stage,
+        format('the grant on %s %s%s to %s', lower(object_type), name, columns, schemaevo._role_sql(grantee)),
+        jsonb_build_object('role', pg_get_userbyid(grantor),
+                           'privileges', string_agg(privilege_type || columns, ', '),
+                           'on', object_type || ' ' || name,
+                           'grantee', CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee) END,
+                           'is_grantable', is_grantable))
     FROM aclexplode(acl) WITH ORDINALITY
     GROUP BY grantor, grantee, is_grantable ORDER BY min(ordinality)
 $$;
 
--- Also takes back what default privileges gave a relation that was just made.
-CREATE OR REPLACE FUNCTION schemaevo._revoke_all(relation regclass, from_owner boolean) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    holder oid;
-BEGIN
-    FOR holder IN
-        SELECT grantee FROM pg_class, aclexplode(relacl)
-        WHERE oid = relation AND grantee <> relowner
-        UNION SELECT grantee FROM pg_attribute, aclexplode(attacl)
-        WHERE attrelid = relation AND NOT attisdropped
-        UNION SELECT relowner FROM pg_class WHERE oid = relation AND from_owner
-    LOOP
-        EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', relation, schemaevo._role_sql(holder));
-    END LOOP;
-END
+-- The steps that give a relation or routine exactly this ACL, whatever default
+-- privileges gave it when it was created.
+CREATE OR REPLACE FUNCTION schemaevo._acl_steps(stage text, object_type text, name text, acl aclitem[])
+RETURNS SETOF jsonb LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._make_step('reset_grants', stage, 'the grants on ' || name, jsonb_build_object(
+        'object_type', CASE object_type WHEN 'SEQUENCE' THEN 'TABLE' ELSE object_type END,
+        'name', name, 'from_owner', acl IS NOT NULL))
+    UNION ALL
+    SELECT schemaevo._grant_steps(stage, object_type, name, acl)
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._access_steps(phase int, relid oid) RETURNS SETOF schemaevo._step
-LANGUAGE sql STABLE AS $$
-    SELECT phase, 'the grants on ' || oid::regclass, NULL,
-           format('SELECT schemaevo._revoke_all(%L, %L)', oid::regclass, relacl IS NOT NULL)
-    FROM pg_class WHERE oid = relid
-    UNION ALL
-    SELECT g.* FROM pg_class, schemaevo._grant_steps(
-        phase, CASE relkind WHEN 'S' THEN 'SEQUENCE ' ELSE 'TABLE ' END || oid::regclass, relacl) AS g
-    WHERE oid = relid
-    UNION ALL
-    SELECT phase, 'the comment on ' || oid::regclass, pg_get_userbyid(relowner), comment
-    FROM pg_class, schemaevo._comment_on(
-        CASE relkind WHEN 'S' THEN 'SEQUENCE ' WHEN 'v' THEN 'VIEW '
-                     WHEN 'm' THEN 'MATERIALIZED VIEW ' ELSE 'TABLE ' END || oid::regclass,
-        tableoid, oid) AS comment
-    WHERE oid = relid
-$$;
-
+-- The COLLATE clause for a column of a type. Empty for the type's own collation.
 CREATE OR REPLACE FUNCTION schemaevo._collate_sql(type oid, coll oid) RETURNS text
     LANGUAGE sql STABLE
     RETURN coalesce((SELECT ' COLLATE ' || coll::regcollation FROM pg_type
                      WHERE oid = type AND typcollation <> coll), '');
 
+-- Options from the catalog, as they go inside WITH (...). Null if there are none.
 CREATE OR REPLACE FUNCTION schemaevo._with_options(options text[]) RETURNS text
     LANGUAGE sql IMMUTABLE
     RETURN (SELECT string_agg(format('%I = %L', option_name, option_value), ', ')

@@ -1,28 +1,7 @@
 -- The steps that re-create a column's type, in case it is dropped too.
 
--- Whether a kept column still has a user's type, whatever that is called now.
-CREATE OR REPLACE FUNCTION schemaevo._has_live_type(relid regclass, column_name text) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT typnamespace NOT IN ('pg_catalog'::regnamespace, 'schemaevo_vault'::regnamespace)
-    FROM pg_attribute JOIN pg_type AS t ON t.oid = atttypid
-    WHERE attrelid = relid AND attname = column_name
-$$;
-
--- A recipe's step. A type that has the name by then is left to stand for it.
-CREATE OR REPLACE FUNCTION schemaevo._make_type(name text, owner text, statements text[]) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    statement text;
-BEGIN
-    IF to_regtype(name) IS NULL THEN
-        FOREACH statement IN ARRAY statements LOOP
-            PERFORM schemaevo._run_ungated(owner, statement);
-        END LOOP;
-    END IF;
-END
-$$;
-
--- For an enum, a domain or a composite that stands alone, and null for others.
+-- The statements that create an enum, a domain or a stand-alone composite type.
+-- Null for any other type.
 CREATE OR REPLACE FUNCTION schemaevo._type_statements(t pg_type) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -50,29 +29,41 @@ BEGIN
 END
 $$;
 
--- The types inside it come first. Those of an extension are its own to make.
-CREATE OR REPLACE FUNCTION schemaevo._type_steps(type oid) RETURNS SETOF schemaevo._step
+-- Appends a type to a list, after the types inside it, and none of them twice.
+-- Left out are the server's types, an extension's, and those in the vault.
+CREATE OR REPLACE FUNCTION schemaevo._with_inner_types(INOUT types oid[], type oid)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    t pg_type := (SELECT x FROM pg_type AS x WHERE oid = type);
     first_normal_oid CONSTANT oid := 16384;
-    part oid;
+    t pg_type;
+    inner_type oid;
 BEGIN
+    IF type < first_normal_oid OR type = ANY (types) THEN
+        RETURN;
+    END IF;
+    SELECT * INTO t FROM pg_type WHERE oid = type;
     IF t.typnamespace = 'schemaevo_vault'::regnamespace
        OR EXISTS (SELECT FROM pg_depend
                   WHERE classid = 'pg_type'::regclass AND objid = type AND deptype = 'e') THEN
         RETURN;
     END IF;
-    FOREACH part IN ARRAY ARRAY[t.typelem, t.typbasetype]
-                          || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid) LOOP
-        CONTINUE WHEN part < first_normal_oid;
-        RETURN QUERY SELECT * FROM schemaevo._type_steps(part);
+    FOREACH inner_type IN ARRAY ARRAY[t.typelem, t.typbasetype]
+                                || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid) LOOP
+        types := schemaevo._with_inner_types(types, inner_type);
     END LOOP;
-    RETURN QUERY
-    SELECT 5, 'type ' || type::regtype, NULL::text,
-           format('SELECT schemaevo._make_type(%L, %L, %L)', type::regtype, pg_get_userbyid(t.typowner),
-                  statements || ARRAY(SELECT schemaevo._comment_on('TYPE ' || type::regtype,
-                                                                   'pg_type'::regclass, type)))
-    FROM schemaevo._type_statements(t) AS statements WHERE statements IS NOT NULL;
+    types := types || type;
 END
+$$;
+
+-- The steps for a type and the types inside it, innermost first.
+CREATE OR REPLACE FUNCTION schemaevo._type_steps(type oid) RETURNS SETOF jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._make_step('create_type', 'types', 'type ' || t.oid::regtype, jsonb_build_object(
+        'role', pg_get_userbyid(t.typowner), 'type', t.oid::regtype::text,
+        'statements', statements || ARRAY(SELECT schemaevo._comment_on('TYPE ' || t.oid::regtype,
+                                                                       'pg_type'::regclass, t.oid))))
+    FROM unnest(schemaevo._with_inner_types('{}', type)) WITH ORDINALITY AS listed (oid, position),
+         LATERAL (SELECT * FROM pg_type WHERE oid = listed.oid OFFSET 0) AS t,
+         schemaevo._type_statements(t) AS statements
+    WHERE statements IS NOT NULL ORDER BY position
 $$;

@@ -1,0 +1,120 @@
+-- Runs the steps that steps.sql describes.
+
+-- Runs one DDL statement on a role's own object, or one that creates such an
+-- object, whatever privileges the role lacks. See src/rebuild/owner.c.
+CREATE OR REPLACE FUNCTION schemaevo._run_as_owner(role_name name, statement text, search_path text DEFAULT NULL)
+    RETURNS void LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_run_as_owner';
+
+-- The same for ALTER TABLE with a subcommand, as the table's owner.
+CREATE OR REPLACE FUNCTION schemaevo._alter_as_owner(relid regclass, subcommand text) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._run_as_owner(schemaevo._owner_of(relid), format('ALTER TABLE %s %s', relid, subcommand))
+$$;
+
+-- Runs an UPDATE as the owner of its table, with the argument as $1, and counts
+-- the rows. Neither the table's privileges nor its row security apply.
+CREATE OR REPLACE FUNCTION schemaevo._update_as_owner(statement text, settings jsonb, argument jsonb)
+    RETURNS bigint LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_update_as_owner';
+
+-- Revokes all privileges on a relation and its columns, if need be also the owner's.
+CREATE OR REPLACE FUNCTION schemaevo._reset_table_grants(relation regclass, from_owner boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    holder oid;
+BEGIN
+    FOR holder IN
+        SELECT grantee FROM pg_class, aclexplode(relacl)
+        WHERE oid = relation AND grantee <> relowner
+        UNION SELECT grantee FROM pg_attribute, aclexplode(attacl)
+        WHERE attrelid = relation AND NOT attisdropped
+        UNION SELECT relowner FROM pg_class WHERE oid = relation AND from_owner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', relation, schemaevo._role_sql(holder));
+    END LOOP;
+END
+$$;
+
+-- Revokes all privileges on a routine. Without "from_owner" it is left with the
+-- server's default ones, which let everybody execute it.
+CREATE OR REPLACE FUNCTION schemaevo._reset_routine_grants(routine regprocedure, from_owner boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    p pg_proc := (SELECT x FROM pg_proc AS x WHERE oid = routine);
+    holder oid;
+BEGIN
+    IF p.proacl IS NULL AND NOT from_owner THEN
+        RETURN;
+    END IF;
+    FOR holder IN SELECT DISTINCT grantee FROM aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) LOOP
+        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s CASCADE', routine, schemaevo._role_sql(holder));
+    END LOOP;
+    IF NOT from_owner THEN
+        EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC, %s', routine, schemaevo._role_sql(p.proowner));
+    END IF;
+END
+$$;
+
+-- The SQL that does what a step does, or null where plain SQL cannot.
+CREATE OR REPLACE FUNCTION schemaevo._step_sql(step jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE step ->> 'step'
+        WHEN 'grant' THEN format('GRANT %s ON %s TO %I%s', step ->> 'privileges', step ->> 'on', step ->> 'grantee',
+                                 CASE WHEN (step -> 'is_grantable')::boolean THEN ' WITH GRANT OPTION' END)
+        WHEN 'set_sequence' THEN format('SELECT setval(%L, %s, %L)', step ->> 'sequence', step -> 'value',
+                                        step ->> 'is_called')
+        WHEN 'create_type' THEN array_to_string(ARRAY(SELECT jsonb_array_elements_text(step -> 'statements')), '; ')
+        ELSE step ->> 'sql' END
+$$;
+
+-- Runs one step, or raises its error.
+CREATE OR REPLACE FUNCTION schemaevo._run_step(step jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    CASE step ->> 'step'
+    WHEN 'run_sql', 'grant' THEN
+        PERFORM schemaevo._run_as_owner(step ->> 'role', schemaevo._step_sql(step), step ->> 'path');
+    WHEN 'create_type' THEN
+        -- A type that has the name by now is left to stand for it.
+        IF to_regtype(step ->> 'type') IS NULL THEN
+            PERFORM schemaevo._run_as_owner(step ->> 'role', statement)
+            FROM jsonb_array_elements_text(step -> 'statements') AS statement;
+        END IF;
+    WHEN 'reset_grants' THEN
+        CASE step ->> 'object_type'
+        WHEN 'TABLE' THEN
+            PERFORM schemaevo._reset_table_grants((step ->> 'name')::regclass, (step -> 'from_owner')::boolean);
+        WHEN 'ROUTINE' THEN
+            PERFORM schemaevo._reset_routine_grants((step ->> 'name')::regprocedure,
+                                                    (step -> 'from_owner')::boolean);
+        END CASE;
+    -- These evaluate nobody's code: a row filter may use only what is built in.
+    WHEN 'set_sequence', 'add_to_publication' THEN
+        EXECUTE schemaevo._step_sql(step);
+    WHEN 'check_divisions' THEN
+        IF schemaevo._integer_divisions((step ->> 'view')::regclass) < (step -> 'count')::bigint THEN
+            RAISE EXCEPTION 'an integer division in it would no longer truncate'
+                USING ERRCODE = 'feature_not_supported';
+        END IF;
+    WHEN 'unsupported' THEN
+        RAISE EXCEPTION 'schemaevo cannot re-create this kind of object' USING ERRCODE = 'feature_not_supported';
+    ELSE
+        RAISE EXCEPTION 'unrecognized step "%"', step ->> 'step' USING ERRCODE = 'internal_error';
+    END CASE;
+END
+$$;
+
+-- Runs all the steps or none. Returns no row, or the step whose definition no
+-- longer resolves or fits its rows, with the message and SQLSTATE of its error.
+CREATE OR REPLACE FUNCTION schemaevo._run_steps(steps jsonb) RETURNS TABLE (what text, why text, code text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    step jsonb;
+BEGIN
+    FOR step IN SELECT jsonb_array_elements(steps) LOOP
+        PERFORM schemaevo._run_step(step);
+    END LOOP;
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported
+            OR data_exception OR integrity_constraint_violation OR plpgsql_error THEN
+    RETURN QUERY SELECT step ->> 'what', SQLERRM, SQLSTATE;
+END
+$$;

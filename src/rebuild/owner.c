@@ -1,0 +1,408 @@
+/*
+ * owner.c
+ *	  Runs the extension's own DDL on behalf of an object's owner.
+ *
+ * A statement runs as the owner, since it may evaluate the owner's code. But an
+ * owner need not have the privileges that it took to make its object: CREATE on
+ * the schema, say, or REFERENCES on another table. Granting them for a moment
+ * would update catalog rows that other transactions share, and would lend them
+ * to that code as well.
+ *
+ * So a statement that is refused for lack of a privilege runs a second time,
+ * "elevated": as a superuser, but unable to call any function that could be a
+ * user's. The server tells the object access hook of each function that an
+ * expression is about to call, and that is where we stop it. Little is lost by
+ * this. Creating a view, default, policy or trigger evaluates nothing; to build
+ * an index or fill a materialized view, the server becomes the owner by itself;
+ * and we validate a constraint in a statement of its own.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/transam.h"
+#include "access/xact.h"
+#include "catalog/objectaddress.h"
+#include "catalog/partition.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_statistic_ext.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/analyze.h"
+#include "tcop/tcopprot.h"
+#include "tcop/utility.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/partcache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "util/attempt.h"
+#include "util/calls.h"
+#include "util/names.h"
+#include "util/role.h"
+#include "util/xact.h"
+#include "record/renames.h"
+#include "rebuild/owner.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_run_as_owner);
+
+typedef struct OwnerStatement
+{
+	Oid owner;
+	const char *sql;
+	const char *search_path;
+
+	/* The rest is for an elevated run. */
+	ErrorData *refusal; /* what the owner was told */
+	Oid relid; /* the existing relation that it works on, if any */
+	ObjectAddress created; /* the class that it creates, and then the object */
+	const char *keyword; /* for that class, in ALTER ... OWNER TO */
+} OwnerStatement;
+
+/* The OwnerStatements that are running elevated. */
+static XactStack elevated;
+
+/*
+ * Only a superuser can create a function in C, and an immutable one depends on
+ * nothing but its arguments. concat() adds output functions, which are all in
+ * C.
+ */
+static bool
+is_harmless(Oid function)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Form_pg_proc form;
+	bool result;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+	result = form->provolatile == PROVOLATILE_IMMUTABLE &&
+			 (form->prolang == INTERNALlanguageId ||
+			  form->prolang == ClanguageId || function < FirstUnpinnedObjectId);
+	ReleaseSysCache(tuple);
+	return result || function == F_CONCAT;
+}
+
+/* Fail if an elevated statement is about to call what could be a user's code.
+ */
+void
+owner_check_call(Oid function)
+{
+	OwnerStatement *statement;
+
+	if (!role_is_elevated() || is_harmless(function))
+		return;
+	statement = xact_top(&elevated);
+	Assert(statement != NULL);
+	ereport(
+		ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		errmsg_internal("%s", statement->refusal->message),
+		errdetail(
+			"Role \"%s\" needs that privilege itself, because the statement calls function %s.",
+			GetUserNameFromId(statement->owner, false),
+			get_func_name(function)));
+}
+
+/*
+ * Hear of a new object. The one that an elevated statement is for is the first
+ * of its class: array types, indexes and the like come after it.
+ */
+void
+owner_note_creation(Oid classid, Oid oid)
+{
+	OwnerStatement *statement = xact_top(&elevated);
+
+	if (statement != NULL && statement->created.classId == classid &&
+		!OidIsValid(statement->created.objectId))
+		statement->created.objectId = oid;
+}
+
+static bool
+creates(OwnerStatement *statement, Oid classid, const char *keyword)
+{
+	statement->created.classId = classid;
+	statement->keyword = keyword;
+	return true;
+}
+
+static bool
+owns_relation(OwnerStatement *statement, const RangeVar *name)
+{
+	statement->relid = RangeVarGetRelid(name, AccessShareLock, false);
+	return compat_class_ownercheck(statement->relid, statement->owner);
+}
+
+/* Returns only if the owner does own it. */
+static bool
+owns_object(OwnerStatement *statement, ObjectType type, Node *name)
+{
+	Relation rel;
+	ObjectAddress address =
+		get_object_address(type, name, &rel, AccessShareLock, false);
+
+	check_object_ownership(statement->owner, type, address, name, rel);
+	if (rel != NULL)
+		relation_close(rel, NoLock);
+	return true;
+}
+
+/* A superuser's grant is recorded as the owner's, so it cannot be another's. */
+static bool
+owns_granted_object(OwnerStatement *statement, const GrantStmt *stmt)
+{
+	Node *name = linitial(stmt->objects);
+
+	Assert(list_length(stmt->objects) == 1);
+	return IsA(name, RangeVar) ? owns_relation(statement, (RangeVar *) name) :
+								 owns_object(statement, stmt->objtype, name);
+}
+
+/*
+ * Whether a statement may run elevated: it must create a new object, or work on
+ * one that is the owner's. A name in it may have passed to another role's
+ * object since it was written. Also notes what it creates or works on.
+ */
+static bool
+may_elevate(OwnerStatement *statement, Node *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_CreateStmt:
+		case T_CreateTableAsStmt:
+			return creates(statement, RelationRelationId, "TABLE");
+		case T_ViewStmt:
+			return !((ViewStmt *) node)->replace &&
+				   creates(statement, RelationRelationId, "TABLE");
+		case T_CreateFunctionStmt:
+			return !((CreateFunctionStmt *) node)->replace &&
+				   creates(statement, ProcedureRelationId, "ROUTINE");
+		case T_CreateEnumStmt:
+		case T_CreateDomainStmt:
+		case T_CompositeTypeStmt:
+			return creates(statement, TypeRelationId, "TYPE");
+		case T_CreateStatsStmt:
+			/* It stays with its owner when its table passes to another. */
+			return creates(statement, StatisticExtRelationId, "STATISTICS");
+		case T_CreateSeqStmt:
+			/* OWNED BY then fails unless the table has the same owner. */
+			((CreateSeqStmt *) node)->ownerId = statement->owner;
+			return true;
+
+		case T_AlterTableStmt:
+			return owns_relation(statement,
+								 ((AlterTableStmt *) node)->relation);
+		case T_RenameStmt:
+			return ((RenameStmt *) node)->relation != NULL &&
+				   owns_relation(statement, ((RenameStmt *) node)->relation);
+		case T_IndexStmt:
+			return owns_relation(statement, ((IndexStmt *) node)->relation);
+		case T_CreateTrigStmt:
+			return owns_relation(statement,
+								 ((CreateTrigStmt *) node)->relation);
+		case T_RuleStmt:
+			return owns_relation(statement, ((RuleStmt *) node)->relation);
+		case T_CreatePolicyStmt:
+			return owns_relation(statement, ((CreatePolicyStmt *) node)->table);
+		case T_RefreshMatViewStmt:
+			return owns_relation(statement,
+								 ((RefreshMatViewStmt *) node)->relation);
+		case T_GrantStmt:
+			return owns_granted_object(statement, (GrantStmt *) node);
+		case T_CommentStmt:
+			return owns_object(statement, ((CommentStmt *) node)->objtype,
+							   ((CommentStmt *) node)->object);
+		case T_AlterExtensionContentsStmt:
+			return owns_object(statement,
+							   ((AlterExtensionContentsStmt *) node)->objtype,
+							   ((AlterExtensionContentsStmt *) node)->object);
+		case T_AlterStatsStmt:
+			return owns_object(statement, OBJECT_STATISTIC_EXT,
+							   (Node *) ((AlterStatsStmt *) node)->defnames);
+		case T_AlterDomainStmt:
+			return owns_object(statement, OBJECT_DOMAIN,
+							   (Node *) makeTypeNameFromNameList(
+								   ((AlterDomainStmt *) node)->typeName));
+		default:
+			return false;
+	}
+}
+
+/*
+ * Reading a partition key folds the constants in it, which may call its owner's
+ * functions. Have each key in a table's tree cached by its own owner.
+ */
+static void
+load_partition_keys(Oid relid)
+{
+	List *tree = find_all_inheritors(relid, NoLock, NULL);
+	ListCell *cell;
+
+	if (get_rel_relispartition(relid))
+		tree = list_concat(tree, get_partition_ancestors(relid));
+	foreach(cell, tree)
+	{
+		Relation rel =
+			get_rel_relkind(lfirst_oid(cell)) == RELKIND_PARTITIONED_TABLE ?
+				try_relation_open(lfirst_oid(cell), AccessShareLock) :
+				NULL;
+
+		if (rel == NULL)
+			continue;
+		role_enter(rel->rd_rel->relowner, NULL);
+		(void) RelationGetPartitionKey(rel);
+		role_leave();
+		relation_close(rel, NoLock);
+	}
+}
+
+/*
+ * If a statement adds a constraint that can be validated afterwards, make it
+ * add that as NOT VALID, and return the statement that validates it.
+ */
+static char *
+postpone_validation(Node *node, Oid relid)
+{
+	List *cmds =
+		IsA(node, AlterTableStmt) ? ((AlterTableStmt *) node)->cmds : NIL;
+	AlterTableCmd *cmd = list_length(cmds) == 1 ? linitial(cmds) : NULL;
+	Constraint *constraint;
+
+	if (cmd == NULL || cmd->subtype != AT_AddConstraint)
+		return NULL;
+	constraint = castNode(Constraint, cmd->def);
+	if (constraint->skip_validation || constraint->conname == NULL ||
+		!(constraint->contype == CONSTR_CHECK ||
+		  (constraint->contype == CONSTR_FOREIGN &&
+		   get_rel_relkind(relid) == RELKIND_RELATION)))
+		return NULL;
+	constraint->skip_validation = true;
+	constraint->initially_valid = false;
+	return psprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s",
+					names_of_relation(relid), names_quote(constraint->conname));
+}
+
+static RawStmt *
+parse_statement(const char *sql)
+{
+	List *parsed = pg_parse_query(sql);
+
+	Assert(list_length(parsed) == 1);
+	return linitial_node(RawStmt, parsed);
+}
+
+/*
+ * Run it as a subcommand, for which no event trigger fires. Their functions are
+ * users' code too, and would be stopped.
+ */
+static void
+execute_subcommand(RawStmt *raw, const char *sql)
+{
+	PlannedStmt *plan = makeNode(PlannedStmt);
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	plan->commandType = CMD_UTILITY;
+	plan->utilityStmt =
+		parse_analyze_fixedparams(raw, sql, NULL, 0, NULL)->utilityStmt;
+	plan->stmt_location = raw->stmt_location;
+	plan->stmt_len = raw->stmt_len;
+	ProcessUtility(plan, sql, false, PROCESS_UTILITY_SUBCOMMAND, NULL, NULL,
+				   None_Receiver, NULL);
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+}
+
+static void
+give_to_owner(const OwnerStatement *statement)
+{
+	char *sql =
+		psprintf("ALTER %s %s OWNER TO %s", statement->keyword,
+				 getObjectIdentity(&statement->created, false),
+				 names_quote(GetUserNameFromId(statement->owner, false)));
+
+	execute_subcommand(parse_statement(sql), sql);
+}
+
+static void
+run_elevated(OwnerStatement *statement)
+{
+	RawStmt *raw;
+	char *validation;
+
+	xact_push(&elevated, statement);
+	role_enter_elevated(statement->search_path);
+	raw = parse_statement(statement->sql);
+	if (!may_elevate(statement, raw->stmt))
+		ReThrowError(statement->refusal);
+	if (OidIsValid(statement->relid))
+		load_partition_keys(statement->relid);
+	validation = postpone_validation(raw->stmt, statement->relid);
+
+	execute_subcommand(raw, statement->sql);
+	if (statement->keyword != NULL)
+		give_to_owner(statement);
+	role_leave();
+	(void) xact_pop(&elevated);
+
+	/* Our own event trigger would have done this. */
+	renames_settle();
+	if (validation != NULL)
+		owner_run(statement->owner, validation, NULL);
+}
+
+static void
+run_as_owner(void *argument)
+{
+	OwnerStatement *statement = argument;
+
+	role_run_ungated(statement->owner, statement->sql, statement->search_path);
+}
+
+/*
+ * Run one DDL statement of the extension's own making, which works on an object
+ * of the owner's or creates one for it. The gate lets it by. It succeeds
+ * whatever privileges the owner lacks, unless it both lacks one and evaluates a
+ * function outside the cases that this file's heading lists. No user's code
+ * gets more rights than the owner has, and no privilege is granted. The search
+ * path may be NULL.
+ */
+void
+owner_run(Oid owner, const char *sql, const char *search_path)
+{
+	OwnerStatement statement = {
+		.owner = owner, .sql = sql, .search_path = search_path};
+
+	Assert(OidIsValid(owner) && sql != NULL);
+
+	/* A superuser lacks nothing, so it can do without a subtransaction. */
+	if (superuser_arg(owner))
+		run_as_owner(&statement);
+	else
+		statement.refusal = attempt_and_keep(run_as_owner, &statement);
+
+	if (statement.refusal != NULL)
+	{
+		if (statement.refusal->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE)
+			ReThrowError(statement.refusal);
+		run_elevated(&statement);
+	}
+	CommandCounterIncrement();
+}
+
+/* _run_as_owner(role_name, statement, search_path) */
+Datum
+schemaevo_run_as_owner(PG_FUNCTION_ARGS)
+{
+	calls_require_superuser();
+	if (PG_ARGISNULL(0) || PG_ARGISNULL(1))
+		elog(ERROR, "a role and a statement are required");
+	owner_run(get_role_oid(NameStr(*PG_GETARG_NAME(0)), false),
+			  text_to_cstring(PG_GETARG_TEXT_PP(1)),
+			  PG_ARGISNULL(2) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(2)));
+	PG_RETURN_VOID();
+}

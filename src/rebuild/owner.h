@@ -1,0 +1,14 @@
+/*
+ * owner.h
+ *	  Runs the extension's own statements on behalf of an object's owner.
+ */
+#ifndef SCHEMAEVO_OWNER_H
+#define SCHEMAEVO_OWNER_H
+
+extern void owner_run(Oid owner, const char *sql, const char *search_path);
+
+/* For the object access hook. */
+extern void owner_check_call(Oid function);
+extern void owner_note_creation(Oid classid, Oid oid);
+
+#endif /* SCHEMAEVO_OWNER_H */

@@ -1,0 +1,95 @@
+/*
+ * owner_update.c
+ *	  Runs the extension's own UPDATE of a table on behalf of its owner.
+ *
+ * The rows' checks, indexes and triggers run as the owner. But the owner of an
+ * append-only table has given up UPDATE, and row security may be forced on it.
+ *So access to that one table is checked as a superuser's, in the way that
+ *access through a view is checked as the view's owner's.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_authid.h"
+#include "executor/executor.h"
+#include "parser/analyze.h"
+#include "parser/parse_relation.h"
+#include "parser/parsetree.h"
+#include "tcop/tcopprot.h"
+#include "utils/builtins.h"
+#include "utils/jsonb.h"
+#include "utils/snapmgr.h"
+
+#include "util/compat.h"
+#include "util/calls.h"
+#include "util/role.h"
+#include "catalog/table.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_update_as_owner);
+
+/* Returns the number of rows that it changed. */
+static uint64
+execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params)
+{
+	QueryDesc *query;
+	uint64 processed;
+
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	query = CreateQueryDesc(plan, sql, GetActiveSnapshot(), InvalidSnapshot,
+							None_Receiver, params, NULL, 0);
+	ExecutorStart(query, 0);
+	compat_executor_run(query);
+	processed = query->estate->es_processed;
+	ExecutorFinish(query);
+	ExecutorEnd(query);
+	FreeQueryDesc(query);
+	PopActiveSnapshot();
+	return processed;
+}
+
+/*
+ * _update_as_owner(statement, settings, argument). The statement is analyzed
+ * with the caller's rights, so it must have no literal of a user's type.
+ */
+Datum
+schemaevo_update_as_owner(PG_FUNCTION_ARGS)
+{
+	char *sql = text_to_cstring(PG_GETARG_TEXT_PP(0));
+	char *settings = JsonbToCString(NULL, &PG_GETARG_JSONB_P(1)->root, 0);
+	ParamListInfo params = makeParamList(1);
+	Oid type = JSONBOID;
+	uint64 updated = 0;
+	RangeTblEntry *target;
+	Query *query;
+	List *plans;
+	ListCell *cell;
+
+	calls_require_superuser();
+	params->params[0] =
+		(ParamExternData){.value = PG_GETARG_DATUM(2), .ptype = type};
+	query = parse_analyze_fixedparams(
+		linitial_node(RawStmt, pg_parse_query(sql)), sql, &type, 1, NULL);
+	if (query->commandType != CMD_UPDATE)
+		elog(ERROR, "expected an UPDATE: %s", sql);
+	target = rt_fetch(query->resultRelation, query->rtable);
+	compat_check_as_user(query, target) = BOOTSTRAP_SUPERUSERID;
+
+	role_enter(table_get(target->relid)->owner, settings);
+	plans = pg_plan_queries(pg_rewrite_query(query), sql, 0, params);
+
+	/* A rule can add statements. NOTIFY is left out, as triggers are. */
+	foreach(cell, plans)
+	{
+		PlannedStmt *plan = lfirst(cell);
+		uint64 processed = plan->commandType == CMD_UTILITY ?
+							   0 :
+							   execute_plan(plan, sql, params);
+
+		if (plan->canSetTag)
+			updated = processed;
+	}
+	role_leave();
+	CommandCounterIncrement();
+	PG_RETURN_INT64((int64) updated);
+}
