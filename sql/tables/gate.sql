@@ -27,7 +27,10 @@ CREATE TABLE schemaevo._proposal (
     expires_at timestamptz,
     -- The transaction that used the approval. Ids repeat after a restore.
     used_in xid8,
-    used_at timestamptz
+    used_at timestamptz,
+    -- The message that the statement applies, or null. Only rows from 0.1.0 get
+    -- the default, which _migrate_proposal() then replaces.
+    message_id uuid DEFAULT '00000000-0000-0000-0000-000000000000'
 );
 CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by, status);
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._proposal', '');

@@ -16,6 +16,7 @@
 
 #include "util/calls.h"
 #include "util/json.h"
+#include "util/names.h"
 #include "downstream/draft.h"
 #include "downstream/edit.h"
 #include "downstream/outputs.h"
@@ -125,6 +126,19 @@ mark_table(Editor *editor, int token)
 	return mark->text != NULL;
 }
 
+/*
+ * Whether the column that the edited piece lacks may be the one that changed.
+ * For "(item).qty" and ON CONFLICT the error points to something other than the
+ * column's name. Then it counts only if the piece resolved before the change.
+ */
+static bool
+may_lack_old_name(const Editor *editor, const Piece *before, const Piece *after)
+{
+	return before->query != NULL ||
+		   names_contain(reading_name_at_error(editor->after, after),
+						 editor->old_name);
+}
+
 /* Whether there is one more thing to try for this piece. */
 static bool
 improve(Editor *editor, const Piece *before, const Piece *after)
@@ -148,7 +162,7 @@ improve(Editor *editor, const Piece *before, const Piece *after)
 		return editor->rule == RULE_RENAME_COLUMN &&
 			   qualify(editor, token, token + 1);
 	return after->error->sqlerrcode == ERRCODE_UNDEFINED_COLUMN &&
-		   strstr(after->error->message, editor->old_name) != NULL &&
+		   may_lack_old_name(editor, before, after) &&
 		   (before->query != NULL ||
 			subject_suspects_piece(editor->subject, editor->before, before)) &&
 		   mark_next_column(editor, token, before->limit);

@@ -12,16 +12,8 @@
 static void
 note_unresolved(Editor *editor, const Piece *piece)
 {
-	const Tokens *tokens = editor->tokens;
-
-	if (editor->problem == NULL && piece->error_at >= 0)
-		for (int i = tokens_at(tokens, piece->error_at);; i += 2)
-		{
-			editor->unresolved =
-				lappend(editor->unresolved, (char *) tokens->items[i].value);
-			if (!tokens_is(tokens, i + 1, "."))
-				break;
-		}
+	if (editor->problem == NULL)
+		editor->unresolved = reading_name_at_error(editor->before, piece);
 	edit_give_up(editor,
 				 psprintf("it could not be resolved: %s",
 						  subject_explain_piece(editor->before, piece)));

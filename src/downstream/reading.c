@@ -447,3 +447,25 @@ reading_make(const Source *source, Jsonb *renames)
 	rehearse_or_raise(renames, resolve_inertly, reading);
 	return reading;
 }
+
+/*
+ * Returns the parts of the dotted name that the piece's error points to, as C
+ * strings, or NIL if it points to no name.
+ */
+List *
+reading_name_at_error(const Reading *reading, const Piece *piece)
+{
+	const Tokens *tokens = reading->tokens;
+	List *parts = NIL;
+
+	if (piece->error_at < 0)
+		return NIL;
+	for (int i = tokens_at(tokens, piece->error_at);
+		 tokens_is_name(tokens, i, NULL); i += 2)
+	{
+		parts = lappend(parts, pstrdup(tokens->items[i].value));
+		if (!tokens_is(tokens, i + 1, "."))
+			break;
+	}
+	return parts;
+}

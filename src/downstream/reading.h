@@ -112,6 +112,7 @@ extern Source *reading_source(const char *text, Jsonb *context);
 extern Reading *reading_make(const Source *source, Jsonb *renames);
 extern Piece *reading_add_piece(Reading *reading, int first, int limit,
 								const char *prefix);
+extern List *reading_name_at_error(const Reading *reading, const Piece *piece);
 
 /* plpgsql.c */
 extern void plpgsql_cut(Reading *reading);

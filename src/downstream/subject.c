@@ -226,12 +226,19 @@ add_error(StringInfo json, const Reading *reading)
 
 /* Another name that is missing may be a temporary table, made when it runs. */
 static bool
-is_broken(const Subject *subject, const Piece *piece)
+is_broken(const Subject *subject, const Reading *reading, const Piece *piece)
 {
 	const ErrorData *error = piece->error;
 
 	if (error != NULL && error->sqlerrcode == ERRCODE_UNDEFINED_TABLE)
-		return has_any_word(error->message, subject->tables);
+	{
+		ListCell *cell;
+
+		foreach(cell, reading_name_at_error(reading, piece))
+			if (names_contain(subject->tables, lfirst(cell)))
+				return true;
+		return false;
+	}
 	return error != NULL && ERRCODE_TO_CATEGORY(error->sqlerrcode) ==
 								ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION;
 }
@@ -250,7 +257,7 @@ add_doubt(StringInfo json, const Subject *subject, const Reading *reading)
 			!subject_suspects_piece(subject, reading, piece))
 			continue;
 		doubt = subject_explain_piece(reading, piece);
-		add_flag(json, "broken", is_broken(subject, piece));
+		add_flag(json, "broken", is_broken(subject, reading, piece));
 		break;
 	}
 	json_add(json, "doubt", doubt);

@@ -16,6 +16,7 @@
 #include "record/record.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
+#include "gate/message.h"
 
 #define MAX_LISTED_CHANGES 10
 
@@ -76,6 +77,7 @@ hold_request(const Capture *capture, const char *statement, const char *origin)
 	json_add(&json, "role", GetUserNameFromId(capture->role, false));
 	json_add(&json, "statement", statement);
 	json_add(&json, "origin", origin);
+	message_add_to_request(&json, statement);
 	json_add(&json, "summary", summarize(refused));
 	json_add_id(&json, "max_pending", schemaevo_max_pending);
 	json_add_key(&json, "settings");

@@ -10,29 +10,28 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "catalog/pg_proc.h"
-#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/acl.h"
-#include "utils/array.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
-#include "utils/typcache.h"
 
 #include "util/calls.h"
 #include "util/role.h"
 #include "catalog/types.h"
 #include "replication/replication.h"
+#include "replication/vet.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_vet_type);
 PG_FUNCTION_INFO_V1(schemaevo_type_holds);
 PG_FUNCTION_INFO_V1(schemaevo_vet_expression);
-PG_FUNCTION_INFO_V1(schemaevo_clock_inputs);
+PG_FUNCTION_INFO_V1(schemaevo_defaults_to_nextval);
 
 /* Not immutable, but only for the settings that a message carries. */
 static const char *const by_settings[] = {
@@ -72,8 +71,9 @@ static const char *const for_defaults[] = {
 	NULL,
 };
 
-static bool
-is_listed(const char *const *list, const char *name)
+/* Whether the name is in a list that ends with NULL. */
+bool
+vet_is_listed(const char *const *list, const char *name)
 {
 	for (; *list != NULL; list++)
 		if (strcmp(*list, name) == 0)
@@ -87,9 +87,9 @@ is_unsafe_function(Oid function, void *is_default)
 	if (function >= FirstGenbkiObjectId)
 		return true;
 	return func_volatile(function) != PROVOLATILE_IMMUTABLE &&
-		   !is_listed(by_settings, get_func_name(function)) &&
+		   !vet_is_listed(by_settings, get_func_name(function)) &&
 		   !(*(bool *) is_default &&
-			 is_listed(for_defaults, get_func_name(function)));
+			 vet_is_listed(for_defaults, get_func_name(function)));
 }
 
 static bool
@@ -149,8 +149,13 @@ is_unsafe(Node *node, void *is_default)
 	return expression_tree_walker(node, is_unsafe, is_default);
 }
 
-static Node *
-parse_expression(const char *sql, Relation rel)
+/*
+ * Parses an expression over the columns of "rel", which may be NULL. Returns
+ * NULL if the text is a list, and raises the parser's errors. Reading a literal
+ * can run a domain's checks, so the caller must have become an ordinary role.
+ */
+Node *
+vet_parse_expression(const char *sql, Relation rel)
 {
 	List *parsed = raw_parser(sql, RAW_PARSE_PLPGSQL_EXPR);
 	SelectStmt *select =
@@ -196,7 +201,7 @@ schemaevo_vet_expression(PG_FUNCTION_ARGS)
 
 	/* Reading a literal can run the checks of a domain. */
 	role_enter(get_role_oid(NameStr(*PG_GETARG_NAME(0)), false), NULL);
-	expression = parse_expression(TEXT_ARGUMENT(2), rel);
+	expression = vet_parse_expression(TEXT_ARGUMENT(2), rel);
 	if (expression != NULL && !is_unsafe(expression, &is_default))
 		sql = deparse_expression(expression, context, false, false);
 	role_leave();
@@ -208,72 +213,25 @@ schemaevo_vet_expression(PG_FUNCTION_ARGS)
 	PG_RETURN_TEXT_P(cstring_to_text(sql));
 }
 
-/* Whether the type, or a part of it, takes input such as "now" or "today". */
-static bool
-has_date_or_time(Oid type)
-{
-	type = getBaseType(type);
-	if (type_is_array(type))
-		return has_date_or_time(get_element_type(type));
-	if (type_is_multirange(type))
-		return has_date_or_time(get_multirange_range(type));
-	if (type_is_range(type))
-		return has_date_or_time(get_range_subtype(type));
-	if (get_typtype(type) == TYPTYPE_COMPOSITE)
-	{
-		TupleDesc parts = lookup_rowtype_tupdesc_copy(type, -1);
-
-		for (int i = 0; i < parts->natts; i++)
-			if (!TupleDescAttr(parts, i)->attisdropped &&
-				has_date_or_time(TupleDescAttr(parts, i)->atttypid))
-				return true;
-	}
-	return type == DATEOID || type == TIMEOID || type == TIMETZOID ||
-		   type == TIMESTAMPOID || type == TIMESTAMPTZOID;
-}
-
-static bool
-parses_date_or_time(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, CoerceViaIO) && has_date_or_time(exprType(node)))
-		return true;
-	return expression_tree_walker(node, parses_date_or_time, context);
-}
-
 /*
- * _clock_inputs(role, relid, sql): the columns of a vetted expression, if it
- * reads a date or a time from text, and otherwise NULL.
+ * _defaults_to_nextval(relid, column) returns whether the column's default is a
+ * call of nextval() and nothing more.
  */
 Datum
-schemaevo_clock_inputs(PG_FUNCTION_ARGS)
+schemaevo_defaults_to_nextval(PG_FUNCTION_ARGS)
 {
-	Oid relid = PG_GETARG_OID(1);
-	ArrayBuildState *columns =
-		initArrayResult(TEXTOID, CurrentMemoryContext, false);
 	Relation rel;
-	Node *expression;
-	ListCell *cell;
+	AttrNumber attnum;
+	Node *value = NULL;
 
 	calls_require_superuser();
-	rel = table_open(relid, AccessShareLock);
-	role_enter(get_role_oid(NameStr(*PG_GETARG_NAME(0)), false), NULL);
-	expression = parse_expression(TEXT_ARGUMENT(2), rel);
-	role_leave();
+	rel = table_open(PG_GETARG_OID(0), AccessShareLock);
+	attnum = get_attnum(RelationGetRelid(rel), TEXT_ARGUMENT(1));
+	if (attnum > 0)
+		value = strip_implicit_coercions(build_column_default(rel, attnum));
 	table_close(rel, NoLock);
-
-	if (!parses_date_or_time(expression, NULL))
-		PG_RETURN_NULL();
-	foreach(cell, pull_var_clause(expression, 0))
-	{
-		char *name =
-			get_attname(relid, lfirst_node(Var, cell)->varattno, false);
-
-		accumArrayResult(columns, CStringGetTextDatum(name), false, TEXTOID,
-						 CurrentMemoryContext);
-	}
-	return makeArrayResult(columns, CurrentMemoryContext);
+	PG_RETURN_BOOL(value != NULL && IsA(value, FuncExpr) &&
+				   ((FuncExpr *) value)->funcid == F_NEXTVAL);
 }
 
 static TypeRef

@@ -36,6 +36,7 @@ struct TokenStream
 	core_yy_extra_type extra;
 };
 
+PG_FUNCTION_INFO_V1(schemaevo_has_word);
 PG_FUNCTION_INFO_V1(schemaevo_words);
 
 static bool
@@ -272,6 +273,14 @@ tokens_mention(const Tokens *tokens, int first, int limit, List *words)
 				return true;
 	}
 	return false;
+}
+
+/* _has_word(text, word) is text_has_word(). */
+Datum
+schemaevo_has_word(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(text_has_word(text_to_cstring(PG_GETARG_TEXT_PP(0)),
+								 text_to_cstring(PG_GETARG_TEXT_PP(1))));
 }
 
 /*

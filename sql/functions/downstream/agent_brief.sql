@@ -11,8 +11,8 @@ LANGUAGE sql STABLE AS $$
             THEN format('Follow the rename of %s to %I', c.table_name, new_name)
         WHEN c.detail ? 'new_schema'
             THEN format('Follow the move of %s to schema %I', c.table_name, c.detail ->> 'new_schema')
-        WHEN c.change_class LIKE 'add\_column%' THEN format('Take up the new column %s', col)
-        WHEN c.change_class LIKE 'drop\_%' THEN format('Stop reading %s', col)
+        WHEN c.change_class IN ('add_column', 'add_column_default') THEN format('Take up the new column %s', col)
+        WHEN c.change_class IN ('drop_column', 'drop_table', 'drop_partition') THEN format('Stop reading %s', col)
         WHEN c.detail ? 'new_type' THEN format('Follow the change of %s to %s', col, c.detail ->> 'new_type')
         ELSE format('Follow the change to %s', col)
     END
@@ -56,7 +56,8 @@ LANGUAGE sql STABLE AS $$
         FROM pg_attribute AS a
         WHERE a.attrelid = relid AND a.attnum > 0 AND NOT a.attisdropped
     ), names AS (
-        SELECT CASE WHEN c.change_class NOT LIKE 'add\_column%' THEN c.column_name END AS old_name,
+        SELECT CASE WHEN c.change_class NOT IN ('add_column', 'add_column_default')
+                    THEN c.column_name END AS old_name,
                CASE WHEN c.change_class IN ('rename_column', 'replace_column') THEN c.detail ->> 'new_name'
                     WHEN c.change_class <> 'drop_column' THEN c.column_name END AS new_name
     ), changed AS (

@@ -16,7 +16,7 @@ COMMENT ON COLUMN schemaevo.checks.author IS 'the role that it runs as';
 CREATE OR REPLACE FUNCTION schemaevo._checkable(name text, OUT kind text, OUT target text)
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF name LIKE '%)' THEN
+    IF right(name, 1) = ')' THEN
         kind := 'function';
         target := (schemaevo._run_as(schemaevo._caller(), $sql$
             SELECT pg_catalog.to_regprocedure($1 OPERATOR(pg_catalog.->>) 0)::pg_catalog.oid
@@ -114,7 +114,7 @@ DECLARE
     tested schemaevo._consumer;
 BEGIN
     SELECT * INTO tested FROM schemaevo._consumer WHERE (c.kind, c.target) = ('consumer', name);
-    IF tested.query IS NULL OR c.query !~* '\m(from|join)\s+consumer\M' THEN
+    IF tested.query IS NULL OR NOT schemaevo._selects_from(c.query, 'consumer') THEN
         RETURN c.query;
     ELSIF NOT schemaevo._can_act_as(tested.registered_by, c.author) THEN
         RAISE EXCEPTION 'the query of role "%" cannot be run by a check of role "%"',
@@ -186,6 +186,7 @@ BEGIN
             said := CASE WHEN result = '{}' THEN 'no rows'
                          ELSE left(array_to_string(array_replace(array_replace(
                                   result, 't', 'true'), 'f', 'false'), E'\n', 'NULL'), 8000) END;
+        -- A check is its author's code, and whatever it raises is its verdict.
         EXCEPTION WHEN OTHERS OR assert_failure THEN
             result := '{}';
             said := 'ERROR: ' || SQLERRM;

@@ -233,6 +233,7 @@ DECLARE
     subject jsonb := jsonb_build_object('relations', schemaevo._family(relid, NULL),
                                         'tables', parts[2:]);
     statement record;
+    command text;
     usage jsonb;
     readers text[] := '{}';
     writers text[] := '{}';
@@ -245,15 +246,16 @@ BEGIN
         FROM %s.pg_stat_statements(true) AS s JOIN pg_roles AS r ON r.oid = s.userid
         WHERE s.dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
           AND schemaevo._words(s.query) @> schemaevo._words($1)
-          AND s.query !~* '^\s*(create|alter|drop|grant|revoke|comment|vacuum|analyze)\M'
     $sql$, home) USING parts[2] LOOP
         CONTINUE WHEN statement.role = ANY (readers) AND statement.role = ANY (writers);
+        -- With its constants taken out, a statement may no longer parse.
+        command := schemaevo._first_word(statement.query);
+        CONTINUE WHEN command IN ('create', 'alter', 'drop', 'grant', 'revoke', 'comment', 'vacuum', 'analyze');
         usage := schemaevo._usage(statement.query, context, subject);
         IF usage ? 'timed_out' THEN
             context := context || '{"guess_only": "on"}';
         END IF;
-        IF usage ? 'writes' OR (usage ? 'doubt' AND statement.query ~* '^\s*(insert|update|delete|merge)\M')
-        THEN
+        IF usage ? 'writes' OR (usage ? 'doubt' AND command IN ('insert', 'update', 'delete', 'merge')) THEN
             writers := writers || statement.role;
         ELSIF usage ?| '{uses, doubt}' THEN
             readers := readers || statement.role;
@@ -377,6 +379,7 @@ BEGIN
         RETURN NULL;
     END IF;
     RETURN (SELECT count(*) FROM schemaevo._dependents(relid, column_name, '{"read_locks_only": "on"}'));
+-- The count is only advice, and no error may take the place of the refusal.
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'could not count the dependents of %: %', table_name, SQLERRM;
     RETURN NULL;

@@ -109,6 +109,7 @@ BEGIN
     SELECT r.passed, r.output INTO passed, output
     FROM jsonb_to_record(schemaevo._rehearse(
         e.after, format('SELECT schemaevo._attempt(%s)', patch_id))::jsonb) AS r (passed boolean, output text);
+-- A trial is there to find whatever keeps the patch from being put in place.
 EXCEPTION WHEN OTHERS THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
     passed := false;

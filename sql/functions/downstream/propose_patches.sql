@@ -176,7 +176,7 @@ CREATE OR REPLACE FUNCTION schemaevo._with_body(function oid, body text) RETURNS
 LANGUAGE sql STABLE AS $$
     SELECT left(definition, -length(prosrc || quote || E'\n')) || body || quote || E'\n'
     FROM pg_proc, schemaevo._definition('function', function::regprocedure::text) AS definition,
-         substring(definition, '(\$[a-z]+\$)\n$') AS quote
+         format('$%s$', split_part(definition, '$', -2)) AS quote
     WHERE oid = function AND strpos(body || quote, quote) > length(body)
       AND right(definition, length(prosrc) + 2 * length(quote) + 1) = quote || prosrc || quote || E'\n'
 $$;

@@ -37,15 +37,19 @@ CREATE OR REPLACE FUNCTION schemaevo._run_check(author name, sql text, settings 
 CREATE OR REPLACE FUNCTION schemaevo._run_inert(statement text, search_path text)
     RETURNS void LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_inert';
 
--- Text is not resolved as its author, so "$user" has to be spelled out. Nor
--- should the caller's temporary tables hide anything from it.
+-- The keyword that a statement starts with, in lower case, or ''.
+CREATE OR REPLACE FUNCTION schemaevo._first_word(sql text) RETURNS text
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_first_word';
+
+-- Whether the text is one SELECT that reads a relation by this name, without a schema.
+CREATE OR REPLACE FUNCTION schemaevo._selects_from(sql text, name text) RETURNS boolean
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_selects_from';
+
+-- The search path under which to resolve a role's text. That is not done as the
+-- role, so "$user" is spelled out. It ends with pg_temp, so that the caller's
+-- temporary tables hide nothing.
 CREATE OR REPLACE FUNCTION schemaevo._path_for(search_path text, role_name text) RETURNS text
-    LANGUAGE sql IMMUTABLE
-    RETURN (SELECT concat_ws(', ', string_agg(
-                       CASE WHEN item[1] IN ('$user', '"$user"') THEN quote_ident(role_name) ELSE item[1] END,
-                       ', ' ORDER BY place), 'pg_temp')
-            FROM regexp_matches(search_path, '(?:"[^"]*")+|[^", \t\n\r\f][^, \t\n\r\f]*', 'g')
-                WITH ORDINALITY AS path (item, place));
+    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_path_for';
 
 -- A relation and its descendants, as a subject's "relations".
 CREATE OR REPLACE FUNCTION schemaevo._family(relid oid, column_names text[]) RETURNS jsonb

@@ -37,7 +37,7 @@ FROM schemaevo._proposal AS p;
 CREATE OR REPLACE VIEW schemaevo.proposals WITH (security_barrier) AS
 SELECT p.id, state AS status, table_name, column_name, change_class, action, summary, mapping,
        statement, origin = 'alone' AS can_apply, proposed_by, proposed_at, decided_by,
-       decided_at, reason, expires_at
+       decided_at, reason, expires_at, message_id
 FROM schemaevo._proposal_now AS p
 WHERE schemaevo.may_see(NULL, proposed_by)
    OR schemaevo.may_see((SELECT t.name FROM schemaevo._table AS t WHERE t.id = p.table_id),
@@ -60,6 +60,7 @@ COMMENT ON COLUMN schemaevo.proposals.decided_by IS 'the admin who approved or r
 COMMENT ON COLUMN schemaevo.proposals.decided_at IS 'when';
 COMMENT ON COLUMN schemaevo.proposals.reason IS 'why';
 COMMENT ON COLUMN schemaevo.proposals.expires_at IS 'when an unused approval lapses';
+COMMENT ON COLUMN schemaevo.proposals.message_id IS 'for a change that came through a subscription, the source''s message';
 
 -- An approval serves the whole transaction that uses it.
 CREATE OR REPLACE FUNCTION schemaevo._in_use(used_in xid8, used_at timestamptz) RETURNS boolean
@@ -119,12 +120,11 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The worker cannot see what the refused transaction has itself filed or
--- decided, nor a change that it is taking from a source, so that transaction
--- adds them to the request.
+-- decided, so that transaction adds them to the request.
 CREATE OR REPLACE FUNCTION schemaevo._as_seen_here(request jsonb, OUT known bigint, OUT completed jsonb)
 LANGUAGE sql STABLE AS $$
     SELECT known, request || jsonb_build_object(
-           'known', known, 'mapping', schemaevo._source_mapping(request ->> 'statement'), 'closed', ARRAY(
+           'known', known, 'closed', ARRAY(
                SELECT id FROM schemaevo._proposal
                WHERE proposed_by = request ->> 'role' AND status IN ('rejected', 'applied')
                  AND decided_at >= now()
@@ -153,15 +153,16 @@ BEGIN
 
     INSERT INTO schemaevo._proposal (table_id, table_name, table_owner, column_name, change_class,
                                      action, summary, changes, signatures, mapping, statement,
-                                     origin, settings, proposed_by)
+                                     origin, settings, proposed_by, message_id)
     SELECT (strictest ->> 'table_id')::bigint, strictest ->> 'table_name', strictest ->> 'owner',
            strictest ->> 'column_name', strictest ->> 'change_class',
            strictest ->> 'action', request ->> 'summary', request -> 'changes',
            schemaevo._signatures_of(request),
            CASE WHEN count(*) > 0 THEN coalesce(
-               nullif(request -> 'mapping', 'null'),
+               request -> 'mapping',
                jsonb_object_agg(c ->> 'column_name', c -> 'detail' -> 'new_name')) END,
-           request ->> 'statement', request ->> 'origin', request -> 'settings', request ->> 'role'
+           request ->> 'statement', request ->> 'origin', request -> 'settings', request ->> 'role',
+           (request ->> 'message_id')::uuid
     FROM jsonb_array_elements(request -> 'changes') AS c
     WHERE c ->> 'change_class' = 'replace_column' AND c ? 'signature'
     RETURNING id INTO filed;

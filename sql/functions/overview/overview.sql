@@ -1,7 +1,9 @@
 -- What looks across all the topics: the queue, the verdicts on a script, and status().
 
 CREATE OR REPLACE VIEW schemaevo.pending WITH (security_barrier) AS
-SELECT p.*, schemaevo.affected(p.table_name, p.column_name) AS affected
+SELECT id, status, table_name, column_name, change_class, action, summary, mapping, statement, can_apply,
+       proposed_by, proposed_at, decided_by, decided_at, reason, expires_at,
+       schemaevo.affected(p.table_name, p.column_name) AS affected, message_id
 FROM schemaevo.proposals AS p WHERE p.status = 'pending' ORDER BY p.id;
 
 COMMENT ON VIEW schemaevo.pending IS 'the proposals that wait for a decision, oldest first';

@@ -25,8 +25,16 @@ CREATE OR REPLACE FUNCTION schemaevo._type_holds(wide text, narrow text) RETURNS
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_type_holds';
 CREATE OR REPLACE FUNCTION schemaevo._vet_expression(role_name name, relid oid, expression text) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_expression';
-CREATE OR REPLACE FUNCTION schemaevo._clock_inputs(role_name name, relid oid, expression text) RETURNS text[]
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_clock_inputs';
+CREATE OR REPLACE FUNCTION schemaevo._vet_bound(bound text) RETURNS text
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_bound';
+CREATE OR REPLACE FUNCTION schemaevo._conversion_inputs(
+        role_name name, relid oid, expression text, OUT reads_lc_settings boolean, OUT reads_locale boolean,
+        OUT reads_server boolean, OUT parses_time boolean, OUT columns text[], OUT constants text[])
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_conversion_inputs';
+CREATE OR REPLACE FUNCTION schemaevo._defaults_to_nextval(relid oid, column_name text) RETURNS boolean
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_defaults_to_nextval';
+CREATE OR REPLACE FUNCTION schemaevo._has_word(text text, word text) RETURNS boolean
+    LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_has_word';
 CREATE OR REPLACE FUNCTION schemaevo._wait_path(subscription oid) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_wait_path';
 CREATE OR REPLACE FUNCTION schemaevo._write_wait(subscription oid, note text) RETURNS void
@@ -111,6 +119,11 @@ LANGUAGE sql AS $$
       AND NOT a.attisdropped
 $$;
 
+-- Whether a schema of this name is the server's or this extension's.
+CREATE OR REPLACE FUNCTION schemaevo._is_reserved_schema(name text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN starts_with(name, 'pg_') OR name IN ('information_schema', 'schemaevo', 'schemaevo_vault');
+
 -- Whether a table is the application's, and not the server's or an extension's.
 CREATE OR REPLACE FUNCTION schemaevo._is_replicable(relid oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
@@ -118,7 +131,7 @@ LANGUAGE sql STABLE AS $$
         SELECT FROM pg_class AS c
         JOIN pg_namespace AS n ON n.oid = c.relnamespace
         WHERE c.oid = relid AND c.relkind IN ('r', 'p')
-          AND n.nspname !~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)'
+          AND NOT schemaevo._is_reserved_schema(n.nspname)
           AND NOT EXISTS (SELECT FROM pg_depend
                           WHERE classid = 'pg_class'::regclass AND objid = relid AND deptype = 'e'))
 $$;
@@ -131,7 +144,7 @@ LANGUAGE sql STABLE AS $$
         JOIN pg_namespace AS n ON n.oid = t.typnamespace
         LEFT JOIN pg_class AS c ON c.oid = t.typrelid
         WHERE t.oid = type AND (t.typtype IN ('e', 'd', 'r') OR c.relkind = 'c')
-          AND n.nspname !~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)'
+          AND NOT schemaevo._is_reserved_schema(n.nspname)
           AND NOT EXISTS (SELECT FROM pg_depend
                           WHERE classid = 'pg_type'::regclass AND objid = type AND deptype = 'e'))
 $$;

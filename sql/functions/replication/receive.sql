@@ -34,14 +34,11 @@ CREATE OR REPLACE FUNCTION schemaevo._run_received(d schemaevo._delivery, statem
                                         is_optional boolean DEFAULT false, settings jsonb DEFAULT NULL)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    -- Tells this message's proposal from an older one for the same change.
-    mark constant text := format('/* from the source: %s */', d.id);
-    marked constant text := regexp_replace(statement, '^\w+ \w+', '\& ' || mark);
     proposal record;
 BEGIN
     SELECT p.id, p.status, p.summary INTO proposal
-    FROM schemaevo._proposal AS p
-    WHERE p.proposed_by = d.role_name AND p.statement = marked
+    FROM schemaevo._proposal_now AS p
+    WHERE p.proposed_by = d.role_name AND p.message_id = d.id AND p.statement = _run_received.statement
       AND p.id NOT IN (SELECT unnest(reconsidered) FROM schemaevo._subscription)
     ORDER BY p.id DESC LIMIT 1;
 
@@ -54,7 +51,7 @@ BEGIN
             USING ERRCODE = 'SE002',
                   HINT = 'Ask again with schemaevo.reconsider(), or adapt the table by hand and call schemaevo.skip_change().';
     -- Each real attempt would add a row to the log.
-    ELSIF proposal.status = 'pending' AND schemaevo._would_be_held(d.role_name, marked)
+    ELSIF proposal.status = 'pending' AND schemaevo._would_be_held(d.role_name, statement)
           -- It may have gone stale. A rejection since it was read is for the next attempt to find.
           AND NOT EXISTS (SELECT FROM schemaevo.proposals
                           WHERE id = proposal.id AND status NOT IN ('pending', 'rejected'))
@@ -64,7 +61,8 @@ BEGIN
     END IF;
 
     BEGIN
-        PERFORM schemaevo._run_as(d.role_name, marked, settings);
+        PERFORM schemaevo._run_for_message(d.role_name, statement, settings, d.id,
+                                           schemaevo._source_mapping(d.message));
     EXCEPTION WHEN SQLSTATE 'SE002' THEN
         IF NOT is_optional THEN
             RAISE;
@@ -75,16 +73,13 @@ BEGIN
 END
 $$;
 
--- For the proposal of a marked statement, in place of the gate's guess. Null for
--- any other statement.
-CREATE OR REPLACE FUNCTION schemaevo._source_mapping(statement text) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
+-- Which dropped column filled which added one on the source, for a proposal to
+-- have in place of the gate's guess. Null for a message that adds no column.
+CREATE OR REPLACE FUNCTION schemaevo._source_mapping(message jsonb) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
     SELECT (SELECT coalesce(jsonb_object_agg(c ->> 'mapped_from', c -> 'name'), '{}')
-            FROM jsonb_array_elements(r.message -> 'adds') AS c WHERE c ? 'mapped_from')
-    FROM schemaevo._received AS r
-    WHERE r.message_id = substring(statement, '^ALTER TABLE /\* from the source: ([0-9a-f]{4}(?:-?[0-9a-f]{4}){7}) \*/')::uuid
-      AND r.received_at >= now() AND r.message ->> 'operation' ~ '^(add|replace)_column$'
-    LIMIT 1
+            FROM jsonb_array_elements(message -> 'adds') AS c WHERE c ? 'mapped_from')
+    WHERE message ->> 'operation' IN ('add_column', 'replace_column')
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._alter_received(d schemaevo._delivery, subcommands text,
@@ -148,7 +143,10 @@ CREATE OR REPLACE FUNCTION schemaevo._addressees(subscription oid, message jsonb
 LANGUAGE sql AS $$
     WITH named AS (
         SELECT DISTINCT CASE
-            WHEN message ->> 'operation' ~ '_(column|type|seam)$|^(step_aside|stop_sending)$'
+            WHEN message ->> 'operation' IN (
+                'add_column', 'drop_column', 'replace_column', 'rename_column', 'restore_column',
+                'widen_type', 'narrow_type', 'convert_type', 'rename_type',
+                'open_seam', 'close_seam', 'step_aside', 'stop_sending')
             THEN coalesce(pg_partition_root(relid), relid) ELSE relid END::oid AS relid
         FROM unnest(schemaevo._strings(message -> 'tables')) AS name, to_regclass(name) AS relid
         WHERE schemaevo._is_replicable(relid) AND schemaevo._is_within_reach(subscription, relid)
@@ -293,6 +291,7 @@ BEGIN
                 WHERE note #> '{message, id}' = message -> 'id');
     BEGIN
         PERFORM schemaevo._deliver(sub, message);
+    -- Any error makes the subscription wait, so each is noted and raised again.
     EXCEPTION WHEN OTHERS THEN
         GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
         IF SQLSTATE = 'SE001' THEN

@@ -66,32 +66,29 @@ LANGUAGE sql IMMUTABLE AS $$
     WHERE key IN ('TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits', 'bytea_output')
 $$;
 
+-- Whether a value has a word in it that, read as a date or a time, asks the clock.
+CREATE OR REPLACE FUNCTION schemaevo._has_clock_word(texts text[]) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN array_to_string(texts, ' ') ~* '(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])';
+
 -- Whether a vetted conversion will make of these rows what it did on the source.
-CREATE OR REPLACE FUNCTION schemaevo._is_repeatable(d schemaevo._delivery, old_type text, conversion text) RETURNS boolean
+CREATE OR REPLACE FUNCTION schemaevo._is_repeatable(d schemaevo._delivery, conversion text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    clock_word constant text := '(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])';
-    inputs constant text[] := schemaevo._clock_inputs(d.role_name, d.relid, conversion);
-    -- Text search is told by name what to use, and makes nothing of the number.
-    by_number constant text := regexp_replace(conversion, '''::reg(config|dictionary),', ''',', 'g');
+    inputs constant record := schemaevo._conversion_inputs(d.role_name, d.relid, conversion);
 BEGIN
-    IF old_type || conversion ~ 'money|to_char|to_number|to_date|to_timestamp'
-       AND EXISTS (SELECT FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name
-                   WHERE d.message -> 'settings' ->> name <> current_setting(name))
-       OR d.message ->> 'locale' <> schemaevo._database_locale()
-          AND conversion ~ '(lower|upper|initcap|casefold|regexp_\w+|GREATEST|LEAST)\(| ([<>]=?|!?~~?\*|!?~) '
-       -- A time gets the zone's offset of the day, and an object's number is each server's own.
-       OR conversion ~ '::time(\(\d\))? with ' AND old_type !~ '^time(\(\d\))? with '
-       OR format('::%s %s', old_type, by_number) ~ '::reg[a-z]+\M(?!\.)'
+    IF inputs.reads_server
+       OR inputs.reads_locale AND d.message ->> 'locale' <> schemaevo._database_locale()
+       OR inputs.reads_lc_settings
+          AND EXISTS (SELECT FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name
+                      WHERE d.message -> 'settings' ->> name <> current_setting(name))
     THEN
         RETURN false;
-    ELSIF inputs IS NULL THEN
+    ELSIF NOT inputs.parses_time THEN
         RETURN true;
     END IF;
-    RETURN NOT EXISTS (SELECT FROM regexp_matches(conversion, '''[^'']*''', 'g') AS literal
-                       WHERE literal[1] ~* clock_word)
-       AND NOT EXISTS (SELECT FROM schemaevo._scan(d.relid, inputs)
-                       WHERE array_to_string(texts, ' ') ~* clock_word);
+    RETURN NOT schemaevo._has_clock_word(inputs.constants)
+       AND NOT EXISTS (SELECT FROM schemaevo._scan(d.relid, inputs.columns) WHERE schemaevo._has_clock_word(texts));
 END
 $$;
 
@@ -121,7 +118,7 @@ BEGIN
         SELECT c ->> 'name'
         FROM jsonb_array_elements(adds) AS c, schemaevo._column_facts(d.relid, c ->> 'mapped_from') AS old
         WHERE CASE WHEN old.type <> c ->> 'type' THEN NOT schemaevo._is_repeatable(
-            d, old.type, format('%I::text::%s', c ->> 'mapped_from', schemaevo._vet_type(c ->> 'type'))) END);
+            d, format('%I::text::%s', c ->> 'mapped_from', schemaevo._vet_type(c ->> 'type'))) END);
 
     -- An approved mapping can use up a retired column that the source still sends.
     WITH taken AS (DELETE FROM schemaevo._leftover
@@ -282,7 +279,7 @@ BEGIN
         END IF;
         IF conversion IS NULL
            OR item ? 'using' AND schemaevo._has_diverged(d.relid)
-           OR operation <> 'widen_type' AND NOT schemaevo._is_repeatable(d, facts.type, conversion)
+           OR operation <> 'widen_type' AND NOT schemaevo._is_repeatable(d, conversion)
         THEN
             unsure := unsure || name;
         END IF;
@@ -295,7 +292,7 @@ BEGIN
             subcommands := subcommands || format('ALTER COLUMN %I DROP NOT NULL', name);
         END IF;
         IF operation = 'convert_type' AND facts.expression IS NOT NULL AND NOT facts.is_generated
-           AND facts.expression !~ '^nextval\('
+           AND NOT schemaevo._defaults_to_nextval(d.relid, name)
         THEN
             subcommands := subcommands || format('ALTER COLUMN %I DROP DEFAULT', name);
             had_default := had_default || jsonb_build_object(name, item -> 'default');

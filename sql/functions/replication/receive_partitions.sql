@@ -1,11 +1,13 @@
 -- What a target does about tables that join or leave a tree.
 
--- Null unless the bound is made of constants alone.
+-- A source's partition bound written afresh, or null unless it is made of constants alone.
 CREATE OR REPLACE FUNCTION schemaevo._safe_bound(bound text) RETURNS text
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT bound
-    FROM format('\(%1$s(, %1$s)*\)', $re$('([^']|'')*'|-?[0-9.]+|NULL|true|false|MINVALUE|MAXVALUE)$re$) AS list
-    WHERE bound ~ format('^(DEFAULT|FOR VALUES (IN %1$s|FROM %1$s TO %1$s|WITH \(modulus \d+, remainder \d+\)))$', list)
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    RETURN schemaevo._vet_bound(bound);
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR feature_not_supported THEN
+    RETURN NULL;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._partition_clause(partition_by jsonb) RETURNS text

@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION schemaevo._provide_schema(d schemaevo._delivery, name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF name ~ '^(pg_|(information_schema|schemaevo|schemaevo_vault)$)' THEN
+    IF schemaevo._is_reserved_schema(name) THEN
         RAISE EXCEPTION 'a source cannot put anything in schema "%"', name
             USING ERRCODE = 'insufficient_privilege';
     ELSIF to_regnamespace(quote_ident(name)) IS NULL THEN

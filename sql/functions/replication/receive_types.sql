@@ -85,7 +85,7 @@ LANGUAGE sql STABLE AS $$
         WHERE l.lanname NOT IN ('internal', 'c')
           AND p.pronamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
           AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
-          AND p.prosrc ~* format('(?<!\w)%s(?!\w)', regexp_replace(type_name, '\W', '\\\&', 'g')))
+          AND schemaevo._has_word(p.prosrc, type_name))
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._on_rename_type(d schemaevo._delivery) RETURNS text

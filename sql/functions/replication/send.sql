@@ -225,10 +225,11 @@ BEGIN
                         jsonb_build_object(
                             'adds', jsonb_agg(body ORDER BY n) FILTER (WHERE step = 'add_column'),
                             'drops', jsonb_agg(body ORDER BY n) FILTER (WHERE step = 'drop_column'))
-                    WHEN operation ~ '_type$' THEN jsonb_build_object('columns', jsonb_agg(body ORDER BY n))
+                    WHEN operation IN ('widen_type', 'narrow_type', 'convert_type') THEN
+                        jsonb_build_object('columns', jsonb_agg(body ORDER BY n))
                     ELSE jsonb_agg(body) -> 0
                END ||
-               CASE WHEN operation ~ '_type$' OR operation = 'replace_column' THEN
+               CASE WHEN operation IN ('widen_type', 'narrow_type', 'convert_type', 'replace_column') THEN
                         jsonb_build_object('settings', settings - 'search_path',
                                            'locale', schemaevo._database_locale())
                     ELSE '{}'

@@ -6,7 +6,7 @@ LANGUAGE sql STABLE STRICT AS $$
                   -- The proposal's time outlasts the note.
                   date_trunc('second', least((note ->> 'since')::timestamptz, min(p.proposed_at))),
                   note ->> 'error', note ->> 'hint')
-    FROM schemaevo._proposal AS p WHERE strpos(p.statement, note #>> '{message, id}') > 0
+    FROM schemaevo._proposal_now AS p WHERE p.message_id::text = note #>> '{message, id}'
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._pipeline_status() RETURNS TABLE (item text, value text)
@@ -85,8 +85,8 @@ DECLARE
     sub constant schemaevo._local_subscription := schemaevo._own_subscription(subscription);
     awaited constant text := schemaevo._awaited_message(sub) ->> 'id';
     rejected constant bigint[] := ARRAY(
-        SELECT id FROM schemaevo._proposal
-        WHERE status = 'rejected' AND strpos(statement, awaited) > 0 AND id <> ALL (sub.reconsidered));
+        SELECT id FROM schemaevo._proposal_now
+        WHERE status = 'rejected' AND message_id::text = awaited AND id <> ALL (sub.reconsidered));
 BEGIN
     IF rejected = '{}' THEN
         PERFORM schemaevo._lacks(format('subscription "%s" is not waiting on a rejected change', sub.name),
@@ -121,8 +121,8 @@ BEGIN
                                'skip_change', format('SELECT schemaevo.skip_change(%L, %L)', sub.name, reason),
                                jsonb_build_object('message_id', awaited -> 'id', 'reason', reason));
     END LOOP;
-    PERFORM schemaevo.reject(id, _skip_change.reason) FROM schemaevo.pending
-    WHERE strpos(statement, awaited ->> 'id') > 0;
+    PERFORM schemaevo.reject(id, _skip_change.reason) FROM schemaevo._proposal_now
+    WHERE message_id = (awaited ->> 'id')::uuid AND state = 'pending';
     INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
     VALUES ((awaited ->> 'id')::uuid, coalesce(awaited ->> 'table', ''), sub.name, 'skipped', awaited)
     ON CONFLICT DO NOTHING;

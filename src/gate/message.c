@@ -1,0 +1,99 @@
+/*
+ * message.c
+ *	  Statements that are run to apply a message from another database.
+ *
+ * If the gate holds such a statement, its proposal gets the message's id, by
+ * which the next attempt finds it, and the mapping that the sender used.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "utils/builtins.h"
+
+#include "gate/message.h"
+#include "util/calls.h"
+#include "util/json.h"
+#include "util/store.h"
+
+/* The arguments of _run_for_message(). */
+enum
+{
+	ARG_ROLE_NAME,
+	ARG_STATEMENT,
+	ARG_SETTINGS,
+	ARG_MESSAGE_ID,
+	ARG_MAPPING
+};
+
+typedef struct Message
+{
+	const char *id;
+	const char *statement;
+	const char *mapping; /* JSON, or NULL to let the gate guess */
+} Message;
+
+PG_FUNCTION_INFO_V1(schemaevo_run_for_message);
+
+/* The message that is being applied, or NULL. */
+static const Message *current_message = NULL;
+
+/*
+ * Adds "message_id" and "mapping" to the open object at the end of "json", if
+ * the statement is a message's. One that a trigger runs meanwhile is not.
+ */
+void
+message_add_to_request(StringInfo json, const char *statement)
+{
+	Assert(statement != NULL);
+	if (current_message == NULL ||
+		strcmp(current_message->statement, statement) != 0)
+		return;
+	json_add(json, "message_id", current_message->id);
+	if (current_message->mapping != NULL)
+	{
+		json_add_key(json, "mapping");
+		appendStringInfoString(json, current_message->mapping);
+	}
+}
+
+static char *
+json_argument(FunctionCallInfo fcinfo, int n)
+{
+	if (PG_ARGISNULL(n))
+		return NULL;
+	return JsonbToCString(NULL, &PG_GETARG_JSONB_P(n)->root, 0);
+}
+
+/*
+ * _run_for_message(role_name, statement, settings, message_id, mapping) runs
+ * one statement as _run_as() does. The settings and the mapping may be NULL.
+ */
+Datum
+schemaevo_run_for_message(PG_FUNCTION_ARGS)
+{
+	const Message *outer = current_message;
+	Message message;
+
+	calls_require_superuser();
+	if (PG_ARGISNULL(ARG_ROLE_NAME) || PG_ARGISNULL(ARG_STATEMENT) ||
+		PG_ARGISNULL(ARG_MESSAGE_ID))
+		elog(ERROR, "a role, a statement and a message are required");
+	message.id = DatumGetCString(
+		DirectFunctionCall1(uuid_out, PG_GETARG_DATUM(ARG_MESSAGE_ID)));
+	message.statement = text_to_cstring(PG_GETARG_TEXT_PP(ARG_STATEMENT));
+	message.mapping = json_argument(fcinfo, ARG_MAPPING);
+
+	current_message = &message;
+	PG_TRY();
+	{
+		store_query("SELECT schemaevo._run_as($1::name, $2, $3::jsonb)", 3,
+					NameStr(*PG_GETARG_NAME(ARG_ROLE_NAME)), message.statement,
+					json_argument(fcinfo, ARG_SETTINGS));
+	}
+	PG_FINALLY();
+	{
+		current_message = outer;
+	}
+	PG_END_TRY();
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,12 @@
+/*
+ * message.h
+ *	  Statements that are run to apply a message from another database.
+ */
+#ifndef SCHEMAEVO_MESSAGE_H
+#define SCHEMAEVO_MESSAGE_H
+
+#include "lib/stringinfo.h"
+
+extern void message_add_to_request(StringInfo json, const char *statement);
+
+#endif /* SCHEMAEVO_MESSAGE_H */
