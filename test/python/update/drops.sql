@@ -1,8 +1,7 @@
--- Keeps one of each kind of thing from shop.sql.
+-- Keeps one of each kind of thing from shop.sql, in a window that is open for app.
 
 SELECT schemaevo.set_policy('drop_column', 'archive', 'shop.account');
 SELECT schemaevo.set_policy('drop_column', 'archive', 'shop.keyless');
-SELECT schemaevo.open_window('app', '1 hour', 'the drops');
 SET ROLE app;
 SET search_path = shop;
 
@@ -31,5 +30,18 @@ DROP TABLE dog;
 ALTER TABLE product ALTER price TYPE numeric(6, 1);
 ALTER TABLE product ALTER code TYPE int USING code::int;
 
+DROP TABLE "Odd ""1"" ON TO" CASCADE;
+DROP TYPE "Odd, Type";
+ALTER TABLE path DROP length;
+DROP TABLE published;
+DROP TABLE book;
+DROP TABLE author;
+
+-- The check names a column, in a table, that are both renamed afterwards.
+ALTER TABLE shelf DROP label;
+ALTER TABLE shelf RENAME width TO breadth;
+ALTER TABLE shelf RENAME TO rack;
+
 RESET ROLE;
+SELECT schemaevo.restore(id) FROM schemaevo.kept WHERE table_name = 'shop.book';
 SELECT schemaevo.close_window('app');

@@ -4,6 +4,7 @@ One server runs 0.1.0 and makes the data. Today's files are then installed over
 it, as a package would be. Its subscription's source stays at 0.1.0.
 """
 
+import json
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import pytest
 from harness import Installation, Server, build
 from harness.build import SOURCE
 from package import control
+from support.database import Database
 from support.releases import install_release
-from support.session import wait_until
+from support.session import Session, raises, wait_until
 from support.snapshot import Snapshot, assert_same
 
 HERE = Path(__file__).parent
@@ -43,12 +45,15 @@ TABLES = """
     INSERT INTO stock VALUES (1, 12);
     INSERT INTO sale (qty) SELECT generate_series(1, 100);
     ALTER TABLE guarded DROP fax;
-    ALTER TABLE sale ADD total int;"""
+    ALTER TABLE sale ADD total int;
+    CREATE TABLE rekeyed (a int PRIMARY KEY, b int);"""
 
 DECISIONS = """
     SELECT schemaevo.grant_admin('dba');
     SELECT schemaevo.set_policy('add_column', 'deny', 'public.ruled');
     SELECT schemaevo.open_window('clerk', '1 day', 'a deploy');
+    SELECT schemaevo.set_policy('change_key', 'allow', 'public.rekeyed');
+    ALTER TABLE rekeyed DROP CONSTRAINT rekeyed_pkey, ADD PRIMARY KEY (b);
     CREATE TABLE windowed (a int);
     ALTER TABLE windowed OWNER TO clerk;
     SELECT schemaevo.register_consumer('dashboard', 'SELECT qty FROM stock');
@@ -96,14 +101,11 @@ RECIPE_CALLS = ("_revoke_all", "_retype", "_tree_of", "_rejoin",
                 "_set_generated", "_has_live_type", "_make_type")
 
 
-class Db:
+class Db(Database):
     """Each call is a new connection, with the library installed by then."""
 
-    def __init__(self, server, name):
-        self.server, self.name = server, name
-
     @classmethod
-    def create(cls, server, name, template="template0"):
+    def named(cls, server, name, template="template0"):
         server.sql(f"CREATE DATABASE {name} OWNER app TEMPLATE {template}")
         return cls(server, name)
 
@@ -111,9 +113,9 @@ class Db:
         return self.server.sql(script, self.name, user)
 
     def fails(self, sqlstate, script, user="postgres"):
-        with pytest.raises(RuntimeError, match=f"ERROR:  {sqlstate}:") as end:
+        with raises(sqlstate) as failure:
             self.sql(script, user)
-        return str(end.value)
+        return failure.text
 
     def dump(self, *options):
         """Without the random key of psql's restricted mode."""
@@ -147,18 +149,18 @@ class World:
         self.server = target
         for server in (source, target):
             server.sql("CREATE ROLE app LOGIN; CREATE ROLE clerk LOGIN;"
-                       "CREATE ROLE dba LOGIN")
-        self.source = Db.create(source, "source")
+                       'CREATE ROLE dba LOGIN; CREATE ROLE "Night TO Shift"')
+        self.source = Db.named(source, "source")
         self.source.sql("CREATE EXTENSION schemaevo")
-        Db.create(target, "bare").sql("CREATE EXTENSION schemaevo")
-        Db.create(target, "compared", "bare").sql(USERS_OWN)
-        Db.create(target, "nosy", "bare").sql(
+        Db.named(target, "bare").sql("CREATE EXTENSION schemaevo")
+        Db.named(target, "compared", "bare").sql(USERS_OWN)
+        Db.named(target, "nosy", "bare").sql(
             "CREATE VIEW nosy AS SELECT state FROM schemaevo._proposal_now")
-        self.old = Db.create(target, "updated", "bare")
+        self.old = Db.named(target, "updated", "bare")
         self.keep_things()
         self.leave_work_unfinished()
-        self.stale = Db.create(target, "stale", "updated")
-        self.written = Db.create(target, "written", "updated")
+        self.stale = Db.named(target, "stale", "updated")
+        self.written = Db.named(target, "written", "updated")
         self.leave_subscription_waiting()
         self.feed_an_old_target(source)
 
@@ -172,10 +174,12 @@ class World:
 
     def keep_things(self):
         """A twin without the extension drops nothing, and has the renames."""
-        twin = Db.create(self.server, "twin")
+        twin = Db.named(self.server, "twin")
+        self.old.sql("SELECT schemaevo.open_window('app', '1 hour', 'shop')")
         for db in (twin, self.old):
             db.sql((HERE / "shop.sql").read_text(), "app")
-        twin.sql(RENAMES, "app")
+        twin.sql(RENAMES + "ALTER TABLE shop.shelf RENAME width TO breadth;"
+                 "ALTER TABLE shop.shelf RENAME TO rack", "app")
         self.whole_shop = twin.shop()
         self.old.sql((HERE / "drops.sql").read_text())
         recipes = self.old.sql("SELECT recipe FROM schemaevo._kept")
@@ -216,8 +220,8 @@ class World:
         wait_until(lambda: self.old.proposal("note"))
 
     def feed_an_old_target(self, old_server):
-        self.publisher = Db.create(self.server, "publisher", "bare")
-        self.old_target = Db.create(old_server, "old_target")
+        self.publisher = Db.named(self.server, "publisher", "bare")
+        self.old_target = Db.named(old_server, "old_target")
         self.old_target.sql("CREATE EXTENSION schemaevo")
         for db in (self.publisher, self.old_target):
             db.sql(ITEM, "app")
@@ -263,12 +267,11 @@ def world():
         made = World(*servers)
 
         # A connection that stays open, and so keeps 0.1.0's library.
-        made.lingering = Db.create(made.server, "lingering", "bare")
+        made.lingering = Db.named(made.server, "lingering", "bare")
         made.lingering.sql(ITEM + "INSERT INTO item VALUES (1, 5, 'one')")
         made.old_connection = stack.enter_context(
-            closing(psycopg2.connect(made.server.conninfo("lingering"))))
-        made.old_connection.autocommit = True
-        made.old_connection.cursor().execute("ALTER TABLE item ADD a int")
+            closing(Session(made.server, "lingering")))
+        made.old_connection.run("ALTER TABLE item ADD a int")
 
         made.install_current()
         yield made
@@ -283,7 +286,7 @@ def db(request, world):
         made = world.old
         made.sql(UPDATE)
     else:
-        made = Db.create(world.server, way)
+        made = Db.named(world.server, way)
         if way == "psql":
             made.sql(world.dumps[way].read_text())
         elif way == "pg_restore":
@@ -292,6 +295,7 @@ def db(request, world):
             world.pg_restore(way, "--schema-only")
             world.pg_restore(way, "--data-only", "--disable-triggers",
                              PGOPTIONS="-c schemaevo.mode=off")
+    made.recipes_on_arrival = made.sql("SELECT recipe FROM schemaevo._kept")
     made.record_on_arrival = made.sql(RECORD)
     return made
 
@@ -300,6 +304,21 @@ def test_the_record_is_as_it_was(world, db):
     assert db.sql("SELECT extversion FROM pg_extension "
                   "WHERE extname = 'schemaevo'") == CURRENT
     assert_same(world.record.splitlines(), db.record_on_arrival.splitlines())
+
+
+def test_recipes_are_converted_as_they_arrive(db):
+    """Without triggers they are left as they are, until they are read."""
+    recipes = [json.loads(line) for line in db.recipes_on_arrival.splitlines()]
+    if db.name == "without_triggers":
+        assert {type(recipe) for recipe in recipes} == {list}
+        return
+    assert {recipe["version"] for recipe in recipes} == {2}
+    assert "schemaevo._" not in db.recipes_on_arrival
+    assert {step["step"] for recipe in recipes
+            for step in recipe["steps"]} == {
+        "add_to_publication", "attach_partition", "create_type", "grant",
+        "inherit", "reset_grants", "retype_column", "run_sql", "set_generated",
+        "set_sequence"}
 
 
 def test_every_kept_thing_is_restored_exactly(world, db):
@@ -317,7 +336,11 @@ def test_every_kept_thing_is_restored_exactly(world, db):
                "ORDER BY id \\gexec", "dba")
     assert db.sql(f"SELECT count(*) {kept}") == "0"
     assert db.sql("SELECT jsonb_path_query(detail, '$.left_off[*]') "
-                  "FROM schemaevo.changes") == ""
+                  "FROM schemaevo.changes "
+                  "WHERE table_name <> 'shop.book'") == ""
+    assert db.sql("SELECT tablename, attnames, rowfilter "
+                  "FROM pg_publication_tables") == (
+        "published|{id,shown}|(id > 0)")
 
     assert_same(world.whole_shop, db.shop())
 
@@ -422,7 +445,7 @@ def test_an_updated_source_feeds_its_old_target(world):
 
 def test_an_update_gives_what_a_fresh_install_gives(world):
     """Users' objects and privileges included, as pg_dump shows them too."""
-    fresh = Db.create(world.server, "fresh")
+    fresh = Db.named(world.server, "fresh")
     fresh.sql("CREATE EXTENSION schemaevo;" + USERS_OWN)
     updated = Db(world.server, "compared")
     updated.sql(UPDATE)
@@ -474,18 +497,17 @@ def test_before_the_update_temporary_tables_work(world):
 
 def test_a_connection_with_the_old_library_loses_nothing(world):
     """It is still under the gate, and is told when it has to reconnect."""
-    db, old = world.lingering, world.old_connection.cursor()
+    db, old = world.lingering, world.old_connection
     db.sql(UPDATE)
-    old.execute("CREATE TEMP TABLE t (a int); ALTER TABLE item ADD b int")
+    old.run("CREATE TEMP TABLE t (a int); ALTER TABLE item ADD b int")
     assert db.sql("SELECT outcome FROM schemaevo.changes "
                   "WHERE column_name = 'b'") == "applied"
-    with pytest.raises(psycopg2.Error, match="is waiting for"):
-        old.execute("ALTER TABLE item RENAME qty TO amount")
+    old.held("ALTER TABLE item RENAME qty TO amount")
 
     # Which of the two happens depends on the internal functions that remain.
     for drop in ("ALTER TABLE item DROP note", "DROP TABLE item"):
         try:
-            old.execute(drop)
+            old.run(drop)
         except psycopg2.Error as error:
             assert "reconnect" in error.diag.message_hint
         else:
