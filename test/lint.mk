@@ -13,9 +13,9 @@ LINTERS += lint-warnings lint-format lint-tidy lint-python lint-shell lint-js
 lint:
 	@$(PROVIDE) test,lint,node $(MAKE) --keep-going $(LINTERS)
 
+lint-warnings: override WERROR = on
 lint-warnings:
-	$(HARNESS) -c 'import sys; from harness.build import make; make(sys.argv[1], "all", flags=sys.argv[2])' \
-		'$(PG_CONFIG)' '-Werror -Wextra -Wno-unused-parameter -Wno-sign-compare -Wno-missing-field-initializers -Wno-clobbered'
+	$(TEST_PYTHON) -c 'import sys; from harness.build import make; make(sys.argv[1], "all")' '$(PG_CONFIG)'
 
 lint-format:
 	clang-format --dry-run --Werror $(LINT_C) $(LINT_HEADERS)

@@ -1,25 +1,46 @@
 # The suites, each on throwaway servers. See docs/development.md.
 
-WITH_SERVER = $(HARNESS) -m harness
-PYTEST = $(HARNESS) -m pytest
+# The tests run a build in which Assert() is live, which any server can load.
+# ASSERTS=off tests the code as it is installed. WERROR=on fails on a warning,
+# and makes that build the one that lint-warnings checks.
+ASSERTS ?= on
+WERROR ?= off
+WARNINGS = -Werror -Wextra -Wno-unused-parameter -Wno-sign-compare \
+	-Wno-missing-field-initializers -Wno-clobbered
+TEST_CFLAGS = $(if $(filter on,$(ASSERTS)),-DUSE_ASSERT_CHECKING) \
+	$(if $(filter on,$(WERROR)),$(WARNINGS))
+
+TEST_PYTHON = SCHEMAEVO_CFLAGS='$(TEST_CFLAGS)' $(HARNESS)
+WITH_SERVER = $(TEST_PYTHON) -m harness
+PYTEST = $(TEST_PYTHON) -m pytest
 
 PGTAP ?= $(wildcard test/pgtap/*/*.sql)
 SERVERS ?= test/python -m 'not slow'
 AGENT_TESTS ?= test/python/agent
 PIPELINE ?= test/python/replication
+SLOW ?= test/python
 VERSIONS ?= 15 16 17 18
 NODE_MODULES = test/python/orm/typeorm/node_modules/.package-lock.json
 
-.PHONY: test test-regress test-pgtap test-servers test-versions test-sanitize
-.PHONY: test-agent test-pipeline test-orm test-package test-concurrent
-.PHONY: test-property test-upgrade test-partitions test-postgres-regress
+# Where pg_regress writes, if not at the top. Runs at one time each need their own.
+RESULTS ?=
+DIFFS = $(if $(RESULTS),$(RESULTS)/regression.diffs,regression.diffs output_iso/regression.diffs)
 
-# The suites share folders for their results.
+# CI runs "make test", "make test-slow" and every other test-NAME target but
+# these, which only pick from those two or need PostgreSQL's source.
+SELECTIONS = test-regress test-pgtap test-servers test-agent test-pipeline test-orm \
+	test-package test-concurrent test-partitions test-postgres-regress
+
+.PHONY: test test-slow test-versions test-sanitize test-property test-upgrade
+.PHONY: $(SELECTIONS) node-modules list-suites
+
 test:
 	@$(PROVIDE) test $(MAKE) -j1 --keep-going test-regress test-pgtap test-servers
 
 test-regress:
-	$(WITH_SERVER) sh -c '$(MAKE) installcheck bindir="$$STAGED_BINDIR"'
+	@rm -f $(DIFFS) $(if $(RESULTS),&& mkdir -p $(RESULTS))
+	$(WITH_SERVER) sh -c '$(MAKE) installcheck bindir="$$STAGED_BINDIR" \
+		$(RESULTS:%=EXTRA_REGRESS_OPTS=--outputdir=%)' || { cat $(DIFFS) 2>/dev/null; exit 1; }
 
 test-pgtap:
 	$(WITH_SERVER) sh -c 'psql -Xqc "CREATE EXTENSION pgtap; CREATE EXTENSION schemaevo" && pg_prove $(PGTAP)'
@@ -27,17 +48,31 @@ test-pgtap:
 test-servers:
 	$(PYTEST) $(SERVERS)
 
+test-slow: $(NODE_MODULES)
+	$(PROVIDE) orm,package $(MAKE) test-servers SERVERS='$(SLOW) -m slow'
+
+# The arguments of make for each run that CI makes besides "make test".
+OTHER_SUITES = $(filter-out $(SELECTIONS) test-slow test-versions, \
+	$(sort $(shell sed -n 's/^\(test-[a-z0-9-]*\):.*/\1/p' $(MAKEFILE_LIST))))
+
+list-suites:
+	@printf 'test-versions VERSIONS=%s\n' $(filter-out $(MAJORVERSION),$(VERSIONS))
+	@tests=$$($(PYTEST) --collect-only -m slow test/python) || { echo "$$tests" >&2; exit 1; }; \
+	echo "$$tests" | sed -n 's|^\(python/[^/:]*\).*::.*|test-slow SLOW=test/\1|p' | sort -u
+	@printf '%s\n' $(OTHER_SUITES)
+
 # Every version runs, so that one failure does not hide another.
 test-versions:
 	@failed=; for major in $(VERSIONS); do \
 		echo "=== PostgreSQL $$major"; \
 		pg_config=$$($(HARNESS) -m harness --pg-config-for $$major) && \
-		$(MAKE) --keep-going lint-warnings test PG_CONFIG="$$pg_config" || failed="$$failed $$major"; \
+		$(MAKE) test PG_CONFIG="$$pg_config" WERROR=on RESULTS=.build/results-$$major || \
+		failed="$$failed $$major"; \
 	done; \
 	test -z "$$failed" || { echo "Failed on PostgreSQL$$failed" >&2; exit 1; }
 
 test-sanitize:
-	SCHEMAEVO_SANITIZE=1 $(MAKE) -j1 test-regress test-pgtap
+	SCHEMAEVO_SANITIZE=1 $(MAKE) -j1 --keep-going test-regress test-pgtap RESULTS=.build/results-sanitize
 
 test-agent:
 	$(PYTEST) $(AGENT_TESTS)
@@ -47,6 +82,8 @@ test-pipeline:
 
 test-orm: $(NODE_MODULES)
 	$(PROVIDE) orm $(MAKE) test-servers SERVERS=test/python/orm
+
+node-modules: $(NODE_MODULES)
 
 $(NODE_MODULES): test/python/orm/typeorm/package-lock.json
 	$(PROVIDE) node npm --prefix $(<D) ci --ignore-scripts --no-audit --no-fund
@@ -75,4 +112,4 @@ test-partitions:
 # OPTIONS=--help lists the options.
 test-postgres-regress:
 	$(if $(FOLDER)$(OPTIONS),,$(error name the scripts: make $@ FOLDER=...))
-	$(HARNESS) -m support.postgres_regress $(OPTIONS) $(FOLDER)
+	$(TEST_PYTHON) -m support.postgres_regress $(OPTIONS) $(FOLDER)

@@ -1,7 +1,7 @@
 """Run a command against a throwaway server: python3 -m harness COMMAND...
 
-python3 -m harness --pg-config-for MAJOR finds or installs that version, and
-prints the path of its pg_config.
+python3 -m harness --pg-config-for MAJOR finds or installs that version and
+its compiler, and prints the path of its pg_config.
 """
 
 import signal
@@ -28,7 +28,9 @@ def main(arguments: list[str]) -> int:
     try:
         match arguments:
             case ["--pg-config-for", major]:
-                print(versions.pg_config_for(int(major)))
+                pg_config = versions.pg_config_for(int(major))
+                versions.build_path(pg_config)
+                print(pg_config)
                 return 0
             case [program, *_] if not program.startswith("-"):
                 return run(arguments)

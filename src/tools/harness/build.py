@@ -18,6 +18,7 @@ SOURCE = Path(__file__).resolve().parents[3]
 _INPUTS = ("Makefile", "*.control", "sql/*.mk", "sql/*/**/*.sql",
            "sql/functions/*/order", "src/**/*.[ch]",
            "src/**/*.mk", "src/*.map")
+_PRODUCTS = ("*.so", "sql/schemaevo--*.sql", "src/bin/*/schemaevo-agent")
 
 
 def _inputs(source: Path) -> dict[str, bytes]:
@@ -33,7 +34,9 @@ def _synchronize(source: Path, folder: Path) -> None:
     for name in set(before) - set(wanted):
         (folder / name).unlink(missing_ok=True)
         # Make can't see that a prerequisite has gone.
-        (folder / "Makefile").touch()
+        for pattern in _PRODUCTS:
+            for product in folder.glob(pattern):
+                product.unlink()
     for name, content in wanted.items():
         copy = folder / name
         if not copy.exists() or copy.read_bytes() != content:
@@ -42,9 +45,16 @@ def _synchronize(source: Path, folder: Path) -> None:
     manifest.write_text(json.dumps(list(wanted)))
 
 
-def make(pg_config: str, *arguments: str, flags: str = "",
+def usual_flags() -> str:
+    """The extra flags that the test targets ask for. Other tools have none."""
+    return " ".join(os.environ.get("SCHEMAEVO_CFLAGS", "").split())
+
+
+def make(pg_config: str, *arguments: str, flags: str | None = None,
          source: Path = SOURCE) -> None:
     """Run make with extra compiler and linker flags, in their own folder."""
+    if flags is None:
+        flags = usual_flags()
     identity = subprocess.check_output([pg_config]) + flags.encode()
     digest = hashlib.sha256(identity).hexdigest()[:8]
     folder = source / ".build" / f"{major_of(pg_config)}-{digest}"

@@ -38,7 +38,7 @@ class Installation:
             if source:
                 build.make(
                     self.pg_config, "install", f"DESTDIR={self.root}",
-                    flags=sanitize.FLAGS if sanitized else "",
+                    flags=sanitize.FLAGS if sanitized else None,
                     source=source)
         except BaseException:
             self.remove()

@@ -7,7 +7,7 @@ from pathlib import Path
 from .versions import build_path, setting
 
 FLAGS = ("-fsanitize=address,undefined -fno-sanitize-recover=all "
-         "-fno-omit-frame-pointer -O1 -g")
+         "-fno-omit-frame-pointer -O1 -g -DUSE_ASSERT_CHECKING")
 
 
 def env(pg_config: str, folder: Path) -> dict[str, str]:

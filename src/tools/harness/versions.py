@@ -42,7 +42,8 @@ def _is_server(pg_config: str, major: int) -> bool:
             and Path(setting(pg_config, "bindir"), "postgres").exists())
 
 
-def _conda_prefix(name: str, *packages: str) -> Path:
+def conda_prefix(name: str, *packages: str) -> Path:
+    """A folder of the cache that has these packages of conda-forge's."""
     prefix = cache_folder() / name
     complete = prefix / ".complete"
     if complete.exists():
@@ -53,7 +54,8 @@ def _conda_prefix(name: str, *packages: str) -> Path:
             "no micromamba on PATH. Install it, or name a server's pg_config "
             "in a variable such as PG_CONFIG_18.")
     subprocess.run(["mkdir", "-p", prefix.parent], check=True, umask=0o022)
-    with open(prefix.with_suffix(".lock"), "w") as lock:
+    # One lock for all, since micromamba has one cache of downloads.
+    with open(prefix.with_name("conda.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
             print(f"Installing {' '.join(packages)} from conda-forge into "
@@ -82,7 +84,7 @@ def pg_config_for(major: int) -> str:
                       "/bin/pg_config"):
         if _is_server(candidate, major):
             return candidate
-    prefix = _conda_prefix(f"postgresql-{major}", f"postgresql={major}")
+    prefix = conda_prefix(f"postgresql-{major}", f"postgresql={major}")
     return str(prefix / "bin" / "pg_config")
 
 
@@ -94,7 +96,7 @@ def build_path(pg_config: str) -> str:
         return path
     target = "linux-" + platform.machine().replace("x86_64", "64")
     # The oldest C library, so that the result loads on any machine.
-    prefix = _conda_prefix("gcc", f"gcc_{target}", f"sysroot_{target}=2.17")
+    prefix = conda_prefix("gcc", f"gcc_{target}", f"sysroot_{target}=2.17")
     return f"{path}{os.pathsep}{prefix / 'bin'}"
 
 

@@ -68,7 +68,8 @@ def make_deb(source: Path, folder: Path, pg_config: str) -> Path:
     os.umask(0o022)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "root")
-        build.make(pg_config, "install", f"DESTDIR={root}", source=source)
+        build.make(pg_config, "install", f"DESTDIR={root}", flags="",
+                   source=source)
         _add_manual(source, root / "usr/share/doc" / package)
         files = _files(root)
         binaries = [file for file in files

@@ -29,8 +29,8 @@ def older(installation):
         pytest.skip(f"this build marks new columns with {marks}; "
                     "make test-upgrade starts from conda-forge's instead")
     major = installation.major
-    prefix = versions._conda_prefix(f"postgresql-{major}",
-                                    f"postgresql={major}")
+    prefix = versions.conda_prefix(f"postgresql-{major}",
+                                   f"postgresql={major}")
     with Installation(str(prefix / "bin" / "pg_config")) as staged:
         yield staged
 
