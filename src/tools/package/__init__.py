@@ -1,7 +1,15 @@
 """What a release is made of: the archive, the package and frozen scripts."""
 
+import os
 import re
 from pathlib import Path
+
+
+def maintainer() -> str:
+    """A name and an address: the project's, or those in MAINTAINER."""
+    return os.environ.get("MAINTAINER") or (
+        "Schemaevo maintainers "
+        "<maintainers@users.noreply.schemaevo.example>")
 
 
 def control(source: Path, name: str) -> str:

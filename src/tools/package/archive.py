@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.versions import SUPPORTED
 
-from . import control
+from . import control, maintainer
 
 
 def _meta(source: Path) -> dict[str, object]:
@@ -17,7 +17,7 @@ def _meta(source: Path) -> dict[str, object]:
         "name": "schemaevo",
         "abstract": abstract,
         "version": version,
-        "maintainer": "the schemaevo maintainers",
+        "maintainer": maintainer(),
         "license": "postgresql",
         "provides": {"schemaevo": {
             "abstract": abstract, "file": "schemaevo.control",

@@ -1,19 +1,24 @@
 """The binary package for one of Debian's servers."""
 
+import email.utils
+import gzip
 import hashlib
 import os
 import shutil
 import subprocess
 import tempfile
+import time
+from datetime import datetime, timezone
 from pathlib import Path
 
 from harness import build
 from harness.versions import major_of, setting
 
-from . import control
+from . import control, maintainer
 
 CONTROL = """\
 Package: {package}
+Source: schemaevo
 Version: {version}
 Architecture: {architecture}
 Maintainer: {maintainer}
@@ -26,6 +31,34 @@ Description: {summary}
  the safe ones run, holds the others for a decision, and keeps the data that
  they would destroy.
 """
+
+CHANGELOG = """\
+schemaevo ({version}) unstable; urgency=medium
+
+  * Package this version for PostgreSQL {major}. See changelog.gz for more.
+
+ -- {maintainer}  {date}
+"""
+
+# Debian keeps each server's programs off PATH. With an alternative, the
+# packages for several servers can be installed together, and the newest wins.
+SCRIPTS = {
+    "postinst": """\
+#!/bin/sh
+set -e
+if [ "$1" = configure ]; then
+    update-alternatives --install /usr/bin/schemaevo-agent schemaevo-agent \\
+        {bindir}/schemaevo-agent {major}0
+fi
+""",
+    "prerm": """\
+#!/bin/sh
+set -e
+if [ "$1" = remove ]; then
+    update-alternatives --remove schemaevo-agent {bindir}/schemaevo-agent
+fi
+""",
+}
 
 
 def is_debians(pg_config: str) -> bool:
@@ -43,6 +76,20 @@ def _add_manual(source: Path, folder: Path) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(page, copy)
     shutil.copyfile(source / "LICENSE", folder / "copyright")
+
+
+def _add_changelogs(source: Path, folder: Path, version: str,
+                    major: int) -> None:
+    """The project's and the package's, under the names that Debian gives."""
+    built = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
+    entry = CHANGELOG.format(
+        version=version, major=major, maintainer=maintainer(),
+        date=email.utils.format_datetime(
+            datetime.fromtimestamp(built, timezone.utc)))
+    for name, content in (
+            ("changelog.gz", (source / "docs/changelog.md").read_bytes()),
+            ("changelog.Debian.gz", entry.encode())):
+        (folder / name).write_bytes(gzip.compress(content, mtime=0))
 
 
 def _libraries(binaries: list[Path], scratch: Path) -> str:
@@ -70,7 +117,9 @@ def make_deb(source: Path, folder: Path, pg_config: str) -> Path:
         root = Path(scratch, "root")
         build.make(pg_config, "install", f"DESTDIR={root}", flags="",
                    source=source)
-        _add_manual(source, root / "usr/share/doc" / package)
+        manual = root / "usr/share/doc" / package
+        _add_manual(source, manual)
+        _add_changelogs(source, manual, version, major)
         files = _files(root)
         binaries = [file for file in files
                     if file.read_bytes().startswith(b"\x7fELF")]
@@ -83,10 +132,14 @@ def make_deb(source: Path, folder: Path, pg_config: str) -> Path:
         (root / "DEBIAN/control").write_text(CONTROL.format(
             package=package, version=version, architecture=architecture,
             major=major, summary=control(source, "comment"),
-            maintainer=os.environ.get("MAINTAINER",
-                                      "the schemaevo maintainers"),
+            maintainer=maintainer(),
             kilobytes=sum(file.stat().st_size for file in files) // 1024,
             libraries=_libraries(binaries, Path(scratch))))
+        for name, text in SCRIPTS.items():
+            script = root / "DEBIAN" / name
+            script.write_text(text.format(bindir=setting(pg_config, "bindir"),
+                                          major=major))
+            script.chmod(0o755)
         subprocess.run(["dpkg-deb", "--root-owner-group", "--build", root,
                         path], check=True, stdout=subprocess.DEVNULL)
     return path

@@ -3,6 +3,7 @@
 The source tree is deleted before the server starts, so nothing can lean on it.
 """
 
+import gzip
 import json
 import os
 import shutil
@@ -22,6 +23,10 @@ from package.debian import is_debians
 pytestmark = pytest.mark.slow
 
 VERSION = control(SOURCE, "default_version")
+MAINTAINER = ("Schemaevo maintainers "
+              "<maintainers@users.noreply.schemaevo.example>")
+# These tests are about what is installed where, so the quickest build will do.
+QUICK = "COPT=-O0 -g0"
 
 
 def run(*command, **options):
@@ -36,7 +41,8 @@ def stock():
 
 
 def make(stock, tree, *arguments):
-    env = {**os.environ, "PATH": build_path(stock.pg_config), "MAKEFLAGS": ""}
+    env = {**os.environ, "PATH": build_path(stock.pg_config), "MAKEFLAGS": "",
+           "MAINTAINER": ""}
     run("make", "-j2", f"PG_CONFIG={stock.pg_config}", *arguments, cwd=tree,
         env=env, umask=0o022)
 
@@ -55,7 +61,7 @@ def test_a_git_clone(stock, tmp_path):
         pytest.skip("this is not a git checkout")
     clone = tmp_path / "clone"
     run("git", "clone", "-q", SOURCE, clone)
-    make(stock, clone)
+    make(stock, clone, QUICK)
     make(stock, clone, "install", f"DESTDIR={stock.root}")
     assert run("git", "status", "--porcelain", cwd=clone) == ""
     make(stock, clone, "clean")
@@ -78,6 +84,7 @@ def test_the_pgxn_archive(stock, tmp_path):
     meta = json.loads((tree / "META.json").read_text())
     assert {"name", "version", "abstract", "maintainer", "license", "provides",
             "meta-spec"} <= set(meta)
+    assert meta["maintainer"] == MAINTAINER
     provided = meta["provides"]["schemaevo"]
     assert meta["version"] == provided["version"] == VERSION
     assert (tree / provided["file"]).is_file()
@@ -86,21 +93,64 @@ def test_the_pgxn_archive(stock, tmp_path):
     # Outside the source tree, as Debian's pg_buildext builds.
     build = tmp_path / "build"
     build.mkdir()
-    make(stock, build, "-f", tree / "Makefile", "install",
+    make(stock, build, "-f", tree / "Makefile", "install", QUICK,
          f"DESTDIR={stock.root}")
     shutil.rmtree(tree)
     shutil.rmtree(build)
     assert_runs_the_demo(stock)
 
 
-def test_the_debian_package(stock, tmp_path):
-    if not is_debians(stock.pg_config):
-        pytest.skip("the server is not installed from Debian's packages")
-    make(stock, SOURCE, "deb", f"DISTDIR={tmp_path}")
-    deb, = tmp_path.glob(f"postgresql-{stock.major}-schemaevo_{VERSION}-1_*")
+@pytest.fixture(scope="module")
+def deb(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    with Installation(source=None) as stock:
+        if not is_debians(stock.pg_config):
+            pytest.skip("the server is not installed from Debian's packages")
+        make(stock, SOURCE, "deb", f"DISTDIR={folder}")
+    path, = folder.glob(f"postgresql-{stock.major}-schemaevo_{VERSION}-1_*")
+    return path
+
+
+def test_the_debian_package(stock, deb):
     depends = run("dpkg-deb", "--field", deb, "Depends").split(", ")
     assert depends[0] == f"postgresql-{stock.major}"
     assert any(name.startswith("libc6") for name in depends)
     run("apt-get", "install", "--simulate", deb)
     run("dpkg-deb", "--extract", deb, stock.root)
     assert_runs_the_demo(stock)
+
+
+def test_the_debian_package_has_a_maintainer_and_changelogs(deb, tmp_path):
+    assert run("dpkg-deb", "--field", deb, "Maintainer").strip() == MAINTAINER
+    run("dpkg-deb", "--extract", deb, tmp_path)
+    manual, = tmp_path.glob("usr/share/doc/*")
+    ours = (SOURCE / "docs/changelog.md").read_bytes()
+    assert (manual / "docs/changelog.md").read_bytes() == ours
+    assert gzip.decompress((manual / "changelog.gz").read_bytes()) == ours
+
+    parsed = subprocess.run(
+        ["dpkg-parsechangelog", "-l", manual / "changelog.Debian.gz"],
+        text=True, capture_output=True, check=True)
+    assert parsed.stderr == ""
+    assert {"Source: schemaevo", f"Version: {VERSION}-1",
+            f"Maintainer: {MAINTAINER}"} <= set(parsed.stdout.splitlines())
+
+
+def test_the_debian_package_puts_the_agent_on_path(deb, tmp_path):
+    """dpkg installs it, and runs its scripts, under an empty root folder."""
+    for folder in ("usr/bin", "etc/alternatives", "var/lib/dpkg", "var/log"):
+        (tmp_path / folder).mkdir(parents=True)
+
+    def dpkg(*arguments):
+        run("dpkg", f"--root={tmp_path}", f"--log={tmp_path}/var/log/dpkg.log",
+            "--force-depends,not-root,script-chrootless", *arguments,
+            env={**os.environ, "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})
+
+    dpkg("--install", deb)
+    program = link = tmp_path / "usr/bin/schemaevo-agent"
+    while program.is_symlink():
+        program = tmp_path / program.readlink().relative_to("/")
+    assert run(program, "--version").startswith(f"schemaevo-agent {VERSION} ")
+
+    dpkg("--remove", run("dpkg-deb", "--field", deb, "Package").strip())
+    assert not link.is_symlink() and not program.exists()
