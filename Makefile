@@ -1,5 +1,7 @@
 # Empty, unless this is a build outside the source tree (make -f).
 TOP := $(filter-out ./,$(dir $(firstword $(MAKEFILE_LIST))))
+# Not every server's PGXS sets this by itself.
+VPATH := $(TOP)
 sources = $(patsubst $(TOP)%,%,$(wildcard $(addprefix $(TOP),$1)))
 
 EXTENSION = schemaevo

@@ -69,7 +69,7 @@ def _is_written(tokens: list[Token], start: int) -> bool:
 def _use_at(tokens: list[Token], at: int, is_prose: bool) -> list[Use]:
     """Internal names start with an underscore, and count without a schema."""
     kind, name, line = tokens[at]
-    if kind != "word":
+    if kind != "word" or name == "_":
         return []
     if _ends_with(tokens, at, SCHEMA, "."):
         must_exist = (name.startswith("_")
