@@ -34,6 +34,9 @@ SET ROLE :app;
 \ir restore_later.sql
 \ir destroy.sql
 \ir rights.sql
+\ir owners.sql
+\ir dependents.sql
+\ir recipes.sql
 \if :is_18
 \ir version_18.sql
 \endif
