@@ -105,15 +105,15 @@ static const StatementKind statement_kinds[] = {
 	/* Statements that make tables and views. */
 	{
 		.tag = T_CreateStmt,
-		.kept_before = family_before_create,
-		.kept_after = family_after_create,
+		.kept_before = inheritance_before_create,
+		.kept_after = inheritance_after_create,
 		.may_use_temporary = temporary_in_create_table,
 		.pipeline_after = watch_after_create,
 	},
 	{
 		.tag = T_CreateForeignTableStmt,
-		.kept_before = family_before_create,
-		.kept_after = family_after_create,
+		.kept_before = inheritance_before_create,
+		.kept_after = inheritance_after_create,
 	},
 	{
 		.tag = T_CreateTableAsStmt,

@@ -21,6 +21,7 @@
 #include "catalog/cascade.h"
 #include "catalog/table.h"
 
+/* A newly allocated ObjectAddress. */
 ObjectAddress *
 cascade_address(Oid classid, Oid oid, int subid)
 {
@@ -55,6 +56,10 @@ scan_depend(Oid index, AttrNumber first, const ObjectAddress *address)
 	return rows;
 }
 
+/*
+ * Copies of the pg_depend rows that refer to an object. With a subid of 0,
+ * that includes those that refer to its columns.
+ */
 List *
 cascade_dependents(Oid classid, Oid oid, int subid)
 {
@@ -62,6 +67,10 @@ cascade_dependents(Oid classid, Oid oid, int subid)
 					   cascade_address(classid, oid, subid));
 }
 
+/*
+ * Copies of the pg_depend rows by which an object or its columns refer to
+ * others.
+ */
 List *
 cascade_dependencies(Oid classid, Oid oid)
 {
@@ -69,6 +78,7 @@ cascade_dependencies(Oid classid, Oid oid)
 					   cascade_address(classid, oid, 0));
 }
 
+/* An empty cascade, in the current memory context. */
 Cascade *
 cascade_create(void)
 {
@@ -100,6 +110,7 @@ enter(Cascade *cascade, const ObjectAddress *address)
 	return object;
 }
 
+/* Treat an object as gone already. */
 void
 cascade_skip(Cascade *cascade, Oid classid, Oid oid)
 {
@@ -119,6 +130,7 @@ cascade_find(const Cascade *cascade, Oid classid, Oid oid, int subid)
 										 find(cascade, classid, oid, subid);
 }
 
+/* Whether the drop takes an object, or the relation that a column is in. */
 bool
 cascade_reaches(const Cascade *cascade, Oid classid, Oid oid, int subid)
 {
@@ -219,6 +231,10 @@ expand(Cascade *cascade, DoomedObject *object)
 	reach_owners(cascade, object);
 }
 
+/*
+ * Add all that goes with some ObjectAddresses that are dropped together. Each
+ * object is walked once, however many paths lead to it.
+ */
 void
 cascade_add(Cascade *cascade, List *roots)
 {
@@ -242,6 +258,7 @@ cascade_add(Cascade *cascade, List *roots)
 		expand(cascade, lfirst(cell));
 }
 
+/* A new cascade, from ObjectAddresses that are dropped together. */
 Cascade *
 cascade_from(List *roots)
 {
@@ -251,6 +268,7 @@ cascade_from(List *roots)
 	return cascade;
 }
 
+/* The first of objects[first...] that RESTRICT would refuse, or NULL. */
 DoomedObject *
 cascade_blocker(const Cascade *cascade, int first)
 {

@@ -26,28 +26,16 @@ typedef struct Cascade
 } Cascade;
 
 extern Cascade *cascade_create(void);
-
-/* Walk from the ObjectAddresses that are dropped together. */
 extern void cascade_add(Cascade *cascade, List *roots);
 extern Cascade *cascade_from(List *roots);
-
-/* Treat an object as gone already. */
 extern void cascade_skip(Cascade *cascade, Oid classid, Oid oid);
-
 extern DoomedObject *cascade_find(const Cascade *cascade, Oid classid, Oid oid,
 								  int subid);
 extern bool cascade_reaches(const Cascade *cascade, Oid classid, Oid oid,
 							int subid);
-
-/* The first of objects[first...] that RESTRICT would refuse, or NULL. */
 extern DoomedObject *cascade_blocker(const Cascade *cascade, int first);
-
 extern ObjectAddress *cascade_address(Oid classid, Oid oid, int subid);
-
-/* Copies of the pg_depend rows that refer to an object or its parts. */
 extern List *cascade_dependents(Oid classid, Oid oid, int subid);
-
-/* The same, of the rows by which an object or its parts refer to others. */
 extern List *cascade_dependencies(Oid classid, Oid oid);
 
 #endif /* SCHEMAEVO_CASCADE_H */

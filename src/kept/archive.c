@@ -89,14 +89,16 @@ move_to_vault(Table *table, int64 kept_id, const char *vault_name)
 }
 
 static void
-stow(const Change *change)
+archive_tree(const Change *change)
 {
 	char *root_name =
 		kept_name_with_id(change->table->name, "_", change->kept_id);
 	ListCell *cell;
 
+	Assert(change->kept_id != 0 && change->column == NULL);
+
 	/* Its history goes on under the name in the vault, table there or not. */
-	store_query("SELECT schemaevo._stow($1::bigint, $2)", 2,
+	store_query("SELECT schemaevo._record_archiving($1::bigint, $2)", 2,
 				store_id_text(change->kept_id),
 				names_qualify(SCHEMAEVO_VAULT, root_name));
 
@@ -111,11 +113,15 @@ stow(const Change *change)
 					root_name :
 					kept_name_with_id(table->name, "_", store_next_id()));
 		else
-			store_query("SELECT schemaevo._drop_shell($1::oid)", 1,
+			store_query("SELECT schemaevo._drop_rowless_table($1::oid)", 1,
 						store_oid_text(table->relid));
 	}
 }
 
+/*
+ * Move the tables that some Changes drop to the vault, and drop all that
+ * depends on them. Each Change has its entry from kept_register().
+ */
 void
 archive_tables(List *changes)
 {
@@ -148,6 +154,6 @@ archive_tables(List *changes)
 	clear_dependents(roots);
 
 	foreach(cell, changes)
-		stow(lfirst(cell));
+		archive_tree(lfirst(cell));
 	renames_settle();
 }

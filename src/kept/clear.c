@@ -16,7 +16,7 @@
 #include "rebuild/views.h"
 #include "kept/kept.h"
 
-/* Drop all that dropping the roots would, but the roots. */
+/* Drop all that dropping these ObjectAddresses would, but not them. */
 void
 clear_dependents(List *roots)
 {
@@ -88,7 +88,9 @@ move_type(Oid type)
 				store_oid_text(type));
 }
 
-/* Let the roots be dropped without any kept data going with them. */
+/*
+ * Let these ObjectAddresses be dropped without any kept data going with them.
+ */
 void
 clear_way_for_drop(List *roots)
 {

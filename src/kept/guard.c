@@ -1,6 +1,6 @@
 /*
  * guard.c
- *	  Finds, installs and removes the triggers on a retired column.
+ *	  Installs and removes the triggers on a retired column.
  */
 #include "postgres.h"
 
@@ -19,7 +19,7 @@
 #include "kept/kept.h"
 
 static void
-arm(const Table *table, const char *trigger)
+enable_always(const Table *table, const char *trigger)
 {
 	kept_run(table, "ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", table->qualified,
 			 names_quote(trigger));
@@ -39,7 +39,7 @@ create_trigger(const Table *table, int64 number, const char *event,
 		table,
 		"CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION schemaevo.guard()",
 		trigger_name(number, event), event, table->qualified, when);
-	arm(table, trigger_name(number, event));
+	enable_always(table, trigger_name(number, event));
 }
 
 /* A dump without rows brings triggers, but not the ids in their names. */
@@ -81,7 +81,10 @@ install_on(const Table *table, const char *name)
 				   psprintf("schemaevo.guard_departs(OLD.%s)", column));
 }
 
-/* The server copies a partitioned table's triggers to its partitions. */
+/*
+ * Guard a column in a table and all its descendants, where it has no guard
+ * yet. The server copies a partitioned table's triggers to its partitions.
+ */
 void
 guard_install(Table *table, const char *column)
 {
@@ -99,6 +102,7 @@ guard_install(Table *table, const char *column)
 	}
 }
 
+/* Remove a column's guards from a table and all its descendants. */
 void
 guard_remove(Table *table, const char *column)
 {
@@ -124,6 +128,9 @@ guard_remove(Table *table, const char *column)
 	CommandCounterIncrement();
 }
 
+/*
+ * Enable again any guard in a table or its descendants that has been disabled.
+ */
 void
 guard_rearm(Table *table)
 {
@@ -137,6 +144,6 @@ guard_rearm(Table *table)
 
 		foreach(next, guards)
 			if (!((Guard *) lfirst(next))->is_armed)
-				arm(lfirst(cell), ((Guard *) lfirst(next))->name);
+				enable_always(lfirst(cell), ((Guard *) lfirst(next))->name);
 	}
 }

@@ -7,7 +7,6 @@
 
 #include "catalog/retired.h"
 
-/* On a table and on all that inherit from it. */
 extern void guard_install(Table *table, const char *column);
 extern void guard_remove(Table *table, const char *column);
 extern void guard_rearm(Table *table);

@@ -53,6 +53,10 @@ static XactStack departures;
 static int64 queued_deletes = 0;
 static LocalTransactionId queued_in = InvalidLocalTransactionId;
 
+/*
+ * guard_departs(value): whether the trigger must note a row that leaves a
+ * partition.
+ */
 Datum
 schemaevo_guard_departs(PG_FUNCTION_ARGS)
 {
@@ -65,6 +69,10 @@ schemaevo_guard_departs(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(true);
 }
 
+/*
+ * guard_arrives(value): whether the trigger must check a row that enters a
+ * partition.
+ */
 Datum
 schemaevo_guard_arrives(PG_FUNCTION_ARGS)
 {
@@ -73,7 +81,10 @@ schemaevo_guard_arrives(PG_FUNCTION_ARGS)
 		(queued_deletes > 0 && queued_in == compat_local_transaction_id()));
 }
 
-/* By the stored bytes, since a type may have no equality, or a loose one. */
+/*
+ * guard_differs(old, new). It compares the stored bytes, since a type may have
+ * no equality, or a loose one.
+ */
 Datum
 schemaevo_guard_differs(PG_FUNCTION_ARGS)
 {
@@ -135,6 +146,10 @@ arrives_intact(Form_pg_attribute column, Datum value, bool isnull)
 	return isnull;
 }
 
+/*
+ * guard(): the trigger. It refuses any row that gives the column another
+ * value.
+ */
 Datum
 schemaevo_guard(PG_FUNCTION_ARGS)
 {

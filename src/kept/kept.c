@@ -22,7 +22,7 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_adopt);
 
-/* Run DDL on a table, whatever rights the user has on it. */
+/* Run one DDL statement on a table, for its owner; see owner_run(). */
 void
 kept_run(const Table *table, const char *format, ...)
 {
@@ -43,7 +43,10 @@ kept_run(const Table *table, const char *format, ...)
 	owner_run(table->owner, sql.data, NULL);
 }
 
-/* The first argument of an internal function, which is for superusers. */
+/*
+ * The table in an internal SQL function's first argument. The caller must be a
+ * superuser.
+ */
 Table *
 kept_table_argument(FunctionCallInfo fcinfo)
 {
@@ -56,6 +59,7 @@ kept_table_argument(FunctionCallInfo fcinfo)
 	return table;
 }
 
+/* Lock a table and all its descendants exclusively. */
 void
 kept_lock_tree(Table *table)
 {
@@ -63,6 +67,10 @@ kept_lock_tree(Table *table)
 	(void) find_all_inheritors(table->relid, AccessExclusiveLock, NULL);
 }
 
+/*
+ * A name with an infix and an id after it, cut short enough to be an
+ * identifier.
+ */
 char *
 kept_name_with_id(const char *name, const char *infix, int64 id)
 {
@@ -73,6 +81,7 @@ kept_name_with_id(const char *name, const char *infix, int64 id)
 	return psprintf("%s%s", pnstrdup(name, length), suffix);
 }
 
+/* Whether an object is a table or type in the vault. */
 bool
 kept_in_vault(const ObjectAddress *address)
 {
@@ -113,13 +122,19 @@ insert_entry(const Table *table, int64 table_id, int64 change_id,
 	return id;
 }
 
-/* Start an entry for a drop whose outcome is set, while all of it stands. */
+/*
+ * Make the entry for a drop that is to be retired or archived, and set its
+ * kept_id. Call it before anything is dropped. An archived column's values are
+ * copied now.
+ */
 void
 kept_register(Change *drop)
 {
 	List *roots = NIL;
 	ListCell *cell;
 
+	Assert(drop->outcome == OUTCOME_RETIRED ||
+		   drop->outcome == OUTCOME_ARCHIVED);
 	foreach(cell, drop->reached)
 	{
 		Oid relid = ((Table *) lfirst(cell))->relid;

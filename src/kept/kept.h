@@ -31,7 +31,7 @@ extern void kept_run(const Table *table, const char *format, ...)
 extern void retire_columns(List *changes);
 extern void retire_drop_generation(List *tables, const char *name);
 extern void retire_loosen_type(const Table *table, const Column *column);
-extern void retire_step_aside(Table *table, const char *name);
+extern void retire_free_name(Table *table, const char *name);
 extern void retire_evict(Table *table, const char *name);
 extern void retire_remove(Table *table, const char *name);
 
@@ -46,10 +46,9 @@ extern void restore_register_runner(ApprovedRunner runner);
 extern void archive_tables(List *changes);
 
 /* values.c */
-extern void values_keep_column(int64 kept_id, List *tables, const char *column);
-
-/* What the first returns, unless NULL, is for the second once it has run. */
 typedef struct ValueCopy ValueCopy;
+
+extern void values_keep_column(int64 kept_id, List *tables, const char *column);
 extern ValueCopy *values_keep_altered(Change *change);
 extern void values_finish(ValueCopy *copy);
 
@@ -66,7 +65,7 @@ extern void mention_check_statistics(Table *table, const CreateStatsStmt *stmt);
 extern void mention_check_policy(Table *table, Node *qual, Node *with_check);
 extern void mention_check_trigger(Table *table, const CreateTrigStmt *stmt);
 
-/* aside.c, elements.c, family.c and star.c */
+/* statements.c */
 extern void kept_before_alter_table(Node *statement);
 extern void kept_before_failing_alter_table(Node *statement);
 extern void kept_after_alter_table(Node *statement);
@@ -79,14 +78,20 @@ extern void kept_before_alter_policy(Node *statement);
 extern void kept_before_alter_domain(Node *statement);
 extern void kept_before_create_trigger(Node *statement);
 extern void kept_before_depends(Node *statement);
+
+/* elements.c */
 extern bool elements_contain(const Node *statement);
 extern void elements_begin(Node *statement);
 extern void elements_end(Node *statement);
-extern void family_before_joining(Table *parent, Table *child,
-								  bool as_partition);
-extern void family_after_leaving(const Table *parent, Table *child);
-extern void family_before_create(Node *statement);
-extern void family_after_create(Node *statement);
+
+/* inheritance.c */
+extern void inheritance_before_joining(Table *parent, Table *child,
+									   bool as_partition);
+extern void inheritance_after_leaving(const Table *parent, Table *child);
+extern void inheritance_before_create(Node *statement);
+extern void inheritance_after_create(Node *statement);
+
+/* star.c */
 extern void star_hide_in_view(Node *statement);
 extern void star_hide_in_create_as(Node *statement);
 

@@ -70,6 +70,7 @@ check_constraint(Table *table, const Constraint *constraint)
 		check_index_columns(table, list_make1(linitial(lfirst(cell))));
 }
 
+/* Refuse a new constraint or column that names a retired column. */
 void
 mention_check_subcommand(Table *table, const AlterTableCmd *cmd)
 {
@@ -82,6 +83,7 @@ mention_check_subcommand(Table *table, const AlterTableCmd *cmd)
 			check_constraint(table, lfirst_node(Constraint, cell));
 }
 
+/* Refuse an index that names a retired column. */
 void
 mention_check_index(Table *table, const IndexStmt *stmt)
 {
@@ -90,6 +92,7 @@ mention_check_index(Table *table, const IndexStmt *stmt)
 	(void) check_expression(stmt->whereClause, table);
 }
 
+/* Refuse a statistics object that names a retired column. */
 void
 mention_check_statistics(Table *table, const CreateStatsStmt *stmt)
 {
@@ -102,6 +105,7 @@ mention_check_statistics(Table *table, const CreateStatsStmt *stmt)
 	}
 }
 
+/* Refuse a trigger that names a retired column. */
 void
 mention_check_trigger(Table *table, const CreateTrigStmt *stmt)
 {
@@ -109,6 +113,7 @@ mention_check_trigger(Table *table, const CreateTrigStmt *stmt)
 	(void) check_expression(stmt->whenClause, table);
 }
 
+/* Refuse a policy whose raw expressions, if any, name a retired column. */
 void
 mention_check_policy(Table *table, Node *qual, Node *with_check)
 {

@@ -34,7 +34,7 @@ PG_FUNCTION_INFO_V1(schemaevo_put_guard);
 PG_FUNCTION_INFO_V1(schemaevo_unguard);
 PG_FUNCTION_INFO_V1(schemaevo_remove_retired);
 PG_FUNCTION_INFO_V1(schemaevo_evict);
-PG_FUNCTION_INFO_V1(schemaevo_step_aside);
+PG_FUNCTION_INFO_V1(schemaevo_free_column_name);
 
 static void
 set_attgenerated(Oid relid, AttrNumber attnum, char generated)
@@ -51,7 +51,10 @@ set_attgenerated(Oid relid, AttrNumber attnum, char generated)
 	CommandCounterIncrement();
 }
 
-/* DROP EXPRESSION refuses trees of more than two levels, and typed tables. */
+/*
+ * Make a column a plain one in those of the Tables where it is generated. DROP
+ * EXPRESSION would refuse trees of more than two levels, and typed tables.
+ */
 void
 retire_drop_generation(List *tables, const char *name)
 {
@@ -108,8 +111,9 @@ schemaevo_set_generated(PG_FUNCTION_ARGS)
 }
 
 /*
- * A domain's NOT NULL and default would go on applying, and it and a user's
- * collation could not be dropped. Without a length, no row is rewritten.
+ * Give a kept column its domain's base type, and no collation of a user's. The
+ * domain's NOT NULL and default would go on applying, and neither it nor the
+ * collation could be dropped. Without a length, no row is rewritten.
  */
 void
 retire_loosen_type(const Table *table, const Column *column)
@@ -130,6 +134,7 @@ retire_column(const Change *change)
 	List *roots = NIL;
 	ListCell *cell;
 
+	Assert(change->kept_id != 0 && change->outcome == OUTCOME_RETIRED);
 	foreach(cell, change->reached)
 	{
 		Table *table = lfirst(cell);
@@ -157,6 +162,10 @@ retire_column(const Change *change)
 	guard_install(change->table, change->column);
 }
 
+/*
+ * Retire the columns that some Changes drop: remove all that a real drop
+ * would, and guard them. Each Change has its entry from kept_register().
+ */
 void
 retire_columns(List *changes)
 {
@@ -199,9 +208,12 @@ is_taken(List *tree, const char *name)
 	return false;
 }
 
-/* Does nothing unless the column is retired, once the lock is held. */
+/*
+ * If a retired column has this name, rename it NAME_retired_ID. Takes its own
+ * locks.
+ */
 void
-retire_step_aside(Table *table, const char *name)
+retire_free_name(Table *table, const char *name)
 {
 	Column *column;
 	char *new_name;
@@ -221,7 +233,10 @@ retire_step_aside(Table *table, const char *name)
 				   new_name);
 }
 
-/* Really drop a retired column. Its entry goes too, unless it was evicted. */
+/*
+ * Really drop a retired column, from a locked tree. Its entry goes too, unless
+ * the values have been moved to the vault.
+ */
 void
 retire_remove(Table *table, const char *name)
 {
@@ -243,7 +258,10 @@ retire_remove(Table *table, const char *name)
 	listeners_tell(kept_moved, KEPT_REMOVED, table->relid, name, NULL);
 }
 
-/* Move a retired column's values to the vault, and really drop it. */
+/*
+ * If a retired column has this name, move its values to the vault and really
+ * drop it. Takes its own locks.
+ */
 void
 retire_evict(Table *table, const char *name)
 {
@@ -257,10 +275,9 @@ retire_evict(Table *table, const char *name)
 
 	id = kept_adopt(table, column);
 	values_keep_column(id, table_tree(table), name);
-	store_query(
-		"UPDATE schemaevo._kept SET retired_as = NULL,"
-		" evicted_after = schemaevo._next_id() WHERE id = $1::bigint",
-		1, store_id_text(id));
+	store_query("UPDATE schemaevo._kept SET retired_as = NULL,"
+				" evicted_after = schemaevo._next_id() WHERE id = $1::bigint",
+				1, store_id_text(id));
 	retire_remove(table, name);
 }
 
@@ -275,32 +292,37 @@ call_on_column(FunctionCallInfo fcinfo, void (*function)(Table *, const char *))
 	PG_RETURN_VOID();
 }
 
+/* _put_guard(relid, column_name) */
 Datum
 schemaevo_put_guard(PG_FUNCTION_ARGS)
 {
 	return call_on_column(fcinfo, guard_install);
 }
 
+/* _unguard(relid, column_name) */
 Datum
 schemaevo_unguard(PG_FUNCTION_ARGS)
 {
 	return call_on_column(fcinfo, guard_remove);
 }
 
+/* _remove_retired(relid, column_name) */
 Datum
 schemaevo_remove_retired(PG_FUNCTION_ARGS)
 {
 	return call_on_column(fcinfo, retire_remove);
 }
 
+/* _evict(relid, column_name) */
 Datum
 schemaevo_evict(PG_FUNCTION_ARGS)
 {
 	return call_on_column(fcinfo, retire_evict);
 }
 
+/* _free_column_name(relid, column_name) */
 Datum
-schemaevo_step_aside(PG_FUNCTION_ARGS)
+schemaevo_free_column_name(PG_FUNCTION_ARGS)
 {
-	return call_on_column(fcinfo, retire_step_aside);
+	return call_on_column(fcinfo, retire_free_name);
 }

@@ -26,6 +26,10 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_scan);
 
+/*
+ * Start reading one table, with all that has committed, whatever the isolation
+ * level.
+ */
 RowScan *
 scan_begin(Oid relid)
 {
@@ -39,6 +43,7 @@ scan_begin(Oid relid)
 	return scan;
 }
 
+/* Put the next row in the scan's slot. Returns false at the end. */
 bool
 scan_next(RowScan *scan)
 {
@@ -46,6 +51,7 @@ scan_next(RowScan *scan)
 	return table_scan_getnextslot(scan->scan, ForwardScanDirection, scan->slot);
 }
 
+/* End a scan. The table stays locked. */
 void
 scan_end(RowScan *scan)
 {
@@ -55,7 +61,10 @@ scan_end(RowScan *scan)
 	table_close(scan->rel, NoLock);
 }
 
-/* schemaevo._text_settings() has the same two, for reading the text back. */
+/*
+ * Become internal, and fix the settings that the text forms of values depend
+ * on. schemaevo._text_settings() has the same two, for reading the text back.
+ */
 void
 scan_enter_text_settings(void)
 {
@@ -66,12 +75,14 @@ scan_enter_text_settings(void)
 							 GUC_ACTION_SAVE, true, 0, false);
 }
 
+/* Undo scan_enter_text_settings(). */
 void
 scan_leave_text_settings(void)
 {
 	role_leave();
 }
 
+/* A value's text form, or NULL. */
 char *
 scan_text(Oid type, Datum value, bool isnull)
 {
@@ -84,6 +95,9 @@ scan_text(Oid type, Datum value, bool isnull)
 	return OidOutputFunctionCall(function, value);
 }
 
+/*
+ * The numbers of named columns, all of which must exist. "tableoid" is a name.
+ */
 AttrNumber *
 scan_attnums(Oid relid, List *names)
 {
@@ -103,6 +117,10 @@ scan_attnums(Oid relid, List *names)
 	return attnums;
 }
 
+/*
+ * The text of one column of a row, or NULL. That of tableoid is the table's
+ * name.
+ */
 char *
 scan_column_text(TupleTableSlot *slot, AttrNumber attnum)
 {
@@ -118,6 +136,7 @@ scan_column_text(TupleTableSlot *slot, AttrNumber attnum)
 		isnull);
 }
 
+/* A text[] of a row's values in some columns. */
 Datum
 scan_text_array(TupleTableSlot *slot, int count, const AttrNumber *attnums)
 {

@@ -16,19 +16,13 @@ typedef struct RowScan
 	TableScanDesc scan;
 } RowScan;
 
-/* Of one table, with all that has committed, whatever the isolation level. */
 extern RowScan *scan_begin(Oid relid);
 extern bool scan_next(RowScan *scan);
 extern void scan_end(RowScan *scan);
-
-/* Fix the settings that the text forms of values depend on. */
 extern void scan_enter_text_settings(void);
 extern void scan_leave_text_settings(void);
-
 extern char *scan_text(Oid type, Datum value, bool isnull);
 extern char *scan_column_text(TupleTableSlot *slot, AttrNumber attnum);
-
-/* A text[] of the row's values in the named columns; "tableoid" is a name. */
 extern Datum scan_text_array(TupleTableSlot *slot, int count,
 							 const AttrNumber *attnums);
 extern AttrNumber *scan_attnums(Oid relid, List *names);

@@ -328,7 +328,10 @@ analyze_hiding(Hiding *hiding, Node *raw, Node *query, const char *source)
 	return transformTopLevelStmt(pstate, wrapper);
 }
 
-/* The server analyzes a view's query itself, so the stars are spelt out. */
+/*
+ * Leave retired columns out of the stars of a CREATE VIEW. The server analyzes
+ * the query itself, so they are spelt out in the statement.
+ */
 void
 star_hide_in_view(Node *statement)
 {
@@ -358,7 +361,10 @@ star_hide_in_view(Node *statement)
 	MemoryContextSwitchTo(old);
 }
 
-/* This one comes analyzed, so it is parsed and analyzed again. */
+/*
+ * The same for CREATE TABLE AS and CREATE MATERIALIZED VIEW. These come
+ * analyzed, so they are parsed and analyzed again.
+ */
 void
 star_hide_in_create_as(Node *statement)
 {

@@ -38,7 +38,7 @@ table_dropped(int64 table_id)
 static void
 label_renamed(Oid type, const char *old_name, const char *new_name)
 {
-	store_query("SELECT schemaevo._follow_label($1::oid, $2, $3)", 3,
+	store_query("SELECT schemaevo._rename_kept_label($1::oid, $2, $3)", 3,
 				store_oid_text(type), old_name, new_name);
 }
 

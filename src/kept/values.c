@@ -350,6 +350,10 @@ describe_values(const ValueCopy *copy, const char *key)
 		psprintf(INT64_FORMAT, copy->bytes));
 }
 
+/*
+ * Copy all of a column's values to the vault, under an entry. The Tables are a
+ * tree, with its root first.
+ */
 void
 values_keep_column(int64 kept_id, List *tables, const char *column)
 {
@@ -359,7 +363,11 @@ values_keep_column(int64 kept_id, List *tables, const char *column)
 	describe_values(&copy, key);
 }
 
-/* A conversion that alters nothing leaves no entry. */
+/*
+ * Keep the values that a Change is about to alter, and set its kept_id if
+ * there may be any. If they can only be told once it has run, returns a
+ * ValueCopy to pass to values_finish() then, and otherwise NULL.
+ */
 ValueCopy *
 values_keep_altered(Change *change)
 {
@@ -440,12 +448,17 @@ compare_with_set_aside(ValueCopy *copy, Oid relid)
 	MemoryContextDelete(row_context);
 }
 
+/*
+ * Keep the values that the statement has altered, now that it has run. If
+ * there are none, the entry is deleted.
+ */
 void
 values_finish(ValueCopy *copy)
 {
 	char *id = store_id_text(copy->kept_id);
 	ListCell *cell;
 
+	Assert(copy->set_aside != NULL);
 	scan_enter_text_settings();
 	foreach(cell, copy->tables_set_aside)
 		compare_with_set_aside(copy, lfirst_oid(cell));

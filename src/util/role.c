@@ -96,6 +96,11 @@ apply_internal_settings(void)
 		set_local(internal_settings[i][0], internal_settings[i][1]);
 }
 
+/*
+ * Become a superuser, with search_path = pg_catalog and canonical output
+ * formats. DDL is not gated. Never evaluate a user's expression here, and
+ * never plan a query over a user's table: planning folds index expressions.
+ */
 void
 role_enter_internal(void)
 {
@@ -112,9 +117,15 @@ apply_stored_setting(Jsonb *settings, const char *name)
 		set_local(name, value);
 }
 
+/*
+ * Become the role in a security-restricted operation and a settings level of
+ * its own. "settings" is what role_settings() returned to the author of stored
+ * SQL; NULL gives the internal settings. DDL is gated as the role's own.
+ */
 void
 role_enter(Oid role, const char *settings)
 {
+	Assert(OidIsValid(role));
 	switch_to(role, false);
 	apply_internal_settings();
 	if (settings != NULL)
@@ -127,19 +138,22 @@ role_enter(Oid role, const char *settings)
 	}
 }
 
+/* Undo the latest switch, and any setting that was changed under it. */
 void
 role_leave(void)
 {
 	RoleSwitch *entry = xact_pop(&switches);
 
+	Assert(entry != NULL);
 	AtEOXact_GUC(false, entry->guc_level);
 	SetUserIdAndSecContext(entry->saved_user, entry->saved_context);
 	pfree(entry);
 }
 
 /*
- * The server switches to a table's owner to build its indexes. That owner's
- * code is not ours, hence the test of the current user.
+ * Whether the rights of role_enter_internal() are in force. The server
+ * switches to a table's owner to build its indexes. That owner's code is not
+ * ours, hence the test of the current user.
  */
 bool
 role_is_internal(void)
@@ -150,6 +164,7 @@ role_is_internal(void)
 		   GetUserId() == BOOTSTRAP_SUPERUSERID;
 }
 
+/* The current user, or when internal, the one that we are working for. */
 Oid
 role_caller(void)
 {
@@ -158,13 +173,17 @@ role_caller(void)
 	return role_is_internal() ? current->caller : GetUserId();
 }
 
+/* The name of that role. */
 char *
 role_caller_name(void)
 {
 	return GetUserNameFromId(role_caller(), false);
 }
 
-/* See the type's definition for why a privilege on it marks an admin. */
+/*
+ * Whether a role may decide, and edit the policy. The definition of the type
+ * schemaevo._admin says why a privilege on it marks an admin.
+ */
 bool
 role_is_admin(Oid role)
 {
@@ -178,6 +197,7 @@ role_is_admin(Oid role)
 	return compat_type_aclcheck(marker, role, ACL_USAGE) == ACLCHECK_OK;
 }
 
+/* The present settings that decide what SQL means, as a JSON object. */
 char *
 role_settings(void)
 {
@@ -204,6 +224,12 @@ apply_ddl_settings(const char *search_path)
 		set_local("search_path", search_path);
 }
 
+/*
+ * Run one statement of the extension's own making, with the role's rights and
+ * no more. The gate lets that statement by, but not DDL in any function that
+ * it calls. The search path may be NULL. To act for an object's owner, use
+ * owner_run().
+ */
 void
 role_run_ungated(Oid role, const char *sql, const char *search_path)
 {
@@ -225,6 +251,10 @@ role_run_ungated(Oid role, const char *sql, const char *search_path)
 	role_leave();
 }
 
+/*
+ * Whether the gate should let a statement by as the extension's own. With
+ * NULL, whether any such work is running.
+ */
 bool
 role_is_ungated(const Node *statement)
 {

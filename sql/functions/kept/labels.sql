@@ -1,4 +1,4 @@
--- Values in the vault are text, so an enum's have to follow the renaming of a label.
+-- Values in the vault are text, so they must be edited when an enum's label is renamed.
 
 -- The enum that a type is, or is an array of, under any domains.
 CREATE OR REPLACE FUNCTION schemaevo._enum_in(type oid, OUT enum oid, OUT is_array boolean)
@@ -11,12 +11,14 @@ LANGUAGE sql STABLE AS $$
     SELECT oid, arrays = 1 FROM part WHERE typtype = 'e' AND arrays <= 1
 $$;
 
+-- The labels of that enum, or null if there is none.
 CREATE OR REPLACE FUNCTION schemaevo._labels_of(type oid) RETURNS text[]
 LANGUAGE sql STABLE AS $$
     SELECT array_agg(enumlabel::text) FROM schemaevo._enum_in(type) JOIN pg_enum ON enumtypid = enum
 $$;
 
--- "place" is a column of _kept_value, or an element of its row_key.
+-- Renames a label in an entry's values. "place" is a column of _kept_value, or an
+-- element of its row_key.
 CREATE OR REPLACE FUNCTION schemaevo._relabel(entry bigint, place text, is_array boolean, old_label text, new_label text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -28,7 +30,8 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._follow_label(renamed oid, old_label text, new_label text) RETURNS void
+-- Renames an enum's label in all kept values, keys and recipes.
+CREATE OR REPLACE FUNCTION schemaevo._rename_kept_label(renamed oid, old_label text, new_label text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     k schemaevo._kept;

@@ -1,5 +1,7 @@
 -- Destroying kept data: all of an entry, or one person's rows.
 
+-- The words for an entry in a message, such as "column fax of table
+-- public.customer".
 CREATE OR REPLACE FUNCTION schemaevo._describe_entry(k schemaevo._kept) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE k.kind WHEN 'table' THEN ''
@@ -8,14 +10,16 @@ LANGUAGE sql STABLE AS $$
            || 'table ' || coalesce(schemaevo._table_of(k)::text, k.table_name)
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._log_entry(k schemaevo._kept, deed text, detail jsonb) RETURNS bigint
+-- Logs a restore, purge or erase of an entry, and returns the log row's id.
+CREATE OR REPLACE FUNCTION schemaevo._log_entry(k schemaevo._kept, operation text, detail jsonb) RETURNS bigint
 LANGUAGE sql AS $$
     SELECT schemaevo._log(k.table_id, coalesce(schemaevo._table_of(k)::text, k.table_name),
-                          k.column_name, deed, format('schemaevo.%s(%s)', deed, k.id),
-                          jsonb_build_object('operation', deed, 'kept_id', k.id, 'kind', k.kind)
+                          k.column_name, operation, format('schemaevo.%s(%s)', operation, k.id),
+                          jsonb_build_object('operation', operation, 'kept_id', k.id, 'kind', k.kind)
                           || jsonb_strip_nulls(detail))
 $$;
 
+-- Deletes an entry, its values, and the enums in the vault that only it used.
 CREATE OR REPLACE FUNCTION schemaevo._delete_entry(entry bigint) RETURNS void
 LANGUAGE sql AS $$
     DELETE FROM schemaevo._kept_value WHERE kept_id = entry;
@@ -24,6 +28,7 @@ LANGUAGE sql AS $$
     SELECT schemaevo._drop_unused_types();
 $$;
 
+-- The body of purge().
 CREATE OR REPLACE FUNCTION schemaevo._purge(entry bigint, why text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -56,6 +61,7 @@ CREATE OR REPLACE FUNCTION schemaevo.purge(kept_id bigint, reason text)
     RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.purge IS 'destroys a kept thing';
 
+-- The body of purge_older_than().
 CREATE OR REPLACE FUNCTION schemaevo._purge_older_than(age interval, why text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -99,12 +105,14 @@ BEGIN
 END
 $$;
 
+-- Puts one table's guards in a state, given in the words of ALTER TABLE.
 CREATE OR REPLACE FUNCTION schemaevo._set_guards(relid regclass, state text) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._alter_as_owner(relid, format('%s TRIGGER %I', state, tgname))
     FROM pg_trigger WHERE tgrelid = relid AND tgfoid = 'schemaevo.guard'::regproc
 $$;
 
+-- The body of erase().
 CREATE OR REPLACE FUNCTION schemaevo._erase(entry bigint, match jsonb, why text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE

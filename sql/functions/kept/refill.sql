@@ -1,7 +1,8 @@
 -- Finding the rows that kept values came from, and putting the values back.
 
--- A widening can change a key's text, as from 1.5 to 1.50, so the kept keys get
--- the same. Casts between the server's own types are nobody's code.
+-- Converts an entry's keys as their columns have been widened. That can change a
+-- key's text, as from 1.5 to 1.50. Only casts between the server's own types are
+-- used, which are nobody's code.
 CREATE OR REPLACE FUNCTION schemaevo._widen_keys(k schemaevo._kept, relid oid) RETURNS void
 LANGUAGE plpgsql SET TimeZone = 'UTC' AS $$
 DECLARE
@@ -24,10 +25,11 @@ BEGIN
 END
 $$;
 
--- Without a key, rows are told apart by their other columns. If one of those has
--- been archived since, and its entry lacks this column, values could be paired
--- with rows that they never shared. Returns that entry's column.
-CREATE OR REPLACE FUNCTION schemaevo._needed_to_match(k schemaevo._kept, relid oid) RETURNS text
+-- The column that must be restored before an entry without a key, if any. Such
+-- rows are told apart by their other columns. If one of those has been archived
+-- since, and its entry lacks this column, values could be paired with the wrong
+-- rows.
+CREATE OR REPLACE FUNCTION schemaevo._column_needed_to_match(k schemaevo._kept, relid oid) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT later.column_name
     FROM unnest(k.key_columns, k.key_names) AS key (name, old_name)
@@ -50,9 +52,11 @@ LANGUAGE sql STABLE AS $$
       AND live_column = ANY (k.key_columns)
 $$;
 
--- They have to be undone first. But two that one statement made would wait for
--- each other. There the keys are converted: both entries have the whole old key.
-CREATE OR REPLACE FUNCTION schemaevo._mind_converted_keys(k schemaevo._kept) RETURNS void
+-- Refuses to restore an entry whose key columns have been converted since: those
+-- conversions have to be undone first. Two conversions from one statement would
+-- wait for each other, so there this converts the entry's keys instead, which it
+-- can as both entries have the whole old key.
+CREATE OR REPLACE FUNCTION schemaevo._check_converted_keys(k schemaevo._kept) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     other schemaevo._kept;
@@ -60,7 +64,7 @@ DECLARE
 BEGIN
     FOR other IN SELECT * FROM schemaevo._converted_keys(k) ORDER BY id DESC LOOP
         IF (other.change_id < k.id AND k.live_column = ANY (other.key_columns)) IS NOT TRUE THEN
-            PERFORM schemaevo._in_the_way(
+            PERFORM schemaevo._refuse_restore(
                 k, format('column %I, which finds the rows, has been converted', other.live_column),
                 format('Restore its values first, with schemaevo.restore(%s).', other.id));
         END IF;
@@ -88,14 +92,15 @@ BEGIN
 END
 $$;
 
--- An attribute that is added again comes last, and is NULL. So a composite's text
--- has only gained empty fields at its end, and in an array perhaps quotes.
-CREATE OR REPLACE FUNCTION schemaevo._without_added_fields(value text) RETURNS text
-    LANGUAGE sql IMMUTABLE
-    RETURN regexp_replace(value, E'["\\\\]+(?=\\()|(?<=\\))["\\\\]+|,+(?=\\))', '', 'g');
+-- A form of a value's text that stays the same when composites in its type gain
+-- attributes. It is only good for comparing.
+CREATE OR REPLACE FUNCTION schemaevo._comparable_text(value text, type oid) RETURNS text
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_comparable_text';
 
--- To give a type an attribute back in its place, those after it are dropped too.
-CREATE OR REPLACE FUNCTION schemaevo._follow_reshaping(k schemaevo._kept) RETURNS void
+-- Brings an entry's converted values up to date with the attributes that their
+-- type has lost since. To give a type an attribute back in its place, a user
+-- drops those after it too.
+CREATE OR REPLACE FUNCTION schemaevo._apply_later_reshaping(k schemaevo._kept) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     later bigint;
@@ -120,20 +125,21 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     positions int[];
     columns text[];
-    needed text := schemaevo._needed_to_match(k, relid);
+    needed text := schemaevo._column_needed_to_match(k, relid);
+    type oid := (SELECT atttypid FROM pg_attribute WHERE attrelid = relid AND attname = target);
     batch record;
 BEGIN
     IF k.is_keyed AND array_position(k.key_columns, NULL) IS NOT NULL THEN
-        PERFORM schemaevo._in_the_way(k, format('key column %I, which finds the rows, has been dropped',
+        PERFORM schemaevo._refuse_restore(k, format('key column %I, which finds the rows, has been dropped',
                                                 k.key_names[array_position(k.key_columns, NULL)]),
                                       'Restore that column first.');
     ELSIF needed IS NOT NULL THEN
-        PERFORM schemaevo._in_the_way(k, format('column %I, which tells the rows apart, has been dropped', needed),
+        PERFORM schemaevo._refuse_restore(k, format('column %I, which tells the rows apart, has been dropped', needed),
                                       'Restore that column first.');
     END IF;
-    PERFORM schemaevo._mind_converted_keys(k);
+    PERFORM schemaevo._check_converted_keys(k);
     PERFORM schemaevo._widen_keys(k, relid);
-    PERFORM schemaevo._follow_reshaping(k);
+    PERFORM schemaevo._apply_later_reshaping(k);
     SELECT coalesce(array_agg(position::int), '{}'), coalesce(array_agg(name), '{}')
     INTO positions, columns
     FROM unnest(k.key_columns) WITH ORDINALITY AS key (name, position)
@@ -147,7 +153,7 @@ BEGIN
         WITH scanned AS (
             SELECT s.relid, tid,
                    CASE WHEN k.is_reshaped
-                        THEN trim_array(texts, 1) || schemaevo._without_added_fields(texts[cardinality(texts)])
+                        THEN trim_array(texts, 1) || schemaevo._comparable_text(texts[cardinality(texts)], type)
                         ELSE texts END AS texts
             FROM schemaevo._scan(relid, columns) AS s),
         live AS (
@@ -155,7 +161,7 @@ BEGIN
         keyed AS (
             SELECT ordinal, old_value,
                    ARRAY(SELECT row_key[p] FROM unnest(positions) AS p)
-                   || CASE WHEN k.is_reshaped THEN ARRAY[schemaevo._without_added_fields(new_value)]
+                   || CASE WHEN k.is_reshaped THEN ARRAY[schemaevo._comparable_text(new_value, type)]
                            WHEN compared THEN ARRAY[new_value] END AS texts
             FROM schemaevo._kept_value WHERE kept_id = k.id),
         kept AS (

@@ -1,6 +1,7 @@
 -- Bringing kept data back. Each part returns what it had to leave off.
 
-CREATE OR REPLACE FUNCTION schemaevo._in_the_way(k schemaevo._kept, obstacle text, hint text) RETURNS void
+-- Raises the error for something that stands in the way of restoring an entry.
+CREATE OR REPLACE FUNCTION schemaevo._refuse_restore(k schemaevo._kept, obstacle text, hint text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     RAISE EXCEPTION 'cannot restore %: %', schemaevo._describe_entry(k), obstacle
@@ -10,8 +11,9 @@ BEGIN
 END
 $$;
 
--- The enums of a table's columns leave the vault, if their names are free.
-CREATE OR REPLACE FUNCTION schemaevo._bring_back_types(relid oid, column_name text, heir text) RETURNS void
+-- Moves the enums of a column, or with null of a whole table, out of the vault if
+-- their names are free. One whose owner is gone passes to "heir".
+CREATE OR REPLACE FUNCTION schemaevo._restore_enums(relid oid, column_name text, heir text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     moved record;
@@ -48,6 +50,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)
 $$;
 
+-- Restores an archived table. Returns what was left off, as _replay_steps() does.
 CREATE OR REPLACE FUNCTION schemaevo._restore_table(k schemaevo._kept, new_owner text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -59,11 +62,11 @@ DECLARE
     failure jsonb;
 BEGIN
     IF to_regclass(k.table_name) IS NOT NULL THEN
-        PERFORM schemaevo._in_the_way(k, 'that name is taken', 'Rename or drop the table that has it.');
+        PERFORM schemaevo._refuse_restore(k, 'that name is taken', 'Rename or drop the table that has it.');
     END IF;
     -- A partitioned table may have no part in the vault to be checked below.
     IF to_regrole(quote_ident(owner)) IS NULL THEN
-        PERFORM schemaevo._in_the_way(k, format('its owner, role %I, does not exist', owner),
+        PERFORM schemaevo._refuse_restore(k, format('its owner, role %I, does not exist', owner),
                                       'Create that role, or name another with new_owner.');
     END IF;
     FOR part IN
@@ -72,17 +75,17 @@ BEGIN
     LOOP
         part.owner := coalesce(part.heir, part.owner);
         IF to_regnamespace(quote_ident(part.schema)) IS NULL THEN
-            PERFORM schemaevo._in_the_way(k, format('schema %I does not exist', part.schema),
+            PERFORM schemaevo._refuse_restore(k, format('schema %I does not exist', part.schema),
                                           'Create it again.');
         ELSIF to_regclass(format('%I.%I', part.schema, part.name)) IS NOT NULL THEN
-            PERFORM schemaevo._in_the_way(k, format('the name %I.%I is taken', part.schema, part.name),
+            PERFORM schemaevo._refuse_restore(k, format('the name %I.%I is taken', part.schema, part.name),
                                           'Rename or drop the table that has it.');
         ELSIF to_regrole(quote_ident(part.owner)) IS NULL THEN
-            PERFORM schemaevo._in_the_way(k, format('its owner, role %I, does not exist', part.owner),
+            PERFORM schemaevo._refuse_restore(k, format('its owner, role %I, does not exist', part.owner),
                                           'Create that role, or name another with new_owner.');
         END IF;
         vault := format('schemaevo_vault.%I', part.vault_name);
-        PERFORM schemaevo._bring_back_types(vault, NULL, part.owner);
+        PERFORM schemaevo._restore_enums(vault, NULL, part.owner);
         EXECUTE format('ALTER TABLE %s SET SCHEMA %I', vault, part.schema);
         EXECUTE format('ALTER TABLE %s RENAME TO %I', vault, part.name);
         EXECUTE format('ALTER TABLE %s OWNER TO %I', vault, part.owner);
@@ -92,7 +95,7 @@ BEGIN
     failure := schemaevo._replay_steps(
         k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage == "partitioned_tables")')) -> 0;
     IF failure IS NOT NULL THEN
-        PERFORM schemaevo._in_the_way(k, format('could not create %s (%s)', failure ->> 'what',
+        PERFORM schemaevo._refuse_restore(k, format('could not create %s (%s)', failure ->> 'what',
                                                 failure ->> 'why'), 'Put that right first.');
     END IF;
     PERFORM schemaevo._rename_table(name, k.table_name, false)
@@ -106,10 +109,10 @@ BEGIN
 END
 $$;
 
--- Leaves out a column's steps for the partitions and children that have left,
--- and for what the others inherit. A partitioned one that has been dropped and
--- restored was made anew, and is known only by its name.
-CREATE OR REPLACE FUNCTION schemaevo._without_departed(steps jsonb, root oid) RETURNS jsonb
+-- A column's steps, without those for partitions and children that have left the
+-- tree, and for what the others inherit. A partitioned table that has been
+-- dropped and restored was made anew, and is known only by its name.
+CREATE OR REPLACE FUNCTION schemaevo._steps_for_present_tree(steps jsonb, root oid) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(step ORDER BY position), '[]')
     FROM jsonb_array_elements(steps) WITH ORDINALITY AS s (step, position)
@@ -124,6 +127,8 @@ LANGUAGE sql STABLE AS $$
                OR coalesce(to_regclass(t.name), partrelid) IN (SELECT schemaevo._tree_of(root))) IS NOT TRUE)
 $$;
 
+-- Restores a retired or archived column, in its locked table. Returns what was
+-- left off.
 CREATE OR REPLACE FUNCTION schemaevo._restore_column(k schemaevo._kept, relid regclass) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -131,15 +136,15 @@ DECLARE
     member regclass;
 BEGIN
     IF (SELECT reloftype <> 0 FROM pg_class WHERE oid = relid) THEN
-        PERFORM schemaevo._in_the_way(k, 'the table can only have the columns of its type',
+        PERFORM schemaevo._refuse_restore(k, 'the table can only have the columns of its type',
                                       format('Run ALTER TABLE %s NOT OF first.', relid));
     END IF;
 
     -- A child's column of that name would be merged with it, and overwritten.
     FOR member IN SELECT schemaevo._tree_of(relid) WHERE k.retired_as IS DISTINCT FROM k.column_name LOOP
-        PERFORM schemaevo._step_aside(member, k.column_name);
+        PERFORM schemaevo._free_column_name(member, k.column_name);
         IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = member AND attname = k.column_name) THEN
-            PERFORM schemaevo._in_the_way(k, concat('that name is taken', ' in ' || nullif(member, relid)::regclass),
+            PERFORM schemaevo._refuse_restore(k, concat('that name is taken', ' in ' || nullif(member, relid)::regclass),
                                           'Rename or drop the column that has it.');
         END IF;
     END LOOP;
@@ -152,7 +157,7 @@ BEGIN
                  THEN k.old_type ELSE 'text' END));
     ELSE
         PERFORM schemaevo._unguard(relid, k.retired_as);
-        PERFORM schemaevo._bring_back_types(relid, k.retired_as, schemaevo._owner_of(relid));
+        PERFORM schemaevo._restore_enums(relid, k.retired_as, schemaevo._owner_of(relid));
         IF k.retired_as <> k.column_name THEN
             PERFORM schemaevo._alter_as_owner(relid, format('RENAME %I TO %I', k.retired_as, k.column_name));
         END IF;
@@ -168,7 +173,7 @@ BEGIN
     END IF;
     UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
     WHERE kept_id = k.id;
-    RETURN schemaevo._replay_steps(k.id, schemaevo._without_departed(steps, relid));
+    RETURN schemaevo._replay_steps(k.id, schemaevo._steps_for_present_tree(steps, relid));
 END
 $$;
 
@@ -183,6 +188,8 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
 END
 $$;
 
+-- Restores the values that a conversion altered, and if need be their type, in a
+-- locked table. Returns an empty list: no definition is left off.
 CREATE OR REPLACE FUNCTION schemaevo._restore_values(k schemaevo._kept, relid regclass) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -192,11 +199,11 @@ DECLARE
     batch record;
 BEGIN
     IF a.attnum IS NULL OR schemaevo._is_retired(relid, a.attnum) THEN
-        PERFORM schemaevo._in_the_way(k, 'the column has been dropped', 'Restore it first.');
+        PERFORM schemaevo._refuse_restore(k, 'the column has been dropped', 'Restore it first.');
     ELSIF a.attgenerated <> '' THEN
-        PERFORM schemaevo._in_the_way(k, 'the column is generated', 'Drop its expression first.');
+        PERFORM schemaevo._refuse_restore(k, 'the column is generated', 'Drop its expression first.');
     ELSIF to_regtype(k.old_type) IS NULL THEN
-        PERFORM schemaevo._in_the_way(k, format('type %s does not exist', k.old_type), 'Create it again.');
+        PERFORM schemaevo._refuse_restore(k, format('type %s does not exist', k.old_type), 'Create it again.');
     END IF;
 
     -- This is a change like any other: what it alters is kept in turn.
@@ -238,16 +245,18 @@ BEGIN
 END
 $$;
 
--- Asked last, since only then does the column have its type again.
+-- Refuses a restore whose values have been read into a composite with other
+-- attributes. Call it last, once the column has its type again.
 CREATE OR REPLACE FUNCTION schemaevo._check_layout(k schemaevo._kept, relid regclass) RETURNS void
 LANGUAGE sql AS $$
-    SELECT schemaevo._in_the_way(
+    SELECT schemaevo._refuse_restore(
         k, format('the values have the attributes %s, and their type now has %s', k.old_layout, layout),
         'Give the type those attributes again, in that order.')
     FROM pg_attribute, schemaevo._layout_of(atttypid) AS layout
     WHERE attrelid = relid AND attname = coalesce(k.live_column, k.column_name) AND layout <> k.old_layout
 $$;
 
+-- The body of restore().
 CREATE OR REPLACE FUNCTION schemaevo._restore(entry bigint, new_owner text DEFAULT NULL) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -255,7 +264,7 @@ DECLARE
     relid regclass := schemaevo._table_of(k);
     left_off jsonb;
     lines text[];
-    homeless bigint;
+    unplaced bigint;
 BEGIN
     entry := k.id;
     IF k.kind = 'table' THEN
@@ -263,12 +272,12 @@ BEGIN
             left_off := schemaevo._restore_table(k, new_owner);
         -- It has joined its parent by the old names, and can't follow it to the new.
         EXCEPTION WHEN duplicate_column THEN
-            PERFORM schemaevo._in_the_way(
+            PERFORM schemaevo._refuse_restore(
                 k, format('a column of its parent has taken the name of one of its own (%s)', SQLERRM),
                 'Rename the parent''s column first.');
         END;
     ELSIF relid IS NULL THEN
-        PERFORM schemaevo._in_the_way(k, 'the table has been dropped', 'Restore it first.');
+        PERFORM schemaevo._refuse_restore(k, 'the table has been dropped', 'Restore it first.');
     ELSE
         EXECUTE format('LOCK %s', relid);
         BEGIN
@@ -278,13 +287,13 @@ BEGIN
         EXCEPTION WHEN data_exception OR integrity_constraint_violation OR feature_not_supported
                     OR datatype_mismatch OR wrong_object_type OR invalid_table_definition
                     OR insufficient_privilege THEN
-            PERFORM schemaevo._in_the_way(k, SQLERRM, 'Put that right first.');
+            PERFORM schemaevo._refuse_restore(k, SQLERRM, 'Put that right first.');
         END;
         PERFORM schemaevo._check_layout(k, relid);
     END IF;
 
-    homeless := (SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = entry);
-    IF homeless = 0 THEN
+    unplaced := (SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = entry);
+    IF unplaced = 0 THEN
         PERFORM schemaevo._delete_entry(entry);
     ELSE
         UPDATE schemaevo._kept SET was_restored = true WHERE id = entry;
@@ -293,7 +302,7 @@ BEGIN
         SET kind = 'values', live_column = column_name, new_type = old_type, recipe = DEFAULT
         WHERE id = entry AND kind = 'column';
         left_off := left_off || jsonb_build_object(
-            'what', homeless || ' of the values',
+            'what', unplaced || ' of the values',
             'why', 'their rows have been deleted or changed; they stay kept under id ' || entry);
     END IF;
 

@@ -1,5 +1,6 @@
 -- Listing and reading kept data.
 
+-- The tables in the vault that hold an archived table's rows.
 CREATE OR REPLACE FUNCTION schemaevo._vault_tables(k schemaevo._kept) RETURNS SETOF regclass
 LANGUAGE sql STABLE AS $$
     SELECT format('schemaevo_vault.%I', r ->> 'vault_name')::regclass
@@ -14,6 +15,7 @@ LANGUAGE sql STABLE AS $$
     UNION ALL SELECT to_regclass(k.table_name) WHERE k.id < 0
 $$;
 
+-- A table, and all its partitions or inheritance children, once each.
 CREATE OR REPLACE FUNCTION schemaevo._tree_of(root oid) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE tree (relid) AS (
@@ -38,7 +40,7 @@ WHERE g.tgfoid = 'schemaevo.guard'::regproc AND g.tgparentid = 0 AND c.relpersis
                   WHERE t.name = format('%I.%I', n.nspname, c.relname) AND k.retired_as = a.attname)
 GROUP BY c.oid, n.nspname, c.relname, c.relowner, a.attname;
 
--- All null if there is none.
+-- The entry that the view "kept" lists under an id. All null if there is none.
 CREATE OR REPLACE FUNCTION schemaevo._find_entry(entry bigint) RETURNS schemaevo._kept
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -55,7 +57,8 @@ BEGIN
 END
 $$;
 
--- A retired column's size comes from statistics, or else is an even share.
+-- The body of kept_bytes(). A retired column's size comes from statistics, or
+-- else is an even share of its table's.
 CREATE OR REPLACE FUNCTION schemaevo._kept_bytes(entry bigint) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(CASE
@@ -100,6 +103,8 @@ COMMENT ON COLUMN schemaevo.kept.kept_at IS 'when it was dropped or altered';
 COMMENT ON COLUMN schemaevo.kept.retired_as IS 'its present name, if it is a column that is still in its table';
 COMMENT ON COLUMN schemaevo.kept.change_id IS 'the change that dropped or altered it';
 
+-- The entry that the view "kept" lists under an id. Fails if there is none, or if
+-- its table cannot be found.
 CREATE OR REPLACE FUNCTION schemaevo._entry(entry bigint) RETURNS schemaevo._kept
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -119,7 +124,8 @@ BEGIN
 END
 $$;
 
--- The same, with the lock that keeps others from changing it.
+-- The same, locked against others' changes. A retired column's table is locked in
+-- the given mode.
 CREATE OR REPLACE FUNCTION schemaevo._locked_entry(entry bigint, mode text DEFAULT 'ACCESS EXCLUSIVE')
 RETURNS schemaevo._kept LANGUAGE plpgsql AS $$
 DECLARE
@@ -218,6 +224,7 @@ BEGIN
 END
 $$;
 
+-- The body of kept_rows().
 CREATE OR REPLACE FUNCTION schemaevo._kept_rows(entry bigint) RETURNS SETOF jsonb
 LANGUAGE plpgsql AS $$
 DECLARE

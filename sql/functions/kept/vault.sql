@@ -18,6 +18,8 @@ BEGIN
 END
 $$;
 
+-- Completes an entry whose values have been copied, with their key, size, layout
+-- and labels.
 CREATE OR REPLACE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, bytes bigint)
 RETURNS void LANGUAGE sql AS $$
     UPDATE schemaevo._kept
@@ -29,7 +31,8 @@ RETURNS void LANGUAGE sql AS $$
     WHERE id = entry
 $$;
 
--- From now on, other recipes' steps that name this column wait for this entry.
+-- Marks a column as kept by an entry, in a table and its descendants. From now
+-- on, other recipes' steps that name it wait for this entry.
 CREATE OR REPLACE FUNCTION schemaevo._claim_column(entry bigint, root oid, column_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -45,7 +48,7 @@ $$;
 
 -- The recipe for a child that has left its parent: the steps of the parent's that
 -- use a column which the child's entry has claimed. The child no longer inherits.
-CREATE OR REPLACE FUNCTION schemaevo._share_of(recipe jsonb, entry bigint, child_id bigint) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._recipe_for_child(recipe jsonb, entry bigint, child_id bigint) RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT schemaevo._recipe_of(jsonb_agg(CASE WHEN is_childs THEN step - 'is_inherited' ELSE step END
                                           ORDER BY schemaevo._stage_number(step ->> 'stage'), position))
@@ -56,22 +59,24 @@ LANGUAGE sql AS $$
                   WHERE c.kept_id = entry HAVING count(*) > 0) AS share (is_childs)
 $$;
 
--- A table that has left its parent knows its retired column as the parent does.
+-- Fills in the new entry of a retired column, whose table has left its parent,
+-- from the parent's entry.
 CREATE OR REPLACE FUNCTION schemaevo._inherit_entry(entry bigint, parent oid, child oid, retired text)
 RETURNS void LANGUAGE sql AS $$
     SELECT schemaevo._claim_column(entry, child, retired);
     UPDATE schemaevo._kept AS k
     SET column_name = p.column_name, old_type = p.old_type, change_id = p.change_id,
         kept_at = p.kept_at,
-        recipe = schemaevo._share_of(p.recipe, entry, k.table_id)
+        recipe = schemaevo._recipe_for_child(p.recipe, entry, k.table_id)
     FROM schemaevo._kept AS p JOIN schemaevo._table AS t ON t.id = p.table_id
     WHERE k.id = entry AND k.change_id IS NULL AND p.retired_as = retired
       AND t.name IN (SELECT schemaevo._name_of(parent)
                      UNION SELECT schemaevo._name_of(relid) FROM pg_partition_ancestors(parent))
 $$;
 
--- The table's retired columns go along, as part of its entry.
-CREATE OR REPLACE FUNCTION schemaevo._stow(entry bigint, vault_name text) RETURNS void
+-- Records that an entry's table goes to the vault under a name. Its retired
+-- columns go along, as part of that entry.
+CREATE OR REPLACE FUNCTION schemaevo._record_archiving(entry bigint, vault_name text) RETURNS void
 LANGUAGE sql AS $$
     UPDATE schemaevo._kept SET relations = '[]' WHERE id = entry;
     UPDATE schemaevo._kept SET within = entry
@@ -81,6 +86,8 @@ LANGUAGE sql AS $$
     WHERE id = (SELECT table_id FROM schemaevo._kept WHERE id = entry);
 $$;
 
+-- Moves one table of an entry to the vault, where it is a superuser's and has no
+-- grants.
 CREATE OR REPLACE FUNCTION schemaevo._move_table(entry bigint, relid oid, vault_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -100,8 +107,8 @@ BEGIN
 END
 $$;
 
--- A partitioned or foreign table that has been cut loose, and holds no rows.
-CREATE OR REPLACE FUNCTION schemaevo._drop_shell(relid oid) RETURNS void
+-- Drops a partitioned or foreign table that has been detached from all others.
+CREATE OR REPLACE FUNCTION schemaevo._drop_rowless_table(relid oid) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('DROP %s TABLE %s',
@@ -110,6 +117,7 @@ BEGIN
 END
 $$;
 
+-- Moves an enum that only kept data still uses to the vault.
 CREATE OR REPLACE FUNCTION schemaevo._move_type(type regtype) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -132,6 +140,7 @@ BEGIN
 END
 $$;
 
+-- Drops the enums in the vault that no column uses any more.
 CREATE OR REPLACE FUNCTION schemaevo._drop_unused_types() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -150,7 +159,8 @@ BEGIN
 END
 $$;
 
--- After a mapping has filled a serial or identity column with old values.
+-- Moves a serial or identity column's sequence past its values, after a mapping
+-- has filled it with old ones.
 CREATE OR REPLACE FUNCTION schemaevo._advance_sequence(relid oid, column_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -27,8 +27,8 @@ SELECT schemaevo.open_window(:'app', '1 hour', 'these suites are not about decid
 SET ROLE :app;
 
 \ir guard.sql
-\ir aside.sql
-\ir family.sql
+\ir later_ddl.sql
+\ir inheritance.sql
 \ir indirect.sql
 \ir restore.sql
 \ir restore_later.sql

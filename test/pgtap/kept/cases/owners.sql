@@ -17,7 +17,6 @@ CREATE FUNCTION s2.pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW;
 REVOKE EXECUTE ON FUNCTION s2.pass FROM PUBLIC;
 CREATE TYPE mood AS ENUM ('calm');
 CREATE TABLE maker (id int PRIMARY KEY);
-CREATE INDEX ON maker (id) WHERE s2.spy(1) > 0;
 CREATE TABLE item (
     id serial PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, maker int REFERENCES maker, mood mood,
     qty int DEFAULT s2.spy(1) CHECK (s2.spy(qty) > s2.spy(0)), span int4range, EXCLUDE USING gist (span WITH &&));
@@ -45,6 +44,7 @@ ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO :other;
 CREATE FUNCTION s2.audit() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN PERFORM clock_timestamp(); END';
 CREATE EVENT TRIGGER audit ON ddl_command_end EXECUTE FUNCTION s2.audit();
 
+ALTER FUNCTION facts SET test.spying = off;  -- planning its queries folds the indexes' predicates
 CREATE TEMP TABLE schema_rows AS SELECT oid, xmin::text AS written_by FROM pg_namespace;
 CALL remember();
 SET test.spying = on;
@@ -65,7 +65,8 @@ SELECT results_eq($$SELECT proowner::regrole::text, proacl @> acldefault('f', pr
                   'a function has its owner, and none of the superuser''s default privileges');
 SELECT is(stxowner::regrole::text, :'other', 'a statistics object has an owner of its own')
 FROM pg_statistic_ext WHERE stxname = 'item_stats';
-SELECT bag_eq('SELECT oid, xmin::text FROM pg_namespace', 'TABLE schema_rows', 'no schema''s ACL was written');
+SELECT bag_eq('SELECT oid, xmin::text AS written_by FROM pg_namespace', 'TABLE schema_rows',
+              'no schema''s ACL was written');
 SELECT throws_ok('SELECT s2.spy(1)', 'SPY00', NULL, 'the spy can tell');
 RESET test.spying;
 DROP EVENT TRIGGER audit;

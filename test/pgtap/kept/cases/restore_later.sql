@@ -154,6 +154,19 @@ SELECT matches(restore('crate', 'trios'), 'left off: 1 of the values');
 SELECT results_eq('SELECT (trios[1]).* FROM crate ORDER BY id',
                   $$VALUES (1, NULL, 3), (1, 'a "b"', 3), (1, 'later', NULL)$$, 'but not over a later write');
 
+CREATE TYPE memo AS (body text, tag int);
+CREATE TYPE memos AS RANGE (subtype = memo);
+CREATE TABLE board (id int PRIMARY KEY, memo memo, spans memos_multirange);
+INSERT INTO board SELECT id, ('a,)', 1)::memo, memos_multirange(memos(('a "b"', 1)::memo, NULL, '[]'))
+FROM generate_series(1, 2) AS id;
+ALTER TYPE memo DROP ATTRIBUTE tag;
+UPDATE board SET memo.body = 'a)' WHERE id = 2;
+ALTER TYPE memo ADD ATTRIBUTE tag int;
+SELECT matches(restore('board', 'memo'), 'left off: 1 of the values');
+SELECT results_eq('SELECT (memo).* FROM board ORDER BY id', $$VALUES ('a,)', 1), ('a)', NULL)$$,
+                  'brackets and commas in a field are not taken for those of its composite');
+SELECT doesnt_match(restore('board', 'spans'), 'left off', 'a composite is also found inside a multirange');
+
 CREATE TYPE name3 AS (first text, middle text, last text);
 CREATE TABLE badge (id int PRIMARY KEY, name name3);
 CREATE TABLE keyless_badge (name name3);

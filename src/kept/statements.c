@@ -1,6 +1,10 @@
 /*
- * aside.c
- *	  Keeps retired columns out of the way of each statement, and guarded.
+ * statements.c
+ *	  What is done about retired columns before and after each kind of
+ *statement.
+ *
+ * Their names are freed when a statement wants them, and their guards are
+ * protected. The table of statement kinds in hooks.c lists these functions.
  */
 #include "postgres.h"
 
@@ -73,7 +77,7 @@ free_name(Table *table, const char *name)
 
 	foreach(cell, tree)
 		if (is_retired(lfirst(cell), name))
-			retire_step_aside(lfirst(cell), name);
+			retire_free_name(lfirst(cell), name);
 }
 
 static void
@@ -165,7 +169,7 @@ kept_before_drop(Node *statement)
 }
 
 static bool
-joins_family(const AlterTableCmd *cmd)
+joins_parent(const AlterTableCmd *cmd)
 {
 	return cmd->subtype == AT_AddInherit ||
 		   (cmd->subtype == AT_AttachPartition &&
@@ -182,7 +186,7 @@ before_joining(AlterTableStmt *stmt, AlterTableCmd *cmd)
 		attaches ? castNode(PartitionCmd, cmd->def)->name : stmt->relation);
 
 	if (parent != NULL && child != NULL)
-		family_before_joining(parent, child, attaches);
+		inheritance_before_joining(parent, child, attaches);
 }
 
 /* A typed table has its type's columns and no others. */
@@ -224,7 +228,7 @@ kept_before_alter_table(Node *statement)
 	ListCell *cell;
 
 	foreach(cell, stmt->cmds)
-		if (joins_family(lfirst(cell)))
+		if (joins_parent(lfirst(cell)))
 			before_joining(stmt, lfirst(cell));
 
 	table = guarded_table(stmt->relation);
@@ -389,13 +393,13 @@ after_subcommand(AlterTableStmt *stmt, AlterTableCmd *cmd)
 			break;
 		case AT_DetachPartition:
 		case AT_DetachPartitionFinalize:
-			family_after_leaving(
+			inheritance_after_leaving(
 				table_find(stmt->relation),
 				table_find(castNode(PartitionCmd, cmd->def)->name));
 			break;
 		case AT_DropInherit:
-			family_after_leaving(table_find((RangeVar *) cmd->def),
-								 table_find(stmt->relation));
+			inheritance_after_leaving(table_find((RangeVar *) cmd->def),
+									  table_find(stmt->relation));
 			break;
 		default:
 			break;

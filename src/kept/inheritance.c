@@ -1,5 +1,5 @@
 /*
- * family.c
+ * inheritance.c
  *	  Retired columns of a table that gains or loses a child, or is copied.
  */
 #include "postgres.h"
@@ -68,7 +68,7 @@ settle_childs_columns(Table *parent, Table *child, bool as_partition)
 		else if (as_partition)
 			retire_evict(child, column->name);
 		else if (parents != NULL)
-			retire_step_aside(child, column->name);
+			retire_free_name(child, column->name);
 	}
 }
 
@@ -144,9 +144,12 @@ has_own_use_for(Table *child, const char *name)
 	return false;
 }
 
-/* Make the child's columns fit, as they would have after real drops. */
+/*
+ * Before ATTACH PARTITION or INHERIT, make the two tables' columns fit each
+ * other as they would have after real drops.
+ */
 void
-family_before_joining(Table *parent, Table *child, bool as_partition)
+inheritance_before_joining(Table *parent, Table *child, bool as_partition)
 {
 	List *columns = guard_retired_columns(parent);
 	ListCell *cell;
@@ -169,7 +172,7 @@ family_before_joining(Table *parent, Table *child, bool as_partition)
 		const char *name = ((Column *) lfirst(cell))->name;
 
 		if (!as_partition && has_own_use_for(child, name))
-			retire_step_aside(parent, name);
+			retire_free_name(parent, name);
 	}
 	settle_childs_columns(parent, child, as_partition);
 
@@ -194,9 +197,12 @@ family_before_joining(Table *parent, Table *child, bool as_partition)
 	}
 }
 
-/* The child takes its share of the values, under an entry of its own. */
+/*
+ * After DETACH PARTITION or NO INHERIT, give the child guards and entries of
+ * its own for the parent's retired columns. Either table may be NULL.
+ */
 void
-family_after_leaving(const Table *parent, Table *child)
+inheritance_after_leaving(const Table *parent, Table *child)
 {
 	List *columns = parent && child ? guard_retired_columns(parent) : NIL;
 	ListCell *cell;
@@ -276,8 +282,12 @@ retired_names(List *sources)
 	return names;
 }
 
+/*
+ * Before CREATE TABLE, note the retired columns that it will copy or inherit,
+ * and free any of their names that it wants for another column.
+ */
 void
-family_before_create(Node *statement)
+inheritance_before_create(Node *statement)
 {
 	CreateStmt *stmt = (CreateStmt *) statement;
 	List *copied = sources_of(stmt, true);
@@ -303,7 +313,7 @@ family_before_create(Node *statement)
 		foreach(next, names)
 			if (has_privs_of_role(GetUserId(), source->owner) &&
 				name_is_wanted(stmt, sources, source, lfirst(next)))
-				retire_step_aside(source, lfirst(next));
+				retire_free_name(source, lfirst(next));
 	}
 
 	old = MemoryContextSwitchTo(CurTransactionContext);
@@ -316,8 +326,12 @@ family_before_create(Node *statement)
 	xact_push(&creations, creation);
 }
 
+/*
+ * After CREATE TABLE, drop the retired columns that it copied, and guard those
+ * that it inherited.
+ */
 void
-family_after_create(Node *statement)
+inheritance_after_create(Node *statement)
 {
 	CreateStmt *stmt = (CreateStmt *) statement;
 	Creation *creation = xact_top(&creations);

@@ -1,12 +1,19 @@
--- Kept data: retired columns, archived tables and columns, and altered values.
+-- The functions of this module that are written in C.
 
--- What the triggers on a retired column call. Every writer needs the right to.
+-- The trigger on a retired column. It and the three functions of its WHEN clauses
+-- are public, since every writer needs the right to call them.
 CREATE OR REPLACE FUNCTION schemaevo.guard() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_guard';
+
+-- Whether two values differ in their stored bytes.
 CREATE OR REPLACE FUNCTION schemaevo.guard_differs("any", "any") RETURNS boolean
     LANGUAGE C IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'schemaevo_guard_differs';
+
+-- Whether the guard must check a row that enters a partition with this value.
 CREATE OR REPLACE FUNCTION schemaevo.guard_arrives("any") RETURNS boolean
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_guard_arrives';
+
+-- Whether the guard must note a row that leaves a partition with this value.
 CREATE OR REPLACE FUNCTION schemaevo.guard_departs("any") RETURNS boolean
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_guard_departs';
 COMMENT ON FUNCTION schemaevo.guard IS 'the trigger that refuses writes to a retired column';
@@ -14,20 +21,36 @@ COMMENT ON FUNCTION schemaevo.guard_differs IS 'part of that trigger: whether an
 COMMENT ON FUNCTION schemaevo.guard_arrives IS 'part of that trigger: whether an insert into a partition needs a look';
 COMMENT ON FUNCTION schemaevo.guard_departs IS 'part of that trigger: whether a delete from a partition needs a look';
 
+-- Guards a column in a table and its descendants.
 CREATE OR REPLACE FUNCTION schemaevo._put_guard(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_put_guard';
+
+-- Removes a column's guards from a table and its descendants.
 CREATE OR REPLACE FUNCTION schemaevo._unguard(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_unguard';
-CREATE OR REPLACE FUNCTION schemaevo._step_aside(relid oid, column_name text) RETURNS void
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_step_aside';
+
+-- If a retired column has this name, renames it NAME_retired_ID.
+CREATE OR REPLACE FUNCTION schemaevo._free_column_name(relid oid, column_name text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_free_column_name';
+
+-- Really drops a retired column, and its values.
 CREATE OR REPLACE FUNCTION schemaevo._remove_retired(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_remove_retired';
+
+-- Moves a retired column's values to the vault, and really drops it.
 CREATE OR REPLACE FUNCTION schemaevo._evict(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_evict';
+
+-- The id of a retired column's entry, made if it has none.
 CREATE OR REPLACE FUNCTION schemaevo._adopt(relid oid, column_name text) RETURNS bigint
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_adopt';
+
+-- Makes a column a stored generated one, and leaves its values as they are.
 CREATE OR REPLACE FUNCTION schemaevo._set_generated(relid oid, column_name text, expression text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_set_generated';
+
+-- Tells the listeners that a column is live again under a new name, or with
+-- nulls, that a table is.
 CREATE OR REPLACE FUNCTION schemaevo._announce_restored(relid oid, column_name text, new_name text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_announce_restored';
 
