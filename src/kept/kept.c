@@ -95,8 +95,13 @@ kept_in_vault(const ObjectAddress *address)
 static char *
 write_recipe(List *roots)
 {
-	char *objects = order_objects(cascade_from(roots));
+	Cascade *cascade;
+	char *objects;
 
+	do
+		cascade = cascade_from(roots);
+	while (definitions_lock(cascade));
+	objects = order_objects(cascade);
 	return store_value("SELECT schemaevo._recipe_of_drop($1::jsonb, $2::jsonb)",
 					   2, objects,
 					   definitions_read("schemaevo._steps_of_drop", objects));

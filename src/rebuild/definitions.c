@@ -1,6 +1,6 @@
 /*
  * definitions.c
- *	  Reads the definitions of the objects in a cascade, and drops the objects.
+ *	  Locks the objects in a cascade, reads their definitions, and drops them.
  */
 #include "postgres.h"
 
@@ -9,12 +9,45 @@
 #include "catalog/catalog.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
 #include "util/store.h"
 #include "rebuild/definitions.h"
+
+/*
+ * Lock a cascade's views as dropping them will, so that nobody replaces one or
+ * builds on it after it has been read. Returns whether any lock is new. If so,
+ * somebody may have done that already, and the cascade must be worked out
+ * again.
+ */
+bool
+definitions_lock(const Cascade *cascade)
+{
+	bool any_new = false;
+
+	for (int i = list_length(cascade->objects) - 1; i >= 0; i--)
+	{
+		DoomedObject *object = list_nth(cascade->objects, i);
+		Oid relid = object->address.objectId;
+		char relkind = object->address.classId == RelationRelationId ?
+						   get_rel_relkind(relid) :
+						   '\0';
+		LOCKTAG tag;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+		if ((relkind == RELKIND_VIEW || relkind == RELKIND_MATVIEW) &&
+			!compat_lock_held(&tag, AccessExclusiveLock))
+		{
+			LockRelationOid(relid, AccessExclusiveLock);
+			any_new = true;
+		}
+	}
+	return any_new;
+}
 
 /*
  * The steps that re-create some objects, as a JSON array. "objects" comes from

@@ -1,6 +1,6 @@
 /*
  * definitions.h
- *	  Reads the definitions of the objects in a cascade, and drops the objects.
+ *	  Locks the objects in a cascade, reads their definitions, and drops them.
  */
 #ifndef SCHEMAEVO_DEFINITIONS_H
 #define SCHEMAEVO_DEFINITIONS_H
@@ -11,6 +11,7 @@
 extern char *order_objects(const Cascade *cascade);
 
 /* definitions.c */
+extern bool definitions_lock(const Cascade *cascade);
 extern char *definitions_read(const char *reader, const char *objects);
 extern void definitions_drop(const Cascade *cascade, bool with_roots);
 

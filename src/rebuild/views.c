@@ -61,20 +61,18 @@ check_rebuildable(const DoomedObject *object)
 				getObjectDescription(address, false)));
 }
 
-/*
- * The cascade of some views, given by OID. Fails unless the current user may
- * drop all of it, and all of it can be created again.
- */
-Cascade *
-views_cascade(List *views)
+static Cascade *
+checked_cascade(List *views)
 {
 	List *roots = NIL;
 	Cascade *cascade;
 	ListCell *cell;
 
+	/* One may have been dropped while we waited for a lock. */
 	foreach(cell, views)
-		roots = lappend(
-			roots, cascade_address(RelationRelationId, lfirst_oid(cell), 0));
+		if (get_rel_relkind(lfirst_oid(cell)) != '\0')
+			roots = lappend(roots, cascade_address(RelationRelationId,
+												   lfirst_oid(cell), 0));
 	cascade = cascade_from(roots);
 	foreach(cell, cascade->objects)
 	{
@@ -87,6 +85,22 @@ views_cascade(List *views)
 			!cascade_reaches(cascade, address->classId, address->objectId, 0))
 			check_rebuildable(object);
 	}
+	return cascade;
+}
+
+/*
+ * The cascade of some views, given by OID, with all its views locked. Fails
+ * unless the current user may drop all of it, and all of it can be created
+ * again.
+ */
+Cascade *
+views_cascade(List *views)
+{
+	Cascade *cascade;
+
+	do
+		cascade = checked_cascade(views);
+	while (definitions_lock(cascade));
 	return cascade;
 }
 

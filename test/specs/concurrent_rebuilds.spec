@@ -1,5 +1,5 @@
-# Two transactions rebuild unrelated objects in one schema, for an owner that
-# cannot create there. Neither waits for the other, and both come out whole.
+# Two transactions rebuild objects in one schema, for an owner that cannot create
+# there. Both come out whole, and neither waits unless the objects are related.
 
 setup
 {
@@ -38,6 +38,10 @@ teardown
 session first
 setup { SET client_min_messages = warning; }
 step drop_both { DROP TABLE s.one, s.two CASCADE; }
+step join_views { CREATE VIEW s.top AS TABLE s.view_one UNION TABLE s.view_two; }
+step link { ALTER TABLE s.two ADD FOREIGN KEY (n) REFERENCES s.one; }
+step drop_two { DROP TABLE s.two CASCADE; }
+step drop_one { DROP TABLE s.one CASCADE; }
 step begin { BEGIN; }
 step restore_one { SELECT s.restore('s.one'); }
 step widen_one { ALTER TABLE s.one ALTER n TYPE bigint; }
@@ -53,6 +57,8 @@ step look
     FROM pg_class LEFT JOIN pg_attribute ON attrelid = oid AND attname = 'n'
     WHERE relnamespace = 's'::regnamespace ORDER BY 1;
 }
+step drop_meanwhile { SET client_min_messages = warning; DROP TABLE s.two CASCADE; }
+step foreign_keys { SELECT conname FROM pg_constraint WHERE conrelid = 's.two'::regclass AND contype = 'f'; }
 step kept { SELECT table_name FROM schemaevo.kept ORDER BY 1; }
 
 permutation drop_both begin restore_one restore_two commit look kept
@@ -60,3 +66,11 @@ permutation begin widen_one widen_two commit look
 
 # A restore that loses a race for a name is undone, and keeps its entry.
 permutation drop_both begin take_name restore_two commit kept
+
+# A view over both is rebuilt twice, and one that has just been made is not lost.
+permutation join_views begin widen_one widen_two commit look
+permutation begin join_views widen_two commit look
+permutation begin join_views drop_meanwhile commit restore_two look
+
+# A foreign key does not wait for an entry that is being restored.
+permutation link drop_two drop_one begin restore_one restore_two commit foreign_keys

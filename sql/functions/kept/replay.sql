@@ -1,7 +1,7 @@
 -- Replays a recipe's steps, in a database that has changed since it was written.
 
 -- Another entry that keeps a table or column which a step uses, or else null.
-CREATE OR REPLACE FUNCTION schemaevo._awaited_entry(uses jsonb, entry bigint) RETURNS schemaevo._kept
+CREATE OR REPLACE FUNCTION schemaevo._entry_keeping(uses jsonb, entry bigint) RETURNS schemaevo._kept
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     u record;
@@ -27,6 +27,24 @@ BEGIN
         END IF;
     END LOOP;
     RETURN NULL;
+END
+$$;
+
+-- The same, locked so that it can take the step. If another transaction is
+-- restoring it, this waits for the outcome.
+CREATE OR REPLACE FUNCTION schemaevo._awaited_entry(uses jsonb, entry bigint) RETURNS schemaevo._kept
+LANGUAGE plpgsql AS $$
+DECLARE
+    k schemaevo._kept;
+    locked bigint;
+BEGIN
+    LOOP
+        k := schemaevo._entry_keeping(uses, entry);
+        EXIT WHEN k.id IS NULL OR k.id = locked;
+        locked := k.id;
+        PERFORM FROM schemaevo._kept WHERE id = locked FOR NO KEY UPDATE;
+    END LOOP;
+    RETURN k;
 END
 $$;
 
