@@ -40,7 +40,7 @@
 #include "gate/gate.h"
 #include "gate/hold.h"
 #include "gate/temporary.h"
-#include "seams/follow.h"
+#include "seams/upkeep.h"
 #include "downstream/downstream.h"
 #include "replication/replication.h"
 #include "hooks.h"

@@ -34,7 +34,12 @@ typedef struct Check
 	const char *settings;
 	ArrayBuildState *rows;
 	List *prepared; /* names */
+	bool lend_plan; /* call pgTAP's no_plan() before its statements */
+	bool has_plan; /* pgTAP has started a test in this run */
 } Check;
+
+/* The temporary table that pgTAP creates when a test gives its plan. */
+#define PGTAP_STATE_TABLE "__tcache__"
 
 PG_FUNCTION_INFO_V1(schemaevo_run_check);
 
@@ -70,6 +75,9 @@ vet_command(Check *check, Node *command)
 		vet_command(check, ((ExplainStmt *) command)->query);
 	else if (IsA(command, CreateTableAsStmt))
 		vet_command(check, ((CreateTableAsStmt *) command)->query);
+	else if (IsA(command, CreateStmt))
+		check->has_plan |= strcmp(((CreateStmt *) command)->relation->relname,
+								  PGTAP_STATE_TABLE) == 0;
 	else if (IsA(command, PrepareStmt))
 		note_prepared(check, ((PrepareStmt *) command)->name);
 	else if (IsA(command, ExecuteStmt))
@@ -131,31 +139,27 @@ run_check(void *argument)
 	SetUserIdAndSecContext(check->author,
 						   outer_context | SECURITY_LOCAL_USERID_CHANGE);
 	SPI_connect();
+	if (check->lend_plan)
+		(void) SPI_execute("SELECT FROM no_plan()", false, 0);
 	foreach(cell, raw_parser(check->sql, RAW_PARSE_DEFAULT))
 		run_statement(check, lfirst(cell));
 	SPI_finish();
 	role_leave();
 }
 
-/* _run_check(author, sql, settings): the first column of every statement. */
-Datum
-schemaevo_run_check(PG_FUNCTION_ARGS)
+/* Runs the check from its start, and returns its error or NULL. */
+static ErrorData *
+try_check(Check *check)
 {
 	Check *outer = current_check;
-	Check *check = palloc(sizeof(Check));
+	ErrorData *volatile error = NULL;
 
-	*check = (Check){
-		.author = get_role_oid(NameStr(*PG_GETARG_NAME(0)), false),
-		.sql = text_to_cstring(PG_GETARG_TEXT_PP(1)),
-		.settings = JsonbToCString(NULL, &PG_GETARG_JSONB_P(2)->root, 0),
-		.rows = initArrayResult(TEXTOID, CurrentMemoryContext, false)};
-
-	calls_require_superuser();
-
+	check->rows = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	check->prepared = NIL;
 	current_check = check;
 	PG_TRY();
 	{
-		rehearse_or_raise(NULL, run_check, check);
+		error = rehearse(NULL, run_check, check);
 	}
 	PG_FINALLY();
 	{
@@ -166,5 +170,46 @@ schemaevo_run_check(PG_FUNCTION_ARGS)
 			DropPreparedStatement(lfirst(cell), false);
 	}
 	PG_END_TRY();
+	return error;
+}
+
+/* Without a plan, pgTAP's tests raise an error or miss its temporary tables. */
+static bool
+may_need_plan(const Check *check, const ErrorData *error)
+{
+	return !check->has_plan && (error->sqlerrcode == ERRCODE_RAISE_EXCEPTION ||
+								error->sqlerrcode == ERRCODE_UNDEFINED_TABLE);
+}
+
+/*
+ * _run_check(author, sql, settings) returns the first column of every
+ * statement, or raises the check's error. Nothing that it did stays. A check
+ * may use pgTAP's tests without giving a plan.
+ */
+Datum
+schemaevo_run_check(PG_FUNCTION_ARGS)
+{
+	Check *check = palloc0(sizeof(Check));
+	ErrorData *error;
+
+	calls_require_superuser();
+	check->author = get_role_oid(NameStr(*PG_GETARG_NAME(0)), false);
+	check->sql = text_to_cstring(PG_GETARG_TEXT_PP(1));
+	check->settings = JsonbToCString(NULL, &PG_GETARG_JSONB_P(2)->root, 0);
+
+	error = try_check(check);
+	if (error != NULL && may_need_plan(check, error))
+	{
+		ErrorData *with_plan;
+
+		check->lend_plan = true;
+		with_plan = try_check(check);
+
+		/* Where pgTAP is not within its reach, the first error stands. */
+		if (check->has_plan)
+			error = with_plan;
+	}
+	if (error != NULL)
+		ReThrowError(error);
 	return makeArrayResult(check->rows, CurrentMemoryContext);
 }

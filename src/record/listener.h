@@ -38,7 +38,7 @@ typedef struct Listener
 	void (*changes_logged)(List *changes);
 
 	/*
-	 * The next six come from what the server really did (see renames.c), so
+	 * The next nine come from what the server really did (see renames.c), so
 	 * they are called in every mode and however the statement was spelt.
 	 * "by_user" is false for the extension's own renames of retired columns.
 	 */
@@ -46,6 +46,12 @@ typedef struct Listener
 						   const char *new_name, bool by_user);
 	void (*column_dropped)(int64 table_id, const char *name);
 	void (*table_dropped)(int64 table_id);
+	void (*schema_renamed)(const char *old_name, const char *new_name);
+
+	/* For tables with or without an id, and not for moves to the vault. */
+	void (*user_renamed_table)(const char *old_name, const char *new_name);
+	void (*user_renamed_column)(const char *table, const char *old_name,
+								const char *new_name);
 	void (*label_renamed)(Oid type, const char *old_name, const char *new_name);
 	void (*publication_renamed)(const char *old_name, const char *new_name);
 	void (*subscription_renamed)(const char *old_name, const char *new_name);

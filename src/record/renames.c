@@ -70,6 +70,7 @@ schema_renamed(const Note *note, const char *new_name)
 {
 	store_query("SELECT schemaevo._rename_schema($1, $2)", 2,
 				names_quote(note->name), names_quote(new_name));
+	listeners_tell(schema_renamed, note->name, new_name);
 }
 
 static char *
@@ -84,6 +85,8 @@ table_renamed(const Note *note, const char *new_name)
 {
 	store_query("SELECT schemaevo._rename_table($1, $2, $3::boolean)", 3,
 				note->name, new_name, note->by_user ? "true" : "false");
+	if (note->by_user)
+		listeners_tell(user_renamed_table, note->name, new_name);
 }
 
 static void
@@ -107,6 +110,8 @@ column_renamed(const Note *note, const char *new_name)
 	if (table_id != 0)
 		listeners_tell(column_renamed, table_id, note->name, new_name,
 					   note->by_user);
+	if (note->by_user)
+		listeners_tell(user_renamed_column, note->table, note->name, new_name);
 }
 
 static void

@@ -15,10 +15,12 @@
 
 #include "util/calls.h"
 #include "util/json.h"
+#include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
 #include "catalog/table.h"
 #include "change/change.h"
+#include "record/record.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_post);
@@ -178,12 +180,40 @@ publication_renamed(const char *old_name, const char *new_name)
 static void
 subscription_renamed(const char *old_name, const char *new_name)
 {
-	store_query("UPDATE schemaevo._subscription SET name = $2 WHERE name = $1",
-				2, old_name, new_name);
+	store_query("SELECT schemaevo._rename_subscription($1, $2)", 2, old_name,
+				new_name);
+}
+
+static void
+schema_renamed(const char *old_name, const char *new_name)
+{
+	if (send_is_publishing())
+		store_query("SELECT schemaevo._rename_published_schema($1, $2)", 2,
+					names_quote(old_name), names_quote(new_name));
+}
+
+static void
+user_renamed_table(const char *old_name, const char *new_name)
+{
+	if (send_is_publishing())
+		store_query("SELECT schemaevo._rename_published_table($1, $2)", 2,
+					old_name, new_name);
+}
+
+static void
+user_renamed_column(const char *table, const char *old_name,
+					const char *new_name)
+{
+	if (send_is_publishing() || record_find_table(table) != 0)
+		store_query("SELECT schemaevo._rename_pipeline_column($1, $2, $3)", 3,
+					table, old_name, new_name);
 }
 
 const Listener replication_listener = {
 	.changes_logged = send_changes,
+	.schema_renamed = schema_renamed,
+	.user_renamed_table = user_renamed_table,
+	.user_renamed_column = user_renamed_column,
 	.publication_renamed = publication_renamed,
 	.subscription_renamed = subscription_renamed,
 	.kept_moved = send_kept_event,

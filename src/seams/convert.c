@@ -11,7 +11,7 @@
 #include "util/attempt.h"
 #include "util/role.h"
 #include "catalog/table.h"
-#include "seams/follow.h"
+#include "seams/upkeep.h"
 #include "seams/survey.h"
 
 typedef struct Evaluation

@@ -3,8 +3,8 @@
  *	  Takes a backfill through kept values: a narrowing's, or an archived
  *	  column's.
  *
- * The author has no rights on schemaevo._kept_value, so each batch of values is
- * read first, and handed to the UPDATE as JSON.
+ * The author has no rights on schemaevo._kept_values, so each batch of values
+ *is read first, and handed to the UPDATE as JSON.
  */
 #include "postgres.h"
 
@@ -37,7 +37,7 @@ int64
 derive_count(const Seam *seam)
 {
 	return store_text_id(store_value(
-		"SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = $1::bigint",
+		"SELECT count(*) FROM schemaevo._kept_values WHERE kept_id = $1::bigint",
 		1, store_id_text(seam->source_kept_id)));
 }
 
@@ -93,7 +93,7 @@ read_key(const Batch *batch, Kept *kept)
 {
 	List *rows = store_query(
 		"SELECT c.name, c.type"
-		" FROM schemaevo._kept, unnest(key_columns, key_types) AS c (name, type)"
+		" FROM schemaevo._kept_entries, unnest(key_columns, key_types) AS c (name, type)"
 		" WHERE id = $1::bigint",
 		1, store_id_text(batch->seam->source_kept_id));
 	ListCell *cell;
@@ -115,8 +115,8 @@ check_keys_stand(const Seam *seam)
 {
 	List *rows = store_query(
 		"SELECT other.live_column, other.id"
-		" FROM schemaevo._kept AS k, schemaevo._converted_keys(k) AS other"
-		" WHERE k.id = $1::bigint AND NOT EXISTS ("
+		" FROM schemaevo._key_conversions($1::bigint) AS other"
+		" WHERE NOT EXISTS ("
 		"     SELECT FROM schemaevo._change"
 		"     WHERE id = other.change_id AND change_class = 'narrow_type')"
 		" ORDER BY other.id DESC LIMIT 1",
@@ -139,10 +139,10 @@ read_kept(const Batch *batch)
 {
 	char *id = store_id_text(batch->seam->source_kept_id);
 	Kept *kept = palloc0(sizeof(Kept));
-	List *rows =
-		store_query("SELECT is_keyed, old_type, new_type FROM schemaevo._kept"
-					" WHERE id = $1::bigint FOR KEY SHARE",
-					1, id);
+	List *rows = store_query(
+		"SELECT is_keyed, old_type, new_type FROM schemaevo._kept_entries"
+		" WHERE id = $1::bigint FOR KEY SHARE",
+		1, id);
 	char **row;
 
 	/* Without the lock, a purge could pass for the end of the values. */
@@ -311,7 +311,7 @@ read_values(const Batch *batch, const char *after)
 		" FROM (SELECT *, sum(octet_length(old_value)) OVER ("
 		"           ORDER BY ordinal"
 		"           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes"
-		"       FROM (SELECT * FROM schemaevo._kept_value"
+		"       FROM (SELECT * FROM schemaevo._kept_values"
 		"             WHERE kept_id = $1::bigint AND ordinal > $2::bigint"
 		"             ORDER BY ordinal LIMIT $3::integer) AS next) AS sized"
 		" WHERE coalesce(bytes, 0) < 16 * 1024 * 1024",

@@ -50,7 +50,7 @@ pairs_close(Pairs *pairs)
 		BufFileClose(file);
 }
 
-/* The author has no rights on schemaevo._kept_value, and gets a copy. */
+/* The author has no rights on schemaevo._kept_values, and gets a copy. */
 static EphemeralNamedRelation
 copy_values(int64 kept_id, int64 after)
 {
@@ -72,7 +72,7 @@ copy_values(int64 kept_id, int64 after)
 	role_enter_internal();
 	if (SPI_execute_extended(
 			psprintf("SELECT ordinal, row_key, old_value, new_value"
-					 " FROM schemaevo._kept_value"
+					 " FROM schemaevo._kept_values"
 					 " WHERE kept_id = " INT64_FORMAT
 					 " AND ordinal > " INT64_FORMAT,
 					 kept_id, after),

@@ -20,7 +20,7 @@ typedef enum SeamSource
 {
 	SOURCE_NONE,
 	SOURCE_COLUMN, /* in the table, retired or restored */
-	SOURCE_VALUES, /* in schemaevo._kept_value */
+	SOURCE_VALUES, /* in schemaevo._kept_values */
 	SOURCE_PURGED,
 	SOURCE_DROPPED /* and never kept */
 } SeamSource;

@@ -45,7 +45,7 @@ LANGUAGE sql STABLE AS $$
         CASE WHEN p.mapping <> '{}' THEN format('The mapping is %s.', p.mapping) END,
         CASE WHEN p.reason IS NOT NULL THEN format('%s gave the reason: %s', p.decided_by, p.reason) END)
     FROM (SELECT) AS one
-    LEFT JOIN schemaevo._proposal AS p ON p.id = c.proposal_id
+    LEFT JOIN schemaevo._proposal_now AS p ON p.id = c.proposal_id
 $$;
 
 -- What the change takes away and puts in, and the columns that it leaves alone.
@@ -107,9 +107,11 @@ LANGUAGE sql STABLE AS $$
                              AND NOT schemaevo._is_retired(relid, a.attnum)))
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._agent_brief(job_id bigint) RETURNS jsonb
+-- The present name of a job's table, and all of agent_brief() but the seams.
+-- No row if the job has nothing left to do.
+CREATE OR REPLACE FUNCTION schemaevo._describe_job(job_id bigint) RETURNS TABLE (table_name text, facts jsonb)
 LANGUAGE sql AS $$
-    SELECT jsonb_build_object(
+    SELECT coalesce(t.name, j.table_name) COLLATE "default", jsonb_build_object(
         'job_id', j.id, 'step', j.step, 'branch', j.branch, 'commit', j.commit_id,
         'patch_id', j.patch_id, 'diff', p.diff, 'has_run', j.has_run,
         'title', coalesce(j.title, schemaevo._agent_title(c)), 'body', j.body,
@@ -137,13 +139,7 @@ LANGUAGE sql AS $$
         'change', jsonb_build_object(
             'id', j.change_id, 'table_name', c.table_name, 'column_name', c.column_name,
             'change_class', c.change_class, 'outcome', c.outcome, 'statement', c.statement,
-            'intent', schemaevo._agent_intent(c), 'detail', c.detail),
-        'seams', (
-            SELECT string_agg(format('Seam %s on %s is %s: %s.', s.id,
-                                     concat_ws('.', s.table_name, quote_ident(s.column_name)),
-                                     s.status, s.covers), E'\n' ORDER BY s.id)
-            FROM schemaevo.seams AS s
-            WHERE s.table_name = coalesce(t.name, j.table_name) AND s.status IN ('open', 'filling')))
+            'intent', schemaevo._agent_intent(c), 'detail', c.detail))
     FROM schemaevo._agent_live_job AS j
     JOIN schemaevo._consumer AS k ON k.id = j.consumer_id
     LEFT JOIN schemaevo._patch AS p ON p.id = j.patch_id
@@ -153,8 +149,3 @@ LANGUAGE sql AS $$
     CROSS JOIN to_regclass(coalesce(t.name, j.table_name)) AS relid
     WHERE j.id = job_id
 $$;
-
-CREATE OR REPLACE FUNCTION schemaevo.agent_brief(job_id bigint) RETURNS jsonb
-    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
-COMMENT ON FUNCTION schemaevo.agent_brief IS
-    'for schemaevo-agent: all about a job, or null if it has nothing left to do';

@@ -20,7 +20,7 @@ CREATE OR REPLACE VIEW schemaevo._agent_change AS
 SELECT c.id, c.table_id, c.table_name, c.column_name, c.change_class,
        c.outcome <> 'held' AS has_run,
        c.outcome = 'held' AND EXISTS (
-           SELECT FROM schemaevo._proposal AS p
+           SELECT FROM schemaevo._proposal_now AS p
            WHERE p.id = c.proposal_id AND p.status IN ('pending', 'approved')
              AND coalesce(p.expires_at > now(), true)) AS is_waiting,
        jsonb_build_array(c.table_name, c.column_name, c.change_class, c.detail -> 'operation',
@@ -269,3 +269,13 @@ CREATE OR REPLACE FUNCTION schemaevo.request_pull_request(change_id bigint, cons
     RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.request_pull_request IS
     'has the agent take up a change that failed, or that is older than a consumer; returns how many jobs wait';
+
+-- The changes that patches and the agent's queue refer to, which pruning must keep.
+CREATE OR REPLACE FUNCTION schemaevo._changes_used_downstream() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    SELECT unnest(ARRAY[change_id, applied_change_id]) FROM schemaevo._patch
+    UNION ALL
+    SELECT unnest(ARRAY[change_id, latest_change_id]) FROM schemaevo._agent_job
+    UNION ALL
+    SELECT change_id FROM schemaevo._agent_seen
+$$;

@@ -139,15 +139,7 @@ BEGIN
         DROP TABLE pg_temp.__tcache__;
         DROP SEQUENCE IF EXISTS pg_temp.__tcache___id_seq, pg_temp.__tresults___numb_seq;
     END IF;
-    BEGIN
-        RETURN schemaevo._run_check(c.author, schemaevo._check_sql(c), c.settings);
-    EXCEPTION WHEN raise_exception OR undefined_table THEN
-        IF SQLERRM !~ 'without a plan|__tcache__|__tresults_' THEN
-            RAISE;
-        END IF;
-        RETURN schemaevo._run_check(c.author, 'SELECT FROM no_plan();' || schemaevo._check_sql(c),
-                                    c.settings);
-    END;
+    RETURN schemaevo._run_check(c.author, schemaevo._check_sql(c), c.settings);
 END
 $$;
 

@@ -84,7 +84,7 @@ CREATE OR REPLACE FUNCTION schemaevo._column_type(relid oid, column_name text) R
 CREATE OR REPLACE FUNCTION schemaevo._successor(change schemaevo._change, held boolean) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN held THEN
-               (SELECT p.mapping ->> change.column_name FROM schemaevo._proposal AS p
+               (SELECT p.mapping ->> change.column_name FROM schemaevo._proposal_now AS p
                 WHERE p.id = change.proposal_id)
            ELSE
                (SELECT min(c.column_name) FROM schemaevo._change AS c
@@ -111,7 +111,7 @@ BEGIN
             'relation', e.relid::text, 'column', new_name, 'as', old_name));
         e.reused := new_name <> old_name
             AND schemaevo._column_type(e.relid, old_name) IS NOT NULL
-            AND NOT EXISTS (SELECT FROM schemaevo._kept AS k
+            AND NOT EXISTS (SELECT FROM schemaevo._kept_entries AS k
                             WHERE (k.table_id, k.retired_as) = ((e.change).table_id, old_name));
     END IF;
     e.summary := format('the rename of column "%s" to "%s"', old_name, new_name);
@@ -135,7 +135,7 @@ BEGIN
     e.rule := 'drop_column';
     e.summary := format('the drop of column "%s"', old_name);
     IF NOT e.held AND NOT (e.change).detail ? 'patch_id' THEN
-        e.column_name := (SELECT k.retired_as FROM schemaevo._kept AS k
+        e.column_name := (SELECT k.retired_as FROM schemaevo._kept_entries AS k
                           WHERE (k.change_id, k.kind) = ((e.change).id, 'column'));
         e.reused := e.column_name IS DISTINCT FROM old_name
             AND schemaevo._column_type(e.relid, old_name) IS NOT NULL;
@@ -268,7 +268,7 @@ $$;
 -- What a change asks of a text: {"edits", "patched"}, {"problem"}, or neither.
 -- "behind" has the other renames that it has yet to follow, and "usage" what it
 -- did with the table or column before the change.
-CREATE OR REPLACE FUNCTION schemaevo._follow(e schemaevo._edge, sql text, context jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._adapt_text(e schemaevo._edge, sql text, context jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     behind bigint[] := '{}';
@@ -365,7 +365,7 @@ BEGIN
     IF sql IS NULL THEN
         PERFORM schemaevo._require('sql', sql);
     END IF;
-    result := schemaevo._follow(e, sql, jsonb_build_object('search_path', schemaevo._path_for(
+    result := schemaevo._adapt_text(e, sql, jsonb_build_object('search_path', schemaevo._path_for(
         coalesce(search_path, schemaevo._caller_settings() ->> 'search_path'), schemaevo._caller())));
     affected := result ?| '{edits, problem}';
     edits := CASE WHEN affected THEN result -> 'edits' ELSE '[]' END;

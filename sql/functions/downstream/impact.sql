@@ -272,15 +272,14 @@ EXCEPTION WHEN object_not_in_prerequisite_state THEN
 END
 $$;
 
--- What the dependents will make of old rows that hold NULL.
-CREATE OR REPLACE FUNCTION schemaevo._seam_notes(relid oid, column_name text)
+-- A column whose old rows hold NULL, and the open seam that says so.
+CREATE TYPE schemaevo._null_history AS (seam_id bigint, column_name text);
+
+-- What the dependents of such columns will make of those rows.
+CREATE OR REPLACE FUNCTION schemaevo._null_history_notes(relid oid, columns schemaevo._null_history[])
 RETURNS TABLE (kind text, name text, note text) LANGUAGE sql AS $$
-    SELECT d.kind, d.name, string_agg(format(n.note, s.column_name, s.id), '; ' ORDER BY s.id)
-    FROM (SELECT * FROM schemaevo.seams AS s
-          WHERE s.table_name = schemaevo._name_of(relid) AND s.status IN ('open', 'filling')
-            AND s.old_rows_hold = 'NULL'
-            AND s.column_name = coalesce(_seam_notes.column_name, s.column_name)
-          OFFSET 0) AS s,
+    SELECT d.kind, d.name, string_agg(format(n.note, s.column_name, s.seam_id), '; ' ORDER BY s.seam_id)
+    FROM unnest(columns) AS s,
     LATERAL schemaevo._dependents(relid, s.column_name, '{"values_only": "on"}') AS d
     JOIN (VALUES ('aggregates', 'its aggregate skips the NULL history of "%s" (open seam %s)'),
                  ('tests_null', 'a not-null check on "%s" will fail on old rows (open seam %s)'))
@@ -332,14 +331,17 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._impact(table_name regclass, column_name text)
+-- The rows of impact(). Raises unless the caller may ask about the table.
+CREATE OR REPLACE FUNCTION schemaevo._describe_dependents(table_name regclass, column_name text,
+                                                          null_history schemaevo._null_history[])
 RETURNS TABLE (kind text, name text, depth integer, certain boolean, note text, owner text)
 LANGUAGE plpgsql AS $$
 DECLARE
     retired text := (
         SELECT 'the column is retired, and NULL in new rows'
-        FROM schemaevo._kept AS k JOIN schemaevo._table AS t ON t.id = k.table_id
-        WHERE (t.name, k.retired_as) = (schemaevo._name_of(_impact.table_name), _impact.column_name));
+        FROM schemaevo._kept_entries AS k JOIN schemaevo._table AS t ON t.id = k.table_id
+        WHERE t.name = schemaevo._name_of(_describe_dependents.table_name)
+          AND k.retired_as = _describe_dependents.column_name);
 BEGIN
     PERFORM schemaevo._require_visible(table_name, column_name);
     RETURN QUERY
@@ -354,19 +356,13 @@ BEGIN
                             THEN (SELECT c.owner FROM schemaevo._consumer AS c WHERE c.name = d.name)
                    END COLLATE "default"
             FROM schemaevo._dependents(table_name, column_name) AS d
-            LEFT JOIN schemaevo._seam_notes(table_name, column_name) AS s USING (kind, name)
+            LEFT JOIN schemaevo._null_history_notes(table_name, null_history) AS s USING (kind, name)
             UNION ALL
             SELECT 'role', r.name, 1, false, r.note, NULL FROM schemaevo._recent_roles(table_name) AS r
         ) AS found
         ORDER BY found.depth, found.kind COLLATE "C", found.name COLLATE "C";
 END
 $$;
-
-CREATE OR REPLACE FUNCTION schemaevo.impact(table_name regclass, column_name text DEFAULT NULL)
-    RETURNS TABLE (kind text, name text, depth integer, certain boolean, note text, owner text)
-    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
-COMMENT ON FUNCTION schemaevo.impact IS
-    'what depends on a table or one of its columns, and what each dependent will see';
 
 -- The gate calls this for a held statement, which must not queue for a lock
 -- that would stall others. Nor may some reader's text keep it from being held.

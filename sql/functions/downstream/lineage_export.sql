@@ -32,7 +32,7 @@ BEGIN
            array_agg(col_description(relid, a.attnum) ORDER BY a.attnum)
     INTO names, types, comments
     FROM pg_attribute AS a
-    LEFT JOIN schemaevo._kept AS k ON (k.table_id, k.retired_as) = (c.table_id, a.attname)
+    LEFT JOIN schemaevo._kept_entries AS k ON (k.table_id, k.retired_as) = (c.table_id, a.attname)
     WHERE a.attrelid = relid AND a.attnum > 0 AND NOT a.attisdropped;
 
     FOR later IN
@@ -46,7 +46,7 @@ BEGIN
             WHEN 'rename_column' THEN later.detail ->> 'new_name' ELSE later.column_name END);
         IF later.detail ->> 'operation' = 'drop_column' AND place IS NULL THEN
             place := coalesce(
-                (SELECT count(*) FROM schemaevo._kept AS k
+                (SELECT count(*) FROM schemaevo._kept_entries AS k
                  JOIN pg_attribute AS r ON (r.attrelid, r.attname) = (relid, k.retired_as)
                  JOIN pg_attribute AS a ON a.attrelid = relid AND a.attnum BETWEEN 1 AND r.attnum
                  WHERE k.change_id = later.id AND NOT a.attisdropped HAVING count(*) > 0),
@@ -93,7 +93,7 @@ LANGUAGE sql AS $$
     FROM pg_class WHERE oid = view AND relkind IN ('v', 'm')
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._change_facet(c schemaevo._change) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._change_facet(c schemaevo._change, seam jsonb) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'changeId', c.id, 'changeClass', c.change_class, 'action', c.action, 'outcome', c.outcome,
@@ -102,13 +102,12 @@ LANGUAGE sql STABLE AS $$
         'mapping', CASE
             WHEN c.change_class = 'rename_column'
                 THEN jsonb_build_object(c.column_name, c.detail -> 'new_name')
-            ELSE (SELECT mapping FROM schemaevo._proposal WHERE id = c.proposal_id) END,
-        'seam', (SELECT jsonb_build_object('id', s.id, 'status', s.status, 'column', s.column_name,
-                                           'openedAt', s.opened_at, 'rowsFilled', s.rows_filled)
-                 FROM schemaevo.seams AS s WHERE s.change_id = c.id ORDER BY s.id LIMIT 1))
+            ELSE (SELECT mapping FROM schemaevo._proposal_now WHERE id = c.proposal_id) END,
+        'seam', seam)
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._openlineage(change_id bigint, namespace text) RETURNS jsonb
+-- The result of openlineage(), given the seam that the change opened, if any.
+CREATE OR REPLACE FUNCTION schemaevo._dataset_event(change_id bigint, namespace text, seam jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     c schemaevo._change;
@@ -162,13 +161,9 @@ BEGIN
                 'columnLineage', schemaevo._facet('ColumnLineageDatasetFacet', '1-2-0',
                                                   schemaevo._column_lineage(relid, namespace)),
                 'schemaevo_change', schemaevo._facet('SchemaevoChangeDatasetFacet', NULL,
-                                                     schemaevo._change_facet(c))))));
+                                                     schemaevo._change_facet(c, seam))))));
 END
 $$;
-
-CREATE OR REPLACE FUNCTION schemaevo.openlineage(change_id bigint, namespace text DEFAULT NULL)
-    RETURNS jsonb LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
-COMMENT ON FUNCTION schemaevo.openlineage IS 'a change as an OpenLineage DatasetEvent';
 
 -- Anything that Mermaid, HTML or Markdown might act on becomes an entity code.
 CREATE OR REPLACE FUNCTION schemaevo._mermaid_label(name text) RETURNS text

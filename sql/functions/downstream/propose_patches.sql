@@ -56,7 +56,7 @@ LANGUAGE sql AS $$
         LEFT JOIN schemaevo._view_inputs(view, relid, (SELECT relnatts FROM pg_class WHERE oid = relid)) AS i
           ON (i.attnum, i.how) = (a.attnum, 'identity')
         WHERE a.attrelid = relid AND a.attnum > 0 AND NOT a.attisdropped
-          AND NOT EXISTS (SELECT FROM schemaevo._kept AS k
+          AND NOT EXISTS (SELECT FROM schemaevo._kept_entries AS k
                           WHERE (k.table_id, k.retired_as) = ((e.change).table_id, a.attname)))
     SELECT bool_or(passed) AND bool_and(CASE
         WHEN attname = e.column_name THEN NOT passed
@@ -97,7 +97,7 @@ BEGIN
     e.goal := e.goal || jsonb_build_object('placeholder', 'NULL::' || (e.goal ->> 'type'),
                                            'old_name', e.column_name);
     e.before := '[]';  -- the definition is printed with the present names
-    followed := schemaevo._follow(e, schemaevo._definition('view', d.target), '{}');
+    followed := schemaevo._adapt_text(e, schemaevo._definition('view', d.target), '{}');
     d.new_text := followed ->> 'patched';
     d.problem := followed ->> 'problem';
     d.effect := schemaevo._effect(e, followed);
@@ -157,12 +157,12 @@ DECLARE
     followed jsonb;
     other bigint;
 BEGIN
-    followed := schemaevo._follow(e, sql, context);
+    followed := schemaevo._adapt_text(e, sql, context);
     IF followed ? 'patched' AND followed -> 'behind' <> '[]' THEN
         FOR other IN SELECT jsonb_array_elements_text(followed -> 'behind') LOOP
-            sql := coalesce(schemaevo._follow(schemaevo._edge_of(other), sql, context) ->> 'patched', sql);
+            sql := coalesce(schemaevo._adapt_text(schemaevo._edge_of(other), sql, context) ->> 'patched', sql);
         END LOOP;
-        followed := schemaevo._follow(e, sql, context);
+        followed := schemaevo._adapt_text(e, sql, context);
     END IF;
     RETURN followed;
 -- One reader must not cost the others their patches.

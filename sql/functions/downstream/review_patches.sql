@@ -37,7 +37,7 @@ DECLARE
     trial record;
 BEGIN
     IF (e.change).outcome = 'denied' OR (e.held AND EXISTS (
-           SELECT FROM schemaevo._proposal WHERE id = (e.change).proposal_id AND status = 'rejected')) THEN
+           SELECT FROM schemaevo._proposal_now WHERE id = (e.change).proposal_id AND status = 'rejected')) THEN
         RAISE EXCEPTION 'patch % follows a change that was refused', p.id
             USING ERRCODE = 'object_not_in_prerequisite_state',
                   HINT = format('Reject it too, with schemaevo.reject_patch(%s, reason).', p.id);

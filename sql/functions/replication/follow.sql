@@ -87,7 +87,7 @@ BEGIN
 END
 $$;
 
--- After any statement on a subscription; the names are those of a rename.
+-- After any statement on a subscription, brings its list of tables and our record up to date.
 --
 -- The server passes over every insert, update, delete and truncate of a table
 -- that is not on a subscription's list, and copies nothing into it. So the

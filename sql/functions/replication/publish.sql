@@ -185,7 +185,7 @@ BEGIN
 END
 $$;
 
--- After ALTER or DROP PUBLICATION. The names are those of a rename.
+-- After ALTER or DROP PUBLICATION: forgets those that have gone, and sends what has joined.
 CREATE OR REPLACE FUNCTION schemaevo._after_publication() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -194,19 +194,6 @@ BEGIN
     PERFORM schemaevo._require_inserts(name), schemaevo._include_outbox(name)
     FROM schemaevo._publication;
     PERFORM schemaevo._reconcile(NULL, 'listed');
-END
-$$;
-
--- A publication's filter on the outbox has its name, and so is made again.
-CREATE OR REPLACE FUNCTION schemaevo._rename_publication(old_name text, new_name text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE schemaevo._publication SET name = new_name WHERE name = old_name;
-    IF FOUND THEN
-        UPDATE schemaevo._published SET publication = new_name WHERE publication = old_name;
-        PERFORM schemaevo._exclude_outbox(new_name);
-        PERFORM schemaevo._after_publication();
-    END IF;
 END
 $$;
 

@@ -22,7 +22,7 @@ CREATE OR REPLACE FUNCTION schemaevo._acting_role(subscriber name, relid oid) RE
 CREATE OR REPLACE FUNCTION schemaevo._would_be_held(role_name name, statement text) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT current_setting('schemaevo.mode') = 'enforce'
-       AND NOT EXISTS (SELECT FROM schemaevo._window AS w
+       AND NOT EXISTS (SELECT FROM schemaevo._all_windows AS w
                        WHERE w.role_name = _would_be_held.role_name AND w.expires_at > clock_timestamp())
        AND schemaevo._run_as(role_name, format('SELECT action FROM schemaevo.explain(%L)', statement))
            && '{confirm, block}'
@@ -105,7 +105,7 @@ LANGUAGE plpgsql STRICT AS $$
 BEGIN
     PERFORM schemaevo._put_back_views(recipe);
 EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
-    RAISE EXCEPTION 'a view here does not fit the change: %', regexp_replace(SQLERRM, ' over the widened column', '')
+    RAISE EXCEPTION 'a view here does not fit the change: %', SQLERRM
         USING ERRCODE = 'dependent_objects_still_exist';
 END
 $$;

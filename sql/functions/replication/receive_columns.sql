@@ -134,7 +134,7 @@ BEGIN
     END LOOP;
     FOR item IN SELECT jsonb_array_elements(drops) LOOP
         PERFORM schemaevo._keep_leftover(d, (
-            SELECT retired_as FROM schemaevo._kept
+            SELECT retired_as FROM schemaevo._kept_entries
             WHERE table_id = tracked AND id > mark AND kind = 'column' AND column_name = item ->> 'name'),
             item, 'retired');
     END LOOP;
@@ -426,7 +426,7 @@ BEGIN
         -- The source's backfill will not make up for a difference that arose here.
         PERFORM schemaevo._note_divergence(
             d.relid, name, coalesce(min(s.reason), inherited || (d.message ->> 'reason')))
-        FROM schemaevo._seam AS s
+        FROM schemaevo._seam_entries AS s
         WHERE s.table_id = tracked AND s.column_name IS NOT DISTINCT FROM name AND s.hidden_by IS NULL
           AND s.cause = 'replication' AND s.status <> 'closed' AND NOT starts_with(s.reason, inherited);
         RETURN 'applied';
@@ -437,7 +437,7 @@ BEGIN
     closed := schemaevo._close_seam(d.relid, name, false, 'backfilled on the source');
     IF d.message ->> 'cause' = 'replication' THEN
         PERFORM schemaevo._end_seam(s.table_id, s.id, 'backfilled on the source')
-        FROM schemaevo._seam AS s
+        FROM schemaevo._seam_entries AS s
         WHERE s.table_id = tracked AND s.status = 'open'
           AND s.column_name IS NOT DISTINCT FROM name AND starts_with(s.reason, inherited);
         closed := closed + FOUND::integer;

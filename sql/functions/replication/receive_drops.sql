@@ -12,7 +12,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._retired_id(relid oid, name text) RETURNS bigint
 LANGUAGE sql STABLE AS $$
-    SELECT k.id FROM schemaevo._kept AS k JOIN schemaevo._table AS t ON t.id = k.table_id
+    SELECT k.id FROM schemaevo._kept_entries AS k JOIN schemaevo._table AS t ON t.id = k.table_id
     WHERE t.name = schemaevo._name_of(relid) AND k.retired_as = _retired_id.name
 $$;
 
@@ -62,7 +62,6 @@ BEGIN
         RETURN;
     END IF;
     PERFORM schemaevo._run_ungated(d.role_name, format('ALTER TABLE %s %s', d.relid::regclass, rename));
-    UPDATE schemaevo._kept SET retired_as = new_name WHERE id = kept;
     PERFORM schemaevo._send_about(d.relid, old_name, jsonb_build_object(
         'operation', 'step_aside', 'column', old_name, 'new_name', new_name));
     PERFORM schemaevo._reconcile(ARRAY(SELECT schemaevo._with_descendants(d.relid)), 'silent');
@@ -221,7 +220,7 @@ DECLARE
     old_name constant text := d.message ->> 'column';
     new_name constant text := d.message ->> 'new_name';
     kept constant bigint := schemaevo._retired_id(d.relid, old_name);
-    restored_as text := coalesce((SELECT column_name FROM schemaevo._kept WHERE id = kept), new_name);
+    restored_as text := coalesce((SELECT column_name FROM schemaevo._kept_entries WHERE id = kept), new_name);
     was_blank boolean;
 BEGIN
     -- From the source's vault it is a new column, and its values follow as updates.
@@ -243,9 +242,8 @@ BEGIN
         PERFORM schemaevo._note_divergence(d.relid, restored_as, 'only the source kept its values');
     END IF;
     IF kept IS NOT NULL THEN
-        UPDATE schemaevo._kept SET column_name = restored_as WHERE id = kept;
-        PERFORM schemaevo._restore(kept);
-        PERFORM schemaevo._end_seam(tracked, id, 'it is generated again') FROM schemaevo._seam
+        PERFORM schemaevo._restore_column_as(kept, restored_as);
+        PERFORM schemaevo._end_seam(tracked, id, 'it is generated again') FROM schemaevo._seam_entries
         WHERE table_id = tracked AND column_name = restored_as AND reason = schemaevo._frozen_reason()
           AND hidden_by IS NULL AND (schemaevo._column_facts(d.relid, restored_as)).is_generated;
     END IF;

@@ -14,10 +14,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._spread_divergence(relid oid, column_name text, reason text) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._note_divergence(relid, column_name, reason);
-    UPDATE schemaevo._seam AS s SET hidden_by = k.id
-    FROM schemaevo._kept AS k
-    WHERE k.id = schemaevo._retired_id(relid, _spread_divergence.column_name)
-      AND s.table_id = k.table_id AND s.column_name = k.retired_as AND s.hidden_by IS NULL;
+    SELECT schemaevo._hide_seams(schemaevo._retired_id(relid, column_name));
 $$;
 
 -- The seams that may cover rows of a table: its own, and those above and below
@@ -27,8 +24,8 @@ LANGUAGE sql AS $$
     SELECT kin.oid, coalesce(k.retired_as, s.column_name), s.reason
     FROM (SELECT schemaevo._with_ancestors(relid) UNION SELECT schemaevo._with_descendants(relid)) AS kin (oid)
     JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(kin.oid)
-    JOIN schemaevo._seam AS s ON s.table_id = t.id
-    LEFT JOIN schemaevo._kept AS k ON k.id = s.hidden_by
+    JOIN schemaevo._seam_entries AS s ON s.table_id = t.id
+    LEFT JOIN schemaevo._kept_entries AS k ON k.id = s.hidden_by
     WHERE s.cause = 'replication' AND s.status <> 'closed'
 $$;
 

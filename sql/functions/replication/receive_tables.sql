@@ -91,7 +91,7 @@ $$;
 
 -- A table stays on a subscription's list when it leaves the publication, so the
 -- server copies nothing when it returns. False if nothing can have been missed.
-CREATE OR REPLACE FUNCTION schemaevo._rejoin(d schemaevo._delivery) RETURNS boolean
+CREATE OR REPLACE FUNCTION schemaevo._resubscribe(d schemaevo._delivery) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF d.message -> 'has_own_rows' = 'false'
@@ -133,7 +133,7 @@ BEGIN
     IF NOT schemaevo._is_replicable(d.relid) THEN
         RETURN 'declined';
     ELSIF EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = d.subscription AND srrelid = d.relid) THEN
-        RETURN CASE WHEN schemaevo._rejoin(d) THEN 'applied' ELSE outcome END;
+        RETURN CASE WHEN schemaevo._resubscribe(d) THEN 'applied' ELSE outcome END;
     ELSIF d.message -> 'has_own_rows' = 'false' AND schemaevo._is_subscribed(d.subscription, d.relid) THEN
         RETURN outcome;
     END IF;

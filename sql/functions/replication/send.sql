@@ -136,7 +136,7 @@ BEGIN
                 THEN schemaevo._added_value(change.relid, change.column_name) ELSE '{}' END
     WHEN change.operation = 'drop_column' THEN
         jsonb_build_object('name', change.column_name, 'type', detail -> 'old_type', 'sent_as', (
-            SELECT k.retired_as FROM schemaevo._kept AS k WHERE k.id = (detail -> 'kept_id')::bigint))
+            SELECT k.retired_as FROM schemaevo._kept_entries AS k WHERE k.id = (detail -> 'kept_id')::bigint))
     WHEN change.operation = 'alter_type' THEN
         present - '{not_null, generated}'::text[] || jsonb_build_object(
             'old_type', detail -> 'old_type', 'using', detail -> 'using',
@@ -189,7 +189,7 @@ DECLARE
 BEGIN
     IF NOT EXISTS (
         SELECT FROM unnest(heard) AS h
-        WHERE h.operation IN ('set_schema', 'rename_schema', 'drop_table')
+        WHERE h.operation IN ('rename_table', 'set_schema', 'rename_schema', 'drop_table')
            OR EXISTS (SELECT FROM schemaevo._published WHERE table_name = ANY (h.names)))
     THEN
         RETURN;
@@ -208,11 +208,14 @@ BEGIN
             CROSS JOIN LATERAL (
                 SELECT p.publication, array_agg(t.name) AS tables
                 FROM unnest(h.names, h.relids) AS t (name, relid)
-                JOIN schemaevo._published AS p ON p.table_name = t.name AND p.columns IS NOT NULL
+                -- _published has the new names already.
+                JOIN schemaevo._published AS p ON p.columns IS NOT NULL AND p.table_name = CASE
+                    WHEN kind.operation = 'rename_table' THEN schemaevo._name_of(t.relid) ELSE t.name END
                 WHERE CASE
                     WHEN h.operation = 'drop_table' OR h.column_name IS NULL
                         THEN schemaevo._strings(h.detail -> 'new_key') <@ p.columns OR NOT EXISTS (
                             SELECT FROM pg_publication_rel WHERE prrelid = t.relid AND prattrs IS NOT NULL)
+                    WHEN h.operation = 'rename_column' THEN h.detail ->> 'new_name' = ANY (p.columns)
                     WHEN h.operation <> 'add_column' AND h.column_name = ANY (p.columns) THEN true
                     ELSE EXISTS (SELECT FROM schemaevo._carriers(t.relid) AS c
                                  WHERE c.publication = p.publication AND h.column_name = ANY (c.columns))
@@ -250,9 +253,6 @@ BEGIN
     IF 'drop_table' IN (SELECT operation FROM unnest(heard)) THEN
         PERFORM schemaevo._watch_vault();
     END IF;
-    UPDATE schemaevo._published AS p SET table_name = schemaevo._name_of(h.relid)
-    FROM unnest(heard) AS h
-    WHERE h.operation IN ('rename_table', 'set_schema', 'rename_schema') AND p.table_name = h.table_name;
     PERFORM schemaevo._reconcile(
         ARRAY(SELECT schemaevo._with_descendants(h.relid) FROM unnest(heard) AS h), 'changed');
 END
@@ -260,18 +260,23 @@ $$;
 
 -- Whether an entry's values read as its old type does now. If not, a restore
 -- leaves the column as text.
-CREATE OR REPLACE FUNCTION schemaevo._still_fits(k schemaevo._kept, relid oid) RETURNS boolean
+CREATE OR REPLACE FUNCTION schemaevo._still_fits(k schemaevo._kept_entries, relid oid) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN NOT EXISTS (
-        SELECT FROM schemaevo._kept_value WHERE kept_id = k.id AND old_value IS NOT NULL
+        SELECT FROM schemaevo._kept_values WHERE kept_id = k.id AND old_value IS NOT NULL
         GROUP BY ordinal / 1000
         HAVING schemaevo._run_as(
             schemaevo._owner_of(relid),
             format('SELECT v FROM jsonb_array_elements_text($1) AS v WHERE concat(v::%s) <> v', k.old_type),
             schemaevo._text_settings(), jsonb_agg(old_value)) <> '{}');
-EXCEPTION WHEN OTHERS THEN
-    RETURN false;  -- a domain's check can raise anything
+EXCEPTION
+    -- These say nothing about the values.
+    WHEN lock_not_available OR transaction_rollback OR insufficient_resources OR system_error OR internal_error THEN
+        RAISE;
+    -- A domain's check is a user's code, and may refuse a value with any other code.
+    WHEN OTHERS THEN
+        RETURN false;
 END
 $$;
 
@@ -299,7 +304,7 @@ BEGIN
     ELSIF event = 'restore_column' THEN
         -- From the vault a column can come back as text, and get its type once it is filled.
         SELECT jsonb_build_object('type', min(k.old_type)) INTO old_type
-        FROM schemaevo._kept AS k JOIN schemaevo._table AS t ON t.id = k.table_id
+        FROM schemaevo._kept_entries AS k JOIN schemaevo._table AS t ON t.id = k.table_id
         WHERE t.name = schemaevo._name_of(relid) AND k.kind = 'column' AND k.column_name = new_name
         HAVING count(DISTINCT k.old_type) = 1 AND min(to_regtype(k.old_type)) IS NOT NULL
            AND bool_and(k.old_type = (schemaevo._column_facts(relid, new_name)).type

@@ -1,14 +1,14 @@
 -- Closes a target's seam from what the source holds now.
 
 -- An open seam, with the subscription that brings its table.
-CREATE OR REPLACE FUNCTION schemaevo._seam_to_fetch(seam_id bigint, OUT seam schemaevo._seam, OUT relid oid,
+CREATE OR REPLACE FUNCTION schemaevo._seam_to_fetch(seam_id bigint, OUT seam schemaevo._seam_entries, OUT relid oid,
                                          OUT sub schemaevo._local_subscription)
 LANGUAGE plpgsql AS $$
 DECLARE
     names text[];
 BEGIN
     PERFORM schemaevo._require('seam_id', seam_id);
-    SELECT * INTO seam FROM schemaevo._seam WHERE id = seam_id AND hidden_by IS NULL;
+    SELECT * INTO seam FROM schemaevo._seam_entries WHERE id = seam_id AND hidden_by IS NULL;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'seam % does not exist', seam_id USING ERRCODE = 'undefined_object';
     ELSIF seam.status <> 'open' THEN
@@ -139,13 +139,12 @@ BEGIN
         ' SELECT count(*) FROM done',
         relation, name, (schemaevo._column_facts(it.relid, name)).type, parts.columns, parts.sent),
         jsonb_build_object('search_path', parts.path), answer -> 1))[1];
-    UPDATE schemaevo._seam SET rows_filled = rows_filled + filled
-    WHERE table_id = (it.seam).table_id AND id = seam_id;
+    PERFORM schemaevo._add_rows_filled((it.seam).table_id, seam_id, filled);
     RETURN progress || jsonb_build_object('after', keys[cardinality(keys)]::jsonb);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._finish_fetch(seam schemaevo._seam, relid oid) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._finish_fetch(seam schemaevo._seam_entries, relid oid) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._end_seam(seam.table_id, seam.id, 'filled from the source');
     SELECT schemaevo._log(seam.table_id, schemaevo._name_of(relid), seam.column_name, 'backfill',
@@ -172,14 +171,14 @@ BEGIN
         PERFORM schemaevo._finish_fetch(s, member)
         FROM unnest(tree) AS member
         JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(member)
-        JOIN schemaevo._seam AS s ON s.table_id = t.id
+        JOIN schemaevo._seam_entries AS s ON s.table_id = t.id
         WHERE s.status = 'open' AND s.hidden_by IS NULL AND (s.id = seam_id OR s.cause = 'replication')
           AND (schemaevo._column_facts(member, s.column_name)).is_generated IS NOT TRUE;
         RETURN NULL;
     END IF;
 
     IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (tree) AND srsubid <> (it.sub).oid)
-       OR EXISTS (SELECT FROM schemaevo._kept WHERE table_id = (it.seam).table_id AND retired_as IS NOT NULL
+       OR EXISTS (SELECT FROM schemaevo._kept_entries WHERE table_id = (it.seam).table_id AND retired_as IS NOT NULL
                      AND retired_as NOT IN (SELECT column_name FROM schemaevo._leftover
                                             WHERE table_id = (it.seam).table_id AND is_sent)) THEN
         PERFORM schemaevo._lacks(

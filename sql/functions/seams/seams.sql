@@ -35,7 +35,7 @@ LEFT JOIN LATERAL (
     ORDER BY together DESC, same_name DESC, d.change_id DESC
     LIMIT 1
 ) AS d ON true
-LEFT JOIN schemaevo._kept AS k ON k.id = coalesce(s.values_id, d.kept_id);
+LEFT JOIN schemaevo._kept_entries AS k ON k.id = coalesce(s.values_id, d.kept_id);
 
 CREATE OR REPLACE VIEW schemaevo.seams WITH (security_barrier) AS
 SELECT s.id, s.table_name, s.column_name,
@@ -121,12 +121,6 @@ COMMENT ON COLUMN schemaevo.seams.time_left IS 'roughly how long a running backf
 COMMENT ON COLUMN schemaevo.seams.closed_at IS 'when it was closed or waived';
 COMMENT ON COLUMN schemaevo.seams.closed_by IS 'who closed or waived it';
 COMMENT ON COLUMN schemaevo.seams.reason IS 'why it is in its present status';
-
--- seam_open() and seam_close() of src/seams/seam.c.
-CREATE OR REPLACE FUNCTION schemaevo._open_seam(relid oid, column_name text, may_differ boolean, reason text)
-    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_open_seam';
-CREATE OR REPLACE FUNCTION schemaevo._close_seam(relid oid, column_name text, waived boolean, reason text)
-    RETURNS integer LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_close_seam';
 
 CREATE OR REPLACE FUNCTION schemaevo.waive_seam(seam_id bigint, reason text) RETURNS text
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_waive_seam';

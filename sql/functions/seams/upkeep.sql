@@ -28,6 +28,3 @@ LANGUAGE sql AS $$
     DELETE FROM schemaevo._backfill WHERE seam_id IN (SELECT id FROM gone);
     DELETE FROM schemaevo._seam_source WHERE table_id = tracked;
 $$;
-
-CREATE OR REPLACE FUNCTION schemaevo._end_seam(table_id bigint, seam_id bigint, reason text) RETURNS void
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_end_seam';

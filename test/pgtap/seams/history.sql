@@ -78,5 +78,12 @@ SELECT schemaevo.purge(id, 'x') FROM schemaevo.kept WHERE table_name = 'history_
 SELECT schemaevo.prune_changes('0') \gset
 SELECT is(logged(), '{}', 'the rest go once nothing needs them');
 
+SELECT bag_eq($$
+    SELECT format('%s.%s', relname, attname) FROM pg_class AS c JOIN pg_attribute ON attrelid = c.oid
+    WHERE relnamespace = 'schemaevo'::regnamespace AND relkind = 'r' AND attname LIKE '%change\_id'$$,
+    '{_lineage.change_id, _kept.change_id, _seam.change_id, _seam_source.change_id, _patch.change_id,
+      _patch.applied_change_id, _agent_seen.change_id, _agent_job.change_id, _agent_job.latest_change_id}'::text[],
+    'these are all the references to the log; prune_changes must be told of a new one');
+
 SELECT finish();
 ROLLBACK;

@@ -2,10 +2,10 @@
 
 import json
 
-import psycopg2
 import pytest
 
 from support.pipeline import ITEM, Link
+from support.session import raises
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def test_rolled_back_changes_are_not_sent(pair):
     link = pair.link()
     pair.source.sql("BEGIN; SAVEPOINT s; ALTER TABLE item ADD a int;"
                     "ROLLBACK TO s; ALTER TABLE item ADD b int; COMMIT", "app")
-    with pytest.raises(psycopg2.Error):
+    with raises("SE001", "is waiting for schemaevo.approve"):
         pair.source.sql("ALTER TABLE item RENAME qty TO amount", "app")
     link.agree()
     assert pair.target.sql("SELECT * FROM schemaevo.pending") == []
@@ -145,7 +145,7 @@ def test_narrowing_that_alters_values(pair, approved):
 def test_replacement_with_either_mapping(pair, mapping):
     link = pair.link()
     script = "ALTER TABLE item DROP qty, ADD amount int"
-    with pytest.raises(psycopg2.Error):
+    with raises("SE001", "is waiting for schemaevo.approve"):
         pair.source.sql(script, "app")
     pair.source.sql("SELECT schemaevo.approve(id) FROM schemaevo.pending")
     pair.source.sql(script + "; INSERT INTO item VALUES (3, 'tea', 3)", "app")
@@ -219,10 +219,12 @@ def test_renamed_constraint_is_still_dropped(pair, rename):
     link.agree()
 
 
-@pytest.mark.parametrize("constraint, own", [
-    ("CHECK (qty > 1)", "ALTER TABLE item ADD CONSTRAINT own CHECK (id > 0)"),
-    ("UNIQUE (name)", "CREATE INDEX own ON item (qty)")])
-def test_constraint_keeps_its_name_if_the_new_is_taken(pair, constraint, own):
+@pytest.mark.parametrize("constraint, own, duplicate", [
+    ("CHECK (qty > 1)", "ALTER TABLE item ADD CONSTRAINT own CHECK (id > 0)",
+     "42710"),
+    ("UNIQUE (name)", "CREATE INDEX own ON item (qty)", "42P07")])
+def test_constraint_keeps_its_name_if_the_new_is_taken(pair, constraint, own,
+                                                       duplicate):
     link = pair.link(
         schema=f"{ITEM}; ALTER TABLE item ADD CONSTRAINT c {constraint}")
     pair.target.sql(own, "app")
@@ -235,7 +237,7 @@ def test_constraint_keeps_its_name_if_the_new_is_taken(pair, constraint, own):
                     "INSERT INTO item VALUES (3, 'mug', 1)", "app")
     link.agree()
     assert pair.target.sql(listed) == []
-    with pytest.raises(psycopg2.Error, match="already exists"):
+    with raises(duplicate, "already exists"):
         pair.target.sql(own, "app")
 
 
@@ -286,7 +288,7 @@ def test_rejected_rename_can_be_reconsidered(pair):
 def test_rejected_rename_can_be_skipped(pair):
     link = reject_a_rename(pair)
     skip = f"SELECT schemaevo.skip_change('{link.name}', 'keeping both')"
-    with pytest.raises(psycopg2.Error, match='no column "amount"'):
+    with raises("55000", 'no column "amount"'):
         pair.target.sql(skip)
     pair.target.sql("ALTER TABLE item ADD amount int, ALTER qty DROP NOT NULL")
     pair.target.sql(skip)
@@ -294,7 +296,7 @@ def test_rejected_rename_can_be_skipped(pair):
     pair.target.fill_from_source("amount")
     assert pair.target.sql("SELECT qty, amount FROM item ORDER BY id") == [
         (10, 10), (20, 20), (None, 30)]
-    with pytest.raises(psycopg2.Error, match="is not waiting"):
+    with raises("55000", "is not waiting"):
         pair.target.sql(skip)
 
 
@@ -330,7 +332,7 @@ def test_snapshot_is_refused_while_a_change_is_outstanding(pair):
     link.sync()
     pair.source.sql("COMMIT", "app")
     link.held("convert_type")
-    with pytest.raises(psycopg2.Error, match="has yet to apply"):
+    with raises("55000", "has yet to apply"):
         pair.target.fill_from_source("n")
 
 
@@ -350,7 +352,7 @@ def test_snapshot_starts_over_after_a_change(pair):
         pass
     pair.source.migrate("ALTER TABLE item ALTER n TYPE int USING n * 10")
     link.held("convert_type")
-    with pytest.raises(psycopg2.Error, match="has yet to apply"):
+    with raises("55000", "has yet to apply"):
         while progress := step(progress):
             pass
     link.approve("convert_type")

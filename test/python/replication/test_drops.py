@@ -1,9 +1,9 @@
 """Dropped columns and tables, under each side's policy."""
 
-import psycopg2
 import pytest
 
 from support.pipeline import ITEM
+from support.session import raises
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +69,7 @@ def test_target_cannot_purge_what_the_source_still_sends(pair):
     link = pair.link()
     pair.source.sql("ALTER TABLE item DROP qty", "app")
     link.sync()
-    with pytest.raises(psycopg2.Error, match="source still sends it"):
+    with raises("55006", "source still sends it"):
         pair.target.sql(PURGE)
     pair.source.sql(PURGE)
     link.sync()
@@ -135,7 +135,7 @@ def test_table_without_a_key_is_copied_afresh(pair):
     link = keyless_link(pair)
     pair.source.sql("ALTER TABLE item ADD r float8 DEFAULT random()", "app")
     link.sync()
-    with pytest.raises(psycopg2.Error, match="row by row"):
+    with raises("55000", "row by row"):
         pair.target.fill_from_source("r")
     pair.target.fill_from_source("r", ", recopy => true")
     pair.source.sql("UPDATE item SET qty = 0")

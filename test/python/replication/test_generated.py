@@ -1,11 +1,11 @@
 """Generated columns, as PostgreSQL 18 can alter and publish them."""
 
-import psycopg2
 import pytest
 
 from harness import Installation
 from harness.versions import Unavailable, pg_config_for
 from support.pipeline import ITEM, Pair, started
+from support.session import raises
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +38,7 @@ def test_no_copy_closes_the_seam_of_a_rejected_expression(newest):
         pair.source.migrate(f"{TRIPLE}; ALTER TABLE item ADD x serial")
         link.reject("convert_type")
         link.sync()
-        with pytest.raises(psycopg2.Error, match="is generated here"):
+        with raises("55000", "is generated here"):
             pair.target.fill_from_source("total")
         pair.target.fill_from_source("x", ", recopy => true")
         assert pair.target.open_seams() == [("total", "replication")]

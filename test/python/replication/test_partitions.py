@@ -1,9 +1,9 @@
 """Tables that join or leave a tree of partitions or of inheritance."""
 
-import psycopg2
 import pytest
 
 from support.pipeline import ITEM, ROWS
+from support.session import raises
 
 pytestmark = pytest.mark.slow
 
@@ -122,7 +122,7 @@ def test_child_that_does_not_fit_stands_alone(pair, extra):
         ALTER TABLE item ALTER qty TYPE bigint; UPDATE item SET qty = 1e10""")
     link.agree("part")
     assert parent_lacks_part(pair)
-    with pytest.raises(psycopg2.Error, match="no copy gives"):
+    with raises("55000", "no copy gives"):
         pair.target.fill_from_source("", ", recopy => true")
     pair.target.sql(extra.format("part") + "; ALTER TABLE part INHERIT item")
     link.agree("(SELECT id, qty FROM item)")

@@ -1,9 +1,9 @@
 """Each form of publication, and setting up and undoing."""
 
-import psycopg2
 import pytest
 
 from support.pipeline import ITEM, ROWS, Link, started
+from support.session import raises
 
 pytestmark = pytest.mark.slow
 
@@ -167,7 +167,7 @@ def test_running_subscription_and_undoing(pair):
     link = Link(pair.source, pair.target)
     pair.source.sql(f"CREATE PUBLICATION {link.name} FOR TABLE item;" + ROWS)
     link.subscribe().sync()
-    with pytest.raises(psycopg2.Error, match="does not carry schema changes"):
+    with raises("55000", "does not carry schema changes"):
         link.follow()
     pair.source.sql(f"SELECT schemaevo.publish('{link.name}')")
     link.follow().follow()
@@ -200,27 +200,29 @@ def test_renamed_publication_and_subscription(pair):
 
 
 def test_set_up_names_what_is_missing(pair, installation):
-    def refused(database, call, words):
-        with pytest.raises(psycopg2.Error, match=words):
+    def refused(database, call, sqlstate, words):
+        with raises(sqlstate, words):
             database.sql("SELECT schemaevo." + call)
 
-    refused(pair.source, "publish('nothing')", '"nothing" does not exist')
-    refused(pair.source, "publish(NULL)", "must not be null")
-    refused(pair.target, "follow('nothing')", '"nothing" does not exist')
+    refused(pair.source, "publish('nothing')", "42704",
+            '"nothing" does not exist')
+    refused(pair.source, "publish(NULL)", "22023", "must not be null")
+    refused(pair.target, "follow('nothing')", "42704",
+            '"nothing" does not exist')
     pair.source.sql("CREATE PUBLICATION p WITH (publish = 'update')")
-    refused(pair.source, "publish('p')", "must publish inserts")
-    with pytest.raises(psycopg2.Error, match="permission denied"):
+    refused(pair.source, "publish('p')", "55000", "must publish inserts")
+    with raises("42501", "permission denied"):
         pair.source.sql("SELECT schemaevo.publish('p')", "app")
 
     link = Link(pair.database(pair.source.server, False), pair.target)
     link.source.sql(f"CREATE PUBLICATION {link.name}")
     link.subscribe("WITH (disable_on_error)")
-    refused(pair.target, f"follow('{link.name}')", "disable_on_error")
+    refused(pair.target, f"follow('{link.name}')", "55000", "disable_on_error")
     link.alter("SET (disable_on_error = false)")
-    refused(pair.target, f"follow('{link.name}')", "does not have the")
+    refused(pair.target, f"follow('{link.name}')", "55000", "does not have the")
 
     with started(installation, wal_level="replica") as server:
-        with pytest.raises(RuntimeError, match="wal_level must be"):
+        with raises("55000", "wal_level must be"):
             server.sql("CREATE EXTENSION schemaevo; CREATE PUBLICATION p;"
                        "SELECT schemaevo.publish('p')")
 

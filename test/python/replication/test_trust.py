@@ -3,10 +3,10 @@
 import json
 import uuid
 
-import psycopg2
 import pytest
 
 from support.pipeline import ITEM, ROWS, Link
+from support.session import raises
 
 pytestmark = pytest.mark.slow
 
@@ -128,7 +128,7 @@ def test_default_is_judged_even_if_no_value_is_sent(pair, default):
 
 
 def test_nobody_writes_to_the_outbox(pair):
-    with pytest.raises(psycopg2.Error, match="only a subscription"):
+    with raises("42501", "only a subscription"):
         pair.source.sql("INSERT INTO schemaevo._outbox VALUES ('p', 1, '{}')")
 
 
@@ -159,7 +159,7 @@ def test_subscription_of_an_ordinary_role(pair, installation):
     pair.source.sql("ALTER TABLE item ADD z float8 DEFAULT random()")
     link.sync()
     pair.source.sql("ALTER TABLE item ENABLE ROW LEVEL SECURITY")
-    with pytest.raises(psycopg2.Error, match="row-level security"):
+    with raises("08006", "row-level security"):
         pair.target.fill_from_source("z")
     pair.source.sql("ALTER TABLE item DISABLE ROW LEVEL SECURITY")
     pair.target.fill_from_source("z")

@@ -45,9 +45,9 @@ BEGIN
            coalesce(p.decided_by, w.opened_by), coalesce(p.decided_at, w.opened_at),
            coalesce(p.reason, w.reason, c.detail ->> 'reason'), c.detail
     FROM listed AS c
-    LEFT JOIN schemaevo._proposal AS p
+    LEFT JOIN schemaevo._proposal_now AS p
         ON p.id = c.proposal_id AND c.outcome NOT IN ('held', 'denied')
-    LEFT JOIN schemaevo._window AS w ON w.id = (c.detail ->> 'window_id')::bigint
+    LEFT JOIN schemaevo._all_windows AS w ON w.id = (c.detail ->> 'window_id')::bigint
     ORDER BY c.id;
 END
 $$;
@@ -60,26 +60,14 @@ RETURNS TABLE (id bigint, changed_at timestamptz, role_name text, table_name tex
 COMMENT ON FUNCTION schemaevo.history IS
     'one table''s changes and refused attempts, across renames, oldest first';
 
--- The changes that something refers to. Any column of the extension's tables
--- that is named for one counts, so a new reference cannot be forgotten here.
+-- The changes that another module's rows refer to. The record sees to its own.
 CREATE OR REPLACE FUNCTION schemaevo._changes_in_use() RETURNS SETOF bigint
-LANGUAGE plpgsql AS $$
-DECLARE
-    reference record;
-BEGIN
-    RETURN QUERY SELECT change_id FROM schemaevo._seam WHERE status = 'open';
-    FOR reference IN
-        SELECT c.relname, a.attname
-        FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid
-        WHERE c.relnamespace = 'schemaevo'::regnamespace AND c.relkind = 'r'
-          AND c.relname NOT IN ('_seam', '_seam_source')
-          AND a.attname ~ '(^|_)change_id$' AND a.atttypid = 'bigint'::regtype
-          AND EXISTS (SELECT FROM pg_depend AS d
-                      WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')
-    LOOP
-        RETURN QUERY EXECUTE format('SELECT %I FROM schemaevo.%I', reference.attname, reference.relname);
-    END LOOP;
-END
+LANGUAGE sql STABLE AS $$
+    SELECT change_id FROM schemaevo._kept_entries
+    UNION ALL
+    SELECT change_id FROM schemaevo._seam_entries WHERE status = 'open'
+    UNION ALL
+    SELECT schemaevo._changes_used_downstream()
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo._prune_changes(age interval) RETURNS bigint
@@ -94,24 +82,20 @@ BEGIN
     END IF;
     cutoff := clock_timestamp() - age;
 
-    -- Seams whose column is gone for good.
-    DELETE FROM schemaevo._seam AS s
-    WHERE s.hidden_by IS NOT NULL AND NOT EXISTS (SELECT FROM schemaevo._kept WHERE id = s.hidden_by);
-    DELETE FROM schemaevo._backfill AS b
-    WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = b.seam_id);
+    PERFORM schemaevo._prune_seams();
 
     -- Whether a proposal is stale is read from the changes since it was filed.
     WITH live AS (
-        SELECT id, proposed_at FROM schemaevo._proposal
+        SELECT id, proposed_at FROM schemaevo._proposal_now
         WHERE status = 'pending'
            OR status = 'approved' AND coalesce(expires_at, 'infinity') > clock_timestamp()
     )
-    DELETE FROM schemaevo._change AS c
-    WHERE c.changed_at < least(cutoff, (SELECT min(proposed_at) FROM live))
-      AND (c.id > (SELECT min(id) FROM live)) IS NOT TRUE
-      AND NOT EXISTS (SELECT FROM live WHERE live.id = c.proposal_id)
-      AND NOT EXISTS (SELECT FROM schemaevo._changes_in_use() AS used WHERE used = c.id);
-    GET DIAGNOSTICS pruned = ROW_COUNT;
+    SELECT schemaevo._delete_changes(least(cutoff, (SELECT min(proposed_at) FROM live)), ARRAY(
+        SELECT id FROM schemaevo._change
+        WHERE id > (SELECT min(id) FROM live) OR proposal_id IN (SELECT id FROM live)
+        UNION ALL
+        SELECT schemaevo._changes_in_use()))
+    INTO pruned;
     PERFORM schemaevo._prune_received(cutoff);
 
     RAISE LOG 'schemaevo: role "%" pruned % changes from before %', schemaevo._caller(), pruned, cutoff;

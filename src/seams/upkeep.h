@@ -1,9 +1,9 @@
 /*
- * follow.h
+ * upkeep.h
  *	  Opens seams for the changes that leave a gap, and keeps them true.
  */
-#ifndef SCHEMAEVO_SEAMS_FOLLOW_H
-#define SCHEMAEVO_SEAMS_FOLLOW_H
+#ifndef SCHEMAEVO_SEAMS_UPKEEP_H
+#define SCHEMAEVO_SEAMS_UPKEEP_H
 
 #include "change/change.h"
 #include "record/listener.h"
@@ -17,4 +17,4 @@ extern const Listener seams_listener;
  */
 extern void seams_convert(Seam *seam, const Change *change);
 
-#endif /* SCHEMAEVO_SEAMS_FOLLOW_H */
+#endif /* SCHEMAEVO_SEAMS_UPKEEP_H */

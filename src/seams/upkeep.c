@@ -1,5 +1,5 @@
 /*
- * follow.c
+ * upkeep.c
  *	  Opens seams for the changes that leave a gap, and keeps them true as
  *	  later changes rename, retype or drop what they refer to.
  *
@@ -10,10 +10,11 @@
 #include "access/table.h"
 #include "access/xact.h"
 
+#include "util/settings.h"
 #include "util/store.h"
 #include "catalog/table.h"
 #include "record/record.h"
-#include "seams/follow.h"
+#include "seams/upkeep.h"
 #include "seams/survey.h"
 
 static Seam *
@@ -146,7 +147,7 @@ open_for_narrowing(const Change *change, int64 table_id)
 	seam->holds = HOLDS_KEPT;
 	seam->values_id = change->kept_id;
 	seam->old_rows = store_text_id(store_value(
-		"SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = $1::bigint",
+		"SELECT count(*) FROM schemaevo._kept_values WHERE kept_id = $1::bigint",
 		1, store_id_text(change->kept_id)));
 	if (seam->old_rows > 0)
 		seam_insert(seam);
@@ -154,18 +155,18 @@ open_for_narrowing(const Change *change, int64 table_id)
 
 /* The seams that knew their rows by this column fall back on the values. */
 static void
-forget_key(const Change *change, int64 table_id)
+forget_key(int64 table_id, const char *column)
 {
 	store_query("UPDATE schemaevo._seam"
 				" SET key_column = NULL, key_bound = NULL, key_descends = NULL"
 				" WHERE table_id = $1::bigint AND key_column = $2",
-				2, store_id_text(table_id), change->column);
+				2, store_id_text(table_id), column);
 }
 
 static void
 follow_drop(const Change *change, int64 table_id)
 {
-	forget_key(change, table_id);
+	forget_key(table_id, change->column);
 	store_query("WITH hidden AS ("
 				"    UPDATE schemaevo._seam SET hidden_by = $3::bigint"
 				"    WHERE table_id = $1::bigint AND column_name = $2"
@@ -246,7 +247,7 @@ follow_retype(const Change *change, int64 table_id)
 	}
 
 	if (change->cls == CLASS_CONVERT_TYPE)
-		forget_key(change, table_id);
+		forget_key(table_id, change->column);
 	else if (change->cls == CLASS_NARROW_TYPE && change->kept_id != 0)
 		open_for_narrowing(change, table_id);
 }
@@ -327,6 +328,25 @@ changes_logged(List *changes)
 	CommandCounterIncrement();
 }
 
+/*
+ * In the other modes the drop is a Change, which says whether the column was
+ * kept. Left behind, its seams would pass to the next column of its name.
+ */
+static void
+column_dropped(int64 table_id, const char *name)
+{
+	if (schemaevo_mode != MODE_OFF)
+		return;
+	forget_key(table_id, name);
+	store_query("WITH source AS ("
+				"    UPDATE schemaevo._seam_source SET restored_as = NULL"
+				"    WHERE table_id = $1::bigint AND restored_as = $2)"
+				" DELETE FROM schemaevo._seam"
+				" WHERE table_id = $1::bigint AND column_name = $2"
+				"   AND hidden_by IS NULL",
+				2, store_id_text(table_id), name);
+}
+
 static void
 table_dropped(int64 table_id)
 {
@@ -345,6 +365,7 @@ entry_restored(int64 table_id, int64 kept_id, const char *column)
 const Listener seams_listener = {
 	.changes_logged = changes_logged,
 	.column_renamed = column_renamed,
+	.column_dropped = column_dropped,
 	.table_dropped = table_dropped,
 	.label_renamed = label_renamed,
 	.entry_restored = entry_restored,
