@@ -89,7 +89,7 @@ CREATE TABLE schemaevo._agent_job (
     commit_id text,
     title text,
     body text,
-    made_for text,  -- the new name that commit_id follows
+    made_for text,  -- the new name that commit_id has
     summary text,  -- of the edits, for the patch's reason
     scratch text,  -- the folder that has the pull request command's receipt
     failures integer NOT NULL DEFAULT 0,

@@ -14,12 +14,12 @@
 #include "downstream/draft.h"
 #include "downstream/subject.h"
 
-PG_FUNCTION_INFO_V1(schemaevo_upset_by_addition);
+PG_FUNCTION_INFO_V1(schemaevo_broken_by_addition);
 
 static bool
-works(const Piece *piece)
+works(const Fragment *fragment)
 {
-	return piece->query != NULL && !piece->miscounts;
+	return fragment->query != NULL && !fragment->miscounts;
 }
 
 static bool
@@ -27,11 +27,11 @@ all_work(const Reading *reading)
 {
 	ListCell *cell;
 
-	foreach(cell, reading->pieces)
+	foreach(cell, reading->fragments)
 	{
-		Piece *piece = lfirst(cell);
+		Fragment *fragment = lfirst(cell);
 
-		if (piece->raw != NULL && !works(piece))
+		if (fragment->raw != NULL && !works(fragment))
 			return false;
 	}
 	return true;
@@ -43,16 +43,16 @@ find_break(const Reading *without, const Reading *with)
 	ListCell *before;
 	ListCell *after;
 
-	forboth(before, without->pieces, after, with->pieces)
+	forboth(before, without->fragments, after, with->fragments)
 	{
-		Piece *piece = lfirst(after);
+		Fragment *fragment = lfirst(after);
 
-		if (!works(lfirst(before)) || works(piece))
+		if (!works(lfirst(before)) || works(fragment))
 			continue;
-		if (piece->query != NULL)
+		if (fragment->query != NULL)
 			return "its query no longer has the columns that it must return";
 		return psprintf("it no longer resolves: %s",
-						subject_explain_piece(with, piece));
+						subject_explain_fragment(with, fragment));
 	}
 	return NULL;
 }
@@ -63,10 +63,10 @@ find_capture(const Reading *renamed, const Reading *with)
 	ListCell *before;
 	ListCell *after;
 
-	forboth(before, renamed->pieces, after, with->pieces)
+	forboth(before, renamed->fragments, after, with->fragments)
 	{
-		Query *was = ((Piece *) lfirst(before))->query;
-		Query *is = ((Piece *) lfirst(after))->query;
+		Query *was = ((Fragment *) lfirst(before))->query;
+		Query *is = ((Fragment *) lfirst(after))->query;
 
 		if (was != NULL && is != NULL && !draft_same_meaning(was, is))
 			return "a name in it has come to mean the new column";
@@ -75,12 +75,12 @@ find_capture(const Reading *renamed, const Reading *with)
 }
 
 /*
- * _upset_by_addition(text, context, subject, renamed, hidden): what the
+ * _broken_by_addition(text, context, subject, renamed, hidden): what the
  * subject's column does to the text, or NULL. The last two are the renames that
  * give it another name, and that take it out.
  */
 Datum
-schemaevo_upset_by_addition(PG_FUNCTION_ARGS)
+schemaevo_broken_by_addition(PG_FUNCTION_ARGS)
 {
 	Source *source = reading_source(text_to_cstring(PG_GETARG_TEXT_PP(0)),
 									PG_GETARG_JSONB_P(1));

@@ -25,7 +25,7 @@
 #include "util/names.h"
 #include "util/role.h"
 #include "downstream/downstream.h"
-#include "downstream/rehearse.h"
+#include "downstream/trial.h"
 
 typedef struct Check
 {
@@ -159,7 +159,7 @@ try_check(Check *check)
 	current_check = check;
 	PG_TRY();
 	{
-		error = rehearse(NULL, run_check, check);
+		error = trial_run(run_check, check);
 	}
 	PG_FINALLY();
 	{

@@ -10,12 +10,17 @@
 #include "util/json.h"
 #include "downstream/draft.h"
 
+/*
+ * Adds an edit of the bytes from "start" to "end" to a list that is kept in
+ * order, and returns the list. Edits that touch become one.
+ */
 List *
 draft_add(List *edits, int start, int end, const char *text)
 {
 	int position = list_length(edits);
 	Edit *edit;
 
+	Assert(0 <= start && start <= end);
 	while (position > 0 &&
 		   ((Edit *) list_nth(edits, position - 1))->start > start)
 		position--;
@@ -31,6 +36,7 @@ draft_add(List *edits, int start, int end, const char *text)
 	return list_insert_nth(edits, position, edit);
 }
 
+/* Returns the edited text. Raises an error if two edits overlap. */
 char *
 draft_apply(const char *original, List *edits)
 {
@@ -54,6 +60,7 @@ draft_apply(const char *original, List *edits)
 	return result.data;
 }
 
+/* Returns the byte of the original that a byte of the edited text came from. */
 int
 draft_origin(List *edits, int offset)
 {
@@ -77,6 +84,10 @@ client_length(const char *text, int length)
 	return strlen(pg_server_to_client(pnstrdup(text, length), length));
 }
 
+/*
+ * Adds the "edits" member to an open object, counting bytes in the client's
+ * encoding.
+ */
 void
 draft_append_json(StringInfo json, const char *original, List *edits)
 {
@@ -126,14 +137,17 @@ forget_names(Node *node, void *context)
 			((RowExpr *) node)->colnames = NIL;
 			break;
 		default:
+			/* The walker goes into it, and fails on a node that it lacks. */
 			break;
 	}
 	return expression_tree_walker(node, forget_names, NULL);
 }
 
+/* Whether two resolved queries differ in nothing but names. */
 bool
 draft_same_meaning(Query *before, Query *after)
 {
+	Assert(before != NULL && after != NULL);
 	before = copyObject(before);
 	after = copyObject(after);
 	forget_names((Node *) before, NULL);

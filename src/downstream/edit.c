@@ -1,6 +1,6 @@
 /*
  * edit.c
- *	  Edits SQL text to follow a rename, or to let go of a column.
+ *	  Edits SQL text to match a rename, or to stop using a column.
  *
  * The text is resolved under the names of before the change, which shows most
  * references. The edited text is then resolved under the names of after it,
@@ -23,9 +23,11 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_edit);
 
+/* Notes why the text needs a person. The first reason stands. */
 void
 edit_give_up(Editor *editor, const char *problem)
 {
+	Assert(problem != NULL);
 	if (editor->problem == NULL)
 		editor->problem = problem;
 }
@@ -38,22 +40,25 @@ mark_column(Editor *editor, int token)
 									quote_identifier(editor->new_name);
 }
 
+/*
+ * Whether this is the column that the change is to, in any table of its tree.
+ */
 bool
 edit_is_subject_column(const Editor *editor, Oid relid, AttrNumber attnum)
 {
-	Followed *followed =
-		hash_search(editor->subject->followed, &relid, HASH_FIND, NULL);
+	Traced *traced =
+		hash_search(editor->subject->traced, &relid, HASH_FIND, NULL);
 
-	return followed != NULL && attnum > 0 &&
-		   bms_is_member(attnum, followed->columns);
+	return traced != NULL && attnum > 0 &&
+		   bms_is_member(attnum, traced->columns);
 }
 
 static void
-mark_references(Editor *editor, const Piece *piece)
+mark_references(Editor *editor, const Fragment *fragment)
 {
 	ListCell *cell;
 
-	foreach(cell, piece->references)
+	foreach(cell, fragment->references)
 	{
 		Reference *reference = lfirst(cell);
 
@@ -127,21 +132,23 @@ mark_table(Editor *editor, int token)
 }
 
 /*
- * Whether the column that the edited piece lacks may be the one that changed.
- * For "(item).qty" and ON CONFLICT the error points to something other than the
- * column's name. Then it counts only if the piece resolved before the change.
+ * Whether the column that the edited fragment lacks may be the one that
+ * changed. For "(item).qty" and ON CONFLICT the error points to something other
+ * than the column's name. Then it counts only if the fragment resolved before
+ * the change.
  */
 static bool
-may_lack_old_name(const Editor *editor, const Piece *before, const Piece *after)
+may_lack_old_name(const Editor *editor, const Fragment *before,
+				  const Fragment *after)
 {
 	return before->query != NULL ||
 		   names_contain(reading_name_at_error(editor->after, after),
 						 editor->old_name);
 }
 
-/* Whether there is one more thing to try for this piece. */
+/* Whether there is one more thing to try for this fragment. */
 static bool
-improve(Editor *editor, const Piece *before, const Piece *after)
+improve(Editor *editor, const Fragment *before, const Fragment *after)
 {
 	int token;
 
@@ -164,7 +171,8 @@ improve(Editor *editor, const Piece *before, const Piece *after)
 	return after->error->sqlerrcode == ERRCODE_UNDEFINED_COLUMN &&
 		   may_lack_old_name(editor, before, after) &&
 		   (before->query != NULL ||
-			subject_suspects_piece(editor->subject, editor->before, before)) &&
+			subject_suspects_fragment(editor->subject, editor->before,
+									  before)) &&
 		   mark_next_column(editor, token, before->limit);
 }
 
@@ -176,16 +184,16 @@ replace(Editor *editor, int start, int end, const char *text)
 
 /* The keyword is in the same case as the statement's first. */
 static char *
-alias_for(const Editor *editor, const Piece *piece, int token)
+alias_for(const Editor *editor, const Fragment *fragment, int token)
 {
 	const Tokens *tokens = editor->tokens;
-	char initial = tokens->text[tokens->items[piece->first].start];
+	char initial = tokens->text[tokens->items[fragment->first].start];
 
 	return psprintf(" %s %s", islower((unsigned char) initial) ? "as" : "AS",
 					tokens_text(tokens, token, token + 1));
 }
 
-/* Not by piece, as the targets of an INTO are a piece inside another. */
+/* Not by fragment, as the targets of an INTO are a fragment inside another. */
 static void
 render_names(Editor *editor)
 {
@@ -199,12 +207,12 @@ render_names(Editor *editor)
 }
 
 static void
-render_aliases(Editor *editor, const Piece *piece)
+render_aliases(Editor *editor, const Fragment *fragment)
 {
 	const Token *items = editor->tokens->items;
 	ListCell *cell;
 
-	foreach(cell, outputs_of(editor->before, piece))
+	foreach(cell, outputs_of(editor->before, fragment))
 	{
 		Output *output = lfirst(cell);
 		int last = output->limit - 1;
@@ -217,7 +225,7 @@ render_aliases(Editor *editor, const Piece *piece)
 				tokens_is_name(editor->tokens, i, editor->old_name))
 			{
 				replace(editor, items[last].end, items[last].end,
-						alias_for(editor, piece, i));
+						alias_for(editor, fragment, i));
 				break;
 			}
 	}
@@ -260,17 +268,17 @@ remove_output(Editor *editor, const Output *output)
 }
 
 static void
-render_drop(Editor *editor, const Piece *piece)
+render_drop(Editor *editor, const Fragment *fragment)
 {
 	const Token *items = editor->tokens->items;
 	List *shortened = NIL;
 	int remaining = 0;
 	ListCell *cell;
 
-	for (int i = piece->first; i < piece->limit; i++)
+	for (int i = fragment->first; i < fragment->limit; i++)
 		remaining += editor->marks[i].text != NULL;
 
-	foreach(cell, outputs_of(editor->before, piece))
+	foreach(cell, outputs_of(editor->before, fragment))
 	{
 		Output *output = lfirst(cell);
 		int column = output->column;
@@ -292,17 +300,18 @@ render_drop(Editor *editor, const Piece *piece)
 			replace(editor, items[output->first].start, items[column].end,
 					psprintf("%s%s", editor->placeholder,
 							 output->implicit_name ?
-								 alias_for(editor, piece, column) :
+								 alias_for(editor, fragment, column) :
 								 ""));
 	}
 	if (remaining > 0)
 		edit_give_up(editor, EDIT_DOES_MORE);
 }
 
+/* Whether any of the fragment's tokens is to be edited. */
 bool
-edit_has_marks(const Editor *editor, const Piece *piece)
+edit_has_marks(const Editor *editor, const Fragment *fragment)
 {
-	for (int i = piece->first; i < piece->limit; i++)
+	for (int i = fragment->first; i < fragment->limit; i++)
 		if (editor->marks[i].text != NULL)
 			return true;
 	return false;
@@ -317,7 +326,7 @@ try_marks(Editor *editor, Jsonb *renames)
 	editor->edits = NIL;
 	if (editor->rule != RULE_DROP_COLUMN)
 		render_names(editor);
-	foreach(cell, editor->before->pieces)
+	foreach(cell, editor->before->fragments)
 	{
 		if (!edit_has_marks(editor, lfirst(cell)))
 			continue;
@@ -329,8 +338,8 @@ try_marks(Editor *editor, Jsonb *renames)
 	*source = *editor->before->source;
 	source->text = draft_apply(source->text, editor->edits);
 	editor->after = reading_make(source, renames);
-	if (list_length(editor->after->pieces) !=
-		list_length(editor->before->pieces))
+	if (list_length(editor->after->fragments) !=
+		list_length(editor->before->fragments))
 		edit_give_up(editor, "the new name would change how it is parsed");
 }
 
@@ -347,7 +356,8 @@ converge(Editor *editor, Jsonb *renames)
 		CHECK_FOR_INTERRUPTS();
 		try_marks(editor, renames);
 		improved = false;
-		forboth(before, editor->before->pieces, after, editor->after->pieces)
+		forboth(before, editor->before->fragments, after,
+				editor->after->fragments)
 		{
 			improved |= improve(editor, lfirst(before), lfirst(after));
 
@@ -367,12 +377,13 @@ edit(Editor *editor, Jsonb *renames)
 	editor->tokens = editor->before->tokens;
 	editor->marks = palloc0(sizeof(Mark) * (editor->tokens->count + 1));
 	if (editor->rule != RULE_RENAME_TABLE)
-		foreach(before, editor->before->pieces)
-			if (((Piece *) lfirst(before))->query != NULL)
+		foreach(before, editor->before->fragments)
+			if (((Fragment *) lfirst(before))->query != NULL)
 				mark_references(editor, lfirst(before));
 	converge(editor, renames);
 	if (editor->problem == NULL)
-		forboth(before, editor->before->pieces, after, editor->after->pieces)
+		forboth(before, editor->before->fragments, after,
+				editor->after->fragments)
 			edit_verify(editor, lfirst(before), lfirst(after));
 }
 

@@ -1,6 +1,6 @@
 /*
  * edit.h
- *	  The state of a text that is being edited to follow a change.
+ *	  The state of a text that is being edited to match a change.
  */
 #ifndef SCHEMAEVO_EDIT_H
 #define SCHEMAEVO_EDIT_H
@@ -32,7 +32,7 @@ typedef struct Editor
 	const char *old_schema;
 	const char *new_schema;
 	bool whole_schema; /* everything in the schema moves */
-	const char *placeholder; /* stands in for a dropped output, or NULL */
+	const char *placeholder; /* takes the place of a dropped output, or NULL */
 	Subject *subject;
 	Reading *before;
 	Reading *after; /* of the edited text */
@@ -45,12 +45,12 @@ typedef struct Editor
 
 /* edit.c */
 extern void edit_give_up(Editor *editor, const char *problem);
-extern bool edit_has_marks(const Editor *editor, const Piece *piece);
+extern bool edit_has_marks(const Editor *editor, const Fragment *fragment);
 extern bool edit_is_subject_column(const Editor *editor, Oid relid,
 								   AttrNumber attnum);
 
 /* edit_verify.c */
-extern void edit_verify(Editor *editor, const Piece *before,
-						const Piece *after);
+extern void edit_verify(Editor *editor, const Fragment *before,
+						const Fragment *after);
 
 #endif /* SCHEMAEVO_EDIT_H */

@@ -10,39 +10,41 @@
 #include "downstream/edit.h"
 
 static void
-note_unresolved(Editor *editor, const Piece *piece)
+note_unresolved(Editor *editor, const Fragment *fragment)
 {
 	if (editor->problem == NULL)
-		editor->unresolved = reading_name_at_error(editor->before, piece);
+		editor->unresolved = reading_name_at_error(editor->before, fragment);
 	edit_give_up(editor,
 				 psprintf("it could not be resolved: %s",
-						  subject_explain_piece(editor->before, piece)));
+						  subject_explain_fragment(editor->before, fragment)));
 }
 
-/* Whether a piece's rows go on to something else in the text. */
+/* Whether a fragment's rows go on to something else in the text. */
 static bool
-feeds_the_rest(const Editor *editor, const Piece *piece)
+feeds_the_rest(const Editor *editor, const Fragment *fragment)
 {
 	if (OidIsValid(editor->before->source->function))
-		return !piece->returns_rows;
-	return piece->creates != NULL &&
-		   tokens_mention(editor->tokens, piece->limit, editor->tokens->count,
-						  list_make1(pstrdup(piece->creates)));
+		return !fragment->returns_rows;
+	return fragment->creates != NULL &&
+		   tokens_mention(editor->tokens, fragment->limit,
+						  editor->tokens->count,
+						  list_make1(pstrdup(fragment->creates)));
 }
 
 /* An edit in a select list must not reach what goes on to use that output. */
 static void
-verify_only_returned(Editor *editor, const Piece *piece, const Usage *usage)
+verify_only_returned(Editor *editor, const Fragment *fragment,
+					 const Usage *usage)
 {
 	ListCell *cell;
 
-	if (feeds_the_rest(editor, piece))
+	if (feeds_the_rest(editor, fragment))
 		edit_give_up(editor, EDIT_DOES_MORE);
-	if (piece->query == NULL)
+	if (fragment->query == NULL)
 		return;
 	if (usage->filters)
 		edit_give_up(editor, EDIT_DOES_MORE);
-	foreach(cell, usage_outputs(piece->query))
+	foreach(cell, usage_outputs(fragment->query))
 	{
 		TargetEntry *output = lfirst(cell);
 
@@ -55,24 +57,24 @@ verify_only_returned(Editor *editor, const Piece *piece, const Usage *usage)
 
 /* Once the column has really gone, its place is not known. */
 static bool
-inserts_at_its_place(const Editor *editor, const Piece *piece,
+inserts_at_its_place(const Editor *editor, const Fragment *fragment,
 					 const Usage *usage)
 {
-	const Query *query = piece->query;
-	Followed *target;
+	const Query *query = fragment->query;
+	Traced *target;
 
-	if (!piece->inserts_by_position)
+	if (!fragment->inserts_by_position)
 		return false;
 	if (usage->writes || query->commandType != CMD_INSERT)
 		return usage->writes;
-	target = hash_search(editor->subject->followed,
+	target = hash_search(editor->subject->traced,
 						 &rt_fetch(query->resultRelation, query->rtable)->relid,
 						 HASH_FIND, NULL);
 	return target != NULL && bms_is_empty(target->columns);
 }
 
 static void
-verify_outputs(Editor *editor, const Piece *before, const Piece *after,
+verify_outputs(Editor *editor, const Fragment *before, const Fragment *after,
 			   const Usage *usage)
 {
 	ListCell *old;
@@ -84,7 +86,7 @@ verify_outputs(Editor *editor, const Piece *before, const Piece *after,
 		inserts_at_its_place(editor, before, usage))
 		edit_give_up(editor,
 					 "its INSERT has no column list, and positions shift");
-	if (before->audience != AUDIENCE_CLIENT)
+	if (before->output_names != NAMES_FOR_CLIENT)
 		return;
 	if (editor->rule == RULE_DROP_COLUMN)
 	{
@@ -107,21 +109,25 @@ verify_outputs(Editor *editor, const Piece *before, const Piece *after,
 	}
 }
 
+/*
+ * Compares a fragment with its edited form, and calls edit_give_up() if more
+ * has changed than was meant, or if it needed an edit that could not be found.
+ */
 void
-edit_verify(Editor *editor, const Piece *before, const Piece *after)
+edit_verify(Editor *editor, const Fragment *before, const Fragment *after)
 {
 	Usage *usage = NULL;
 
 	if (before->query != NULL)
-		usage =
-			usage_of(before->query, editor->subject->followed, before->stars);
+		usage = usage_of(before->query, editor->subject->traced, before->stars);
 	if (editor->rule == RULE_DROP_COLUMN && edit_has_marks(editor, before))
 		verify_only_returned(editor, before, usage);
 	if (before->query == NULL)
 	{
-		/* If only the new names resolve, it already follows the change. */
+		/* If only the new names resolve, it already matches the change. */
 		if (after->query == NULL &&
-			(subject_suspects_piece(editor->subject, editor->before, before) ||
+			(subject_suspects_fragment(editor->subject, editor->before,
+									   before) ||
 			 (editor->rule == RULE_DROP_COLUMN && before->inserts_by_position &&
 			  tokens_mention(editor->tokens, before->first, before->limit,
 							 editor->subject->tables))))
@@ -130,7 +136,7 @@ edit_verify(Editor *editor, const Piece *before, const Piece *after)
 	else if (after->query == NULL)
 		edit_give_up(editor,
 					 psprintf("no edit of the name makes it resolve: %s",
-							  subject_explain_piece(editor->after, after)));
+							  subject_explain_fragment(editor->after, after)));
 	else if (editor->rule != RULE_DROP_COLUMN &&
 			 !draft_same_meaning(before->query, after->query))
 		edit_give_up(editor, "with the new name it would mean something else");

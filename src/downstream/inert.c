@@ -19,8 +19,7 @@ PG_FUNCTION_INFO_V1(schemaevo_run_inert);
 
 static bool inert = false;
 
-/* Raise an error if the server is about to call a function inside inert_run().
- */
+/* Raises an error if the server is about to call a function in inert_run(). */
 void
 inert_check_call(Oid function)
 {
@@ -30,6 +29,7 @@ inert_check_call(Oid function)
 					   get_func_name(function)));
 }
 
+/* Does the work, during which evaluating any function call is an error. */
 void
 inert_run(void (*work)(void *argument), void *argument)
 {

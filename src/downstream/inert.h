@@ -5,7 +5,6 @@
 #ifndef SCHEMAEVO_INERT_H
 #define SCHEMAEVO_INERT_H
 
-/* Evaluating any function call is an error until the work is done. */
 extern void inert_run(void (*work)(void *argument), void *argument);
 
 #endif /* SCHEMAEVO_INERT_H */

@@ -20,7 +20,7 @@
 typedef struct Search
 {
 	const Reading *reading;
-	const Piece *piece;
+	const Fragment *fragment;
 	List *found;
 	bool names_matter; /* of the next select list */
 	bool by_position; /* something counts columns: ORDER BY 2, AS t (a, b) */
@@ -35,7 +35,7 @@ static int
 end_of_output(const Search *search, int first)
 {
 	const Tokens *tokens = search->reading->tokens;
-	int limit = search->piece->limit;
+	int limit = search->fragment->limit;
 	int end = tokens_find(tokens, first, limit, AFTER_OUTPUT);
 
 	/* IS DISTINCT FROM, WITHIN GROUP and WITH TIME ZONE don't end it. */
@@ -60,11 +60,12 @@ search_within(Node *node, Search *search, bool names_matter)
 static void
 search_list(List *targets, Search *search, bool is_distinct)
 {
-	bool is_result = search->piece->returns_rows &&
-					 IsA(search->piece->raw, SelectStmt) &&
-					 ((SelectStmt *) search->piece->raw)->targetList == targets;
+	bool is_result =
+		search->fragment->returns_rows &&
+		IsA(search->fragment->raw, SelectStmt) &&
+		((SelectStmt *) search->fragment->raw)->targetList == targets;
 	const Tokens *tokens = search->reading->tokens;
-	int shift = search->piece->shift;
+	int shift = search->fragment->shift;
 	ListCell *cell;
 
 	foreach(cell, targets)
@@ -147,10 +148,10 @@ is_returning(Node *node, const Search *search)
 	const Tokens *tokens = search->reading->tokens;
 
 	return first != NULL && IsA(first, ResTarget) &&
-		   tokens_is(tokens,
-					 tokens_at(tokens, first->location + search->piece->shift) -
-						 1,
-					 "returning");
+		   tokens_is(
+			   tokens,
+			   tokens_at(tokens, first->location + search->fragment->shift) - 1,
+			   "returning");
 }
 
 static bool
@@ -205,22 +206,27 @@ search_node(Node *node, Search *search)
 	}
 }
 
+/*
+ * Returns an Output for each item of the fragment's select and RETURNING lists,
+ * subqueries included, in no particular order.
+ */
 List *
-outputs_of(const Reading *reading, const Piece *piece)
+outputs_of(const Reading *reading, const Fragment *fragment)
 {
 	const Tokens *tokens = reading->tokens;
 	Search search = {.reading = reading,
-					 .piece = piece,
-					 .names_matter = piece->audience != AUDIENCE_NONE};
+					 .fragment = fragment,
+					 .names_matter = fragment->output_names != NAMES_UNUSED};
 	ListCell *cell;
 
 	/* CREATE VIEW v (a, b) AS */
-	if (tokens_is(tokens, piece->first, "create"))
+	if (tokens_is(tokens, fragment->first, "create"))
 		search.by_position = tokens_is(
-			tokens, tokens_find(tokens, piece->first, piece->limit, "as") - 1,
+			tokens,
+			tokens_find(tokens, fragment->first, fragment->limit, "as") - 1,
 			")");
 
-	search_node(piece->raw, &search);
+	search_node(fragment->raw, &search);
 	foreach(cell, search.found)
 		((Output *) lfirst(cell))->replaceable &= !search.by_position;
 	return search.found;
@@ -257,7 +263,7 @@ schemaevo_add_output(PG_FUNCTION_ARGS)
 {
 	Source source = {.text = text_to_cstring(PG_GETARG_TEXT_PP(0))};
 	Reading *reading;
-	Piece *piece;
+	Fragment *fragment;
 	Query *query;
 	const char *item;
 	Output *last = NULL;
@@ -267,8 +273,8 @@ schemaevo_add_output(PG_FUNCTION_ARGS)
 
 	calls_require_superuser();
 	reading = reading_make(&source, NULL);
-	piece = reading->pieces ? linitial(reading->pieces) : NULL;
-	query = piece ? piece->query : NULL;
+	fragment = reading->fragments ? linitial(reading->fragments) : NULL;
+	query = fragment ? fragment->query : NULL;
 	if (query == NULL || query->setOperations || query->groupClause ||
 		query->hasAggs || (query->distinctClause && !query->hasDistinctOn))
 		PG_RETURN_NULL();
@@ -276,11 +282,11 @@ schemaevo_add_output(PG_FUNCTION_ARGS)
 	if (item == NULL)
 		PG_RETURN_NULL();
 
-	foreach(cell, outputs_of(reading, piece))
+	foreach(cell, outputs_of(reading, fragment))
 	{
 		Output *output = lfirst(cell);
 
-		if (output->siblings != castNode(SelectStmt, piece->raw)->targetList)
+		if (output->siblings != castNode(SelectStmt, fragment->raw)->targetList)
 			continue;
 		last = output;
 		qualified |= output->column > output->first;

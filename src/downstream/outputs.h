@@ -19,7 +19,6 @@ typedef struct Output
 	List *siblings; /* the list that it is in */
 } Output;
 
-/* In no particular order. */
-extern List *outputs_of(const Reading *reading, const Piece *piece);
+extern List *outputs_of(const Reading *reading, const Fragment *fragment);
 
 #endif /* SCHEMAEVO_OUTPUTS_H */

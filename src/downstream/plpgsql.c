@@ -4,7 +4,8 @@
  *
  * PL/pgSQL's own compiler keeps no positions in the body, and can't be given a
  * body that no function has. Its statements end at fixed keywords, so little
- * grammar is needed. What isn't understood becomes a piece that won't resolve.
+ * grammar is needed. What isn't understood becomes a fragment that won't
+ * resolve.
  */
 #include "postgres.h"
 
@@ -12,10 +13,10 @@
 
 #include "downstream/reading.h"
 
-static Piece *
+static Fragment *
 add_expressions(Reading *reading, int first, int limit)
 {
-	return reading_add_piece(reading, first, limit, "SELECT ");
+	return reading_add_fragment(reading, first, limit, "SELECT ");
 }
 
 static Variable *
@@ -27,12 +28,12 @@ variable_at(Reading *reading, int index)
 						  reading->tokens->items[index].value);
 }
 
-/* Make the piece's rows go to the target list at these tokens. */
+/* Make the fragment's rows go to the target list at these tokens. */
 static void
-set_target(Reading *reading, Piece *piece, int first, int limit)
+set_target(Reading *reading, Fragment *fragment, int first, int limit)
 {
 	if (limit == first + 1)
-		piece->fills = variable_at(reading, first);
+		fragment->fills = variable_at(reading, first);
 	else
 		add_expressions(reading, first, limit);
 }
@@ -48,10 +49,10 @@ skip_targets(const Tokens *tokens, int index, int limit)
 }
 
 /* EXECUTE command [INTO targets] [USING values] */
-static Piece *
+static Fragment *
 cut_execute(Reading *reading, int first, int limit)
 {
-	Piece *piece = NULL;
+	Fragment *fragment = NULL;
 
 	reading->dynamic = true;
 	for (int end; first < limit; first = end)
@@ -59,28 +60,28 @@ cut_execute(Reading *reading, int first, int limit)
 		int start = first + 1 + tokens_is(reading->tokens, first + 1, "strict");
 
 		end = tokens_find(reading->tokens, first + 1, limit, "into using");
-		piece = add_expressions(reading, start, end);
+		fragment = add_expressions(reading, start, end);
 	}
-	return piece;
+	return fragment;
 }
 
-static Piece *
-cut_query(Reading *reading, int first, int limit, Audience audience)
+static Fragment *
+cut_query(Reading *reading, int first, int limit, OutputNames output_names)
 {
-	Piece *piece;
+	Fragment *fragment;
 
 	if (first < limit && tokens_is(reading->tokens, first, "execute"))
 		return cut_execute(reading, first, limit);
-	piece = reading_add_piece(reading, first, limit, "");
-	piece->audience = audience;
-	return piece;
+	fragment = reading_add_fragment(reading, first, limit, "");
+	fragment->output_names = output_names;
+	return fragment;
 }
 
 static void
 cut_sql_statement(Reading *reading, int first, int limit)
 {
 	const Tokens *tokens = reading->tokens;
-	Piece *piece = reading_add_piece(reading, first, limit, "");
+	Fragment *fragment = reading_add_fragment(reading, first, limit, "");
 	int into = tokens_find(tokens, first, limit, "into");
 	int targets;
 	int end;
@@ -88,17 +89,17 @@ cut_sql_statement(Reading *reading, int first, int limit)
 	while (into < limit && tokens_is(tokens, into - 1, "insert merge"))
 		into = tokens_find(tokens, into + 1, limit, "into");
 	if (tokens_is(tokens, first, "create"))
-		piece->audience = AUDIENCE_CLIENT;
+		fragment->output_names = NAMES_FOR_CLIENT;
 	if (into == limit || !tokens_is(tokens, into, "into"))
 		return;
 
 	targets = into + 1 + tokens_is(tokens, into + 1, "strict");
 	end = skip_targets(tokens, targets, limit);
-	memset(piece->sql + tokens->items[into].start - piece->shift, ' ',
+	memset(fragment->sql + tokens->items[into].start - fragment->shift, ' ',
 		   tokens->items[end - 1].end - tokens->items[into].start);
-	set_target(reading, piece, targets, end);
-	if (piece->fills != NULL && piece->fills->type == RECORDOID)
-		piece->audience = AUDIENCE_BODY;
+	set_target(reading, fragment, targets, end);
+	if (fragment->fills != NULL && fragment->fills->type == RECORDOID)
+		fragment->output_names = NAMES_AS_FIELDS;
 }
 
 /* A type becomes a query that has it, so that %TYPE counts as a reference. */
@@ -107,7 +108,7 @@ declare(Reading *reading, const char *name, int first, int limit)
 {
 	const Tokens *tokens = reading->tokens;
 	int percent = tokens_find(tokens, first, limit, "%");
-	Piece *piece;
+	Fragment *fragment;
 
 	if (limit == first + 1 && tokens_is(tokens, first, "record"))
 	{
@@ -115,18 +116,19 @@ declare(Reading *reading, const char *name, int first, int limit)
 		return;
 	}
 	if (percent == limit || !tokens_is(tokens, percent + 1, "type"))
-		piece = reading_add_piece(reading, first, percent, "SELECT NULL::");
+		fragment =
+			reading_add_fragment(reading, first, percent, "SELECT NULL::");
 	else if (percent < first + 3 || variable_at(reading, first) != NULL)
-		piece = add_expressions(reading, first, percent);
+		fragment = add_expressions(reading, first, percent);
 	else
 	{
-		piece =
-			reading_add_piece(reading, first, percent - 2, "SELECT (NULL::");
-		piece->sql = psprintf("%s).%s", piece->sql,
-							  tokens_text(tokens, percent - 1, percent));
-		piece->limit = percent;
+		fragment =
+			reading_add_fragment(reading, first, percent - 2, "SELECT (NULL::");
+		fragment->sql = psprintf("%s).%s", fragment->sql,
+								 tokens_text(tokens, percent - 1, percent));
+		fragment->limit = percent;
 	}
-	piece->declares = variables_add(reading, name, InvalidOid);
+	fragment->declares = variables_add(reading, name, InvalidOid);
 }
 
 static void
@@ -134,15 +136,15 @@ declare_cursor(Reading *reading, int name, int cursor, int limit)
 {
 	const Tokens *tokens = reading->tokens;
 	int query = tokens_find(tokens, cursor, limit, "for is");
-	Piece *piece;
+	Fragment *fragment;
 
 	for (int i = cursor + 2, end; i < query - 1; i = end + 1)
 	{
 		end = tokens_find(tokens, i, query - 1, ",");
 		declare(reading, tokens->items[i].value, i + 1, end);
 	}
-	piece = cut_query(reading, query + 1, limit, AUDIENCE_CLIENT);
-	piece->fills =
+	fragment = cut_query(reading, query + 1, limit, NAMES_FOR_CLIENT);
+	fragment->fills =
 		variables_add(reading, tokens->items[name].value, REFCURSOROID);
 }
 
@@ -157,9 +159,9 @@ cut_declaration(Reading *reading, int first, int limit)
 
 	if (tokens_is(tokens, first + 1, "alias"))
 	{
-		Piece *piece = add_expressions(reading, first + 3, limit);
+		Fragment *fragment = add_expressions(reading, first + 3, limit);
 
-		piece->declares = variables_add(reading, name, InvalidOid);
+		fragment->declares = variables_add(reading, name, InvalidOid);
 	}
 	else if (cursor < value)
 		declare_cursor(reading, first, cursor, limit);
@@ -193,7 +195,7 @@ cut_for(Reading *reading, int first, int limit)
 	else if (cursor != NULL && cursor->type == REFCURSOROID)
 		variables_add(reading, tokens->items[first].value, RECORDOID);
 	else
-		set_target(reading, cut_query(reading, from, limit, AUDIENCE_BODY),
+		set_target(reading, cut_query(reading, from, limit, NAMES_AS_FIELDS),
 				   first, in);
 }
 
@@ -237,8 +239,7 @@ cut_simple(Reading *reading, int first, int limit)
 	}
 	else if (tokens_is(tokens, first, "return") &&
 			 tokens_is(tokens, first + 1, "query"))
-		cut_query(reading, first + 2, limit, AUDIENCE_NONE)->returns_rows =
-			true;
+		cut_query(reading, first + 2, limit, NAMES_UNUSED)->returns_rows = true;
 	else if (tokens_is(tokens, first, "return perform assert"))
 		add_expressions(
 			reading, first + 1 + tokens_is(tokens, first + 1, "next"), limit);
@@ -251,25 +252,25 @@ cut_simple(Reading *reading, int first, int limit)
 		cut_execute(reading, first, limit);
 	else if (tokens_is(tokens, first, "open"))
 		cut_query(reading, tokens_find(tokens, first, limit, "for") + 1, limit,
-				  AUDIENCE_CLIENT);
+				  NAMES_FOR_CLIENT);
 	else if (!tokens_is(tokens, first, "end null"))
 		cut_sql_statement(reading, first, limit);
 }
 
 static void
-open_arm(Reading *reading)
+open_branch(Reading *reading)
 {
-	Arm *arm = palloc(sizeof(Arm));
+	Branch *branch = palloc(sizeof(Branch));
 
-	arm->outer = reading->arm;
-	reading->arm = arm;
+	branch->outer = reading->branch;
+	reading->branch = branch;
 }
 
 static void
-close_arm(Reading *reading)
+close_branch(Reading *reading)
 {
-	if (reading->arm != NULL)
-		reading->arm = reading->arm->outer;
+	if (reading->branch != NULL)
+		reading->branch = reading->branch->outer;
 }
 
 /* Returns where the next statement starts. */
@@ -280,16 +281,16 @@ cut_statement(Reading *reading, int first)
 	int limit;
 
 	if (tokens_is(tokens, first, "end else elsif elseif when exception"))
-		close_arm(reading);
+		close_branch(reading);
 	if (tokens_is(tokens, first, "else loop exception"))
-		open_arm(reading);
+		open_branch(reading);
 	if (tokens_is(tokens, first, "else loop exception ;"))
 		return first + 1;
 	if (tokens_is(tokens, first, "case"))
 	{
 		limit = tokens_find(tokens, first + 1, tokens->count, "when");
 		add_expressions(reading, first + 1, limit);
-		open_arm(reading);
+		open_branch(reading);
 		return limit;
 	}
 	if (tokens_is(tokens, first, "if elsif elseif when while for foreach"))
@@ -304,7 +305,7 @@ cut_statement(Reading *reading, int first)
 				reading, tokens_find(tokens, first, limit, "array") + 1, limit);
 		else
 			add_expressions(reading, first + 1, limit);
-		open_arm(reading);
+		open_branch(reading);
 		return limit + 1;
 	}
 	limit = tokens_find(tokens, first, tokens->count, ";");
@@ -312,12 +313,16 @@ cut_statement(Reading *reading, int first)
 	return limit + 1;
 }
 
+/*
+ * Adds the fragments and variables of a PL/pgSQL body, which has been scanned.
+ */
 void
 plpgsql_cut(Reading *reading)
 {
 	const Tokens *tokens = reading->tokens;
 	bool declaring = false;
 
+	Assert(tokens != NULL && reading->fragments == NIL);
 	for (int i = 0; i < tokens->count;)
 	{
 		if (tokens_is(tokens, i, "# <<"))
@@ -333,7 +338,7 @@ plpgsql_cut(Reading *reading)
 		{
 			declaring = tokens_is(tokens, i++, "declare");
 			if (!declaring)
-				open_arm(reading);
+				open_branch(reading);
 		}
 		else if (declaring)
 		{

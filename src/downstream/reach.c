@@ -1,6 +1,6 @@
 /*
  * reach.c
- *	  Follows tables or columns through the views that read them.
+ *	  Traces tables or columns through the views that read them.
  *
  * This reads only the catalog, and so takes no lock on any of the views.
  */
@@ -26,7 +26,7 @@
 #include "util/calls.h"
 #include "downstream/usage.h"
 
-/* What is known of a relation, beside which of its columns are followed. */
+/* What is known of a relation, beside which of its columns are traced. */
 typedef struct Reached
 {
 	Oid relid;
@@ -39,7 +39,7 @@ typedef struct Reached
 
 typedef struct Search
 {
-	HTAB *followed;
+	HTAB *traced;
 	HTAB *reached;
 	List *queue;
 	bool values_only; /* ignore what only decides which rows there are */
@@ -133,7 +133,7 @@ usage_in_view(Search *search, Oid view)
 	outer = MemoryContextSwitchTo(search->scratch);
 	query = usage_view_query(view);
 	usage =
-		query ? usage_of(query, search->followed, NIL) : palloc0(sizeof(Usage));
+		query ? usage_of(query, search->traced, NIL) : palloc0(sizeof(Usage));
 	MemoryContextSwitchTo(outer);
 	return usage;
 }
@@ -143,11 +143,11 @@ static void
 visit_view(Search *search, Oid view, const Reached *parent)
 {
 	static const Usage of_whole = {.uses = true, .filters = true};
-	const Usage *usage = usage_follow(search->followed, parent->relid)->whole ?
+	const Usage *usage = usage_trace(search->traced, parent->relid)->whole ?
 							 &of_whole :
 							 usage_in_view(search, view);
 	Reached *reached;
-	Followed *followed;
+	Traced *traced;
 
 	if (!usage->uses)
 		return;
@@ -156,13 +156,13 @@ visit_view(Search *search, Oid view, const Reached *parent)
 	reached->aggregates |= usage->aggregates;
 	reached->tests_null |= usage->tests_null;
 
-	followed = usage_follow(search->followed, view);
-	if (followed->whole)
+	traced = usage_trace(search->traced, view);
+	if (traced->whole)
 		return;
 	if (usage->filters && !search->values_only)
-		followed->whole = true;
-	else if (!bms_is_subset(usage->outputs, followed->columns))
-		followed->columns = bms_add_members(followed->columns, usage->outputs);
+		traced->whole = true;
+	else if (!bms_is_subset(usage->outputs, traced->columns))
+		traced->columns = bms_add_members(traced->columns, usage->outputs);
 	else
 		return;
 	enqueue(search, reached);
@@ -188,29 +188,41 @@ search_views(Search *search)
 	}
 }
 
+/* The columns that _reach() returns. */
+enum
+{
+	REACH_RELID,
+	REACH_DEPTH,
+	REACH_ATTNUMS,
+	REACH_PARENTS,
+	REACH_AGGREGATES,
+	REACH_TESTS_NULL,
+	REACH_NATTS
+};
+
 static void
-return_reached(ReturnSetInfo *result, Reached *reached, Followed *followed)
+return_reached(ReturnSetInfo *result, Reached *reached, Traced *traced)
 {
 	ArrayBuildState *columns =
 		initArrayResult(INT4OID, CurrentMemoryContext, false);
 	ArrayBuildState *parents =
 		initArrayResult(OIDOID, CurrentMemoryContext, false);
-	bool nulls[6] = {[2] = followed->whole};
-	Datum values[6];
+	bool nulls[REACH_NATTS] = {[REACH_ATTNUMS] = traced->whole};
+	Datum values[REACH_NATTS];
 	ListCell *cell;
 
-	for (int i = -1; (i = bms_next_member(followed->columns, i)) >= 0;)
+	for (int i = -1; (i = bms_next_member(traced->columns, i)) >= 0;)
 		accumArrayResult(columns, Int32GetDatum(i), false, INT4OID,
 						 CurrentMemoryContext);
 	foreach(cell, reached->parents)
 		accumArrayResult(parents, ObjectIdGetDatum(lfirst_oid(cell)), false,
 						 OIDOID, CurrentMemoryContext);
-	values[0] = ObjectIdGetDatum(reached->relid);
-	values[1] = Int32GetDatum(reached->depth);
-	values[2] = makeArrayResult(columns, CurrentMemoryContext);
-	values[3] = makeArrayResult(parents, CurrentMemoryContext);
-	values[4] = BoolGetDatum(reached->aggregates);
-	values[5] = BoolGetDatum(reached->tests_null);
+	values[REACH_RELID] = ObjectIdGetDatum(reached->relid);
+	values[REACH_DEPTH] = Int32GetDatum(reached->depth);
+	values[REACH_ATTNUMS] = makeArrayResult(columns, CurrentMemoryContext);
+	values[REACH_PARENTS] = makeArrayResult(parents, CurrentMemoryContext);
+	values[REACH_AGGREGATES] = BoolGetDatum(reached->aggregates);
+	values[REACH_TESTS_NULL] = BoolGetDatum(reached->tests_null);
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
@@ -222,29 +234,29 @@ schemaevo_reach(PG_FUNCTION_ARGS)
 					   .entrysize = sizeof(Reached),
 					   .hcxt = CurrentMemoryContext};
 	Search search = {
-		.followed = usage_table_from_json(PG_GETARG_JSONB_P(0)),
+		.traced = usage_table_from_json(PG_GETARG_JSONB_P(0)),
 		.reached = hash_create("reached relations", 16, &control,
 							   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT),
 		.values_only = PG_GETARG_BOOL(1),
 		.scratch = AllocSetContextCreate(CurrentMemoryContext, "one view",
 										 ALLOCSET_DEFAULT_SIZES)};
 	HASH_SEQ_STATUS scan;
-	Followed *followed;
+	Traced *traced;
 
 	calls_require_superuser();
 	InitMaterializedSRF(fcinfo, 0);
-	hash_seq_init(&scan, search.followed);
-	while ((followed = hash_seq_search(&scan)) != NULL)
-		enqueue(&search, reach(&search, followed->relid, 0));
+	hash_seq_init(&scan, search.traced);
+	while ((traced = hash_seq_search(&scan)) != NULL)
+		enqueue(&search, reach(&search, traced->relid, 0));
 	search_views(&search);
 
-	hash_seq_init(&scan, search.followed);
-	while ((followed = hash_seq_search(&scan)) != NULL)
+	hash_seq_init(&scan, search.traced);
+	while ((traced = hash_seq_search(&scan)) != NULL)
 	{
 		MemoryContext outer = MemoryContextSwitchTo(search.scratch);
 
 		return_reached((ReturnSetInfo *) fcinfo->resultinfo,
-					   reach(&search, followed->relid, 0), followed);
+					   reach(&search, traced->relid, 0), traced);
 		MemoryContextSwitchTo(outer);
 		MemoryContextReset(search.scratch);
 	}
@@ -291,7 +303,7 @@ schemaevo_view_inputs(PG_FUNCTION_ARGS)
 	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	Query *query = usage_view_query(PG_GETARG_OID(0));
 	HTAB *table = usage_table();
-	Followed *followed = usage_follow(table, PG_GETARG_OID(1));
+	Traced *traced = usage_trace(table, PG_GETARG_OID(1));
 
 	calls_require_superuser();
 	InitMaterializedSRF(fcinfo, 0);
@@ -301,7 +313,7 @@ schemaevo_view_inputs(PG_FUNCTION_ARGS)
 		Usage *usage;
 		ListCell *cell;
 
-		followed->columns = bms_make_singleton(attnum);
+		traced->columns = bms_make_singleton(attnum);
 		usage = usage_of(query, table, NIL);
 		if (usage->filters)
 			return_input(result, attnum, 0, "filter");
@@ -310,13 +322,12 @@ schemaevo_view_inputs(PG_FUNCTION_ARGS)
 			TargetEntry *target = lfirst(cell);
 
 			if (bms_is_member(target->resno, usage->outputs))
-				return_input(
-					result, attnum, target->resno,
-					is_identity(query, target->resno, followed->relid) ?
-						"identity" :
-					contain_aggs_of_level((Node *) target->expr, 0) ?
-						"aggregation" :
-						"transformation");
+				return_input(result, attnum, target->resno,
+							 is_identity(query, target->resno, traced->relid) ?
+								 "identity" :
+							 contain_aggs_of_level((Node *) target->expr, 0) ?
+								 "aggregation" :
+								 "transformation");
 		}
 	}
 	return (Datum) 0;

@@ -29,14 +29,17 @@
 #include "util/role.h"
 #include "downstream/inert.h"
 #include "downstream/reading.h"
-#include "downstream/rehearse.h"
+#include "downstream/trial.h"
 #include "downstream/usage.h"
 
 /* For the parser's hooks, whose own state is taken by that of parameters. */
 static Reading *current_reading;
-static Piece *current_piece;
+static Fragment *current_fragment;
 
-/* "context" has search_path, and may have function, trigger_table and flags. */
+/*
+ * Makes a Source of a text and its context. "context" has search_path, and may
+ * have function, trigger_table and flags.
+ */
 Source *
 reading_source(const char *text, Jsonb *context)
 {
@@ -56,22 +59,28 @@ reading_source(const char *text, Jsonb *context)
 	return source;
 }
 
-Piece *
-reading_add_piece(Reading *reading, int first, int limit, const char *prefix)
+/*
+ * Makes a fragment of the prefix and the tokens from "first" up to "limit". One
+ * with no tokens is returned too, but is not added to the reading.
+ */
+Fragment *
+reading_add_fragment(Reading *reading, int first, int limit, const char *prefix)
 {
-	Piece *piece = palloc0(sizeof(Piece));
+	Fragment *fragment = palloc0(sizeof(Fragment));
 
-	piece->first = Min(first, limit);
-	piece->limit = limit;
-	piece->sql =
+	Assert(first >= 0 && limit <= reading->tokens->count);
+	fragment->first = Min(first, limit);
+	fragment->limit = limit;
+	fragment->sql =
 		psprintf("%s%s", prefix, tokens_text(reading->tokens, first, limit));
-	piece->shift = reading->tokens->items[piece->first].start - strlen(prefix);
-	piece->num_visible = list_length(reading->variables);
-	piece->arm = reading->arm;
-	piece->error_at = -1;
+	fragment->shift =
+		reading->tokens->items[fragment->first].start - strlen(prefix);
+	fragment->num_visible = list_length(reading->variables);
+	fragment->branch = reading->branch;
+	fragment->error_at = -1;
 	if (first < limit)
-		reading->pieces = lappend(reading->pieces, piece);
-	return piece;
+		reading->fragments = lappend(reading->fragments, fragment);
+	return fragment;
 }
 
 static void
@@ -82,19 +91,19 @@ cut_statements(Reading *reading)
 
 	for (int first = 0, limit; first < tokens->count; first = limit + 1)
 	{
-		Piece *piece;
+		Fragment *fragment;
 
 		limit = tokens_find(tokens, first, tokens->count, ";");
 		while (limit < tokens->count && !tokens_is(tokens, limit, ";"))
 			limit = tokens_find(tokens, limit + 1, tokens->count, ";");
-		piece = reading_add_piece(reading, first, limit, "");
-		piece->returns_rows = limit + 1 >= tokens->count;
+		fragment = reading_add_fragment(reading, first, limit, "");
+		fragment->returns_rows = limit + 1 >= tokens->count;
 		if (OidIsValid(source->function))
 			continue;
-		piece->audience = AUDIENCE_CLIENT;
-		piece->skipped = source->tables != NIL &&
-						 !tokens_is(tokens, first, "set") &&
-						 !tokens_mention(tokens, first, limit, source->tables);
+		fragment->output_names = NAMES_FOR_CLIENT;
+		fragment->skipped =
+			source->tables != NIL && !tokens_is(tokens, first, "set") &&
+			!tokens_mention(tokens, first, limit, source->tables);
 	}
 }
 
@@ -202,7 +211,7 @@ relation_created(Node *statement)
 
 /* Take out of a raw tree what would run code or take a needless lock. */
 static bool
-disarm(Node *node, Piece *piece)
+disarm(Node *node, Fragment *fragment)
 {
 	const Source *source = current_reading->source;
 
@@ -217,8 +226,8 @@ disarm(Node *node, Piece *piece)
 			break;
 		case T_ColumnRef:
 			if (IsA(llast(((ColumnRef *) node)->fields), A_Star))
-				piece->stars =
-					lappend_int(piece->stars, ((ColumnRef *) node)->location);
+				fragment->stars = lappend_int(fragment->stars,
+											  ((ColumnRef *) node)->location);
 			break;
 		case T_SelectStmt:
 			if (source->read_locks_only)
@@ -231,15 +240,16 @@ disarm(Node *node, Piece *piece)
 		case T_MergeStmt:
 			if (IsA(node, InsertStmt) && ((InsertStmt *) node)->cols == NIL &&
 				((InsertStmt *) node)->selectStmt != NULL)
-				piece->inserts_by_position = true;
+				fragment->inserts_by_position = true;
 			if (source->read_locks_only)
 				ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("resolving it would take a write lock"));
 			break;
 		default:
+			/* The walker goes into it, and fails on a node that it lacks. */
 			break;
 	}
-	return raw_expression_tree_walker(node, disarm, piece);
+	return raw_expression_tree_walker(node, disarm, fragment);
 }
 
 static void
@@ -250,7 +260,7 @@ note_reference(ParseState *pstate, ColumnRef *ref, Var *var)
 	Reference *reference = palloc0(sizeof(Reference));
 
 	reference->token = tokens_at(current_reading->tokens,
-								 ref->location + current_piece->shift) +
+								 ref->location + current_fragment->shift) +
 					   2 * (list_length(ref->fields) - 1);
 	if (usage_has_table_rows(rte) &&
 		(rte->alias == NULL ||
@@ -259,7 +269,8 @@ note_reference(ParseState *pstate, ColumnRef *ref, Var *var)
 	reference->attnum = var->varattno;
 	if (rte->rtekind != RTE_JOIN)
 		reference->qualifier = rte->eref->aliasname;
-	current_piece->references = lappend(current_piece->references, reference);
+	current_fragment->references =
+		lappend(current_fragment->references, reference);
 }
 
 static Node *
@@ -267,7 +278,7 @@ before_column(ParseState *pstate, ColumnRef *ref)
 {
 	if (current_reading->precedence != PRECEDENCE_VARIABLE)
 		return NULL;
-	return variables_resolve(current_reading, current_piece, pstate, ref);
+	return variables_resolve(current_reading, current_fragment, pstate, ref);
 }
 
 /* The parser reports an ambiguity if both it and this hook find something. */
@@ -279,7 +290,7 @@ after_column(ParseState *pstate, ColumnRef *ref, Node *found)
 	if (found != NULL && (current_reading->precedence != PRECEDENCE_NEITHER ||
 						  list_length(ref->fields) > 1))
 		return NULL;
-	return variables_resolve(current_reading, current_piece, pstate, ref);
+	return variables_resolve(current_reading, current_fragment, pstate, ref);
 }
 
 static Node *
@@ -312,15 +323,15 @@ add_transition_table(ParseState *pstate, const char *name, Oid relid)
 static void
 resolve_query(void *argument)
 {
-	Piece *piece = argument;
+	Fragment *fragment = argument;
 	const Source *source = current_reading->source;
 	ParseState *pstate = make_parsestate(NULL);
-	Node *raw = copyObject(piece->raw);
+	Node *raw = copyObject(fragment->raw);
 	Oid *types = NULL;
 	int num_types = 0;
 
-	disarm(raw, piece);
-	pstate->p_sourcetext = piece->sql;
+	disarm(raw, fragment);
+	pstate->p_sourcetext = fragment->sql;
 	pstate->p_pre_columnref_hook = before_column;
 	pstate->p_post_columnref_hook = after_column;
 	add_transition_table(pstate, source->old_table, source->trigger_table);
@@ -331,21 +342,21 @@ resolve_query(void *argument)
 		pstate->p_paramref_hook = numbered_argument;
 	else
 		setup_parse_variable_parameters(pstate, &types, &num_types);
-	piece->query = transformStmt(pstate, raw);
+	fragment->query = transformStmt(pstate, raw);
 	free_parsestate(pstate);
-	if (piece->returns_rows && OidIsValid(source->function))
-		result_compare(current_reading, piece);
+	if (fragment->returns_rows && OidIsValid(source->function))
+		result_compare(current_reading, fragment);
 }
 
 static void
-parse_piece(void *argument)
+parse_fragment(void *argument)
 {
-	Piece *piece = argument;
-	List *statements = raw_parser(piece->sql, RAW_PARSE_DEFAULT);
+	Fragment *fragment = argument;
+	List *statements = raw_parser(fragment->sql, RAW_PARSE_DEFAULT);
 
-	/* A piece of a garbled body can be none, or several. */
+	/* A fragment of a garbled body can be none, or several. */
 	if (list_length(statements) == 1)
-		piece->raw = linitial_node(RawStmt, statements)->stmt;
+		fragment->raw = linitial_node(RawStmt, statements)->stmt;
 }
 
 static void
@@ -356,52 +367,53 @@ set_search_path(const char *path)
 }
 
 static void
-follow_set(VariableSetStmt *set)
+apply_set(VariableSetStmt *set)
 {
 	if (set->kind == VAR_SET_VALUE && strcmp(set->name, "search_path") == 0)
 		set_search_path(ExtractSetVariableArgs(set));
 }
 
 static void
-store_in_variables(Piece *piece)
+store_in_variables(Fragment *fragment)
 {
-	List *outputs = piece->query ? usage_outputs(piece->query) : NIL;
+	List *outputs = fragment->query ? usage_outputs(fragment->query) : NIL;
 
-	if (piece->fills != NULL)
-		piece->fills->fills = lappend(piece->fills->fills, piece);
-	if (piece->declares != NULL && outputs != NIL)
-		piece->declares->type =
+	if (fragment->fills != NULL)
+		fragment->fills->fills = lappend(fragment->fills->fills, fragment);
+	if (fragment->declares != NULL && outputs != NIL)
+		fragment->declares->type =
 			exprType((Node *) linitial_node(TargetEntry, outputs)->expr);
 }
 
 static void
-resolve_piece(Reading *reading, Piece *piece)
+resolve_fragment(Reading *reading, Fragment *fragment)
 {
-	piece->error = rehearse(NULL, parse_piece, piece);
-	if (piece->raw != NULL && IsA(piece->raw, VariableSetStmt))
+	fragment->error = trial_run(parse_fragment, fragment);
+	if (fragment->raw != NULL && IsA(fragment->raw, VariableSetStmt))
 	{
-		follow_set((VariableSetStmt *) piece->raw);
-		piece->skipped = true;
+		apply_set((VariableSetStmt *) fragment->raw);
+		fragment->skipped = true;
 	}
-	piece->creates = relation_created(piece->raw);
-	piece->raw = query_within(piece->raw);
-	if (piece->raw != NULL && !reading->timed_out)
-		piece->error = rehearse(NULL, resolve_query, piece);
-	store_in_variables(piece);
+	fragment->creates = relation_created(fragment->raw);
+	fragment->raw = query_within(fragment->raw);
+	if (fragment->raw != NULL && !reading->timed_out)
+		fragment->error = trial_run(resolve_query, fragment);
+	store_in_variables(fragment);
 
-	if (piece->error == NULL)
+	if (fragment->error == NULL)
 		return;
-	if (piece->error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
+	if (fragment->error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
 		reading->timed_out = true;
-	if (piece->error->cursorpos > 0)
-		piece->error_at =
-			Max(reading->tokens->items[piece->first].start,
-				piece->shift + pg_mbcharcliplen(piece->sql, strlen(piece->sql),
-												piece->error->cursorpos - 1));
+	if (fragment->error->cursorpos > 0)
+		fragment->error_at =
+			Max(reading->tokens->items[fragment->first].start,
+				fragment->shift +
+					pg_mbcharcliplen(fragment->sql, strlen(fragment->sql),
+									 fragment->error->cursorpos - 1));
 }
 
 static void
-resolve_pieces(void *argument)
+resolve_fragments(void *argument)
 {
 	Reading *reading = argument;
 	const Source *source = reading->source;
@@ -410,15 +422,15 @@ resolve_pieces(void *argument)
 	role_enter(ROLE_PG_READ_ALL_DATA, NULL);
 	if (source->search_path != NULL)
 		set_search_path(source->search_path);
-	foreach(cell, reading->pieces)
+	foreach(cell, reading->fragments)
 	{
-		Piece *piece = lfirst(cell);
+		Fragment *fragment = lfirst(cell);
 
 		CHECK_FOR_INTERRUPTS();
 		current_reading = reading;
-		current_piece = piece;
-		if (!piece->skipped)
-			resolve_piece(reading, piece);
+		current_fragment = fragment;
+		if (!fragment->skipped)
+			resolve_fragment(reading, fragment);
 	}
 	role_leave();
 }
@@ -426,10 +438,14 @@ resolve_pieces(void *argument)
 static void
 resolve_inertly(void *argument)
 {
-	inert_run(resolve_pieces, argument);
+	inert_run(resolve_fragments, argument);
 }
 
-/* What is wrong with the text is in the result. It is never raised. */
+/*
+ * Cuts a text into fragments and resolves each, under the renames of
+ * trial_with_renames(). What is wrong with the text is in the result. It is
+ * never raised.
+ */
 Reading *
 reading_make(const Source *source, Jsonb *renames)
 {
@@ -437,30 +453,30 @@ reading_make(const Source *source, Jsonb *renames)
 
 	reading->source = source;
 	reading->timed_out = source->guess_only;
-	reading->error = rehearse(NULL, cut, reading);
+	reading->error = trial_run(cut, reading);
 	if (reading->error != NULL)
 	{
 		reading->tokens = NULL;
-		reading->pieces = NIL;
+		reading->fragments = NIL;
 	}
 
-	rehearse_or_raise(renames, resolve_inertly, reading);
+	trial_with_renames(renames, resolve_inertly, reading);
 	return reading;
 }
 
 /*
- * Returns the parts of the dotted name that the piece's error points to, as C
- * strings, or NIL if it points to no name.
+ * Returns the parts of the dotted name that the fragment's error points to, as
+ * C strings, or NIL if it points to no name.
  */
 List *
-reading_name_at_error(const Reading *reading, const Piece *piece)
+reading_name_at_error(const Reading *reading, const Fragment *fragment)
 {
 	const Tokens *tokens = reading->tokens;
 	List *parts = NIL;
 
-	if (piece->error_at < 0)
+	if (fragment->error_at < 0)
 		return NIL;
-	for (int i = tokens_at(tokens, piece->error_at);
+	for (int i = tokens_at(tokens, fragment->error_at);
 		 tokens_is_name(tokens, i, NULL); i += 2)
 	{
 		parts = lappend(parts, pstrdup(tokens->items[i].value));

@@ -1,6 +1,6 @@
 /*
  * reading.h
- *	  A script or a function's body, cut into pieces and resolved by the parser.
+ *	  A script or a function's body, cut into fragments and resolved.
  */
 #ifndef SCHEMAEVO_READING_H
 #define SCHEMAEVO_READING_H
@@ -32,7 +32,7 @@ typedef struct Variable
 	const char *name;
 	int number;
 	Oid type; /* InvalidOid while unknown */
-	List *fills; /* for a record, the Pieces so far that store rows in it */
+	List *fills; /* for a record, the Fragments so far that store rows in it */
 } Variable;
 
 /* A column reference, as the parser resolved it. */
@@ -44,31 +44,31 @@ typedef struct Reference
 	const char *qualifier;
 } Reference;
 
-/* Who sees the names of a piece's output columns. */
-typedef enum Audience
+/* What the names of a fragment's output columns are used for. */
+typedef enum OutputNames
 {
-	AUDIENCE_NONE, /* they are taken by position */
-	AUDIENCE_BODY, /* later pieces do, through a record */
-	AUDIENCE_CLIENT
-} Audience;
+	NAMES_UNUSED, /* they are taken by position */
+	NAMES_AS_FIELDS, /* later fragments read them from a record */
+	NAMES_FOR_CLIENT
+} OutputNames;
 
-/* A block, the body of a loop, or one arm of a condition or of EXCEPTION. */
-typedef struct Arm
+/* A block, the body of a loop, or one branch of a condition or of EXCEPTION. */
+typedef struct Branch
 {
-	struct Arm *outer;
-} Arm;
+	struct Branch *outer;
+} Branch;
 
 /* A statement, or an expression or a type made into one. */
-typedef struct Piece
+typedef struct Fragment
 {
 	int first; /* its tokens */
 	int limit;
 	char *sql;
 	int shift; /* added to a location in sql, gives one in the source */
-	Audience audience;
-	Arm *arm; /* that it is in, or NULL */
-	Variable *declares; /* takes its type from this piece */
-	Variable *fills; /* takes its fields from this piece */
+	OutputNames output_names;
+	Branch *branch; /* that it is in, or NULL */
+	Variable *declares; /* takes its type from this fragment */
+	Variable *fills; /* takes its fields from this fragment */
 	int num_visible; /* how many variables were declared before it */
 	bool returns_rows; /* they are the function's result */
 	bool skipped;
@@ -83,7 +83,7 @@ typedef struct Piece
 	List *stars; /* the locations in sql of each "*" */
 	const char *creates; /* the table or view that takes its rows, if any */
 	Bitmapset *mistyped; /* the outputs that RETURN QUERY would refuse */
-} Piece;
+} Fragment;
 
 typedef enum Precedence
 {
@@ -97,10 +97,10 @@ typedef struct Reading
 	const Source *source;
 	Tokens *tokens; /* NULL if the text can't be scanned, or isn't SQL */
 	ErrorData *error; /* the scanner's */
-	List *pieces;
+	List *fragments;
 	List *variables;
 	List *arguments; /* the Variables that $1, $2 and so on stand for */
-	Arm *arm; /* for the next piece */
+	Branch *branch; /* for the next fragment */
 	const char *function_name;
 	Precedence precedence;
 	bool dynamic; /* it has an EXECUTE */
@@ -110,22 +110,23 @@ typedef struct Reading
 /* reading.c */
 extern Source *reading_source(const char *text, Jsonb *context);
 extern Reading *reading_make(const Source *source, Jsonb *renames);
-extern Piece *reading_add_piece(Reading *reading, int first, int limit,
-								const char *prefix);
-extern List *reading_name_at_error(const Reading *reading, const Piece *piece);
+extern Fragment *reading_add_fragment(Reading *reading, int first, int limit,
+									  const char *prefix);
+extern List *reading_name_at_error(const Reading *reading,
+								   const Fragment *fragment);
 
 /* plpgsql.c */
 extern void plpgsql_cut(Reading *reading);
 
 /* result.c */
-extern void result_compare(const Reading *reading, Piece *piece);
+extern void result_compare(const Reading *reading, Fragment *fragment);
 
 /* variables.c */
 extern void variables_of_function(Reading *reading, bool is_plpgsql);
 extern Variable *variables_add(Reading *reading, const char *name, Oid type);
 extern Variable *variables_find(const Reading *reading, int num_visible,
 								const char *name);
-extern Node *variables_resolve(const Reading *reading, const Piece *piece,
+extern Node *variables_resolve(const Reading *reading, const Fragment *fragment,
 							   ParseState *pstate, ColumnRef *ref);
 extern Node *variables_param(const Variable *variable, int location);
 

@@ -29,13 +29,17 @@ declared_columns(Oid function)
 	return desc;
 }
 
-/* An SQL function casts its outputs, and can return a row as one of them. */
+/*
+ * Sets "miscounts" and "mistyped" of a resolved fragment that returns a
+ * function's rows. An SQL function casts its outputs, and can return a row as
+ * one of them.
+ */
 void
-result_compare(const Reading *reading, Piece *piece)
+result_compare(const Reading *reading, Fragment *fragment)
 {
 	TupleDesc desc = declared_columns(reading->source->function);
-	List *outputs = get_tlist_exprs(usage_outputs(piece->query), false);
-	bool is_exact = tokens_is(reading->tokens, piece->first - 1, "query");
+	List *outputs = get_tlist_exprs(usage_outputs(fragment->query), false);
+	bool is_exact = tokens_is(reading->tokens, fragment->first - 1, "query");
 	int count = 0;
 
 	if (desc == NULL || (!is_exact && list_length(outputs) == 1 &&
@@ -52,7 +56,7 @@ result_compare(const Reading *reading, Piece *piece)
 		if (is_exact && (exprType(output) != column->atttypid ||
 						 (column->atttypmod >= 0 &&
 						  exprTypmod(output) != column->atttypmod)))
-			piece->mistyped = bms_add_member(piece->mistyped, count);
+			fragment->mistyped = bms_add_member(fragment->mistyped, count);
 	}
-	piece->miscounts = count != list_length(outputs);
+	fragment->miscounts = count != list_length(outputs);
 }

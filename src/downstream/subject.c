@@ -41,13 +41,17 @@ strings_of(Jsonb *array)
 	return strings;
 }
 
+/*
+ * Reads {"relations": ..., "tables": [names], "columns": [names]}. Any member
+ * may be missing.
+ */
 Subject *
 subject_from_json(Jsonb *json)
 {
 	Subject *subject = palloc(sizeof(Subject));
 	Jsonb *relations = member_of(json, "relations");
 
-	subject->followed =
+	subject->traced =
 		relations ? usage_table_from_json(relations) : usage_table();
 	subject->tables = strings_of(member_of(json, "tables"));
 	subject->columns = strings_of(member_of(json, "columns"));
@@ -71,14 +75,14 @@ is_given_rows(const Subject *subject, const Reading *reading)
 {
 	ListCell *cell;
 
-	if (hash_search(subject->followed, &reading->source->trigger_table,
-					HASH_FIND, NULL))
+	if (hash_search(subject->traced, &reading->source->trigger_table, HASH_FIND,
+					NULL))
 		return true;
 	foreach(cell, reading->arguments)
 	{
 		Oid relid = get_typ_typrelid(((Variable *) lfirst(cell))->type);
 
-		if (hash_search(subject->followed, &relid, HASH_FIND, NULL))
+		if (hash_search(subject->traced, &relid, HASH_FIND, NULL))
 			return true;
 	}
 	return false;
@@ -92,22 +96,25 @@ knows_table(const Subject *subject, const Reading *reading)
 						  subject->tables);
 }
 
+/* Whether a fragment that did not resolve has the subject's names in it. */
 bool
-subject_suspects_piece(const Subject *subject, const Reading *reading,
-					   const Piece *piece)
+subject_suspects_fragment(const Subject *subject, const Reading *reading,
+						  const Fragment *fragment)
 {
 	const Tokens *tokens = reading->tokens;
-	bool names_table =
-		tokens_mention(tokens, piece->first, piece->limit, subject->tables);
+	bool names_table = tokens_mention(tokens, fragment->first, fragment->limit,
+									  subject->tables);
 
-	if (piece->skipped)
+	Assert(fragment->query == NULL);
+	if (fragment->skipped)
 		return false;
 	if (subject->columns == NIL)
 		return names_table;
-	if (tokens_mention(tokens, piece->first, piece->limit, subject->columns))
+	if (tokens_mention(tokens, fragment->first, fragment->limit,
+					   subject->columns))
 		return names_table || (OidIsValid(reading->source->function) &&
 							   knows_table(subject, reading));
-	for (int i = piece->first; names_table && i < piece->limit; i++)
+	for (int i = fragment->first; names_table && i < fragment->limit; i++)
 		if (tokens_is(tokens, i, "*") &&
 			tokens_is(tokens, i - 1, "select distinct returning , ."))
 			return true;
@@ -138,6 +145,9 @@ is_relation_literal(const Tokens *tokens, int index)
 					 "has_table_privilege has_column_privilege");
 }
 
+/*
+ * Returns why text that the parser never saw may concern the subject, or NULL.
+ */
 const char *
 subject_suspects_unread(const Subject *subject, const Reading *reading)
 {
@@ -178,18 +188,20 @@ subject_suspects_unread(const Subject *subject, const Reading *reading)
 	return NULL;
 }
 
+/* Returns why the fragment did not resolve, with its line. */
 char *
-subject_explain_piece(const Reading *reading, const Piece *piece)
+subject_explain_fragment(const Reading *reading, const Fragment *fragment)
 {
-	int at = Max(piece->error_at, reading->tokens->items[piece->first].start);
+	int at =
+		Max(fragment->error_at, reading->tokens->items[fragment->first].start);
 	int line = 1;
 
 	for (int i = 0; i < at && reading->source->text[i] != '\0'; i++)
 		line += reading->source->text[i] == '\n';
-	if (piece->error != NULL)
-		return psprintf("%s (line %d)", piece->error->message, line);
-	return psprintf(piece->raw ? "a lock kept line %d from being resolved" :
-								 "the statement on line %d is not a query",
+	if (fragment->error != NULL)
+		return psprintf("%s (line %d)", fragment->error->message, line);
+	return psprintf(fragment->raw ? "a lock kept line %d from being resolved" :
+									"the statement on line %d is not a query",
 					line);
 }
 
@@ -207,14 +219,14 @@ add_error(StringInfo json, const Reading *reading)
 	char *message = error ? error->message : NULL;
 	ListCell *cell;
 
-	foreach(cell, reading->pieces)
+	foreach(cell, reading->fragments)
 	{
-		Piece *piece = lfirst(cell);
+		Fragment *fragment = lfirst(cell);
 
-		if (error == NULL && piece->error != NULL)
+		if (error == NULL && fragment->error != NULL)
 		{
-			error = piece->error;
-			message = subject_explain_piece(reading, piece);
+			error = fragment->error;
+			message = subject_explain_fragment(reading, fragment);
 		}
 	}
 	if (error == NULL)
@@ -226,15 +238,16 @@ add_error(StringInfo json, const Reading *reading)
 
 /* Another name that is missing may be a temporary table, made when it runs. */
 static bool
-is_broken(const Subject *subject, const Reading *reading, const Piece *piece)
+is_broken(const Subject *subject, const Reading *reading,
+		  const Fragment *fragment)
 {
-	const ErrorData *error = piece->error;
+	const ErrorData *error = fragment->error;
 
 	if (error != NULL && error->sqlerrcode == ERRCODE_UNDEFINED_TABLE)
 	{
 		ListCell *cell;
 
-		foreach(cell, reading_name_at_error(reading, piece))
+		foreach(cell, reading_name_at_error(reading, fragment))
 			if (names_contain(subject->tables, lfirst(cell)))
 				return true;
 		return false;
@@ -249,15 +262,15 @@ add_doubt(StringInfo json, const Subject *subject, const Reading *reading)
 	const char *doubt = subject_suspects_unread(subject, reading);
 	ListCell *cell;
 
-	foreach(cell, reading->pieces)
+	foreach(cell, reading->fragments)
 	{
-		Piece *piece = lfirst(cell);
+		Fragment *fragment = lfirst(cell);
 
-		if (piece->query != NULL ||
-			!subject_suspects_piece(subject, reading, piece))
+		if (fragment->query != NULL ||
+			!subject_suspects_fragment(subject, reading, fragment))
 			continue;
-		doubt = subject_explain_piece(reading, piece);
-		add_flag(json, "broken", is_broken(subject, reading, piece));
+		doubt = subject_explain_fragment(reading, fragment);
+		add_flag(json, "broken", is_broken(subject, reading, fragment));
 		break;
 	}
 	json_add(json, "doubt", doubt);
@@ -291,17 +304,17 @@ add_usage(StringInfo json, const Subject *subject, const Reading *reading)
 	int queries = 0;
 	ListCell *cell;
 
-	foreach(cell, reading->pieces)
+	foreach(cell, reading->fragments)
 	{
-		Piece *piece = lfirst(cell);
+		Fragment *fragment = lfirst(cell);
 		Usage *usage;
 		ListCell *output;
 
-		if (piece->query == NULL)
+		if (fragment->query == NULL)
 			continue;
 		queries++;
-		relations = add_relations(relations, piece->query);
-		usage = usage_of(piece->query, subject->followed, piece->stars);
+		relations = add_relations(relations, fragment->query);
+		usage = usage_of(fragment->query, subject->traced, fragment->stars);
 		add_flag(json, "uses", usage->uses);
 		add_flag(json, "names", usage->names);
 		add_flag(json, "writes", usage->writes);
@@ -310,10 +323,10 @@ add_usage(StringInfo json, const Subject *subject, const Reading *reading)
 		add_flag(json, "tests_null", usage->tests_null);
 		add_flag(json, "star", !bms_is_empty(usage->starred));
 		add_flag(json, "mistyped",
-				 bms_overlap(usage->outputs, piece->mistyped));
+				 bms_overlap(usage->outputs, fragment->mistyped));
 		add_flag(json, "by_position",
-				 usage->writes && piece->inserts_by_position);
-		foreach(output, usage_outputs(piece->query))
+				 usage->writes && fragment->inserts_by_position);
+		foreach(output, usage_outputs(fragment->query))
 			if (bms_is_member(lfirst_node(TargetEntry, output)->resno,
 							  usage->outputs))
 				outputs =

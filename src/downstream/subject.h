@@ -10,24 +10,19 @@
 
 typedef struct Subject
 {
-	HTAB *followed;
+	HTAB *traced;
 	/* What they are or were called, for text that doesn't resolve. */
 	List *tables;
 	List *columns; /* NIL when it is about the tables themselves */
 } Subject;
 
-/* From {"relations": ..., "tables": [names], "columns": [names]}. */
 extern Subject *subject_from_json(Jsonb *json);
-
-/* Whether a piece that did not resolve has the subject's names in it. */
-extern bool subject_suspects_piece(const Subject *subject,
-								   const Reading *reading, const Piece *piece);
-
-/* Why text that the parser never saw may concern the subject, or NULL. */
+extern bool subject_suspects_fragment(const Subject *subject,
+									  const Reading *reading,
+									  const Fragment *fragment);
 extern const char *subject_suspects_unread(const Subject *subject,
 										   const Reading *reading);
-
-/* Why the piece did not resolve, with its line. */
-extern char *subject_explain_piece(const Reading *reading, const Piece *piece);
+extern char *subject_explain_fragment(const Reading *reading,
+									  const Fragment *fragment);
 
 #endif /* SCHEMAEVO_SUBJECT_H */

@@ -1,6 +1,6 @@
 /*
  * usage.c
- *	  Follows columns through a resolved query, to its outputs.
+ *	  Traces columns through a resolved query, to its outputs.
  */
 #include "postgres.h"
 
@@ -21,56 +21,61 @@ typedef struct Level
 {
 	struct Level *outer;
 	Query *query;
-	HTAB *followed;
+	HTAB *traced;
 	List *stars;
 	Usage *total; /* the flags, which all levels share */
 	Usage *own; /* filters, outputs and starred */
 	Usage **entries; /* by range table index; NULL for a relation or a join */
 	List *ctes; /* a Usage for each of cteList, so far */
-	bool found; /* the expression being walked depends on what is followed */
+	bool found; /* the expression being walked depends on what is traced */
 	bool in_aggregate;
 } Level;
 
 static Usage *walk_query(Query *query, Level *outer);
 static bool walk_expression(Node *node, Level *level);
 
+/* Returns an empty hash table of Traced, in the current memory context. */
 HTAB *
 usage_table(void)
 {
 	HASHCTL control = {.keysize = sizeof(Oid),
-					   .entrysize = sizeof(Followed),
+					   .entrysize = sizeof(Traced),
 					   .hcxt = CurrentMemoryContext};
 
-	return hash_create("followed relations", 16, &control,
+	return hash_create("traced relations", 16, &control,
 					   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
-Followed *
-usage_follow(HTAB *followed, Oid relid)
+/*
+ * Returns the relation's entry in that table, adding one with no columns if
+ * need be.
+ */
+Traced *
+usage_trace(HTAB *traced, Oid relid)
 {
 	bool known;
-	Followed *entry = hash_search(followed, &relid, HASH_ENTER, &known);
+	Traced *entry = hash_search(traced, &relid, HASH_ENTER, &known);
 
 	if (!known)
-		*entry = (Followed){.relid = relid};
+		*entry = (Traced){.relid = relid};
 	return entry;
 }
 
+/* Makes that table from {"oid": null or [column numbers], ...}. */
 HTAB *
 usage_table_from_json(Jsonb *relations)
 {
-	HTAB *followed = usage_table();
+	HTAB *traced = usage_table();
 	JsonbIterator *iterator = JsonbIteratorInit(&relations->root);
 	JsonbIteratorToken step;
 	JsonbValue value;
-	Followed *entry = NULL;
+	Traced *entry = NULL;
 
 	while ((step = JsonbIteratorNext(&iterator, &value, false)) != WJB_DONE)
 	{
 		if (step == WJB_KEY)
-			entry = usage_follow(
-				followed,
-				atooid(pnstrdup(value.val.string.val, value.val.string.len)));
+			entry = usage_trace(traced, atooid(pnstrdup(value.val.string.val,
+														value.val.string.len)));
 		else if (entry == NULL)
 			continue;
 		else if (step == WJB_VALUE)
@@ -81,15 +86,20 @@ usage_table_from_json(Jsonb *relations)
 				DatumGetInt32(DirectFunctionCall1(
 					numeric_int4, NumericGetDatum(value.val.numeric))));
 	}
-	return followed;
+	return traced;
 }
 
+/*
+ * Whether the entry is a table, or a trigger's transition table. Either has a
+ * relid.
+ */
 bool
 usage_has_table_rows(const RangeTblEntry *rte)
 {
 	return rte->rtekind == RTE_RELATION || rte->rtekind == RTE_NAMEDTUPLESTORE;
 }
 
+/* Returns the TargetEntries of a query's select list or RETURNING list. */
 List *
 usage_outputs(Query *query)
 {
@@ -97,6 +107,10 @@ usage_outputs(Query *query)
 											  query->returningList;
 }
 
+/*
+ * Returns a view's query without taking a lock, or NULL if there is no such
+ * view.
+ */
 Query *
 usage_view_query(Oid view)
 {
@@ -115,9 +129,9 @@ usage_view_query(Oid view)
 
 /* Column 0 is the whole row. */
 static bool
-is_followed(Level *level, Oid relid, int attnum)
+is_traced(Level *level, Oid relid, int attnum)
 {
-	Followed *entry = hash_search(level->followed, &relid, HASH_FIND, NULL);
+	Traced *entry = hash_search(level->traced, &relid, HASH_FIND, NULL);
 
 	return entry != NULL &&
 		   (entry->whole || attnum == 0 ||
@@ -125,9 +139,9 @@ is_followed(Level *level, Oid relid, int attnum)
 }
 
 static bool
-is_followed_whole(Level *level, Oid relid)
+is_traced_whole(Level *level, Oid relid)
 {
-	return is_followed(level, relid, -1);
+	return is_traced(level, relid, -1);
 }
 
 static bool
@@ -165,7 +179,7 @@ var_depends(Var *var, Level *level)
 						   rte->joinaliasvars,
 					   home);
 	if (usage_has_table_rows(rte))
-		found = is_followed(level, rte->relid, var->varattno);
+		found = is_traced(level, rte->relid, var->varattno);
 	else if (entry == NULL)
 		found = false;
 	else if (var->varattno == 0)
@@ -204,9 +218,8 @@ note_write(TargetEntry *target, Level *level)
 	Query *query = level->query;
 
 	if (query->resultRelation > 0 && !target->resjunk &&
-		is_followed(level,
-					rt_fetch(query->resultRelation, query->rtable)->relid,
-					target->resno))
+		is_traced(level, rt_fetch(query->resultRelation, query->rtable)->relid,
+				  target->resno))
 		level->total->writes = level->total->names = true;
 }
 
@@ -237,7 +250,7 @@ walk_expression(Node *node, Level *level)
 		{
 			FieldSelect *field = (FieldSelect *) node;
 
-			found = is_followed(
+			found = is_traced(
 				level, typeOrDomainTypeRelid(exprType((Node *) field->arg)),
 				field->fieldnum);
 			level->total->names |= found;
@@ -245,7 +258,7 @@ walk_expression(Node *node, Level *level)
 		}
 		case T_Param:
 		case T_Const:
-			found = is_followed_whole(level, get_typ_typrelid(exprType(node)));
+			found = is_traced_whole(level, get_typ_typrelid(exprType(node)));
 			break;
 		case T_Query:
 		{
@@ -283,6 +296,7 @@ walk_expression(Node *node, Level *level)
 										  level);
 		}
 		default:
+			/* The walker goes into it, and fails on a node that it lacks. */
 			break;
 	}
 	level->found |= found;
@@ -314,7 +328,7 @@ usage_of_function(RangeTblEntry *rte, Level *level)
 	Oid relid = get_typ_typrelid(exprType(function->funcexpr));
 
 	for (int i = 1; i <= function->funccolcount; i++)
-		if (is_followed(level, relid, i))
+		if (is_traced(level, relid, i))
 			usage->outputs = bms_add_member(usage->outputs, i);
 	usage->starred = usage->outputs;
 	return usage;
@@ -345,7 +359,7 @@ walk_range_table(Level *level)
 		else if (rte->rtekind == RTE_FUNCTION)
 			entry = usage_of_function(rte, level);
 		else if (usage_has_table_rows(rte) && (rte->inFromCl || is_target) &&
-				 is_followed_whole(level, rte->relid))
+				 is_traced_whole(level, rte->relid))
 		{
 			level->own->filters = level->total->uses = true;
 			level->total->writes |= is_target;
@@ -391,7 +405,7 @@ walk_query(Query *query, Level *outer)
 {
 	Level level = {.outer = outer,
 				   .query = query,
-				   .followed = outer->followed,
+				   .traced = outer->traced,
 				   .stars = outer->stars,
 				   .total = outer->total,
 				   .own = palloc0(sizeof(Usage))};
@@ -413,11 +427,15 @@ walk_query(Query *query, Level *outer)
 	return level.own;
 }
 
+/*
+ * Works out what a query does with the traced columns. "stars" is the locations
+ * of "*" in the query's text, where that is known.
+ */
 Usage *
-usage_of(Query *query, HTAB *followed, List *stars)
+usage_of(Query *query, HTAB *traced, List *stars)
 {
 	Usage *usage = palloc0(sizeof(Usage));
-	Level top = {.followed = followed, .stars = stars, .total = usage};
+	Level top = {.traced = traced, .stars = stars, .total = usage};
 	Usage *own = walk_query(query, &top);
 
 	usage->filters = own->filters;

@@ -9,13 +9,13 @@
 #include "utils/hsearch.h"
 #include "utils/jsonb.h"
 
-/* An entry in the table of what is being followed. */
-typedef struct Followed
+/* An entry in the table of what is being traced. */
+typedef struct Traced
 {
 	Oid relid;
 	bool whole; /* the relation itself, and so any column or none */
 	Bitmapset *columns;
-} Followed;
+} Traced;
 
 typedef struct Usage
 {
@@ -31,20 +31,11 @@ typedef struct Usage
 } Usage;
 
 extern HTAB *usage_table(void);
-extern Followed *usage_follow(HTAB *followed, Oid relid);
-
-/* From {"oid": null or [column numbers], ...}. */
+extern Traced *usage_trace(HTAB *traced, Oid relid);
 extern HTAB *usage_table_from_json(Jsonb *relations);
-
-/* "stars" is the locations of "*" in the query's text, where that is known. */
-extern Usage *usage_of(Query *query, HTAB *followed, List *stars);
-
-/* A table, or a trigger's transition table. Either has a relid. */
+extern Usage *usage_of(Query *query, HTAB *traced, List *stars);
 extern bool usage_has_table_rows(const RangeTblEntry *rte);
-
 extern List *usage_outputs(Query *query);
-
-/* A view's query, without taking a lock. NULL if there is no such view. */
 extern Query *usage_view_query(Oid view);
 
 #endif /* SCHEMAEVO_USAGE_H */

@@ -28,6 +28,10 @@ static const struct
 	{"tg_nargs", INT4OID},		{"tg_argv", TEXTARRAYOID},
 };
 
+/*
+ * Declares a variable for the fragments that are added from now on. The type
+ * may be InvalidOid.
+ */
 Variable *
 variables_add(Reading *reading, const char *name, Oid type)
 {
@@ -40,10 +44,14 @@ variables_add(Reading *reading, const char *name, Oid type)
 	return variable;
 }
 
-/* The latest declaration wins. The end of its block is not tracked. */
+/*
+ * Returns the variable of that name among the first "num_visible", or NULL. The
+ * latest declaration wins. The end of its block is not tracked.
+ */
 Variable *
 variables_find(const Reading *reading, int num_visible, const char *name)
 {
+	Assert(num_visible <= list_length(reading->variables));
 	for (int i = num_visible - 1; i >= 0; i--)
 	{
 		Variable *variable = list_nth(reading->variables, i);
@@ -54,6 +62,7 @@ variables_find(const Reading *reading, int num_visible, const char *name)
 	return NULL;
 }
 
+/* Declares the function's arguments, and the variables that PL/pgSQL adds. */
 void
 variables_of_function(Reading *reading, bool is_plpgsql)
 {
@@ -107,7 +116,10 @@ make_param(int id, Oid type, int location)
 	return (Node *) param;
 }
 
-/* One of unknown type is an untyped NULL, which fits most places. */
+/*
+ * Returns the node that stands for a variable in a query. One of unknown type
+ * is an untyped NULL, which fits most places.
+ */
 Node *
 variables_param(const Variable *variable, int location)
 {
@@ -118,7 +130,7 @@ variables_param(const Variable *variable, int location)
 }
 
 static TargetEntry *
-find_field(const Piece *fill, const char *name)
+find_field(const Fragment *fill, const char *name)
 {
 	List *fields = fill->query ? usage_outputs(fill->query) : NIL;
 	ListCell *cell;
@@ -134,11 +146,11 @@ find_field(const Piece *fill, const char *name)
 }
 
 static bool
-is_within(const Arm *arm, const Arm *outer)
+is_within(const Branch *branch, const Branch *outer)
 {
-	while (arm != outer && arm != NULL)
-		arm = arm->outer;
-	return arm == outer;
+	while (branch != outer && branch != NULL)
+		branch = branch->outer;
+	return branch == outer;
 }
 
 /*
@@ -146,17 +158,17 @@ is_within(const Arm *arm, const Arm *outer)
  * to the last one that is sure to have run before the reader.
  */
 static Node *
-select_record_field(const Variable *variable, const Piece *reader,
+select_record_field(const Variable *variable, const Fragment *reader,
 					const char *name, int location)
 {
 	TargetEntry *entry = NULL;
 
 	for (int i = list_length(variable->fills) - 1; i >= 0; i--)
 	{
-		Piece *fill = list_nth(variable->fills, i);
+		Fragment *fill = list_nth(variable->fills, i);
 
 		entry = find_field(fill, name);
-		if (entry == NULL || is_within(reader->arm, fill->arm))
+		if (entry == NULL || is_within(reader->branch, fill->branch))
 			break;
 	}
 	if (entry == NULL)
@@ -166,8 +178,8 @@ select_record_field(const Variable *variable, const Piece *reader,
 }
 
 static Node *
-select_field(ParseState *pstate, const Piece *piece, const Variable *variable,
-			 String *field, int location)
+select_field(ParseState *pstate, const Fragment *fragment,
+			 const Variable *variable, String *field, int location)
 {
 	Node *selected;
 
@@ -182,7 +194,7 @@ select_field(ParseState *pstate, const Piece *piece, const Variable *variable,
 	}
 	else
 		selected =
-			select_record_field(variable, piece, strVal(field), location);
+			select_record_field(variable, fragment, strVal(field), location);
 
 	if (selected == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
@@ -192,9 +204,12 @@ select_field(ParseState *pstate, const Piece *piece, const Variable *variable,
 	return selected;
 }
 
-/* NULL if the reference is to no variable. */
+/*
+ * Resolves a column reference as a variable, or as a field of one. Returns NULL
+ * if the reference is to no variable.
+ */
 Node *
-variables_resolve(const Reading *reading, const Piece *piece,
+variables_resolve(const Reading *reading, const Fragment *fragment,
 				  ParseState *pstate, ColumnRef *ref)
 {
 	List *names = ref->fields;
@@ -207,13 +222,13 @@ variables_resolve(const Reading *reading, const Piece *piece,
 		names = list_copy_tail(names, 1);
 
 	variable =
-		variables_find(reading, piece->num_visible, strVal(linitial(names)));
+		variables_find(reading, fragment->num_visible, strVal(linitial(names)));
 	if (variable == NULL || list_length(names) > 2)
 		return NULL;
 	if (list_length(names) == 1)
 		return variables_param(variable, ref->location);
 	if (IsA(lsecond(names), String))
-		return select_field(pstate, piece, variable, lsecond(names),
+		return select_field(pstate, fragment, variable, lsecond(names),
 							ref->location);
 	return variable->type == RECORDOID ?
 			   NULL :

@@ -11,8 +11,8 @@
 #include "nodes/parsenodes.h"
 #include "parser/parser.h"
 
-#include "replication/replication.h"
 #include "util/calls.h"
+#include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_vet_bound);
 

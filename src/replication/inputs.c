@@ -19,10 +19,10 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "replication/replication.h"
-#include "replication/vet.h"
 #include "util/calls.h"
 #include "util/role.h"
+#include "replication/replication.h"
+#include "replication/vet.h"
 
 /* The columns that _conversion_inputs() returns. */
 enum

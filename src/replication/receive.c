@@ -31,7 +31,10 @@ is_nested(void)
 	return DatumGetInt32(OidFunctionCall0(F_PG_TRIGGER_DEPTH)) > 1;
 }
 
-/* Never stores the row, so that a message goes no further than its target. */
+/*
+ * The outbox's trigger, which hands a row from the apply worker to _receive().
+ * It never stores the row, so that a message goes no further than its target.
+ */
 Datum
 schemaevo_pipeline_receive(PG_FUNCTION_ARGS)
 {
@@ -73,6 +76,10 @@ wait_path(Oid subscription)
 	return psprintf("%s/schemaevo_%u.json", PG_STAT_TMP_DIR, subscription);
 }
 
+/*
+ * _wait_path(subscription) returns the path of its note, within the data
+ * directory.
+ */
 Datum
 schemaevo_wait_path(PG_FUNCTION_ARGS)
 {

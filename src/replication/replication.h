@@ -1,6 +1,8 @@
 /*
  * replication.h
- *	  What the files of this part share. docs/pipelines.md has the mechanism.
+ *	  What the files of this module share, and what hooks.c connects it to.
+ *
+ * docs/pipelines-reference.md describes the mechanism.
  */
 #ifndef SCHEMAEVO_REPLICATION_H
 #define SCHEMAEVO_REPLICATION_H
@@ -37,8 +39,6 @@ extern void watch_after_rename(Node *statement);
 extern void watch_after_drop(Node *statement);
 extern void watch_after_publication(Node *statement);
 extern void watch_after_subscription(Node *statement);
-
-/* Whether publish() is in force in this database. Cached. */
 extern bool send_is_publishing(void);
 
 #endif /* SCHEMAEVO_REPLICATION_H */

@@ -122,6 +122,7 @@ survey_tree(Oid relid, const char *column)
 	return survey;
 }
 
+/* _has_rows(relid) returns whether the table or a descendant has a row. */
 Datum
 schemaevo_has_rows(PG_FUNCTION_ARGS)
 {

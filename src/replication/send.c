@@ -26,6 +26,7 @@
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_post);
 PG_FUNCTION_INFO_V1(schemaevo_vault_written);
 
+/* Whether publish() is in force in this database. The answer is cached. */
 bool
 send_is_publishing(void)
 {
@@ -110,7 +111,7 @@ send_kept_event(KeptEvent event, Oid relid, const char *column,
 		[KEPT_TABLE_RESTORED] = "restore_table",
 	};
 
-	store_query("SELECT schemaevo._pipeline_kept($1, $2::oid, $3, $4)", 4,
+	store_query("SELECT schemaevo._after_kept_event($1, $2::oid, $3, $4)", 4,
 				operations[event], store_oid_text(relid), column, new_name);
 }
 
@@ -153,7 +154,10 @@ schemaevo_pipeline_post(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Before and after each statement that writes to an archived table. */
+/*
+ * The trigger that tells targets of a write to an archived table. It fires
+ * before and after each statement that writes to an archived table.
+ */
 Datum
 schemaevo_vault_written(PG_FUNCTION_ARGS)
 {

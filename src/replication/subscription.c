@@ -19,8 +19,8 @@
 #include "utils/inval.h"
 #include "utils/wait_event.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "replication/replication.h"
 
 #define SYNC_POLL_MS 20

@@ -242,6 +242,9 @@ parse_type(const char *name)
 		linitial_node(TypeName, raw_parser(name, RAW_PARSE_TYPE_NAME)));
 }
 
+/*
+ * _vet_type(name) returns the type's name written afresh, or raises an error.
+ */
 Datum
 schemaevo_vet_type(PG_FUNCTION_ARGS)
 {

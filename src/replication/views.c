@@ -32,6 +32,7 @@ schemaevo_take_down_views(PG_FUNCTION_ARGS)
 	PG_RETURN_TEXT_P(cstring_to_text(clear_views(views)));
 }
 
+/* _put_back_views(steps) makes the views again, or raises the first failure. */
 Datum
 schemaevo_put_back_views(PG_FUNCTION_ARGS)
 {

@@ -19,9 +19,9 @@
 
 #include "util/names.h"
 #include "util/role.h"
+#include "util/statement.h"
 #include "util/store.h"
 #include "util/xact.h"
-#include "util/statement.h"
 #include "replication/replication.h"
 
 /* Not empty while a CREATE TABLE AS has yet to make its table. */
@@ -185,33 +185,26 @@ reconcile_tree(const RangeVar *table)
 				1, relid_text(table));
 }
 
+/* Any other subcommand that matters to a target is a Change, and sent as one.
+ */
 static void
 send_subcommand(const RangeVar *table, const AlterTableCmd *cmd)
 {
-	RangeVar *partition;
+	AlterTableType type = cmd->subtype;
 
-	switch (cmd->subtype)
+	if (type == AT_SetLogged || type == AT_SetUnLogged)
+		reconcile_tree(table);
+	else if (type == AT_AddInherit || type == AT_DropInherit)
+		send_move(type == AT_AddInherit ? "inherit" : "detach", table,
+				  castNode(RangeVar, cmd->def));
+	else if (type == AT_AttachPartition || type == AT_DetachPartition ||
+			 type == AT_DetachPartitionFinalize)
 	{
-		case AT_SetLogged:
-		case AT_SetUnLogged:
-			reconcile_tree(table);
-			break;
-		case AT_AttachPartition:
-		case AT_DetachPartition:
-		case AT_DetachPartitionFinalize:
-			partition = castNode(PartitionCmd, cmd->def)->name;
-			send_move(cmd->subtype == AT_AttachPartition ? "attach" : "detach",
-					  partition, table);
-			reconcile_tree(partition);
-			break;
-		case AT_AddInherit:
-			send_move("inherit", table, castNode(RangeVar, cmd->def));
-			break;
-		case AT_DropInherit:
-			send_move("detach", table, castNode(RangeVar, cmd->def));
-			break;
-		default:
-			break;
+		RangeVar *partition = castNode(PartitionCmd, cmd->def)->name;
+
+		send_move(type == AT_AttachPartition ? "attach" : "detach", partition,
+				  table);
+		reconcile_tree(partition);
 	}
 }
 
@@ -268,8 +261,7 @@ watch_after_alter_table(Node *statement)
 	finish_on_target(stmt);
 }
 
-/* Send the drops of tables that this transaction made, which the gate let by.
- */
+/* Send the drops of tables made in this transaction, which are no Changes. */
 void
 watch_after_drop(Node *statement)
 {

@@ -441,6 +441,10 @@ report_end(const Backfill *backfill, bool closed)
 			0);
 }
 
+/*
+ * CALL backfill(seam_id, expression, batch_size, predicate, pause). It commits
+ * after each batch, so an error leaves the earlier batches done.
+ */
 Datum
 schemaevo_backfill(PG_FUNCTION_ARGS)
 {

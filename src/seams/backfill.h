@@ -62,7 +62,7 @@ typedef struct Backfill
 	int reported_percent;
 } Backfill;
 
-/* One batch: the pieces of its SQL, and what came of it. */
+/* One batch: the parts of its SQL, and what came of it. */
 typedef struct Batch
 {
 	const Backfill *backfill;
@@ -107,15 +107,13 @@ extern char *fill_same(const char *left, const char *right);
 extern char *fill_differs(const Batch *batch, const char *value);
 extern Oid fill_owner(Oid relid);
 extern char *fill_type_name(Oid type, int32 typmod);
-
-/* As the batch's role, with SPI connected, until fill_leave(). */
 extern void fill_enter(const Batch *batch, bool authors_settings);
 extern void fill_leave(void);
 extern void fill_set(const char *name, const char *value);
 extern void fill_query(const char *sql);
 extern void fill_lift_forced_security(void);
 
-/* write.c. Between fill_enter() and fill_leave(). */
+/* write.c */
 extern void write_rows(Batch *batch, const Rows *rows);
 
 /* walk.c */
@@ -124,7 +122,7 @@ extern void walk_step(Batch *batch);
 extern bool walk_leaves_rows(Batch *batch);
 extern void walk_fill(Batch *batch, Relation leaf, const char *range);
 
-/* keys.c. A step returns true when it has finished the leaf. */
+/* keys.c */
 typedef struct Key Key;
 
 extern Key *keys_find(const Batch *batch, Relation leaf);
@@ -141,16 +139,8 @@ extern int64 derive_count(const Seam *seam);
 
 extern Pairs *pairs_create(void);
 extern void pairs_close(Pairs *pairs);
-
-/*
- * Unless that is done, run the query, which gives ordinal, tableoid and ctid in
- * order. It reads the values past ordinal "after" as PAIRS_VALUES (ordinal, k,
- * o, n). Between fill_enter() and fill_leave().
- */
 extern void pairs_find(Pairs *pairs, int64 kept_id, int64 after,
 					   const char *query);
-
-/* SQL that is true where the "count" rows of a range of ordinals were. */
 extern char *pairs_test(const Pairs *pairs, const char *alias, int64 after,
 						int64 last, int64 *count);
 

@@ -11,8 +11,8 @@
 #include "util/attempt.h"
 #include "util/role.h"
 #include "catalog/table.h"
-#include "seams/upkeep.h"
 #include "seams/survey.h"
+#include "seams/upkeep.h"
 
 typedef struct Evaluation
 {
@@ -71,11 +71,16 @@ evaluate(void *argument)
 	role_leave();
 }
 
+/*
+ * Works out what a change of type made of the NULL or the stand-in that the old
+ * rows held, or else marks the seam as holding unknown values.
+ */
 void
 seams_convert(Seam *seam, const Change *change)
 {
 	Evaluation evaluation = {.seam = seam};
 
+	Assert(seam->holds == HOLDS_NULL || seam->holds == HOLDS_STAND_IN);
 	if (seam->holds == HOLDS_NULL && change->using_sql == NULL)
 		return;
 	evaluation.query = conversion_query(seam, change);

@@ -3,8 +3,8 @@
  *	  Takes a backfill through kept values: a narrowing's, or an archived
  *	  column's.
  *
- * The author has no rights on schemaevo._kept_values, so each batch of values
- *is read first, and handed to the UPDATE as JSON.
+ * The author has no rights on the kept values, so each batch of them is read
+ * first, and handed to the UPDATE as JSON.
  */
 #include "postgres.h"
 
@@ -33,6 +33,7 @@ typedef struct Kept
 	const char *narrowed; /* likewise, in the column's type; or NULL */
 } Kept;
 
+/* Returns how many kept values the seam's source has. */
 int64
 derive_count(const Seam *seam)
 {
@@ -88,6 +89,13 @@ key_value(const Batch *batch, const Kept *kept, int n, const char *name,
 					fill_type_name(type, typmod));
 }
 
+/* The columns of the query in read_key(). */
+enum
+{
+	KEY_NAME,
+	KEY_TYPE
+};
+
 static void
 read_key(const Batch *batch, Kept *kept)
 {
@@ -101,13 +109,21 @@ read_key(const Batch *batch, Kept *kept)
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		const char *value = key_value(
-			batch, kept, foreach_current_index(cell) + 1, row[0], row[1]);
+		const char *value =
+			key_value(batch, kept, foreach_current_index(cell) + 1,
+					  row[KEY_NAME], row[KEY_TYPE]);
 
 		kept->key_values = lappend(kept->key_values, pstrdup(value));
-		kept->key_names = lappend(kept->key_names, names_quote(row[0]));
+		kept->key_names = lappend(kept->key_names, names_quote(row[KEY_NAME]));
 	}
 }
+
+/* The columns of the query in check_keys_stand(). */
+enum
+{
+	CONVERTED_COLUMN,
+	CONVERTED_KEPT_ID
+};
 
 /* The casts of key_value() repeat a narrowing, but no other conversion. */
 static void
@@ -121,18 +137,26 @@ check_keys_stand(const Seam *seam)
 		"     WHERE id = other.change_id AND change_class = 'narrow_type')"
 		" ORDER BY other.id DESC LIMIT 1",
 		1, store_id_text(seam->source_kept_id));
+	char **row = rows != NIL ? linitial(rows) : NULL;
 
-	if (rows != NIL)
+	if (row != NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg(
 				"the kept values of seam %lld are matched to rows by column \"%s\", which has been converted",
-				(long long) seam->id, ((char **) linitial(rows))[0]),
+				(long long) seam->id, row[CONVERTED_COLUMN]),
 			errhint(
 				"Restore its values first, with schemaevo.restore(%s), or read them with schemaevo.kept_rows(%lld).",
-				((char **) linitial(rows))[1],
-				(long long) seam->source_kept_id));
+				row[CONVERTED_KEPT_ID], (long long) seam->source_kept_id));
 }
+
+/* The columns of the query in read_kept(). */
+enum
+{
+	ENTRY_IS_KEYED,
+	ENTRY_OLD_TYPE,
+	ENTRY_NEW_TYPE
+};
 
 static Kept *
 read_kept(const Batch *batch)
@@ -152,16 +176,18 @@ read_kept(const Batch *batch)
 					   (long long) batch->seam->id));
 	check_keys_stand(batch->seam);
 	row = linitial(rows);
-	kept->is_keyed = row[0][0] == 't';
-	kept->old_value =
-		batch->backfill->expression ? psprintf("CAST(o AS %s)", row[1]) : "o";
+	kept->is_keyed = row[ENTRY_IS_KEYED][0] == 't';
+	kept->old_value = batch->backfill->expression ?
+						  psprintf("CAST(o AS %s)", row[ENTRY_OLD_TYPE]) :
+						  "o";
 
 	if (batch->seam->holds == HOLDS_KEPT)
 	{
-		check_can_differ(batch, row[2]);
+		check_can_differ(batch, row[ENTRY_NEW_TYPE]);
 		kept->narrowed = psprintf(
 			"CAST(COALESCE(CAST(n AS %s), CAST(CAST(o AS %s) AS %s)) AS %s)",
-			row[2], row[1], row[2], batch->type);
+			row[ENTRY_NEW_TYPE], row[ENTRY_OLD_TYPE], row[ENTRY_NEW_TYPE],
+			batch->type);
 	}
 	read_key(batch, kept);
 	return kept;
@@ -293,6 +319,14 @@ join_by_row(const Batch *batch, const Kept *kept, Rows *rows, int64 after,
 		among, batch->alias, batch->alias);
 }
 
+/* The columns that read_values() returns. */
+enum
+{
+	VALUES_JSON,
+	VALUES_LAST_ORDINAL,
+	VALUES_COUNT
+};
+
 /* The next values as JSON, the last of their ordinals, and their number. */
 static char **
 read_values(const Batch *batch, const char *after)
@@ -321,6 +355,10 @@ read_values(const Batch *batch, const char *after)
 	return values;
 }
 
+/*
+ * Fills the rows of the next batch of kept values, and advances the batch's
+ * position.
+ */
 void
 derive_step(Batch *batch)
 {
@@ -330,26 +368,29 @@ derive_step(Batch *batch)
 	bool resumed = position->walk != NULL && strcmp(position->walk, walk) == 0;
 	const char *after = resumed ? linitial(position->reached) : "-1";
 	char **values = read_values(batch, after);
-	Rows rows = {.argument = values[0] ? values[0] : "[]"};
+	Rows rows = {.argument = values[VALUES_JSON] ? values[VALUES_JSON] : "[]"};
 
+	Assert(fill_derives(batch->backfill, batch->seam));
 	fill_enter(batch, true);
 	if (kept->is_keyed)
 		join_by_key(batch, kept, &rows);
 	else
 		join_by_row(batch, kept, &rows, store_text_id(after),
-					store_text_id(values[1] ? values[1] : after));
+					store_text_id(values[VALUES_LAST_ORDINAL] ?
+									  values[VALUES_LAST_ORDINAL] :
+									  after));
 	rows.where = psprintf("%s AND %s AND %s", rows.where, batch->unfilled,
 						  batch->wanted);
 	write_rows(batch, &rows);
 	fill_leave();
 
-	batch->finished = values[0] == NULL;
+	batch->finished = values[VALUES_JSON] == NULL;
 	if (batch->finished)
 		return;
 	position->leaf = "";
 	position->walk = walk;
-	position->reached = list_make1(values[1]);
-	position->rows_seen += store_text_id(values[2]);
+	position->reached = list_make1(values[VALUES_LAST_ORDINAL]);
+	position->rows_seen += store_text_id(values[VALUES_COUNT]);
 	batch->values_unused =
-		Max(0, store_text_id(values[2]) - batch->rows_written);
+		Max(0, store_text_id(values[VALUES_COUNT]) - batch->rows_written);
 }

@@ -14,13 +14,14 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "seams/backfill.h"
 #include "util/role.h"
 #include "util/tokens.h"
+#include "seams/backfill.h"
 
 /*
- * The text is going between parentheses, and must stay there: a predicate such
- * as "true) OR (true" would reach rows that are not the seam's.
+ * Raises an error unless the text of this argument is a single expression. The
+ * text is going between parentheses, and must stay there: a predicate such as
+ * "true) OR (true" would reach rows that are not the seam's.
  */
 void
 fill_check_syntax(const char *argument, const char *sql)
@@ -57,6 +58,7 @@ fill_check_syntax(const char *argument, const char *sql)
 			errdetail_internal("%s", fault));
 }
 
+/* Returns a type's name, qualified so that no search path matters. */
 char *
 fill_type_name(Oid type, int32 typmod)
 {
@@ -65,6 +67,7 @@ fill_type_name(Oid type, int32 typmod)
 }
 
 /*
+ * Returns SQL that is true where two values are the same, byte for byte.
  * Equality would not do: some types have none, and under others a value that
  * the application wrote, such as 0.00, can equal a stand-in of 0.
  */
@@ -75,7 +78,11 @@ fill_same(const char *left, const char *right)
 					right);
 }
 
-/* Compared in the base type, as a cast to a domain would run its checks. */
+/*
+ * Returns SQL that is true where the batch's column does not have this value.
+ * They are compared in the base type, as a cast to a domain would run its
+ * checks.
+ */
 char *
 fill_differs(const Batch *batch, const char *value)
 {
@@ -94,7 +101,7 @@ enclose(const char *sql)
 	return psprintf("(\n%s\n)", sql);
 }
 
-/* Whether the batches follow the kept values, and not the table. */
+/* Whether the batches go through the kept values, and not through the table. */
 bool
 fill_derives(const Backfill *backfill, const Seam *seam)
 {
@@ -178,6 +185,7 @@ bound_test(const Batch *batch)
 					seam->key_descends ? ">=" : "<=", seam->key_bound);
 }
 
+/* Returns the owner of a relation, which must exist. */
 Oid
 fill_owner(Oid relid)
 {
@@ -247,6 +255,10 @@ check_rows_known(const Backfill *backfill, const Seam *seam)
 				"Give a predicate that is true of just the rows to overwrite."));
 }
 
+/*
+ * Starts a batch of up to "size" rows, and builds the parts of its SQL. Raises
+ * an error if the seam can't be filled as asked. The table must be locked.
+ */
 Batch *
 fill_prepare(const Backfill *backfill, Seam *seam, int size)
 {
@@ -256,6 +268,7 @@ fill_prepare(const Backfill *backfill, Seam *seam, int size)
 	int32 typmod;
 	Oid collation;
 
+	Assert(size >= 1 && seam->relid == backfill->relid);
 	check_fillable(backfill, seam);
 	get_atttypetypmodcoll(seam->relid, get_attnum(seam->relid, seam->column),
 						  &type, &typmod, &collation);
@@ -284,6 +297,10 @@ fill_prepare(const Backfill *backfill, Seam *seam, int size)
 	return batch;
 }
 
+/*
+ * Changes a setting until the end of the present settings level, such as
+ * fill_leave().
+ */
 void
 fill_set(const char *name, const char *value)
 {
@@ -292,7 +309,8 @@ fill_set(const char *name, const char *value)
 }
 
 /*
- * For an owner who acts for the author, whom no policy limits. It lasts until
+ * Lifts FORCE ROW LEVEL SECURITY from the current role's tables. This is for an
+ * owner who acts for the author, whom no policy limits. It lasts until
  * role_leave().
  */
 void
@@ -305,6 +323,10 @@ fill_lift_forced_security(void)
 	SetUserIdAndSecContext(user, context | SECURITY_NOFORCE_RLS);
 }
 
+/*
+ * Becomes the batch's role and connects to SPI, until fill_leave(). The
+ * settings are the author's, or else the extension's own.
+ */
 void
 fill_enter(const Batch *batch, bool authors_settings)
 {
@@ -316,6 +338,7 @@ fill_enter(const Batch *batch, bool authors_settings)
 	SPI_connect();
 }
 
+/* Undoes fill_enter(). */
 void
 fill_leave(void)
 {
@@ -323,6 +346,7 @@ fill_leave(void)
 	role_leave();
 }
 
+/* Runs a query after fill_enter(), and leaves its rows in SPI_tuptable. */
 void
 fill_query(const char *sql)
 {

@@ -83,6 +83,10 @@ read_column(const Batch *batch, Relation leaf, Relation index, int n,
 	return true;
 }
 
+/*
+ * Returns the key by which a leaf can be walked, or NULL if it has none that
+ * will do.
+ */
 Key *
 keys_find(const Batch *batch, Relation leaf)
 {
@@ -103,6 +107,7 @@ keys_find(const Batch *batch, Relation leaf)
 	return usable ? key : NULL;
 }
 
+/* Whether this is the key's first column. Either argument may be NULL. */
 bool
 keys_start_with(const Key *key, const char *column)
 {
@@ -110,6 +115,10 @@ keys_start_with(const Key *key, const char *column)
 		   strcmp(key->columns[0].name, quote_identifier(column)) == 0;
 }
 
+/*
+ * Returns text that changes whenever a position in the key would lose its
+ * meaning.
+ */
 char *
 keys_describe(const Key *key)
 {
@@ -260,6 +269,10 @@ rows_in_last_batch(const Batch *batch, Relation leaf)
 	return Max(batch->rows_written, Min(rows, batch->size));
 }
 
+/*
+ * Fills the next batch of the leaf's rows, and returns whether that finished
+ * the leaf.
+ */
 bool
 keys_step(Batch *batch, Relation leaf, const Key *key)
 {
@@ -267,6 +280,7 @@ keys_step(Batch *batch, Relation leaf, const Key *key)
 	char *table = names_of_relation(RelationGetRelid(leaf));
 	List *end;
 
+	Assert(key != NULL);
 	if (position->goal == NIL)
 		position->goal = find_goal(batch, key, table);
 	if (position->goal == NIL)

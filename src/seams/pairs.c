@@ -34,12 +34,20 @@ struct Pairs
 	int64 kept_id; /* set once the file is complete */
 };
 
+/*
+ * Returns an empty set of pairs, in a memory context that must outlast the
+ * commits.
+ */
 Pairs *
 pairs_create(void)
 {
 	return palloc0(sizeof(Pairs));
 }
 
+/*
+ * Empties the set and removes its file, which the end of a transaction does not
+ * do.
+ */
 void
 pairs_close(Pairs *pairs)
 {
@@ -50,7 +58,7 @@ pairs_close(Pairs *pairs)
 		BufFileClose(file);
 }
 
-/* The author has no rights on schemaevo._kept_values, and gets a copy. */
+/* The author has no rights on the kept values, and gets a copy. */
 static EphemeralNamedRelation
 copy_values(int64 kept_id, int64 after)
 {
@@ -83,26 +91,40 @@ copy_values(int64 kept_id, int64 after)
 	return values;
 }
 
+/* The columns of the query that pairs_find() is given. */
+enum
+{
+	PAIR_ORDINAL,
+	PAIR_LEAF,
+	PAIR_ADDRESS,
+	PAIR_NATTS
+};
+
 static void
 append_fetched(Pairs *pairs)
 {
 	for (uint64 i = 0; i < SPI_processed; i++)
 	{
-		Datum values[3];
-		bool nulls[3];
+		Datum values[PAIR_NATTS];
+		bool nulls[PAIR_NATTS];
 		Pair pair = {0};
 
 		heap_deform_tuple(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, values,
 						  nulls);
-		pair.ordinal = DatumGetInt64(values[0]);
-		pair.leaf = DatumGetObjectId(values[1]);
-		pair.address = *(ItemPointer) DatumGetPointer(values[2]);
+		pair.ordinal = DatumGetInt64(values[PAIR_ORDINAL]);
+		pair.leaf = DatumGetObjectId(values[PAIR_LEAF]);
+		pair.address = *(ItemPointer) DatumGetPointer(values[PAIR_ADDRESS]);
 		BufFileWrite(pairs->file, &pair, sizeof(pair));
 		pairs->count++;
 	}
 	SPI_freetuptable(SPI_tuptable);
 }
 
+/*
+ * Fills the set for a kept entry, unless that is done. The query gives ordinal,
+ * tableoid and ctid, in order. It reads the values past ordinal "after" as
+ * PAIRS_VALUES (ordinal, k, o, n). Call it after fill_enter().
+ */
 void
 pairs_find(Pairs *pairs, int64 kept_id, int64 after, const char *query)
 {
@@ -161,6 +183,10 @@ count_up_to(const Pairs *pairs, int64 ordinal)
 	return low;
 }
 
+/*
+ * Returns SQL that is true where the rows of a range of ordinals were, and sets
+ * "count" to their number.
+ */
 char *
 pairs_test(const Pairs *pairs, const char *alias, int64 after, int64 last,
 		   int64 *count)
@@ -170,6 +196,7 @@ pairs_test(const Pairs *pairs, const char *alias, int64 after, int64 last,
 	StringInfoData addresses;
 	StringInfoData leaves;
 
+	Assert(pairs->kept_id != 0 && after <= last);
 	*count = count_up_to(pairs, last) - first;
 	initStringInfo(&addresses);
 	initStringInfo(&leaves);

@@ -112,9 +112,26 @@ stored_author(const Backfill *backfill, const char *name)
 	return author;
 }
 
+/* The columns of the query in progress_resume(). */
+enum
+{
+	STORED_EXPRESSION,
+	STORED_PREDICATE,
+	STORED_AUTHOR,
+	STORED_SETTINGS,
+	STORED_PASS,
+	STORED_LEAF,
+	STORED_WALK,
+	STORED_REACHED,
+	STORED_GOAL,
+	STORED_ROWS_SEEN,
+	STORED_ROWS_TOTAL
+};
+
 /*
- * A call with neither expression nor predicate takes up an unfinished backfill,
- * and so does one with the same of both. Any other starts from the beginning.
+ * Loads the stored position, if this call continues an earlier one. A call with
+ * neither expression nor predicate takes up an unfinished backfill, and so does
+ * one with the same of both. Any other starts from the beginning.
  */
 void
 progress_resume(Backfill *backfill)
@@ -130,26 +147,26 @@ progress_resume(Backfill *backfill)
 	if (rows == NIL)
 		return;
 	row = linitial(rows);
-	if (!same_text(row[0], backfill->expression) ||
-		!same_text(row[1], backfill->predicate))
+	if (!same_text(row[STORED_EXPRESSION], backfill->expression) ||
+		!same_text(row[STORED_PREDICATE], backfill->predicate))
 	{
 		if (backfill->expression != NULL || backfill->predicate != NULL)
 			return;
-		backfill->expression = row[0];
-		backfill->predicate = row[1];
-		backfill->author = stored_author(backfill, row[2]);
-		backfill->settings = row[3];
+		backfill->expression = row[STORED_EXPRESSION];
+		backfill->predicate = row[STORED_PREDICATE];
+		backfill->author = stored_author(backfill, row[STORED_AUTHOR]);
+		backfill->settings = row[STORED_SETTINGS];
 	}
 
-	position.pass = (int) store_text_id(row[4]);
-	position.leaf = row[5];
-	position.walk = row[6];
-	position.reached = strings_from_json(row[7]);
-	position.goal = strings_from_json(row[8]);
-	position.rows_seen = store_text_id(row[9]);
+	position.pass = (int) store_text_id(row[STORED_PASS]);
+	position.leaf = row[STORED_LEAF];
+	position.walk = row[STORED_WALK];
+	position.reached = strings_from_json(row[STORED_REACHED]);
+	position.goal = strings_from_json(row[STORED_GOAL]);
+	position.rows_seen = store_text_id(row[STORED_ROWS_SEEN]);
 	keep_position(backfill, &position);
 	backfill->seen_at_start = position.rows_seen;
-	backfill->rows_total = store_text_id(row[10]);
+	backfill->rows_total = store_text_id(row[STORED_ROWS_TOTAL]);
 }
 
 /* The total is an estimate, and 100 is for when it is really over. */
@@ -172,7 +189,8 @@ seconds_left(const Backfill *backfill, int64 rows_seen)
 }
 
 /*
- * In the batch's transaction. Updating the seam also settles a race with
+ * Stores the batch's position, or raises an error if the seam has ended. Call
+ * it in the batch's transaction. Updating the seam also settles a race with
  * waive_seam(): the batch commits only if the seam is still open.
  */
 void
@@ -248,7 +266,10 @@ report(Backfill *backfill)
 		errhidecontext(true));
 }
 
-/* Once the batch has committed. */
+/*
+ * Takes over a batch's position and counts, and reports them. Call it once the
+ * batch has committed.
+ */
 void
 progress_advance(Backfill *backfill, const Batch *batch)
 {
@@ -260,6 +281,7 @@ progress_advance(Backfill *backfill, const Batch *batch)
 		report(backfill);
 }
 
+/* Deletes the stored position, so that the next call starts afresh. */
 void
 progress_forget(const Backfill *backfill)
 {

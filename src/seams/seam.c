@@ -93,6 +93,13 @@ seam_open(Oid relid, const char *column, bool may_differ, const char *reason)
 	return seam.id;
 }
 
+/* The columns of the query in seam_close(). */
+enum
+{
+	OPEN_TABLE_ID,
+	OPEN_SEAM_ID
+};
+
 /*
  * Close or waive the column's open seams, and return how many there were. One
  * opened with "may_differ" stays open, since only a backfill here settles it.
@@ -115,8 +122,8 @@ seam_close(Oid relid, const char *column, bool waived, const char *reason)
 	{
 		char **row = lfirst(cell);
 
-		if (seam_end(store_text_id(row[0]), store_text_id(row[1]), waived,
-					 reason))
+		if (seam_end(store_text_id(row[OPEN_TABLE_ID]),
+					 store_text_id(row[OPEN_SEAM_ID]), waived, reason))
 			closed++;
 	}
 	return closed;
@@ -128,7 +135,7 @@ text_argument(FunctionCallInfo fcinfo, int n)
 	return PG_ARGISNULL(n) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(n));
 }
 
-/* _open_seam(relid, column_name, may_differ, reason) */
+/* Calls seam_open(): _open_seam(relid, column_name, may_differ, reason) */
 Datum
 schemaevo_open_seam(PG_FUNCTION_ARGS)
 {
@@ -139,7 +146,7 @@ schemaevo_open_seam(PG_FUNCTION_ARGS)
 							  PG_GETARG_BOOL(2), text_argument(fcinfo, 3)));
 }
 
-/* _close_seam(relid, column_name, waived, reason) */
+/* Calls seam_close(): _close_seam(relid, column_name, waived, reason) */
 Datum
 schemaevo_close_seam(PG_FUNCTION_ARGS)
 {
@@ -150,7 +157,7 @@ schemaevo_close_seam(PG_FUNCTION_ARGS)
 							   PG_GETARG_BOOL(2), text_argument(fcinfo, 3)));
 }
 
-/* _end_seam(table_id, seam_id, reason) */
+/* Closes a seam with seam_end(): _end_seam(table_id, seam_id, reason) */
 Datum
 schemaevo_end_seam(PG_FUNCTION_ARGS)
 {
@@ -160,7 +167,9 @@ schemaevo_end_seam(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* waive_seam(seam_id, reason) */
+/*
+ * Waives an open seam and logs that, for an admin: waive_seam(seam_id, reason)
+ */
 Datum
 schemaevo_waive_seam(PG_FUNCTION_ARGS)
 {

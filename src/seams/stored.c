@@ -62,6 +62,7 @@ static const char *const source_names[] = {
 	[SOURCE_DROPPED] = "dropped",
 };
 
+/* Returns the word that schemaevo._seam.holds has for this. */
 const char *
 seam_holds_name(SeamHolds holds)
 {
@@ -89,12 +90,18 @@ set_id(SeamRow *row, int column, int64 id)
 		set(row, column, Int64GetDatum(id));
 }
 
+/*
+ * Stores a new seam, and sets its id. One whose rows hold their own values is
+ * stored as closed.
+ */
 void
 seam_insert(Seam *seam)
 {
 	Datum now = TimestampTzGetDatum(GetCurrentTimestamp());
 	SeamRow row = {0};
 
+	Assert(seam->table_id != 0 && seam->cause != NULL);
+	Assert(seam->holds != HOLDS_STAND_IN || seam->stand_in != NULL);
 	memset(row.nulls, true, sizeof(row.nulls));
 	seam->id = store_next_id();
 	set_id(&row, SEAM_TABLE_ID, seam->table_id);
@@ -163,6 +170,30 @@ check_open(const Seam *seam, const char *status, const char *hidden_by)
 					   (long long) seam->id));
 }
 
+/* The columns of the query in read_open(). */
+enum
+{
+	READ_STATUS,
+	READ_HIDDEN_BY,
+	READ_TABLE_ID,
+	READ_TABLE_NAME,
+	READ_CAUSE,
+	READ_COLUMN_NAME,
+	READ_OLD_ROWS,
+	READ_ROWS_FILLED,
+	READ_HOLDS,
+	READ_STAND_IN,
+	READ_KEY_COLUMN,
+	READ_KEY_BOUND,
+	READ_KEY_DESCENDS,
+	READ_VALUES_ID,
+	READ_SOURCE_KIND,
+	READ_SOURCE_KEPT_ID,
+	READ_SOURCE_NAME,
+	READ_SOURCE_COLUMN,
+	READ_OPENED_AT
+};
+
 static Seam *
 read_open(const char *view, int64 table_id, int64 id)
 {
@@ -177,48 +208,51 @@ read_open(const char *view, int64 table_id, int64 id)
 			view),
 		2, store_id_text(table_id), store_id_text(id));
 	Seam *seam = palloc0(sizeof(Seam));
-	char **field;
-	char *status;
-	char *hidden_by;
+	char **row;
 
 	if (rows == NIL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("seam %lld does not exist", (long long) id),
 				errhint("The view schemaevo.seams lists them."));
 
-	field = linitial(rows);
-	status = *field++;
-	hidden_by = *field++;
+	row = linitial(rows);
 	seam->id = id;
-	seam->table_id = store_text_id(*field++);
-	seam->table_name = *field++;
-	seam->cause = *field++;
-	seam->column = *field++;
-	seam->old_rows = store_text_id(*field++);
-	seam->rows_filled = store_text_id(*field++);
-	seam->holds = find_name(holds_names, lengthof(holds_names), *field++);
-	seam->stand_in = *field++;
-	seam->key_column = *field++;
-	seam->key_bound = store_text_id(*field++);
-	seam->key_descends = *field != NULL && **field == 't';
-	field++;
-	seam->values_id = store_text_id(*field++);
-	seam->source = find_name(source_names, lengthof(source_names), *field++);
-	seam->source_kept_id = store_text_id(*field++);
-	seam->source_name = *field++;
-	seam->source_column = *field++;
-	seam->opened_at = *field++;
+	seam->table_id = store_text_id(row[READ_TABLE_ID]);
+	seam->table_name = row[READ_TABLE_NAME];
+	seam->cause = row[READ_CAUSE];
+	seam->column = row[READ_COLUMN_NAME];
+	seam->old_rows = store_text_id(row[READ_OLD_ROWS]);
+	seam->rows_filled = store_text_id(row[READ_ROWS_FILLED]);
+	seam->holds =
+		find_name(holds_names, lengthof(holds_names), row[READ_HOLDS]);
+	seam->stand_in = row[READ_STAND_IN];
+	seam->key_column = row[READ_KEY_COLUMN];
+	seam->key_bound = store_text_id(row[READ_KEY_BOUND]);
+	seam->key_descends =
+		row[READ_KEY_DESCENDS] != NULL && row[READ_KEY_DESCENDS][0] == 't';
+	seam->values_id = store_text_id(row[READ_VALUES_ID]);
+	seam->source =
+		find_name(source_names, lengthof(source_names), row[READ_SOURCE_KIND]);
+	seam->source_kept_id = store_text_id(row[READ_SOURCE_KEPT_ID]);
+	seam->source_name = row[READ_SOURCE_NAME];
+	seam->source_column = row[READ_SOURCE_COLUMN];
+	seam->opened_at = row[READ_OPENED_AT];
 	seam->relid = names_find_relation(seam->table_name);
-	check_open(seam, status, hidden_by);
+	check_open(seam, row[READ_STATUS], row[READ_HIDDEN_BY]);
 	return seam;
 }
 
+/*
+ * Reads a seam. Raises an error unless it is open, and its table and column are
+ * live. "table_id" may be 0, at the cost of a scan.
+ */
 Seam *
 seam_read_open(int64 table_id, int64 id)
 {
 	return read_open("schemaevo._seam_detail", table_id, id);
 }
 
+/* A cheaper seam_read_open(), which leaves the source as SOURCE_NONE. */
 Seam *
 seam_read_without_source(int64 table_id, int64 id)
 {
@@ -230,6 +264,18 @@ seam_read_without_source(int64 table_id, int64 id)
 		table_id, id);
 }
 
+/* The columns of the query in seam_end(). */
+enum
+{
+	ENDED_TABLE_NAME,
+	ENDED_COLUMN_NAME,
+	ENDED_CAUSE
+};
+
+/*
+ * Closes or waives a seam, and tells the listeners. Returns false if it is no
+ * longer open.
+ */
 bool
 seam_end(int64 table_id, int64 id, bool waived, const char *reason)
 {
@@ -252,9 +298,9 @@ seam_end(int64 table_id, int64 id, bool waived, const char *reason)
 				store_id_text(id));
 
 	row = linitial(rows);
-	end.relid = names_find_relation(row[0]);
-	end.column = row[1];
-	end.cause = row[2];
+	end.relid = names_find_relation(row[ENDED_TABLE_NAME]);
+	end.column = row[ENDED_COLUMN_NAME];
+	end.cause = row[ENDED_CAUSE];
 	listeners_tell(seam_ended, &end);
 	return true;
 }

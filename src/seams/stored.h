@@ -20,7 +20,7 @@ typedef enum SeamSource
 {
 	SOURCE_NONE,
 	SOURCE_COLUMN, /* in the table, retired or restored */
-	SOURCE_VALUES, /* in schemaevo._kept_values */
+	SOURCE_VALUES, /* in the vault */
 	SOURCE_PURGED,
 	SOURCE_DROPPED /* and never kept */
 } SeamSource;
@@ -54,20 +54,9 @@ typedef struct Seam
 } Seam;
 
 extern const char *seam_holds_name(SeamHolds holds);
-
-/* Sets the id. A seam whose rows hold their own values is stored as closed. */
 extern void seam_insert(Seam *seam);
-
-/*
- * Raises an error unless the seam is open, and its table and column are live.
- * "table_id" may be 0, at the cost of a scan.
- */
 extern Seam *seam_read_open(int64 table_id, int64 id);
-
-/* The same for much less, leaving the source as SOURCE_NONE. */
 extern Seam *seam_read_without_source(int64 table_id, int64 id);
-
-/* Close or waive it, and tell the listeners. False if it is no longer open. */
 extern bool seam_end(int64 table_id, int64 id, bool waived, const char *reason);
 
 #endif /* SCHEMAEVO_SEAMS_STORED_H */

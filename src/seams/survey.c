@@ -40,6 +40,10 @@
 /* How many deleted rows to look past for the last live key. */
 #define MAX_DEAD_KEYS 100
 
+/*
+ * Returns the OIDs of the table and its descendants that have storage, locking
+ * the descendants.
+ */
 List *
 survey_leaves(Oid relid, LOCKMODE lockmode)
 {
@@ -92,11 +96,16 @@ rows_on_page(Relation leaf, BlockNumber block)
 	return advance_in_page(leaf, &address, PG_INT32_MAX);
 }
 
+/*
+ * Moves the address over up to "wanted" rows, short of block "end", and returns
+ * how many it passed. Raises an error unless the table is a heap.
+ */
 int
 survey_advance(Relation leaf, RowAddress *address, BlockNumber end, int wanted)
 {
 	int rows = 0;
 
+	Assert(wanted > 0);
 	if (leaf->rd_tableam != GetHeapamTableAmRoutine())
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -153,6 +162,7 @@ estimate_rows(Relation leaf)
 	return rows;
 }
 
+/* Estimates how many rows the leaves have, which the caller has locked. */
 int64
 survey_rows(List *leaves)
 {
@@ -169,6 +179,10 @@ survey_rows(List *leaves)
 	return (int64) (rows + 0.5);
 }
 
+/*
+ * Returns a value as text that reads back exactly, whatever the session's
+ * formats.
+ */
 char *
 survey_text(Datum value, Oid type)
 {
@@ -278,6 +292,7 @@ find_stand_in(Seam *seam, List *leaves,
 }
 
 /*
+ * Sets what the seam's old rows hold, for a column that has just been added.
  * The default is no guide to what the rows hold: the statement may have changed
  * it again, and a stable function need not give the same value twice. The
  * server notes the value in the catalog, unless it rewrote the table. Then any
@@ -289,6 +304,7 @@ survey_column(Seam *seam, Relation root, List *leaves, bool with_default)
 	AttrNumber attnum;
 	Form_pg_attribute attr;
 
+	Assert(seam->column != NULL);
 	seam->holds = HOLDS_NULL;
 	if (!with_default)
 		return;
@@ -349,6 +365,10 @@ find_key_index(Relation rel, KeyIndex *key)
 	return OidIsValid(key->oid);
 }
 
+/*
+ * Returns the index of the primary key, or else of the replica identity, or
+ * InvalidOid.
+ */
 Oid
 survey_key_index(Relation rel)
 {
@@ -527,6 +547,9 @@ bound_by_column(Seam *seam, Relation root, const KeyIndex *key, int n,
 	return true;
 }
 
+/*
+ * Sets the bound of the seam's old rows, if a sequence feeds the table's key.
+ */
 void
 survey_key(Seam *seam, Relation root, List *leaves)
 {

@@ -23,25 +23,13 @@ typedef struct RowAddress
 } RowAddress;
 
 extern List *survey_leaves(Oid relid, LOCKMODE lockmode);
-
-/* An estimate. */
 extern int64 survey_rows(List *leaves);
-
-/* Move the address over that many rows, short of block "end"; count them. */
 extern int survey_advance(Relation leaf, RowAddress *address, BlockNumber end,
 						  int wanted);
-
-/* The index of the primary key, or else of the replica identity, if any. */
 extern Oid survey_key_index(Relation rel);
-
-/* Set what the old rows hold, for a column that has just been added. */
 extern void survey_column(Seam *seam, Relation root, List *leaves,
 						  bool with_default);
-
-/* Set the bound of the old rows, if a sequence feeds the key. */
 extern void survey_key(Seam *seam, Relation root, List *leaves);
-
-/* A value as text that reads back exactly, whatever the session's formats. */
 extern char *survey_text(Datum value, Oid type);
 
 #endif /* SCHEMAEVO_SEAMS_SURVEY_H */

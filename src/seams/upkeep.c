@@ -14,8 +14,8 @@
 #include "util/store.h"
 #include "catalog/table.h"
 #include "record/record.h"
-#include "seams/upkeep.h"
 #include "seams/survey.h"
+#include "seams/upkeep.h"
 
 static Seam *
 make_seam(const Change *change, int64 table_id, const char *cause)
@@ -34,6 +34,17 @@ set_holds(Seam *seam, const char *stand_in)
 	seam->holds = stand_in ? HOLDS_STAND_IN : HOLDS_NULL;
 	seam->stand_in = stand_in;
 }
+
+/* The columns of the query in inherit_gap(). */
+enum
+{
+	GAP_STAND_IN,
+	GAP_KEY_COLUMN,
+	GAP_KEY_BOUND,
+	GAP_KEY_DESCENDS,
+	GAP_OLD_ROWS,
+	GAP_IS_UNKNOWN
+};
 
 /*
  * A mapping copies the old column's gap along with its values. That column is
@@ -65,16 +76,18 @@ inherit_gap(Seam *seam, const Change *add, bool not_null)
 
 	row = linitial(rows);
 	seam->reason = psprintf("%s, gap included", seam->reason);
-	set_holds(seam, row[0]);
-	seam->key_column = row[1];
-	seam->key_bound = store_text_id(row[2]);
-	seam->key_descends = row[3] != NULL && row[3][0] == 't';
-	seam->old_rows = store_text_id(row[4]);
+	set_holds(seam, row[GAP_STAND_IN]);
+	seam->key_column = row[GAP_KEY_COLUMN];
+	seam->key_bound = store_text_id(row[GAP_KEY_BOUND]);
+	seam->key_descends =
+		row[GAP_KEY_DESCENDS] != NULL && row[GAP_KEY_DESCENDS][0] == 't';
+	seam->old_rows = store_text_id(row[GAP_OLD_ROWS]);
 
 	/* Where a NULL could not be copied, the row got the new default. */
 	copy.old_type = copy.new_type;
 	copy.using_sql = NULL;
-	if (row[5][0] == 't' || (not_null && seam->holds == HOLDS_NULL))
+	if (row[GAP_IS_UNKNOWN][0] == 't' ||
+		(not_null && seam->holds == HOLDS_NULL))
 		seam->holds = HOLDS_UNKNOWN;
 	else
 		seams_convert(seam, &copy);
@@ -164,7 +177,7 @@ forget_key(int64 table_id, const char *column)
 }
 
 static void
-follow_drop(const Change *change, int64 table_id)
+after_drop(const Change *change, int64 table_id)
 {
 	forget_key(table_id, change->column);
 	store_query("WITH hidden AS ("
@@ -217,8 +230,16 @@ column_renamed(int64 table_id, const char *old_name, const char *new_name,
 		3, store_id_text(table_id), old_name, new_name);
 }
 
+/* The columns of the query in after_retype(). */
+enum
+{
+	RETYPED_ID,
+	RETYPED_STAND_IN,
+	RETYPED_HOLDS_KEPT
+};
+
 static void
-follow_retype(const Change *change, int64 table_id)
+after_retype(const Change *change, int64 table_id)
 {
 	List *rows =
 		store_query("SELECT id, stand_in, holds = 'kept' FROM schemaevo._seam"
@@ -233,16 +254,16 @@ follow_retype(const Change *change, int64 table_id)
 		char **row = lfirst(cell);
 		Seam seam = {0};
 
-		if (row[2][0] == 't')
+		if (row[RETYPED_HOLDS_KEPT][0] == 't')
 			seam.holds = change->using_sql ? HOLDS_UNKNOWN : HOLDS_KEPT;
 		else
 		{
-			set_holds(&seam, row[1]);
+			set_holds(&seam, row[RETYPED_STAND_IN]);
 			seams_convert(&seam, change);
 		}
 		store_query("UPDATE schemaevo._seam SET holds = $3, stand_in = $4"
 					" WHERE table_id = $1::bigint AND id = $2::bigint",
-					4, store_id_text(table_id), row[0],
+					4, store_id_text(table_id), row[RETYPED_ID],
 					seam_holds_name(seam.holds), seam.stand_in);
 	}
 
@@ -273,12 +294,12 @@ label_renamed(Oid type, const char *old_name, const char *new_name)
 }
 
 static void
-follow_change(const Change *change, int64 table_id)
+after_change(const Change *change, int64 table_id)
 {
 	if (change->operation == OP_DROP_COLUMN)
-		follow_drop(change, table_id);
+		after_drop(change, table_id);
 	else if (change->operation == OP_ALTER_TYPE)
-		follow_retype(change, table_id);
+		after_retype(change, table_id);
 	if (change->cls == CLASS_CHANGE_KEY)
 		open_for_key(change, table_id);
 }
@@ -314,7 +335,7 @@ changes_logged(List *changes)
 	}
 
 	foreach(cell, changes)
-		follow_change(lfirst(cell), ((Change *) lfirst(cell))->table_id);
+		after_change(lfirst(cell), ((Change *) lfirst(cell))->table_id);
 
 	forboth(cell, adds, seam_cell, seams)
 	{

@@ -10,11 +10,6 @@
 #include "seams/stored.h"
 
 extern const Listener seams_listener;
-
-/*
- * Work out what a change of type made of the NULL or the stand-in that the old
- * rows held, or else that they now hold unknown values.
- */
 extern void seams_convert(Seam *seam, const Change *change);
 
 #endif /* SCHEMAEVO_SEAMS_UPKEEP_H */

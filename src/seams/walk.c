@@ -252,11 +252,13 @@ sweep(Batch *batch)
 	return is_last || count < MAX_SWEEP_ROWS;
 }
 
+/* Takes one step through the table, and sets batch->finished after the last. */
 void
 walk_step(Batch *batch)
 {
 	Relation leaf = open_leaf(batch);
 
+	Assert(!fill_derives(batch->backfill, batch->seam));
 	if (leaf != NULL)
 	{
 		step_in_leaf(batch, leaf);

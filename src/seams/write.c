@@ -193,12 +193,21 @@ typedef struct Counter
 	int64 undone;
 } Counter;
 
+/* The columns that run_counting_nulls() has an UPDATE return. */
+enum
+{
+	RETURNED_IS_NULL,
+	RETURNED_IS_UNDONE
+};
+
 static bool
 count_row(TupleTableSlot *slot, DestReceiver *self)
 {
 	slot_getallattrs(slot);
-	((Counter *) self)->nulls += DatumGetBool(slot->tts_values[0]);
-	((Counter *) self)->undone += DatumGetBool(slot->tts_values[1]);
+	((Counter *) self)->nulls +=
+		DatumGetBool(slot->tts_values[RETURNED_IS_NULL]);
+	((Counter *) self)->undone +=
+		DatumGetBool(slot->tts_values[RETURNED_IS_UNDONE]);
 	return true;
 }
 
@@ -353,6 +362,15 @@ store_in_leaf(Batch *batch, Oid leaf, int64 count, int64 nulls)
 		batch->rows_left_null += nulls;
 }
 
+/* The columns of the query in write_staged(). */
+enum
+{
+	LEAF_RELID,
+	LEAF_ROWS,
+	LEAF_VALUES,
+	LEAF_NATTS
+};
+
 static void
 write_staged(Batch *batch, const Rows *rows)
 {
@@ -370,18 +388,23 @@ write_staged(Batch *batch, const Rows *rows)
 
 	for (uint64 i = 0; i < count; i++)
 	{
-		Datum values[3];
-		bool nulls[3];
+		Datum values[LEAF_NATTS];
+		bool nulls[LEAF_NATTS];
 
 		heap_deform_tuple(leaves->vals[i], leaves->tupdesc, values, nulls);
-		store_in_leaf(batch, DatumGetObjectId(values[0]),
-					  DatumGetInt64(values[1]),
-					  DatumGetInt64(values[1]) - DatumGetInt64(values[2]));
+		store_in_leaf(batch, DatumGetObjectId(values[LEAF_RELID]),
+					  DatumGetInt64(values[LEAF_ROWS]),
+					  DatumGetInt64(values[LEAF_ROWS]) -
+						  DatumGetInt64(values[LEAF_VALUES]));
 	}
 	SPI_unregister_relation(STAGED);
 	tuplestore_end(staged->reldata);
 }
 
+/*
+ * Gives the rows the batch's value, and counts them in the batch. Call it after
+ * fill_enter().
+ */
 void
 write_rows(Batch *batch, const Rows *rows)
 {
@@ -390,6 +413,8 @@ write_rows(Batch *batch, const Rows *rows)
 			list_make1_oid(rows->leaf) :
 			find_all_inheritors(batch->seam->relid, RowExclusiveLock, NULL);
 	ListCell *cell;
+
+	Assert(GetUserId() == batch->role);
 
 	/* At commit, a deferred trigger would run as the caller. */
 	fill_query("SET CONSTRAINTS ALL IMMEDIATE");

@@ -1,5 +1,6 @@
 -- What the agent is told about a job.
 
+-- The title of a change's pull request.
 CREATE OR REPLACE FUNCTION schemaevo._agent_title(c schemaevo._change) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT CASE
@@ -20,6 +21,7 @@ LANGUAGE sql STABLE AS $$
          jsonb_extract_path_text(c.detail, 'new_name') AS new_name
 $$;
 
+-- A few sentences on what a change means for its readers, and why it was approved.
 CREATE OR REPLACE FUNCTION schemaevo._agent_intent(c schemaevo._change) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT concat_ws(' ',
@@ -85,7 +87,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The columns that a file must list to count as passing the table through. It
--- may have yet to follow the other additions since its consumer was registered.
+-- may not yet have the other additions since its consumer was registered.
 CREATE OR REPLACE FUNCTION schemaevo._agent_older_columns(c schemaevo._change, relid oid, consumer_id bigint)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(name), '[]')

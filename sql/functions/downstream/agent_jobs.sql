@@ -15,7 +15,7 @@ COMMENT ON COLUMN schemaevo.agent_jobs.outcome IS 'what last happened; "unaffect
 COMMENT ON COLUMN schemaevo.agent_jobs.patch_id IS 'its row in patches, if it has one';
 COMMENT ON COLUMN schemaevo.agent_jobs.retry_at IS 'when a listening agent tries again, after trouble with the repository';
 
--- The rows of the log that a repository may have to follow.
+-- The rows of the log that a repository may have to adapt to.
 CREATE OR REPLACE VIEW schemaevo._agent_change AS
 SELECT c.id, c.table_id, c.table_name, c.column_name, c.change_class,
        c.outcome <> 'held' AS has_run,
@@ -132,11 +132,14 @@ BEGIN
 END
 $$;
 
+-- Keeps other agents from editing the queue until the transaction ends.
 CREATE OR REPLACE FUNCTION schemaevo._agent_lock_queue() RETURNS void
 LANGUAGE sql AS $$
     SELECT pg_advisory_xact_lock(hashtextextended('schemaevo agent queue', 0))
 $$;
 
+-- Gives jobs to the changes logged since the last call, and ends or reopens jobs
+-- whose patches have been decided.
 CREATE OR REPLACE FUNCTION schemaevo._agent_catch_up() RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -145,7 +148,7 @@ DECLARE
 BEGIN
     PERFORM schemaevo._agent_lock_queue();
 
-    -- A consumer follows what is logged after it was registered, and what still waits.
+    -- A consumer gets jobs for what is logged after it was registered, and what still waits.
     FOR c IN
         SELECT * FROM schemaevo._agent_change AS a
         WHERE a.has_run
@@ -203,6 +206,7 @@ LEFT JOIN schemaevo._patch AS p ON p.id = j.patch_id
 WHERE j.step <> 'done' AND coalesce(p.status NOT IN ('applied', 'rejected'), true)
   AND (j.step = 'opening' OR j.step = 'open' AND j.has_run OR c.has_run OR c.is_waiting);
 
+-- The body of agent_queue().
 CREATE OR REPLACE FUNCTION schemaevo._agent_queue(with_merges boolean, with_retries boolean)
 RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
@@ -226,6 +230,7 @@ CREATE OR REPLACE FUNCTION schemaevo.agent_queue(with_merges boolean, with_retri
 COMMENT ON FUNCTION schemaevo.agent_queue IS
     'for schemaevo-agent: catches up with the log, and returns the jobs that are due';
 
+-- The body of request_pull_request().
 CREATE OR REPLACE FUNCTION schemaevo._request_pull_request(change_id bigint, consumer text)
 RETURNS bigint LANGUAGE plpgsql AS $$
 #variable_conflict use_variable

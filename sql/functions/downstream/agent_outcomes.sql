@@ -1,6 +1,7 @@
 -- How an agent takes a job, and records what came of it.
 
--- A claim is a session's advisory lock, so it ends with an agent that crashes.
+-- The body of agent_claim(). A claim is a session's advisory lock, so it ends
+-- with an agent that crashes.
 CREATE OR REPLACE FUNCTION schemaevo._agent_claim(job_id bigint) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT pg_try_advisory_lock(hashtextextended('schemaevo agent job', job_id))
@@ -35,6 +36,7 @@ RETURNS bigint LANGUAGE sql AS $$
     RETURNING p.id
 $$;
 
+-- Whether another of the consumer's jobs has pushed the same diff.
 -- Two changes can ask for one edit: a merge announces that a produced relation
 -- loses a column, and then the ALTER TABLE that drops it runs.
 CREATE OR REPLACE FUNCTION schemaevo._agent_is_duplicate(job schemaevo._agent_job, diff text)
@@ -46,7 +48,8 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
           AND p.diff = _agent_is_duplicate.diff)
 $$;
 
--- False if the job must not go on, as when its patch was rejected meanwhile.
+-- The body of agent_record(). False if the job must not go on, as when its patch
+-- was rejected meanwhile.
 CREATE OR REPLACE FUNCTION schemaevo._agent_record(job_id bigint, event text, facts jsonb)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE

@@ -31,6 +31,7 @@ EXCEPTION WHEN invalid_parameter_value OR invalid_name OR invalid_text_represent
 END
 $$;
 
+-- Whether the member may SET ROLE to the role.
 -- From version 16, a membership may give a role's privileges but not SET ROLE.
 CREATE OR REPLACE FUNCTION schemaevo._can_act_as(member name, role_name name) RETURNS boolean
     LANGUAGE sql STABLE
@@ -38,6 +39,7 @@ CREATE OR REPLACE FUNCTION schemaevo._can_act_as(member name, role_name name) RE
                        CASE WHEN current_setting('server_version_num')::integer >= 160000
                             THEN 'SET' ELSE 'MEMBER' END);
 
+-- The body of add_check().
 CREATE OR REPLACE FUNCTION schemaevo._add_check(target text, query text, role_name text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -81,6 +83,7 @@ CREATE OR REPLACE FUNCTION schemaevo.add_check(target text, query text, role_nam
 COMMENT ON FUNCTION schemaevo.add_check IS
     'attaches a test to a view, function or consumer: SQL that returns true, or pgTAP output';
 
+-- The body of remove_check().
 CREATE OR REPLACE FUNCTION schemaevo._remove_check(check_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -96,7 +99,7 @@ CREATE OR REPLACE FUNCTION schemaevo.remove_check(check_id bigint)
 COMMENT ON FUNCTION schemaevo.remove_check IS 'removes a check';
 
 -- Whether every value is true, or is TAP in which all the planned tests pass.
-CREATE OR REPLACE FUNCTION schemaevo._passes(result text[]) RETURNS boolean
+CREATE OR REPLACE FUNCTION schemaevo._check_passes(result text[]) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT count(*) FILTER (WHERE passed) > 0
            AND bool_and(coalesce(passed OR line ~ '^(1\.\.\d+$|\s*#|\s+(not )?ok\M|\s*$)', false))
@@ -107,6 +110,7 @@ LANGUAGE sql IMMUTABLE AS $$
          LATERAL (SELECT line = 't' OR line ~ '^ok\M|^not ok\M.*# TODO') AS verdict (passed)
 $$;
 
+-- The SQL to run for a check.
 -- A check on a consumer can read that consumer's query, as the table "consumer".
 CREATE OR REPLACE FUNCTION schemaevo._check_sql(c schemaevo._check) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -126,11 +130,11 @@ BEGIN
 END
 $$;
 
--- Only to be called within _rehearse.
+-- Runs one check and returns its values. Only to be called within _run_trial().
 CREATE OR REPLACE FUNCTION schemaevo._check_result(c schemaevo._check) RETURNS text[]
 LANGUAGE plpgsql SET client_min_messages = warning AS $$
 BEGIN
-    -- The caller's temporary objects must not stand in for what the check names.
+    -- The caller's temporary objects must not take the place of what the check names.
     c.settings := c.settings || jsonb_build_object(
         'search_path', schemaevo._path_for(c.settings ->> 'search_path', c.author));
 
@@ -143,6 +147,7 @@ BEGIN
 END
 $$;
 
+-- Warns of each check whose target no longer exists.
 -- A check stays with a name, so that it outlives a view that is dropped and made
 -- again. After a rename it would be passed over, which must not go unnoticed.
 CREATE OR REPLACE FUNCTION schemaevo._warn_of_stray_checks() RETURNS void
@@ -162,6 +167,8 @@ BEGIN
 END
 $$;
 
+-- Runs all the checks of a target, and returns whether each passed, with their output.
+-- Only to be called within _run_trial().
 CREATE OR REPLACE FUNCTION schemaevo._run_checks(kind text, target text, OUT passed boolean, OUT output text)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -183,10 +190,10 @@ BEGIN
             result := '{}';
             said := 'ERROR: ' || SQLERRM;
         END;
-        passed := passed AND schemaevo._passes(result);
+        passed := passed AND schemaevo._check_passes(result);
         output := concat_ws(E'\n', output, format(
             E'check %s %s: %s\n%s', c.id,
-            CASE WHEN schemaevo._passes(result) THEN 'passed' ELSE 'failed' END, c.query, said));
+            CASE WHEN schemaevo._check_passes(result) THEN 'passed' ELSE 'failed' END, c.query, said));
     END LOOP;
 END
 $$;

@@ -13,7 +13,7 @@ COMMENT ON COLUMN schemaevo.consumers.query IS 'the SQL that it runs';
 COMMENT ON COLUMN schemaevo.consumers.repository IS 'the address of the git repository that has its code';
 COMMENT ON COLUMN schemaevo.consumers.path IS 'a file, folder or glob in that repository';
 COMMENT ON COLUMN schemaevo.consumers.owner IS 'whom to tell';
-COMMENT ON COLUMN schemaevo.consumers.produces IS 'the relation that it builds, whose readers are the next edge';
+COMMENT ON COLUMN schemaevo.consumers.produces IS 'the relation that it builds, whose own dependents are patched next';
 COMMENT ON COLUMN schemaevo.consumers.reads IS 'the relations that it reads, or null if that is unknown';
 COMMENT ON COLUMN schemaevo.consumers.search_path IS 'the search path that its names resolve under';
 COMMENT ON COLUMN schemaevo.consumers.registered_by IS 'who registered it';
@@ -47,8 +47,9 @@ BEGIN
 END
 $$;
 
+-- The body of register_consumer().
 CREATE OR REPLACE FUNCTION schemaevo._register_consumer(name text, query text, repository text, path text,
-                                             owner text, produces text, reads text[])
+                                                        owner text, produces text, reads text[])
 RETURNS bigint LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -99,13 +100,14 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.register_consumer(name text, query text DEFAULT NULL,
-                                            repository text DEFAULT NULL, path text DEFAULT NULL,
-                                            owner text DEFAULT NULL, produces text DEFAULT NULL,
-                                            reads text[] DEFAULT NULL)
+                                                       repository text DEFAULT NULL, path text DEFAULT NULL,
+                                                       owner text DEFAULT NULL, produces text DEFAULT NULL,
+                                                       reads text[] DEFAULT NULL)
     RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.register_consumer IS
     'declares a reader outside the database, or replaces the one of that name, and returns its id';
 
+-- The body of unregister_consumer().
 CREATE OR REPLACE FUNCTION schemaevo._unregister_consumer(name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

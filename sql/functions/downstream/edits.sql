@@ -1,7 +1,7 @@
--- Edits that make SQL text follow a change, found by the server's own parser.
+-- Edits that adapt SQL text to a change, found by the server's own parser.
 
 -- What a change is, without the circumstances in which it was logged.
-CREATE OR REPLACE FUNCTION schemaevo._particulars(detail jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._change_identity(detail jsonb) RETURNS jsonb
     LANGUAGE sql STABLE
     RETURN jsonb_build_array(detail -> 'operation', detail -> 'new_name', detail -> 'new_schema',
                              detail -> 'new_type', detail -> 'object', detail -> 'new_key',
@@ -9,7 +9,7 @@ CREATE OR REPLACE FUNCTION schemaevo._particulars(detail jsonb) RETURNS jsonb
 
 -- A change is logged each time it is held, and again when it runs. These are
 -- the ids of all those rows, in order.
-CREATE OR REPLACE FUNCTION schemaevo._twins(change_id bigint) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION schemaevo._log_rows_of(change_id bigint) RETURNS bigint[]
 LANGUAGE sql STABLE AS $$
     WITH alike AS (
         SELECT other.id,
@@ -19,7 +19,7 @@ LANGUAGE sql STABLE AS $$
         JOIN schemaevo._change AS other
           ON (other.table_name, other.change_class) = (c.table_name, c.change_class)
          AND other.column_name IS NOT DISTINCT FROM c.column_name
-         AND schemaevo._particulars(other.detail) = schemaevo._particulars(c.detail)
+         AND schemaevo._change_identity(other.detail) = schemaevo._change_identity(c.detail)
         WHERE c.id = change_id
     )
     SELECT array_agg(id ORDER BY id) FROM alike
@@ -27,13 +27,13 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- A change, in terms of the catalog as it is now.
-CREATE TYPE schemaevo._edge AS (
+CREATE TYPE schemaevo._resolved_change AS (
     change schemaevo._change,  -- the row of when it ran, if it has
     held boolean,
     relid oid,
     column_name text,  -- its present name, if the column exists
     -- add_column, rename_column, rename_table, drop_column; "review" if readers
-    -- are affected in a way that no rule follows; null if they are not.
+    -- are affected in a way that no rule handles; null if they are not.
     rule text,
     summary text,
     goal jsonb,  -- for _edit, and a subject for _usage
@@ -42,6 +42,7 @@ CREATE TYPE schemaevo._edge AS (
     reused boolean  -- something else has the old name now
 );
 
+-- The table that a change was to, across renames, or null if it has gone.
 CREATE OR REPLACE FUNCTION schemaevo._relation_of(c schemaevo._change) RETURNS oid
 LANGUAGE sql STABLE AS $$
     SELECT to_regclass(CASE WHEN c.table_id IS NULL THEN c.table_name
@@ -75,6 +76,7 @@ LANGUAGE sql STABLE ROWS 1 AS $$
     WHERE c.table_id = _former_names.table_id AND c.change_class = 'rename_table'
 $$;
 
+-- The type of a column as SQL writes it, or null if there is no such column.
 CREATE OR REPLACE FUNCTION schemaevo._column_type(relid oid, column_name text) RETURNS text
     LANGUAGE sql STABLE
     RETURN (SELECT format_type(atttypid, atttypmod) FROM pg_attribute
@@ -93,7 +95,8 @@ LANGUAGE sql STABLE AS $$
            END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._renamed_column_edge(INOUT e schemaevo._edge, new_name text)
+-- Completes _resolve_change() for a column whose values go on under a new name.
+CREATE OR REPLACE FUNCTION schemaevo._resolve_column_rename(INOUT e schemaevo._resolved_change, new_name text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     old_name text := (e.change).column_name;
@@ -126,7 +129,8 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._dropped_column_edge(INOUT e schemaevo._edge)
+-- Completes _resolve_change() for a column that is dropped or retired.
+CREATE OR REPLACE FUNCTION schemaevo._resolve_column_drop(INOUT e schemaevo._resolved_change)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     old_name text := (e.change).column_name;
@@ -150,7 +154,8 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._renamed_table_edge(INOUT e schemaevo._edge)
+-- Completes _resolve_change() for a table that is renamed or moved.
+CREATE OR REPLACE FUNCTION schemaevo._resolve_table_rename(INOUT e schemaevo._resolved_change)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     detail jsonb := (e.change).detail;
@@ -186,17 +191,18 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._edge_of(change_id bigint, OUT e schemaevo._edge)
+-- Works out what a change, held or applied, means in today's catalog. Raises if there is no such change.
+CREATE OR REPLACE FUNCTION schemaevo._resolve_change(change_id bigint, OUT e schemaevo._resolved_change)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    twins bigint[] := schemaevo._twins(change_id);
+    log_rows bigint[] := schemaevo._log_rows_of(change_id);
     c schemaevo._change;
     operation text;
     successor text;
     relations jsonb;
 BEGIN
     PERFORM schemaevo._require('change_id', change_id);
-    SELECT * INTO c FROM schemaevo._change WHERE id = twins[cardinality(twins)];
+    SELECT * INTO c FROM schemaevo._change WHERE id = log_rows[cardinality(log_rows)];
     IF NOT FOUND THEN
         RAISE EXCEPTION 'change % does not exist', change_id
             USING ERRCODE = 'undefined_object', HINT = 'The ids are in schemaevo.changes.';
@@ -217,11 +223,11 @@ BEGIN
         successor := schemaevo._successor(c, e.held);
     END IF;
     IF operation = 'rename_column' OR successor <> c.column_name THEN
-        e := schemaevo._renamed_column_edge(e, coalesce(successor, c.detail ->> 'new_name'));
+        e := schemaevo._resolve_column_rename(e, coalesce(successor, c.detail ->> 'new_name'));
     ELSIF operation IN ('drop_column', 'replace_column') AND successor IS NULL THEN
-        e := schemaevo._dropped_column_edge(e);
+        e := schemaevo._resolve_column_drop(e);
     ELSIF operation IN ('rename_table', 'set_schema', 'rename_schema') THEN
-        e := schemaevo._renamed_table_edge(e);
+        e := schemaevo._resolve_table_rename(e);
     ELSIF operation = 'add_column' THEN
         e.rule := 'add_column';
         e.summary := format('the addition of column "%s"', c.column_name);
@@ -231,7 +237,7 @@ BEGIN
     END IF;
 
     -- A new column is of interest to whatever reads the table.
-    relations := schemaevo._family(e.relid, CASE WHEN c.column_name IS NOT NULL
+    relations := schemaevo._subject_relations(e.relid, CASE WHEN c.column_name IS NOT NULL
                                                   AND e.rule IS DISTINCT FROM 'add_column'
                                                  THEN ARRAY[e.column_name] END);
     e.goal := e.goal || jsonb_build_object(
@@ -248,12 +254,12 @@ BEGIN
 END
 $$;
 
--- Another rename that the text has yet to follow, and which stopped the parser
+-- Another rename that the text does not have yet, and which stopped the parser
 -- at one of these names.
 CREATE OR REPLACE FUNCTION schemaevo._rename_in_the_way(names jsonb, sql text, context jsonb, known bigint[])
-RETURNS schemaevo._edge LANGUAGE sql STABLE AS $$
+RETURNS schemaevo._resolved_change LANGUAGE sql STABLE AS $$
     SELECT e FROM (
-        SELECT schemaevo._edge_of(c.id) AS e FROM schemaevo._change AS c
+        SELECT schemaevo._resolve_change(c.id) AS e FROM schemaevo._change AS c
         WHERE c.change_class IN ('rename_column', 'replace_column', 'rename_table')
           AND c.outcome NOT IN ('held', 'denied') AND c.id <> ALL (known)
           AND names ? coalesce(c.column_name, (parse_ident(c.table_name))[2])
@@ -266,14 +272,14 @@ RETURNS schemaevo._edge LANGUAGE sql STABLE AS $$
 $$;
 
 -- What a change asks of a text: {"edits", "patched"}, {"problem"}, or neither.
--- "behind" has the other renames that it has yet to follow, and "usage" what it
+-- "behind" has the other renames that it does not have yet, and "usage" what it
 -- did with the table or column before the change.
-CREATE OR REPLACE FUNCTION schemaevo._adapt_text(e schemaevo._edge, sql text, context jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._adapt_text(e schemaevo._resolved_change, sql text, context jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     behind bigint[] := '{}';
     undone jsonb := '[]';
-    other schemaevo._edge;
+    other schemaevo._resolved_change;
     result jsonb := '{}';
     usage jsonb;
     added jsonb;
@@ -283,7 +289,7 @@ BEGIN
         EXIT WHEN NOT result ? 'unresolved';
         other := schemaevo._rename_in_the_way(result -> 'unresolved', sql, context,
                                               behind || (e.change).id);
-        -- An earlier or later name of the same thing is that change's to follow.
+        -- An earlier or later name of the same thing belongs to that change's patch.
         EXIT WHEN other.rule IS NULL OR (other.relid, other.column_name)
             IS NOT DISTINCT FROM (e.relid, e.column_name);
         behind := behind || (other.change).id;
@@ -302,7 +308,7 @@ BEGIN
             ELSE 'it could not be resolved: ' || (usage ->> 'doubt') END);
     ELSIF e.rule = 'add_column' AND NOT e.held AND schemaevo._column_type(e.relid, e.column_name) IS NOT NULL THEN
         added := jsonb_build_object('relation', e.relid::text, 'column', e.column_name);
-        result := jsonb_strip_nulls(jsonb_build_object('problem', schemaevo._upset_by_addition(
+        result := jsonb_strip_nulls(jsonb_build_object('problem', schemaevo._broken_by_addition(
             sql, context, e.goal || jsonb_build_object('columns', ARRAY[e.column_name]),
             jsonb_build_array(added || '{"as": "(added)"}'), jsonb_build_array(added))));
     ELSIF (e.change).change_class = 'widen_type' AND usage ? 'mistyped' THEN
@@ -313,23 +319,24 @@ END
 $$;
 
 -- What becomes of a text's own output columns, in the form of _patch.effect.
-CREATE OR REPLACE FUNCTION schemaevo._effect(e schemaevo._edge, followed jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._patch_effect(e schemaevo._resolved_change, adapted jsonb) RETURNS jsonb
     LANGUAGE sql STABLE
     RETURN CASE
-        WHEN e.rule = 'drop_column' AND (followed ? 'edits' OR followed -> 'usage' ? 'star')
-             AND followed -> 'usage' ? 'outputs'
+        WHEN e.rule = 'drop_column' AND (adapted ? 'edits' OR adapted -> 'usage' ? 'star')
+             AND adapted -> 'usage' ? 'outputs'
         THEN jsonb_build_object('change_class', e.rule,
-                                'column_name', followed -> 'usage' -> 'outputs' -> -1,
+                                'column_name', adapted -> 'usage' -> 'outputs' -> -1,
                                 'detail', jsonb_strip_nulls(jsonb_build_object(
                                     'operation', e.rule, 'old_type', e.goal -> 'type')))
-        WHEN e.rule IN ('add_column', 'rename_column') AND followed -> 'usage' ? 'star'
+        WHEN e.rule IN ('add_column', 'rename_column') AND adapted -> 'usage' ? 'star'
         THEN jsonb_build_object('change_class', e.rule, 'column_name', (e.change).column_name,
                                 'detail', jsonb_strip_nulls(jsonb_build_object(
                                     'operation', e.rule, 'new_name', e.goal -> 'new_name',
                                     'new_type', (e.change).detail -> 'new_type')))
     END;
 
-CREATE OR REPLACE FUNCTION schemaevo._reason(e schemaevo._edge, problem text) RETURNS text
+-- The sentence for patches.reason, given why no rule applies or null.
+CREATE OR REPLACE FUNCTION schemaevo._patch_reason(e schemaevo._resolved_change, problem text) RETURNS text
     LANGUAGE sql STABLE
     RETURN CASE
         WHEN problem IS NOT NULL THEN format('needs a person for %s: %s', e.summary, problem)
@@ -338,6 +345,7 @@ CREATE OR REPLACE FUNCTION schemaevo._reason(e schemaevo._edge, problem text) RE
         ELSE format('follows %s, and keeps its output names', e.summary)
     END;
 
+-- The body of sql_edits().
 -- The text may hold several statements, and the change may be held or applied.
 -- Nothing is run. The answer is one of:
 --
@@ -352,14 +360,12 @@ CREATE OR REPLACE FUNCTION schemaevo._reason(e schemaevo._edge, problem text) RE
 -- "reads" is whether the text uses the column (for a new column, the table) at
 -- all, "passes_through" whether it reaches the output by "*", and "effect" is
 -- null if the output columns stay as they were.
-CREATE OR REPLACE FUNCTION schemaevo._sql_edits(change_id bigint, sql text, search_path text,
-                                     OUT affected boolean, OUT edits jsonb,
-                                     OUT patched text, OUT reason text,
-                                     OUT reads boolean, OUT passes_through boolean,
-                                     OUT effect jsonb)
+CREATE OR REPLACE FUNCTION schemaevo._sql_edits(change_id bigint, sql text, search_path text, OUT affected boolean,
+                                                OUT edits jsonb, OUT patched text, OUT reason text,
+                                                OUT reads boolean, OUT passes_through boolean, OUT effect jsonb)
 LANGUAGE plpgsql SET lock_timeout = '5s' AS $$
 DECLARE
-    e schemaevo._edge := schemaevo._edge_of(change_id);
+    e schemaevo._resolved_change := schemaevo._resolve_change(change_id);
     result jsonb;
 BEGIN
     IF sql IS NULL THEN
@@ -370,18 +376,17 @@ BEGIN
     affected := result ?| '{edits, problem}';
     edits := CASE WHEN affected THEN result -> 'edits' ELSE '[]' END;
     patched := result ->> 'patched';
-    reason := CASE WHEN affected THEN schemaevo._reason(e, result ->> 'problem') END;
+    reason := CASE WHEN affected THEN schemaevo._patch_reason(e, result ->> 'problem') END;
     reads := result ? 'edits' OR result -> 'usage' ? 'uses';
     passes_through := result -> 'usage' ? 'star';
-    effect := schemaevo._effect(e, result);
+    effect := schemaevo._patch_effect(e, result);
 END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.sql_edits(change_id bigint, sql text, search_path text DEFAULT NULL,
-                                    OUT affected boolean, OUT edits jsonb,
-                                    OUT patched text, OUT reason text,
-                                    OUT reads boolean, OUT passes_through boolean,
-                                    OUT effect jsonb)
+                                               OUT affected boolean, OUT edits jsonb, OUT patched text,
+                                               OUT reason text, OUT reads boolean, OUT passes_through boolean,
+                                               OUT effect jsonb)
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.sql_edits IS
-    'whether a change affects some SQL text, and the edits that make it follow; runs nothing';
+    'whether a change affects some SQL text, and the edits that adapt it; runs nothing';

@@ -1,5 +1,6 @@
 -- What depends on a table or a column, and what each dependent will see.
 
+-- One thing that depends on a table or a column.
 CREATE TYPE schemaevo._dependent AS (
     kind text,
     name text,
@@ -10,6 +11,7 @@ CREATE TYPE schemaevo._dependent AS (
     parents text[]  -- the names of what it reads directly
 );
 
+-- A relation that _reach() found, with its columns concerned; null is all of them.
 CREATE TYPE schemaevo._reached AS (relid oid, depth integer, attnums integer[]);
 
 -- The names that a column has had, to recognize text that was left behind.
@@ -22,6 +24,7 @@ LANGUAGE sql STABLE AS $$
                    AND schemaevo._column_now(c, c.detail ->> 'new_name') = ANY (column_names))
 $$;
 
+-- Whether a trigger has the column's name as an argument.
 -- Functions such as tsvector_update_trigger are given columns as strings.
 CREATE OR REPLACE FUNCTION schemaevo._has_argument(t pg_trigger, column_name text) RETURNS boolean
 LANGUAGE sql STABLE AS $$
@@ -32,7 +35,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- What the catalog attaches to the reached relations, other than views.
-CREATE OR REPLACE FUNCTION schemaevo._attached(reached schemaevo._reached[]) RETURNS SETOF schemaevo._dependent
+CREATE OR REPLACE FUNCTION schemaevo._attached_dependents(reached schemaevo._reached[])
+RETURNS SETOF schemaevo._dependent
 LANGUAGE sql STABLE AS $$
     WITH r AS (SELECT * FROM unnest(reached)),
     objects (kind, name, classid, objid) AS (
@@ -158,7 +162,7 @@ $$;
 -- Everything that reads a relation, or some of its columns. The same thing may
 -- come more than once. "seen" is the produced relations on the way here.
 CREATE OR REPLACE FUNCTION schemaevo._dependents_from(relation text, column_names text[], options jsonb,
-                                           seen text[])
+                                                      seen text[])
 RETURNS SETOF schemaevo._dependent LANGUAGE plpgsql AS $$
 DECLARE
     root oid := to_regclass(relation);
@@ -175,7 +179,7 @@ BEGIN
                       ARRAY(SELECT schemaevo._name_of(unnest(r.parents))))::schemaevo._dependent)
                FILTER (WHERE r.depth > 0)
     INTO reached, views
-    FROM schemaevo._reach(schemaevo._family(root, column_names), options ? 'values_only') AS r
+    FROM schemaevo._reach(schemaevo._subject_relations(root, column_names), options ? 'values_only') AS r
     JOIN pg_class AS c ON c.oid = r.relid;
 
     readers := ARRAY(
@@ -194,7 +198,7 @@ BEGIN
         WHERE c.query IS NULL AND (known.depth IS NOT NULL OR (c.reads IS NULL AND seen = '{}')));
 
     RETURN QUERY SELECT * FROM unnest(views || readers)
-                 UNION ALL SELECT * FROM schemaevo._attached(reached);
+                 UNION ALL SELECT * FROM schemaevo._attached_dependents(reached);
 
     FOR producer IN
         SELECT r.*, c.produces
@@ -213,6 +217,7 @@ BEGIN
 END
 $$;
 
+-- Everything that reads a table or a column, each once, at its least depth.
 CREATE OR REPLACE FUNCTION schemaevo._dependents(relid oid, column_name text, options jsonb DEFAULT '{}')
 RETURNS SETOF schemaevo._dependent LANGUAGE sql AS $$
     SELECT DISTINCT ON (d.kind, d.name COLLATE "C") *
@@ -230,7 +235,7 @@ DECLARE
     home regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'pg_stat_statements');
     parts text[] := parse_ident(schemaevo._name_of(relid));
     context jsonb := jsonb_build_object('search_path', format('%I, public, pg_temp', parts[1]));
-    subject jsonb := jsonb_build_object('relations', schemaevo._family(relid, NULL),
+    subject jsonb := jsonb_build_object('relations', schemaevo._subject_relations(relid, NULL),
                                         'tables', parts[2:]);
     statement record;
     command text;
@@ -287,7 +292,8 @@ RETURNS TABLE (kind text, name text, note text) LANGUAGE sql AS $$
     GROUP BY d.kind, d.name
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._note(kind text, usage jsonb, of_column boolean) RETURNS text
+-- What a dependent will see of a change, in words, from what _usage() found.
+CREATE OR REPLACE FUNCTION schemaevo._dependent_note(kind text, usage jsonb, of_column boolean) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE
         WHEN usage ? 'broken' THEN 'the query will break: ' || (usage ->> 'doubt')
@@ -348,7 +354,7 @@ BEGIN
         SELECT * FROM (
             SELECT d.kind, d.name, d.depth, d.certain,
                    concat_ws('; ', s.note, retired,
-                             schemaevo._note(d.kind, d.usage, column_name IS NOT NULL)),
+                             schemaevo._dependent_note(d.kind, d.usage, column_name IS NOT NULL)),
                    CASE WHEN d.kind IN ('view', 'materialized view') THEN schemaevo._owner_of(d.objid)::text
                         WHEN d.kind = 'function'
                             THEN (SELECT pg_get_userbyid(proowner)::text FROM pg_proc WHERE oid = d.objid)
@@ -364,6 +370,7 @@ BEGIN
 END
 $$;
 
+-- The body of affected().
 -- The gate calls this for a held statement, which must not queue for a lock
 -- that would stall others. Nor may some reader's text keep it from being held.
 CREATE OR REPLACE FUNCTION schemaevo._affected(table_name text, column_name text) RETURNS bigint

@@ -1,14 +1,16 @@
 -- Lineage for other tools: OpenLineage events and Mermaid graphs.
 
+-- A relation's name in OpenLineage: database.schema.table, unquoted.
 CREATE OR REPLACE FUNCTION schemaevo._dataset_name(stored_name text) RETURNS text
     LANGUAGE sql STABLE STRICT
     RETURN array_to_string(current_database()::text || parse_ident(stored_name), '.');
 
+-- The URI by which OpenLineage events name this release.
 CREATE OR REPLACE FUNCTION schemaevo._producer() RETURNS text
     LANGUAGE sql STABLE
     RETURN (SELECT 'urn:schemaevo:' || extversion FROM pg_extension WHERE extname = 'schemaevo');
 
--- Null if there is no content. The version is that of a standard facet.
+-- An OpenLineage facet, or null if there is no content. The version is null for a facet of our own.
 CREATE OR REPLACE FUNCTION schemaevo._facet(name text, version text, content jsonb) RETURNS jsonb
     LANGUAGE sql STABLE
     RETURN content || jsonb_build_object(
@@ -68,6 +70,7 @@ BEGIN
 END
 $$;
 
+-- The content of a view's columnLineage facet, or null for any other relation.
 CREATE OR REPLACE FUNCTION schemaevo._column_lineage(view oid, namespace text) RETURNS jsonb
 LANGUAGE sql AS $$
     WITH inputs AS (
@@ -93,6 +96,7 @@ LANGUAGE sql AS $$
     FROM pg_class WHERE oid = view AND relkind IN ('v', 'm')
 $$;
 
+-- The content of the schemaevo_change facet.
 CREATE OR REPLACE FUNCTION schemaevo._change_facet(c schemaevo._change, seam jsonb) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
@@ -165,7 +169,7 @@ BEGIN
 END
 $$;
 
--- Anything that Mermaid, HTML or Markdown might act on becomes an entity code.
+-- A name as a label: anything that Mermaid, HTML or Markdown might act on becomes an entity code.
 CREATE OR REPLACE FUNCTION schemaevo._mermaid_label(name text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN name ~ '^[\w .,()-]*$' THEN name ELSE (
@@ -174,6 +178,7 @@ LANGUAGE sql IMMUTABLE AS $$
         FROM string_to_table(name, NULL) WITH ORDINALITY AS s (c, n)) END
 $$;
 
+-- The body of lineage_graph().
 CREATE OR REPLACE FUNCTION schemaevo._lineage_graph(table_name regclass, column_name text) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN

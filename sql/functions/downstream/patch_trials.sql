@@ -1,5 +1,6 @@
 -- Putting a patch in place, for good or for a trial that is rolled back.
 
+-- Runs CREATE OR REPLACE for an object of this owner's.
 -- The server asks for CREATE on the schema even to replace an object, and its
 -- owner may never have had that. Then none of the owner's code may run.
 CREATE OR REPLACE FUNCTION schemaevo._replace_as(owner oid, namespace oid, statement text, path text)
@@ -23,6 +24,7 @@ LANGUAGE sql STABLE AS $$
     ORDER BY 1, 2
 $$;
 
+-- Replaces a view's definition, or raises if it would then call other functions.
 -- A definition has no way to qualify the operator of JOIN USING, NULLIF or
 -- IS DISTINCT FROM, so that operator's schema has to be on the path.
 CREATE OR REPLACE FUNCTION schemaevo._install_view(p schemaevo._patch) RETURNS void
@@ -47,6 +49,7 @@ BEGIN
 END
 $$;
 
+-- Replaces a function's definition.
 -- Validating an SQL body would run the checks of domains in its literals, and
 -- the resolver has done that work.
 CREATE OR REPLACE FUNCTION schemaevo._install_function(p schemaevo._patch) RETURNS void
@@ -62,7 +65,7 @@ END
 $$;
 
 -- Puts the new text in place.
-CREATE OR REPLACE FUNCTION schemaevo._install(p schemaevo._patch) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._install_patch(p schemaevo._patch) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF p.kind = 'view' THEN
@@ -81,34 +84,38 @@ BEGIN
 END
 $$;
 
--- Only to be called within _rehearse. Returns {"passed", "output"}.
-CREATE OR REPLACE FUNCTION schemaevo._attempt(patch_id bigint) RETURNS jsonb
+-- Puts a patch in place and runs its checks. Returns {"passed", "output"}.
+-- Only to be called within _run_trial().
+CREATE OR REPLACE FUNCTION schemaevo._install_and_check(patch_id bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     p schemaevo._patch := (SELECT x FROM schemaevo._patch AS x WHERE id = patch_id);
-    e schemaevo._edge;
+    e schemaevo._resolved_change;
 BEGIN
     IF p.effect ->> 'change_class' = 'add_column' THEN
-        e := schemaevo._edge_of(p.change_id);
+        e := schemaevo._resolve_change(p.change_id);
         IF e.held THEN
             PERFORM schemaevo._run_ungated(schemaevo._owner_of(e.relid), format(
                 'ALTER TABLE %s ADD COLUMN %I %s', e.relid::regclass, e.column_name,
                 p.effect -> 'detail' ->> 'new_type'));
         END IF;
     END IF;
-    PERFORM schemaevo._install(p);
+    PERFORM schemaevo._install_patch(p);
     RETURN to_jsonb(schemaevo._run_checks(p.kind, p.target));
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._try(patch_id bigint, e schemaevo._edge, OUT passed boolean, OUT output text)
+-- Puts a patch in place, runs its checks and rolls back. Any error is a failure, and is in the output.
+CREATE OR REPLACE FUNCTION schemaevo._try_patch(patch_id bigint, e schemaevo._resolved_change, OUT passed boolean,
+                                                OUT output text)
 LANGUAGE plpgsql AS $$
 DECLARE
     detail text;
 BEGIN
     SELECT r.passed, r.output INTO passed, output
-    FROM jsonb_to_record(schemaevo._rehearse(
-        e.after, format('SELECT schemaevo._attempt(%s)', patch_id))::jsonb) AS r (passed boolean, output text);
+    FROM jsonb_to_record(schemaevo._run_trial(
+        e.after, format('SELECT schemaevo._install_and_check(%s)', patch_id))::jsonb)
+        AS r (passed boolean, output text);
 -- A trial is there to find whatever keeps the patch from being put in place.
 EXCEPTION WHEN OTHERS THEN
     GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
@@ -117,7 +124,7 @@ EXCEPTION WHEN OTHERS THEN
 END
 $$;
 
--- Until the end of the public call.
+-- Applies schemaevo.apply_lock_timeout, until the end of the public call.
 CREATE OR REPLACE FUNCTION schemaevo._limit_lock_waits() RETURNS text
     LANGUAGE sql
     RETURN set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);

@@ -15,6 +15,7 @@ EXCEPTION WHEN undefined_object OR invalid_schema_name OR wrong_object_type THEN
 END
 $$;
 
+-- The body of is_stale().
 CREATE OR REPLACE FUNCTION schemaevo._is_stale(patch_id bigint) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT p.kind <> 'repository' AND p.old_text IS DISTINCT FROM schemaevo._definition(p.kind, p.target)
@@ -37,7 +38,7 @@ WHERE schemaevo.is_admin() OR EXISTS (SELECT FROM schemaevo.changes AS c WHERE c
 
 COMMENT ON VIEW schemaevo.patches IS 'what each change asks of its immediate dependents';
 COMMENT ON COLUMN schemaevo.patches.id IS 'identifies the patch';
-COMMENT ON COLUMN schemaevo.patches.change_id IS 'the change that it follows';
+COMMENT ON COLUMN schemaevo.patches.change_id IS 'the change that it is for';
 COMMENT ON COLUMN schemaevo.patches.target IS 'the view, function or consumer to be patched';
 COMMENT ON COLUMN schemaevo.patches.status IS 'proposed, failed, applied or rejected';
 COMMENT ON COLUMN schemaevo.patches.diff IS 'the edit, as a unified diff';
@@ -52,5 +53,6 @@ COMMENT ON COLUMN schemaevo.patches.proposed_at IS 'when it was made';
 COMMENT ON COLUMN schemaevo.patches.decided_by IS 'who applied or rejected it';
 COMMENT ON COLUMN schemaevo.patches.decided_at IS 'when';
 COMMENT ON COLUMN schemaevo.patches.decision IS 'the reason given for rejecting it';
-COMMENT ON COLUMN schemaevo.patches.applied_change_id IS 'the change that applying it recorded, whose dependents are the next edge';
+COMMENT ON COLUMN schemaevo.patches.applied_change_id IS
+    'the change that applying it recorded, whose dependents are patched next';
 COMMENT ON COLUMN schemaevo.patches.stale IS 'whether it is proposed, but its target has changed since';

@@ -35,7 +35,7 @@ LANGUAGE sql IMMUTABLE STRICT AS $$
     FROM hunks
 $$;
 
--- Without new_text, it is for a person.
+-- A patch before it is stored. Without new_text, it is for a person.
 CREATE TYPE schemaevo._draft AS (
     kind text,
     target text,
@@ -48,7 +48,7 @@ CREATE TYPE schemaevo._draft AS (
 
 -- Whether a view returns all of a relation's columns under their own names,
 -- other than those that were added after the last one that it has.
-CREATE OR REPLACE FUNCTION schemaevo._passes_through(view oid, relid oid, e schemaevo._edge) RETURNS boolean
+CREATE OR REPLACE FUNCTION schemaevo._passes_through(view oid, relid oid, e schemaevo._resolved_change) RETURNS boolean
 LANGUAGE sql AS $$
     WITH columns AS (
         SELECT a.attnum, a.attname::text, i.output IS NOT NULL AS passed
@@ -69,7 +69,9 @@ LANGUAGE sql AS $$
     FROM columns
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._widen_view(INOUT d schemaevo._draft, view oid, relid oid, e schemaevo._edge)
+-- Completes a draft that adds the new column to a view.
+CREATE OR REPLACE FUNCTION schemaevo._widen_view(INOUT d schemaevo._draft, view oid, relid oid,
+                                                 e schemaevo._resolved_change)
 LANGUAGE plpgsql AS $$
 BEGIN
     IF schemaevo._column_type(view, e.column_name) IS NOT NULL THEN
@@ -87,32 +89,33 @@ BEGIN
 END
 $$;
 
+-- Completes a draft that makes a view return NULL for the dropped column.
 -- A view can't lose a column while others depend on it, so the column is emptied.
--- Its own readers are then the next edge.
-CREATE OR REPLACE FUNCTION schemaevo._narrow_view(INOUT d schemaevo._draft, e schemaevo._edge)
+-- Its own dependents are patched next.
+CREATE OR REPLACE FUNCTION schemaevo._narrow_view(INOUT d schemaevo._draft, e schemaevo._resolved_change)
 LANGUAGE plpgsql AS $$
 DECLARE
-    followed jsonb;
+    adapted jsonb;
 BEGIN
     e.goal := e.goal || jsonb_build_object('placeholder', 'NULL::' || (e.goal ->> 'type'),
                                            'old_name', e.column_name);
     e.before := '[]';  -- the definition is printed with the present names
-    followed := schemaevo._adapt_text(e, schemaevo._definition('view', d.target), '{}');
-    d.new_text := followed ->> 'patched';
-    d.problem := followed ->> 'problem';
-    d.effect := schemaevo._effect(e, followed);
+    adapted := schemaevo._adapt_text(e, schemaevo._definition('view', d.target), '{}');
+    d.new_text := adapted ->> 'patched';
+    d.problem := adapted ->> 'problem';
+    d.effect := schemaevo._patch_effect(e, adapted);
 END
 $$;
 
--- With a patch, this and _text_drafts look at its target alone.
-CREATE OR REPLACE FUNCTION schemaevo._view_drafts(e schemaevo._edge, p schemaevo._patch DEFAULT NULL)
+-- The drafts for the views that read what has changed; with a patch, for its target alone.
+CREATE OR REPLACE FUNCTION schemaevo._view_drafts(e schemaevo._resolved_change, p schemaevo._patch DEFAULT NULL)
 RETURNS SETOF schemaevo._draft
 LANGUAGE plpgsql AS $$
 DECLARE
     view record;
     d schemaevo._draft;
 BEGIN
-    -- Views follow a rename by themselves.
+    -- The server renames things in views by itself.
     IF e.rule IS NULL OR NOT (
             e.rule = 'drop_column'
             OR (e.rule = 'add_column'
@@ -150,21 +153,22 @@ BEGIN
 END
 $$;
 
--- A patch has to work, so it also follows any other rename that the text is behind.
-CREATE OR REPLACE FUNCTION schemaevo._catch_up(e schemaevo._edge, sql text, context jsonb) RETURNS jsonb
+-- A patch has to work, so this is _adapt_text() after any other renames that the text lacks.
+CREATE OR REPLACE FUNCTION schemaevo._adapt_text_fully(e schemaevo._resolved_change, sql text, context jsonb)
+RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    followed jsonb;
+    adapted jsonb;
     other bigint;
 BEGIN
-    followed := schemaevo._adapt_text(e, sql, context);
-    IF followed ? 'patched' AND followed -> 'behind' <> '[]' THEN
-        FOR other IN SELECT jsonb_array_elements_text(followed -> 'behind') LOOP
-            sql := coalesce(schemaevo._adapt_text(schemaevo._edge_of(other), sql, context) ->> 'patched', sql);
+    adapted := schemaevo._adapt_text(e, sql, context);
+    IF adapted ? 'patched' AND adapted -> 'behind' <> '[]' THEN
+        FOR other IN SELECT jsonb_array_elements_text(adapted -> 'behind') LOOP
+            sql := coalesce(schemaevo._adapt_text(schemaevo._resolve_change(other), sql, context) ->> 'patched', sql);
         END LOOP;
-        followed := schemaevo._adapt_text(e, sql, context);
+        adapted := schemaevo._adapt_text(e, sql, context);
     END IF;
-    RETURN followed;
+    RETURN adapted;
 -- One reader must not cost the others their patches.
 EXCEPTION WHEN internal_error OR program_limit_exceeded THEN
     RETURN jsonb_build_object('problem', 'it could not be edited: ' || SQLERRM);
@@ -181,11 +185,12 @@ LANGUAGE sql STABLE AS $$
       AND right(definition, length(prosrc) + 2 * length(quote) + 1) = quote || prosrc || quote || E'\n'
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._text_drafts(e schemaevo._edge, p schemaevo._patch DEFAULT NULL)
+-- The drafts for functions and consumers; with a patch, for its target alone.
+CREATE OR REPLACE FUNCTION schemaevo._text_drafts(e schemaevo._resolved_change, p schemaevo._patch DEFAULT NULL)
 RETURNS SETOF schemaevo._draft
 LANGUAGE plpgsql AS $$
 DECLARE
-    keeping_shape schemaevo._edge := e;
+    keeping_shape schemaevo._resolved_change := e;
     reader record;
     d schemaevo._draft;
 BEGIN
@@ -198,8 +203,8 @@ BEGIN
             WHERE t.kind <> 'check'
               AND (e.rule IS NOT NULL OR (t.kind = 'function' AND (e.change).change_class = 'widen_type'))
               AND (p.id IS NULL OR (t.kind, t.name) = (p.kind, p.target))),
-        followed AS MATERIALIZED (
-            SELECT t.*, schemaevo._catch_up(CASE t.kind WHEN 'function' THEN keeping_shape ELSE e END,
+        adapted AS MATERIALIZED (
+            SELECT t.*, schemaevo._adapt_text_fully(CASE t.kind WHEN 'function' THEN keeping_shape ELSE e END,
                                             t.sql, t.context) AS result
             FROM texts AS t
             WHERE (t.kind, t.name) IN (
@@ -211,13 +216,13 @@ BEGIN
                min(result ->> 'problem') AS problem, min(result ->> 'patched') AS patched,
                count(DISTINCT coalesce(result ->> 'patched', '')) AS versions,
                (array_agg(result))[1] AS result
-        FROM followed GROUP BY kind, name, objid
+        FROM adapted GROUP BY kind, name, objid
         HAVING bool_or(result ?| '{problem, patched}')
     LOOP
         d := (reader.kind, reader.name, NULL, reader.problem, reader.patched, reader.search_path, NULL);
         IF reader.kind = 'consumer' THEN
             d.owner := (SELECT owner FROM schemaevo._consumer WHERE name = reader.name);
-            d.effect := schemaevo._effect(e, reader.result);
+            d.effect := schemaevo._patch_effect(e, reader.result);
         ELSE
             d.owner := (SELECT pg_get_userbyid(proowner) FROM pg_proc WHERE oid = reader.objid);
             d.new_text := schemaevo._with_body(reader.objid, reader.patched);
@@ -230,12 +235,13 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._attached_drafts(e schemaevo._edge) RETURNS SETOF schemaevo._draft
+-- The drafts, all for a person, for the triggers, policies and the like that a change breaks.
+CREATE OR REPLACE FUNCTION schemaevo._attached_drafts(e schemaevo._resolved_change) RETURNS SETOF schemaevo._draft
 LANGUAGE sql AS $$
     SELECT d.kind, d.name, NULL::text,
            CASE WHEN d.certain THEN 'it depends on the column' ELSE 'it has the name as an argument' END,
            NULL::text, NULL::text, NULL::jsonb
-    FROM schemaevo._attached(ARRAY(
+    FROM schemaevo._attached_dependents(ARRAY(
         SELECT (r.relid, 0, r.attnums)::schemaevo._reached
         FROM schemaevo._reach(e.goal -> 'relations', true) AS r WHERE r.depth = 0)) AS d
     WHERE e.rule = 'drop_column' AND d.kind <> 'publication'
@@ -247,24 +253,25 @@ LANGUAGE sql AS $$
       AND schemaevo._has_argument(t, (e.change).column_name)
 $$;
 
+-- The body of propose_patches().
 CREATE OR REPLACE FUNCTION schemaevo._propose_patches(change_id bigint) RETURNS SETOF schemaevo.patches
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-    e schemaevo._edge := schemaevo._edge_of(change_id);
-    twins bigint[] := schemaevo._twins(change_id);
+    e schemaevo._resolved_change := schemaevo._resolve_change(change_id);
+    log_rows bigint[] := schemaevo._log_rows_of(change_id);
     d schemaevo._draft;
     p schemaevo._patch;
     wanted bigint[] := '{}';
     old_text text;
     trial record;
 BEGIN
-    PERFORM FROM schemaevo._change AS c WHERE c.id = twins[1] FOR NO KEY UPDATE;  -- one at a time
+    PERFORM FROM schemaevo._change AS c WHERE c.id = log_rows[1] FOR NO KEY UPDATE;  -- one at a time
     PERFORM schemaevo._limit_lock_waits(), schemaevo._warn_of_stray_checks();
 
     -- Patches made while the change was held are the same patches.
     UPDATE schemaevo._patch AS x SET change_id = change_id
-    WHERE x.change_id = ANY (twins) AND x.change_id <> change_id AND x.kind <> 'repository';
+    WHERE x.change_id = ANY (log_rows) AND x.change_id <> change_id AND x.kind <> 'repository';
 
     FOR d IN
         SELECT DISTINCT ON (kind, target) *
@@ -297,12 +304,12 @@ BEGIN
         IF p.needs_person THEN
             SELECT false AS passed, NULL::text AS output INTO trial;
         ELSE
-            SELECT * INTO trial FROM schemaevo._try(p.id, e);
+            SELECT * INTO trial FROM schemaevo._try_patch(p.id, e);
         END IF;
         UPDATE schemaevo._patch AS x
         SET status = CASE WHEN trial.passed THEN 'proposed' ELSE 'failed' END,
             output = trial.output,
-            reason = schemaevo._reason(e, d.problem) || CASE
+            reason = schemaevo._patch_reason(e, d.problem) || CASE
                 WHEN e.rule = 'drop_column' AND d.problem IS NULL AND d.kind <> 'consumer'
                 THEN ': it returns NULL in its place, for old rows too' ELSE '' END
         WHERE x.id = p.id;

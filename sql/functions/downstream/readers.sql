@@ -2,38 +2,49 @@
 --
 -- A "context" says how a text's names are resolved (src/downstream/reading.c),
 -- a "subject" which tables or columns are of interest (subject.h), and
--- "renames" which names to assume in place of the catalog's (rehearse.h).
+-- "renames" which names to assume in place of the catalog's (trial.c).
 
+-- The runs of letters and digits in a text, in lower case.
 CREATE OR REPLACE FUNCTION schemaevo._words(text) RETURNS text[]
     LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_words';
 
+-- What a text does with the subject, as an object of flags; see src/downstream/subject.c.
 CREATE OR REPLACE FUNCTION schemaevo._usage(sql text, context jsonb, subject jsonb, renames jsonb DEFAULT '[]')
     RETURNS jsonb LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_usage';
 
+-- Edits a text to match a change: {"edits", "patched"}, {"problem", "unresolved"} or {}.
 CREATE OR REPLACE FUNCTION schemaevo._edit(sql text, context jsonb, goal jsonb, before jsonb, after jsonb)
     RETURNS jsonb LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_edit';
 
-CREATE OR REPLACE FUNCTION schemaevo._upset_by_addition(sql text, context jsonb, subject jsonb, renamed jsonb, hidden jsonb)
-    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_upset_by_addition';
+-- How a new column breaks a text or changes its meaning, or null if it does not.
+CREATE OR REPLACE FUNCTION schemaevo._broken_by_addition(sql text, context jsonb, subject jsonb, renamed jsonb,
+                                                         hidden jsonb)
+    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_broken_by_addition';
 
+-- A view's definition with one more of a relation's columns, or null if that takes more than adding it.
 CREATE OR REPLACE FUNCTION schemaevo._add_output(definition text, relid oid, column_name text)
     RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_add_output';
 
+-- The given relations at depth 0, and the views through which their columns can be traced.
 CREATE OR REPLACE FUNCTION schemaevo._reach(relations jsonb, values_only boolean)
     RETURNS TABLE (relid oid, depth integer, attnums integer[], parents oid[],
                    aggregates boolean, tests_null boolean)
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_reach';
 
+-- Which outputs of a view each of a relation's columns goes into, and how.
 CREATE OR REPLACE FUNCTION schemaevo._view_inputs(view oid, relid oid, natts integer)
     RETURNS TABLE (attnum integer, output integer, how text)
     LANGUAGE C STRICT ROWS 10 AS 'MODULE_PATHNAME', 'schemaevo_view_inputs';
 
-CREATE OR REPLACE FUNCTION schemaevo._rehearse(renames jsonb, query text)
-    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_rehearse';
+-- Runs a query of one value under the renames, returns that value, and undoes all its effects.
+CREATE OR REPLACE FUNCTION schemaevo._run_trial(renames jsonb, query text)
+    RETURNS text LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_trial';
 
+-- Runs a check as its author, returns the first column of each statement, and undoes all its effects.
 CREATE OR REPLACE FUNCTION schemaevo._run_check(author name, sql text, settings jsonb)
     RETURNS text[] LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_check';
 
+-- Runs one DDL statement, which fails if it would call any function.
 CREATE OR REPLACE FUNCTION schemaevo._run_inert(statement text, search_path text)
     RETURNS void LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_inert';
 
@@ -52,17 +63,17 @@ CREATE OR REPLACE FUNCTION schemaevo._path_for(search_path text, role_name text)
     LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_path_for';
 
 -- A relation and its descendants, as a subject's "relations".
-CREATE OR REPLACE FUNCTION schemaevo._family(relid oid, column_names text[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._subject_relations(relid oid, column_names text[]) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE family (member) AS (
+    WITH RECURSIVE tree (member) AS (
         SELECT oid FROM pg_class WHERE oid = relid
         UNION
-        SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
+        SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member
     )
     SELECT coalesce(jsonb_object_agg(member::text, CASE WHEN column_names IS NOT NULL THEN ARRAY(
                SELECT attnum FROM pg_attribute
                WHERE attrelid = member AND attnum > 0 AND attname = ANY (column_names)) END), '{}')
-    FROM family
+    FROM tree
 $$;
 
 -- The functions through which a text can get a relation's rows without naming it.

@@ -1,5 +1,6 @@
 -- The reviewer's decision on a patch.
 
+-- Locks and returns a patch. Raises if there is none, or it has been applied or rejected.
 CREATE OR REPLACE FUNCTION schemaevo._undecided_patch(patch_id bigint, OUT p schemaevo._patch)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -30,7 +31,9 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._require_applicable(p schemaevo._patch, e schemaevo._edge) RETURNS void
+-- Locks a patch's target. Raises if its change is refused or yet to run, if it is stale,
+-- or if it now fails its trial.
+CREATE OR REPLACE FUNCTION schemaevo._require_applicable(p schemaevo._patch, e schemaevo._resolved_change) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     again text := format('Make it again with schemaevo.propose_patches(%s).', p.change_id);
@@ -60,7 +63,7 @@ BEGIN
             p.id, p.kind, p.target
             USING ERRCODE = 'object_not_in_prerequisite_state', HINT = again;
     END IF;
-    SELECT * INTO trial FROM schemaevo._try(p.id, e);
+    SELECT * INTO trial FROM schemaevo._try_patch(p.id, e);
     IF NOT trial.passed THEN
         RAISE EXCEPTION 'patch % no longer passes its trial', p.id
             USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = trial.output, HINT = again;
@@ -87,11 +90,12 @@ BEGIN
 END
 $$;
 
+-- The body of apply_patch().
 CREATE OR REPLACE FUNCTION schemaevo._apply_patch(patch_id bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     p schemaevo._patch := schemaevo._undecided_patch(patch_id);
-    e schemaevo._edge := schemaevo._edge_of(p.change_id);
+    e schemaevo._resolved_change := schemaevo._resolve_change(p.change_id);
     logged bigint;
 BEGIN
     IF p.status = 'failed' THEN
@@ -103,7 +107,7 @@ BEGIN
     IF p.kind <> 'repository' THEN
         PERFORM schemaevo._limit_lock_waits();
         PERFORM schemaevo._require_applicable(p, e);
-        PERFORM schemaevo._install(p);
+        PERFORM schemaevo._install_patch(p);
     END IF;
     logged := schemaevo._log_patch(p, e.change);
     UPDATE schemaevo._patch
@@ -117,8 +121,9 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo.apply_patch(patch_id bigint)
     RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.apply_patch IS
-    'applies a proposed patch, and returns the id of the change that records it: the next edge';
+    'applies a proposed patch, and returns the id of the change that records it, for propose_patches';
 
+-- The body of reject_patch().
 CREATE OR REPLACE FUNCTION schemaevo._reject_patch(patch_id bigint, reason text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,5 +1,6 @@
 -- Reading one table's part of the log, and pruning the log.
 
+-- The body of history().
 CREATE OR REPLACE FUNCTION schemaevo._history(table_name regclass)
 RETURNS TABLE (id bigint, changed_at timestamptz, role_name text, named text, column_name text,
                change_class text, action text, outcome text, statement text, proposal_id bigint,
@@ -70,6 +71,7 @@ LANGUAGE sql STABLE AS $$
     SELECT schemaevo._changes_used_downstream()
 $$;
 
+-- The body of prune_changes().
 CREATE OR REPLACE FUNCTION schemaevo._prune_changes(age interval) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE

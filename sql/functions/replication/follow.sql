@@ -1,5 +1,6 @@
 -- Setting up a target, and keeping the source's record out of its own.
 
+-- This database's subscriptions, followed or not.
 CREATE OR REPLACE VIEW schemaevo._local_subscription AS
 SELECT s.oid, s.subname::text COLLATE "default" AS name, pg_get_userbyid(s.subowner) AS owner,
        o.rolsuper AS owner_is_super, s.subenabled AS is_enabled, s.subpublications AS publications,
@@ -10,12 +11,14 @@ JOIN pg_roles AS o ON o.oid = s.subowner
 LEFT JOIN schemaevo._subscription AS f ON f.name::name = s.subname
 WHERE s.subdbid = (SELECT oid FROM pg_database WHERE datname = current_database());
 
--- By name, as the options differ between versions. Null for one that is missing.
+-- A column of pg_subscription as text.
+-- The columns differ between versions, and one that is missing gives null.
 CREATE OR REPLACE FUNCTION schemaevo._subscription_option(subscription oid, option text) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT to_jsonb(s) ->> option FROM pg_subscription AS s WHERE s.oid = subscription
 $$;
 
+-- Runs a query of one text column on a subscription's source, and returns its rows.
 CREATE OR REPLACE FUNCTION schemaevo._ask(sub schemaevo._local_subscription, query text) RETURNS text[]
 LANGUAGE sql AS $$
     SELECT schemaevo._ask_source(
@@ -34,35 +37,37 @@ $$;
 
 -- An empty table that lets the server pass over one of the source's archived
 -- tables. None outlives its transaction. Being unlogged, it is never published.
-CREATE OR REPLACE FUNCTION schemaevo._make_stand_in(name text, columns text[]) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._make_placeholder(name text, columns text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF to_regclass(format('schemaevo_vault.%I', name)) IS NULL THEN
         EXECUTE format('CREATE UNLOGGED TABLE schemaevo_vault.%1$I (%2$s); '
-                       'COMMENT ON TABLE schemaevo_vault.%1$I IS ''stand-in for a table of the source''',
+                       'COMMENT ON TABLE schemaevo_vault.%1$I IS ''placeholder for a table of the source''',
                        name, (SELECT string_agg(format('%I text', c), ', ') FROM unnest(columns) AS c));
     END IF;
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._drop_stand_ins(name text) RETURNS void
+-- Drops the table that _make_placeholder() made under this name, or with null all of them.
+CREATE OR REPLACE FUNCTION schemaevo._drop_placeholders(name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    stand_in regclass;
+    placeholder regclass;
 BEGIN
-    FOR stand_in IN
+    FOR placeholder IN
         SELECT c.oid FROM pg_class AS c
         WHERE c.relnamespace = 'schemaevo_vault'::regnamespace AND c.relpersistence = 'u'
           AND c.relname::text = coalesce(name, c.relname::text)
-          AND obj_description(c.oid, 'pg_class') = 'stand-in for a table of the source'
+          AND obj_description(c.oid, 'pg_class') = 'placeholder for a table of the source'
           AND NOT EXISTS (SELECT FROM schemaevo._table AS t WHERE t.name = schemaevo._name_of(c.oid))
     LOOP
-        EXECUTE format('DROP TABLE %s', stand_in);
+        EXECUTE format('DROP TABLE %s', placeholder);
     END LOOP;
 END
 $$;
 
--- Before a statement that reads the source's list of tables.
+-- Makes a placeholder for each of the source's archived tables.
+-- It is called before a statement that reads the source's list of tables.
 CREATE OR REPLACE FUNCTION schemaevo._before_refresh(subscription text, conninfo text, named jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -83,7 +88,7 @@ BEGIN
     EXCEPTION WHEN connection_failure THEN
         RETURN;  -- the statement itself reports it
     END;
-    PERFORM schemaevo._make_stand_in(name, '{}') FROM unnest(archived) AS name;
+    PERFORM schemaevo._make_placeholder(name, '{}') FROM unnest(archived) AS name;
 END
 $$;
 
@@ -116,10 +121,11 @@ BEGIN
         SELECT FROM pg_subscription_rel
         WHERE srsubid = s.oid AND srrelid = 'schemaevo._outbox'::regclass AND srsubstate = 'r');
 
-    PERFORM schemaevo._drop_stand_ins(NULL);
+    PERFORM schemaevo._drop_placeholders(NULL);
 END
 $$;
 
+-- A subscription by its name. Raises unless it exists and the caller owns it.
 CREATE OR REPLACE FUNCTION schemaevo._own_subscription(subscription text) RETURNS schemaevo._local_subscription
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -138,13 +144,15 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._lacks(problem text, hint text) RETURNS void
+-- Raises the error for a prerequisite that is not met.
+CREATE OR REPLACE FUNCTION schemaevo._raise_unmet(problem text, hint text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     RAISE EXCEPTION '%', problem USING ERRCODE = 'object_not_in_prerequisite_state', HINT = hint;
 END
 $$;
 
+-- Raises unless all of a subscription's publications carry changes that this release can read.
 CREATE OR REPLACE FUNCTION schemaevo._check_source(sub schemaevo._local_subscription) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -152,7 +160,7 @@ DECLARE
     publication text;
 BEGIN
     IF schemaevo._ask(sub, 'SELECT extname::text FROM pg_extension WHERE extname = ''schemaevo''') = '{}' THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('the source of subscription "%s" does not have the schemaevo extension', sub.name),
             'Run CREATE EXTENSION schemaevo there, then schemaevo.publish().');
     END IF;
@@ -160,11 +168,11 @@ BEGIN
         sub, 'SELECT jsonb_object_agg(publication, format)::text FROM schemaevo.publications'))[1];
     FOREACH publication IN ARRAY sub.publications LOOP
         IF formats -> publication IS NULL THEN
-            PERFORM schemaevo._lacks(
+            PERFORM schemaevo._raise_unmet(
                 format('publication "%s" does not carry schema changes', publication),
                 format('Call schemaevo.publish(%L) on the source.', publication));
         ELSIF (formats -> publication)::integer > schemaevo._pipeline_format() THEN
-            PERFORM schemaevo._lacks(
+            PERFORM schemaevo._raise_unmet(
                 format('the source sends changes in format %s, which this release cannot read',
                        formats -> publication),
                 'Update schemaevo on this server.');
@@ -173,7 +181,8 @@ BEGIN
 END
 $$;
 
--- Only warnings: the change that makes up for a difference may be on its way.
+-- Warns of published tables and columns that do not match those here.
+-- It raises no error, since the change that makes up for a difference may be on its way.
 CREATE OR REPLACE FUNCTION schemaevo._compare_with_source(sub schemaevo._local_subscription) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -231,19 +240,20 @@ BEGIN
 END
 $$;
 
+-- The body of follow().
 CREATE OR REPLACE FUNCTION schemaevo._follow(subscription text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     sub constant schemaevo._local_subscription := schemaevo._own_subscription(subscription);
 BEGIN
     IF schemaevo._subscription_option(sub.oid, 'subdisableonerr') = 'true' THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('subscription "%s" has disable_on_error, so a held change would disable it', sub.name),
             format('Run ALTER SUBSCRIPTION %I SET (disable_on_error = false).', sub.name));
     END IF;
     -- Otherwise the worker must become the outbox's owner, who is a superuser.
     IF NOT sub.owner_is_super AND schemaevo._subscription_option(sub.oid, 'subrunasowner') = 'false' THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('subscription "%s" needs run_as_owner, since its owner is not a superuser', sub.name),
             format('Run ALTER SUBSCRIPTION %I SET (run_as_owner = true).', sub.name));
     END IF;
@@ -270,6 +280,7 @@ CREATE OR REPLACE FUNCTION schemaevo.follow(subscription text) RETURNS text
 COMMENT ON FUNCTION schemaevo.follow IS
     'apply the schema changes that a subscription receives, under this database''s policy';
 
+-- The body of unfollow().
 CREATE OR REPLACE FUNCTION schemaevo._unfollow(subscription text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -324,7 +335,8 @@ LANGUAGE sql STABLE AS $$
                   OR later.message -> 'columns' @> jsonb_build_array(jsonb_build_object('name', r.message -> 'column'))))
 $$;
 
--- For prune_changes(). A message stays while a second subscription could still
+-- Deletes the messages received before the cutoff.
+-- A message stays while a second subscription could still
 -- bring it, and while status() tells of something that it did not do.
 CREATE OR REPLACE FUNCTION schemaevo._prune_received(cutoff timestamptz) RETURNS void
 LANGUAGE sql AS $$

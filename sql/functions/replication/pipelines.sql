@@ -4,49 +4,86 @@ CREATE OR REPLACE TRIGGER invalidate_caches AFTER INSERT OR DELETE OR TRUNCATE O
     EXECUTE FUNCTION schemaevo._edited();
 ALTER TABLE schemaevo._publication ENABLE ALWAYS TRIGGER invalidate_caches;
 
+-- The outbox's trigger: hands a row from the apply worker to _receive(), and stores nothing.
 CREATE OR REPLACE FUNCTION schemaevo._pipeline_receive() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_pipeline_receive';
 CREATE OR REPLACE TRIGGER receive BEFORE INSERT ON schemaevo._outbox
     FOR EACH ROW EXECUTE FUNCTION schemaevo._pipeline_receive();
 ALTER TABLE schemaevo._outbox ENABLE ALWAYS TRIGGER receive;
 
--- Each of these is described where src/replication defines it.
+-- Writes a message to the outbox, and so to the write-ahead log.
 CREATE OR REPLACE FUNCTION schemaevo._pipeline_post(publication text, message jsonb) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_pipeline_post';
+
+-- The trigger that tells targets of a write to an archived table.
 CREATE OR REPLACE FUNCTION schemaevo._vault_written() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_vault_written';
+
+-- Whether a table or any of its descendants has a row. Runs none of its owner's code.
 CREATE OR REPLACE FUNCTION schemaevo._has_rows(relid oid) RETURNS boolean
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_has_rows';
+
+-- What ADD COLUMN has just left in the old rows: {"old_rows", "value"}.
 CREATE OR REPLACE FUNCTION schemaevo._added_value(relid oid, column_name text) RETURNS jsonb
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_added_value';
+
+-- A source's name of a type, written afresh. Raises if there is no such type.
 CREATE OR REPLACE FUNCTION schemaevo._vet_type(type_name text) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_type';
+
+-- Whether the first type has every value of the second.
 CREATE OR REPLACE FUNCTION schemaevo._type_holds(wide text, narrow text) RETURNS boolean
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_type_holds';
+
+-- A source's expression written afresh, or null if it could do more than compute a value.
+-- A relid of 0 asks for a default.
 CREATE OR REPLACE FUNCTION schemaevo._vet_expression(role_name name, relid oid, expression text) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_expression';
+
+-- A source's partition bound written afresh, or null if it has more in it than constants.
 CREATE OR REPLACE FUNCTION schemaevo._vet_bound(bound text) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_vet_bound';
-CREATE OR REPLACE FUNCTION schemaevo._conversion_inputs(
-        role_name name, relid oid, expression text, OUT reads_lc_settings boolean, OUT reads_locale boolean,
-        OUT reads_server boolean, OUT parses_time boolean, OUT columns text[], OUT constants text[])
+
+-- What a vetted conversion depends on; see src/replication/inputs.c.
+CREATE OR REPLACE FUNCTION schemaevo._conversion_inputs(role_name name, relid oid, expression text,
+                                                        OUT reads_lc_settings boolean, OUT reads_locale boolean,
+                                                        OUT reads_server boolean, OUT parses_time boolean,
+                                                        OUT columns text[], OUT constants text[])
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_conversion_inputs';
+
+-- Whether a column's default is a call of nextval() and nothing more.
 CREATE OR REPLACE FUNCTION schemaevo._defaults_to_nextval(relid oid, column_name text) RETURNS boolean
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_defaults_to_nextval';
+
+-- Whether the word is in the text, in any case, and not inside a longer one.
 CREATE OR REPLACE FUNCTION schemaevo._has_word(text text, word text) RETURNS boolean
     LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_has_word';
+
+-- The file that has a subscription's note.
 CREATE OR REPLACE FUNCTION schemaevo._wait_path(subscription oid) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_wait_path';
+
+-- Replaces a subscription's note, or with null removes it. A rollback does not undo this.
 CREATE OR REPLACE FUNCTION schemaevo._write_wait(subscription oid, note text) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_write_wait';
+
+-- Puts a table on a subscription's list in this state, or with null takes it off.
 CREATE OR REPLACE FUNCTION schemaevo._set_table_state(subscription oid, relid oid, state "char") RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_set_table_state';
+
+-- Waits until a table's first sync has no more rows in the table's present shape to apply.
 CREATE OR REPLACE FUNCTION schemaevo._settle_sync(subscription oid, relid oid) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_settle_sync';
+
+-- Drops views and all that is built on them, and returns the steps for _put_back_views().
 CREATE OR REPLACE FUNCTION schemaevo._take_down_views(views oid[]) RETURNS text
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_take_down_views';
+
+-- Makes those views again, or raises.
 CREATE OR REPLACE FUNCTION schemaevo._put_back_views(recipe text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_put_back_views';
+
+-- Runs a query of one text column through a replication connection, and returns its rows.
 CREATE OR REPLACE FUNCTION schemaevo._ask_source(conninfo text, needs_password boolean, query text)
     RETURNS text[] LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_ask_source';
 
@@ -61,15 +98,17 @@ LANGUAGE sql STABLE AS $$
     FROM pg_database AS d WHERE datname = current_database()
 $$;
 
+-- The elements of a JSON array as text. Null gives none.
 CREATE OR REPLACE FUNCTION schemaevo._strings(list jsonb) RETURNS text[]
     LANGUAGE sql IMMUTABLE
     RETURN ARRAY(SELECT jsonb_array_elements_text(nullif(list, 'null')));
 
+-- Names quoted and joined by commas, or null if there are none.
 CREATE OR REPLACE FUNCTION schemaevo._quoted_list(names text[]) RETURNS text
     LANGUAGE sql IMMUTABLE
     RETURN (SELECT string_agg(quote_ident(name), ', ') FROM unnest(names) AS name);
 
--- A table with its partitions or inheritance children, and the reverse.
+-- A table with its partitions or inheritance children, at any depth.
 CREATE OR REPLACE FUNCTION schemaevo._with_descendants(relid oid) RETURNS SETOF oid
 LANGUAGE sql STABLE ROWS 3 AS $$
     WITH RECURSIVE tree (oid) AS (
@@ -77,6 +116,7 @@ LANGUAGE sql STABLE ROWS 3 AS $$
     SELECT oid FROM tree
 $$;
 
+-- A table with all that it is a partition of, or inherits from.
 CREATE OR REPLACE FUNCTION schemaevo._with_ancestors(relid oid) RETURNS SETOF oid
 LANGUAGE sql STABLE ROWS 3 AS $$
     WITH RECURSIVE tree (oid) AS (
@@ -100,6 +140,7 @@ CREATE OR REPLACE FUNCTION schemaevo._row_key(relid oid) RETURNS text[]
     LANGUAGE sql STABLE
     RETURN coalesce(schemaevo._index_columns(relid, true), schemaevo._index_columns(relid, false));
 
+-- What a target needs to know of one of its columns.
 CREATE TYPE schemaevo._facts AS (
     type text,
     not_null boolean,
@@ -108,6 +149,7 @@ CREATE TYPE schemaevo._facts AS (
     is_retired boolean
 );
 
+-- Looks up a column by its name.
 -- All null for a column that does not exist.
 CREATE OR REPLACE FUNCTION schemaevo._column_facts(relid oid, column_name text) RETURNS schemaevo._facts
 LANGUAGE sql AS $$
@@ -136,7 +178,7 @@ LANGUAGE sql STABLE AS $$
                           WHERE classid = 'pg_class'::regclass AND objid = relid AND deptype = 'e'))
 $$;
 
--- The same of an enum, a domain, a range or a composite type that is no table's.
+-- Whether a type is the application's own enum, domain, range or stand-alone composite type.
 CREATE OR REPLACE FUNCTION schemaevo._is_own_type(type oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (

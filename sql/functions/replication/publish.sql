@@ -105,6 +105,7 @@ BEGIN
 END
 $$;
 
+-- Adds the outbox to a publication that lacks it.
 -- ALTER PUBLICATION ... SET TABLE and a restore can both leave the outbox out.
 CREATE OR REPLACE FUNCTION schemaevo._include_outbox(publication text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -120,6 +121,7 @@ BEGIN
 END
 $$;
 
+-- Takes the outbox out of a publication, if it is listed there.
 CREATE OR REPLACE FUNCTION schemaevo._exclude_outbox(publication text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -132,6 +134,7 @@ BEGIN
 END
 $$;
 
+-- Gives archived tables the triggers that announce writes, or takes them off if none is needed.
 -- Nothing keeps an archived table out of FOR ALL TABLES, and a target stops at
 -- a row for a table that it lacks. So it is told before each write.
 CREATE OR REPLACE FUNCTION schemaevo._watch_vault() RETURNS void
@@ -167,6 +170,7 @@ BEGIN
 END
 $$;
 
+-- Deletes all that is stored about a publication.
 CREATE OR REPLACE FUNCTION schemaevo._forget_publication(publication_name text) RETURNS void
 LANGUAGE sql AS $$
     DELETE FROM schemaevo._publication WHERE name = publication_name;
@@ -174,6 +178,7 @@ LANGUAGE sql AS $$
     SELECT schemaevo._watch_vault();
 $$;
 
+-- Raises unless a publication sends inserts, as which messages travel.
 CREATE OR REPLACE FUNCTION schemaevo._require_inserts(publication text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -197,6 +202,7 @@ BEGIN
 END
 $$;
 
+-- Raises unless the publication exists and the caller owns it.
 CREATE OR REPLACE FUNCTION schemaevo._own_publication(publication text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -213,6 +219,7 @@ BEGIN
 END
 $$;
 
+-- The body of publish().
 CREATE OR REPLACE FUNCTION schemaevo._publish(publication text) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -240,6 +247,7 @@ CREATE OR REPLACE FUNCTION schemaevo.publish(publication text) RETURNS text
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.publish IS 'send schema changes along with a publication''s rows';
 
+-- The body of unpublish().
 CREATE OR REPLACE FUNCTION schemaevo._unpublish(publication text) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN

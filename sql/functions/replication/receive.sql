@@ -19,6 +19,7 @@ CREATE OR REPLACE FUNCTION schemaevo._acting_role(subscriber name, relid oid) RE
     RETURN CASE WHEN pg_has_role(subscriber, schemaevo._owner_of(relid), 'USAGE')
                 THEN schemaevo._owner_of(relid) ELSE subscriber END;
 
+-- Whether the gate would hold a role's statement, were there no approval for it.
 CREATE OR REPLACE FUNCTION schemaevo._would_be_held(role_name name, statement text) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT current_setting('schemaevo.mode') = 'enforce'
@@ -31,7 +32,7 @@ $$;
 -- Runs a statement under the gate. False if it is one that rows can do without,
 -- and this database has turned it down.
 CREATE OR REPLACE FUNCTION schemaevo._run_received(d schemaevo._delivery, statement text,
-                                        is_optional boolean DEFAULT false, settings jsonb DEFAULT NULL)
+                                                   is_optional boolean DEFAULT false, settings jsonb DEFAULT NULL)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     proposal record;
@@ -82,15 +83,17 @@ LANGUAGE sql IMMUTABLE AS $$
     WHERE message ->> 'operation' IN ('add_column', 'replace_column')
 $$;
 
+-- _run_received() for ALTER TABLE on the delivery's table.
 CREATE OR REPLACE FUNCTION schemaevo._alter_received(d schemaevo._delivery, subcommands text,
-                                          is_optional boolean DEFAULT false, settings jsonb DEFAULT NULL)
+                                                     is_optional boolean DEFAULT false,
+                                                     settings jsonb DEFAULT NULL)
 RETURNS boolean LANGUAGE sql AS $$
     SELECT schemaevo._run_received(d, format('ALTER TABLE %s %s', d.relid::regclass, subcommands),
                                    is_optional, settings)
 $$;
 
 -- Takes down the views that read these columns, and returns what puts them back.
-CREATE OR REPLACE FUNCTION schemaevo._lift_views(relid oid, columns text[]) RETURNS text
+CREATE OR REPLACE FUNCTION schemaevo._take_down_readers(relid oid, columns text[]) RETURNS text
 LANGUAGE sql AS $$
     SELECT schemaevo._take_down_views(array_agg(DISTINCT v.oid))
     FROM schemaevo._with_descendants(relid) AS t
@@ -100,7 +103,9 @@ LANGUAGE sql AS $$
     JOIN pg_class AS v ON v.oid = r.ev_class AND v.relkind IN ('v', 'm') AND r.rulename = '_RETURN'
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._lower_views(recipe text) RETURNS void
+-- Puts back what _take_down_readers() took down. A view that no longer fits raises
+-- dependent_objects_still_exist, as it would have had it stayed.
+CREATE OR REPLACE FUNCTION schemaevo._put_back_readers(recipe text) RETURNS void
 LANGUAGE plpgsql STRICT AS $$
 BEGIN
     PERFORM schemaevo._put_back_views(recipe);
@@ -110,7 +115,8 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
 END
 $$;
 
--- Null also for one that names something that only the source has.
+-- _vet_expression(), with null in place of an error.
+-- An expression may name something that only the source has.
 CREATE OR REPLACE FUNCTION schemaevo._safe_expression(role_name name, relid oid, expression text) RETURNS text
 LANGUAGE plpgsql STRICT AS $$
 BEGIN
@@ -121,6 +127,7 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR f
 END
 $$;
 
+-- Whether a table, or any of its descendants, is on a subscription's list.
 CREATE OR REPLACE FUNCTION schemaevo._is_subscribed(subscription oid, relid oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_subscription_rel
@@ -128,6 +135,7 @@ LANGUAGE sql STABLE AS $$
                      AND srrelid IN (SELECT schemaevo._with_descendants(relid)))
 $$;
 
+-- Whether a source may change this table.
 -- The server lists only the partitions of a table that is not published through
 -- its root, so one without any is on no list. Being empty, it is within reach.
 CREATE OR REPLACE FUNCTION schemaevo._is_within_reach(subscription oid, relid oid) RETURNS boolean
@@ -139,7 +147,7 @@ $$;
 
 -- The tables here that a message is for. A statement on one reaches the rest of
 -- its tree, and a partition's columns are those of its root.
-CREATE OR REPLACE FUNCTION schemaevo._addressees(subscription oid, message jsonb) RETURNS SETOF oid
+CREATE OR REPLACE FUNCTION schemaevo._tables_addressed(subscription oid, message jsonb) RETURNS SETOF oid
 LANGUAGE sql AS $$
     WITH named AS (
         SELECT DISTINCT CASE
@@ -175,6 +183,7 @@ LANGUAGE sql AS $$
     SELECT note FROM schemaevo._last_note(sub) AS note WHERE note ? 'message'
 $$;
 
+-- Applies a message to one table that is here already, and returns the outcome.
 CREATE OR REPLACE FUNCTION schemaevo._dispatch(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -206,6 +215,7 @@ BEGIN
 END
 $$;
 
+-- Applies a message to each table that it is for, once, and records the outcomes.
 CREATE OR REPLACE FUNCTION schemaevo._deliver(sub schemaevo._local_subscription, message jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -213,7 +223,7 @@ DECLARE
     operation constant text := message ->> 'operation';
     target oid;
     target_name text;
-    doubt text;
+    uncertainty text;
     derived smallint[];
     result text;
 BEGIN
@@ -228,9 +238,9 @@ BEGIN
     PERFORM set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);
 
     IF operation = 'begin_vault' THEN
-        PERFORM schemaevo._make_stand_in(message ->> 'name', schemaevo._strings(message -> 'columns'));
+        PERFORM schemaevo._make_placeholder(message ->> 'name', schemaevo._strings(message -> 'columns'));
     ELSIF operation = 'end_vault' THEN
-        PERFORM schemaevo._drop_stand_ins(message ->> 'name');
+        PERFORM schemaevo._drop_placeholders(message ->> 'name');
     ELSIF operation IN ('create_table', 'create_partition', 'attach', 'inherit', 'detach') THEN
         -- Each subscription keeps its own list of tables, so these are never passed over.
         result := CASE operation WHEN 'create_table' THEN schemaevo._on_create_table(d)
@@ -241,7 +251,7 @@ BEGIN
         INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
         VALUES (d.id, message ->> 'table', sub.name, result, message) ON CONFLICT DO NOTHING;
     ELSE
-        FOREACH target IN ARRAY ARRAY(SELECT schemaevo._addressees(sub.oid, message)) LOOP
+        FOREACH target IN ARRAY ARRAY(SELECT schemaevo._tables_addressed(sub.oid, message)) LOOP
             target_name := schemaevo._name_of(target);
             INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
             VALUES (d.id, target_name, sub.name, 'applied', message) ON CONFLICT DO NOTHING;
@@ -257,15 +267,15 @@ BEGIN
             PERFORM schemaevo._await_peers(d);
             PERFORM schemaevo._settle_syncs(d);
 
-            doubt := schemaevo._doubt(d);
+            uncertainty := schemaevo._why_rows_may_differ(d);
             derived := schemaevo._derived_columns(target);
             PERFORM schemaevo._note_missed_rows(d);
             PERFORM schemaevo._note_enums(target);
             result := schemaevo._dispatch(d);
-            PERFORM schemaevo._note_frozen(target, derived);
-            PERFORM schemaevo._note_divergence(target, c, doubt)
+            PERFORM schemaevo._note_ungenerated(target, derived);
+            PERFORM schemaevo._note_divergence(target, c, uncertainty)
             FROM unnest(schemaevo._columns_written(message)) AS c
-            WHERE doubt IS NOT NULL AND NOT (schemaevo._column_facts(target, c)).is_retired;
+            WHERE uncertainty IS NOT NULL AND NOT (schemaevo._column_facts(target, c)).is_retired;
             IF message ? 'whole_rows' THEN
                 PERFORM schemaevo._fit_whole_rows(d);
             END IF;
@@ -276,6 +286,8 @@ BEGIN
 END
 $$;
 
+-- Takes a row of the outbox from the apply worker. If the message can't be applied
+-- yet, it notes why and raises the error, so that the subscription waits.
 CREATE OR REPLACE FUNCTION schemaevo._receive(subscription oid, publication text, message jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

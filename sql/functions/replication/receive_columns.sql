@@ -1,6 +1,7 @@
 -- What a target does about added, renamed and retyped columns.
 -- Each _on_ function returns the outcome for schemaevo.received.
 
+-- The type and collation of a message's column, as SQL. Makes its enum type if need be.
 CREATE OR REPLACE FUNCTION schemaevo._type_clause(d schemaevo._delivery, definition jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -33,6 +34,7 @@ EXCEPTION WHEN datatype_mismatch THEN
 END
 $$;
 
+-- The ADD COLUMN subcommand for one of a message's columns.
 -- Null for a column that is neither sent nor safe to compute here.
 CREATE OR REPLACE FUNCTION schemaevo._add_clause(d schemaevo._delivery, added jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -59,7 +61,8 @@ BEGIN
 END
 $$;
 
--- What a conversion runs under. No others: some would change how the statement itself is read.
+-- The source's settings that a conversion runs under. It gets no others, since some
+-- would change how the statement itself is read.
 CREATE OR REPLACE FUNCTION schemaevo._source_settings(d schemaevo._delivery) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
     SELECT jsonb_object_agg(key, value) FROM jsonb_each(d.message -> 'settings')
@@ -92,7 +95,8 @@ BEGIN
 END
 $$;
 
--- One statement, so that the gate sees a replacement for what it is.
+-- Drops and adds columns as a message has them. False if there is nothing to run.
+-- It is one statement, so that the gate sees a replacement for what it is.
 CREATE OR REPLACE FUNCTION schemaevo._drop_and_add(d schemaevo._delivery, drops jsonb, adds jsonb) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -160,6 +164,7 @@ BEGIN
 END
 $$;
 
+-- Frees a column name that a leftover has.
 -- False if the table has a live column of that name already.
 CREATE OR REPLACE FUNCTION schemaevo._make_room(d schemaevo._delivery, column_name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -176,6 +181,7 @@ BEGIN
 END
 $$;
 
+-- Adds one of a message's columns unless the table has it, and returns the outcome.
 CREATE OR REPLACE FUNCTION schemaevo._add_column(d schemaevo._delivery, added jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -195,11 +201,13 @@ BEGIN
 END
 $$;
 
+-- Handles add_column. Null if the message adds none.
 CREATE OR REPLACE FUNCTION schemaevo._on_add_column(d schemaevo._delivery) RETURNS text
 LANGUAGE sql AS $$
     SELECT min(schemaevo._add_column(d, added)) FROM jsonb_array_elements(d.message -> 'adds') AS added
 $$;
 
+-- Handles replace_column: as one statement if it can, and otherwise as drops and adds.
 CREATE OR REPLACE FUNCTION schemaevo._on_replace_column(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -224,6 +232,7 @@ BEGIN
 END
 $$;
 
+-- Handles rename_column.
 CREATE OR REPLACE FUNCTION schemaevo._on_rename_column(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -237,6 +246,8 @@ BEGIN
 END
 $$;
 
+-- Handles widen_type, narrow_type and convert_type. It opens a seam on each column
+-- that may end with other values than on the source.
 CREATE OR REPLACE FUNCTION schemaevo._on_retype(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -272,7 +283,7 @@ BEGIN
                            THEN schemaevo._safe_expression(d.role_name, d.relid, item ->> 'using')
                            ELSE format('%I::%s', name, new_type) END;
         IF conversion IS NULL AND name = ANY (schemaevo._row_key(d.relid)) THEN
-            PERFORM schemaevo._lacks(
+            PERFORM schemaevo._raise_unmet(
                 format('key column "%s" of table "%s" was converted by an expression that is not safe to run here: %s',
                        name, d.relid::regclass, item ->> 'using'),
                 'Convert the column by hand, then call schemaevo.skip_change().');
@@ -303,16 +314,16 @@ BEGIN
                  THEN format(' USING (%s)', coalesce(conversion, 'NULL')) END);
     END LOOP;
 
-    views := schemaevo._lift_views(d.relid, under_views);
+    views := schemaevo._take_down_readers(d.relid, under_views);
     is_done := subcommands = '{}' OR schemaevo._alter_received(
         d, array_to_string(subcommands, ', '), operation = 'narrow_type', schemaevo._source_settings(d));
-    PERFORM schemaevo._lower_views(views);
+    PERFORM schemaevo._put_back_readers(views);
 
     IF NOT is_done THEN
         IF schemaevo._subscription_option(d.subscription, 'subbinary') = 'true'
            AND facts.type::regtype <> new_type::regtype
         THEN
-            PERFORM schemaevo._lacks(
+            PERFORM schemaevo._raise_unmet(
                 format('column "%s" of table "%s" stays %s, and cannot take %s in binary form',
                        name, d.relid::regclass, facts.type, new_type),
                 'Run ALTER SUBSCRIPTION ... SET (binary = false), and rows flow on.');
@@ -335,6 +346,7 @@ BEGIN
 END
 $$;
 
+-- Handles set_default and set_expression.
 CREATE OR REPLACE FUNCTION schemaevo._on_set_default(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -382,6 +394,7 @@ LANGUAGE sql AS $$
     WHERE message_id = d.id AND table_name = schemaevo._name_of(d.relid);
 $$;
 
+-- Handles set_not_null, drop_not_null, drop_constraint and rename_constraint. Rows can do without each.
 CREATE OR REPLACE FUNCTION schemaevo._on_constraint(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -412,6 +425,7 @@ EXCEPTION
 END
 $$;
 
+-- Handles open_seam and close_seam.
 CREATE OR REPLACE FUNCTION schemaevo._on_seam(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -4,19 +4,22 @@
 -- stops at a column that the table lacks. So until the source is done with it,
 -- the table here has a column of whatever name the source gives it.
 
+-- The state in _leftover of a column that the source has dropped, or null for any other.
 CREATE OR REPLACE FUNCTION schemaevo._leftover_state(relid oid, name text) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT l.state FROM schemaevo._leftover AS l JOIN schemaevo._table AS t ON t.id = l.table_id
     WHERE t.name = schemaevo._name_of(relid) AND l.column_name = _leftover_state.name
 $$;
 
+-- The kept id of the retired column that has this name now, or null.
 CREATE OR REPLACE FUNCTION schemaevo._retired_id(relid oid, name text) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT k.id FROM schemaevo._kept_entries AS k JOIN schemaevo._table AS t ON t.id = k.table_id
     WHERE t.name = schemaevo._name_of(relid) AND k.retired_as = _retired_id.name
 $$;
 
--- The same at every retry, so that an approval of the rename still matches.
+-- A spare name for a column or type that has to give up its own.
+-- It is the same at every retry, so that an approval of the rename still matches.
 CREATE OR REPLACE FUNCTION schemaevo._name_aside(d schemaevo._delivery, name text) RETURNS text
     LANGUAGE sql IMMUTABLE
     RETURN (left(d.id::text, 8) || '_dropped_' || name)::name::text;
@@ -44,6 +47,7 @@ LANGUAGE sql STABLE AS $$
               WHERE (own.classid, own.objid, own.refobjid, own.deptype) = (d.classid, d.objid, t, 'a'))))
 $$;
 
+-- Renames a column that the source has dropped.
 -- Only a column that this database has agreed to lose is renamed unasked.
 CREATE OR REPLACE FUNCTION schemaevo._rename_leftover(d schemaevo._delivery, old_name text, new_name text)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -107,7 +111,7 @@ BEGIN
     -- The source's old row has nothing for it, so a value here would match no row.
     IF sent_as IS NULL AND NOT facts.is_generated AND schemaevo._is_keyless(d.relid) THEN
         IF facts.is_retired THEN
-            PERFORM schemaevo._lift_views(d.relid, ARRAY[name]);
+            PERFORM schemaevo._take_down_readers(d.relid, ARRAY[name]);
         ELSE
             PERFORM schemaevo._alter_received(d, format('DROP COLUMN %I CASCADE', name));
         END IF;
@@ -118,6 +122,7 @@ BEGIN
 END
 $$;
 
+-- Opens a seam on a table without a key, if it has any columns that the source does not send.
 CREATE OR REPLACE FUNCTION schemaevo._note_unsent(relid oid, unsent text[]) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._note_divergence(coalesce(pg_partition_root(relid), relid), NULL, format(
@@ -152,6 +157,7 @@ BEGIN
 END
 $$;
 
+-- Handles the drop of one column, which "dropped" describes as the message does.
 CREATE OR REPLACE FUNCTION schemaevo._on_drop_column(d schemaevo._delivery, dropped jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -162,7 +168,7 @@ BEGIN
     IF NOT (schemaevo._column_facts(d.relid, name)).is_retired THEN
         BEGIN
             -- A retired column can still be read, so its views can stay.
-            views := schemaevo._lift_views(d.relid, ARRAY[name]);
+            views := schemaevo._take_down_readers(d.relid, ARRAY[name]);
             outcome := CASE
                 WHEN schemaevo._alter_received(d, format(
                     'DROP COLUMN %I%s', name,
@@ -171,7 +177,7 @@ BEGIN
             IF dropped ? 'sent_as' AND (schemaevo._column_facts(d.relid, name)).type IS NULL THEN
                 RAISE SQLSTATE 'SE900';  -- the policy really drops, which has to wait
             END IF;
-            PERFORM schemaevo._lower_views(views);
+            PERFORM schemaevo._put_back_readers(views);
         EXCEPTION
             WHEN SQLSTATE 'SE900' THEN outcome := 'postponed';
             WHEN dependent_objects_still_exist OR feature_not_supported THEN outcome := 'in_use';
@@ -183,6 +189,7 @@ BEGIN
 END
 $$;
 
+-- Handles step_aside: the source has renamed a retired column that it still sends.
 CREATE OR REPLACE FUNCTION schemaevo._on_step_aside(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -194,6 +201,7 @@ BEGIN
 END
 $$;
 
+-- Handles stop_sending.
 -- The source has purged the column, or moved it to its vault. Nothing that is
 -- kept here goes with it.
 CREATE OR REPLACE FUNCTION schemaevo._on_stop_sending(d schemaevo._delivery) RETURNS text
@@ -213,6 +221,7 @@ BEGIN
 END
 $$;
 
+-- Handles restore_column.
 CREATE OR REPLACE FUNCTION schemaevo._on_restore_column(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -244,7 +253,7 @@ BEGIN
     IF kept IS NOT NULL THEN
         PERFORM schemaevo._restore_column_as(kept, restored_as);
         PERFORM schemaevo._end_seam(tracked, id, 'it is generated again') FROM schemaevo._seam_entries
-        WHERE table_id = tracked AND column_name = restored_as AND reason = schemaevo._frozen_reason()
+        WHERE table_id = tracked AND column_name = restored_as AND reason = schemaevo._ungenerated_reason()
           AND hidden_by IS NULL AND (schemaevo._column_facts(d.relid, restored_as)).is_generated;
     END IF;
     IF restored_as <> new_name THEN
@@ -254,8 +263,8 @@ BEGIN
 END
 $$;
 
--- This database's own dealings with a retired column that a source has dropped.
-CREATE OR REPLACE FUNCTION schemaevo._leftover_follows(event text, relid oid, old_name text, new_name text)
+-- Forgets a leftover that has been purged, renamed or restored here, or raises if rows still need it.
+CREATE OR REPLACE FUNCTION schemaevo._release_leftover(event text, relid oid, old_name text, new_name text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     leftover schemaevo._leftover;

@@ -1,11 +1,13 @@
 -- Sees that no row undergoes a change twice, whichever way it came.
 
--- By this subscription or another.
+-- Whether the message has been applied to any table.
+-- Any subscription counts.
 CREATE OR REPLACE FUNCTION schemaevo._was_applied(d schemaevo._delivery) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM schemaevo._received WHERE message_id = d.id AND outcome = 'applied')
 $$;
 
+-- Raises until the other subscriptions with this table have reached the message.
 -- Another subscription can bring the same table from the same source. Its rows
 -- from before the change need the old shape, so the last to arrive applies it.
 CREATE OR REPLACE FUNCTION schemaevo._await_peers(d schemaevo._delivery) RETURNS void
@@ -35,6 +37,7 @@ BEGIN
 END
 $$;
 
+-- _settle_sync() for each table of the delivery's tree that is in its first sync.
 CREATE OR REPLACE FUNCTION schemaevo._settle_syncs(d schemaevo._delivery) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._settle_sync(srsubid, srrelid) FROM pg_subscription_rel
@@ -51,7 +54,7 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Why a change may meet rows that are not as the source's were before it, or NULL.
-CREATE OR REPLACE FUNCTION schemaevo._doubt(d schemaevo._delivery) RETURNS text
+CREATE OR REPLACE FUNCTION schemaevo._why_rows_may_differ(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     operation constant text := d.message ->> 'operation';

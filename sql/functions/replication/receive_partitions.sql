@@ -10,12 +10,14 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR featur
 END
 $$;
 
+-- The PARTITION BY clause that a message describes, or null if it has none.
 CREATE OR REPLACE FUNCTION schemaevo._partition_clause(partition_by jsonb) RETURNS text
     LANGUAGE sql IMMUTABLE
     RETURN CASE WHEN partition_by ->> 'strategy' IN ('range', 'list', 'hash')
                 THEN format(' PARTITION BY %s (%s)', partition_by ->> 'strategy',
                             schemaevo._quoted_list(schemaevo._strings(partition_by -> 'columns'))) END;
 
+-- Whether a source may give this table partitions.
 CREATE OR REPLACE FUNCTION schemaevo._takes_partitions(subscription oid, parent oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_class WHERE oid = parent AND relkind = 'p')
@@ -23,6 +25,7 @@ LANGUAGE sql STABLE AS $$
        AND schemaevo._is_within_reach(subscription, pg_partition_root(parent))
 $$;
 
+-- Handles create_partition.
 -- A new partition, where the parent here is partitioned and has room for it.
 CREATE OR REPLACE FUNCTION schemaevo._on_create_partition(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -47,6 +50,7 @@ EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR data_exc
 END
 $$;
 
+-- Gives a table of the subscription's owner to the delivery's role.
 -- Joining a parent runs its code, so it is not for the subscription's owner to do.
 CREATE OR REPLACE FUNCTION schemaevo._pass_ownership(d schemaevo._delivery, subscriber name) RETURNS void
 LANGUAGE sql AS $$
@@ -54,6 +58,7 @@ LANGUAGE sql AS $$
     WHERE schemaevo._owner_of(d.relid) = subscriber
 $$;
 
+-- Opens a seam on a parent that a child could not join, and returns the outcome.
 -- No row needs its table to have a parent, but a query of the parent misses them.
 CREATE OR REPLACE FUNCTION schemaevo._stand_alone(child regclass, parent regclass, why text) RETURNS text
 LANGUAGE sql AS $$
@@ -62,6 +67,7 @@ LANGUAGE sql AS $$
     SELECT 'declined';
 $$;
 
+-- Handles attach.
 -- The source has attached a table that it was publishing already.
 CREATE OR REPLACE FUNCTION schemaevo._on_attach(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -100,6 +106,7 @@ BEGIN
 END
 $$;
 
+-- Whether a source may give this table inheritance children.
 CREATE OR REPLACE FUNCTION schemaevo._takes_children(subscription oid, parent oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pg_class JOIN pg_subscription_rel ON srrelid = oid
@@ -107,6 +114,7 @@ LANGUAGE sql STABLE AS $$
        AND schemaevo._is_replicable(parent)
 $$;
 
+-- Handles inherit, or one parent of a new table. A child that does not fit stands alone.
 CREATE OR REPLACE FUNCTION schemaevo._on_inherit(d schemaevo._delivery, parent_name text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -133,6 +141,7 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported TH
 END
 $$;
 
+-- Handles detach.
 -- The source goes on publishing a table that has left its parent, so a change
 -- to either must no longer reach the other.
 CREATE OR REPLACE FUNCTION schemaevo._on_detach(d schemaevo._delivery) RETURNS text

@@ -1,6 +1,7 @@
 -- Sees that a target has a seam wherever its rows may differ from the source's.
 
--- Rows here may not be as on the source. A server further on inherits that.
+-- Opens a seam on a column, or with null on the table, and sends it on.
+-- Rows here may not be as on the source, and a server further on inherits that.
 CREATE OR REPLACE FUNCTION schemaevo._note_divergence(relid oid, column_name text, reason text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -10,6 +11,7 @@ BEGIN
 END
 $$;
 
+-- _note_divergence() for a column that may be retired.
 -- A retired column's seam is out of sight until the column is restored.
 CREATE OR REPLACE FUNCTION schemaevo._spread_divergence(relid oid, column_name text, reason text) RETURNS void
 LANGUAGE sql AS $$
@@ -29,6 +31,7 @@ LANGUAGE sql AS $$
     WHERE s.cause = 'replication' AND s.status <> 'closed'
 $$;
 
+-- Whether any of a table's rows may differ from the source's.
 -- Whatever is worked out from such a table's rows may differ in its turn.
 CREATE OR REPLACE FUNCTION schemaevo._has_diverged(relid oid) RETURNS boolean
 LANGUAGE sql AS $$
@@ -71,19 +74,22 @@ LANGUAGE sql AS $$
       AND input.attname::text IN (SELECT column_name FROM schemaevo._divergences(relid))
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo._frozen_reason() RETURNS text
+-- The reason on the seams that _note_ungenerated() opens, by which a restore finds them.
+CREATE OR REPLACE FUNCTION schemaevo._ungenerated_reason() RETURNS text
     LANGUAGE sql IMMUTABLE RETURN 'it was generated from values that may differ';
 
--- After a change, with those columns from before it.
-CREATE OR REPLACE FUNCTION schemaevo._note_frozen(relid oid, derived smallint[]) RETURNS void
+-- Opens a seam on each of the _derived_columns() that is no longer generated.
+-- It is called after a change, with those columns from before it.
+CREATE OR REPLACE FUNCTION schemaevo._note_ungenerated(relid oid, derived smallint[]) RETURNS void
 LANGUAGE sql STRICT AS $$
     SELECT schemaevo._spread_divergence(coalesce(pg_partition_root(relid), relid), attname,
-                                        schemaevo._frozen_reason())
+                                        schemaevo._ungenerated_reason())
     FROM pg_attribute
     WHERE attrelid = relid AND attnum = ANY (derived) AND attgenerated = '' AND NOT attisdropped
       AND schemaevo._has_rows(relid)
 $$;
 
+-- Opens a seam on the whole of a table that has no key and may differ, before a change hides that.
 -- Without a key, updates and deletes miss a row that differs in any column. That
 -- outlasts the column's seam, if the column goes or a key lets it be filled.
 CREATE OR REPLACE FUNCTION schemaevo._note_missed_rows(d schemaevo._delivery) RETURNS void

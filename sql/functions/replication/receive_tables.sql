@@ -1,5 +1,6 @@
 -- What a target does about whole tables and their keys.
 
+-- Creates a schema that a message names, if it is missing. Raises for a reserved one.
 CREATE OR REPLACE FUNCTION schemaevo._provide_schema(d schemaevo._delivery, name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -12,6 +13,7 @@ BEGIN
 END
 $$;
 
+-- Creates the table that a message describes, under these parents if it fits them.
 CREATE OR REPLACE FUNCTION schemaevo._create_table(d schemaevo._delivery, parents regclass[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -79,6 +81,7 @@ LANGUAGE sql AS $$
                OR schemaevo._unsent_columns(d, parent) IS NULL))
 $$;
 
+-- Adds those of a message's columns that the table lacks.
 CREATE OR REPLACE FUNCTION schemaevo._add_missing_columns(d schemaevo._delivery) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -89,6 +92,7 @@ BEGIN
 END
 $$;
 
+-- Opens a seam on a table that has come back into the publication.
 -- A table stays on a subscription's list when it leaves the publication, so the
 -- server copies nothing when it returns. False if nothing can have been missed.
 CREATE OR REPLACE FUNCTION schemaevo._resubscribe(d schemaevo._delivery) RETURNS boolean
@@ -114,7 +118,7 @@ BEGIN
 END
 $$;
 
--- A table has joined the publication, so it joins the subscription.
+-- Creates a message's table if it is missing, subscribes to it, and returns the outcome.
 CREATE OR REPLACE FUNCTION schemaevo._subscribe_table(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -158,7 +162,8 @@ BEGIN
 END
 $$;
 
--- One that was here already may have yet to join its parents.
+-- Handles create_table.
+-- A table that was here already may have yet to join its parents.
 CREATE OR REPLACE FUNCTION schemaevo._on_create_table(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -170,6 +175,7 @@ BEGIN
 END
 $$;
 
+-- Handles rename_table, which may also move it to another schema.
 CREATE OR REPLACE FUNCTION schemaevo._on_rename_table(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -187,6 +193,7 @@ BEGIN
 END
 $$;
 
+-- Handles drop_table. The table leaves the subscription even if it stays.
 CREATE OR REPLACE FUNCTION schemaevo._on_drop_table(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -204,6 +211,7 @@ BEGIN
 END
 $$;
 
+-- Handles set_key. Raises if the rows here do not fit the new key.
 CREATE OR REPLACE FUNCTION schemaevo._on_set_key(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -227,6 +235,7 @@ EXCEPTION WHEN not_null_violation OR unique_violation THEN
 END
 $$;
 
+-- What comes after REPLICA IDENTITY for a message.
 -- Makes the index that the identity needs, if there is none.
 CREATE OR REPLACE FUNCTION schemaevo._identity_clause(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -250,6 +259,7 @@ BEGIN
 END
 $$;
 
+-- Handles replica_identity.
 CREATE OR REPLACE FUNCTION schemaevo._on_replica_identity(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN

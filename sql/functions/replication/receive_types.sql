@@ -1,6 +1,7 @@
 -- What a target does about the types of its columns.
 
--- Before a change, which may leave no trace of the table's having used them.
+-- Remembers the enums that a table uses.
+-- It is called before a change, which may leave no trace of the table's having used them.
 CREATE OR REPLACE FUNCTION schemaevo._note_enums(relid oid) RETURNS void
 LANGUAGE sql AS $$
     DELETE FROM schemaevo._followed_enum WHERE NOT EXISTS (SELECT FROM pg_type WHERE oid = type);
@@ -55,7 +56,7 @@ BEGIN
     ELSIF type.typtype <> 'e' OR missing = '{}' THEN
         RETURN;
     ELSIF NOT present <@ labels AND type.oid NOT IN (SELECT e.type FROM schemaevo._followed_enum AS e) THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('type %s is this database''s own, and lacks the source''s labels (%s)',
                    qualified, array_to_string(missing, ', ')),
             'Rename it, or add them with ALTER TYPE ... ADD VALUE, and the subscription resumes by itself.');
@@ -77,6 +78,7 @@ BEGIN
 END
 $$;
 
+-- Whether a user's function may name the type.
 -- The catalog has no record of what a body in text uses, so any mention counts.
 CREATE OR REPLACE FUNCTION schemaevo._is_named_by_function(type_name text) RETURNS boolean
 LANGUAGE sql STABLE AS $$
@@ -88,6 +90,7 @@ LANGUAGE sql STABLE AS $$
           AND schemaevo._has_word(p.prosrc, type_name))
 $$;
 
+-- Handles rename_type, for one of the types that the message's column is made of.
 CREATE OR REPLACE FUNCTION schemaevo._on_rename_type(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -121,6 +124,7 @@ EXCEPTION WHEN insufficient_privilege OR duplicate_object OR duplicate_table THE
 END
 $$;
 
+-- Handles add_value, rename_value and drop_attribute.
 CREATE OR REPLACE FUNCTION schemaevo._on_alter_type(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,5 +1,6 @@
--- Turns a source's changes into messages. docs/pipelines.md has the format.
+-- Turns a source's changes into messages. docs/pipelines-reference.md has the format.
 
+-- Sends one message to a publication. "tables" are those that it is for.
 -- One change has one id in every publication, so that a target applies it once.
 CREATE OR REPLACE FUNCTION schemaevo._send(publication text, seed uuid, tables text[], body jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -14,7 +15,7 @@ BEGIN
 END
 $$;
 
--- To each publication that carries the table, or that column of it.
+-- Sends a message to each publication that carries the table, or that column of it.
 CREATE OR REPLACE FUNCTION schemaevo._send_about(relid oid, column_name text, body jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -31,6 +32,7 @@ BEGIN
 END
 $$;
 
+-- A column as messages have it, or null if there is no such column.
 CREATE OR REPLACE FUNCTION schemaevo._describe_column(relid oid, column_name text, publication text)
 RETURNS jsonb LANGUAGE sql AS $$
     SELECT jsonb_build_object(
@@ -55,6 +57,7 @@ RETURNS jsonb LANGUAGE sql AS $$
     WHERE a.attrelid = relid AND a.attname = column_name::name
 $$;
 
+-- A table's replica identity, as messages have it.
 CREATE OR REPLACE FUNCTION schemaevo._describe_identity(relid oid) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
@@ -80,7 +83,8 @@ LANGUAGE sql STABLE AS $$
     WHERE attrelid = relid AND NOT attislocal AND attname::text = ANY (columns)
 $$;
 
--- With "columns" as in _published.
+-- The body of a create_table or create_partition message.
+-- "columns" is as in _published.
 CREATE OR REPLACE FUNCTION schemaevo._describe_table(relid oid, publication text, columns text[], is_new boolean)
 RETURNS jsonb LANGUAGE sql AS $$
     SELECT schemaevo._describe_identity(relid) || jsonb_build_object(
@@ -109,7 +113,7 @@ RETURNS jsonb LANGUAGE sql AS $$
 $$;
 
 -- A change as src/replication/send.c hands it over. Names are from before it.
-CREATE TYPE schemaevo._heard AS (
+CREATE TYPE schemaevo._logged_change AS (
     table_name text,
     relid oid,
     names text[],  -- of the tables that it reached
@@ -122,7 +126,7 @@ CREATE TYPE schemaevo._heard AS (
 );
 
 -- What a message says of one change, or NULL if a target has no need of it.
-CREATE OR REPLACE FUNCTION schemaevo._describe_change(change schemaevo._heard, publication text)
+CREATE OR REPLACE FUNCTION schemaevo._describe_change(change schemaevo._logged_change, publication text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     present constant jsonb := schemaevo._describe_column(change.relid, change.column_name, publication);
@@ -164,8 +168,8 @@ $$;
 -- The operation of the message that a change goes in, and that message's place
 -- among those of one statement. A conversion comes first, as its USING reads the
 -- old values; a key comes after its new columns and before its old ones go.
-CREATE OR REPLACE FUNCTION schemaevo._message_kind(change schemaevo._heard, is_replacement boolean,
-                                        OUT operation text, OUT place integer)
+CREATE OR REPLACE FUNCTION schemaevo._message_kind(change schemaevo._logged_change, is_replacement boolean,
+                                                   OUT operation text, OUT place integer)
 LANGUAGE sql IMMUTABLE AS $$
     SELECT kind, coalesce(array_position(
         '{drop_constraint, convert_type, narrow_type, widen_type, replace_column, add_column,
@@ -179,16 +183,18 @@ LANGUAGE sql IMMUTABLE AS $$
         ELSE change.operation END) AS k (kind)
 $$;
 
+-- Sends one statement's changes, an array of _logged_change, to each publication that
+-- carries them. The settings are those of the session that ran it.
 CREATE OR REPLACE FUNCTION schemaevo._send_changes(changes jsonb, settings jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     seed constant uuid := gen_random_uuid();
-    heard constant schemaevo._heard[] :=
-        ARRAY(SELECT h FROM jsonb_populate_recordset(NULL::schemaevo._heard, changes) AS h);
+    logged constant schemaevo._logged_change[] :=
+        ARRAY(SELECT h FROM jsonb_populate_recordset(NULL::schemaevo._logged_change, changes) AS h);
     message record;
 BEGIN
     IF NOT EXISTS (
-        SELECT FROM unnest(heard) AS h
+        SELECT FROM unnest(logged) AS h
         WHERE h.operation IN ('rename_table', 'set_schema', 'rename_schema', 'drop_table')
            OR EXISTS (SELECT FROM schemaevo._published WHERE table_name = ANY (h.names)))
     THEN
@@ -199,10 +205,10 @@ BEGIN
         WITH part AS MATERIALIZED (
             SELECT n, h.table_name, h.operation AS step, carrier.*, kind.*,
                    schemaevo._describe_change(h, carrier.publication) AS body
-            FROM generate_subscripts(heard, 1) AS n
-            CROSS JOIN LATERAL unnest(heard[n:n]) AS h
+            FROM generate_subscripts(logged, 1) AS n
+            CROSS JOIN LATERAL unnest(logged[n:n]) AS h
             CROSS JOIN LATERAL schemaevo._message_kind(h, EXISTS (
-                SELECT FROM unnest(heard) AS r
+                SELECT FROM unnest(logged) AS r
                 WHERE (r.operation = 'replace_column' OR r.detail ? 'mapped_from') AND r.relid = h.relid
                   AND h.column_name IN (r.column_name, r.detail ->> 'new_name', r.detail ->> 'mapped_from'))) AS kind
             CROSS JOIN LATERAL (
@@ -248,13 +254,13 @@ BEGIN
         PERFORM schemaevo._send(message.publication, seed, message.tables, message.body);
     END LOOP;
 
-    DELETE FROM schemaevo._published AS p USING unnest(heard) AS h
+    DELETE FROM schemaevo._published AS p USING unnest(logged) AS h
     WHERE h.operation = 'drop_table' AND p.table_name = ANY (h.names);
-    IF 'drop_table' IN (SELECT operation FROM unnest(heard)) THEN
+    IF 'drop_table' IN (SELECT operation FROM unnest(logged)) THEN
         PERFORM schemaevo._watch_vault();
     END IF;
     PERFORM schemaevo._reconcile(
-        ARRAY(SELECT schemaevo._with_descendants(h.relid) FROM unnest(heard) AS h), 'changed');
+        ARRAY(SELECT schemaevo._with_descendants(h.relid) FROM unnest(logged) AS h), 'changed');
 END
 $$;
 
@@ -280,8 +286,9 @@ EXCEPTION
 END
 $$;
 
--- What has befallen kept data, which is no change to the gate.
-CREATE OR REPLACE FUNCTION schemaevo._pipeline_kept(event text, relid oid, old_name text, new_name text)
+-- Sends what has happened to kept data without being a change: a KeptEvent of
+-- src/record/listener.h, under its operation's name.
+CREATE OR REPLACE FUNCTION schemaevo._after_kept_event(event text, relid oid, old_name text, new_name text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     seed constant uuid := gen_random_uuid();
@@ -290,7 +297,7 @@ DECLARE
     old_type jsonb;
 BEGIN
     IF EXISTS (SELECT FROM schemaevo._leftover) THEN
-        PERFORM schemaevo._leftover_follows(event, relid, old_name, new_name);
+        PERFORM schemaevo._release_leftover(event, relid, old_name, new_name);
     END IF;
     IF NOT EXISTS (SELECT FROM schemaevo._publication) THEN
         RETURN;
@@ -334,6 +341,7 @@ BEGIN
 END
 $$;
 
+-- Sends attach, inherit or detach.
 -- After ATTACH, DETACH, INHERIT or NO INHERIT. Only a table that is published in
 -- its own right while it stands alone needs to be moved on a target.
 CREATE OR REPLACE FUNCTION schemaevo._send_move(operation text, child oid, parent oid) RETURNS void
@@ -352,7 +360,8 @@ BEGIN
 END
 $$;
 
--- For a table that has joined a publication after its children.
+-- Sends inherit for each published child of a table.
+-- The table has joined the publication after them.
 CREATE OR REPLACE FUNCTION schemaevo._send_children(publication text, seed uuid, parent oid) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._send(p.publication, seed, ARRAY[p.table_name::text], jsonb_build_object(
@@ -364,7 +373,8 @@ LANGUAGE sql AS $$
     WHERE i.inhparent = parent AND p.publication = _send_children.publication
 $$;
 
--- A table that its own transaction has dropped again, which the gate passes over.
+-- Sends drop_table.
+-- This is for a table that its own transaction has dropped again, which the gate passes over.
 CREATE OR REPLACE FUNCTION schemaevo._send_short_lived(name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -386,6 +396,7 @@ LANGUAGE sql STABLE AS $$
     FROM layer JOIN pg_attribute AS a ON a.atttypid = layer.oid AND a.attinhcount = 0 AND NOT a.attisdropped
 $$;
 
+-- Sends rename_type or rename_constraint, if the object is one of those.
 -- After a rename or a SET SCHEMA of anything. Later messages use the new name.
 CREATE OR REPLACE FUNCTION schemaevo._send_new_name(catalog regclass, object oid, old_name text) RETURNS void
 LANGUAGE sql AS $$
@@ -405,6 +416,7 @@ LANGUAGE sql AS $$
                               OR catalog = 'pg_class'::regclass AND conindid = object AND contype IN ('u', 'x'));
 $$;
 
+-- Sends an enum's new label, once for each published column of that type.
 CREATE OR REPLACE FUNCTION schemaevo._send_label(type oid, label text) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._send_about(c.relid, c.name, jsonb_build_object(
@@ -416,6 +428,7 @@ LANGUAGE sql AS $$
     FROM schemaevo._columns_of_type(type) AS c
 $$;
 
+-- Sends begin_vault or end_vault for an archived table, to the publications that take in the vault.
 CREATE OR REPLACE FUNCTION schemaevo._send_vault_write(relid oid, operation text) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._send(name, gen_random_uuid(), '{}', jsonb_build_object(

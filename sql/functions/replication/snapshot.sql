@@ -1,8 +1,8 @@
 -- Closes a target's seam from what the source holds now.
 
 -- An open seam, with the subscription that brings its table.
-CREATE OR REPLACE FUNCTION schemaevo._seam_to_fetch(seam_id bigint, OUT seam schemaevo._seam_entries, OUT relid oid,
-                                         OUT sub schemaevo._local_subscription)
+CREATE OR REPLACE FUNCTION schemaevo._seam_to_fetch(seam_id bigint, OUT seam schemaevo._seam_entries,
+                                                    OUT relid oid, OUT sub schemaevo._local_subscription)
 LANGUAGE plpgsql AS $$
 DECLARE
     names text[];
@@ -12,11 +12,13 @@ BEGIN
     IF NOT FOUND THEN
         RAISE EXCEPTION 'seam % does not exist', seam_id USING ERRCODE = 'undefined_object';
     ELSIF seam.status <> 'open' THEN
-        PERFORM schemaevo._lacks(format('seam %s is already %s', seam_id, seam.status), 'There is nothing to fill.');
+        PERFORM schemaevo._raise_unmet(
+            format('seam %s is already %s', seam_id, seam.status),
+            'There is nothing to fill.');
     END IF;
     relid := (SELECT to_regclass(name) FROM schemaevo._table WHERE id = seam.table_id);
     IF (schemaevo._column_facts(relid, seam.column_name)).is_generated THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('column "%s" is generated here, so no copy can fill it', seam.column_name),
             'Drop it, and add it again with the source''s expression.');
     END IF;
@@ -25,7 +27,7 @@ BEGIN
     WHERE s.is_followed AND schemaevo._is_subscribed(s.oid, relid)
     HAVING count(DISTINCT source) = 1;
     IF names IS NULL THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('table "%s" does not come from exactly one followed source', relid::regclass),
             'Use schemaevo.backfill(), with an expression over a foreign table.');
     END IF;
@@ -43,6 +45,7 @@ LANGUAGE sql STABLE AS $$
     FROM schemaevo._with_descendants(relid) AS t
 $$;
 
+-- The progress with which a fill starts.
 -- Values read past a change that is yet to be applied here would undergo it
 -- twice. So a fill starts by noting the table's "shape" on the source, and an
 -- "lsn" by which that shape had committed. It waits for the subscription to get
@@ -57,22 +60,25 @@ LANGUAGE sql AS $$
         schemaevo._shape_expression(relid))))[1]::jsonb
 $$;
 
+-- Raises if a subscription waits on a change or is disabled, or with needs_worker is not running.
 CREATE OR REPLACE FUNCTION schemaevo._require_applying(sub schemaevo._local_subscription, needs_worker boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF schemaevo._wait_note(sub) IS NOT NULL THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('subscription "%s" has yet to apply a schema change from the source', sub.name),
             'Call this again once it has. schemaevo.status() says what it is waiting for.');
     ELSIF NOT sub.is_enabled OR needs_worker AND NOT EXISTS (
         SELECT FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL AND pid IS NOT NULL)
     THEN
-        PERFORM schemaevo._lacks(format('subscription "%s" is not applying rows', sub.name),
-                                 'Call this again once it is. See schemaevo.status().');
+        PERFORM schemaevo._raise_unmet(
+            format('subscription "%s" is not applying rows', sub.name),
+            'Call this again once it is. See schemaevo.status().');
     END IF;
 END
 $$;
 
+-- Fills one batch of a seam's rows from the source. Returns the progress, or null at the end.
 -- The rows stay locked from before the source is read until they are written,
 -- so the apply worker can only overwrite them afterwards, never be overwritten.
 CREATE OR REPLACE FUNCTION schemaevo._fetch_batch(seam_id bigint, progress jsonb, batch_size integer) RETURNS jsonb
@@ -95,7 +101,7 @@ BEGIN
     ELSIF name IS NULL OR key IS NULL OR name = ANY (key)
           OR EXISTS (SELECT FROM pg_inherits JOIN pg_class ON oid = inhrelid
                      WHERE inhparent = it.relid AND NOT relispartition) THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('seam %s cannot be filled row by row', seam_id),
             'That takes a column''s seam, and a key to find rows by. '
             'With recopy => true the table is emptied and copied afresh.');
@@ -144,6 +150,7 @@ BEGIN
 END
 $$;
 
+-- Closes a seam as filled from the source, and logs that.
 CREATE OR REPLACE FUNCTION schemaevo._finish_fetch(seam schemaevo._seam_entries, relid oid) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._end_seam(seam.table_id, seam.id, 'filled from the source');
@@ -152,6 +159,7 @@ LANGUAGE sql AS $$
                           jsonb_build_object('seam_id', seam.id));
 $$;
 
+-- Takes one step towards copying a table afresh. Returns the progress, or null at the end.
 -- The server's own first sync is the one copy that lines up with the stream.
 CREATE OR REPLACE FUNCTION schemaevo._recopy(seam_id bigint, progress jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
@@ -181,11 +189,11 @@ BEGIN
        OR EXISTS (SELECT FROM schemaevo._kept_entries WHERE table_id = (it.seam).table_id AND retired_as IS NOT NULL
                      AND retired_as NOT IN (SELECT column_name FROM schemaevo._leftover
                                             WHERE table_id = (it.seam).table_id AND is_sent)) THEN
-        PERFORM schemaevo._lacks(
+        PERFORM schemaevo._raise_unmet(
             format('table "%s" holds data that a fresh copy would not bring back', it.relid::regclass),
             'It has a second subscription, or a retired column that the source no longer sends.');
     END IF;
-    PERFORM schemaevo._lacks(format('no copy gives table "%s" the rows of "%s"', it.relid::regclass, child),
+    PERFORM schemaevo._raise_unmet(format('no copy gives table "%s" the rows of "%s"', it.relid::regclass, child),
                              'Make that a child or a partition of it first, as it is on the source.')
     FROM unnest(schemaevo._ask(it.sub, format(
         'SELECT (pg_identify_object(''pg_class''::regclass, inhrelid, 0)).identity FROM pg_inherits'
@@ -211,7 +219,7 @@ $$;
 -- A procedure cannot commit while it has internal rights, so it takes steps.
 -- Each returns the progress to give the next, or NULL at the end.
 CREATE OR REPLACE FUNCTION schemaevo._backfill_from_source_step(seam_id bigint, progress jsonb, batch_size integer,
-                                                     recopy boolean)
+                                                                recopy boolean)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     it constant record := schemaevo._seam_to_fetch(seam_id);
@@ -229,13 +237,13 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.backfill_from_source_step(seam_id bigint, progress jsonb, batch_size integer,
-                                                    recopy boolean)
+                                                               recopy boolean)
     RETURNS jsonb LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.backfill_from_source_step IS
     'one transaction''s worth of backfill_from_source, which is the one to call';
 
 CREATE OR REPLACE PROCEDURE schemaevo.backfill_from_source(seam_id bigint, batch_size integer DEFAULT 10000,
-                                                recopy boolean DEFAULT false)
+                                                           recopy boolean DEFAULT false)
 LANGUAGE plpgsql AS $$
 DECLARE
     progress pg_catalog.jsonb;

@@ -1,5 +1,6 @@
 -- What a target is waiting for, and the ways on from there.
 
+-- A wait note in words, for status().
 CREATE OR REPLACE FUNCTION schemaevo._describe_wait(note jsonb) RETURNS text
 LANGUAGE sql STABLE STRICT AS $$
     SELECT format('waiting since %s: %s. %s The source retains WAL meanwhile.',
@@ -9,6 +10,7 @@ LANGUAGE sql STABLE STRICT AS $$
     FROM schemaevo._proposal_now AS p WHERE p.message_id::text = note #>> '{message, id}'
 $$;
 
+-- The rows of status() that are about publications and subscriptions.
 CREATE OR REPLACE FUNCTION schemaevo._pipeline_status() RETURNS TABLE (item text, value text)
 LANGUAGE sql AS $$
     SELECT 'warning', warning FROM schemaevo._broad_publication
@@ -66,19 +68,22 @@ LANGUAGE sql AS $$
     WHERE schemaevo._left_type(r) AND schemaevo.may_see(r.table_name)
 $$;
 
+-- The message that a subscription waits on. Raises if there is none.
 CREATE OR REPLACE FUNCTION schemaevo._awaited_message(sub schemaevo._local_subscription) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     note constant jsonb := schemaevo._wait_note(sub);
 BEGIN
     IF note IS NULL THEN
-        PERFORM schemaevo._lacks(format('subscription "%s" is not waiting on a change', sub.name),
-                                 'See schemaevo.status().');
+        PERFORM schemaevo._raise_unmet(
+            format('subscription "%s" is not waiting on a change', sub.name),
+            'See schemaevo.status().');
     END IF;
     RETURN note -> 'message';
 END
 $$;
 
+-- The body of reconsider().
 CREATE OR REPLACE FUNCTION schemaevo._reconsider(subscription text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -89,8 +94,9 @@ DECLARE
         WHERE status = 'rejected' AND message_id::text = awaited AND id <> ALL (sub.reconsidered));
 BEGIN
     IF rejected = '{}' THEN
-        PERFORM schemaevo._lacks(format('subscription "%s" is not waiting on a rejected change', sub.name),
-                                 'See schemaevo.status().');
+        PERFORM schemaevo._raise_unmet(
+            format('subscription "%s" is not waiting on a rejected change', sub.name),
+            'See schemaevo.status().');
     END IF;
     UPDATE schemaevo._subscription SET reconsidered = reconsidered || rejected WHERE name = sub.name;
     RETURN 'the change will be proposed again at the subscription''s next attempt; see schemaevo.pending';
@@ -101,6 +107,7 @@ CREATE OR REPLACE FUNCTION schemaevo.reconsider(subscription text) RETURNS text
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.reconsider IS 'propose again the rejected change that a subscription is waiting on';
 
+-- The body of skip_change().
 CREATE OR REPLACE FUNCTION schemaevo._skip_change(subscription text, reason text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -110,8 +117,8 @@ DECLARE
     relid oid;
 BEGIN
     PERFORM schemaevo._require('reason', reason);
-    FOR relid IN SELECT schemaevo._addressees(sub.oid, awaited) LOOP
-        PERFORM schemaevo._lacks(
+    FOR relid IN SELECT schemaevo._tables_addressed(sub.oid, awaited) LOOP
+        PERFORM schemaevo._raise_unmet(
             format('table "%s" has no column "%s", which the source''s rows will have', relid::regclass, c),
             'Add it by hand first.')
         FROM unnest(columns) AS c WHERE (schemaevo._column_facts(relid, c)).type IS NULL;

@@ -127,8 +127,8 @@ CREATE OR REPLACE FUNCTION schemaevo.waive_seam(seam_id bigint, reason text) RET
 COMMENT ON FUNCTION schemaevo.waive_seam IS 'accept a seam''s gap, and leave its rows as they are';
 
 CREATE OR REPLACE PROCEDURE schemaevo.backfill(seam_id bigint, expression text DEFAULT NULL,
-                                    batch_size integer DEFAULT 10000,
-                                    predicate text DEFAULT NULL, pause interval DEFAULT '0')
+                                               batch_size integer DEFAULT 10000, predicate text DEFAULT NULL,
+                                               pause interval DEFAULT '0')
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_backfill';
 COMMENT ON PROCEDURE schemaevo.backfill IS
     'fill a seam''s rows from an expression or its suggested source, committing by batch';

@@ -1,6 +1,6 @@
 /*
- * rehearse.c
- *	  Shows the parser the names of before or after a change, and rolls back.
+ * trial.c
+ *	  Does work that is rolled back, under other names in the catalog.
  *
  * Only the server knows what a name in a query refers to, and it asks the
  * catalog. ALTER ... RENAME would do for changing its answer, but would stop
@@ -30,7 +30,7 @@
 
 #include "util/calls.h"
 #include "util/json.h"
-#include "downstream/rehearse.h"
+#include "downstream/trial.h"
 
 typedef struct Statement
 {
@@ -38,7 +38,7 @@ typedef struct Statement
 	char *result;
 } Statement;
 
-PG_FUNCTION_INFO_V1(schemaevo_rehearse);
+PG_FUNCTION_INFO_V1(schemaevo_run_trial);
 
 /* Set the name in a catalog row, and the schema if there is a column for it. */
 static void
@@ -70,7 +70,7 @@ rename_row(Oid catalog, HeapTuple row, int name_column, const char *name,
 static char *
 spare_name(Oid distinction)
 {
-	return psprintf("schemaevo stand-in %u", distinction);
+	return psprintf("schemaevo displaced %u", distinction);
 }
 
 static void
@@ -150,18 +150,18 @@ apply_rename(Jsonb *rename)
 	}
 }
 
-typedef struct Rehearsal
+typedef struct Trial
 {
-	Jsonb *renames;
+	Jsonb *renames; /* or NULL */
 	Attempt work;
 	void *argument;
-} Rehearsal;
+} Trial;
 
 static void
 rename_and_work(void *argument)
 {
-	Rehearsal *rehearsal = argument;
-	Jsonb *renames = rehearsal->renames;
+	Trial *trial = argument;
+	Jsonb *renames = trial->renames;
 
 	for (uint32 i = 0; renames != NULL && i < JB_ROOT_COUNT(renames); i++)
 		apply_rename(JsonbValueToJsonb(
@@ -172,26 +172,43 @@ rename_and_work(void *argument)
 	 * of the attempt puts its callback back.
 	 */
 	error_context_stack = NULL;
-	rehearsal->work(rehearsal->argument);
+	trial->work(trial->argument);
 }
 
+/*
+ * Does the work and rolls it back, so the locks that it takes don't stay.
+ * Returns its error or NULL. The error's position is in the work's own SQL.
+ */
 ErrorData *
-rehearse(Jsonb *renames, Attempt work, void *argument)
+trial_run(Attempt work, void *argument)
 {
-	Rehearsal rehearsal = {renames, work, argument};
+	Trial trial = {NULL, work, argument};
 
+	return attempt_and_undo(rename_and_work, &trial);
+}
+
+/*
+ * As trial_run(), but raises the error. For the duration, this session alone
+ * sees the catalog with other names. "renames" is NULL, or an array of objects
+ * whose members are strings:
+ *
+ *		{"relation": oid, "column": present name, "as": name}
+ *		{"relation": oid, "column": present name}, to leave it out
+ *		{"relation": oid, "schema": name, "as": name}
+ *		{"schema": present name, "as": name}
+ */
+void
+trial_with_renames(Jsonb *renames, Attempt work, void *argument)
+{
+	Trial trial = {renames, work, argument};
+	ErrorData *error;
+
+	Assert(renames == NULL || JB_ROOT_IS_ARRAY(renames));
 	if (renames != NULL && JB_ROOT_COUNT(renames) > 0 && RecoveryInProgress())
 		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
 				errmsg("cannot work out edits during recovery"),
 				errhint("Ask the primary server."));
-	return attempt_and_undo(rename_and_work, &rehearsal);
-}
-
-void
-rehearse_or_raise(Jsonb *renames, Attempt work, void *argument)
-{
-	ErrorData *error = rehearse(renames, work, argument);
-
+	error = attempt_and_undo(rename_and_work, &trial);
 	if (error != NULL)
 		ReThrowError(error);
 }
@@ -212,14 +229,15 @@ run_statement(void *argument)
 	SPI_finish();
 }
 
-/* _rehearse(renames, query): the query's one value, with its effects undone. */
+/* _run_trial(renames, query): the query's one value, with its effects undone.
+ */
 Datum
-schemaevo_rehearse(PG_FUNCTION_ARGS)
+schemaevo_run_trial(PG_FUNCTION_ARGS)
 {
 	Statement statement = {text_to_cstring(PG_GETARG_TEXT_PP(1))};
 
 	calls_require_superuser();
-	rehearse_or_raise(PG_GETARG_JSONB_P(0), run_statement, &statement);
+	trial_with_renames(PG_GETARG_JSONB_P(0), run_statement, &statement);
 	if (statement.result == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_TEXT_P(cstring_to_text(statement.result));
