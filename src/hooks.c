@@ -40,6 +40,7 @@
 #include "gate/gate.h"
 #include "gate/hold.h"
 #include "gate/temporary.h"
+#include "explain/simulate.h"
 #include "seams/upkeep.h"
 #include "downstream/downstream.h"
 #include "replication/replication.h"
@@ -67,6 +68,7 @@ static const StatementKind statement_kinds[] = {
 		.kept_after = kept_after_alter_table,
 		.may_use_temporary = temporary_in_alter_table,
 		.pipeline_after = watch_after_alter_table,
+		.simulate = simulate_alter_table,
 	},
 	{
 		.tag = T_RenameStmt,
@@ -74,20 +76,24 @@ static const StatementKind statement_kinds[] = {
 		.kept_before = kept_before_rename,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_rename,
+		.simulate = simulate_rename,
 	},
 	{
 		.tag = T_AlterObjectSchemaStmt,
 		.capture = capture_set_schema,
 		.pipeline_after = watch_after_rename,
+		.simulate = simulate_set_schema,
 	},
 	{
 		.tag = T_AlterEnumStmt,
 		.capture = capture_alter_enum,
 		.pipeline_after = watch_after_alter_enum,
+		.simulate = simulate_alter_enum,
 	},
 	{
 		.tag = T_AlterExtensionContentsStmt,
 		.capture = capture_join_extension,
+		.simulate = simulate_extension_member,
 	},
 	{
 		.tag = T_DropStmt,
@@ -95,11 +101,13 @@ static const StatementKind statement_kinds[] = {
 		.kept_before = kept_before_drop,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_drop,
+		.simulate = simulate_drop,
 	},
 	{
 		.tag = T_DropOwnedStmt,
 		.capture = capture_drop_owned,
 		.pipeline_after = watch_after_drop,
+		.simulate = simulate_drop_owned,
 	},
 
 	/* Statements that make tables and views. */
@@ -109,11 +117,13 @@ static const StatementKind statement_kinds[] = {
 		.kept_after = inheritance_after_create,
 		.may_use_temporary = temporary_in_create_table,
 		.pipeline_after = watch_after_create,
+		.simulate = simulate_create_table,
 	},
 	{
 		.tag = T_CreateForeignTableStmt,
 		.kept_before = inheritance_before_create,
 		.kept_after = inheritance_after_create,
+		.simulate = simulate_create_table,
 	},
 	{
 		.tag = T_CreateTableAsStmt,
@@ -121,17 +131,20 @@ static const StatementKind statement_kinds[] = {
 		.pipeline_before = watch_before_create_as,
 		.may_use_temporary = temporary_in_create_as,
 		.pipeline_after = watch_after_create_as,
+		.simulate = simulate_create_as,
 	},
 	{
 		.tag = T_CreateSchemaStmt,
 		.kept_before = elements_begin,
 		.kept_after = elements_end,
 		.pipeline_after = watch_after_create,
+		.simulate = simulate_create_schema,
 	},
 	{
 		.tag = T_ViewStmt,
 		.kept_before = star_hide_in_view,
 		.may_use_temporary = temporary_in_view,
+		.simulate = simulate_create_view,
 	},
 
 	/* Statements that could build on a retired column, or touch its guard. */
@@ -139,27 +152,33 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_IndexStmt,
 		.kept_before = kept_before_create_index,
 		.may_use_temporary = temporary_never,
+		.simulate = simulate_create_index,
 	},
 	{
 		.tag = T_CreateStatsStmt,
 		.kept_before = kept_before_create_statistics,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_CreatePolicyStmt,
 		.kept_before = kept_before_create_policy,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterPolicyStmt,
 		.kept_before = kept_before_alter_policy,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterDomainStmt,
 		.kept_before = kept_before_alter_domain,
+		.simulate = simulate_alter_domain,
 	},
 	{
 		.tag = T_CreateTrigStmt,
 		.kept_before = kept_before_create_trigger,
 		.may_use_temporary = temporary_never,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterObjectDependsStmt,
@@ -170,35 +189,108 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_AlterPublicationStmt,
 		.pipeline_after = watch_after_publication,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_CreateSubscriptionStmt,
 		.pipeline_before = watch_before_create_subscription,
 		.pipeline_after = watch_after_subscription,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterSubscriptionStmt,
 		.pipeline_before = watch_before_alter_subscription,
 		.pipeline_after = watch_after_subscription,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_DropSubscriptionStmt,
 		.pipeline_after = watch_after_subscription,
+		.simulate = simulate_nothing,
 	},
 
 	/* Common statements that are listed only to spare them a check. */
 	{
 		.tag = T_CreateFunctionStmt,
 		.may_use_temporary = temporary_in_function,
+		.simulate = simulate_create_function,
 	},
 	{
 		.tag = T_CommentStmt,
 		.may_use_temporary = temporary_never,
+		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_GrantStmt,
 		.may_use_temporary = temporary_never,
+		.simulate = simulate_nothing,
 	},
+
+	/* Statements that only explain has a step for. */
+	{.tag = T_SelectStmt, .simulate = simulate_query},
+	{.tag = T_InsertStmt, .simulate = simulate_query},
+	{.tag = T_UpdateStmt, .simulate = simulate_query},
+	{.tag = T_DeleteStmt, .simulate = simulate_query},
+	{.tag = T_MergeStmt, .simulate = simulate_query},
+	{.tag = T_CopyStmt, .simulate = simulate_copy},
+	{.tag = T_DeclareCursorStmt, .simulate = simulate_cursor},
+	{.tag = T_ExplainStmt, .simulate = simulate_explain},
+	{.tag = T_ExecuteStmt, .simulate = simulate_execute},
+	{.tag = T_DoStmt, .simulate = simulate_do},
+	{.tag = T_CallStmt, .simulate = simulate_call},
+	{.tag = T_VariableSetStmt, .simulate = simulate_set},
+	{.tag = T_TransactionStmt, .simulate = simulate_transaction},
+	{.tag = T_CreateSeqStmt, .simulate = simulate_create_sequence},
+	{.tag = T_CreateEnumStmt, .simulate = simulate_create_enum},
+	{.tag = T_CreateDomainStmt, .simulate = simulate_create_domain},
+	{.tag = T_CompositeTypeStmt, .simulate = simulate_create_composite},
+	{.tag = T_CreateRangeStmt, .simulate = simulate_create_range},
+	{.tag = T_DefineStmt, .simulate = simulate_define},
+	{.tag = T_AlterFunctionStmt, .simulate = simulate_alter_function},
+	{.tag = T_CreateExtensionStmt, .simulate = simulate_create_extension},
+	{.tag = T_AlterExtensionStmt, .simulate = simulate_update_extension},
+
+	/* Statements that are known to bear on no verdict of explain's. */
+	{.tag = T_AlterDatabaseSetStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterDefaultPrivilegesStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterForeignServerStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterOpFamilyStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterOwnerStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterRoleStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterRoleSetStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterSeqStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterStatsStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterTSConfigurationStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterTSDictionaryStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterUserMappingStmt, .simulate = simulate_nothing},
+	{.tag = T_CheckPointStmt, .simulate = simulate_nothing},
+	{.tag = T_ClosePortalStmt, .simulate = simulate_nothing},
+	{.tag = T_ClusterStmt, .simulate = simulate_nothing},
+	{.tag = T_ConstraintsSetStmt, .simulate = simulate_nothing},
+	{.tag = T_CreateForeignServerStmt, .simulate = simulate_nothing},
+	{.tag = T_CreateOpClassStmt, .simulate = simulate_nothing},
+	{.tag = T_CreateOpFamilyStmt, .simulate = simulate_nothing},
+	{.tag = T_CreatePublicationStmt, .simulate = simulate_nothing},
+	{.tag = T_CreateRoleStmt, .simulate = simulate_nothing},
+	{.tag = T_CreateUserMappingStmt, .simulate = simulate_nothing},
+	{.tag = T_DeallocateStmt, .simulate = simulate_nothing},
+	{.tag = T_DropRoleStmt, .simulate = simulate_nothing},
+	{.tag = T_DropUserMappingStmt, .simulate = simulate_nothing},
+	{.tag = T_FetchStmt, .simulate = simulate_nothing},
+	{.tag = T_GrantRoleStmt, .simulate = simulate_nothing},
+	{.tag = T_ListenStmt, .simulate = simulate_nothing},
+	{.tag = T_LockStmt, .simulate = simulate_nothing},
+	{.tag = T_NotifyStmt, .simulate = simulate_nothing},
+	{.tag = T_PrepareStmt, .simulate = simulate_nothing},
+	{.tag = T_ReassignOwnedStmt, .simulate = simulate_nothing},
+	{.tag = T_RefreshMatViewStmt, .simulate = simulate_nothing},
+	{.tag = T_ReindexStmt, .simulate = simulate_nothing},
+	{.tag = T_RuleStmt, .simulate = simulate_nothing},
+	{.tag = T_SecLabelStmt, .simulate = simulate_nothing},
+	{.tag = T_TruncateStmt, .simulate = simulate_nothing},
+	{.tag = T_UnlistenStmt, .simulate = simulate_nothing},
+	{.tag = T_VacuumStmt, .simulate = simulate_nothing},
+	{.tag = T_VariableShowStmt, .simulate = simulate_nothing},
 };
 
 /* Lowest module first, so that each finds those below it up to date. */

@@ -8,18 +8,14 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_depend.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
-#include "utils/fmgroids.h"
 
 #include "catalog/cascade.h"
-#include "catalog/table.h"
+#include "catalog/overlay.h"
 
 /* A newly allocated ObjectAddress. */
 ObjectAddress *
@@ -31,31 +27,6 @@ cascade_address(Oid classid, Oid oid, int subid)
 	return address;
 }
 
-/* "first" is the first of an index's three columns: class, object, part. */
-static List *
-scan_depend(Oid index, AttrNumber first, const ObjectAddress *address)
-{
-	Relation catalog = table_open(DependRelationId, AccessShareLock);
-	List *rows = NIL;
-	ScanKeyData keys[3];
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&keys[0], first, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(address->classId));
-	ScanKeyInit(&keys[1], (AttrNumber) (first + 1), BTEqualStrategyNumber,
-				F_OIDEQ, ObjectIdGetDatum(address->objectId));
-	ScanKeyInit(&keys[2], (AttrNumber) (first + 2), BTEqualStrategyNumber,
-				F_INT4EQ, Int32GetDatum(address->objectSubId));
-	scan = systable_beginscan(catalog, index, true, NULL,
-							  address->objectSubId == 0 ? 2 : 3, keys);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		rows = lappend(rows, GETSTRUCT(heap_copytuple(tuple)));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return rows;
-}
-
 /*
  * Copies of the pg_depend rows that refer to an object. With a subid of 0,
  * that includes those that refer to its columns.
@@ -63,8 +34,7 @@ scan_depend(Oid index, AttrNumber first, const ObjectAddress *address)
 List *
 cascade_dependents(Oid classid, Oid oid, int subid)
 {
-	return scan_depend(DependReferenceIndexId, Anum_pg_depend_refclassid,
-					   cascade_address(classid, oid, subid));
+	return current_catalog->dependents(cascade_address(classid, oid, subid));
 }
 
 /*
@@ -74,8 +44,7 @@ cascade_dependents(Oid classid, Oid oid, int subid)
 List *
 cascade_dependencies(Oid classid, Oid oid)
 {
-	return scan_depend(DependDependerIndexId, Anum_pg_depend_classid,
-					   cascade_address(classid, oid, 0));
+	return current_catalog->dependencies(cascade_address(classid, oid, 0));
 }
 
 /* An empty cascade, in the current memory context. */
@@ -178,8 +147,7 @@ static void
 reach_owners(Cascade *cascade, DoomedObject *object)
 {
 	const ObjectAddress *address = &object->address;
-	List *rows =
-		scan_depend(DependDependerIndexId, Anum_pg_depend_classid, address);
+	List *rows = current_catalog->dependencies(address);
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -266,23 +234,4 @@ cascade_from(List *roots)
 
 	cascade_add(cascade, roots);
 	return cascade;
-}
-
-/* The first of objects[first...] that RESTRICT would refuse, or NULL. */
-DoomedObject *
-cascade_blocker(const Cascade *cascade, int first)
-{
-	ListCell *cell;
-
-	for_each_from(cell, cascade->objects, first)
-	{
-		DoomedObject *object = lfirst(cell);
-		const ObjectAddress *address = &object->address;
-
-		if (!object->automatic &&
-			(address->objectSubId == 0 ||
-			 !cascade_reaches(cascade, address->classId, address->objectId, 0)))
-			return object;
-	}
-	return NULL;
 }

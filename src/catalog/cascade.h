@@ -33,7 +33,6 @@ extern DoomedObject *cascade_find(const Cascade *cascade, Oid classid, Oid oid,
 								  int subid);
 extern bool cascade_reaches(const Cascade *cascade, Oid classid, Oid oid,
 							int subid);
-extern DoomedObject *cascade_blocker(const Cascade *cascade, int first);
 extern ObjectAddress *cascade_address(Oid classid, Oid oid, int subid);
 extern List *cascade_dependents(Oid classid, Oid oid, int subid);
 extern List *cascade_dependencies(Oid classid, Oid oid);

@@ -25,8 +25,8 @@
 
 #include "util/compat.h"
 #include "util/role.h"
-#include "explain/sketch.h"
 #include "catalog/conversion.h"
+#include "catalog/overlay.h"
 
 static bool
 is_column(const Conversion *conversion, const Node *raw)
@@ -59,6 +59,10 @@ is_plain(const Conversion *conversion)
 		   (type.typmod == conversion->to.typmod || type.typmod < 0);
 }
 
+/*
+ * Describes a change of a column to type "to". "raw" is the USING clause or the
+ * new generation expression, or NULL; it is copied.
+ */
 Conversion *
 conversion_make(const Table *table, const Column *column, TypeRef to, Node *raw)
 {
@@ -82,6 +86,11 @@ coerce(Node *expression, TypeRef to, CoercionContext context)
 								 to.typmod, context, COERCE_IMPLICIT_CAST, -1);
 }
 
+/*
+ * The resolved expression over a row of "rel", which may be NULL for a plain
+ * conversion. Returns NULL if its result has no cast to the new type, and
+ * raises the server's errors for bad names.
+ */
 Node *
 conversion_expression(const Conversion *conversion, Relation rel,
 					  AttrNumber attnum)
@@ -89,6 +98,7 @@ conversion_expression(const Conversion *conversion, Relation rel,
 	ParseState *pstate = make_parsestate(NULL);
 	Node *expression;
 
+	Assert(conversion->is_plain || rel != NULL);
 	if (conversion->is_plain)
 	{
 		expression = (Node *) makeVar(
@@ -136,15 +146,15 @@ changes_bytes(Node *expression)
 }
 
 /*
- * The server skips the rewrite where the stored bytes would not change. Only
- * its own types are planned, since planning calls other people's functions.
+ * Whether the server rewrites the table, which it skips where the stored bytes
+ * would not change. Only casts between its own types are planned here, since
+ * planning calls other people's functions.
  */
 bool
 conversion_rewrites(const Conversion *conversion)
 {
 	TypeRef from = type_base(conversion->from);
 	TypeRef to = type_base(conversion->to);
-	Oid function;
 	Node *expression;
 
 	if (!conversion->is_plain || type_has_constraints(conversion->to.oid))
@@ -155,52 +165,12 @@ conversion_rewrites(const Conversion *conversion)
 		from.typmod = -1;
 	if (from.oid >= FirstGenbkiObjectId || to.oid >= FirstGenbkiObjectId)
 		return from.oid != to.oid &&
-			   (type_is_invented(from.oid) || type_is_invented(to.oid) ||
-				find_coercion_pathway(to.oid, from.oid, COERCION_EXPLICIT,
-									  &function) != COERCION_PATH_RELABELTYPE);
+			   !current_catalog->is_binary_coercible(from.oid, to.oid);
 
 	expression =
 		coerce((Node *) makeVar(1, 1, from.oid, from.typmod, InvalidOid, 0), to,
 			   COERCION_EXPLICIT);
 	return expression == NULL || changes_bytes(expression);
-}
-
-static bool
-blank_literals(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, A_Const) && !((A_Const *) node)->isnull &&
-		IsA(&((A_Const *) node)->val, String))
-		((A_Const *) node)->isnull = true;
-	return raw_expression_tree_walker(node, blank_literals, context);
-}
-
-Conversion *
-conversion_without_literals(const Conversion *conversion)
-{
-	Conversion *copy = palloc(sizeof(Conversion));
-
-	*copy = *conversion;
-	copy->raw = copyObject(conversion->raw);
-	(void) blank_literals(copy->raw, NULL);
-	return copy;
-}
-
-Oid
-conversion_collation(const ColumnDef *def, Oid type)
-{
-	return def->collClause ? get_collation_oid(def->collClause->collname,
-											   sketch_has_history()) :
-							 get_typcollation(type);
-}
-
-bool
-conversion_is_null(Node *raw)
-{
-	while (IsA(raw, TypeCast))
-		raw = ((TypeCast *) raw)->arg;
-	return IsA(raw, A_Const) && ((A_Const *) raw)->isnull;
 }
 
 static bool
@@ -292,8 +262,9 @@ without_locations(const char *text)
 }
 
 /*
- * Made from the raw tree, so that a script's USING has the same digest before
- * its table and types exist as when it runs.
+ * The hash by which an approval recognizes a USING clause. It is made from the
+ * raw tree, so that it is the same before a script has created its table and
+ * types as when the script runs.
  */
 char *
 conversion_digest(const Conversion *conversion)
@@ -301,6 +272,7 @@ conversion_digest(const Conversion *conversion)
 	Node *raw = copyObject(conversion->raw);
 	Datum hash;
 
+	Assert(raw != NULL);
 	(void) normalize(raw, NULL);
 	hash = DirectFunctionCall1(
 		sha256_bytea,
@@ -309,7 +281,7 @@ conversion_digest(const Conversion *conversion)
 		DirectFunctionCall2(binary_encode, hash, CStringGetTextDatum("hex")));
 }
 
-/* With every name qualified. */
+/* The SQL of a resolved expression over a table, with every name qualified. */
 char *
 conversion_deparse(Node *expression, const Table *table)
 {

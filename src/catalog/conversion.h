@@ -21,27 +21,10 @@ typedef struct Conversion
 
 extern Conversion *conversion_make(const Table *table, const Column *column,
 								   TypeRef to, Node *raw);
-
-/*
- * The expression over a row of "rel", which a plain conversion does not need.
- * NULL if the result has no cast to the new type.
- */
 extern Node *conversion_expression(const Conversion *conversion, Relation rel,
 								   AttrNumber attnum);
-
 extern bool conversion_rewrites(const Conversion *conversion);
 extern char *conversion_digest(const Conversion *conversion);
 extern char *conversion_deparse(Node *expression, const Table *table);
-
-/*
- * The same with NULL for each string. Resolving that runs nobody's code, where
- * a literal of an array or composite type would run its domains' checks.
- */
-extern Conversion *conversion_without_literals(const Conversion *conversion);
-
-/* What a column's definition, or its new type, asks for. */
-extern TypeRef conversion_column_type(const ColumnDef *def, bool *is_serial);
-extern Oid conversion_collation(const ColumnDef *def, Oid type);
-extern bool conversion_is_null(Node *raw);
 
 #endif /* SCHEMAEVO_CONVERSION_H */

@@ -1,40 +1,27 @@
 /*
  * table.c
- *	  What capture knows of a table, read from the catalog without locks.
+ *	  Tables, their columns and their inheritance, read without locks.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
-#include "catalog/catalog.h"
-#include "catalog/dependency.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_depend.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_type.h"
-#include "commands/extension.h"
+#include "fmgr.h"
 #include "miscadmin.h"
 #include "rewrite/rewriteSupport.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
-#include "utils/rel.h"
-#include "utils/syscache.h"
 
-#include "util/names.h"
-#include "util/store.h"
-#include "explain/sketch.h"
 #include "catalog/cascade.h"
-#include "catalog/retired.h"
+#include "catalog/overlay.h"
 #include "catalog/table.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_is_governed);
 
-JoinedExtensionHook joined_extension_hook = NULL;
-
+/* Whether a relation is a plain or a partitioned table. */
 bool
 table_is_table(const Table *table)
 {
@@ -42,214 +29,64 @@ table_is_table(const Table *table)
 		   table->relkind == RELKIND_PARTITIONED_TABLE;
 }
 
+/* Whether a relation is a table with rows of its own. */
 bool
 table_stores_rows(const Table *table)
 {
 	return table->relkind == RELKIND_RELATION;
 }
 
-static bool
-belongs_to_repack(const Table *table)
-{
-	Oid extension;
-
-	if (strcmp(table->schema, "repack") != 0)
-		return false;
-	extension = getExtensionOfObject(NamespaceRelationId, table->namespace);
-	return OidIsValid(extension) &&
-		   extension == get_extension_oid("pg_repack", true);
-}
-
-/*
- * The last table found to be in no extension, since a migration's statements
- * come in runs. A stale answer only leaves a table governed.
- */
-static Oid last_outside_extensions = InvalidOid;
-
-static bool
-is_governed(const Table *table)
-{
-	if (!table_is_table(table) || table->is_temporary ||
-		table->relid < FirstNormalObjectId || belongs_to_repack(table))
-		return false;
-	if (creating_extension)
-		last_outside_extensions = InvalidOid;
-	if (table->relid == last_outside_extensions)
-		return true;
-	if (OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)))
-		return joined_extension_hook != NULL && joined_extension_hook(table);
-	if (!creating_extension)
-		last_outside_extensions = table->relid;
-	return true;
-}
-
+/* The relation with an OID, whatever its kind, or NULL. */
 Table *
 table_get(Oid relid)
 {
-	SketchTable *sketched = sketch_table(relid);
-	HeapTuple tuple;
-	Form_pg_class form;
-	Table *table;
-
-	if (sketched != NULL)
-		return sketched->is_gone ? NULL :
-								   memcpy(palloc(sizeof(Table)),
-										  &sketched->table, sizeof(Table));
-
-	tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	if (!HeapTupleIsValid(tuple))
-		return NULL;
-	form = (Form_pg_class) GETSTRUCT(tuple);
-	table = palloc0(sizeof(Table));
-	table->relid = relid;
-	table->namespace = form->relnamespace;
-	table->name = pstrdup(NameStr(form->relname));
-	table->owner = form->relowner;
-	table->rowtype = form->reltype;
-	table->relkind = form->relkind;
-	table->is_temporary = form->relpersistence == RELPERSISTENCE_TEMP;
-	table->is_partition = form->relispartition;
-	table->is_typed = OidIsValid(form->reloftype);
-	table->has_children = form->relhassubclass;
-	table->has_triggers = form->relhastriggers;
-	ReleaseSysCache(tuple);
-
-	table->schema = get_namespace_name(table->namespace);
-	if (table->schema == NULL)
-		return NULL;
-	table->qualified = names_qualify(table->schema, table->name);
-	table->in_vault = strcmp(table->schema, SCHEMAEVO_VAULT) == 0;
-	table->governed = is_governed(table);
-	return table;
+	return current_catalog->table(relid);
 }
 
+/* The relation that a name stands for under the search path, or NULL. */
 Table *
 table_find(const RangeVar *name)
 {
-	return table_get(sketch_is_open() ? sketch_find_table(name) :
-										RangeVarGetRelid(name, NoLock, true));
+	return table_get(current_catalog->find_relation(name));
 }
 
-static Column *
-column_from(const Table *table, HeapTuple tuple)
-{
-	Form_pg_attribute form;
-	Column *column;
-
-	if (!HeapTupleIsValid(tuple))
-		return NULL;
-	form = (Form_pg_attribute) GETSTRUCT(tuple);
-	if (form->attisdropped)
-	{
-		ReleaseSysCache(tuple);
-		return NULL;
-	}
-	column = palloc0(sizeof(Column));
-	column->name = pstrdup(NameStr(form->attname));
-	column->attnum = form->attnum;
-	column->type = type_get(form->atttypid, form->atttypmod);
-	column->collation = form->attcollation;
-	column->not_null = form->attnotnull;
-	column->has_default = form->atthasdef;
-	column->generated = form->attgenerated;
-	column->identity = form->attidentity;
-	column->inherited_count = form->attinhcount;
-	column->is_local = form->attislocal;
-	ReleaseSysCache(tuple);
-
-	column->retired =
-		table->has_triggers && guard_is_retired(table->relid, column->attnum);
-	return column;
-}
-
-/* Its type may have been renamed since it was drawn. */
-static Column *
-copy_sketched(const Column *sketched)
-{
-	Column *column;
-
-	if (sketched == NULL)
-		return NULL;
-	column = palloc(sizeof(Column));
-	*column = *sketched;
-	column->type = type_get(sketched->type.oid, sketched->type.typmod);
-	return column;
-}
-
+/* The column with a name, or NULL. It may be retired, or a system column. */
 Column *
 table_column(const Table *table, const char *name)
 {
-	SketchTable *sketched = sketch_table(table->relid);
-
-	if (sketched != NULL)
-		return copy_sketched(sketch_column(sketched, name));
-	return column_from(table, SearchSysCacheAttName(table->relid, name));
+	Assert(table != NULL && name != NULL);
+	return current_catalog->column_named(table, name);
 }
 
+/* A column and its table by their numbers, or NULL. */
 TableColumn *
 table_column_at(Oid relid, AttrNumber attnum)
 {
 	TableColumn *found = palloc0(sizeof(TableColumn));
-	SketchTable *sketched = sketch_table(relid);
-	ListCell *cell;
 
 	found->table = table_get(relid);
-	if (found->table == NULL)
-		return NULL;
-	if (sketched == NULL)
-		found->column =
-			column_from(found->table, SearchSysCacheAttNum(relid, attnum));
-	else
-		foreach(cell, sketched->columns)
-			if (((Column *) lfirst(cell))->attnum == attnum)
-				found->column = copy_sketched(lfirst(cell));
+	if (found->table != NULL)
+		found->column = current_catalog->column_at(found->table, attnum);
 	return found->column ? found : NULL;
 }
 
+/* The Columns of a table in their order, retired ones included. */
 List *
 table_columns(const Table *table)
 {
-	SketchTable *sketched = sketch_table(table->relid);
-	List *columns = NIL;
-	ListCell *cell;
-
-	if (sketched != NULL)
-	{
-		foreach(cell, sketched->columns)
-			columns = lappend(columns, copy_sketched(lfirst(cell)));
-		return columns;
-	}
-	for (AttrNumber attnum = 1;; attnum++)
-	{
-		HeapTuple tuple = SearchSysCache2(
-			ATTNUM, ObjectIdGetDatum(table->relid), Int16GetDatum(attnum));
-		Column *column;
-
-		if (!HeapTupleIsValid(tuple))
-			return columns;
-		column = column_from(table, tuple);
-		if (column != NULL)
-			columns = lappend(columns, column);
-	}
+	Assert(table != NULL);
+	return current_catalog->columns(table);
 }
 
+/* Whether this transaction created the table. */
 bool
 table_is_new(const Table *table)
 {
-	SketchTable *sketched = sketch_table(table->relid);
-	Relation rel;
-	bool is_new;
-
-	if (sketched != NULL)
-		return sketched->is_new;
-	rel = RelationIdGetRelation(table->relid);
-	if (!RelationIsValid(rel))
-		return false;
-	is_new = rel->rd_createSubid != InvalidSubTransactionId;
-	RelationClose(rel);
-	return is_new;
+	Assert(table != NULL);
+	return current_catalog->is_new(table);
 }
 
+/* Those that still exist. */
 static List *
 tables_of(List *relids)
 {
@@ -266,62 +103,40 @@ tables_of(List *relids)
 	return tables;
 }
 
-/* Of a list of OIDs from the catalog, those that a sketch has no say on. */
-static List *
-unsketched(List *relids)
-{
-	ListCell *cell;
-
-	foreach(cell, relids)
-		if (sketch_table(lfirst_oid(cell)) != NULL)
-			relids = foreach_delete_current(relids, cell);
-	return relids;
-}
-
+/* The Tables that are a table's partitions, or inherit directly from it. */
 List *
 table_children(const Table *table)
 {
-	SketchTable *sketched = sketch_table(table->relid);
-	List *relids = NIL;
-	ListCell *cell;
-
-	if (!table->has_children)
-		return NIL;
-	if (sketched == NULL || sketched->original != NULL)
-		relids = unsketched(find_inheritance_children(table->relid, NoLock));
-	foreach(cell, sketch_tables())
-	{
-		SketchTable *child = lfirst(cell);
-
-		if (list_member_oid(child->parents, table->relid))
-			relids = lappend_oid(relids, child->table.relid);
-	}
-	return tables_of(relids);
+	return table->has_children ? tables_of(current_catalog->children(table)) :
+								 NIL;
 }
 
+/* The Tables that a table is a partition of, or inherits directly from. */
 List *
-table_list_in_schema(const char *schema)
+table_parents(const Table *table)
 {
-	List *members = cascade_dependents(NamespaceRelationId,
-									   get_namespace_oid(schema, true), 0);
+	return tables_of(current_catalog->parents(table));
+}
+
+/* The relations of a schema, as Tables. Indexes are not among them. */
+List *
+table_list_in_schema(Oid namespace)
+{
+	List *members = cascade_dependents(NamespaceRelationId, namespace, 0);
 	List *relids = NIL;
 	ListCell *cell;
 
 	foreach(cell, members)
-		if (((Form_pg_depend) lfirst(cell))->classid == RelationRelationId)
-			relids =
-				lappend_oid(relids, ((Form_pg_depend) lfirst(cell))->objid);
-	relids = unsketched(relids);
-	foreach(cell, sketch_tables())
 	{
-		Table *table = &((SketchTable *) lfirst(cell))->table;
+		Form_pg_depend row = lfirst(cell);
 
-		if (strcmp(table->schema, schema) == 0)
-			relids = lappend_oid(relids, table->relid);
+		if (row->classid == RelationRelationId)
+			relids = lappend_oid(relids, row->objid);
 	}
 	return tables_of(relids);
 }
 
+/* The table, and then each of its descendants once, level by level. */
 List *
 table_tree(Table *table)
 {
@@ -352,32 +167,7 @@ table_tree(Table *table)
 	return tree;
 }
 
-List *
-table_parents(const Table *table)
-{
-	SketchTable *sketched = sketch_table(table->relid);
-	List *relids = NIL;
-	Relation catalog;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	if (sketched != NULL)
-		return tables_of(sketched->parents);
-
-	catalog = table_open(InheritsRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(table->relid));
-	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1,
-							  &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		relids = lappend_oid(relids,
-							 ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return tables_of(relids);
-}
-
+/* Whether the policy applies to any of a list of Tables. */
 bool
 table_any_governed(List *tables)
 {
@@ -389,6 +179,7 @@ table_any_governed(List *tables)
 	return false;
 }
 
+/* The Tables that were made OF a composite type. */
 List *
 table_typed_by(const Table *composite)
 {
@@ -443,38 +234,19 @@ add_columns_storing(List *found, Oid type, List **seen)
 	return found;
 }
 
+/*
+ * The TableColumns of tables that store values of a type, as their own type or
+ * anywhere inside it: in an array, a domain, a range or a composite.
+ */
 List *
 table_columns_storing(Oid type)
 {
 	List *seen = NIL;
-	List *found = add_columns_storing(NIL, type, &seen);
-	ListCell *cell;
 
-	/* The catalog has no say on the columns of a sketched table. */
-	foreach(cell, found)
-		if (sketch_table(((TableColumn *) lfirst(cell))->table->relid) != NULL)
-			found = foreach_delete_current(found, cell);
-	foreach(cell, sketch_tables())
-	{
-		SketchTable *table = lfirst(cell);
-		ListCell *next;
-
-		if (table->is_gone || !table_is_table(&table->table))
-			continue;
-		foreach(next, table->columns)
-		{
-			Column *column = lfirst(next);
-
-			if (list_member_oid(seen, column->type.oid) ||
-				list_member_oid(seen, type_innermost(column->type.oid)))
-				found = lappend(
-					found, table_column_at(table->table.relid, column->attnum));
-		}
-	}
-	return found;
+	return add_columns_storing(NIL, type, &seen);
 }
 
-/* The TableColumns of kept data that store a type, at any depth. */
+/* Of those, the ones that are retired or in the vault. */
 List *
 table_kept_columns_storing(Oid type)
 {
@@ -509,6 +281,7 @@ table_view_of_rule(Oid rule)
 			   InvalidOid;
 }
 
+/* _is_governed(relid oid) returns boolean */
 Datum
 schemaevo_is_governed(PG_FUNCTION_ARGS)
 {

@@ -7,22 +7,13 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
-#include "access/transam.h"
 #include "catalog/pg_type.h"
-#include "parser/parse_type.h"
 #include "utils/builtins.h"
 #include "utils/datetime.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
-#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "util/compat.h"
-#include "util/names.h"
-#include "explain/sketch.h"
+#include "catalog/overlay.h"
 #include "catalog/types.h"
 
 #define UNBOUNDED PG_INT32_MAX
@@ -39,87 +30,27 @@ typedef enum TypeFamily
 
 PG_FUNCTION_INFO_V1(schemaevo_holds_all_of);
 
-bool
-type_is_invented(Oid oid)
-{
-	return sketch_type(oid) != NULL && sketch_type(oid)->is_invented;
-}
-
 static Oid
 element_of(Oid oid)
 {
-	return type_is_invented(oid) ? sketch_type(oid)->element :
-								   get_element_type(oid);
+	return current_catalog->type_shape(oid).element;
 }
 
-static char *
-sketched_name(Oid oid)
-{
-	Oid element = element_of(oid);
-	SketchType *type = sketch_type(OidIsValid(element) ? element : oid);
-
-	if (type == NULL)
-		return NULL;
-	return psprintf("%s%s", names_qualify(type->schema, type->name),
-					OidIsValid(element) ? "[]" : "");
-}
-
+/* A type with its name. The OID need not exist. */
 TypeRef
 type_get(Oid oid, int32 typmod)
 {
-	TypeRef type = {.oid = oid, .typmod = typmod};
-	bits16 flags = FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_ALLOW_INVALID;
-	bool quote_all = quote_all_identifiers;
-
-	if (sketch_is_open() && (type.name = sketched_name(oid)) != NULL)
-		return type;
-	if (oid >= FirstGenbkiObjectId)
-		flags |= FORMAT_TYPE_FORCE_QUALIFY;
-
-	/* Approvals compare these names as text. */
-	quote_all_identifiers = false;
-	PG_TRY();
-	{
-		type.name = format_type_extended(oid, typmod, flags);
-	}
-	PG_FINALLY();
-	{
-		quote_all_identifiers = quote_all;
-	}
-	PG_END_TRY();
-	return type;
+	return (TypeRef){oid, typmod, current_catalog->type_name(oid, typmod)};
 }
 
-/*
- * A type that is missing after other statements is taken to be one that they
- * made in some way we can't see, as CREATE EXTENSION does.
+/* The type that a name stands for. Raises the server's error if there is none.
  */
-static Oid
-find_sketched(const TypeName *name)
-{
-	Oid oid;
-
-	if (!sketch_is_open() || name->names == NIL || name->pct_type)
-		return InvalidOid;
-	oid = sketch_find_type(name->names);
-	if (!OidIsValid(oid) && sketch_has_history())
-		oid = sketch_add_type(name->names)->oid;
-	if (sketch_type(oid) == NULL)
-		return InvalidOid;
-	if (name->arrayBounds == NIL)
-		return oid;
-	return type_is_invented(oid) ? sketch_type(oid)->array :
-								   get_array_type(oid);
-}
-
 TypeRef
 type_find(const TypeName *name)
 {
-	Oid oid = find_sketched(name);
-	int32 typmod = -1;
+	int32 typmod;
+	Oid oid = current_catalog->find_type(name, &typmod);
 
-	if (!OidIsValid(oid))
-		typenameTypeIdAndMod(NULL, name, &oid, &typmod);
 	return type_get(oid, typmod);
 }
 
@@ -127,29 +58,19 @@ type_find(const TypeName *name)
 static bool
 step_below_domain(TypeRef *type)
 {
-	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type->oid));
-	Form_pg_type form;
-	bool is_domain;
+	TypeShape shape = current_catalog->type_shape(type->oid);
 
-	if (!HeapTupleIsValid(tuple))
-	{
-		is_domain = type_is_invented(type->oid) &&
-					OidIsValid(sketch_type(type->oid)->base.oid);
-		if (is_domain)
-			*type = sketch_type(type->oid)->base;
-		return is_domain;
-	}
-	form = (Form_pg_type) GETSTRUCT(tuple);
-	is_domain = form->typtype == TYPTYPE_DOMAIN;
-	if (is_domain)
-	{
-		type->oid = form->typbasetype;
-		type->typmod = form->typtypmod;
-	}
-	ReleaseSysCache(tuple);
-	return is_domain;
+	if (shape.kind != TYPTYPE_DOMAIN)
+		return false;
+	type->oid = shape.base;
+	type->typmod = shape.base_typmod;
+	return true;
 }
 
+/*
+ * The type that is under all of a domain's levels, or the type itself. The name
+ * in the result is still that of the argument.
+ */
 TypeRef
 type_base(TypeRef type)
 {
@@ -158,46 +79,22 @@ type_base(TypeRef type)
 	return type;
 }
 
-static bool
-has_own_constraints(Oid domain)
-{
-	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-	bool found;
-
-	ScanKeyInit(&key, Anum_pg_constraint_contypid, BTEqualStrategyNumber,
-				F_OIDEQ, ObjectIdGetDatum(domain));
-	scan = systable_beginscan(catalog, ConstraintTypidIndexId, true, NULL, 1,
-							  &key);
-	found = HeapTupleIsValid(systable_getnext(scan));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-
-	tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(domain));
-	if (HeapTupleIsValid(tuple))
-	{
-		found |= ((Form_pg_type) GETSTRUCT(tuple))->typnotnull;
-		ReleaseSysCache(tuple);
-	}
-	return found;
-}
-
-/* DomainHasConstraints() would plan them, and so call the functions in them. */
+/*
+ * Whether a type is a domain with a constraint at any level. It runs no code,
+ * where DomainHasConstraints() would plan them and call the functions in them.
+ */
 bool
 type_has_constraints(Oid oid)
 {
 	TypeRef type = {.oid = oid};
 
-	if (type_is_invented(oid))
-		return sketch_type(oid)->has_constraints;
 	for (; step_below_domain(&type); oid = type.oid)
-		if (has_own_constraints(oid))
+		if (current_catalog->domain_has_constraints(oid))
 			return true;
 	return false;
 }
 
+/* What a type comes to under all its domains and arrays. */
 Oid
 type_innermost(Oid oid)
 {
@@ -396,6 +293,10 @@ is_declared_over(TypeRef type, Oid domain)
 	return false;
 }
 
+/*
+ * How "to" stands to "from". TYPE_WIDER means that it holds every value
+ * exactly, and TYPE_NARROWER that it is of the same family and may not.
+ */
 TypeRelation
 type_compare(TypeRef from, TypeRef to)
 {
@@ -432,7 +333,7 @@ type_compare(TypeRef from, TypeRef to)
 	return fits && !adds_constraints ? TYPE_WIDER : TYPE_NARROWER;
 }
 
-/* _holds_all_of(wide text, narrow text) */
+/* _holds_all_of(wide text, narrow text) returns boolean */
 Datum
 schemaevo_holds_all_of(PG_FUNCTION_ARGS)
 {

@@ -22,23 +22,29 @@ typedef enum TypeRelation
 	TYPE_OTHER_FAMILY
 } TypeRelation;
 
+/* How a type is built. Fields that do not apply are zero. */
+typedef struct TypeShape
+{
+	char kind; /* as pg_type.typtype */
+	Oid element; /* of an array */
+	Oid base; /* of a domain */
+	int32 base_typmod;
+	Oid relid; /* of a composite */
+	Oid collation;
+} TypeShape;
+
+typedef enum DefaultKind
+{
+	DEFAULT_NONE,
+	DEFAULT_STABLE, /* one value serves every existing row */
+	DEFAULT_VOLATILE
+} DefaultKind;
+
 extern TypeRef type_get(Oid oid, int32 typmod);
-
-/* Raises the server's own error for a type that does not exist. */
 extern TypeRef type_find(const TypeName *name);
-
-extern TypeRelation type_compare(TypeRef from, TypeRef to);
-
-/* Whether it is a domain with a constraint, at any level. Runs no code. */
-extern bool type_has_constraints(Oid oid);
-
-/* The type that a domain is declared over, at the bottom; or itself. */
 extern TypeRef type_base(TypeRef type);
-
-/* Whether a script that is being explained has made it up. */
-extern bool type_is_invented(Oid oid);
-
-/* What a type comes to under its domains and arrays. */
 extern Oid type_innermost(Oid oid);
+extern bool type_has_constraints(Oid oid);
+extern TypeRelation type_compare(TypeRef from, TypeRef to);
 
 #endif /* SCHEMAEVO_TYPES_H */

@@ -11,12 +11,12 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "util/compat.h"
 #include "util/attempt.h"
+#include "util/compat.h"
+#include "util/statement.h"
 #include "util/xact.h"
-#include "explain/sketch.h"
-#include "change/capture.h"
 #include "catalog/retired.h"
+#include "change/capture.h"
 #include "change/kind.h"
 
 static XactStack dropped_columns;
@@ -28,14 +28,44 @@ capture_applies(const Node *statement)
 	return kind_of(statement)->capture != NULL;
 }
 
+/*
+ * A dump adds constraints and sets replica identities apart from the tables
+ * they belong to. That is no change, and the log is still being loaded.
+ */
+static List *
+without_restore_steps(List *changes)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->cls == CLASS_TIGHTEN_CONSTRAINT ||
+			change->cls == CLASS_RELAX_CONSTRAINT ||
+			change->operation == OP_REPLICA_IDENTITY)
+			changes = foreach_delete_current(changes, cell);
+	}
+	return changes;
+}
+
+/*
+ * Lists the changes that a statement would make if "role" ran it, without
+ * making any. "earlier_drops" are the DroppedColumns of its transaction so far.
+ *
+ * If the server is going to refuse the statement, the result has a failure and
+ * no changes; or the server's own error is raised, as for an unknown type. The
+ * result points into the statement.
+ */
 Capture *
-capture_statement(Node *statement, Oid role, bool explaining)
+capture_statement(Node *statement, Oid role, List *earlier_drops)
 {
 	Capture *capture = palloc0(sizeof(Capture));
 
+	Assert(statement != NULL && OidIsValid(role));
 	capture->statement = statement;
 	capture->role = role;
-	capture->explaining = explaining;
+	capture->earlier_drops = earlier_drops;
 	capture->lockmode = AccessExclusiveLock;
 
 	if (capture_applies(statement))
@@ -45,6 +75,8 @@ capture_statement(Node *statement, Oid role, bool explaining)
 		UnlockRelationOid(capture->table->relid, AccessShareLock);
 	if (capture->failure != NULL)
 		capture->changes = NIL;
+	else if (capture->changes != NIL && statement_is_from_restore())
+		capture->changes = without_restore_steps(capture->changes);
 	return capture;
 }
 
@@ -61,7 +93,7 @@ typedef struct CaptureCall
 {
 	Node *statement;
 	Oid role;
-	bool explaining;
+	List *earlier_drops;
 	Capture *result;
 } CaptureCall;
 
@@ -71,18 +103,22 @@ call_capture(void *argument)
 	CaptureCall *call = argument;
 
 	call->result =
-		capture_statement(call->statement, call->role, call->explaining);
+		capture_statement(call->statement, call->role, call->earlier_drops);
 }
 
+/*
+ * Like capture_statement(), but an error on the way becomes the capture's
+ * failure. A cancellation, timeout or deadlock is still raised.
+ */
 Capture *
-capture_catching(Node *statement, Oid role, bool explaining)
+capture_catching(Node *statement, Oid role, List *earlier_drops)
 {
-	CaptureCall call = {statement, role, explaining, NULL};
+	CaptureCall call = {statement, role, earlier_drops, NULL};
 	Capture *capture;
 	ErrorData *error;
 
 	if (!capture_applies(statement))
-		return capture_statement(statement, role, explaining);
+		return capture_statement(statement, role, earlier_drops);
 
 	error = attempt_and_keep(call_capture, &call);
 	if (error == NULL)
@@ -97,8 +133,9 @@ capture_catching(Node *statement, Oid role, bool explaining)
 }
 
 /*
- * Note that the server will refuse the statement. The gate then lets it go on
- * to the server's own error, and raises this one only if none comes.
+ * Notes that the server will refuse the statement; the first reason stays. The
+ * gate then lets it go on to the server's own error, and raises this one only
+ * if none comes.
  */
 void
 capture_fail(Capture *capture, int code, const char *format, ...)
@@ -108,12 +145,6 @@ capture_fail(Capture *capture, int code, const char *format, ...)
 
 	if (capture->failure != NULL)
 		return;
-
-	/* A script's earlier statements may have removed what is in the way. */
-	if (sketch_has_history() &&
-		(code == ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST ||
-		 code == ERRCODE_FEATURE_NOT_SUPPORTED))
-		return;
 	va_start(args, format);
 	vsnprintf(message, sizeof(message), format, args);
 	va_end(args);
@@ -121,6 +152,7 @@ capture_fail(Capture *capture, int code, const char *format, ...)
 	capture->failure = pstrdup(message);
 }
 
+/* Whether the statement's role owns a table. If not, the capture fails. */
 bool
 capture_owns(Capture *capture, const Table *table)
 {
@@ -132,8 +164,9 @@ capture_owns(Capture *capture, const Table *table)
 }
 
 /*
- * Find the table that a statement alters. If it is governed, it is locked in
- * ACCESS SHARE mode for the rest of the capture, but only for its owner.
+ * Finds the table that a statement alters, and makes it the capture's table.
+ * Returns NULL if it is missing or another role's. A governed table is locked
+ * in ACCESS SHARE mode for the rest of the capture.
  */
 Table *
 capture_table(Capture *capture, RangeVar *name, bool missing_ok)
@@ -171,7 +204,10 @@ capture_table(Capture *capture, RangeVar *name, bool missing_ok)
 	}
 }
 
-/* A column that must be there, and live. */
+/*
+ * A user column that must exist and not be retired. Otherwise the capture fails
+ * and the result is NULL, or for a retired one an error is raised.
+ */
 Column *
 capture_column(Capture *capture, const Table *table, const char *name)
 {
@@ -194,22 +230,27 @@ capture_column(Capture *capture, const Table *table, const char *name)
 }
 
 /*
- * A change to the first of "reached", which the caller goes on to fill in. It
- * counts only if it reaches a governed table.
+ * Returns a new change to the first Table of "reached", for the caller to fill
+ * in. It joins the capture only if one of those tables is governed.
  */
 Change *
 capture_add(Capture *capture, ChangeClass cls, ChangeOperation operation,
 			List *reached, const char *column)
 {
-	Change *change = change_make(cls, operation, linitial(reached), column);
+	Change *change;
 
+	Assert(reached != NIL);
+	change = change_make(cls, operation, linitial(reached), column);
 	change->reached = reached;
 	if (table_any_governed(reached))
 		capture->changes = lappend(capture->changes, change);
 	return change;
 }
 
-/* With a NULL column, any change of that operation to the table. */
+/*
+ * The capture's first change with an operation on a table's column, or NULL. If
+ * "column" is NULL, any change with that operation on the table will do.
+ */
 Change *
 capture_find(const Capture *capture, ChangeOperation operation,
 			 const Table *table, const char *column)
@@ -228,7 +269,10 @@ capture_find(const Capture *capture, ChangeOperation operation,
 	return NULL;
 }
 
-/* A change to each live column that stores a type, at the top of its tree. */
+/*
+ * Adds a change for each live column that stores a type, at the top of its
+ * inheritance tree. Columns that the statement drops are left out.
+ */
 void
 capture_stored_uses(Capture *capture, Oid type, ChangeClass cls,
 					ChangeOperation operation, const char *object,
@@ -263,12 +307,17 @@ capture_stored_uses(Capture *capture, Oid type, ChangeClass cls,
 	}
 }
 
+/*
+ * Remembers a column's drop until the end of the transaction, so that a later
+ * ADD of the same name is seen as its replacement.
+ */
 void
 capture_remember_drop(const Change *change)
 {
 	DroppedColumn *dropped =
 		MemoryContextAlloc(CurTransactionContext, sizeof(DroppedColumn));
 
+	Assert(change->operation == OP_DROP_COLUMN);
 	dropped->relid = change->table->relid;
 	namestrcpy(&dropped->name, change->column);
 	dropped->type =
@@ -278,17 +327,22 @@ capture_remember_drop(const Change *change)
 	xact_push(&dropped_columns, dropped);
 }
 
-DroppedColumn *
-capture_earlier_drop(const Table *table, const char *column)
+/* The DroppedColumns of this transaction, oldest first. Do not change the list.
+ */
+List *
+capture_transaction_drops(void)
 {
-	SketchTable *sketched = sketch_table(table->relid);
-	List *drops =
-		sketched ? list_concat_copy(dropped_columns.items, sketched->dropped) :
-				   dropped_columns.items;
+	return dropped_columns.items;
+}
 
-	for (int i = list_length(drops) - 1; i >= 0; i--)
+/* The latest drop of a column of that name before the statement, or NULL. */
+DroppedColumn *
+capture_earlier_drop(const Capture *capture, const Table *table,
+					 const char *column)
+{
+	for (int i = list_length(capture->earlier_drops) - 1; i >= 0; i--)
 	{
-		DroppedColumn *dropped = list_nth(drops, i);
+		DroppedColumn *dropped = list_nth(capture->earlier_drops, i);
 
 		if (dropped->relid == table->relid &&
 			strcmp(NameStr(dropped->name), column) == 0)

@@ -7,21 +7,22 @@
 
 #include "storage/lockdefs.h"
 
-#include "change/change.h"
 #include "catalog/cascade.h"
 #include "catalog/table.h"
+#include "change/change.h"
 
 typedef struct Capture
 {
 	Node *statement;
 	Oid role; /* whose rights count */
-	bool explaining; /* it is not about to run */
+	List *earlier_drops; /* the DroppedColumns of its transaction */
 
 	List *changes;
 
 	/* Why the server itself will refuse the statement, if it will. */
 	int failure_code;
 	char *failure;
+	List *blockers; /* ObjectAddresses of the dependents that are in its way */
 
 	Table *table; /* the one that an ALTER or a rename names */
 	RangeVar *table_name; /* where the statement names it */
@@ -31,7 +32,7 @@ typedef struct Capture
 	List *retyped; /* the OIDs of tables in which a column's type is set */
 	List *views; /* the OIDs of views that stand in a widening's way */
 	List *kept_in_way; /* TableColumns that store a composite it alters */
-	bool drops_extension; /* this one */
+	bool drops_extension; /* schemaevo itself is among what it drops */
 } Capture;
 
 /* A column that this transaction dropped, for a later ADD of the same name. */
@@ -45,13 +46,16 @@ typedef struct DroppedColumn
 } DroppedColumn;
 
 extern bool capture_applies(const Node *statement);
-extern Capture *capture_statement(Node *statement, Oid role, bool explaining);
-
-/* The same, but an error on the way becomes the capture's failure. */
-extern Capture *capture_catching(Node *statement, Oid role, bool explaining);
+extern Capture *capture_statement(Node *statement, Oid role,
+								  List *earlier_drops);
+extern Capture *capture_catching(Node *statement, Oid role,
+								 List *earlier_drops);
 
 extern void capture_remember_drop(const Change *change);
-extern DroppedColumn *capture_earlier_drop(const Table *table,
+extern List *capture_transaction_drops(void);
+extern bool capture_ignores_subcommand(AlterTableType subtype);
+extern DroppedColumn *capture_earlier_drop(const Capture *capture,
+										   const Table *table,
 										   const char *column);
 
 /* The rest is for the capture_*.c files. */

@@ -4,102 +4,30 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "catalog/pg_type.h"
-#include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
-#include "parser/parse_expr.h"
-#include "utils/catcache.h"
-#include "utils/lsyscache.h"
-#include "utils/syscache.h"
-
 #include "util/compat.h"
-#include "explain/sketch.h"
+#include "catalog/expression.h"
+#include "catalog/overlay.h"
 #include "change/capture.h"
-#include "catalog/conversion.h"
-
-/* The type of a new column, and whether it was written as a serial. */
-TypeRef
-conversion_column_type(const ColumnDef *def, bool *is_serial)
-{
-	static const struct
-	{
-		const char *name;
-		Oid type;
-	} serials[] = {
-		{"smallserial", INT2OID}, {"serial2", INT2OID},	  {"serial", INT4OID},
-		{"serial4", INT4OID},	  {"bigserial", INT8OID}, {"serial8", INT8OID},
-	};
-	const TypeName *name = def->typeName;
-
-	*is_serial = true;
-	if (list_length(name->names) == 1 && !name->pct_type)
-		for (size_t i = 0; i < lengthof(serials); i++)
-			if (strcmp(strVal(linitial(name->names)), serials[i].name) == 0)
-				return type_get(serials[i].type, -1);
-	*is_serial = false;
-	return type_find(name);
-}
-
-static bool
-calls_volatile_name(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, FuncCall))
-	{
-		CatCList *list = SearchSysCacheList1(
-			PROCNAMEARGSNSP,
-			CStringGetDatum(strVal(llast(((FuncCall *) node)->funcname))));
-		bool is_volatile = list->n_members == 0;
-
-		for (int i = 0; i < list->n_members; i++)
-			is_volatile |= ((Form_pg_proc) GETSTRUCT(&list->members[i]->tuple))
-							   ->provolatile == PROVOLATILE_VOLATILE;
-		ReleaseSysCacheList(list);
-		if (is_volatile)
-			return true;
-	}
-	return raw_expression_tree_walker(node, calls_volatile_name, context);
-}
-
-/* A script's default may not resolve yet, so there the names have to do. */
-static bool
-is_volatile(Node *raw)
-{
-	if (!calls_volatile_name(raw, NULL))
-		return false;
-	return sketch_is_open() || contain_volatile_functions(transformExpr(
-								   make_parsestate(NULL), copyObject(raw),
-								   EXPR_KIND_COLUMN_DEFAULT));
-}
 
 static void
 classify_default(Change *change, const ColumnDef *def, TypeRef type,
 				 bool is_serial)
 {
-	bool has_default = is_serial;
+	DefaultKind of_domain = current_catalog->domain_default(type.oid);
+	bool has_default = is_serial || of_domain != DEFAULT_NONE;
 	ListCell *cell;
 
-	change->rewrites = is_serial || type_has_constraints(type.oid);
-	if (type_is_invented(type.oid))
-		has_default = sketch_type(type.oid)->has_default;
-	else if (get_typtype(type.oid) == TYPTYPE_DOMAIN)
-	{
-		Node *inherited = get_typdefault(type.oid);
-
-		has_default = inherited != NULL;
-		change->rewrites |= contain_volatile_functions(inherited);
-	}
-
+	change->rewrites = is_serial || of_domain == DEFAULT_VOLATILE ||
+					   type_has_constraints(type.oid);
 	foreach(cell, def->constraints)
 	{
 		Constraint *constraint = lfirst(cell);
 
 		if (constraint->contype == CONSTR_DEFAULT)
 		{
-			has_default = !conversion_is_null(constraint->raw_expr);
-			change->rewrites |= is_volatile(constraint->raw_expr);
+			has_default = !expression_is_null(constraint->raw_expr);
+			change->rewrites |=
+				current_catalog->default_is_volatile(constraint->raw_expr);
 		}
 		else if (constraint->contype == CONSTR_IDENTITY ||
 				 constraint->contype == CONSTR_GENERATED)
@@ -112,6 +40,10 @@ classify_default(Change *change, const ColumnDef *def, TypeRef type,
 		change->cls = CLASS_ADD_COLUMN_DEFAULT;
 }
 
+/*
+ * Captures ADD COLUMN on the first Table of "reached", with the constraints
+ * that are written inside it.
+ */
 void
 capture_add_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 {
@@ -142,7 +74,7 @@ capture_add_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 		capture_fail(capture, ERRCODE_WRONG_OBJECT_TYPE,
 					 "cannot add column to a partition");
 
-	type = conversion_column_type(def, &is_serial);
+	type = definition_type(def, &is_serial);
 	change = capture_add(capture, CLASS_ADD_COLUMN, OP_ADD_COLUMN, reached,
 						 def->colname);
 	change->cmd = cmd;
@@ -215,11 +147,16 @@ pair_with_drop(Capture *capture, Change *add, bool by_name)
 		}
 	}
 
-	earlier = by_name ? capture_earlier_drop(add->table, add->column) : NULL;
+	earlier =
+		by_name ? capture_earlier_drop(capture, add->table, add->column) : NULL;
 	return earlier ? replacement(add, add->column, earlier->type) : NULL;
 }
 
-/* The same name is the stronger sign, so those pairs are made first. */
+/*
+ * Once all subcommands are captured, pairs each column added to a table with a
+ * dropped one that it may replace. The same name is a stronger sign than the
+ * same type, so those pairs are made first.
+ */
 void
 capture_replacements(Capture *capture, Table *table)
 {

@@ -17,7 +17,7 @@
 
 #include "util/compat.h"
 #include "util/names.h"
-#include "explain/sketch.h"
+#include "catalog/overlay.h"
 #include "change/capture.h"
 
 /* Of a column that is being dropped from one of a child's parents. */
@@ -107,7 +107,7 @@ drop_constraint(Capture *capture, List *reached, AlterTableCmd *cmd)
 						 cmd->name, table->name);
 		return;
 	}
-	if (constraint->inherited)
+	if (constraint->inherited_count > 0)
 		capture_fail(
 			capture, ERRCODE_INVALID_TABLE_DEFINITION,
 			"cannot drop inherited constraint \"%s\" of relation \"%s\"",
@@ -139,8 +139,9 @@ skip_expression(Capture *capture, List *reached, const char *name)
 		Column *column = table_column(table, name);
 
 		if (column != NULL && column->generated)
-			cascade_skip(capture->cascade, AttrDefaultRelationId,
-						 GetAttrDefaultOid(table->relid, column->attnum));
+			cascade_skip(
+				capture->cascade, AttrDefaultRelationId,
+				current_catalog->column_default(table, column->attnum));
 	}
 }
 
@@ -216,6 +217,23 @@ relax_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 			->cmd = cmd;
 }
 
+/* Whether a column is known to be NOT NULL in each of these tables. */
+static bool
+is_not_null_throughout(List *tables, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		Column *column = table_column(lfirst(cell), name);
+
+		if (column == NULL || !table_proves_not_null(lfirst(cell), column))
+			return false;
+	}
+	return true;
+}
+
+/* SET NOT NULL, SET DEFAULT, and a new or changed identity. */
 static void
 set_on_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 {
@@ -227,9 +245,27 @@ set_on_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 		capture_add(capture, CLASS_RELAX_CONSTRAINT, OP_SET_DEFAULT, reached,
 					cmd->name)
 			->cmd = cmd;
-	else if (!column->not_null)
+	else if (!column->not_null || !is_not_null_throughout(reached, cmd->name))
 		capture_add(capture, CLASS_TIGHTEN_CONSTRAINT, OP_SET_NOT_NULL, reached,
 					cmd->name)
+			->cmd = cmd;
+}
+
+/*
+ * Validating a not-null constraint is PostgreSQL 18's other spelling of SET NOT
+ * NULL. Any other constraint was judged when it was added.
+ */
+static void
+validate_constraint(Capture *capture, List *reached, AlterTableCmd *cmd)
+{
+	Table *table = linitial(reached);
+	TableConstraint *constraint = table_constraint(table, cmd->name);
+
+	if (constraint != NULL && compat_is_not_null(constraint->type) &&
+		!constraint->is_validated)
+		capture_add(capture, CLASS_TIGHTEN_CONSTRAINT, OP_SET_NOT_NULL,
+					constraint->no_inherit ? list_make1(table) : reached,
+					linitial(table_column_names(table, constraint->attnums)))
 			->cmd = cmd;
 }
 
@@ -286,7 +322,10 @@ find_constrained_columns(Capture *capture, const Constraint *constraint)
 	(void) find_checked_columns(constraint->raw_expr, capture);
 }
 
-/* "column" is the one being added, for a constraint written inside it. */
+/*
+ * Captures a new constraint on the first Table of "reached". "column" is the
+ * column being added, for a constraint written inside it, and otherwise NULL.
+ */
 void
 capture_add_constraint(Capture *capture, List *reached, Constraint *constraint,
 					   const char *column)
@@ -297,9 +336,7 @@ capture_add_constraint(Capture *capture, List *reached, Constraint *constraint,
 					   constraint->contype == CONSTR_EXCLUSION ? "EXCLUDE" :
 																 "NOT NULL";
 
-	/* A script's earlier statements may have made columns that we can't see. */
-	if (!sketch_has_history())
-		find_constrained_columns(capture, constraint);
+	find_constrained_columns(capture, constraint);
 
 	/* Of plain inheritance, only what the children share. */
 	if (constraint->contype != CONSTR_CHECK &&
@@ -331,7 +368,7 @@ may_add_index(const Capture *capture)
 		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_AddConstraint ||
 			lfirst_node(AlterTableCmd, cell)->subtype == AT_AddColumn)
 			return true;
-	return sketch_has_history();
+	return false;
 }
 
 static void
@@ -355,9 +392,12 @@ set_replica_identity(Capture *capture, Table *table, ReplicaIdentityStmt *stmt)
 	change->old_key = table_key(table, NULL);
 }
 
-/* Those that touch no value, name, key or constraint of a column. */
-static bool
-is_harmless(AlterTableType subtype)
+/*
+ * Whether an ALTER TABLE subcommand is known to touch no value, name, key or
+ * constraint of a column, and so is never a change.
+ */
+bool
+capture_ignores_subcommand(AlterTableType subtype)
 {
 	static const AlterTableType harmless[] = {
 		AT_AddInherit,
@@ -401,7 +441,6 @@ is_harmless(AlterTableType subtype)
 		AT_SetStorage,
 		AT_SetTableSpace,
 		AT_SetUnLogged,
-		AT_ValidateConstraint,
 	};
 
 	for (size_t i = 0; i < lengthof(harmless); i++)
@@ -417,7 +456,7 @@ capture_subcommand(Capture *capture, List *reached, AlterTableCmd *cmd)
 	{
 		case AT_DropColumn:
 		case AT_DropConstraint:
-			break;
+			break; /* capture_drops() has seen to these */
 		case AT_AddColumn:
 			capture_add_column(capture, reached, cmd);
 			break;
@@ -444,6 +483,9 @@ capture_subcommand(Capture *capture, List *reached, AlterTableCmd *cmd)
 			capture_add_constraint(capture, reached,
 								   castNode(Constraint, cmd->def), NULL);
 			break;
+		case AT_ValidateConstraint:
+			validate_constraint(capture, reached, cmd);
+			break;
 		case AT_AlterConstraint:
 			capture_add(capture, CLASS_RELAX_CONSTRAINT, OP_ALTER_CONSTRAINT,
 						reached, NULL)
@@ -456,7 +498,7 @@ capture_subcommand(Capture *capture, List *reached, AlterTableCmd *cmd)
 		default:
 			if (compat_is_set_expression(cmd->subtype))
 				capture_retype(capture, reached, cmd);
-			else if (!is_harmless(cmd->subtype))
+			else if (!capture_ignores_subcommand(cmd->subtype))
 				capture_add(capture, CLASS_UNKNOWN, OP_UNKNOWN, reached, NULL)
 					->object = psprintf("subcommand %d", (int) cmd->subtype);
 	}
@@ -482,6 +524,9 @@ typed_tables(Capture *capture, Table *composite, AlterTableStmt *stmt)
 	return tables;
 }
 
+/*
+ * Captures an AlterTableStmt. A subcommand that is not known is CLASS_UNKNOWN.
+ */
 void
 capture_alter_table(Capture *capture, Node *statement)
 {

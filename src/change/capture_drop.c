@@ -6,45 +6,61 @@
 
 #include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/relation.h"
 #include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_depend.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_shdepend.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 
 #include "util/compat.h"
 #include "util/store.h"
+#include "catalog/overlay.h"
 #include "change/capture.h"
 
-/* Drop objects together, as part of what the statement drops. */
+/*
+ * Adds ObjectAddresses that are dropped together to the capture's cascade. The
+ * capture fails if the server would refuse to drop them with that behavior.
+ */
 void
 capture_drop_roots(Capture *capture, List *roots, DropBehavior behavior)
 {
 	int first;
-	DoomedObject *blocker;
+	ListCell *cell;
 
 	if (capture->cascade == NULL)
 		capture->cascade = cascade_create();
 	first = list_length(capture->cascade->objects);
 	cascade_add(capture->cascade, roots);
 
-	blocker = cascade_blocker(capture->cascade, first);
 	if (capture->cascade->impossible)
 		capture_fail(capture, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
 					 "cannot drop an object that is part of another");
-	else if (blocker != NULL && behavior == DROP_RESTRICT)
-		capture_fail(capture, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
-					 "cannot drop without CASCADE, because of %s",
-					 getObjectDescription(&blocker->address, false));
+	if (behavior != DROP_RESTRICT)
+		return;
+	for_each_from(cell, capture->cascade->objects, first)
+	{
+		DoomedObject *object = lfirst(cell);
+		ObjectAddress *address = &object->address;
+
+		/* A column is no obstacle if its whole table goes. */
+		if (object->automatic ||
+			(address->objectSubId != 0 &&
+			 cascade_reaches(capture->cascade, address->classId,
+							 address->objectId, 0)))
+			continue;
+		if (capture->failure == NULL)
+			capture_fail(capture, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,
+						 "cannot drop without CASCADE, because of %s",
+						 current_catalog->describe(address));
+		capture->blockers = lappend(capture->blockers, address);
+	}
 }
 
 static bool
@@ -68,21 +84,24 @@ drops_alone(ObjectType type)
 
 /* The same of one relation, which is quicker to ask than to walk its parts. */
 static bool
-relation_drops_alone(const Capture *capture, const Table *table)
+relation_drops_alone(const Table *table)
 {
-	Oid type = table->rowtype;
+	List *users;
+	Form_pg_depend array;
 
 	if (table->is_temporary)
 		return true;
-	if (capture->explaining)
-		return false;
 	if (table->relkind == RELKIND_INDEX)
-		return !get_index_isreplident(table->relid);
+		return !OidIsValid(current_catalog->table_identified_by(table->relid));
+	if (table->relkind != RELKIND_VIEW)
+		return false;
 
 	/* Kept rows may be of a view's type, on which its array type depends. */
-	return table->relkind == RELKIND_VIEW &&
-		   list_length(cascade_dependents(TypeRelationId, type, 0)) == 1 &&
-		   cascade_dependents(TypeRelationId, get_array_type(type), 0) == NIL;
+	users = cascade_dependents(TypeRelationId, table->rowtype, 0);
+	if (list_length(users) != 1)
+		return false;
+	array = linitial(users);
+	return cascade_dependents(array->classid, array->objid, 0) == NIL;
 }
 
 static ObjectAddress *
@@ -102,32 +121,20 @@ find_relation(Capture *capture, DropStmt *stmt, List *names, bool *alone)
 		get_relkind_objtype(table->relkind) != stmt->removeType)
 		capture_fail(capture, ERRCODE_WRONG_OBJECT_TYPE,
 					 "\"%s\" is another kind of relation", name->relname);
-	if (!compat_namespace_ownercheck(table->namespace, capture->role))
+	if (!current_catalog->owns_schema(table->namespace, capture->role))
 		(void) capture_owns(capture, table);
-	*alone = *alone && relation_drops_alone(capture, table);
+	*alone = *alone && relation_drops_alone(table);
 	return cascade_address(RelationRelationId, table->relid, 0);
 }
 
-/* The server's lookup and check of rights raise the server's own errors. */
 static ObjectAddress *
 find_object(Capture *capture, DropStmt *stmt, Node *name)
 {
-	Relation rel = NULL;
-	ObjectAddress address = get_object_address(
-		stmt->removeType, name, &rel, AccessShareLock, stmt->missing_ok);
-	Oid namespace;
+	ObjectAddress address = current_catalog->find_to_drop(
+		stmt->removeType, name, stmt->missing_ok, capture->role);
 
 	if (!OidIsValid(address.objectId))
 		return NULL;
-	namespace = get_object_namespace(&address);
-	if (!OidIsValid(namespace) ||
-		!compat_namespace_ownercheck(namespace, capture->role))
-		check_object_ownership(capture->role, stmt->removeType, address, name,
-							   rel);
-
-	if (rel != NULL)
-		relation_close(rel, AccessShareLock);
-	UnlockDatabaseObject(address.classId, address.objectId, 0, AccessShareLock);
 	return cascade_address(address.classId, address.objectId, 0);
 }
 
@@ -143,6 +150,10 @@ capture_roots(Capture *capture, List *roots, DropBehavior behavior)
 	capture_losses(capture);
 }
 
+/*
+ * Captures a DropStmt. It builds no cascade where, without CASCADE, the objects
+ * can take no table or column along.
+ */
 void
 capture_drop(Capture *capture, Node *statement)
 {
@@ -198,6 +209,7 @@ add_owned_objects(List *roots, Oid role)
 	return roots;
 }
 
+/* Captures a DropOwnedStmt, as a drop of all that its roles own here. */
 void
 capture_drop_owned(Capture *capture, Node *statement)
 {

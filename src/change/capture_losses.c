@@ -4,12 +4,11 @@
  */
 #include "postgres.h"
 
-#include "catalog/index.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
-#include "utils/lsyscache.h"
 
 #include "util/names.h"
+#include "catalog/overlay.h"
 #include "change/capture.h"
 
 static bool
@@ -92,7 +91,7 @@ can_retire(const Capture *capture, const TableColumn *lost, List *tree)
 
 	if (lost->column->inherited_count > 0 ||
 		(cascade_reaches(capture->cascade, TypeRelationId, type, 0) &&
-		 !type_is_enum(type)))
+		 current_catalog->type_shape(type).kind != TYPTYPE_ENUM))
 		return false;
 	foreach(cell, tree)
 	{
@@ -107,6 +106,7 @@ can_retire(const Capture *capture, const TableColumn *lost, List *tree)
 	return true;
 }
 
+/* Adds the drop of a table's primary key, unless the capture has it already. */
 void
 capture_drop_key(Capture *capture, Table *table)
 {
@@ -168,12 +168,9 @@ lose_attribute(Capture *capture, const TableColumn *lost)
 static void
 lose_index(Capture *capture, Oid index)
 {
-	Table *table;
+	Table *table = table_get(current_catalog->table_identified_by(index));
 	Change *change;
 
-	if (!get_index_isreplident(index))
-		return;
-	table = table_get(IndexGetRelation(index, true));
 	if (table == NULL || is_doomed(capture, table, 0))
 		return;
 	change = capture_add(capture, CLASS_CHANGE_KEY, OP_REPLICA_IDENTITY,
@@ -186,23 +183,26 @@ lose_index(Capture *capture, Oid index)
 static void
 lose_relation(Capture *capture, const DoomedObject *object)
 {
-	Oid relid = object->address.objectId;
-	char relkind = get_rel_relkind(relid);
-	Table *table;
+	Table *table = table_get(object->address.objectId);
 
-	if (relkind == RELKIND_INDEX)
-		lose_index(capture, relid);
-	else if (relkind == RELKIND_RELATION ||
-			 relkind == RELKIND_PARTITIONED_TABLE)
-		if ((table = table_get(relid)) != NULL)
-			lose_table(capture, table, object->is_root);
+	if (table == NULL)
+		return;
+	if (table->relkind == RELKIND_INDEX)
+		lose_index(capture, table->relid);
+	else if (table_is_table(table))
+		lose_table(capture, table, object->is_root);
 }
 
+/*
+ * Adds a change for each table, column, key and replica identity that the
+ * capture's cascade takes. Call it once, when the cascade is complete.
+ */
 void
 capture_losses(Capture *capture)
 {
 	ListCell *cell;
 
+	Assert(capture->cascade != NULL);
 	foreach(cell, capture->cascade->objects)
 	{
 		DoomedObject *object = lfirst(cell);

@@ -13,11 +13,9 @@
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 #include "util/compat.h"
-#include "explain/sketch.h"
+#include "catalog/overlay.h"
 #include "change/capture.h"
 
 static void
@@ -89,31 +87,28 @@ rename_column(Capture *capture, RenameStmt *stmt)
 static bool
 type_is_in_the_way(Oid namespace, const char *name)
 {
-	Oid type =
-		GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
-						ObjectIdGetDatum(namespace));
+	Oid type = current_catalog->find_type_in(namespace, name);
 
-	return OidIsValid(type) && !type_is_array(type);
+	return OidIsValid(type) &&
+		   !OidIsValid(current_catalog->type_shape(type).element);
 }
 
 /* What the server asks of a table's new place. */
 static void
 check_destination(Capture *capture, const char *schema, const char *name)
 {
-	Oid namespace = get_namespace_oid(schema, true);
+	Oid namespace = current_catalog->find_schema(schema);
 
-	if (!sketch_has_schema(schema))
+	if (!OidIsValid(namespace))
 		capture_fail(capture, ERRCODE_UNDEFINED_SCHEMA,
 					 "schema \"%s\" does not exist", schema);
-	else if (OidIsValid(namespace) &&
-			 compat_namespace_aclcheck(namespace, capture->role, ACL_CREATE) !=
-				 ACLCHECK_OK)
+	else if (!current_catalog->may_create_in(namespace, capture->role))
 		capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
 					 "permission denied for schema %s", schema);
 	else if (table_find(makeRangeVar(pstrdup(schema), pstrdup(name), -1)))
 		capture_fail(capture, ERRCODE_DUPLICATE_TABLE,
 					 "relation \"%s\" already exists", name);
-	else if (!sketch_has_history() && type_is_in_the_way(namespace, name))
+	else if (type_is_in_the_way(namespace, name))
 		capture_fail(capture, ERRCODE_DUPLICATE_OBJECT,
 					 "type \"%s\" already exists", name);
 }
@@ -121,11 +116,7 @@ check_destination(Capture *capture, const char *schema, const char *name)
 static void
 rename_table(Capture *capture, RenameStmt *stmt)
 {
-	/* The sketch has no indexes that the server would name by itself. */
-	Table *table =
-		capture_table(capture, stmt->relation,
-					  stmt->missing_ok || (stmt->renameType == OBJECT_INDEX &&
-										   sketch_has_history()));
+	Table *table = capture_table(capture, stmt->relation, stmt->missing_ok);
 
 	if (table == NULL || !table->governed)
 		return;
@@ -138,28 +129,27 @@ rename_table(Capture *capture, RenameStmt *stmt)
 static void
 rename_schema(Capture *capture, RenameStmt *stmt)
 {
-	Oid namespace = get_namespace_oid(stmt->subname, true);
+	Oid namespace = current_catalog->find_schema(stmt->subname);
 	List *members;
 	ListCell *cell;
 
-	if (!sketch_has_schema(stmt->subname))
+	if (!OidIsValid(namespace))
 	{
 		capture_fail(capture, ERRCODE_UNDEFINED_SCHEMA,
 					 "schema \"%s\" does not exist", stmt->subname);
 		return;
 	}
-	if (sketch_has_schema(stmt->newname))
+	if (OidIsValid(current_catalog->find_schema(stmt->newname)))
 		capture_fail(capture, ERRCODE_DUPLICATE_SCHEMA,
 					 "schema \"%s\" already exists", stmt->newname);
-	if (OidIsValid(namespace) &&
-		(!compat_namespace_ownercheck(namespace, capture->role) ||
-		 compat_database_aclcheck(MyDatabaseId, capture->role, ACL_CREATE) !=
-			 ACLCHECK_OK))
+	if (!current_catalog->owns_schema(namespace, capture->role) ||
+		compat_database_aclcheck(MyDatabaseId, capture->role, ACL_CREATE) !=
+			ACLCHECK_OK)
 		capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
 					 "permission denied to rename schema %s", stmt->subname);
 
 	capture->lockmode = NoLock;
-	members = table_list_in_schema(stmt->subname);
+	members = table_list_in_schema(namespace);
 	foreach(cell, members)
 	{
 		Change *change =
@@ -171,6 +161,10 @@ rename_schema(Capture *capture, RenameStmt *stmt)
 	}
 }
 
+/*
+ * Captures a RenameStmt. Only a new name for a column, a table or a schema can
+ * be a change.
+ */
 void
 capture_rename(Capture *capture, Node *statement)
 {
@@ -186,6 +180,7 @@ capture_rename(Capture *capture, Node *statement)
 		rename_schema(capture, stmt);
 }
 
+/* Captures an AlterObjectSchemaStmt. Only the move of a table is a change. */
 void
 capture_set_schema(Capture *capture, Node *statement)
 {
@@ -204,7 +199,10 @@ capture_set_schema(Capture *capture, Node *statement)
 		->new_schema = pstrdup(stmt->newschema);
 }
 
-/* pg_dump leaves out an extension's tables, so the data is as good as moved. */
+/*
+ * Captures an AlterExtensionContentsStmt that adds a table. pg_dump leaves out
+ * an extension's tables, so the data is as good as moved.
+ */
 void
 capture_join_extension(Capture *capture, Node *statement)
 {
@@ -232,13 +230,10 @@ capture_join_extension(Capture *capture, Node *statement)
 		->object = pstrdup(stmt->extname);
 }
 
-static bool
-has_label(Oid type, const char *label)
-{
-	return SearchSysCacheExists2(ENUMTYPOIDNAME, ObjectIdGetDatum(type),
-								 CStringGetDatum(label));
-}
-
+/*
+ * Captures an AlterEnumStmt. Renaming a label changes each column that stores
+ * the type; adding one changes nothing.
+ */
 void
 capture_alter_enum(Capture *capture, Node *statement)
 {
@@ -248,14 +243,13 @@ capture_alter_enum(Capture *capture, Node *statement)
 	if (stmt->oldVal == NULL)
 		return;
 	type = type_find(makeTypeNameFromNameList(stmt->typeName));
-	if (!type_is_invented(type.oid) &&
-		!compat_type_ownercheck(type.oid, capture->role))
+	if (!current_catalog->owns_type(type.oid, capture->role))
 		capture_fail(capture, ERRCODE_INSUFFICIENT_PRIVILEGE,
 					 "must be owner of type %s", type.name);
-	else if (!sketch_has_history() && !has_label(type.oid, stmt->oldVal))
+	else if (!current_catalog->enum_has_label(type.oid, stmt->oldVal))
 		capture_fail(capture, ERRCODE_INVALID_PARAMETER_VALUE,
 					 "\"%s\" is not an existing enum label", stmt->oldVal);
-	else if (!sketch_has_history() && has_label(type.oid, stmt->newVal))
+	else if (current_catalog->enum_has_label(type.oid, stmt->newVal))
 		capture_fail(capture, ERRCODE_DUPLICATE_OBJECT,
 					 "enum label \"%s\" already exists", stmt->newVal);
 

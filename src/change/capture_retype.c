@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/relation.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_attrdef.h"
@@ -15,16 +14,17 @@
 #include "catalog/pg_publication_rel.h"
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_trigger.h"
-#include "utils/lsyscache.h"
 
 #include "util/compat.h"
 #include "util/names.h"
-#include "explain/sketch.h"
-#include "change/capture.h"
 #include "catalog/conversion.h"
+#include "catalog/expression.h"
+#include "catalog/overlay.h"
+#include "change/capture.h"
 
 static bool
-blocks_retype(const FormData_pg_depend *row, const Column *column)
+blocks_retype(const FormData_pg_depend *row, const Table *table,
+			  const Column *column)
 {
 	switch (row->classid)
 	{
@@ -35,10 +35,10 @@ blocks_retype(const FormData_pg_depend *row, const Column *column)
 		case PublicationRelRelationId:
 			return true;
 		case AttrDefaultRelationId:
-			return GetAttrDefaultColumnAddress(row->objid).objectSubId !=
-				   column->attnum;
+			return row->objid !=
+				   current_catalog->column_default(table, column->attnum);
 		default:
-			return false;
+			return false; /* it rebuilds the rest, such as indexes */
 	}
 }
 
@@ -66,9 +66,10 @@ check_dependents(Capture *capture, const Table *table, const char *name,
 	foreach(cell, rows)
 	{
 		Form_pg_depend row = lfirst(cell);
+		ObjectAddress *blocker;
 		Oid view;
 
-		if (!blocks_retype(row, column) ||
+		if (!blocks_retype(row, table, column) ||
 			(capture->cascade != NULL &&
 			 cascade_reaches(capture->cascade, row->classid, row->objid, 0)))
 			continue;
@@ -76,14 +77,16 @@ check_dependents(Capture *capture, const Table *table, const char *name,
 				   table_view_of_rule(row->objid) :
 				   InvalidOid;
 		if (OidIsValid(view))
+		{
 			capture->views = list_append_unique_oid(capture->views, view);
-		else
-			capture_fail(
-				capture, ERRCODE_FEATURE_NOT_SUPPORTED,
-				"cannot alter type of column \"%s\" because %s depends on it",
-				name,
-				getObjectDescription(
-					cascade_address(row->classid, row->objid, 0), false));
+			continue;
+		}
+		blocker = cascade_address(row->classid, row->objid, 0);
+		capture->blockers = lappend(capture->blockers, blocker);
+		capture_fail(
+			capture, ERRCODE_FEATURE_NOT_SUPPORTED,
+			"cannot alter type of column \"%s\" because %s depends on it", name,
+			current_catalog->describe(blocker));
 	}
 }
 
@@ -139,22 +142,12 @@ check_retype(Capture *capture, List *reached, const Column *column, bool widens)
 static void
 check_expression(Capture *capture, Change *change, const Column *column)
 {
-	const Conversion *conversion =
-		capture->explaining ? conversion_without_literals(change->conversion) :
-							  change->conversion;
-	Relation rel = conversion->is_plain ?
-					   NULL :
-					   relation_open(change->table->relid, AccessShareLock);
-	Node *expression = conversion_expression(conversion, rel, column->attnum);
-
-	if (rel != NULL)
-		relation_close(rel, AccessShareLock);
-	if (expression == NULL)
+	if (!current_catalog->resolve_conversion(change->conversion, change->table,
+											 column->attnum,
+											 &change->using_sql))
 		capture_fail(capture, ERRCODE_DATATYPE_MISMATCH,
 					 "column \"%s\" cannot be cast automatically to type %s",
-					 column->name, conversion->to.name);
-	else if (!conversion->is_plain && !capture->explaining)
-		change->using_sql = conversion_deparse(expression, change->table);
+					 column->name, change->new_type);
 }
 
 /* Of the table, or of those partitions and children that have their own. */
@@ -186,6 +179,10 @@ retype_keys(Capture *capture, const Change *retype)
 	}
 }
 
+/*
+ * Captures ALTER COLUMN TYPE or SET EXPRESSION on the first Table of "reached",
+ * and the change to any primary key that has the column.
+ */
 void
 capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd)
 {
@@ -229,7 +226,7 @@ capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd)
 
 	if (relation == TYPE_SAME)
 	{
-		if (conversion_collation(def, conversion->to.oid) != column->collation)
+		if (definition_collation(def, conversion->to.oid) != column->collation)
 			capture_add(capture, CLASS_RELAX_CONSTRAINT, OP_SET_COLLATION,
 						reached, cmd->name)
 				->cmd = cmd;
@@ -251,9 +248,7 @@ capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd)
 	if (!conversion->is_plain)
 		change->using_digest = conversion_digest(conversion);
 
-	/* The server's parser knows nothing of a script's earlier statements. */
-	if (!sketch_has_history())
-		check_expression(capture, change, column);
+	check_expression(capture, change, column);
 	if (relation != TYPE_WIDER)
 		retype_keys(capture, change);
 }

@@ -4,10 +4,10 @@
  */
 #include "postgres.h"
 
-#include "change/change.h"
 #include "util/json.h"
 #include "util/names.h"
 #include "catalog/table.h"
+#include "change/change.h"
 
 static const char *const class_names[] = {
 	[CLASS_ADD_COLUMN] = "add_column",
@@ -70,12 +70,14 @@ static const char *const operation_names[] = {
 	[OP_UNKNOWN] = "unknown",
 };
 
+/* A change that reaches only its own table so far. "column" may be NULL. */
 Change *
 change_make(ChangeClass cls, ChangeOperation operation, Table *table,
 			const char *column)
 {
 	Change *change = palloc0(sizeof(Change));
 
+	Assert(table != NULL);
 	change->cls = cls;
 	change->operation = operation;
 	change->table = table;
@@ -84,30 +86,39 @@ change_make(ChangeClass cls, ChangeOperation operation, Table *table,
 	return change;
 }
 
+/* The name by which the policy and the log know a class. */
 const char *
 change_class_name(ChangeClass cls)
 {
+	Assert((size_t) cls < lengthof(class_names));
 	return class_names[cls];
 }
 
+/* The name by which the policy and the log know an action. */
 const char *
 change_action_name(ChangeAction action)
 {
+	Assert((size_t) action < lengthof(action_names));
 	return action_names[action];
 }
 
+/* The name by which the log knows an outcome. */
 const char *
 change_outcome_name(ChangeOutcome outcome)
 {
+	Assert((size_t) outcome < lengthof(outcome_names));
 	return outcome_names[outcome];
 }
 
+/* The name by which the log and approvals know an operation. */
 const char *
 change_operation_name(ChangeOperation operation)
 {
+	Assert((size_t) operation < lengthof(operation_names));
 	return operation_names[operation];
 }
 
+/* Whether it drops a column or a table. */
 bool
 change_is_drop(const Change *change)
 {
@@ -115,13 +126,14 @@ change_is_drop(const Change *change)
 		   change->operation == OP_DROP_TABLE;
 }
 
+/* Whether a judged change is held unless it has been approved. */
 bool
 change_needs_approval(const Change *change)
 {
 	return change->action == ACTION_CONFIRM || change->action == ACTION_BLOCK;
 }
 
-/* The first, among equals. */
+/* The first of the judged changes that have the strictest action, or NULL. */
 Change *
 change_strictest(List *changes)
 {
@@ -255,7 +267,10 @@ add_particulars(StringInfo json, const Change *change)
 	json_add_list(json, "new_key", change->new_key);
 }
 
-/* Equal for the same change, in any words and under any OIDs. */
+/*
+ * The JSON text by which an approval recognizes a change. It is the same
+ * however the statement is worded, and whatever the objects' OIDs.
+ */
 char *
 change_signature(const Change *change)
 {
@@ -271,7 +286,7 @@ change_signature(const Change *change)
 	return json.data;
 }
 
-/* The object that the log keeps as "detail". */
+/* Appends the JSON object that the log keeps as a change's "detail". */
 void
 change_append_detail(StringInfo json, const Change *change)
 {

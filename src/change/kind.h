@@ -41,6 +41,13 @@ typedef struct StatementKind
 	bool (*may_use_temporary)(const Node *statement, Oid relid);
 
 	StatementStep pipeline_after;
+
+	/*
+	 * For explain, which runs this after "capture" and no other step: changes
+	 * its sketch of the catalog as the statement would. Without it, the
+	 * statement and all that follow it are "unknown".
+	 */
+	StatementStep simulate;
 } StatementKind;
 
 extern void kind_register(const StatementKind *table, int count);

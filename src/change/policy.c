@@ -19,9 +19,9 @@
 
 #include "util/compat.h"
 #include "util/store.h"
+#include "catalog/table.h"
 #include "change/policy.h"
 #include "change/scope.h"
-#include "catalog/table.h"
 
 /* The columns of schemaevo._rule. */
 enum
@@ -34,7 +34,9 @@ enum
 
 typedef struct Rule
 {
+	char *text; /* of the scope, as stored */
 	Scope *scope;
+	ChangeClass cls;
 	ChangeAction action;
 } Rule;
 
@@ -47,6 +49,13 @@ typedef struct Bucket
 	uint64 hash;
 	List *rules;
 } Bucket;
+
+struct Policy
+{
+	List *rules;
+	HTAB *buckets[NUM_POLICY_CLASSES];
+	bool prefix_in_use[NUM_POLICY_CLASSES][2 * NAMEDATALEN];
+};
 
 static const ChangeAction defaults[NUM_POLICY_CLASSES] = {
 	[CLASS_ADD_COLUMN] = ACTION_ALLOW,
@@ -68,8 +77,7 @@ static const ChangeAction defaults[NUM_POLICY_CLASSES] = {
 
 static MemoryContext cache_context = NULL;
 static uint64 cached_version = 0;
-static HTAB *buckets[NUM_POLICY_CLASSES];
-static bool prefix_in_use[NUM_POLICY_CLASSES][2 * NAMEDATALEN];
+static Policy *cached_policy = NULL;
 
 PG_FUNCTION_INFO_V1(schemaevo_change_classes);
 
@@ -80,47 +88,49 @@ hash_prefix(const Scope *scope, int length)
 							   length * (int) sizeof(uint16), 0);
 }
 
+/* The policy must have been allocated in the current memory context. */
 static void
-file_rule(ChangeClass cls, Rule *rule)
+add_rule(Policy *policy, char *text, ChangeClass cls, ChangeAction action)
 {
-	uint64 hash = hash_prefix(rule->scope, rule->scope->prefix);
+	Rule *rule = palloc(sizeof(Rule));
 	HASHCTL control = {.keysize = sizeof(uint64),
 					   .entrysize = sizeof(Bucket),
-					   .hcxt = cache_context};
+					   .hcxt = CurrentMemoryContext};
+	uint64 hash;
 	Bucket *bucket;
 	bool found;
 
-	if (buckets[cls] == NULL)
-		buckets[cls] = hash_create("schemaevo rules", 16, &control,
-								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	bucket = hash_search(buckets[cls], &hash, HASH_ENTER, &found);
+	*rule = (Rule){text, scope_parse(text), cls, action};
+	policy->rules = lappend(policy->rules, rule);
+
+	if (policy->buckets[cls] == NULL)
+		policy->buckets[cls] =
+			hash_create("schemaevo rules", 16, &control,
+						HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	hash = hash_prefix(rule->scope, rule->scope->prefix);
+	bucket = hash_search(policy->buckets[cls], &hash, HASH_ENTER, &found);
 	bucket->rules = lappend(found ? bucket->rules : NIL, rule);
-	prefix_in_use[cls][rule->scope->prefix] = true;
+	policy->prefix_in_use[cls][rule->scope->prefix] = true;
 }
 
 static void
-load_rule(HeapTuple tuple, TupleDesc desc)
+load_rule(Policy *policy, HeapTuple tuple, TupleDesc desc)
 {
-	Datum values[RULE_NATTS];
-	bool nulls[RULE_NATTS];
-	Rule *rule = palloc(sizeof(Rule));
-	char *cls;
-	char *action;
+	char *values[RULE_NATTS];
+	ChangeAction action = ACTION_ALLOW;
+	bool isnull;
 
 	for (int i = 0; i < RULE_NATTS; i++)
-		values[i] = heap_getattr(tuple, i + 1, desc, &nulls[i]);
-	rule->scope = scope_parse(TextDatumGetCString(values[RULE_SCOPE]));
-	cls = TextDatumGetCString(values[RULE_CLASS]);
-	action = TextDatumGetCString(values[RULE_ACTION]);
+		values[i] =
+			TextDatumGetCString(heap_getattr(tuple, i + 1, desc, &isnull));
 
 	/* An action that this library does not know comes out as "deny". */
-	rule->action = ACTION_ALLOW;
-	while (rule->action < ACTION_DENY &&
-		   strcmp(change_action_name(rule->action), action) != 0)
-		rule->action++;
-	for (int i = 0; i < NUM_POLICY_CLASSES; i++)
-		if (strcmp(change_class_name(i), cls) == 0)
-			file_rule(i, rule);
+	while (action < ACTION_DENY &&
+		   strcmp(change_action_name(action), values[RULE_ACTION]) != 0)
+		action++;
+	for (int cls = 0; cls < NUM_POLICY_CLASSES; cls++)
+		if (strcmp(change_class_name(cls), values[RULE_CLASS]) == 0)
+			add_rule(policy, values[RULE_SCOPE], cls, action);
 }
 
 static void
@@ -137,8 +147,7 @@ load_rules(void)
 			TopMemoryContext, "schemaevo policy", ALLOCSET_DEFAULT_SIZES);
 	cached_version = 0;
 	MemoryContextReset(cache_context);
-	memset(buckets, 0, sizeof(buckets));
-	memset(prefix_in_use, 0, sizeof(prefix_in_use));
+	cached_policy = MemoryContextAllocZero(cache_context, sizeof(Policy));
 
 	snapshot = RegisterSnapshot(GetLatestSnapshot());
 	scan = systable_beginscan(rel, InvalidOid, false, snapshot, 0, NULL);
@@ -146,13 +155,65 @@ load_rules(void)
 	{
 		MemoryContext old = MemoryContextSwitchTo(cache_context);
 
-		load_rule(tuple, RelationGetDescr(rel));
+		load_rule(cached_policy, tuple, RelationGetDescr(rel));
 		MemoryContextSwitchTo(old);
 	}
 	systable_endscan(scan);
 	UnregisterSnapshot(snapshot);
 	table_close(rel, AccessShareLock);
 	cached_version = version;
+}
+
+/* The rules as last committed. They are valid until the next call. */
+static const Policy *
+stored_policy(void)
+{
+	AcceptInvalidationMessages();
+	if (cached_version != store_version("_rule"))
+		load_rules();
+	return cached_policy;
+}
+
+static bool
+is_moved(const Rule *rule, const char *old_prefix, bool whole)
+{
+	return whole ? strcmp(rule->text, old_prefix) == 0 :
+				   strncmp(rule->text, old_prefix, strlen(old_prefix)) == 0;
+}
+
+/*
+ * The policy as _move_rules() with the same arguments would leave it, in the
+ * current memory context. NULL stands for the stored policy. If no rule would
+ * move, the argument itself is returned.
+ */
+const Policy *
+policy_after_rename(const Policy *policy, const char *old_prefix,
+					const char *new_prefix, bool whole)
+{
+	List *rules = (policy ? policy : stored_policy())->rules;
+	bool any_moved = false;
+	Policy *result;
+	ListCell *cell;
+
+	foreach(cell, rules)
+		any_moved |= is_moved(lfirst(cell), old_prefix, whole);
+	if (!any_moved)
+		return policy;
+
+	/* Of two rules that come to have one scope, the stricter will outrank. */
+	result = palloc0(sizeof(Policy));
+	foreach(cell, rules)
+	{
+		const Rule *rule = lfirst(cell);
+
+		add_rule(
+			result,
+			is_moved(rule, old_prefix, whole) ?
+				psprintf("%s%s", new_prefix, rule->text + strlen(old_prefix)) :
+				pstrdup(rule->text),
+			rule->cls, rule->action);
+	}
+	return result;
 }
 
 static bool
@@ -169,7 +230,8 @@ outranks(const Rule *rule, const Rule *other)
 
 /* The best rule that matches "name" and, if that is given, not "except". */
 static const Rule *
-best_match(ChangeClass cls, const Scope *name, const Scope *except)
+best_match(const Policy *policy, ChangeClass cls, const Scope *name,
+		   const Scope *except)
 {
 	const Rule *best = NULL;
 
@@ -179,10 +241,10 @@ best_match(ChangeClass cls, const Scope *name, const Scope *except)
 		Bucket *bucket;
 		ListCell *cell;
 
-		if (!prefix_in_use[cls][length])
+		if (!policy->prefix_in_use[cls][length])
 			continue;
 		hash = hash_prefix(name, length);
-		bucket = hash_search(buckets[cls], &hash, HASH_FIND, NULL);
+		bucket = hash_search(policy->buckets[cls], &hash, HASH_FIND, NULL);
 		foreach(cell, bucket ? bucket->rules : NIL)
 		{
 			const Rule *rule = lfirst(cell);
@@ -200,7 +262,7 @@ best_match(ChangeClass cls, const Scope *name, const Scope *except)
  * rule for its whole schema counts only against the rule for everything.
  */
 static const Rule *
-rule_for(ChangeClass cls, const Table *table)
+rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 {
 	Scope *name = scope_of_table(table->schema, table->name);
 	List *parents = table_parents(table);
@@ -209,14 +271,14 @@ rule_for(ChangeClass cls, const Table *table)
 
 	check_stack_depth();
 	if (parents == NIL)
-		return best_match(cls, name, NULL);
+		return best_match(policy, cls, name, NULL);
 
 	foreach(cell, parents)
 	{
 		const Table *parent = lfirst(cell);
-		const Rule *rule = rule_for(cls, parent);
-		const Rule *own =
-			best_match(cls, name, scope_of_table(parent->schema, parent->name));
+		const Rule *rule = rule_for(policy, cls, parent);
+		const Rule *own = best_match(
+			policy, cls, name, scope_of_table(parent->schema, parent->name));
 
 		if (own != NULL && (!scope_is_schema_wide(own->scope) || rule == NULL ||
 							rule->scope->literals == 0))
@@ -230,7 +292,7 @@ rule_for(ChangeClass cls, const Table *table)
 }
 
 static ChangeAction
-action_for(ChangeClass cls, const Table *table)
+action_for(const Policy *policy, ChangeClass cls, const Table *table)
 {
 	const Rule *rule;
 
@@ -239,18 +301,21 @@ action_for(ChangeClass cls, const Table *table)
 	/* Only purge destroys. */
 	if (table->in_vault)
 		return ACTION_DENY;
-	rule = buckets[cls] ? rule_for(cls, table) : NULL;
+	rule = policy->buckets[cls] ? rule_for(policy, cls, table) : NULL;
 	return rule ? rule->action : defaults[cls];
 }
 
+/*
+ * Sets each change's action, which is the strictest over the governed tables
+ * that it reaches. A NULL policy stands for the stored one.
+ */
 void
-policy_judge(List *changes)
+policy_judge(const Policy *policy, List *changes)
 {
 	ListCell *cell;
 
-	AcceptInvalidationMessages();
-	if (cached_version != store_version("_rule"))
-		load_rules();
+	if (policy == NULL)
+		policy = stored_policy();
 
 	foreach(cell, changes)
 	{
@@ -264,7 +329,7 @@ policy_judge(List *changes)
 
 			if (table->governed)
 			{
-				ChangeAction action = action_for(change->cls, table);
+				ChangeAction action = action_for(policy, change->cls, table);
 
 				change->action = Max(change->action, action);
 			}

@@ -7,7 +7,11 @@
 
 #include "change/change.h"
 
-/* Sets each change's action: the strictest over the tables that it reaches. */
-extern void policy_judge(List *changes);
+typedef struct Policy Policy;
+
+extern void policy_judge(const Policy *policy, List *changes);
+extern const Policy *policy_after_rename(const Policy *policy,
+										 const char *old_prefix,
+										 const char *new_prefix, bool whole);
 
 #endif /* SCHEMAEVO_POLICY_H */

@@ -18,6 +18,7 @@
 #include "change/scope.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_canonical_scope);
+PG_FUNCTION_INFO_V1(schemaevo_scope_is_exact);
 
 static Scope *
 scope_allocate(size_t elements)
@@ -91,6 +92,9 @@ parse_name(Scope *scope, const char **text)
 		   scope->length - start - stars < NAMEDATALEN;
 }
 
+/*
+ * Parses a scope as set_policy() takes it. Raises an error if it is malformed.
+ */
 Scope *
 scope_parse(const char *text)
 {
@@ -110,6 +114,7 @@ scope_parse(const char *text)
 			"Valid scopes are *, schema.* and schema.table. Names are quoted as in SQL, and * can stand inside one, as in app.events_p*."));
 }
 
+/* A table's unquoted names, in the form that patterns are matched against. */
 Scope *
 scope_of_table(const char *schema, const char *table)
 {
@@ -123,7 +128,10 @@ scope_of_table(const char *schema, const char *table)
 	return scope;
 }
 
-/* Both have exactly one dot, so no star can swallow it and still match. */
+/*
+ * Whether a pattern matches a scope_of_table(). Both have exactly one dot, so
+ * no star can swallow it and still match.
+ */
 bool
 scope_matches(const Scope *pattern, const Scope *table)
 {
@@ -157,12 +165,14 @@ scope_matches(const Scope *pattern, const Scope *table)
 		   (p == pattern->length - 1 && pattern->elements[p] == SCOPE_STAR);
 }
 
+/* Whether a scope has no star, and so names one table. */
 bool
 scope_is_exact(const Scope *scope)
 {
 	return scope->prefix == scope->length;
 }
 
+/* Whether the part after the dot is a star alone. */
 bool
 scope_is_schema_wide(const Scope *scope)
 {
@@ -170,7 +180,7 @@ scope_is_schema_wide(const Scope *scope)
 		   scope->elements[scope->length - 2] == SCOPE_DOT;
 }
 
-/* One spelling for each scope. An exact one is spelt as the table's name is. */
+/* _canonical_scope(scope text) returns text */
 Datum
 schemaevo_canonical_scope(PG_FUNCTION_ARGS)
 {
@@ -199,4 +209,12 @@ schemaevo_canonical_scope(PG_FUNCTION_ARGS)
 			appendStringInfoChar(&result, element == SCOPE_DOT ? '.' : '*');
 	}
 	PG_RETURN_TEXT_P(cstring_to_text(result.data));
+}
+
+/* scope_is_exact(scope text) returns boolean */
+Datum
+schemaevo_scope_is_exact(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(
+		scope_is_exact(scope_parse(text_to_cstring(PG_GETARG_TEXT_PP(0)))));
 }

@@ -20,14 +20,11 @@ typedef struct Scope
 	uint16 elements[FLEXIBLE_ARRAY_MEMBER];
 } Scope;
 
-/* Raises an error for a malformed scope. */
 extern Scope *scope_parse(const char *text);
 extern Scope *scope_of_table(const char *schema, const char *table);
 
 extern bool scope_matches(const Scope *pattern, const Scope *table);
 extern bool scope_is_exact(const Scope *scope);
-
-/* Whether the part after the dot is a star alone. */
 extern bool scope_is_schema_wide(const Scope *scope);
 
 #endif /* SCHEMAEVO_SCOPE_H */

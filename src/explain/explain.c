@@ -11,12 +11,13 @@
 #include "util/compat.h"
 #include "util/role.h"
 #include "util/store.h"
-#include "explain/foresee.h"
-#include "explain/rehearse.h"
-#include "explain/script.h"
-#include "explain/settings.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
+#include "explain/predict.h"
+#include "explain/script.h"
+#include "explain/settings.h"
+#include "explain/simulate.h"
+#include "explain/uncertain.h"
 
 /* The columns of propose(). explain() has all but the proposal. */
 enum
@@ -50,20 +51,23 @@ text_or_null(const char *value)
 						   value == NULL};
 }
 
-/* With no change, a row for what is unknown. */
+/*
+ * Unless "is_sure", the row's class and action are "unknown". There need then
+ * be no change.
+ */
 static void
-put_row(const Reading *reading, const Change *change, const char *note)
+put_row(const Reading *reading, const Change *change, bool is_sure,
+		const char *note)
 {
 	const char *unknown = change_class_name(CLASS_UNKNOWN);
 	NullableDatum row[ROW_NATTS] = {
 		[ROW_TABLE] = text_or_null(change ? change->table->qualified : NULL),
 		[ROW_COLUMN] = text_or_null(change ? change->column : NULL),
 		[ROW_CLASS] =
-			text_or_null(change ? change_class_name(change->cls) : unknown),
-		[ROW_ACTION] =
-			text_or_null(change ? change_action_name(change->action) : unknown),
-		[ROW_REWRITES] = {BoolGetDatum(change && change->rewrites),
-						  change == NULL},
+			text_or_null(is_sure ? change_class_name(change->cls) : unknown),
+		[ROW_ACTION] = text_or_null(
+			is_sure ? change_action_name(change->action) : unknown),
+		[ROW_REWRITES] = {BoolGetDatum(is_sure && change->rewrites), !is_sure},
 		[ROW_PROPOSAL] = {Int64GetDatum(change ? change->proposal_id : 0),
 						  change == NULL || change->proposal_id == 0},
 		[ROW_LINE] = {Int32GetDatum(reading->statement->line), false},
@@ -112,41 +116,80 @@ file_proposal(const Reading *reading, const Capture *capture)
 static void
 report_failure(const Reading *reading, const Capture *capture)
 {
-	if (!sketch_has_history() ||
+	if (!sketch->has_history ||
 		capture->failure_code == ERRCODE_INSUFFICIENT_PRIVILEGE)
 		ereport(ERROR, errcode(capture->failure_code),
 				errmsg_internal("%s", capture->failure));
-	put_row(reading, NULL, psprintf("it may fail: %s", capture->failure));
+	put_row(reading, NULL, false,
+			psprintf("it may fail: %s", capture->failure));
 }
 
+static char *
+describe_uncertainty(const Reading *reading, int line)
+{
+	if (line == reading->statement->line)
+		return "it depends on something that explain cannot see";
+	return psprintf("it depends on what line %d does", line);
+}
+
+static void
+report_changes(const Reading *reading, Prediction prediction)
+{
+	List *changes = prediction.capture->changes;
+	char *uncertainty =
+		prediction.uncertain_since != 0 ?
+			describe_uncertainty(reading, prediction.uncertain_since) :
+			NULL;
+	ListCell *cell;
+
+	if (changes == NIL && uncertainty != NULL)
+		put_row(reading, NULL, false, uncertainty);
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+		char *note = change_describe(change);
+
+		/* A replacement stands for its drop and its addition. */
+		if (change->is_part && change->action < ACTION_CONFIRM)
+			continue;
+		if (uncertainty != NULL)
+			note = psprintf("%s; probably %s: %s", uncertainty,
+							change_action_name(change->action), note);
+		put_row(reading, change, uncertainty == NULL, note);
+	}
+}
+
+/*
+ * An uncertain statement gets the proposal that it will probably need. If it
+ * then makes another change, the approval does not match, and the gate holds
+ * it.
+ */
 static void
 read_statement(const Reading *reading)
 {
 	Node *tree = reading->statement->tree;
-	const char *obstacle = foresee_obstacle(tree);
-	Capture *capture = foresee(copyObject(tree), reading->role);
+	Prediction prediction;
+	const char *unknown;
 	MemoryContext old;
-	ListCell *cell;
 
-	if (obstacle != NULL)
-		put_row(reading, NULL, obstacle);
-	if (capture->failure != NULL)
-		report_failure(reading, capture);
-	if (reading->origin != NULL)
-		file_proposal(reading, capture);
-
-	/* A replacement stands for its drop and its addition. */
-	foreach(cell, capture->changes)
+	uncertain_begin_statement(reading->statement->line);
+	prediction = predict(tree);
+	if (prediction.capture->failure != NULL)
+		report_failure(reading, prediction.capture);
+	else
 	{
-		Change *change = lfirst(cell);
-
-		if (!change->is_part || change->action >= ACTION_CONFIRM)
-			put_row(reading, change, change_describe(change));
+		if (reading->origin != NULL)
+			file_proposal(reading, prediction.capture);
+		report_changes(reading, prediction);
 	}
 
-	old = MemoryContextSwitchTo(sketch_context());
-	rehearse_statement(tree, capture);
+	old = MemoryContextSwitchTo(sketch->context);
+	unknown = simulate_statement(tree, prediction.capture);
 	MemoryContextSwitchTo(old);
+	uncertain_end_statement();
+	if (unknown != NULL)
+		put_row(reading, NULL, false, unknown);
 }
 
 static void
@@ -164,12 +207,12 @@ read_script(Reading *reading, List *statements)
 	MemoryContext old = CurrentMemoryContext;
 	ErrorContextCallback callback = {error_context_stack, name_the_line,
 									 reading};
-	ScriptSettings *settings = settings_begin();
 	ListCell *cell;
 
-	sketch_open(reading->role);
+	settings_begin();
 	PG_TRY();
 	{
+		sketch_open(reading->role);
 		MemoryContextSwitchTo(scratch);
 		foreach(cell, statements)
 		{
@@ -177,7 +220,6 @@ read_script(Reading *reading, List *statements)
 			reading->statement = lfirst(cell);
 			error_context_stack = &callback;
 			read_statement(reading);
-			settings_follow(settings, reading->statement->tree);
 			MemoryContextReset(scratch);
 		}
 	}
@@ -187,7 +229,7 @@ read_script(Reading *reading, List *statements)
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(old);
-	settings_end(settings);
+	settings_end();
 }
 
 static List *
@@ -201,6 +243,7 @@ begin(FunctionCallInfo fcinfo, Reading *reading)
 	return script_parse(PG_GETARG_TEXT_PP(0));
 }
 
+/* explain(script text) returns a set of rows */
 Datum
 schemaevo_explain(PG_FUNCTION_ARGS)
 {
@@ -210,6 +253,7 @@ schemaevo_explain(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+/* propose(script text, role_name text) returns a set of rows */
 Datum
 schemaevo_propose(PG_FUNCTION_ARGS)
 {

@@ -10,9 +10,9 @@
 #include "utils/builtins.h"
 
 #include "util/compat.h"
+#include "util/statement.h"
 #include "explain/blank.h"
 #include "explain/script.h"
-#include "util/statement.h"
 
 #define MAX_SCRIPT_MEGABYTES 16
 
@@ -120,6 +120,10 @@ skip_comments(const char *next)
 	return next;
 }
 
+/*
+ * Divides a script into ScriptStatements. Raises an error, which names the
+ * line, for bad syntax or for a psql command that is not known to be harmless.
+ */
 List *
 script_parse(const text *script)
 {

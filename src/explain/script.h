@@ -14,7 +14,6 @@ typedef struct ScriptStatement
 	int line;
 } ScriptStatement;
 
-/* Its ScriptStatements. An error names the line. */
 extern List *script_parse(const text *script);
 
 #endif /* SCHEMAEVO_SCRIPT_H */

@@ -1,49 +1,90 @@
 /*
  * settings.c
- *	  Follows a script's changes to the settings that verdicts depend on.
+ *	  Applies a script's changes to the settings that verdicts depend on.
  */
 #include "postgres.h"
 
-#include "nodes/parsenodes.h"
+#include "utils/acl.h"
 #include "utils/guc.h"
 
 #include "explain/settings.h"
+#include "explain/simulate.h"
+#include "explain/uncertain.h"
 
-static const char *const followed[] = {"search_path", "timezone"};
+/* The last two are how statement_is_from_restore() recognizes a dump. */
+static const char *const applied[] = {"search_path", "timezone",
+									  "check_function_bodies", "row_security"};
 
-struct ScriptSettings
-{
-	MemoryContext context;
-	int guc_level;
-	char *after_commit[lengthof(followed)]; /* what a SET LOCAL gives way to */
-};
+static int guc_level;
+
+/* What a SET LOCAL gives way to. */
+static char *after_commit[lengthof(applied)];
 
 static void
-remember(ScriptSettings *settings, size_t index)
+remember(size_t index)
 {
-	settings->after_commit[index] = MemoryContextStrdup(
-		settings->context, GetConfigOption(followed[index], false, false));
+	after_commit[index] =
+		pstrdup(GetConfigOption(applied[index], false, false));
 }
 
 static void
 assign(size_t index, const char *value)
 {
-	(void) set_config_option(followed[index], value, PGC_USERSET, PGC_S_SESSION,
+	(void) set_config_option(applied[index], value, PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
+}
+
+static bool
+is_role_setting(const char *name)
+{
+	return pg_strcasecmp(name, "role") == 0 ||
+		   pg_strcasecmp(name, "session_authorization") == 0;
+}
+
+/* Whether the gate might judge by other rules once this setting has changed. */
+static bool
+switches_gate(const char *name)
+{
+	return pg_strcasecmp(name, "schemaevo.mode") == 0 ||
+		   pg_strcasecmp(name, "event_triggers") == 0;
+}
+
+/* The policy is the same for all roles, but the search path need not be. */
+static void
+set_role(const char *name)
+{
+	Oid role = name ? get_role_oid(name, true) : InvalidOid;
+
+	if (OidIsValid(role) &&
+		!equal(sketch_search_path(role), sketch_search_path(sketch->role)))
+		uncertain_add_everything();
 }
 
 /* A NULL name means all, and a NULL value the default, as in RESET ALL. */
 static void
-set(ScriptSettings *settings, const char *name, const char *value,
-	bool is_local)
+set(const char *name, const char *value, bool is_local)
 {
-	for (size_t i = 0; i < lengthof(followed); i++)
-		if (name == NULL || pg_strcasecmp(name, followed[i]) == 0)
+	if (name != NULL && is_role_setting(name))
+		set_role(value);
+	if (name != NULL && switches_gate(name))
+		uncertain_add_everything();
+
+	for (size_t i = 0; i < lengthof(applied); i++)
+		if (name == NULL || pg_strcasecmp(name, applied[i]) == 0)
 		{
 			assign(i, value);
 			if (!is_local)
-				remember(settings, i);
+				remember(i);
 		}
+}
+
+static bool
+matters(const char *name)
+{
+	for (size_t i = 0; i < lengthof(applied); i++)
+		if (pg_strcasecmp(name, applied[i]) == 0)
+			return true;
+	return is_role_setting(name) || switches_gate(name);
 }
 
 static union ValUnion *
@@ -57,9 +98,48 @@ constant(Node *node, NodeTag type)
 	return NULL;
 }
 
-/* A dump begins with one of these. */
-static void
-follow_set_config(ScriptSettings *settings, const FuncCall *call)
+/* Whether a query is sure to make a call: SELECT call(...), and no more. */
+static bool
+is_called_once(const FuncCall *call, const Node *query)
+{
+	const SelectStmt *select = (const SelectStmt *) query;
+	ListCell *cell;
+
+	if (!IsA(query, SelectStmt) || select->fromClause != NIL ||
+		select->whereClause != NULL || select->limitCount != NULL)
+		return false;
+	foreach(cell, select->targetList)
+		if (lfirst_node(ResTarget, cell)->val == (const Node *) call)
+			return true;
+	return false;
+}
+
+/*
+ * Starts a script. The settings really change from here on, until
+ * settings_end() or an abort. The current memory context must outlast the
+ * script.
+ */
+void
+settings_begin(void)
+{
+	guc_level = NewGUCNestLevel();
+	for (size_t i = 0; i < lengthof(applied); i++)
+		remember(i);
+}
+
+/* Simulates a VariableSetStmt. */
+void
+simulate_set(Node *statement)
+{
+	VariableSetStmt *stmt = castNode(VariableSetStmt, statement);
+
+	if (stmt->kind != VAR_SET_CURRENT)
+		set(stmt->name, ExtractSetVariableArgs(stmt), stmt->is_local);
+}
+
+/* Applies a call in a query, if it is to set_config(), as a dump's first is. */
+void
+settings_apply_call(const FuncCall *call, const Node *query)
 {
 	union ValUnion *name;
 	union ValUnion *value;
@@ -71,56 +151,24 @@ follow_set_config(ScriptSettings *settings, const FuncCall *call)
 	name = constant(linitial(call->args), T_String);
 	value = constant(lsecond(call->args), T_String);
 	is_local = constant(lthird(call->args), T_Boolean);
-	if (name != NULL && value != NULL)
-		set(settings, strVal(name), strVal(value),
-			is_local != NULL && boolVal(is_local));
+
+	if (name && value && is_local && is_called_once(call, query))
+		set(strVal(name), strVal(value), boolVal(is_local));
+	else if (name == NULL || matters(strVal(name)))
+		uncertain_add_everything();
 }
 
-ScriptSettings *
-settings_begin(void)
-{
-	ScriptSettings *settings = palloc(sizeof(ScriptSettings));
-
-	settings->context = CurrentMemoryContext;
-	settings->guc_level = NewGUCNestLevel();
-	for (size_t i = 0; i < lengthof(followed); i++)
-		remember(settings, i);
-	return settings;
-}
-
+/* Undoes each SET LOCAL, as the end of a transaction does. */
 void
-settings_follow(ScriptSettings *settings, Node *statement)
+settings_commit(void)
 {
-	if (IsA(statement, VariableSetStmt))
-	{
-		VariableSetStmt *stmt = (VariableSetStmt *) statement;
-
-		if (stmt->kind != VAR_SET_CURRENT)
-			set(settings, stmt->name, ExtractSetVariableArgs(stmt),
-				stmt->is_local);
-	}
-	else if (IsA(statement, SelectStmt))
-	{
-		ListCell *cell;
-
-		foreach(cell, ((SelectStmt *) statement)->targetList)
-		{
-			Node *target = lfirst_node(ResTarget, cell)->val;
-
-			if (IsA(target, FuncCall))
-				follow_set_config(settings, (FuncCall *) target);
-		}
-	}
-	else if (IsA(statement, TransactionStmt) &&
-			 ((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT)
-	{
-		for (size_t i = 0; i < lengthof(followed); i++)
-			assign(i, settings->after_commit[i]);
-	}
+	for (size_t i = 0; i < lengthof(applied); i++)
+		assign(i, after_commit[i]);
 }
 
+/* Puts all settings back as they were at settings_begin(). */
 void
-settings_end(ScriptSettings *settings)
+settings_end(void)
 {
-	AtEOXact_GUC(false, settings->guc_level);
+	AtEOXact_GUC(false, guc_level);
 }

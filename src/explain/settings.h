@@ -1,17 +1,15 @@
 /*
  * settings.h
- *	  Follows a script's changes to the settings that verdicts depend on.
+ *	  Applies a script's changes to the settings that verdicts depend on.
  */
-#ifndef SCHEMAEVO_SETTINGS_H
-#define SCHEMAEVO_SETTINGS_H
+#ifndef SCHEMAEVO_EXPLAIN_SETTINGS_H
+#define SCHEMAEVO_EXPLAIN_SETTINGS_H
 
-#include "nodes/nodes.h"
+#include "nodes/parsenodes.h"
 
-typedef struct ScriptSettings ScriptSettings;
+extern void settings_begin(void);
+extern void settings_apply_call(const FuncCall *call, const Node *query);
+extern void settings_commit(void);
+extern void settings_end(void);
 
-/* The settings really change, until settings_end() or an abort. */
-extern ScriptSettings *settings_begin(void);
-extern void settings_follow(ScriptSettings *settings, Node *statement);
-extern void settings_end(ScriptSettings *settings);
-
-#endif /* SCHEMAEVO_SETTINGS_H */
+#endif /* SCHEMAEVO_EXPLAIN_SETTINGS_H */

@@ -1,41 +1,40 @@
 /*
  * sketch.c
- *	  The catalog as a script's earlier statements would have left it.
+ *	  The sketch's schemas, relations and types, and the names that find them.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/index.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_constraint.h"
 #include "miscadmin.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/hsearch.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
 #include "util/compat.h"
-#include "util/names.h"
 #include "explain/sketch.h"
+#include "explain/uncertain.h"
 
 #define TEMP_SCHEMA "pg_temp"
 
 typedef enum NameKind
 {
+	NAME_OF_SCHEMA,
 	NAME_OF_TABLE,
 	NAME_OF_TYPE,
-	NAME_OF_SCHEMA
+	NAME_OF_CONSTRAINT, /* its entry has the OID of the last table to use it */
+	NAME_OF_COLLATION
 } NameKind;
 
 typedef struct NameKey
 {
 	NameKind kind;
-	NameData schema;
+	Oid namespace;
 	NameData name;
 } NameKey;
 
@@ -46,25 +45,7 @@ typedef struct NameEntry
 	Oid oid;
 } NameEntry;
 
-typedef struct OidEntry
-{
-	Oid oid;
-	SketchTable *table;
-	SketchType *type;
-} OidEntry;
-
-typedef struct Sketch
-{
-	MemoryContext context;
-	Oid role;
-	HTAB *names;
-	HTAB *oids;
-	List *tables;
-	Oid last_oid;
-	bool has_history;
-} Sketch;
-
-static Sketch *sketch = NULL;
+Sketch *sketch = NULL;
 
 static HTAB *
 create_hash(Size key_size, Size entry_size)
@@ -77,47 +58,58 @@ create_hash(Size key_size, Size entry_size)
 					   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
+static NameEntry *
+name_entry(NameKind kind, Oid namespace, const char *name, HASHACTION action)
+{
+	NameKey key = {.kind = kind, .namespace = namespace};
+
+	namestrcpy(&key.name, name);
+	return hash_search(sketch->names, &key, action, NULL);
+}
+
+static void
+set_name(NameKind kind, Oid namespace, const char *name, Oid oid)
+{
+	name_entry(kind, namespace, name, HASH_ENTER)->oid = oid;
+}
+
+/*
+ * Starts an empty sketch in the current memory context, and lays it over the
+ * catalog. The caller must see to it that sketch_close() runs, on errors too.
+ */
 void
 sketch_open(Oid role)
 {
-	sketch = palloc0(sizeof(Sketch));
-	sketch->context = CurrentMemoryContext;
-	sketch->role = role;
-	sketch->names = create_hash(sizeof(NameKey), sizeof(NameEntry));
-	sketch->oids = create_hash(sizeof(Oid), sizeof(OidEntry));
-	sketch->last_oid = OID_MAX;
+	Sketch *opened = palloc0(sizeof(Sketch));
+
+	Assert(sketch == NULL && current_catalog == &real_catalog);
+	opened->context = CurrentMemoryContext;
+	opened->role = role;
+	opened->names = create_hash(sizeof(NameKey), sizeof(NameEntry));
+	opened->objects = create_hash(sizeof(ObjectAddress), sizeof(SketchObject));
+	opened->last_oid = OID_MAX;
+	opened->drops = list_copy(capture_transaction_drops());
+	opened->temp_namespace = LookupNamespaceNoError(TEMP_SCHEMA);
+	uncertain_begin_script();
+
+	sketch = opened;
+	current_catalog = &sketch_overlay;
+	if (!OidIsValid(sketch->temp_namespace))
+	{
+		sketch->temp_namespace = sketch_new_oid();
+		sketch_name_schema(sketch->temp_namespace, TEMP_SCHEMA);
+	}
 }
 
+/* Goes back to the real catalog. The sketch's memory goes with its context. */
 void
 sketch_close(void)
 {
 	sketch = NULL;
+	current_catalog = &real_catalog;
 }
 
-bool
-sketch_is_open(void)
-{
-	return sketch != NULL;
-}
-
-MemoryContext
-sketch_context(void)
-{
-	return sketch->context;
-}
-
-bool
-sketch_has_history(void)
-{
-	return sketch != NULL && sketch->has_history;
-}
-
-void
-sketch_begin_history(void)
-{
-	sketch->has_history = true;
-}
-
+/* An OID for an invented object. */
 Oid
 sketch_new_oid(void)
 {
@@ -127,153 +119,190 @@ sketch_new_oid(void)
 		oid = ObjectIdGetDatum(--sketch->last_oid);
 	while (SearchSysCacheExists1(RELOID, oid) ||
 		   SearchSysCacheExists1(TYPEOID, oid) ||
-		   SearchSysCacheExists1(CONSTROID, oid));
+		   SearchSysCacheExists1(CONSTROID, oid) ||
+		   SearchSysCacheExists1(NAMESPACEOID, oid));
 	return sketch->last_oid;
 }
 
-static OidEntry *
-oid_entry(Oid oid, HASHACTION action)
-{
-	bool found;
-	OidEntry *entry =
-		sketch ? hash_search(sketch->oids, &oid, action, &found) : NULL;
-
-	if (entry != NULL && !found)
-		*entry = (OidEntry){.oid = oid};
-	return entry;
-}
-
-SketchTable *
-sketch_table(Oid relid)
-{
-	OidEntry *entry = oid_entry(relid, HASH_FIND);
-
-	return entry ? entry->table : NULL;
-}
-
-SketchType *
-sketch_type(Oid oid)
-{
-	OidEntry *entry = oid_entry(oid, HASH_FIND);
-
-	return entry ? entry->type : NULL;
-}
-
-List *
-sketch_tables(void)
-{
-	return sketch ? sketch->tables : NIL;
-}
-
-static NameEntry *
-name_entry(NameKind kind, const char *schema, const char *name,
-		   HASHACTION action)
-{
-	NameKey key = {.kind = kind};
-
-	namestrcpy(&key.schema, schema);
-	namestrcpy(&key.name, name);
-	return hash_search(sketch->names, &key, action, NULL);
-}
-
+/* Stores the current statement's line in *first, unless one is there. */
 void
-sketch_set_schema(const char *name, bool exists)
+sketch_note_line(int *first)
 {
-	name_entry(NAME_OF_SCHEMA, name, "", HASH_ENTER)->oid =
-		exists ? sketch_new_oid() : InvalidOid;
+	if (*first == 0)
+		*first = uncertain_line();
 }
 
+/* An object's entry. If it has none, one is made or the result is NULL. */
+SketchObject *
+sketch_object(Oid classid, Oid oid, bool create)
+{
+	ObjectAddress address = {classid, oid, 0};
+	bool found;
+	SketchObject *object = hash_search(sketch->objects, &address,
+									   create ? HASH_ENTER : HASH_FIND, &found);
+
+	if (create && !found)
+		*object = (SketchObject){.address = address};
+	return object;
+}
+
+/* Whether the script has dropped an object. */
 bool
-sketch_has_schema(const char *name)
+sketch_is_gone(Oid classid, Oid oid)
 {
-	NameEntry *entry =
-		sketch ? name_entry(NAME_OF_SCHEMA, name, "", HASH_FIND) : NULL;
+	SketchObject *object = sketch_object(classid, oid, false);
 
-	return OidIsValid(entry ? entry->oid : get_namespace_oid(name, true));
+	return object != NULL && object->is_gone;
 }
 
-/* The schemas of the search path, as the script's role would have them. */
-static List *
-path_schemas(void)
+static Oid
+unless_gone(Oid classid, Oid oid)
+{
+	return sketch_is_gone(classid, oid) ? InvalidOid : oid;
+}
+
+/* The schema that now has a name, or InvalidOid. */
+Oid
+sketch_find_schema(const char *name)
+{
+	NameEntry *entry = name_entry(NAME_OF_SCHEMA, InvalidOid, name, HASH_FIND);
+
+	if (strcmp(name, TEMP_SCHEMA) == 0)
+		return sketch->temp_namespace;
+	return unless_gone(NamespaceRelationId,
+					   entry ? entry->oid : get_namespace_oid(name, true));
+}
+
+/* The name that a schema now has. */
+char *
+sketch_schema_name(Oid namespace)
+{
+	SketchObject *object = sketch_object(NamespaceRelationId, namespace, false);
+
+	if (object != NULL && object->schema_name != NULL)
+		return object->schema_name;
+	return get_namespace_name(namespace);
+}
+
+/* Renames a schema, or given a new OID, creates it. */
+void
+sketch_name_schema(Oid namespace, const char *name)
+{
+	char *old_name = sketch_schema_name(namespace);
+
+	if (old_name != NULL)
+		set_name(NAME_OF_SCHEMA, InvalidOid, old_name, InvalidOid);
+	set_name(NAME_OF_SCHEMA, InvalidOid, name, namespace);
+	sketch_object(NamespaceRelationId, namespace, true)->schema_name =
+		pstrdup(name);
+}
+
+/* The OIDs of the schemas in search_path that exist, and that a role may use.
+ */
+List *
+sketch_search_path(Oid role)
 {
 	List *names;
-	List *schemas = NIL;
+	List *path = NIL;
 	ListCell *cell;
 
 	if (!SplitIdentifierString(pstrdup(namespace_search_path), ',', &names))
 		return NIL;
 	foreach(cell, names)
 	{
-		char *name = strcmp(lfirst(cell), "$user") == 0 ?
-						 GetUserNameFromId(sketch->role, false) :
-						 lfirst(cell);
-		Oid namespace = get_namespace_oid(name, true);
+		Oid namespace = sketch_find_schema(strcmp(lfirst(cell), "$user") == 0 ?
+											   GetUserNameFromId(role, false) :
+											   lfirst(cell));
 
-		if (sketch_has_schema(name) &&
-			(!OidIsValid(namespace) ||
-			 compat_namespace_aclcheck(namespace, sketch->role, ACL_USAGE) ==
+		if (OidIsValid(namespace) &&
+			(!SearchSysCacheExists1(NAMESPACEOID, namespace) ||
+			 compat_namespace_aclcheck(namespace, role, ACL_USAGE) ==
 				 ACLCHECK_OK))
-			schemas = lappend(schemas, name);
+			path = lappend_oid(path, namespace);
 	}
-	return schemas;
+	return path;
 }
 
-char *
+/*
+ * Where a new object goes: into the schema given, or if that is NULL, the first
+ * of the search path. A schema that is missing is taken to be one that the
+ * script has made unseen.
+ */
+Oid
 sketch_creation_schema(const char *given)
 {
-	List *path = given ? NIL : path_schemas();
+	List *path = given ? NIL : sketch_search_path(sketch->role);
+	Oid namespace;
 
 	if (given == NULL && path == NIL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
 				errmsg("no schema has been selected to create in"));
-	return pstrdup(given ? given : linitial(path));
+	namespace = given ? sketch_find_schema(given) : linitial_oid(path);
+	if (!OidIsValid(namespace))
+	{
+		namespace = sketch_new_oid();
+		sketch_name_schema(namespace, given);
+	}
+	return namespace;
+}
+
+/* The relation that now has a name in a schema, or InvalidOid. */
+Oid
+sketch_find_table_in(Oid namespace, const char *name)
+{
+	NameEntry *entry = name_entry(NAME_OF_TABLE, namespace, name, HASH_FIND);
+
+	return unless_gone(RelationRelationId,
+					   entry ? entry->oid : get_relname_relid(name, namespace));
+}
+
+/* The type that now has a name in a schema, or InvalidOid. */
+Oid
+sketch_find_type_in(Oid namespace, const char *name)
+{
+	NameEntry *entry = name_entry(NAME_OF_TYPE, namespace, name, HASH_FIND);
+
+	return unless_gone(TypeRelationId,
+					   entry ? entry->oid :
+							   real_catalog.find_type_in(namespace, name));
 }
 
 static Oid
-find_in(NameKind kind, const char *schema, const char *name)
+search(Oid (*find_in)(Oid, const char *), const char *schema, const char *name)
 {
-	NameEntry *entry = name_entry(kind, schema, name, HASH_FIND);
-	Oid namespace;
-
-	if (entry != NULL)
-		return entry->oid;
-	if (name_entry(NAME_OF_SCHEMA, schema, "", HASH_FIND) != NULL)
-		return InvalidOid;
-
-	namespace = LookupNamespaceNoError(schema);
-	if (kind == NAME_OF_TABLE)
-		return get_relname_relid(name, namespace);
-	return GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
-						   ObjectIdGetDatum(namespace));
-}
-
-static Oid
-find(NameKind kind, const char *schema, const char *name)
-{
-	List *schemas;
+	List *path;
+	Oid oid = InvalidOid;
 	ListCell *cell;
 
 	if (schema != NULL)
-		return find_in(kind, schema, name);
-
-	schemas =
-		list_concat(list_make2(TEMP_SCHEMA, "pg_catalog"), path_schemas());
-	foreach(cell, schemas)
+		path = list_make1_oid(sketch_find_schema(schema));
+	else
 	{
-		Oid oid = find_in(kind, lfirst(cell), name);
-
-		if (OidIsValid(oid))
-			return oid;
+		/* These two come first, unless the path gives them a place. */
+		path = sketch_search_path(sketch->role);
+		if (!list_member_oid(path, PG_CATALOG_NAMESPACE))
+			path = lcons_oid(PG_CATALOG_NAMESPACE, path);
+		if (!list_member_oid(path, sketch->temp_namespace))
+			path = lcons_oid(sketch->temp_namespace, path);
 	}
-	return InvalidOid;
+	foreach(cell, path)
+		if (OidIsValid(oid = find_in(lfirst_oid(cell), name)))
+			break;
+
+	/* No script changes the server's own tables and types. */
+	if (!OidIsValid(oid) || oid >= FirstNormalObjectId)
+		uncertain_check_name(name);
+	return oid;
 }
 
+/* The relation that a name stands for, or InvalidOid. */
 Oid
 sketch_find_table(const RangeVar *name)
 {
-	return find(NAME_OF_TABLE, name->schemaname, name->relname);
+	return search(sketch_find_table_in, name->schemaname, name->relname);
 }
 
+/* The type that a possibly qualified name stands for, or InvalidOid. */
 Oid
 sketch_find_type(List *names)
 {
@@ -281,143 +310,216 @@ sketch_find_type(List *names)
 	char *name;
 
 	DeconstructQualifiedName(names, &schema, &name);
-	return find(NAME_OF_TYPE, schema, name);
+	return search(sketch_find_type_in, schema, name);
 }
 
-Column *
-sketch_column(const SketchTable *table, const char *name)
+/* A relation's sketch, for reading. NULL if the script has not changed it. */
+SketchTable *
+sketch_table(Oid relid)
 {
-	ListCell *cell;
+	SketchObject *object = sketch_object(RelationRelationId, relid, false);
 
-	foreach(cell, table->columns)
-		if (strcmp(((Column *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
-	return NULL;
-}
-
-SketchConstraint *
-sketch_constraint(const SketchTable *table, const char *name)
-{
-	ListCell *cell;
-
-	foreach(cell, table->constraints)
-		if (strcmp(((SketchConstraint *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
-	return NULL;
-}
-
-SketchConstraint *
-sketch_key(const SketchTable *table)
-{
-	ListCell *cell;
-
-	foreach(cell, table->constraints)
-		if (((SketchConstraint *) lfirst(cell))->constraint.type ==
-			CONSTRAINT_PRIMARY)
-			return lfirst(cell);
-	return NULL;
-}
-
-static List *
-load_constraints(const Table *table)
-{
-	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
-	List *constraints = NIL;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, Anum_pg_constraint_conrelid, BTEqualStrategyNumber,
-				F_OIDEQ, ObjectIdGetDatum(table->relid));
-	scan = systable_beginscan(catalog, ConstraintRelidTypidNameIndexId, true,
-							  NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Form_pg_constraint form = (Form_pg_constraint) GETSTRUCT(tuple);
-		SketchConstraint *loaded = palloc(sizeof(SketchConstraint));
-
-		loaded->name = pstrdup(NameStr(form->conname));
-		loaded->constraint =
-			(TableConstraint){form->oid, form->contype, form->coninhcount > 0};
-		loaded->columns = table_constraint_columns(form->oid);
-		constraints = lappend(constraints, loaded);
-	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return constraints;
+	return object ? object->table : NULL;
 }
 
 static SketchTable *
 enter_table(SketchTable *table)
 {
-	oid_entry(table->table.relid, HASH_ENTER)->table = table;
+	sketch_object(RelationRelationId, table->table.relid, true)->table = table;
 	sketch->tables = lappend(sketch->tables, table);
+
+	/* Columns are numbered beyond any that the catalog could have. */
+	table->last_attnum = MaxHeapAttributeNumber;
 	return table;
 }
 
-SketchTable *
-sketch_touch_table(Oid relid)
+static SketchTable *
+copy_from_catalog(const Table *real)
 {
-	SketchTable *table = sketch_table(relid);
-	Table *original;
-	List *parents;
+	SketchTable *table = palloc0(sizeof(SketchTable));
+	List *columns = real_catalog.columns(real);
 	ListCell *cell;
 
-	if (table != NULL || (original = table_get(relid)) == NULL)
-		return table;
-	table = palloc0(sizeof(SketchTable));
-	table->table = *original;
-	table->original = original;
-	table->is_new = table_is_new(original);
-	table->columns = table_columns(original);
-	table->constraints = load_constraints(original);
-	table->replica_identity = table_replica_identity(original);
-	parents = table_parents(original);
-	foreach(cell, parents)
-		table->parents =
-			lappend_oid(table->parents, ((Table *) lfirst(cell))->relid);
+	table->table = *real;
+	table->is_new = sketch_overlay.is_new(real);
+	table->parents = real_catalog.parents(real);
+	table->children = real_catalog.children(real);
+	table->constraints = real_catalog.constraints(real);
+	if (table_is_table(real))
+		table->identity =
+			real_catalog.replica_identity(real, &table->identity_index);
+	table->indexed_table = IndexGetRelation(real->relid, true);
+	table->index_attnums = real_catalog.index_columns(real->relid);
+
+	foreach(cell, columns)
+	{
+		SketchColumn *column = palloc0(sizeof(SketchColumn));
+
+		column->column = *(Column *) lfirst(cell);
+		if (column->column.has_default)
+			column->default_oid =
+				real_catalog.column_default(real, column->column.attnum);
+		table->columns = lappend(table->columns, column);
+	}
+	foreach(cell, table->constraints)
+		sketch_name_constraint(table, lfirst(cell),
+							   ((TableConstraint *) lfirst(cell))->name);
 	return enter_table(table);
 }
 
+/* A relation's sketch, for changing. NULL if there is no such relation. */
+SketchTable *
+sketch_edit_table(Oid relid)
+{
+	Table *current = table_get(relid);
+	SketchTable *table = sketch_table(relid);
+
+	Assert(CurrentMemoryContext == sketch->context);
+	if (current == NULL)
+		return NULL;
+	uncertain_note_change(current->name);
+	return table ? table : copy_from_catalog(current);
+}
+
+/* Gives a relation a schema and a name. Its row type is left as it is. */
 void
-sketch_name_table(SketchTable *table, const char *schema, const char *name)
+sketch_name_table(SketchTable *table, Oid namespace, const char *name)
 {
 	Table *t = &table->table;
 
 	if (t->name != NULL)
-		name_entry(NAME_OF_TABLE, t->is_temporary ? TEMP_SCHEMA : t->schema,
-				   t->name, HASH_ENTER)
-			->oid = InvalidOid;
-	table->is_gone = name == NULL;
-	if (table->is_gone)
-		return;
-	t->schema = pstrdup(schema);
+		set_name(NAME_OF_TABLE, t->namespace, t->name, InvalidOid);
+	if (namespace != t->namespace && t->relkind != RELKIND_INDEX &&
+		t->relkind != RELKIND_PARTITIONED_INDEX &&
+		t->relkind != RELKIND_COMPOSITE_TYPE)
+		sketch_set_schema_of(RelationRelationId, t->relid, namespace);
+	t->namespace = namespace;
 	t->name = pstrdup(name);
-	t->qualified = names_qualify(schema, name);
-	name_entry(NAME_OF_TABLE, t->is_temporary ? TEMP_SCHEMA : schema, name,
-			   HASH_ENTER)
-		->oid = t->relid;
+	set_name(NAME_OF_TABLE, namespace, name, t->relid);
+	uncertain_note_change(t->name);
 }
 
+/* Invents a relation without columns, and its row type if its kind has one. */
 SketchTable *
-sketch_add_table(const RangeVar *name, char relkind)
+sketch_add_table(Oid namespace, const char *name, char relkind)
 {
 	SketchTable *table = palloc0(sizeof(SketchTable));
 	Table *t = &table->table;
-	char *schema = name->relpersistence == RELPERSISTENCE_TEMP ?
-					   TEMP_SCHEMA :
-					   sketch_creation_schema(name->schemaname);
 
+	Assert(CurrentMemoryContext == sketch->context);
 	t->relid = sketch_new_oid();
-	t->namespace = PG_CATALOG_NAMESPACE; /* any that exists will do */
 	t->owner = sketch->role;
 	t->relkind = relkind;
-	t->is_temporary = strcmp(schema, TEMP_SCHEMA) == 0;
+	t->is_temporary = namespace == sketch->temp_namespace;
 	t->governed = table_is_table(t) && !t->is_temporary;
-	table->is_new = true;
-	table->replica_identity = "DEFAULT";
-	sketch_name_table(table, schema, name->relname);
-	return enter_table(table);
+	table->is_invented = table->is_new = true;
+	table->identity = REPLICA_IDENTITY_DEFAULT;
+	sketch_name_table(enter_table(table), namespace, name);
+
+	if (relkind != RELKIND_INDEX && relkind != RELKIND_SEQUENCE)
+	{
+		SketchType *type = sketch_add_type(namespace, name, TYPTYPE_COMPOSITE);
+		ObjectAddress relation = {RelationRelationId, t->relid, 0};
+		ObjectAddress rowtype = {TypeRelationId, type->oid, 0};
+
+		t->rowtype = type->oid;
+		type->shape.relid = t->relid;
+		if (relkind == RELKIND_COMPOSITE_TYPE)
+			sketch_depend(&relation, &rowtype, DEPENDENCY_INTERNAL);
+		else
+			sketch_depend(&rowtype, &relation, DEPENDENCY_INTERNAL);
+	}
+	return table;
+}
+
+/* A sketched table's column by its name, retired or not; or NULL. */
+SketchColumn *
+sketch_column(const SketchTable *table, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, table->columns)
+		if (strcmp(((SketchColumn *) lfirst(cell))->column.name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* The same by its number. */
+SketchColumn *
+sketch_column_at(const SketchTable *table, int attnum)
+{
+	ListCell *cell;
+
+	foreach(cell, table->columns)
+		if (((SketchColumn *) lfirst(cell))->column.attnum == attnum)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* A sketched table's constraint by its name, or NULL. */
+TableConstraint *
+sketch_constraint(const SketchTable *table, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, table->constraints)
+		if (strcmp(((TableConstraint *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* Names one of a table's constraints, or enters it in the table's new schema.
+ */
+void
+sketch_name_constraint(SketchTable *table, TableConstraint *constraint,
+					   const char *name)
+{
+	constraint->name = pstrdup(name);
+	sketch_object(ConstraintRelationId, constraint->oid, true)->table = table;
+	set_name(NAME_OF_CONSTRAINT, table->table.namespace, name,
+			 table->table.relid);
+}
+
+/* Whether a constraint anywhere in a schema has a name. */
+bool
+sketch_has_constraint_named(Oid namespace, const char *name)
+{
+	NameEntry *entry =
+		name_entry(NAME_OF_CONSTRAINT, namespace, name, HASH_FIND);
+	SketchTable *table = entry ? sketch_table(entry->oid) : NULL;
+	bool found = false;
+	Relation catalog;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (table != NULL)
+		return !sketch_is_gone(RelationRelationId, entry->oid) &&
+			   table->table.namespace == namespace &&
+			   sketch_constraint(table, name) != NULL;
+
+	catalog = table_open(ConstraintRelationId, AccessShareLock);
+	ScanKeyInit(&keys[0], Anum_pg_constraint_conname, BTEqualStrategyNumber,
+				F_NAMEEQ, CStringGetDatum(name));
+	ScanKeyInit(&keys[1], Anum_pg_constraint_connamespace,
+				BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(namespace));
+	scan = systable_beginscan(catalog, ConstraintNameNspIndexId, true, NULL, 2,
+							  keys);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		found |= !sketch_is_gone(ConstraintRelationId,
+								 ((Form_pg_constraint) GETSTRUCT(tuple))->oid);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+/* A type's sketch, for reading. NULL if the script has not changed it. */
+SketchType *
+sketch_type(Oid oid)
+{
+	SketchObject *object = sketch_object(TypeRelationId, oid, false);
+
+	return object ? object->type : NULL;
 }
 
 static SketchType *
@@ -425,57 +527,87 @@ enter_type(Oid oid)
 {
 	SketchType *type = palloc0(sizeof(SketchType));
 
+	Assert(CurrentMemoryContext == sketch->context);
 	type->oid = oid;
-	oid_entry(oid, HASH_ENTER)->type = type;
+	sketch_object(TypeRelationId, oid, true)->type = type;
 	return type;
 }
 
+/* A type's sketch, for changing. NULL if there is no such type. */
 SketchType *
-sketch_touch_type(Oid oid)
+sketch_edit_type(Oid oid)
 {
 	SketchType *type = sketch_type(oid);
-	HeapTuple tuple;
 
-	if (type != NULL)
-		return type;
-	tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(oid));
-	if (!HeapTupleIsValid(tuple))
-		return NULL;
-	type = enter_type(oid);
-	type->name = pstrdup(NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname));
-	type->schema =
-		get_namespace_name(((Form_pg_type) GETSTRUCT(tuple))->typnamespace);
-	ReleaseSysCache(tuple);
+	if (type == NULL)
+	{
+		HeapTuple tuple = SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(oid));
+		Form_pg_type form;
+
+		if (!HeapTupleIsValid(tuple))
+			return NULL;
+		form = (Form_pg_type) GETSTRUCT(tuple);
+		type = enter_type(oid);
+		type->namespace = form->typnamespace;
+		type->name = NameStr(form->typname);
+		type->array = form->typarray;
+		type->shape = real_catalog.type_shape(oid);
+		type->has_constraints = real_catalog.domain_has_constraints(oid);
+		type->default_kind = real_catalog.domain_default(oid);
+	}
+	uncertain_note_change(type->name);
 	return type;
 }
 
+/* Gives a type a schema and a name. A composite's relation is left as it is. */
 void
-sketch_name_type(SketchType *type, const char *schema, const char *name)
+sketch_name_type(SketchType *type, Oid namespace, const char *name)
 {
 	if (type->name != NULL)
-		name_entry(NAME_OF_TYPE, type->schema, type->name, HASH_ENTER)->oid =
-			InvalidOid;
-	if (name == NULL)
-		return;
-	type->schema = pstrdup(schema);
+		set_name(NAME_OF_TYPE, type->namespace, type->name, InvalidOid);
+	if (namespace != type->namespace)
+		sketch_set_schema_of(TypeRelationId, type->oid, namespace);
+	type->namespace = namespace;
 	type->name = pstrdup(name);
-	name_entry(NAME_OF_TYPE, schema, name, HASH_ENTER)->oid = type->oid;
+	set_name(NAME_OF_TYPE, namespace, name, type->oid);
+	uncertain_note_change(type->name);
 }
 
+/* Invents a type of a pg_type.typtype, and its array type. */
 SketchType *
-sketch_add_type(List *names)
+sketch_add_type(Oid namespace, const char *name, char kind)
 {
-	MemoryContext old = MemoryContextSwitchTo(sketch->context);
 	SketchType *type = enter_type(sketch_new_oid());
 	SketchType *array = enter_type(sketch_new_oid());
+
+	type->is_invented = array->is_invented = true;
+	type->shape.kind = kind;
+	type->array = array->oid;
+	array->shape.kind = TYPTYPE_BASE;
+	array->shape.element = type->oid;
+	sketch_name_type(type, namespace, name);
+	sketch_depend(cascade_address(TypeRelationId, array->oid, 0),
+				  cascade_address(TypeRelationId, type->oid, 0),
+				  DEPENDENCY_INTERNAL);
+	return type;
+}
+
+/* The same, under a possibly qualified name. */
+SketchType *
+sketch_add_type_named(List *names, char kind)
+{
 	char *schema;
 	char *name;
 
 	DeconstructQualifiedName(names, &schema, &name);
-	sketch_name_type(type, sketch_creation_schema(schema), name);
-	type->is_invented = array->is_invented = true;
-	type->array = array->oid;
-	array->element = type->oid;
-	MemoryContextSwitchTo(old);
-	return type;
+	return sketch_add_type(sketch_creation_schema(schema), name, kind);
+}
+
+/* An OID for a collation that the catalog lacks, the same for the same name. */
+Oid
+sketch_invent_collation(const char *name)
+{
+	if (name_entry(NAME_OF_COLLATION, InvalidOid, name, HASH_FIND) == NULL)
+		set_name(NAME_OF_COLLATION, InvalidOid, name, sketch_new_oid());
+	return name_entry(NAME_OF_COLLATION, InvalidOid, name, HASH_FIND)->oid;
 }

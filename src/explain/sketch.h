@@ -2,84 +2,169 @@
  * sketch.h
  *	  The catalog as a script's earlier statements would have left it.
  *
- * While a sketch is open, gate/table.c and gate/types.c look here first, so a
- * script is classified by the very code that will gate it. What the script
- * creates gets an OID that nothing in the catalog has.
+ * The sketch holds only what differs from the real catalog. A table or type is
+ * copied into it when the script first changes it, and what the script creates
+ * is "invented": it gets an OID that nothing in the catalog has.
+ *
+ * Functions that change the sketch must be called in its memory context.
  */
 #ifndef SCHEMAEVO_SKETCH_H
 #define SCHEMAEVO_SKETCH_H
 
-#include "catalog/table.h"
+#include "catalog/dependency.h"
+#include "utils/hsearch.h"
 
-typedef struct SketchConstraint
+#include "catalog/overlay.h"
+#include "change/capture.h"
+#include "change/policy.h"
+
+typedef struct SketchColumn
 {
-	char *name;
-	TableConstraint constraint;
-	List *columns;
-} SketchConstraint;
+	Column column;
+	Oid default_oid; /* as in pg_attrdef */
+} SketchColumn;
 
+/* A relation of any kind. */
 typedef struct SketchTable
 {
-	Table table;
-	Table *original; /* as the catalog has it, or NULL */
+	Table table; /* its schema's name is looked up on each read */
+	bool is_invented;
 	bool is_new; /* made in the script's present transaction */
-	bool is_gone;
-	List *columns;
-	List *constraints; /* SketchConstraints */
+	bool drops_on_commit;
+	int unseen_columns; /* the line of a query whose columns it took, or 0 */
+	bool calls_functions; /* of users', in a default or a constraint */
+	List *columns; /* SketchColumns */
+	AttrNumber last_attnum;
+	List *constraints; /* TableConstraints */
 	List *parents; /* OIDs */
-	List *dropped; /* DroppedColumns of the present transaction */
-	List *retyped; /* the numbers of columns that have left their old type */
-	char *replica_identity;
+	List *children; /* OIDs, of dropped tables too */
+	char identity; /* as pg_class.relreplident */
+	Oid identity_index;
+
+	/* For an index. */
+	Oid indexed_table;
+	List *index_attnums;
 } SketchTable;
 
 typedef struct SketchType
 {
 	Oid oid;
-	char *schema;
-	char *name;
-	bool is_invented; /* the catalog does not have it */
-	Oid array; /* for an invented type, or else: */
-	Oid element;
-	TypeRef base; /* of an invented domain */
+	Oid namespace;
+	char *name; /* NULL for an invented array type */
+	bool is_invented;
+	int assumed; /* the line that made it unseen, if only its name is known */
+	TypeShape shape;
+	Oid array;
+
+	/* For a domain. */
 	bool has_constraints;
-	bool has_default;
+	int lost_constraint; /* the line after which it may have none, or 0 */
+	DefaultKind default_kind;
+
+	/* For an enum: how its labels differ from the catalog's. */
+	List *added_labels;
+	List *removed_labels;
 } SketchType;
 
-/* The sketch lives in the current memory context until it is closed. */
+/* What the sketch knows of an object of any class. */
+typedef struct SketchObject
+{
+	ObjectAddress address; /* the hash key, with a sub-ID of 0 */
+	bool is_gone;
+	SketchTable *table; /* a relation itself, or the table of a constraint */
+	SketchType *type;
+	char *schema_name;
+
+	/* For sketch_depend.c. */
+	bool has_dependencies; /* which replace the catalog's */
+	List *dependencies;
+	List *dependents; /* those rows of other objects that refer to this one */
+} SketchObject;
+
+typedef struct Sketch
+{
+	MemoryContext context;
+	Oid role; /* that runs the script */
+	HTAB *names;
+	HTAB *objects;
+	List *tables; /* all SketchTables, dropped ones too */
+	List *tables_with_unseen_columns;
+	Oid last_oid;
+	Oid temp_namespace;
+
+	const Policy *policy; /* NULL until a rename moves a rule */
+	List *drops; /* the DroppedColumns of the present transaction */
+	List *mapped_drops; /* those that count only if no mapping is approved */
+	List *functions; /* for opaque.c */
+	bool has_history; /* some statement came before, other than SET or BEGIN */
+	bool has_committed;
+
+	/* The first lines to do these things, or 0. */
+	int made_unseen_types; /* as CREATE EXTENSION does */
+	int renamed_signature; /* of a function, or of a type or schema in one */
+	int tied_column; /* to a function, collation or extension */
+
+	/* Of the statement that is being simulated. */
+	const Capture *capture;
+	const char *unknown; /* why it cannot be, or NULL */
+} Sketch;
+
+/* NULL unless a script is being explained. */
+extern Sketch *sketch;
+
+/* sketch.c */
 extern void sketch_open(Oid role);
 extern void sketch_close(void);
-extern bool sketch_is_open(void);
-extern MemoryContext sketch_context(void);
+extern Oid sketch_new_oid(void);
+extern void sketch_note_line(int *first);
+extern SketchObject *sketch_object(Oid classid, Oid oid, bool create);
+extern bool sketch_is_gone(Oid classid, Oid oid);
 
-/* Whether an earlier statement may have changed what the catalog says. */
-extern bool sketch_has_history(void);
-extern void sketch_begin_history(void);
-
-/* NULL for what the script has not touched, or with no sketch open. */
-extern SketchTable *sketch_table(Oid relid);
-extern SketchType *sketch_type(Oid oid);
-extern List *sketch_tables(void);
+extern Oid sketch_find_schema(const char *name);
+extern char *sketch_schema_name(Oid namespace);
+extern List *sketch_search_path(Oid role);
+extern Oid sketch_creation_schema(const char *given);
+extern void sketch_name_schema(Oid namespace, const char *name);
 
 extern Oid sketch_find_table(const RangeVar *name);
-extern Oid sketch_find_type(List *names);
-extern bool sketch_has_schema(const char *name);
-extern char *sketch_creation_schema(const char *given);
-
-extern Column *sketch_column(const SketchTable *table, const char *name);
-extern SketchConstraint *sketch_constraint(const SketchTable *table,
-										   const char *name);
-extern SketchConstraint *sketch_key(const SketchTable *table);
-
-/* For rehearse.c. Touching copies from the catalog; NULL names remove. */
-extern SketchTable *sketch_touch_table(Oid relid);
-extern SketchTable *sketch_add_table(const RangeVar *name, char relkind);
-extern void sketch_name_table(SketchTable *table, const char *schema,
+extern Oid sketch_find_table_in(Oid namespace, const char *name);
+extern SketchTable *sketch_table(Oid relid);
+extern SketchTable *sketch_edit_table(Oid relid);
+extern SketchTable *sketch_add_table(Oid namespace, const char *name,
+									 char relkind);
+extern void sketch_name_table(SketchTable *table, Oid namespace,
 							  const char *name);
-extern SketchType *sketch_touch_type(Oid oid);
-extern SketchType *sketch_add_type(List *names);
-extern void sketch_name_type(SketchType *type, const char *schema,
-							 const char *name);
-extern void sketch_set_schema(const char *name, bool exists);
-extern Oid sketch_new_oid(void);
+extern SketchColumn *sketch_column(const SketchTable *table, const char *name);
+extern SketchColumn *sketch_column_at(const SketchTable *table, int attnum);
+extern TableConstraint *sketch_constraint(const SketchTable *table,
+										  const char *name);
+extern void sketch_name_constraint(SketchTable *table,
+								   TableConstraint *constraint,
+								   const char *name);
+extern bool sketch_has_constraint_named(Oid namespace, const char *name);
+
+extern Oid sketch_find_type(List *names);
+extern Oid sketch_find_type_in(Oid namespace, const char *name);
+extern SketchType *sketch_type(Oid oid);
+extern SketchType *sketch_edit_type(Oid oid);
+extern SketchType *sketch_add_type(Oid namespace, const char *name, char kind);
+extern SketchType *sketch_add_type_named(List *names, char kind);
+extern void sketch_name_type(SketchType *type, Oid namespace, const char *name);
+extern Oid sketch_invent_collation(const char *name);
+
+/* sketch_depend.c */
+#define ANY_SUBID (-1)
+
+extern List *sketch_dependents(const ObjectAddress *address);
+extern List *sketch_dependencies(const ObjectAddress *address);
+extern void sketch_depend(const ObjectAddress *dependent,
+						  const ObjectAddress *referenced, DependencyType type);
+extern bool sketch_forget(Oid classid, Oid oid, int subid, Oid refclassid,
+						  Oid refoid, char type);
+extern void sketch_set_schema_of(Oid classid, Oid oid, Oid namespace);
+extern void sketch_remove(Oid classid, Oid oid);
+
+/* overlay.c */
+extern const CatalogOverlay sketch_overlay;
 
 #endif /* SCHEMAEVO_SKETCH_H */

@@ -38,39 +38,17 @@ gate_frame(void)
 	return xact_top(&frames);
 }
 
-/*
- * A dump adds constraints and sets replica identities apart from the tables
- * they belong to. That is no change, and the log is still being loaded.
- */
-static List *
-without_restore_steps(List *changes)
-{
-	ListCell *cell;
-
-	foreach(cell, changes)
-	{
-		Change *change = lfirst(cell);
-
-		if (change->cls == CLASS_TIGHTEN_CONSTRAINT ||
-			change->cls == CLASS_RELAX_CONSTRAINT ||
-			change->operation == OP_REPLICA_IDENTITY)
-			changes = foreach_delete_current(changes, cell);
-	}
-	return changes;
-}
-
 /* In the "observe" mode, only the server may refuse a statement. */
 static Capture *
 judge(Node *statement)
 {
+	List *drops = capture_transaction_drops();
 	Capture *capture = schemaevo_mode == MODE_OBSERVE ?
-						   capture_catching(statement, GetUserId(), false) :
-						   capture_statement(statement, GetUserId(), false);
+						   capture_catching(statement, GetUserId(), drops) :
+						   capture_statement(statement, GetUserId(), drops);
 
-	if (capture->changes != NIL && statement_is_from_restore())
-		capture->changes = without_restore_steps(capture->changes);
 	if (capture->changes != NIL)
-		policy_judge(capture->changes);
+		policy_judge(NULL, capture->changes);
 	return capture;
 }
 

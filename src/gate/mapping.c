@@ -141,7 +141,8 @@ add_mapping(Frame *frame, char *old_name, const char *new_name)
 {
 	Capture *capture = frame->capture;
 	Mapping *mapping = palloc0(sizeof(Mapping));
-	DroppedColumn *earlier = capture_earlier_drop(capture->table, old_name);
+	DroppedColumn *earlier =
+		capture_earlier_drop(capture, capture->table, old_name);
 	ColumnDef *def;
 
 	mapping->old_name = old_name;

@@ -4,9 +4,18 @@ CREATE OR REPLACE TRIGGER invalidate_caches AFTER INSERT OR UPDATE OR DELETE OR 
     FOR EACH STATEMENT EXECUTE FUNCTION schemaevo._edited();
 ALTER TABLE schemaevo._rule ENABLE ALWAYS TRIGGER invalidate_caches;
 
+-- The one spelling under which a scope is stored. An exact scope is spelt as the
+-- log spells its table. Raises an error for a malformed one.
 CREATE OR REPLACE FUNCTION schemaevo._canonical_scope(scope text) RETURNS text
     LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_canonical_scope';
 
+-- Raises an error for a malformed scope. Public because the view "policy" calls it.
+CREATE OR REPLACE FUNCTION schemaevo.scope_is_exact(scope text) RETURNS boolean
+    LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_scope_is_exact';
+COMMENT ON FUNCTION schemaevo.scope_is_exact IS 'whether a scope names one table, with no * outside quotes';
+
+-- One row for each class that a rule can name, with its actions from the least
+-- strict to the most.
 CREATE OR REPLACE FUNCTION schemaevo.change_classes(OUT change_class text, OUT default_action text,
                                          OUT actions text[])
     RETURNS SETOF record LANGUAGE C IMMUTABLE ROWS 15
@@ -22,7 +31,7 @@ LEFT JOIN schemaevo._rule AS r ON r.scope = '*' AND r.change_class = c.change_cl
 UNION ALL
 SELECT scope COLLATE "default", change_class, action, false FROM schemaevo._rule
 WHERE scope <> '*'
-  AND (regexp_replace(scope, '"[^"]*"', '', 'g') ~ '\*' OR schemaevo.may_see(scope));
+  AND (NOT schemaevo.scope_is_exact(scope) OR schemaevo.may_see(scope));
 
 COMMENT ON VIEW schemaevo.policy IS 'the rules in force, defaults included';
 COMMENT ON COLUMN schemaevo.policy.scope IS 'the tables that the rule is for';
@@ -30,6 +39,7 @@ COMMENT ON COLUMN schemaevo.policy.change_class IS 'the kind of change';
 COMMENT ON COLUMN schemaevo.policy.action IS 'what the gate does with it';
 COMMENT ON COLUMN schemaevo.policy.is_default IS 'whether no set_policy() made it';
 
+-- The actions that fit a class, in that order. Raises an error for an unknown class.
 CREATE OR REPLACE FUNCTION schemaevo._actions_for(class text) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -45,6 +55,7 @@ BEGIN
 END
 $$;
 
+-- Adds or replaces a rule, and returns a sentence that says so.
 CREATE OR REPLACE FUNCTION schemaevo._set_policy(class text, new_action text, pattern text DEFAULT '*')
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -56,9 +67,7 @@ BEGIN
                   HINT = format('Valid actions are %s.', array_to_string(fitting, ', '));
     END IF;
     pattern := schemaevo._canonical_scope(coalesce(pattern, ''));
-    IF pattern ~ '\*' AND regexp_replace(pattern, '"[^"]*"', '', 'g') !~ '\*'
-       AND to_regclass(pattern) IS NULL
-    THEN
+    IF strpos(pattern, '*') > 0 AND schemaevo.scope_is_exact(pattern) AND to_regclass(pattern) IS NULL THEN
         RAISE WARNING 'scope % names one table, which does not exist', pattern
             USING HINT = 'To match any characters, put the * outside the quotes, as in app."Events"*.';
     END IF;
@@ -69,10 +78,12 @@ BEGIN
 END
 $$;
 
+-- Runs _set_policy() for an admin.
 CREATE OR REPLACE FUNCTION schemaevo.set_policy(change_class text, action text, scope text DEFAULT '*')
     RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.set_policy IS 'sets what the gate does with a class of change in a scope';
 
+-- Removes a rule if there is one, and returns a sentence that says which it was.
 CREATE OR REPLACE FUNCTION schemaevo._reset_policy(class text, pattern text DEFAULT '*')
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
@@ -87,11 +98,14 @@ BEGIN
 END
 $$;
 
+-- Runs _reset_policy() for an admin.
 CREATE OR REPLACE FUNCTION schemaevo.reset_policy(change_class text, scope text DEFAULT '*')
     RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.reset_policy IS 'removes a rule, so that a wider one or the default applies';
 
--- Where a rule already stands under the new name, the stricter one stays.
+-- Moves the rules whose scope is old_prefix, or unless "whole", starts with it. Where
+-- a rule already stands under the new name, the stricter one stays. For explain,
+-- policy_after_rename() in C does the same without writing.
 CREATE OR REPLACE FUNCTION schemaevo._move_rules(old_prefix text, new_prefix text, whole boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

@@ -1,0 +1,124 @@
+/*
+ * constraints.c
+ *	  A table's constraints, key and replica identity, read without locks.
+ */
+#include "postgres.h"
+
+#include "nodes/makefuncs.h"
+
+#include "util/compat.h"
+#include "util/names.h"
+#include "catalog/overlay.h"
+#include "catalog/table.h"
+
+/* The constraint of a table that has a name, or NULL. */
+TableConstraint *
+table_constraint(const Table *table, const char *name)
+{
+	List *constraints = current_catalog->constraints(table);
+	ListCell *cell;
+
+	foreach(cell, constraints)
+		if (strcmp(((TableConstraint *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* The names for a list of column numbers. Those of no column are left out. */
+List *
+table_column_names(const Table *table, List *attnums)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, attnums)
+	{
+		Column *column =
+			current_catalog->column_at(table, (AttrNumber) lfirst_int(cell));
+
+		if (column != NULL)
+			names = lappend(names, column->name);
+	}
+	return names;
+}
+
+/*
+ * The names of the primary key's columns, or NIL. Unless it is NULL,
+ * *constraint is set to the key's name, or to NULL.
+ */
+List *
+table_key(const Table *table, char **constraint)
+{
+	List *constraints = current_catalog->constraints(table);
+	TableConstraint *key = NULL;
+	ListCell *cell;
+
+	foreach(cell, constraints)
+		if (((TableConstraint *) lfirst(cell))->type == CONSTRAINT_PRIMARY)
+			key = lfirst(cell);
+	if (constraint != NULL)
+		*constraint = key ? key->name : NULL;
+	return key ? table_column_names(table, key->attnums) : NIL;
+}
+
+/*
+ * Whether a column is NOT NULL in every row. From PostgreSQL 18 on, the mark on
+ * the column may come from a constraint that old rows were never checked for.
+ */
+bool
+table_proves_not_null(const Table *table, const Column *column)
+{
+	List *constraints;
+	ListCell *cell;
+
+	if (!column->not_null)
+		return false;
+	constraints = current_catalog->constraints(table);
+	foreach(cell, constraints)
+	{
+		TableConstraint *constraint = lfirst(cell);
+
+		if (compat_is_not_null(constraint->type) &&
+			list_member_int(constraint->attnums, column->attnum))
+			return constraint->is_validated;
+	}
+	return true;
+}
+
+/*
+ * The names of the key columns of one of a table's indexes, without its
+ * expressions. NIL if the table's schema has no index of that name.
+ */
+List *
+table_index_columns(const Table *table, const char *index)
+{
+	Oid oid = current_catalog->find_relation(
+		makeRangeVar(table->schema, pstrdup(index), -1));
+
+	return table_column_names(table, current_catalog->index_columns(oid));
+}
+
+/*
+ * A relreplident as ALTER TABLE spells it: DEFAULT, FULL, NOTHING or USING
+ * INDEX name. An identity that has lost its index, which is NULL, is NOTHING.
+ */
+char *
+table_identity_sql(char kind, const char *index)
+{
+	if (kind == REPLICA_IDENTITY_INDEX && index != NULL)
+		return psprintf("USING INDEX %s", names_quote(index));
+	if (kind == REPLICA_IDENTITY_DEFAULT)
+		return "DEFAULT";
+	return kind == REPLICA_IDENTITY_FULL ? "FULL" : "NOTHING";
+}
+
+/* A table's replica identity, spelt in the same way. */
+char *
+table_replica_identity(const Table *table)
+{
+	Oid oid;
+	char kind = current_catalog->replica_identity(table, &oid);
+	Table *index = table_get(oid);
+
+	return table_identity_sql(kind, index ? index->name : NULL);
+}

@@ -1,0 +1,89 @@
+/*
+ * expression.c
+ *	  What can be told from a raw expression or column definition, unresolved.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/catcache.h"
+#include "utils/syscache.h"
+
+#include "catalog/expression.h"
+#include "catalog/overlay.h"
+
+/* The type of a new column, and whether it was written as a serial. */
+TypeRef
+definition_type(const ColumnDef *def, bool *is_serial)
+{
+	static const struct
+	{
+		const char *name;
+		Oid type;
+	} serials[] = {
+		{"smallserial", INT2OID}, {"serial2", INT2OID},	  {"serial", INT4OID},
+		{"serial4", INT4OID},	  {"bigserial", INT8OID}, {"serial8", INT8OID},
+	};
+	const TypeName *name = def->typeName;
+
+	*is_serial = true;
+	if (list_length(name->names) == 1 && !name->pct_type)
+		for (size_t i = 0; i < lengthof(serials); i++)
+			if (strcmp(strVal(linitial(name->names)), serials[i].name) == 0)
+				return type_get(serials[i].type, -1);
+	*is_serial = false;
+	return type_find(name);
+}
+
+/* The collation that a column of a type gets from its definition. */
+Oid
+definition_collation(const ColumnDef *def, Oid type)
+{
+	if (def->collClause != NULL)
+		return current_catalog->find_collation(def->collClause->collname);
+	return current_catalog->type_shape(type).collation;
+}
+
+/* Whether a raw expression is NULL, with or without casts. */
+bool
+expression_is_null(Node *raw)
+{
+	Assert(raw != NULL);
+	while (IsA(raw, TypeCast))
+		raw = ((TypeCast *) raw)->arg;
+	return IsA(raw, A_Const) && ((A_Const *) raw)->isnull;
+}
+
+static bool
+calls_volatile_name(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, FuncCall))
+	{
+		CatCList *list = SearchSysCacheList1(
+			PROCNAMEARGSNSP,
+			CStringGetDatum(strVal(llast(((FuncCall *) node)->funcname))));
+		bool is_volatile = list->n_members == 0;
+
+		for (int i = 0; i < list->n_members; i++)
+			is_volatile |= ((Form_pg_proc) GETSTRUCT(&list->members[i]->tuple))
+							   ->provolatile == PROVOLATILE_VOLATILE;
+		ReleaseSysCacheList(list);
+		if (is_volatile)
+			return true;
+	}
+	return raw_expression_tree_walker(node, calls_volatile_name, context);
+}
+
+/*
+ * Whether a raw expression calls a function by a name that some volatile
+ * function has, or that no function has.
+ */
+bool
+expression_names_volatile(Node *raw)
+{
+	return calls_volatile_name(raw, NULL);
+}

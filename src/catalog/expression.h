@@ -1,0 +1,15 @@
+/*
+ * expression.h
+ *	  What can be told from a raw expression or column definition, unresolved.
+ */
+#ifndef SCHEMAEVO_EXPRESSION_H
+#define SCHEMAEVO_EXPRESSION_H
+
+#include "catalog/types.h"
+
+extern TypeRef definition_type(const ColumnDef *def, bool *is_serial);
+extern Oid definition_collation(const ColumnDef *def, Oid type);
+extern bool expression_is_null(Node *raw);
+extern bool expression_names_volatile(Node *raw);
+
+#endif /* SCHEMAEVO_EXPRESSION_H */

@@ -1,0 +1,105 @@
+/*
+ * overlay.h
+ *	  The callbacks through which tables, types and dependencies are read.
+ *
+ * They normally read the server's catalog. While explain() works through a
+ * script it installs an overlay, which answers as if the script's earlier
+ * statements had run. The code that classifies a statement cannot tell the two
+ * apart, so a script is judged by the very code that will gate it.
+ *
+ * An overlay may hand out OIDs and column numbers that the server does not
+ * know. Code that can run under one must pass them only to these callbacks, or
+ * to the functions of table.h, types.h and cascade.h, which are built on them.
+ *
+ * No callback locks the object that it is asked about, and none minds if that
+ * object does not exist. What they return belongs to the caller.
+ */
+#ifndef SCHEMAEVO_OVERLAY_H
+#define SCHEMAEVO_OVERLAY_H
+
+#include "catalog/objectaddress.h"
+
+#include "catalog/conversion.h"
+#include "catalog/table.h"
+#include "catalog/types.h"
+
+typedef struct CatalogOverlay
+{
+	/* Names. These return InvalidOid for a name that is not in use. */
+	Oid (*find_schema)(const char *name);
+	Oid (*find_relation)(const RangeVar *name);
+	Oid (*find_type_in)(Oid namespace, const char *name);
+
+	/* These raise the server's error instead. */
+	Oid (*find_type)(const TypeName *name, int32 *typmod);
+	Oid (*find_collation)(List *name);
+
+	/*
+	 * What a DROP names, other than a relation. Raises the server's error if
+	 * the role may not drop it, or if it is missing and must not be.
+	 */
+	ObjectAddress (*find_to_drop)(ObjectType type, Node *name, bool missing_ok,
+								  Oid role);
+
+	/* Rights. */
+	bool (*owns_schema)(Oid namespace, Oid role);
+	bool (*may_create_in)(Oid namespace, Oid role);
+	bool (*owns_type)(Oid type, Oid role);
+
+	/* Relations of any kind. A Table or Column that does not exist is NULL. */
+	Table *(*table)(Oid relid);
+	bool (*is_new)(const Table *table); /* made in this transaction */
+	List *(*parents)(const Table *table); /* OIDs */
+	List *(*children)(const Table *table); /* OIDs */
+	List *(*columns)(const Table *table);
+	Column *(*column_named)(const Table *table, const char *name);
+	Column *(*column_at)(const Table *table, AttrNumber attnum);
+	Oid (*column_default)(const Table *table, AttrNumber attnum); /* attrdef */
+	List *(*constraints)(const Table *table); /* TableConstraints */
+
+	/* A relreplident, and for REPLICA_IDENTITY_INDEX the index, if any. */
+	char (*replica_identity)(const Table *table, Oid *index);
+
+	/* The table that has an index as its replica identity, or InvalidOid. */
+	Oid (*table_identified_by)(Oid index);
+
+	/* The numbers of an index's key columns, with 0 for an expression. */
+	List *(*index_columns)(Oid index);
+
+	/* Types. */
+	char *(*type_name)(Oid type, int32 typmod); /* as in TypeRef */
+	TypeShape (*type_shape)(Oid type);
+	bool (*domain_has_constraints)(Oid domain); /* of its own */
+	DefaultKind (*domain_default)(Oid domain);
+	bool (*enum_has_label)(Oid type, const char *label);
+	bool (*is_binary_coercible)(Oid from, Oid to);
+
+	/* Raw expressions. These raise the server's errors for bad names. */
+	bool (*default_is_volatile)(Node *raw);
+
+	/*
+	 * Whether a conversion's result can be cast to the new type. May set *sql
+	 * to its expression, if that is more than a plain cast.
+	 */
+	bool (*resolve_conversion)(const Conversion *conversion, const Table *table,
+							   AttrNumber attnum, char **sql);
+
+	/*
+	 * The pg_depend rows that refer to an object, and those by which it refers
+	 * to others. With a sub-ID of 0 they include those of its columns.
+	 */
+	List *(*dependents)(const ObjectAddress *address);
+	List *(*dependencies)(const ObjectAddress *address);
+
+	/* As getObjectDescription() gives it. */
+	char *(*describe)(const ObjectAddress *address);
+} CatalogOverlay;
+
+/* The callbacks that read the server's catalog, for an overlay to fall back on.
+ */
+extern const CatalogOverlay real_catalog;
+
+/* Those in use. Whoever changes this must put it back, on errors too. */
+extern const CatalogOverlay *current_catalog;
+
+#endif /* SCHEMAEVO_OVERLAY_H */

@@ -1,0 +1,593 @@
+/*
+ * real.c
+ *	  The callbacks of overlay.h that read the server's own catalog.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/table.h"
+#include "access/transam.h"
+#include "catalog/dependency.h"
+#include "catalog/index.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_attrdef.h"
+#include "catalog/pg_depend.h"
+#include "catalog/pg_index.h"
+#include "catalog/pg_inherits.h"
+#include "commands/extension.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_expr.h"
+#include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "util/names.h"
+#include "util/store.h"
+#include "catalog/expression.h"
+#include "catalog/overlay.h"
+#include "catalog/retired.h"
+
+JoinedExtensionHook joined_extension_hook = NULL;
+
+/* Copies of the rows of a catalog that have an OID in an index's first column.
+ */
+static List *
+rows_with_oid(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
+{
+	Relation catalog = table_open(catalog_id, AccessShareLock);
+	List *tuples = NIL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(oid));
+	scan = systable_beginscan(catalog, index, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		tuples = lappend(tuples, heap_copytuple(tuple));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return tuples;
+}
+
+static Oid
+real_find_schema(const char *name)
+{
+	return get_namespace_oid(name, true);
+}
+
+static Oid
+real_find_relation(const RangeVar *name)
+{
+	return RangeVarGetRelid(name, NoLock, true);
+}
+
+static Oid
+real_find_type_in(Oid namespace, const char *name)
+{
+	return GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
+						   ObjectIdGetDatum(namespace));
+}
+
+static Oid
+real_find_type(const TypeName *name, int32 *typmod)
+{
+	Oid oid;
+
+	typenameTypeIdAndMod(NULL, name, &oid, typmod);
+	return oid;
+}
+
+static Oid
+real_find_collation(List *name)
+{
+	return get_collation_oid(name, false);
+}
+
+/* The server's lookup takes a lock, which is given up again. */
+static ObjectAddress
+real_find_to_drop(ObjectType type, Node *name, bool missing_ok, Oid role)
+{
+	Relation rel = NULL;
+	ObjectAddress address =
+		get_object_address(type, name, &rel, AccessShareLock, missing_ok);
+	Oid namespace;
+
+	if (!OidIsValid(address.objectId))
+		return address;
+	namespace = get_object_namespace(&address);
+	if (!OidIsValid(namespace) || !compat_namespace_ownercheck(namespace, role))
+		check_object_ownership(role, type, address, name, rel);
+
+	if (rel != NULL)
+		relation_close(rel, AccessShareLock);
+	UnlockDatabaseObject(address.classId, address.objectId, 0, AccessShareLock);
+	return address;
+}
+
+static bool
+real_owns_schema(Oid namespace, Oid role)
+{
+	return compat_namespace_ownercheck(namespace, role);
+}
+
+static bool
+real_may_create_in(Oid namespace, Oid role)
+{
+	return compat_namespace_aclcheck(namespace, role, ACL_CREATE) ==
+		   ACLCHECK_OK;
+}
+
+static bool
+real_owns_type(Oid type, Oid role)
+{
+	return compat_type_ownercheck(type, role);
+}
+
+static bool
+belongs_to_repack(const Table *table)
+{
+	Oid extension;
+
+	if (strcmp(table->schema, "repack") != 0)
+		return false;
+	extension = getExtensionOfObject(NamespaceRelationId, table->namespace);
+	return OidIsValid(extension) &&
+		   extension == get_extension_oid("pg_repack", true);
+}
+
+/*
+ * The last table found to be in no extension, since a migration's statements
+ * come in runs. A stale answer only leaves a table governed.
+ */
+static Oid last_outside_extensions = InvalidOid;
+
+static bool
+is_governed(const Table *table)
+{
+	if (!table_is_table(table) || table->is_temporary ||
+		table->relid < FirstNormalObjectId || belongs_to_repack(table))
+		return false;
+	if (creating_extension)
+		last_outside_extensions = InvalidOid;
+	if (table->relid == last_outside_extensions)
+		return true;
+	if (OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)))
+		return joined_extension_hook != NULL && joined_extension_hook(table);
+	if (!creating_extension)
+		last_outside_extensions = table->relid;
+	return true;
+}
+
+static Table *
+real_table(Oid relid)
+{
+	HeapTuple tuple;
+	Form_pg_class form;
+	Table *table;
+
+	tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	if (!HeapTupleIsValid(tuple))
+		return NULL;
+	form = (Form_pg_class) GETSTRUCT(tuple);
+	table = palloc0(sizeof(Table));
+	table->relid = relid;
+	table->namespace = form->relnamespace;
+	table->name = pstrdup(NameStr(form->relname));
+	table->owner = form->relowner;
+	table->rowtype = form->reltype;
+	table->relkind = form->relkind;
+	table->is_temporary = form->relpersistence == RELPERSISTENCE_TEMP;
+	table->is_partition = form->relispartition;
+	table->is_typed = OidIsValid(form->reloftype);
+	table->has_children = form->relhassubclass;
+	table->has_triggers = form->relhastriggers;
+	ReleaseSysCache(tuple);
+
+	table->schema = get_namespace_name(table->namespace);
+	if (table->schema == NULL)
+		return NULL;
+	table->qualified = names_qualify(table->schema, table->name);
+	table->in_vault = strcmp(table->schema, SCHEMAEVO_VAULT) == 0;
+	table->governed = is_governed(table);
+	return table;
+}
+
+static bool
+real_is_new(const Table *table)
+{
+	Relation rel = RelationIdGetRelation(table->relid);
+	bool is_new;
+
+	if (!RelationIsValid(rel))
+		return false;
+	is_new = rel->rd_createSubid != InvalidSubTransactionId;
+	RelationClose(rel);
+	return is_new;
+}
+
+static List *
+real_parents(const Table *table)
+{
+	List *tuples = rows_with_oid(InheritsRelationId, InheritsRelidSeqnoIndexId,
+								 Anum_pg_inherits_inhrelid, table->relid);
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, tuples)
+	{
+		HeapTuple tuple = lfirst(cell);
+
+		relids = lappend_oid(relids,
+							 ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent);
+	}
+	return relids;
+}
+
+static List *
+real_children(const Table *table)
+{
+	return find_inheritance_children(table->relid, NoLock);
+}
+
+/* Releases the tuple, which may be invalid. */
+static Column *
+column_from(const Table *table, HeapTuple tuple)
+{
+	Form_pg_attribute form;
+	Column *column;
+
+	if (!HeapTupleIsValid(tuple))
+		return NULL;
+	form = (Form_pg_attribute) GETSTRUCT(tuple);
+	if (form->attisdropped)
+	{
+		ReleaseSysCache(tuple);
+		return NULL;
+	}
+	column = palloc0(sizeof(Column));
+	column->name = pstrdup(NameStr(form->attname));
+	column->attnum = form->attnum;
+	column->type = type_get(form->atttypid, form->atttypmod);
+	column->collation = form->attcollation;
+	column->not_null = form->attnotnull;
+	column->has_default = form->atthasdef;
+	column->generated = form->attgenerated;
+	column->identity = form->attidentity;
+	column->inherited_count = form->attinhcount;
+	column->is_local = form->attislocal;
+	ReleaseSysCache(tuple);
+
+	column->retired =
+		table->has_triggers && guard_is_retired(table->relid, column->attnum);
+	return column;
+}
+
+static List *
+real_columns(const Table *table)
+{
+	List *columns = NIL;
+
+	for (AttrNumber attnum = 1;; attnum++)
+	{
+		HeapTuple tuple = SearchSysCache2(
+			ATTNUM, ObjectIdGetDatum(table->relid), Int16GetDatum(attnum));
+		Column *column;
+
+		if (!HeapTupleIsValid(tuple))
+			return columns;
+		column = column_from(table, tuple);
+		if (column != NULL)
+			columns = lappend(columns, column);
+	}
+}
+
+static Column *
+real_column_named(const Table *table, const char *name)
+{
+	return column_from(table, SearchSysCacheAttName(table->relid, name));
+}
+
+static Column *
+real_column_at(const Table *table, AttrNumber attnum)
+{
+	return column_from(table, SearchSysCacheAttNum(table->relid, attnum));
+}
+
+static Oid
+real_column_default(const Table *table, AttrNumber attnum)
+{
+	return GetAttrDefaultOid(table->relid, attnum);
+}
+
+static List *
+int_list(const int16 *numbers, int count)
+{
+	List *list = NIL;
+
+	for (int i = 0; i < count; i++)
+		list = lappend_int(list, numbers[i]);
+	return list;
+}
+
+static TableConstraint *
+constraint_from(HeapTuple tuple)
+{
+	Form_pg_constraint form = (Form_pg_constraint) GETSTRUCT(tuple);
+	TableConstraint *constraint = palloc0(sizeof(TableConstraint));
+	bool isnull;
+	Datum attnums =
+		SysCacheGetAttr(CONSTROID, tuple, Anum_pg_constraint_conkey, &isnull);
+
+	constraint->oid = form->oid;
+	constraint->name = NameStr(form->conname);
+	constraint->type = form->contype;
+	constraint->inherited_count = form->coninhcount;
+	constraint->is_local = form->conislocal;
+	constraint->no_inherit = form->connoinherit;
+	constraint->is_validated = form->convalidated;
+	if (!isnull)
+	{
+		ArrayType *array = DatumGetArrayTypeP(attnums);
+
+		constraint->attnums =
+			int_list((int16 *) ARR_DATA_PTR(array),
+					 ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)));
+	}
+	return constraint;
+}
+
+static List *
+real_constraints(const Table *table)
+{
+	List *constraints =
+		rows_with_oid(ConstraintRelationId, ConstraintRelidTypidNameIndexId,
+					  Anum_pg_constraint_conrelid, table->relid);
+	ListCell *cell;
+
+	foreach(cell, constraints)
+		lfirst(cell) = constraint_from(lfirst(cell));
+	return constraints;
+}
+
+static char
+real_replica_identity(const Table *table, Oid *index)
+{
+	Relation rel = RelationIdGetRelation(table->relid);
+	char kind;
+
+	*index = InvalidOid;
+	if (!RelationIsValid(rel))
+		return REPLICA_IDENTITY_DEFAULT;
+	kind = rel->rd_rel->relreplident;
+	if (kind == REPLICA_IDENTITY_INDEX)
+		*index = RelationGetReplicaIndex(rel);
+	RelationClose(rel);
+	return kind;
+}
+
+static Oid
+real_table_identified_by(Oid index)
+{
+	return get_index_isreplident(index) ? IndexGetRelation(index, true) :
+										  InvalidOid;
+}
+
+static List *
+real_index_columns(Oid index)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	Form_pg_index form;
+	List *attnums;
+
+	if (!HeapTupleIsValid(tuple))
+		return NIL;
+	form = (Form_pg_index) GETSTRUCT(tuple);
+	attnums = int_list(form->indkey.values, form->indnkeyatts);
+	ReleaseSysCache(tuple);
+	return attnums;
+}
+
+static char *
+real_type_name(Oid type, int32 typmod)
+{
+	bits16 flags = FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_ALLOW_INVALID;
+	bool quote_all = quote_all_identifiers;
+	char *volatile name = NULL;
+
+	if (type >= FirstGenbkiObjectId)
+		flags |= FORMAT_TYPE_FORCE_QUALIFY;
+
+	/* Approvals compare these names as text. */
+	quote_all_identifiers = false;
+	PG_TRY();
+	{
+		name = format_type_extended(type, typmod, flags);
+	}
+	PG_FINALLY();
+	{
+		quote_all_identifiers = quote_all;
+	}
+	PG_END_TRY();
+	return name;
+}
+
+static TypeShape
+real_type_shape(Oid type)
+{
+	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+	TypeShape shape = {0};
+	Form_pg_type form;
+
+	if (!HeapTupleIsValid(tuple))
+		return shape;
+	form = (Form_pg_type) GETSTRUCT(tuple);
+	shape.kind = form->typtype;
+	shape.element = IsTrueArrayType(form) ? form->typelem : InvalidOid;
+	shape.base = form->typbasetype;
+	shape.base_typmod = form->typtypmod;
+	shape.relid = form->typrelid;
+	shape.collation = form->typcollation;
+	ReleaseSysCache(tuple);
+	return shape;
+}
+
+static bool
+real_domain_has_constraints(Oid domain)
+{
+	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(domain));
+	bool not_null;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	not_null = ((Form_pg_type) GETSTRUCT(tuple))->typnotnull;
+	ReleaseSysCache(tuple);
+	return not_null ||
+		   rows_with_oid(ConstraintRelationId, ConstraintTypidIndexId,
+						 Anum_pg_constraint_contypid, domain) != NIL;
+}
+
+static DefaultKind
+real_domain_default(Oid domain)
+{
+	Node *expression =
+		get_typtype(domain) == TYPTYPE_DOMAIN ? get_typdefault(domain) : NULL;
+
+	if (expression == NULL)
+		return DEFAULT_NONE;
+	return contain_volatile_functions(expression) ? DEFAULT_VOLATILE :
+													DEFAULT_STABLE;
+}
+
+static bool
+real_enum_has_label(Oid type, const char *label)
+{
+	return SearchSysCacheExists2(ENUMTYPOIDNAME, ObjectIdGetDatum(type),
+								 CStringGetDatum(label));
+}
+
+static bool
+real_is_binary_coercible(Oid from, Oid to)
+{
+	Oid function;
+
+	return find_coercion_pathway(to, from, COERCION_EXPLICIT, &function) ==
+		   COERCION_PATH_RELABELTYPE;
+}
+
+/* Most defaults can be cleared by their names, without being resolved. */
+static bool
+real_default_is_volatile(Node *raw)
+{
+	return expression_names_volatile(raw) &&
+		   contain_volatile_functions(transformExpr(make_parsestate(NULL),
+													copyObject(raw),
+													EXPR_KIND_COLUMN_DEFAULT));
+}
+
+static bool
+real_resolve_conversion(const Conversion *conversion, const Table *table,
+						AttrNumber attnum, char **sql)
+{
+	Relation rel = conversion->is_plain ?
+					   NULL :
+					   relation_open(table->relid, AccessShareLock);
+	Node *expression = conversion_expression(conversion, rel, attnum);
+
+	if (rel != NULL)
+	{
+		relation_close(rel, AccessShareLock);
+		if (expression != NULL)
+			*sql = conversion_deparse(expression, table);
+	}
+	return expression != NULL;
+}
+
+/* "first" is the first of an index's three columns: class, object, part. */
+static List *
+scan_depend(Oid index, AttrNumber first, const ObjectAddress *address)
+{
+	Relation catalog = table_open(DependRelationId, AccessShareLock);
+	List *rows = NIL;
+	ScanKeyData keys[3];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&keys[0], first, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(address->classId));
+	ScanKeyInit(&keys[1], (AttrNumber) (first + 1), BTEqualStrategyNumber,
+				F_OIDEQ, ObjectIdGetDatum(address->objectId));
+	ScanKeyInit(&keys[2], (AttrNumber) (first + 2), BTEqualStrategyNumber,
+				F_INT4EQ, Int32GetDatum(address->objectSubId));
+	scan = systable_beginscan(catalog, index, true, NULL,
+							  address->objectSubId == 0 ? 2 : 3, keys);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		rows = lappend(rows, GETSTRUCT(heap_copytuple(tuple)));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return rows;
+}
+
+static List *
+real_dependents(const ObjectAddress *address)
+{
+	return scan_depend(DependReferenceIndexId, Anum_pg_depend_refclassid,
+					   address);
+}
+
+static List *
+real_dependencies(const ObjectAddress *address)
+{
+	return scan_depend(DependDependerIndexId, Anum_pg_depend_classid, address);
+}
+
+static char *
+real_describe(const ObjectAddress *address)
+{
+	return getObjectDescription(address, false);
+}
+
+const CatalogOverlay real_catalog = {
+	.find_schema = real_find_schema,
+	.find_relation = real_find_relation,
+	.find_type_in = real_find_type_in,
+	.find_type = real_find_type,
+	.find_collation = real_find_collation,
+	.find_to_drop = real_find_to_drop,
+	.owns_schema = real_owns_schema,
+	.may_create_in = real_may_create_in,
+	.owns_type = real_owns_type,
+	.table = real_table,
+	.is_new = real_is_new,
+	.parents = real_parents,
+	.children = real_children,
+	.columns = real_columns,
+	.column_named = real_column_named,
+	.column_at = real_column_at,
+	.column_default = real_column_default,
+	.constraints = real_constraints,
+	.replica_identity = real_replica_identity,
+	.table_identified_by = real_table_identified_by,
+	.index_columns = real_index_columns,
+	.type_name = real_type_name,
+	.type_shape = real_type_shape,
+	.domain_has_constraints = real_domain_has_constraints,
+	.domain_default = real_domain_default,
+	.enum_has_label = real_enum_has_label,
+	.is_binary_coercible = real_is_binary_coercible,
+	.default_is_volatile = real_default_is_volatile,
+	.resolve_conversion = real_resolve_conversion,
+	.dependents = real_dependents,
+	.dependencies = real_dependencies,
+	.describe = real_describe,
+};
+
+const CatalogOverlay *current_catalog = &real_catalog;

@@ -1,0 +1,388 @@
+/*
+ * opaque.c
+ *	  Bounds what the code that a script runs, and we cannot, may change.
+ *
+ * A DO block or a volatile function can run DDL, under conditions that only
+ * running it would show. But code in SQL or PL/pgSQL that builds no commands
+ * can change only what it names, so its words are read to find those names.
+ * Any other code may change anything.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/index.h"
+#include "catalog/pg_language.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
+#include "utils/catcache.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "util/attempt.h"
+#include "util/compat.h"
+#include "util/names.h"
+#include "util/tokens.h"
+#include "explain/opaque.h"
+#include "explain/settings.h"
+#include "explain/simulate.h"
+#include "explain/uncertain.h"
+
+/* A function or procedure. Those of one name are not told apart. */
+typedef struct Routine
+{
+	const char *name;
+	bool is_volatile;
+	bool is_built_in;
+	bool is_harmless; /* in C, and known to run no SQL */
+	const char *body; /* NULL unless it is text in SQL or PL/pgSQL */
+} Routine;
+
+static void run_routines(const char *name, List **seen);
+
+static bool
+is_readable_language(const char *language)
+{
+	return strcmp(language, "plpgsql") == 0 || strcmp(language, "sql") == 0;
+}
+
+static char *
+text_attribute(HeapTuple function, AttrNumber attnum)
+{
+	bool isnull;
+	Datum value = SysCacheGetAttr(PROCOID, function, attnum, &isnull);
+
+	return isnull ? "" : TextDatumGetCString(value);
+}
+
+static Routine *
+routine_from(HeapTuple tuple)
+{
+	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(tuple);
+	Routine *routine = palloc0(sizeof(Routine));
+	char *source;
+
+	routine->is_volatile = form->provolatile == PROVOLATILE_VOLATILE;
+	routine->is_built_in = form->pronamespace == PG_CATALOG_NAMESPACE;
+	if (routine->is_built_in || !routine->is_volatile)
+		return routine;
+
+	/* Migrations use these two for random keys. */
+	source = text_attribute(tuple, Anum_pg_proc_probin);
+	routine->is_harmless = strcmp(source, "$libdir/pgcrypto") == 0 ||
+						   strcmp(source, "$libdir/uuid-ossp") == 0;
+
+	source = text_attribute(tuple, Anum_pg_proc_prosrc);
+	if (is_readable_language(get_language_name(form->prolang, false)) &&
+		source[0] != '\0')
+		routine->body = source;
+	return routine;
+}
+
+/* The Routines of a name, in any schema: the catalog's, then the script's. */
+static List *
+routines_named(const char *name)
+{
+	CatCList *list =
+		SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+	List *routines = NIL;
+	ListCell *cell;
+
+	for (int i = 0; i < list->n_members; i++)
+		routines = lappend(routines, routine_from(&list->members[i]->tuple));
+	ReleaseSysCacheList(list);
+
+	foreach(cell, sketch->functions)
+		if (strcmp(((Routine *) lfirst(cell))->name, name) == 0)
+			routines = lappend(routines, lfirst(cell));
+	return routines;
+}
+
+/* Only a volatile function can run DDL, and the server's own don't. */
+static bool
+may_run_ddl(const Routine *routine)
+{
+	return routine->is_volatile && !routine->is_built_in;
+}
+
+/* Whether the word at "i" has effects that no names would bound. */
+static bool
+is_unbounded(const Tokens *code, int i)
+{
+	bool starts_statement =
+		i == 0 || tokens_is(code, i - 1, "; begin then else loop");
+
+	if (tokens_is(code, i, "execute"))
+		return !tokens_is(code, i + 1, "function procedure") ||
+			   !tokens_is(code, i - 1, "row statement )");
+	if (tokens_is(code, i, "cascade"))
+		return !tokens_is(code, i - 1, "delete update");
+	if (tokens_is(code, i, "set"))
+		return starts_statement && !tokens_is(code, i + 1, "constraints");
+	if (tokens_is(code, i, "call commit discard do import reset rollback"))
+		return starts_statement;
+	if (tokens_is(code, i, "create alter drop replace"))
+		return tokens_is(
+			code, i + 1,
+			"cast collation event extension function owned procedure routine schema");
+	return tokens_is_name(code, i, "set_config");
+}
+
+/* An index can be its table's key or replica identity. */
+static void
+add_name(const char *name)
+{
+	List *path = sketch_search_path(sketch->role);
+	ListCell *cell;
+
+	uncertain_add_name(name);
+	foreach(cell, path)
+	{
+		Oid relid = sketch_find_table_in(lfirst_oid(cell), name);
+		Table *table =
+			table_get(sketch_table(relid) ? sketch_table(relid)->indexed_table :
+											IndexGetRelation(relid, true));
+
+		if (table != NULL)
+			uncertain_add_name(table->name);
+	}
+}
+
+typedef struct CodeScan
+{
+	const char *body;
+	Tokens *tokens;
+} CodeScan;
+
+static void
+scan_code(void *argument)
+{
+	CodeScan *scan = argument;
+
+	scan->tokens = tokens_scan(scan->body);
+}
+
+/* "seen" has the names of the functions that have been read already. */
+static void
+run_code(const char *body, List **seen)
+{
+	CodeScan scan = {body, NULL};
+	const Tokens *code;
+	bool has_ddl = false;
+
+	check_stack_depth();
+	if (body == NULL || attempt_and_undo(scan_code, &scan) != NULL)
+	{
+		uncertain_add_everything();
+		return;
+	}
+
+	code = scan.tokens;
+	for (int i = 0; i < code->count; i++)
+	{
+		has_ddl |= tokens_is(code, i, "create alter drop");
+		if (is_unbounded(code, i))
+			uncertain_add_everything();
+		else if (tokens_is_name(code, i, NULL) && tokens_is(code, i + 1, "("))
+			run_routines(code->items[i].value, seen);
+	}
+	if (!has_ddl)
+		return;
+
+	uncertain_add_dependencies();
+	for (int i = 0; i < code->count; i++)
+		if (tokens_is_name(code, i, NULL) && !tokens_is(code, i + 1, "."))
+			add_name(code->items[i].value);
+}
+
+static void
+run_routines(const char *name, List **seen)
+{
+	List *routines;
+	ListCell *cell;
+
+	if (names_contain(*seen, name))
+		return;
+	*seen = lappend(*seen, unconstify(char *, name));
+	routines = routines_named(name);
+	foreach(cell, routines)
+	{
+		Routine *routine = lfirst(cell);
+
+		if (may_run_ddl(routine) && !routine->is_harmless)
+			run_code(routine->body, seen);
+	}
+}
+
+/* A routine that is missing is one that the script has made unseen. */
+static void
+run_call(const FuncCall *call)
+{
+	char *name = strVal(llast(call->funcname));
+	List *routines = routines_named(name);
+	bool is_opaque = routines == NIL;
+	List *seen = NIL;
+	ListCell *cell;
+
+	foreach(cell, routines)
+		is_opaque |= may_run_ddl(lfirst(cell));
+	if (!is_opaque)
+		return;
+	simulate_report_unknown(psprintf(
+		"function %s() may run DDL, which is judged as it runs", name));
+	if (routines == NIL)
+		uncertain_add_everything();
+	run_routines(name, &seen);
+}
+
+static bool
+find_calls(Node *node, void *query)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, FuncCall))
+	{
+		settings_apply_call((FuncCall *) node, query);
+		run_call((FuncCall *) node);
+	}
+	return raw_expression_tree_walker(node, find_calls, query);
+}
+
+/* Allows for what the functions in a raw SELECT, INSERT or the like may do. */
+void
+opaque_run_calls(Node *query)
+{
+	(void) find_calls(query, query);
+}
+
+/* The text of a DO block or a function, or NULL if it can't be read. */
+static char *
+body_in(List *options, const char *language)
+{
+	Node *body = NULL;
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		DefElem *option = lfirst(cell);
+
+		if (strcmp(option->defname, "language") == 0)
+			language = strVal(option->arg);
+		else if (strcmp(option->defname, "as") == 0)
+			body = IsA(option->arg, List) ? linitial((List *) option->arg) :
+											option->arg;
+	}
+	return body && is_readable_language(language) ? strVal(body) : NULL;
+}
+
+/* Simulates a DoStmt, as far as that is possible. */
+void
+simulate_do(Node *statement)
+{
+	List *seen = NIL;
+
+	simulate_report_unknown(
+		"a DO block is judged statement by statement as it runs");
+	run_code(body_in(castNode(DoStmt, statement)->args, "plpgsql"), &seen);
+}
+
+/* Simulates a CallStmt, as far as that is possible. */
+void
+simulate_call(Node *statement)
+{
+	simulate_report_unknown(
+		"a procedure is judged statement by statement as it runs");
+	opaque_run_calls((Node *) castNode(CallStmt, statement)->funccall);
+}
+
+static bool
+is_declared_volatile(List *options, bool by_default)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "volatility") == 0)
+			return strcmp(defGetString(lfirst(cell)), "volatile") == 0;
+	return by_default;
+}
+
+static void
+add_routine(const char *name, bool is_volatile, const char *body)
+{
+	Routine *routine = palloc(sizeof(Routine));
+
+	*routine =
+		(Routine){.name = name, .is_volatile = is_volatile, .body = body};
+	sketch->functions = lappend(sketch->functions, routine);
+}
+
+/* Notes that a name now stands for a function that may do anything. */
+void
+opaque_redefine(const char *function)
+{
+	add_routine(function, true, NULL);
+}
+
+/* Simulates a CreateFunctionStmt, for the sake of later calls. */
+void
+simulate_create_function(Node *statement)
+{
+	CreateFunctionStmt *stmt = castNode(CreateFunctionStmt, statement);
+
+	add_routine(strVal(llast(stmt->funcname)),
+				is_declared_volatile(stmt->options, true),
+				body_in(stmt->options, "sql"));
+}
+
+/* Simulates an AlterFunctionStmt, which can make a function volatile. */
+void
+simulate_alter_function(Node *statement)
+{
+	AlterFunctionStmt *stmt = castNode(AlterFunctionStmt, statement);
+
+	if (is_declared_volatile(stmt->actions, false))
+		opaque_redefine(strVal(llast(stmt->func->objname)));
+}
+
+static bool
+find_volatile_call(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, FuncCall))
+	{
+		List *routines =
+			routines_named(strVal(llast(((FuncCall *) node)->funcname)));
+		ListCell *cell;
+
+		foreach(cell, routines)
+			if (((Routine *) lfirst(cell))->is_volatile)
+				return true;
+		if (routines == NIL)
+			return true;
+	}
+	return raw_expression_tree_walker(node, find_volatile_call, context);
+}
+
+/* Whether a raw expression may be volatile, going by the names that it calls.
+ */
+bool
+opaque_is_volatile(Node *raw)
+{
+	return find_volatile_call(raw, NULL);
+}
+
+/* Whether a name stands only for functions of the server's own. */
+bool
+opaque_is_built_in(const char *function)
+{
+	List *routines = routines_named(function);
+	ListCell *cell;
+
+	foreach(cell, routines)
+		if (!((Routine *) lfirst(cell))->is_built_in)
+			return false;
+	return routines != NIL;
+}

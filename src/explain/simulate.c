@@ -1,0 +1,292 @@
+/*
+ * simulate.c
+ *	  Runs a statement's simulation, and holds those that fit no other file.
+ *
+ * The table of statement kinds lists what can be simulated, or is known to
+ * change nothing that a verdict depends on. Every other statement is reported
+ * as unknown, and leaves everything after it uncertain.
+ */
+#include "postgres.h"
+
+#include "commands/defrem.h"
+#include "commands/extension.h"
+#include "tcop/utility.h"
+
+#include "util/compat.h"
+#include "change/kind.h"
+#include "explain/opaque.h"
+#include "explain/settings.h"
+#include "explain/simulate.h"
+#include "explain/uncertain.h"
+
+static void
+run_simulation(Node *statement)
+{
+	StatementStep simulate = kind_of(statement)->simulate;
+
+	(simulate ? simulate : simulate_not_modelled)(statement);
+}
+
+/* Mirrors what the gate remembers, to see a later ADD as a replacement. */
+static void
+remember_drops(const Capture *capture)
+{
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+		DroppedColumn *dropped;
+
+		if (change->operation != OP_DROP_COLUMN ||
+			capture_find(capture, OP_ADD_COLUMN, change->table, change->column))
+			continue;
+		dropped = palloc0(sizeof(DroppedColumn));
+		dropped->relid = change->table->relid;
+		strlcpy(NameStr(dropped->name), change->column, NAMEDATALEN);
+		dropped->type = pstrdup(change->old_type);
+		sketch->drops = lappend(sketch->drops, dropped);
+		if (change->is_part)
+			sketch->mapped_drops = lappend(sketch->mapped_drops, dropped);
+	}
+}
+
+/*
+ * Changes the sketch as a statement would, given its capture. The statement
+ * must outlast the sketch. Returns why it may make changes that its capture
+ * does not show, or NULL.
+ */
+const char *
+simulate_statement(Node *statement, const Capture *capture)
+{
+	Assert(CurrentMemoryContext == sketch->context);
+	sketch->capture = capture;
+	sketch->unknown = NULL;
+	remember_drops(capture);
+	run_simulation(statement);
+	sketch->capture = NULL;
+	sketch->has_history |=
+		!IsA(statement, VariableSetStmt) && !IsA(statement, TransactionStmt);
+	return sketch->unknown;
+}
+
+/* Gives the current statement a row of class "unknown"; the first reason stays.
+ */
+void
+simulate_report_unknown(const char *reason)
+{
+	if (sketch->unknown == NULL)
+		sketch->unknown = reason;
+}
+
+static void
+may_do_anything(const char *reason)
+{
+	simulate_report_unknown(reason);
+	uncertain_add_everything();
+}
+
+/* For a statement, or a form of one, whose effects are not known. */
+void
+simulate_not_modelled(Node *statement)
+{
+	may_do_anything(psprintf("explain does not model this %s",
+							 GetCommandTagName(CreateCommandTag(statement))));
+}
+
+/* For a statement that changes nothing that a verdict depends on. */
+void
+simulate_nothing(Node *statement)
+{
+}
+
+/* Simulates SELECT, INSERT, UPDATE, DELETE or MERGE. */
+void
+simulate_query(Node *statement)
+{
+	SelectStmt *first =
+		IsA(statement, SelectStmt) ? (SelectStmt *) statement : NULL;
+
+	while (first != NULL && first->larg != NULL)
+		first = first->larg;
+	if (first != NULL && first->intoClause != NULL)
+	{
+		CreateTableAsStmt *create = makeNode(CreateTableAsStmt);
+
+		create->into = first->intoClause;
+		create->query = statement;
+		create->objtype = OBJECT_TABLE;
+		simulate_create_as((Node *) create);
+	}
+	else
+		opaque_run_calls(statement);
+}
+
+/* Simulates a CopyStmt, which may have a query. */
+void
+simulate_copy(Node *statement)
+{
+	opaque_run_calls(castNode(CopyStmt, statement)->query);
+}
+
+/* Simulates a DeclareCursorStmt, as if its rows were all fetched at once. */
+void
+simulate_cursor(Node *statement)
+{
+	opaque_run_calls(castNode(DeclareCursorStmt, statement)->query);
+}
+
+/* Simulates an ExplainStmt, which with ANALYZE runs its statement. */
+void
+simulate_explain(Node *statement)
+{
+	ExplainStmt *stmt = castNode(ExplainStmt, statement);
+	bool runs = false;
+	ListCell *cell;
+
+	foreach(cell, stmt->options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "analyze") == 0)
+			runs = defGetBoolean(lfirst(cell));
+	if (runs)
+		run_simulation(stmt->query);
+}
+
+/* An ExecuteStmt cannot be simulated. */
+void
+simulate_execute(Node *statement)
+{
+	may_do_anything("a prepared statement may call a function that runs DDL");
+}
+
+static void
+commit(void)
+{
+	ListCell *cell;
+
+	foreach(cell, sketch->tables)
+	{
+		SketchTable *table = lfirst(cell);
+
+		if (table->is_new && table->drops_on_commit)
+			simulate_drop_object(RelationRelationId, table->table.relid, 0);
+		table->is_new = false;
+	}
+	sketch->drops = sketch->mapped_drops = NIL;
+	sketch->has_committed = true;
+	settings_commit();
+}
+
+/* Simulates a TransactionStmt. The sketch cannot go back to an earlier state.
+ */
+void
+simulate_transaction(Node *statement)
+{
+	switch (castNode(TransactionStmt, statement)->kind)
+	{
+		case TRANS_STMT_BEGIN:
+		case TRANS_STMT_START:
+		case TRANS_STMT_SAVEPOINT:
+		case TRANS_STMT_RELEASE:
+			break;
+		case TRANS_STMT_COMMIT:
+			commit();
+			break;
+		case TRANS_STMT_ROLLBACK:
+		case TRANS_STMT_ROLLBACK_TO:
+			may_do_anything("explain does not model what a rollback undoes");
+			break;
+		default:
+			simulate_not_modelled(statement);
+	}
+}
+
+/* Simulates a CreateSchemaStmt, unless it has statements inside it. */
+void
+simulate_create_schema(Node *statement)
+{
+	CreateSchemaStmt *stmt = castNode(CreateSchemaStmt, statement);
+
+	(void) sketch_creation_schema(stmt->schemaname ?
+									  stmt->schemaname :
+									  get_rolespec_name(stmt->authrole));
+	if (stmt->schemaElts != NIL)
+		may_do_anything(
+			"explain does not model the statements inside CREATE SCHEMA");
+}
+
+/*
+ * Invents a relation for a CREATE statement. With IF NOT EXISTS, returns NULL
+ * if there is one. Otherwise one that has the name must have been dropped
+ * unseen, as a view can be.
+ */
+SketchTable *
+simulate_new_relation(const RangeVar *name, char relkind, bool if_not_exists)
+{
+	Oid namespace = name->relpersistence == RELPERSISTENCE_TEMP ?
+						sketch->temp_namespace :
+						sketch_creation_schema(name->schemaname);
+	Table *existing = table_get(sketch_find_table_in(namespace, name->relname));
+
+	if (if_not_exists)
+	{
+		uncertain_check_name(name->relname);
+		if (existing != NULL && existing->relkind != relkind &&
+			!table_is_table(existing))
+			uncertain_add_name(name->relname);
+		if (existing != NULL)
+			return NULL;
+	}
+	return sketch_add_table(namespace, name->relname, relkind);
+}
+
+/* Simulates a ViewStmt. The view's columns and dependencies are not kept. */
+void
+simulate_create_view(Node *statement)
+{
+	ViewStmt *stmt = castNode(ViewStmt, statement);
+
+	(void) simulate_new_relation(stmt->view, RELKIND_VIEW, stmt->replace);
+}
+
+/* Simulates a CreateSeqStmt. */
+void
+simulate_create_sequence(Node *statement)
+{
+	CreateSeqStmt *stmt = castNode(CreateSeqStmt, statement);
+
+	(void) simulate_new_relation(stmt->sequence, RELKIND_SEQUENCE,
+								 stmt->if_not_exists);
+}
+
+/* Simulates a CreateExtensionStmt. Its tables are not governed, but its types
+ * count. */
+void
+simulate_create_extension(Node *statement)
+{
+	sketch_note_line(&sketch->made_unseen_types);
+}
+
+/* An AlterExtensionStmt cannot be simulated. */
+void
+simulate_update_extension(Node *statement)
+{
+	may_do_anything("an extension's update script is judged as it runs");
+}
+
+/* Simulates an AlterExtensionContentsStmt, if it adds a table. */
+void
+simulate_extension_member(Node *statement)
+{
+	AlterExtensionContentsStmt *stmt =
+		castNode(AlterExtensionContentsStmt, statement);
+	const Table *table = sketch->capture->table;
+
+	if (table == NULL)
+		simulate_not_modelled(statement);
+	else
+		sketch_depend(cascade_address(RelationRelationId, table->relid, 0),
+					  cascade_address(ExtensionRelationId,
+									  get_extension_oid(stmt->extname, false),
+									  0),
+					  DEPENDENCY_EXTENSION);
+}
