@@ -163,6 +163,35 @@ owns_granted_object(OwnerStatement *statement, const GrantStmt *stmt)
 								 owns_object(statement, stmt->objtype, name);
 }
 
+/* A routine is known by its name and the types of its input arguments. */
+static bool
+owns_replaced_routine(OwnerStatement *statement, const CreateFunctionStmt *stmt)
+{
+	Oid types[FUNC_MAX_ARGS];
+	int count = 0;
+	char *name;
+	Oid namespace = QualifiedNameGetCreationNamespace(stmt->funcname, &name);
+	Oid routine;
+	ListCell *cell;
+
+	if (list_length(stmt->parameters) > FUNC_MAX_ARGS)
+		return false;
+	foreach(cell, stmt->parameters)
+	{
+		FunctionParameter *parameter = lfirst(cell);
+
+		if (parameter->mode != FUNC_PARAM_OUT &&
+			parameter->mode != FUNC_PARAM_TABLE)
+			types[count++] = typenameTypeId(NULL, parameter->argType);
+	}
+	routine = GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid,
+							  CStringGetDatum(name),
+							  PointerGetDatum(buildoidvector(types, count)),
+							  ObjectIdGetDatum(namespace));
+	return OidIsValid(routine) &&
+		   compat_proc_ownercheck(routine, statement->owner);
+}
+
 /*
  * Whether a statement may run elevated: it must create a new object, or work on
  * one that is the owner's. A name in it may have passed to another role's
@@ -177,11 +206,14 @@ may_elevate(OwnerStatement *statement, Node *node)
 		case T_CreateTableAsStmt:
 			return creates(statement, RelationRelationId, "TABLE");
 		case T_ViewStmt:
-			return !((ViewStmt *) node)->replace &&
-				   creates(statement, RelationRelationId, "TABLE");
+			if (((ViewStmt *) node)->replace)
+				return owns_relation(statement, ((ViewStmt *) node)->view);
+			return creates(statement, RelationRelationId, "TABLE");
 		case T_CreateFunctionStmt:
-			return !((CreateFunctionStmt *) node)->replace &&
-				   creates(statement, ProcedureRelationId, "ROUTINE");
+			if (((CreateFunctionStmt *) node)->replace)
+				return owns_replaced_routine(statement,
+											 (CreateFunctionStmt *) node);
+			return creates(statement, ProcedureRelationId, "ROUTINE");
 		case T_CreateEnumStmt:
 		case T_CreateDomainStmt:
 		case T_CompositeTypeStmt:

@@ -61,3 +61,8 @@ CREATE OR REPLACE FUNCTION schemaevo._scan(root oid, columns text[], OUT relid o
 -- The settings under which that text is made, for _run_as().
 CREATE OR REPLACE FUNCTION schemaevo._text_settings() RETURNS jsonb
     LANGUAGE sql IMMUTABLE RETURN '{"TimeZone": "UTC", "lc_monetary": "C"}'::jsonb;
+
+-- The places of the attributes of the composites in a type, as in "(a, b(x, y))".
+-- Null for a type with no composite inside.
+CREATE OR REPLACE FUNCTION schemaevo._layout_of(type oid) RETURNS text
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_layout_of';

@@ -20,12 +20,6 @@ RETURNS TABLE (id bigint, change_id bigint, live_column text) LANGUAGE sql STABL
     FROM schemaevo._kept AS k, schemaevo._converted_keys(k) AS other WHERE k.id = entry
 $$;
 
--- Records that the caller has renamed an entry's retired column in its table.
-CREATE OR REPLACE FUNCTION schemaevo._set_retired_name(entry bigint, new_name text) RETURNS void
-LANGUAGE sql AS $$
-    UPDATE schemaevo._kept SET retired_as = new_name WHERE id = entry
-$$;
-
 -- Restores a kept column under the given name, and returns what restore() does.
 CREATE OR REPLACE FUNCTION schemaevo._restore_column_as(entry bigint, new_name text) RETURNS text
 LANGUAGE sql AS $$

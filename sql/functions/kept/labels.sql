@@ -19,7 +19,8 @@ $$;
 
 -- Renames a label in an entry's values. "place" is a column of _kept_value, or an
 -- element of its row_key.
-CREATE OR REPLACE FUNCTION schemaevo._relabel(entry bigint, place text, is_array boolean, old_label text, new_label text)
+CREATE OR REPLACE FUNCTION schemaevo._relabel(entry bigint, place text, is_array boolean,
+                                              old_label text, new_label text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format(CASE WHEN is_array

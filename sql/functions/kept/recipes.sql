@@ -146,24 +146,27 @@ $$;
 -- The "uses" of each listed object's definition, by its tag. A column's definition
 -- is its default or generation expression. Each table and column is looked up once.
 CREATE OR REPLACE FUNCTION schemaevo._uses_of_objects(objects jsonb) RETURNS jsonb
-LANGUAGE sql AS $$
-    WITH listed AS (SELECT * FROM schemaevo._listed_objects(objects)),
-    named AS (
-        SELECT n.*
-        FROM (SELECT array_agg(CASE objsubid WHEN 0 THEN classid ELSE 'pg_attrdef'::regclass END ORDER BY place),
-                     array_agg(CASE objsubid WHEN 0 THEN objid
-                               ELSE coalesce((SELECT oid FROM pg_attrdef
-                                              WHERE (adrelid, adnum) = (objid, objsubid)), 0) END ORDER BY place)
-              FROM listed) AS a (classids, objids),
-             schemaevo._tables_named_by(classids, objids) AS n),
-    used AS MATERIALIZED (
-        SELECT relid, attnum, schemaevo._use_of(relid, attnum, attnum > 0 AND root.place IS NOT NULL) AS use
-        FROM (SELECT DISTINCT relid, attnum FROM named) AS d
-        LEFT JOIN listed AS root ON root.is_root AND (root.objid, root.objsubid) = (relid, attnum))
-    SELECT coalesce(jsonb_object_agg(tag, uses), '{}')
-    FROM (SELECT place, jsonb_agg(use ORDER BY relid, attnum) FROM named JOIN used USING (relid, attnum)
-          WHERE use IS NOT NULL GROUP BY place) AS u (place, uses)
-    JOIN listed USING (place)
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        WITH listed AS (SELECT * FROM schemaevo._listed_objects(objects)),
+        named AS (
+            SELECT n.*
+            FROM (SELECT array_agg(CASE objsubid WHEN 0 THEN classid ELSE 'pg_attrdef'::regclass END ORDER BY place),
+                         array_agg(CASE objsubid WHEN 0 THEN objid
+                                   ELSE coalesce((SELECT oid FROM pg_attrdef
+                                                  WHERE (adrelid, adnum) = (objid, objsubid)), 0) END ORDER BY place)
+                  FROM listed) AS a (classids, objids),
+                 schemaevo._tables_named_by(classids, objids) AS n),
+        used AS MATERIALIZED (
+            SELECT relid, attnum, schemaevo._use_of(relid, attnum, attnum > 0 AND root.place IS NOT NULL) AS use
+            FROM (SELECT DISTINCT relid, attnum FROM named) AS d
+            LEFT JOIN listed AS root ON root.is_root AND (root.objid, root.objsubid) = (relid, attnum))
+        SELECT coalesce(jsonb_object_agg(tag, uses), '{}')
+        FROM (SELECT place, jsonb_agg(use ORDER BY relid, attnum) FROM named JOIN used USING (relid, attnum)
+              WHERE use IS NOT NULL GROUP BY place) AS u (place, uses)
+        JOIN listed USING (place));
+END
 $$;
 
 -- The recipe for a drop: what _steps_of_drop() gave for the objects, with "uses".

@@ -144,8 +144,9 @@ BEGIN
     FOR member IN SELECT schemaevo._tree_of(relid) WHERE k.retired_as IS DISTINCT FROM k.column_name LOOP
         PERFORM schemaevo._free_column_name(member, k.column_name);
         IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = member AND attname = k.column_name) THEN
-            PERFORM schemaevo._refuse_restore(k, concat('that name is taken', ' in ' || nullif(member, relid)::regclass),
-                                          'Rename or drop the column that has it.');
+            PERFORM schemaevo._refuse_restore(
+                k, concat('that name is taken', ' in ' || nullif(member, relid)::regclass),
+                'Rename or drop the column that has it.');
         END IF;
     END LOOP;
 

@@ -67,7 +67,7 @@ BEGIN
         RETURN NEXT schemaevo._sql_step('not_null', 'NOT NULL on ' || label, owner,
                                         format('ALTER TABLE %s ALTER %I SET NOT NULL', name, a.attname));
     END IF;
-    RETURN QUERY SELECT schemaevo._column_option_steps(relid, number);
+    RETURN QUERY SELECT * FROM schemaevo._column_option_steps(relid, number);
 END
 $$;
 
@@ -91,7 +91,7 @@ BEGIN
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v';
     END IF;
 
-    RETURN QUERY SELECT schemaevo._grant_and_comment_steps('table_grants', c);
+    RETURN QUERY SELECT * FROM schemaevo._grant_and_comment_steps('table_grants', c);
     RETURN QUERY
     SELECT schemaevo._column_steps(c.oid, attnum, true) FROM pg_attribute
     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum;

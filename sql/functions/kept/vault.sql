@@ -1,23 +1,5 @@
 -- Moving things into the vault, for the gate.
 
--- A composite's text has no names in it, so it can be read back only while its
--- attributes are in the same places. This gives those, as in "(a, b(x, y))", and
--- null for a type with no composite inside.
-CREATE OR REPLACE FUNCTION schemaevo._layout_of(type oid) RETURNS text
-LANGUAGE plpgsql STABLE STRICT AS $$
-DECLARE
-    t pg_type := (SELECT x FROM pg_type AS x WHERE oid = type);
-BEGIN
-    IF t.typtype = 'c' THEN
-        RETURN (SELECT format('(%s)', string_agg(concat(quote_ident(attname), schemaevo._layout_of(atttypid)),
-                                                 ', ' ORDER BY attnum))
-                FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped);
-    END IF;
-    RETURN schemaevo._layout_of(coalesce(nullif(t.typbasetype, 0), nullif(t.typelem, 0),
-                                         (SELECT rngsubtype FROM pg_range WHERE type IN (rngtypid, rngmultitypid))));
-END
-$$;
-
 -- Completes an entry whose values have been copied, with their key, size, layout
 -- and labels.
 CREATE OR REPLACE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, bytes bigint)

@@ -31,14 +31,14 @@ BEGIN
         SELECT * INTO c FROM pg_class WHERE oid = objid;
         CASE WHEN c.relpersistence = 't' OR c.relkind IN ('r', 'p')
                   OR c.relnamespace = 'pg_toast'::regnamespace THEN NULL;
-             WHEN c.relkind IN ('v', 'm') THEN RETURN QUERY SELECT schemaevo._view_steps(c);
+             WHEN c.relkind IN ('v', 'm') THEN RETURN QUERY SELECT * FROM schemaevo._view_steps(c);
              WHEN c.relkind = 'S' THEN RETURN QUERY SELECT schemaevo._sequence_steps(c);
-             WHEN c.relkind IN ('i', 'I') THEN RETURN QUERY SELECT schemaevo._index_steps(c);
+             WHEN c.relkind IN ('i', 'I') THEN RETURN QUERY SELECT * FROM schemaevo._index_steps(c);
              ELSE RETURN NEXT schemaevo._make_step('unsupported', 'dependents', what);
         END CASE;
     ELSIF classid = 'pg_constraint'::regclass THEN
         SELECT * INTO k FROM pg_constraint WHERE oid = objid;
-        RETURN QUERY SELECT schemaevo._constraint_steps(k, standalone) WHERE k.conrelid <> 0;
+        RETURN QUERY SELECT * FROM schemaevo._constraint_steps(k, standalone) WHERE k.conrelid <> 0;
     ELSIF classid = 'pg_attrdef'::regclass THEN
         RETURN QUERY
         SELECT schemaevo._sql_step(
@@ -57,8 +57,8 @@ BEGIN
         FROM schemaevo._object_statements(classid, objid), unnest(statements) AS statement
         WHERE statement IS NOT NULL;
         RETURN QUERY
-        SELECT schemaevo._acl_steps('dependents', 'ROUTINE', oid::regprocedure::text, proacl)
-        FROM pg_proc WHERE classid = tableoid AND oid = objid;
+        SELECT step FROM pg_proc, schemaevo._acl_steps('dependents', 'ROUTINE', oid::regprocedure::text, proacl) AS step
+        WHERE classid = tableoid AND oid = objid;
     -- Row types and array types come back with what they belong to.
     ELSIF NOT EXISTS (SELECT FROM pg_type
                       WHERE classid = tableoid AND oid = objid AND (typrelid <> 0 OR typelem <> 0)) THEN
@@ -93,26 +93,29 @@ $$;
 --   id       the same wherever one transaction lists this step
 --   creates  true for the step that creates its object, which the others need
 CREATE OR REPLACE FUNCTION schemaevo._order_steps(objects jsonb, steps jsonb) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-    SELECT coalesce(jsonb_agg(
-               step || jsonb_strip_nulls(jsonb_build_object(
-                   'stage', stage, 'object', o.tag, 'id', o.tag || '/' || s.position,
-                   'creates', nullif(s.position = 1 AND NOT o.is_root, false),
-                   'path', CASE WHEN s.position = 1 AND o.objsubid = 0
-                                THEN schemaevo._operator_path(o.classid, o.objid) END))
-               ORDER BY schemaevo._stage_number(stage),
-                        -- Indexes and partitions join their parents from the bottom up.
-                        CASE WHEN stage IN ('constraints', 'late_constraints', 'parents') THEN -depth END,
-                        o.place, s.position),
-           '[]')
-    FROM schemaevo._listed_objects(objects) AS o,
-         LATERAL (SELECT count(*) FROM pg_partition_ancestors(CASE o.classid
-                      WHEN 'pg_class'::regclass THEN o.objid
-                      WHEN 'pg_constraint'::regclass
-                      THEN (SELECT conrelid FROM pg_constraint WHERE oid = o.objid) END)) AS d (depth),
-         jsonb_array_elements(steps -> (o.place::int - 1)) WITH ORDINALITY AS s (step, position),
-         LATERAL (SELECT CASE WHEN o.is_late AND step ->> 'stage' IN ('defaults', 'constraints')
-                              THEN 'late_constraints' ELSE step ->> 'stage' END) AS placed (stage)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(jsonb_agg(
+                   step || jsonb_strip_nulls(jsonb_build_object(
+                       'stage', stage, 'object', o.tag, 'id', o.tag || '/' || s.position,
+                       'creates', nullif(s.position = 1 AND NOT o.is_root, false),
+                       'path', CASE WHEN s.position = 1 AND o.objsubid = 0
+                                    THEN schemaevo._operator_path(o.classid, o.objid) END))
+                   ORDER BY schemaevo._stage_number(stage),
+                            -- Indexes and partitions join their parents from the bottom up.
+                            CASE WHEN stage IN ('constraints', 'late_constraints', 'parents') THEN -depth END,
+                            o.place, s.position),
+               '[]')
+        FROM schemaevo._listed_objects(objects) AS o,
+             LATERAL (SELECT count(*) FROM pg_partition_ancestors(CASE o.classid
+                          WHEN 'pg_class'::regclass THEN o.objid
+                          WHEN 'pg_constraint'::regclass
+                          THEN (SELECT conrelid FROM pg_constraint WHERE oid = o.objid) END)) AS d (depth),
+             jsonb_array_elements(steps -> (o.place::int - 1)) WITH ORDINALITY AS s (step, position),
+             LATERAL (SELECT CASE WHEN o.is_late AND step ->> 'stage' IN ('defaults', 'constraints')
+                                  THEN 'late_constraints' ELSE step ->> 'stage' END) AS placed (stage));
+END
 $$;
 
 -- The tables and columns that the definitions of some objects name, also through

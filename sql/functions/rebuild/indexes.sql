@@ -22,11 +22,14 @@ $$;
 -- The CREATE INDEX statement for an index. That of a partitioned table lacks the
 -- server's ONLY, so that it adopts the indexes of the partitions.
 CREATE OR REPLACE FUNCTION schemaevo._index_sql(c pg_class) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT CASE c.relkind WHEN 'I' THEN head || substr(definition, length(head || 'ONLY ') + 1) ELSE definition END
-    FROM pg_index, pg_get_indexdef(indexrelid) AS definition,
-         format('CREATE %sINDEX %I ON ', CASE WHEN indisunique THEN 'UNIQUE ' END, c.relname) AS head
-    WHERE indexrelid = c.oid
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT CASE c.relkind WHEN 'I' THEN head || substr(definition, length(head || 'ONLY ') + 1) ELSE definition END
+        FROM pg_index, pg_get_indexdef(indexrelid) AS definition,
+             format('CREATE %sINDEX %I ON ', CASE WHEN indisunique THEN 'UNIQUE ' END, c.relname) AS head
+        WHERE indexrelid = c.oid);
+END
 $$;
 
 -- The steps for an index. There are none if it is part of a constraint.
@@ -36,7 +39,7 @@ LANGUAGE sql STABLE AS $$
          LATERAL (SELECT CASE t.relkind WHEN 'm' THEN 'dependents' ELSE 'constraints' END) AS p (stage),
          LATERAL (SELECT schemaevo._sql_step(stage, 'index ' || c.oid::regclass, pg_get_userbyid(c.relowner),
                                              schemaevo._index_sql(c))
-                  UNION ALL SELECT schemaevo._index_option_steps(stage, c.oid)) AS s (step)
+                  UNION ALL SELECT * FROM schemaevo._index_option_steps(stage, c.oid)) AS s (step)
     WHERE indexrelid = c.oid
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = indrelid AND conindid = c.oid
                                                   AND contype IN ('p', 'u', 'x'))
@@ -64,7 +67,7 @@ RETURNS SETOF jsonb LANGUAGE sql STABLE AS $$
                       format('CONSTRAINT %I ON %s', k.conname, k.conrelid::regclass),
                       'pg_constraint'::regclass, k.oid) AS comment
                   UNION ALL
-                  SELECT schemaevo._index_option_steps(stage, k.conindid) WHERE k.contype <> 'f') AS s (step)
+                  SELECT * FROM schemaevo._index_option_steps(stage, k.conindid) WHERE k.contype <> 'f') AS s (step)
     WHERE CASE k.contype
               WHEN 't' THEN false
               -- A foreign key also has a row for each partition that it refers to.

@@ -3,8 +3,8 @@
 -- The steps for a relation's grants and comment.
 CREATE OR REPLACE FUNCTION schemaevo._grant_and_comment_steps(stage text, c pg_class) RETURNS SETOF jsonb
 LANGUAGE sql STABLE AS $$
-    SELECT schemaevo._acl_steps(stage, CASE c.relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END,
-                                c.oid::regclass::text, c.relacl)
+    SELECT * FROM schemaevo._acl_steps(stage, CASE c.relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END,
+                                       c.oid::regclass::text, c.relacl)
     UNION ALL
     SELECT schemaevo._sql_step(stage, 'the comment on ' || c.oid::regclass, pg_get_userbyid(c.relowner), comment)
     FROM schemaevo._comment_on(
@@ -37,8 +37,9 @@ RETURNS SETOF jsonb LANGUAGE sql STABLE AS $$
                                              'pg_class'::regclass, relid, number) AS comment
     WHERE attrelid = relid AND attnum = number
     UNION ALL
-    SELECT schemaevo._grant_steps('dependents', 'TABLE', relid::regclass::text, attacl, format(' (%I)', attname))
-    FROM pg_attribute WHERE attrelid = relid AND attnum = number
+    SELECT step FROM pg_attribute,
+        schemaevo._grant_steps('dependents', 'TABLE', relid::regclass::text, attacl, format(' (%I)', attname)) AS step
+    WHERE attrelid = relid AND attnum = number
 $$;
 
 -- The steps for a view or a materialized view. The latter is filled last, since
@@ -58,9 +59,10 @@ LANGUAGE sql STABLE AS $$
                                pg_get_userbyid(c.relowner), 'REFRESH MATERIALIZED VIEW ' || c.oid::regclass)
     WHERE c.relkind = 'm' AND c.relispopulated
     UNION ALL
-    SELECT schemaevo._grant_and_comment_steps('dependents', c)
+    SELECT * FROM schemaevo._grant_and_comment_steps('dependents', c)
     UNION ALL
-    SELECT schemaevo._column_option_steps(c.oid, attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0
+    SELECT step FROM pg_attribute, schemaevo._column_option_steps(c.oid, attnum) AS step
+    WHERE attrelid = c.oid AND attnum > 0
 $$;
 
 -- The steps for the sequence of a serial or identity column, at its present position.
@@ -95,6 +97,6 @@ BEGIN
     EXECUTE format('SELECT last_value, is_called FROM %s', name) INTO state;
     RETURN NEXT schemaevo._make_step('set_sequence', stage, 'the position of sequence ' || name, jsonb_build_object(
         'sequence', name, 'value', state.last_value, 'is_called', state.is_called));
-    RETURN QUERY SELECT schemaevo._grant_and_comment_steps(stage, c);
+    RETURN QUERY SELECT * FROM schemaevo._grant_and_comment_steps(stage, c);
 END
 $$;

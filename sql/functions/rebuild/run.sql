@@ -56,14 +56,17 @@ $$;
 
 -- The SQL that does what a step does, or null where plain SQL cannot.
 CREATE OR REPLACE FUNCTION schemaevo._step_sql(step jsonb) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT CASE step ->> 'step'
-        WHEN 'grant' THEN format('GRANT %s ON %s TO %I%s', step ->> 'privileges', step ->> 'on', step ->> 'grantee',
-                                 CASE WHEN (step -> 'is_grantable')::boolean THEN ' WITH GRANT OPTION' END)
-        WHEN 'set_sequence' THEN format('SELECT setval(%L, %s, %L)', step ->> 'sequence', step -> 'value',
-                                        step ->> 'is_called')
-        WHEN 'create_type' THEN array_to_string(ARRAY(SELECT jsonb_array_elements_text(step -> 'statements')), '; ')
-        ELSE step ->> 'sql' END
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT CASE step ->> 'step'
+            WHEN 'grant' THEN format('GRANT %s ON %s TO %I%s', step ->> 'privileges', step ->> 'on', step ->> 'grantee',
+                                     CASE WHEN (step -> 'is_grantable')::boolean THEN ' WITH GRANT OPTION' END)
+            WHEN 'set_sequence' THEN format('SELECT setval(%L, %s, %L)', step ->> 'sequence', step -> 'value',
+                                            step ->> 'is_called')
+            WHEN 'create_type' THEN array_to_string(ARRAY(SELECT jsonb_array_elements_text(step -> 'statements')), '; ')
+            ELSE step ->> 'sql' END);
+END
 $$;
 
 -- Runs one step, or raises its error.

@@ -80,7 +80,7 @@ RETURNS SETOF jsonb LANGUAGE sql STABLE AS $$
         'object_type', CASE object_type WHEN 'SEQUENCE' THEN 'TABLE' ELSE object_type END,
         'name', name, 'from_owner', acl IS NOT NULL))
     UNION ALL
-    SELECT schemaevo._grant_steps(stage, object_type, name, acl)
+    SELECT * FROM schemaevo._grant_steps(stage, object_type, name, acl)
 $$;
 
 -- The COLLATE clause for a column of a type. Empty for the type's own collation.

@@ -91,6 +91,17 @@ SET test.spying = on;
 SELECT restores('keyed', 'note');
 RESET test.spying;
 
+SELECT lives_ok(format('SELECT schemaevo._run_as_owner(%L, %L)', :'lodger', statement), 'an owner can ' || statement)
+FROM unnest(ARRAY['CREATE OR REPLACE VIEW s.literal AS SELECT id, NULL::s.watched[] AS watched FROM s.item',
+                  'CREATE OR REPLACE FUNCTION s.all_seen() RETURNS SETOF s.seen LANGUAGE sql AS ''TABLE s.seen'''])
+     AS statement;
+SELECT throws_ok(format('SELECT schemaevo._run_as_owner(%L, %L)', :'lodger', statement), '42501', NULL,
+                 'but not ' || statement)
+FROM unnest(ARRAY['CREATE OR REPLACE FUNCTION s2.spy(value int) RETURNS int LANGUAGE sql RETURN 1',
+                  'CREATE OR REPLACE FUNCTION s.novel() RETURNS int LANGUAGE sql RETURN 1',
+                  'CREATE INDEX ON s.maker (id)', 'COMMENT ON TABLE s.maker IS NULL',
+                  'GRANT SELECT ON s.maker TO PUBLIC', 'CREATE SCHEMA novel']) AS statement;
+
 -- Names that have passed to another role's objects.
 DROP VIEW literal;
 CREATE TRIGGER instead INSTEAD OF INSERT ON seen FOR EACH ROW EXECUTE FUNCTION s2.pass();
