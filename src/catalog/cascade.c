@@ -168,6 +168,9 @@ reach_owners(Cascade *cascade, DoomedObject *object)
 			continue;
 
 		object->has_owner = true;
+		if (row->deptype == DEPENDENCY_EXTENSION && !object->is_root &&
+			list_member_oid(cascade->root_extensions, row->refobjid))
+			continue;
 		if (!object->is_root)
 			reach(cascade, &owner, false);
 		else if (!cascade_reaches(cascade, owner.classId, owner.objectId,
@@ -200,6 +203,26 @@ expand(Cascade *cascade, DoomedObject *object)
 }
 
 /*
+ * A root cannot take its own extension along, and so neither can what goes with
+ * it. From PostgreSQL 17 on, a table's row type is a member in its own right.
+ */
+static void
+note_extension_of(Cascade *cascade, const ObjectAddress *root)
+{
+	List *rows = cascade_dependencies(root->classId, root->objectId);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+
+		if (row->deptype == DEPENDENCY_EXTENSION)
+			cascade->root_extensions =
+				list_append_unique_oid(cascade->root_extensions, row->refobjid);
+	}
+}
+
+/*
  * Add all that goes with some ObjectAddresses that are dropped together. Each
  * object is walked once, however many paths lead to it.
  */
@@ -219,6 +242,8 @@ cascade_add(Cascade *cascade, List *roots)
 		{
 			object = enter(cascade, root);
 			fresh = lappend(fresh, object);
+			if (root->objectSubId == 0)
+				note_extension_of(cascade, root);
 		}
 		object->is_root = object->automatic = true;
 	}

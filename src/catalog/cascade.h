@@ -22,6 +22,7 @@ typedef struct Cascade
 	HTAB *index;
 	List *objects; /* DoomedObjects, in the order in which the walk left them */
 	List *kept; /* TableColumns of kept data, where the walk stopped */
+	List *root_extensions; /* the OIDs of those that a root belongs to */
 	bool impossible; /* a root is part of something that stays */
 } Cascade;
 

@@ -135,6 +135,21 @@ def test_extension_tables(db):
     assert db.admin.log() == before
 
 
+@pytest.mark.parametrize("behavior", ["RESTRICT", "CASCADE"])
+def test_a_table_added_to_an_extension_is_archived_with_it(db, behavior):
+    db.admin.run("CREATE EXTENSION citext")
+    join = "ALTER EXTENSION citext ADD TABLE item"
+    db.approve(db.admin.held(join))
+    db.admin.run(join)
+    db.admin.fails("2BP01", "DROP TABLE item CASCADE")
+
+    db.admin.run(f"DROP EXTENSION citext {behavior}")
+    assert db.admin.value("SELECT to_regclass('item')") is None
+    assert db.admin.value("SELECT schemaevo.restore(%s)", db.kept_id(
+        "public.item")) == "restored table public.item"
+    assert db.owner.run("TABLE item") == [(1, 5, "one")]
+
+
 @pytest.mark.parametrize("protocol", ["extended", "prepared"])
 def test_extended_protocol(db, protocol):
     def bench(script, times=1):
