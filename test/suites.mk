@@ -98,7 +98,8 @@ test-concurrent:
 # A longer search than the one in "make test".
 test-property:
 	SEEDS=$(or $(SEEDS),1-12) STEPS=$(or $(STEPS),120) \
-	$(PYTEST) test/python/extension/test_property.py
+	$(PYTEST) test/python/extension/test_property.py \
+		test/python/explain/test_random_scripts.py
 
 # Runs where "make test" has to skip it, with servers from conda-forge.
 # Their compiler defaults to C23, which the headers of PostgreSQL 15 predate.

@@ -109,10 +109,10 @@ class Generator:
         self._numbers = itertools.count(1)
         self._detached: list[str] = []  # statements that attach them again
 
-    def step(self, tables: list[Table]) -> Step:
-        self.tables = tables
-        weights: dict[Callable[[], str | Step], float] = {
-            self.create_table: 30 if len(tables) < 4 else 3,
+    def weights(self) -> dict[Callable[[], str | Step], float]:
+        """Each kind of step, and how likely it is to be chosen."""
+        return {
+            self.create_table: 30 if len(self.tables) < 4 else 3,
             self.create_type: 10 if len(self._types()) < 3 else 1,
             self.create_child: 3, self.create_like: 1, self.insert: 5,
             self.add_column: 7, self.add_dependent: 6, self.rename_column: 3,
@@ -121,6 +121,10 @@ class Generator:
             self.drop_column: 9, self.drop_table: 3, self.drop_type: 3,
             self.drop_attribute: 2, self.drop_schema: 0.5,
         }
+
+    def step(self, tables: list[Table]) -> Step:
+        self.tables = tables
+        weights = self.weights()
         while True:
             [kind] = self.random.choices(list(weights), list(weights.values()))
             try:

@@ -1,7 +1,8 @@
 """Random DDL loses no value, and ends in the schema that stock ends in.
 
 A twin database without the extension takes the same steps. Whatever a step
-destroys or alters there must be readable through kept_rows from then on.
+destroys or alters there must be readable through kept_rows from then on, and
+what the gate logs of a step must be what explain() has said of it.
 SEEDS=FIRST-LAST and STEPS=N in the environment ask for a longer search.
 """
 
@@ -18,6 +19,7 @@ from replay.admin import Admin
 from replay.schema import difference, dump_schema
 from support.database import Database
 from support.random_ddl import Generator, read_tables
+from support.verdicts import check_against_log, explain, last_change
 
 FIRST, _, LAST = os.environ.get("SEEDS", "1-2").partition("-")
 STEPS = int(os.environ.get("STEPS", "70"))
@@ -72,6 +74,74 @@ def attempt(session, sql, remedy=lambda _: False):
                 return error
 
 
+Kept = namedtuple("Kept", "id kind table column rows")
+
+# The columns of the kept thing's table, and of its descendants.
+COLUMNS = """
+    SELECT FROM pg_attribute AS a JOIN pg_type AS t ON t.oid = atttypid
+    WHERE attrelid IN (SELECT schemaevo._tree_of(to_regclass(%(table)s)))
+      AND attnum > 0 AND NOT schemaevo._is_retired(attrelid, attnum)"""
+
+# What restore() may say is in its way, and a query that finds it to be so.
+OBSTACLES = {
+    "that name is taken( in .*)?": f"""
+        {COLUMNS} AND attname = coalesce(%(column)s, attname)""",
+    "the name (?P<name>.*) is taken":
+        "SELECT WHERE to_regclass(%(name)s) IS NOT NULL",
+    "schema (?P<name>.*) does not exist":
+        "SELECT WHERE to_regnamespace(%(name)s) IS NULL",
+    "type (?P<name>.*) does not exist":
+        "SELECT WHERE to_regtype(%(name)s) IS NULL",
+    "the table has been dropped": """
+        SELECT FROM schemaevo._kept AS k
+        LEFT JOIN schemaevo._table AS t ON t.id = k.table_id
+        WHERE k.id = %(id)s
+          AND (t.name IS NULL OR t.name ^@ 'schemaevo_vault.')""",
+    "the column has been dropped": f"""
+        SELECT WHERE NOT EXISTS ({COLUMNS} AND attname = (
+            SELECT live_column FROM schemaevo._kept WHERE id = %(id)s))""",
+    "the values have the attributes (?P<name>.*), and their type now has .*":
+        """SELECT FROM schemaevo._kept AS k, pg_type AS t, pg_attribute AS a
+           WHERE k.id = %(id)s AND t.typname = 'pair'
+             AND a.attrelid = t.typrelid AND a.attisdropped""",
+}
+
+
+def read_kept(admin, number):
+    [(kind, table, column)] = admin.run("""
+        SELECT kind, table_name, column_name FROM schemaevo.kept
+        WHERE id = %s""", number)
+    return Kept(number, kind, table, column, admin.run("""
+        SELECT (r ->> 'id')::int, key, value::text
+        FROM schemaevo.kept_rows(%s) AS r, jsonb_each(r)
+        WHERE value <> 'null'""", number))
+
+
+def check_obstacle(admin, kept, message):
+    obstacle = message.partition(": ")[2]
+    for pattern, sql in OBSTACLES.items():
+        if found := re.fullmatch(pattern, obstacle):
+            with admin.connection.cursor() as cursor:
+                cursor.execute(sql, kept._asdict() | found.groupdict())
+                assert cursor.rowcount > 0, f"untrue: {message}"
+            return
+    raise AssertionError(f"these steps make no such obstacle: {message}")
+
+
+def check_restored(admin, kept, report):
+    """Each kept value is in its row again, or is said to be still kept."""
+    still_kept = set()
+    if admin.count("schemaevo.kept", f"id = {kept.id}"):
+        assert "of the values" in report
+        still_kept = {row for row, _, _ in read_kept(admin, kept.id).rows}
+    live = {(cell.row, form)
+            for cell in read_cells(admin, read_tables(admin)).values()
+            for form in cell.forms}
+    assert [(row, column, value) for row, column, value in kept.rows
+            if row not in still_kept and kept.column in (None, column)
+            and (row, value) not in live] == [], report
+
+
 class Twins:
     def __init__(self, stock, guarded):
         self.stock = stock
@@ -92,9 +162,15 @@ class Twins:
         last_kept = self.guarded.admin.value(
             "SELECT coalesce(max(id), 0) FROM schemaevo.kept")
         admin = Admin(self.guarded.admin.connection, bool(step.by_hand))
+        since = last_change(self.guarded.admin)
+        explained = None if refusal else explain(self.guarded.owner,
+                                                 [step.sql])[0]
         error = attempt(self.guarded.owner, step.sql, admin.remedy)
         assert (error and error.pgcode) == (refusal and refusal.pgcode), (
             f"guarded: {error}\nstock: {refusal}")
+        if explained:
+            assert [each for each in explained if each.unknown] == []
+            check_against_log(self.guarded.admin, explained, since)
         # A later step may want the same change with another mapping.
         self.guarded.admin.run("""
             SELECT schemaevo.reject(id) FROM schemaevo.proposals
@@ -139,17 +215,24 @@ class Twins:
                            for form in cell.forms)] == []
 
     def check_restores(self):
-        """Each restore works, or says what is in the way."""
+        """Each restore brings back its values, or names a real obstacle."""
         admin = self.guarded.admin
         admin.run("BEGIN")
-        for kept in admin.values(
+        restored = 0
+        for number in admin.values(
                 "SELECT id FROM schemaevo.kept ORDER BY id DESC"):
+            kept = read_kept(admin, number)
             admin.run("SAVEPOINT attempt")
-            error = attempt(admin, f"SELECT schemaevo.restore({kept})")
-            if error:
-                assert error.pgcode == "55000", str(error)
+            try:
+                report = admin.value("SELECT schemaevo.restore(%s)", number)
+            except psycopg2.errors.ObjectNotInPrerequisiteState as error:
                 admin.run("ROLLBACK TO attempt")
+                check_obstacle(admin, kept, error.diag.message_primary)
+            else:
+                check_restored(admin, kept, report)
+                restored += 1
         admin.run("ROLLBACK")
+        assert restored, "nothing could be restored"
 
     def check_only_altered_kept(self, before, last_kept):
         altered = {cell.row for place, cell in before.items()

@@ -1,0 +1,130 @@
+-- explain() says "unknown" where it cannot be sure, and only there.
+BEGIN;
+\ir ../../support/helpers.sql
+SELECT no_plan();
+CALL create_roles();
+CALL become('gate_owner', 'unknown');
+
+CREATE TABLE item (id int PRIMARY KEY, qty int, label text);
+CREATE TABLE other (id int, qty int);
+CREATE TABLE heir () INHERITS (other);
+CREATE VIEW labels AS SELECT label FROM item;
+CREATE TYPE mood AS ENUM ('up');
+CREATE DOMAIN amount AS bigint;
+CREATE DOMAIN positive AS bigint CONSTRAINT is_positive CHECK (VALUE > 0);
+CREATE FUNCTION widen() RETURNS void LANGUAGE sql AS 'ALTER TABLE item ALTER qty TYPE numeric';
+CREATE FUNCTION widen_indirectly() RETURNS void LANGUAGE plpgsql AS 'BEGIN PERFORM widen(); END';
+CREATE PROCEDURE run(command text) LANGUAGE plpgsql AS 'BEGIN EXECUTE command; END';
+CREATE FUNCTION tidy() RETURNS void LANGUAGE sql AS 'UPDATE item SET qty = 0';
+
+CREATE FUNCTION explained(script text) RETURNS text LANGUAGE sql AS $$
+    SELECT coalesce(string_agg(change_class, ' '), 'nothing') FROM schemaevo.explain(script)
+$$;
+
+-- The last statement would be a widening, were it alone.
+SELECT is(explained(first || '; ALTER TABLE item ALTER qty TYPE bigint'), expected, first)
+FROM (VALUES
+    ('DO $$ BEGIN ALTER TABLE item ALTER qty TYPE numeric; END $$', 'unknown unknown'),
+    ($_$DO $$ BEGIN EXECUTE 'ALTER TABLE it' || 'em ALTER qty TYPE numeric'; END $$$_$, 'unknown unknown'),
+    ('DO $$ BEGIN PERFORM widen(); END $$', 'unknown unknown'),
+    ('DO $$ BEGIN SET search_path = public; END $$', 'unknown unknown'),
+    ('DO $$ BEGIN DROP TYPE mood CASCADE; END $$', 'unknown unknown'),
+    ('DO $$ BEGIN DROP INDEX item_pkey; END $$', 'unknown unknown'),
+    ($_$DO $$ it's not code $$$_$, 'unknown unknown'),
+    ('DO LANGUAGE plperl $$ 1; $$', 'unknown unknown'),
+    ('SELECT widen()', 'unknown unknown'),
+    ('UPDATE other SET qty = (SELECT 1 FROM widen_indirectly())', 'unknown unknown'),
+    ('COPY (SELECT widen()) TO stdout', 'unknown unknown'),
+    ('DECLARE c CURSOR FOR SELECT widen()', 'unknown unknown'),
+    ('EXPLAIN ANALYZE SELECT widen()', 'unknown unknown'),
+    ('CREATE TABLE t AS SELECT 1 AS a FROM widen()', 'unknown unknown'),
+    ($$CREATE OR REPLACE FUNCTION tidy() RETURNS void LANGUAGE sql AS 'SELECT widen()'; SELECT tidy()$$,
+     'unknown unknown'),
+    ($$CALL run('SELECT 1')$$, 'unknown unknown'),
+    ('EXECUTE prepared', 'unknown unknown'),
+    ($$SELECT schemaevo.set_policy('widen_type', 'deny')$$, 'unknown unknown'),
+    ('SAVEPOINT s; ALTER TABLE item ALTER qty TYPE numeric; ROLLBACK TO s', 'widen_type unknown unknown'),
+    ('CREATE SCHEMA s CREATE TABLE t (a int)', 'unknown unknown'),
+    ('CREATE CAST (mood AS int) WITH INOUT', 'unknown unknown'),
+    ('ALTER TYPE mood SET (storage = plain)', 'unknown unknown'),
+    ('ALTER EXTENSION plpgsql DROP TABLE other', 'unknown unknown'),
+    ('DISCARD ALL', 'unknown unknown'),
+    ('SET schemaevo.mode = off', 'unknown'),
+    ($$SELECT set_config('search_path', current_user, true)$$, 'unknown'),
+    -- These cannot reach the table.
+    ('DO $$ BEGIN UPDATE item SET qty = 1; END $$', 'unknown widen_type'),
+    ('DO $$ BEGIN ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES other ON DELETE CASCADE; END $$',
+     'unknown widen_type'),
+    ('SELECT tidy()', 'unknown widen_type'),
+    ('EXPLAIN SELECT widen()', 'widen_type'),
+    ($$CREATE FUNCTION one() RETURNS int LANGUAGE sql IMMUTABLE RETURN 1; SELECT one()$$, 'widen_type'),
+    ($$GRANT SELECT ON item TO PUBLIC; COMMENT ON TABLE item IS ''; ANALYZE item; LOCK item$$, 'widen_type'),
+    ($$ALTER TABLE item SET (fillfactor = 50), ENABLE ROW LEVEL SECURITY; SET lock_timeout = 1$$, 'widen_type')
+) AS cases (first, expected);
+
+SELECT is(explained(script), expected, title) FROM (VALUES
+    ('a domain that gains a check',
+     'ALTER DOMAIN amount ADD CHECK (VALUE > 0); ALTER TABLE item ALTER qty TYPE amount', 'narrow_type'),
+    ('a domain that becomes NOT NULL, under another',
+     'CREATE DOMAIN sum AS amount; ALTER DOMAIN amount SET NOT NULL; ALTER TABLE item ALTER qty TYPE sum',
+     'narrow_type'),
+    ('a domain that gains a default',
+     'ALTER DOMAIN amount SET DEFAULT 1; ALTER TABLE item ADD x amount', 'add_column_default'),
+    ('a domain that loses a constraint',
+     'ALTER DOMAIN positive DROP CONSTRAINT is_positive; ALTER TABLE item ALTER qty TYPE positive', 'unknown'),
+    ('a domain that a block alters',
+     'DO $$ BEGIN ALTER DOMAIN amount SET NOT NULL; END $$; ALTER TABLE item ALTER qty TYPE amount',
+     'unknown unknown'),
+    ('the child of a table that a block alters',
+     'DO $$ BEGIN ALTER TABLE other ADD x int; END $$; ALTER TABLE heir ADD IF NOT EXISTS x int',
+     'unknown unknown'),
+    ('a copy of such a table, under a new name',
+     'DO $$ BEGIN ALTER TABLE other ALTER qty TYPE numeric; END $$; CREATE TABLE t (LIKE other);
+      ALTER TABLE t RENAME TO u; ALTER TABLE u ALTER qty TYPE bigint; ALTER TABLE item ADD x int',
+     'unknown unknown unknown add_column'),
+    ('a cascade, after a block that may have made dependents',
+     'DO $$ BEGIN CREATE TABLE t (); END $$; DROP DOMAIN amount CASCADE', 'unknown unknown'),
+    ('statements that are never changes, after anything',
+     'EXECUTE prepared; DROP VIEW labels; DROP TYPE mood; ALTER TABLE item OWNER TO CURRENT_USER', 'unknown'),
+    ('a cascade through a function to a new generated column',
+     'CREATE FUNCTION twice(int) RETURNS int LANGUAGE sql IMMUTABLE RETURN $1 * 2;
+      ALTER TABLE item ADD x int GENERATED ALWAYS AS (twice(qty)) STORED; DROP FUNCTION twice CASCADE',
+     'add_column_default unknown'),
+    ('a cascade to a new generated column',
+     'ALTER TABLE item ADD x int GENERATED ALWAYS AS (qty * 2) STORED; ALTER TABLE item DROP qty CASCADE',
+     'add_column_default drop_column drop_column'),
+    ('a cascade through a new domain',
+     'CREATE DOMAIN moods AS mood[]; ALTER TABLE item ADD x moods; DROP TYPE mood CASCADE',
+     'add_column drop_column'),
+    ('a cascade that may reach a column made by a query',
+     $$CREATE TABLE t AS SELECT 'up'::mood AS m; ALTER TABLE t ADD PRIMARY KEY (m); DROP TYPE mood CASCADE$$,
+     'tighten_constraint unknown'),
+    ('a view that is replaced, and so is out of the way',
+     $$CREATE OR REPLACE VIEW labels AS SELECT '' AS label; ALTER TABLE item DROP label$$, 'drop_column'),
+    ('a type that an extension makes',
+     'CREATE EXTENSION citext; ALTER TABLE item ADD x citext; ALTER TABLE item ALTER label TYPE citext',
+     'add_column unknown'),
+    ('a type that nothing makes', 'SELECT 1; ALTER TABLE item ADD x nothing', 'unknown'),
+    ('a name whose values a mapping may have taken',
+     'ALTER TABLE item DROP qty, ADD total int; ALTER TABLE item ADD qty int', 'replace_column unknown'),
+    ('a temporary table that goes at the commit',
+     'CREATE TEMP TABLE item (a int) ON COMMIT DROP; COMMIT; ALTER TABLE item ADD a int', 'add_column')
+) AS cases (title, script, expected);
+
+SELECT $$DO 'BEGIN ALTER TABLE item ADD x int; END';
+         ALTER TABLE item RENAME qty TO total$$ AS script \gset
+SELECT results_eq(
+    format('SELECT column_name, action, rewrites, proposal_id IS NOT NULL, note
+            FROM schemaevo.propose(%L) WHERE line = 2', :'script'),
+    $$VALUES ('qty', 'unknown', NULL::boolean, true,
+              'it depends on what line 1 does; probably confirm: rename of column "qty" to "total" '
+              'on table "unknown_gate_owner.item"')$$,
+    'an uncertain change names its cause, and gets the proposal that it will probably need');
+SELECT FROM admin('approve(%s, ''planned'')', proposed(:'script')::text);
+SELECT lives_ok(:'script', 'which lets it through');
+
+SELECT is(note, 'explain does not model this CREATE CAST', 'a statement that is not modelled says so')
+FROM schemaevo.explain('CREATE CAST (mood AS int) WITH INOUT');
+
+SELECT * FROM finish();
+ROLLBACK;
