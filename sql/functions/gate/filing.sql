@@ -37,7 +37,8 @@ FROM schemaevo._proposal AS p;
 CREATE OR REPLACE VIEW schemaevo.proposals WITH (security_barrier) AS
 SELECT p.id, state AS status, table_name, column_name, change_class, action, summary, mapping,
        statement, origin = 'alone' AS can_apply, proposed_by, proposed_at, decided_by,
-       decided_at, reason, expires_at, message_id
+       decided_at, reason, expires_at,
+       nullif(message_id, '00000000-0000-0000-0000-000000000000') AS message_id
 FROM schemaevo._proposal_now AS p
 WHERE schemaevo.may_see(NULL, proposed_by)
    OR schemaevo.may_see((SELECT t.name FROM schemaevo._table AS t WHERE t.id = p.table_id),

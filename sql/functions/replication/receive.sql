@@ -38,7 +38,7 @@ DECLARE
     proposal record;
 BEGIN
     SELECT p.id, p.status, p.summary INTO proposal
-    FROM schemaevo._proposal_now AS p
+    FROM schemaevo._message_proposals AS p
     WHERE p.proposed_by = d.role_name AND p.message_id = d.id AND p.statement = _run_received.statement
       AND p.id NOT IN (SELECT unnest(reconsidered) FROM schemaevo._subscription)
     ORDER BY p.id DESC LIMIT 1;

@@ -7,7 +7,7 @@ LANGUAGE sql STABLE STRICT AS $$
                   -- The proposal's time outlasts the note.
                   date_trunc('second', least((note ->> 'since')::timestamptz, min(p.proposed_at))),
                   note ->> 'error', note ->> 'hint')
-    FROM schemaevo._proposal_now AS p WHERE p.message_id::text = note #>> '{message, id}'
+    FROM schemaevo._message_proposals AS p WHERE p.message_id::text = note #>> '{message, id}'
 $$;
 
 -- The rows of status() that are about publications and subscriptions.
@@ -90,7 +90,7 @@ DECLARE
     sub constant schemaevo._local_subscription := schemaevo._own_subscription(subscription);
     awaited constant text := schemaevo._awaited_message(sub) ->> 'id';
     rejected constant bigint[] := ARRAY(
-        SELECT id FROM schemaevo._proposal_now
+        SELECT id FROM schemaevo._message_proposals
         WHERE status = 'rejected' AND message_id::text = awaited AND id <> ALL (sub.reconsidered));
 BEGIN
     IF rejected = '{}' THEN
@@ -128,7 +128,7 @@ BEGIN
                                'skip_change', format('SELECT schemaevo.skip_change(%L, %L)', sub.name, reason),
                                jsonb_build_object('message_id', awaited -> 'id', 'reason', reason));
     END LOOP;
-    PERFORM schemaevo.reject(id, _skip_change.reason) FROM schemaevo._proposal_now
+    PERFORM schemaevo.reject(id, _skip_change.reason) FROM schemaevo._message_proposals
     WHERE message_id = (awaited ->> 'id')::uuid AND state = 'pending';
     INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
     VALUES ((awaited ->> 'id')::uuid, coalesce(awaited ->> 'table', ''), sub.name, 'skipped', awaited)
