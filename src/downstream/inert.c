@@ -4,14 +4,13 @@
  */
 #include "postgres.h"
 
-#include "executor/spi.h"
 #include "fmgr.h"
-#include "parser/parser.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 
 #include "util/calls.h"
+#include "rebuild/owner.h"
 #include "downstream/downstream.h"
 #include "downstream/inert.h"
 
@@ -48,28 +47,23 @@ inert_run(void (*work)(void *argument), void *argument)
 }
 
 static void
-run_statement(void *sql)
+run_as_owner(void *argument)
 {
-	if (list_length(raw_parser(sql, RAW_PARSE_DEFAULT)) != 1)
-		elog(ERROR, "expected a single statement: %s", (char *) sql);
-	SPI_connect();
-	if (SPI_execute(sql, false, 0) != SPI_OK_UTILITY)
-		elog(ERROR, "could not run: %s", (char *) sql);
-	SPI_finish();
+	FunctionCallInfo fcinfo = argument;
+
+	owner_run(get_role_oid(NameStr(*PG_GETARG_NAME(0)), false),
+			  text_to_cstring(PG_GETARG_TEXT_PP(1)),
+			  text_to_cstring(PG_GETARG_TEXT_PP(2)));
 }
 
-/* _run_inert(statement, search_path): DDL, with the caller's rights. */
+/*
+ * _run_inert(role_name, statement, search_path) is _run_as_owner() within
+ * inert_run().
+ */
 Datum
 schemaevo_run_inert(PG_FUNCTION_ARGS)
 {
-	int level;
-
 	calls_require_superuser();
-	level = NewGUCNestLevel();
-	(void) set_config_option("search_path",
-							 text_to_cstring(PG_GETARG_TEXT_PP(1)), PGC_USERSET,
-							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	inert_run(run_statement, text_to_cstring(PG_GETARG_TEXT_PP(0)));
-	AtEOXact_GUC(false, level);
+	inert_run(run_as_owner, fcinfo);
 	PG_RETURN_VOID();
 }

@@ -1,15 +1,15 @@
 -- Putting a patch in place, for good or for a trial that is rolled back.
 
--- Runs CREATE OR REPLACE for an object of this owner's.
--- The server asks for CREATE on the schema even to replace an object, and its
--- owner may never have had that. Then none of the owner's code may run.
-CREATE OR REPLACE FUNCTION schemaevo._replace_as(owner oid, namespace oid, statement text, path text)
+-- Runs CREATE OR REPLACE for an object of this owner's. The server asks for CREATE
+-- on the schema even for that, and the owner may never have had it. Then the
+-- statement still runs, but none of the owner's code may.
+CREATE OR REPLACE FUNCTION schemaevo._replace_as(owner name, namespace oid, statement text, path text)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF has_schema_privilege(owner, namespace, 'CREATE') THEN
-        PERFORM schemaevo._run_as(pg_get_userbyid(owner), statement, jsonb_build_object('search_path', path));
+        PERFORM schemaevo._run_as_owner(owner, statement, path);
     ELSE
-        PERFORM schemaevo._run_inert(statement, path);
+        PERFORM schemaevo._run_inert(owner, statement, path);
     END IF;
 END
 $$;
@@ -34,7 +34,7 @@ DECLARE
     called text[] := ARRAY(SELECT c::text FROM schemaevo._called_by(view.oid) AS c);
 BEGIN
     PERFORM schemaevo._replace_as(
-        view.relowner, view.relnamespace,
+        pg_get_userbyid(view.relowner), view.relnamespace,
         format('CREATE OR REPLACE VIEW %s %s AS %s', p.target,
                (SELECT 'WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')'
                 FROM pg_options_to_table(view.reloptions)), p.new_text),
@@ -49,18 +49,20 @@ BEGIN
 END
 $$;
 
--- Replaces a function's definition.
--- Validating an SQL body would run the checks of domains in its literals, and
--- the resolver has done that work.
+-- Replaces a function's definition, or raises if a PL/pgSQL body does not compile.
+-- An SQL body is not validated: that would run the checks of domains in its
+-- literals, and the resolver has done that work.
 CREATE OR REPLACE FUNCTION schemaevo._install_function(p schemaevo._patch) RETURNS void
-LANGUAGE plpgsql SET check_function_bodies = off AS $$
+LANGUAGE plpgsql SET check_function_bodies = on AS $$
 DECLARE
-    f pg_proc := (SELECT x FROM pg_proc AS x WHERE oid = to_regprocedure(p.target));
+    f constant pg_proc := (SELECT x FROM pg_proc AS x WHERE oid = to_regprocedure(p.target));
+    owner constant name := pg_get_userbyid(f.proowner);
 BEGIN
-    PERFORM set_config('check_function_bodies', 'on', true)
-    FROM pg_language WHERE oid = f.prolang AND lanname = 'plpgsql';
     -- The heading was printed for a path that starts with pg_catalog.
-    PERFORM schemaevo._replace_as(f.proowner, f.pronamespace, p.new_text, 'pg_catalog, ' || p.search_path);
+    PERFORM schemaevo._replace_as(owner, f.pronamespace, p.new_text, 'pg_catalog, ' || p.search_path);
+    PERFORM schemaevo._run_as(owner, format('SELECT pg_catalog.plpgsql_validator(%L)', f.oid),
+                              jsonb_build_object('search_path', p.search_path))
+    FROM pg_language WHERE oid = f.prolang AND lanname = 'plpgsql';
 END
 $$;
 

@@ -44,8 +44,8 @@ CREATE OR REPLACE FUNCTION schemaevo._run_trial(renames jsonb, query text)
 CREATE OR REPLACE FUNCTION schemaevo._run_check(author name, sql text, settings jsonb)
     RETURNS text[] LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_check';
 
--- Runs one DDL statement, which fails if it would call any function.
-CREATE OR REPLACE FUNCTION schemaevo._run_inert(statement text, search_path text)
+-- _run_as_owner(), but the statement fails if it would call any function.
+CREATE OR REPLACE FUNCTION schemaevo._run_inert(role_name name, statement text, search_path text)
     RETURNS void LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_inert';
 
 -- The keyword that a statement starts with, in lower case, or ''.

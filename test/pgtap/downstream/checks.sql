@@ -1,4 +1,4 @@
--- What a check's output says, with and without pgTAP's plan.
+-- What a trial's output says: of checks with and without pgTAP's plan, and of bodies.
 BEGIN;
 \ir ../../support/helpers.sql
 SELECT no_plan();
@@ -34,6 +34,28 @@ SELECT schemaevo.add_check('all_items', $$SELECT complain('my own')$$);
 SET LOCAL search_path = shop, public;
 SELECT alike(output, '%ERROR: my own', 'a check that cannot reach pgTAP keeps its error')
 FROM schemaevo.propose_patches(latest());
+
+-- A trial compiles a PL/pgSQL body, with or without checks.
+CREATE TABLE part (qty integer);
+CREATE FUNCTION first_part() RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    n integer;
+BEGIN
+    FOR n IN SELECT qty FROM part LOOP RETURN n; END LOOP;
+END
+$$;
+SELECT schemaevo.set_policy('rename_column', 'allow', 'shop.part');
+ALTER TABLE part RENAME qty TO amount;
+SELECT is(status, 'proposed', 'a body that compiles is patched') FROM schemaevo.propose_patches(latest());
+SET LOCAL check_function_bodies = off;
+CREATE FUNCTION broken() RETURNS integer LANGUAGE plpgsql AS $$
+BEGIN
+    no_such_variable := (SELECT amount FROM part);
+END
+$$;
+ALTER TABLE part RENAME amount TO total;
+SELECT alike(output, 'ERROR: "no_such_variable" is not a known variable%', 'one that does not fails its trial')
+FROM schemaevo.propose_patches(latest()) WHERE target = 'shop.broken()';
 
 SELECT finish();
 ROLLBACK;
