@@ -219,7 +219,8 @@ def test_set_up_names_what_is_missing(pair, installation):
     link.subscribe("WITH (disable_on_error)")
     refused(pair.target, f"follow('{link.name}')", "55000", "disable_on_error")
     link.alter("SET (disable_on_error = false)")
-    refused(pair.target, f"follow('{link.name}')", "55000", "does not have the")
+    refused(pair.target, f"follow('{link.name}')", "55000",
+            "does not have the")
 
     with started(installation, wal_level="replica") as server:
         with raises("55000", "wal_level must be"):
