@@ -22,8 +22,8 @@
 #include "util/compat.h"
 #include "util/calls.h"
 #include "util/names.h"
-#include "util/role.h"
 #include "util/store.h"
+#include "rebuild/owner.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
 #include "record/record.h"
@@ -78,35 +78,49 @@ retire_drop_generation(List *tables, const char *name)
 	}
 }
 
+typedef struct Generation
+{
+	Relation rel;
+	AttrNumber attnum;
+	const char *expression;
+} Generation;
+
+static void
+add_generation(void *argument)
+{
+	Generation *generation = argument;
+	List *parsed = raw_parser(psprintf("SELECT %s", generation->expression),
+							  RAW_PARSE_DEFAULT);
+	SelectStmt *select =
+		castNode(SelectStmt, linitial_node(RawStmt, parsed)->stmt);
+	RawColumnDefault raw = {
+		.attnum = generation->attnum,
+		.raw_default = linitial_node(ResTarget, select->targetList)->val,
+		.generated = ATTRIBUTE_GENERATED_STORED};
+
+	AddRelationNewConstraints(generation->rel, list_make1(&raw), NIL, false,
+							  true, false, NULL);
+}
+
 /*
- * _set_generated(relid, column_name, expression): the reverse, for which there
- * is no command. The stored values are left as they are.
+ * _set_generated(relid, column_name, expression): the reverse of
+ * retire_drop_generation(), for which there is no command.
  */
 Datum
 schemaevo_set_generated(PG_FUNCTION_ARGS)
 {
-	char *name = text_to_cstring(PG_GETARG_TEXT_PP(1));
-	char *query = psprintf("SELECT %s", text_to_cstring(PG_GETARG_TEXT_PP(2)));
-	RawColumnDefault *generation = palloc0(sizeof(RawColumnDefault));
-	Relation rel;
-	SelectStmt *select;
+	Oid relid = PG_GETARG_OID(0);
+	Generation generation;
 
 	calls_require_superuser();
-	rel = relation_open(PG_GETARG_OID(0), AccessExclusiveLock);
-	role_enter(rel->rd_rel->relowner, NULL);
-	select = castNode(
-		SelectStmt,
-		linitial_node(RawStmt, raw_parser(query, RAW_PARSE_DEFAULT))->stmt);
-	generation->attnum = get_attnum(RelationGetRelid(rel), name);
-	generation->raw_default = linitial_node(ResTarget, select->targetList)->val;
-	generation->generated = ATTRIBUTE_GENERATED_STORED;
+	generation.rel = relation_open(relid, AccessExclusiveLock);
+	generation.attnum =
+		get_attnum(relid, text_to_cstring(PG_GETARG_TEXT_PP(1)));
+	generation.expression = text_to_cstring(PG_GETARG_TEXT_PP(2));
 
-	set_attgenerated(RelationGetRelid(rel), generation->attnum,
-					 ATTRIBUTE_GENERATED_STORED);
-	AddRelationNewConstraints(rel, list_make1(generation), NIL, false, true,
-							  false, NULL);
-	role_leave();
-	relation_close(rel, NoLock);
+	set_attgenerated(relid, generation.attnum, ATTRIBUTE_GENERATED_STORED);
+	owner_call(generation.rel->rd_rel->relowner, add_generation, &generation);
+	relation_close(generation.rel, NoLock);
 	PG_RETURN_VOID();
 }
 

@@ -402,6 +402,7 @@ after_subcommand(AlterTableStmt *stmt, AlterTableCmd *cmd)
 									  table_find(stmt->relation));
 			break;
 		default:
+			/* No other subcommand disables a guard or takes a child away. */
 			break;
 	}
 }

@@ -111,6 +111,25 @@ oid_array_argument(FunctionCallInfo fcinfo, int number, int *count)
 	return elements;
 }
 
+static void
+return_tables(ReturnSetInfo *result, const Search *search, int place,
+			  const Bitmapset *tables)
+{
+	if (search->tables == NIL)
+		return;
+	for (int member = bms_next_member(tables, -1); member >= 0;
+		 member = bms_next_member(tables, member))
+	{
+		Named *named = list_nth(search->tables, member);
+		Datum values[] = {Int32GetDatum(place),
+						  ObjectIdGetDatum(named->address.objectId),
+						  Int32GetDatum(named->address.objectSubId)};
+		bool nulls[lengthof(values)] = {0};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+}
+
 /* _tables_named_by(classids, objids): rows of (place, relid, attnum). */
 Datum
 schemaevo_tables_named_by(PG_FUNCTION_ARGS)
@@ -140,18 +159,7 @@ schemaevo_tables_named_by(PG_FUNCTION_ARGS)
 				named_by(&search, DatumGetObjectId(classids[i]), oid) :
 				NULL;
 
-		for (int member = bms_next_member(tables, -1); member >= 0;
-			 member = bms_next_member(tables, member))
-		{
-			Named *named = list_nth(search.tables, member);
-			Datum values[] = {Int32GetDatum(i + 1),
-							  ObjectIdGetDatum(named->address.objectId),
-							  Int32GetDatum(named->address.objectSubId)};
-			bool nulls[lengthof(values)] = {0};
-
-			tuplestore_putvalues(result->setResult, result->setDesc, values,
-								 nulls);
-		}
+		return_tables(result, &search, i + 1, tables);
 	}
 	hash_destroy(search.known);
 	return (Datum) 0;

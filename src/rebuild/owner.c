@@ -41,7 +41,6 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
-#include "util/attempt.h"
 #include "util/calls.h"
 #include "util/names.h"
 #include "util/role.h"
@@ -56,6 +55,8 @@ typedef struct OwnerStatement
 	Oid owner;
 	const char *sql;
 	const char *search_path;
+	Attempt work; /* for owner_call(), in place of those two */
+	void *argument;
 
 	/* The rest is for an elevated run. */
 	ErrorData *refusal; /* what the owner was told */
@@ -392,7 +393,33 @@ run_as_owner(void *argument)
 {
 	OwnerStatement *statement = argument;
 
-	role_run_ungated(statement->owner, statement->sql, statement->search_path);
+	if (statement->work == NULL)
+	{
+		role_run_ungated(statement->owner, statement->sql,
+						 statement->search_path);
+		return;
+	}
+	role_enter(statement->owner, NULL);
+	statement->work(statement->argument);
+	role_leave();
+}
+
+/* Returns false, having changed nothing, if the owner lacks a privilege. */
+static bool
+try_as_owner(OwnerStatement *statement)
+{
+	Assert(OidIsValid(statement->owner));
+
+	/* A superuser lacks nothing, so it can do without a subtransaction. */
+	if (superuser_arg(statement->owner))
+		run_as_owner(statement);
+	else
+		statement->refusal = attempt_and_keep(run_as_owner, statement);
+
+	if (statement->refusal != NULL &&
+		statement->refusal->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE)
+		ReThrowError(statement->refusal);
+	return statement->refusal == NULL;
 }
 
 /*
@@ -409,19 +436,30 @@ owner_run(Oid owner, const char *sql, const char *search_path)
 	OwnerStatement statement = {
 		.owner = owner, .sql = sql, .search_path = search_path};
 
-	Assert(OidIsValid(owner) && sql != NULL);
-
-	/* A superuser lacks nothing, so it can do without a subtransaction. */
-	if (superuser_arg(owner))
-		run_as_owner(&statement);
-	else
-		statement.refusal = attempt_and_keep(run_as_owner, &statement);
-
-	if (statement.refusal != NULL)
-	{
-		if (statement.refusal->sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE)
-			ReThrowError(statement.refusal);
+	Assert(sql != NULL);
+	if (!try_as_owner(&statement))
 		run_elevated(&statement);
+	CommandCounterIncrement();
+}
+
+/*
+ * The same for a change that has no SQL command. The work may be called twice,
+ * and must change only what is the owner's.
+ */
+void
+owner_call(Oid owner, Attempt work, void *argument)
+{
+	OwnerStatement statement = {
+		.owner = owner, .work = work, .argument = argument};
+
+	Assert(work != NULL);
+	if (!try_as_owner(&statement))
+	{
+		xact_push(&elevated, &statement);
+		role_enter_elevated(NULL);
+		work(argument);
+		role_leave();
+		(void) xact_pop(&elevated);
 	}
 	CommandCounterIncrement();
 }

@@ -5,7 +5,10 @@
 #ifndef SCHEMAEVO_OWNER_H
 #define SCHEMAEVO_OWNER_H
 
+#include "util/attempt.h"
+
 extern void owner_run(Oid owner, const char *sql, const char *search_path);
+extern void owner_call(Oid owner, Attempt work, void *argument);
 
 /* For the object access hook. */
 extern void owner_check_call(Oid function);

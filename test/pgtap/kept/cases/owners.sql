@@ -19,7 +19,8 @@ CREATE TYPE mood AS ENUM ('calm');
 CREATE TABLE maker (id int PRIMARY KEY);
 CREATE TABLE item (
     id serial PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, maker int REFERENCES maker, mood mood,
-    qty int DEFAULT s2.spy(1) CHECK (s2.spy(qty) > s2.spy(0)), span int4range, EXCLUDE USING gist (span WITH &&));
+    qty int DEFAULT s2.spy(1) CHECK (s2.spy(qty) > s2.spy(0)), span int4range, EXCLUDE USING gist (span WITH &&),
+    twice int GENERATED ALWAYS AS (s2.spy(id) * 2) STORED);
 CREATE INDEX ON item (s2.spy(qty)) WHERE s2.spy(1) > 0;
 CREATE TRIGGER pass BEFORE UPDATE OF qty ON item FOR EACH ROW EXECUTE FUNCTION s2.pass();
 CREATE POLICY few ON item USING (s2.spy(qty) < 5);
@@ -75,6 +76,7 @@ ALTER DEFAULT PRIVILEGES REVOKE ALL ON FUNCTIONS FROM :other;
 
 -- Reading this view's literal runs the domain's check.
 CREATE DOMAIN watched AS int CHECK (s2.spy(VALUE) > 0);
+ALTER TABLE item DROP twice;
 CREATE VIEW literal AS SELECT id, '{1}'::watched[] FROM item;
 ALTER VIEW literal OWNER TO :lodger;
 CREATE TABLE keyed (id int, note text) PARTITION BY LIST ((id + s2.spy(0)));
