@@ -260,6 +260,7 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_AlterRoleSetStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterSeqStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterStatsStmt, .simulate = simulate_nothing},
+	{.tag = T_AlterTableMoveAllStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterTSConfigurationStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterTSDictionaryStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterUserMappingStmt, .simulate = simulate_nothing},

@@ -199,6 +199,19 @@ altered_column(Capture *capture, const Table *table, const char *name)
 	return capture_column(capture, table, name);
 }
 
+static bool
+has_what_is_dropped(const Column *column, AlterTableType subtype)
+{
+	if (subtype == AT_DropNotNull)
+		return column->not_null;
+	if (subtype == AT_DropIdentity)
+		return column->identity != '\0';
+	if (subtype == AT_DropExpression)
+		return column->generated != '\0';
+	Assert(subtype == AT_ColumnDefault);
+	return column->has_default;
+}
+
 /* DROP NOT NULL, DROP DEFAULT and their like, if there is anything to drop. */
 static void
 relax_column(Capture *capture, List *reached, AlterTableCmd *cmd)
@@ -207,9 +220,7 @@ relax_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 
 	if (column == NULL)
 		(void) altered_column(capture, linitial(reached), cmd->name);
-	else if (cmd->subtype == AT_DropNotNull ?
-				 column->not_null :
-				 column->has_default || column->identity)
+	else if (has_what_is_dropped(column, cmd->subtype))
 		capture_add(capture, CLASS_RELAX_CONSTRAINT,
 					cmd->subtype == AT_DropNotNull ? OP_DROP_NOT_NULL :
 													 OP_DROP_DEFAULT,
@@ -260,12 +271,16 @@ validate_constraint(Capture *capture, List *reached, AlterTableCmd *cmd)
 {
 	Table *table = linitial(reached);
 	TableConstraint *constraint = table_constraint(table, cmd->name);
+	List *columns;
 
-	if (constraint != NULL && compat_is_not_null(constraint->type) &&
-		!constraint->is_validated)
+	if (constraint == NULL || constraint->is_validated ||
+		!compat_is_not_null(constraint->type))
+		return;
+	columns = table_column_names(table, constraint->attnums);
+	if (columns != NIL)
 		capture_add(capture, CLASS_TIGHTEN_CONSTRAINT, OP_SET_NOT_NULL,
 					constraint->no_inherit ? list_make1(table) : reached,
-					linitial(table_column_names(table, constraint->attnums)))
+					linitial(columns))
 			->cmd = cmd;
 }
 

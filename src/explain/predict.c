@@ -186,12 +186,14 @@ assume_out_of_way(const ObjectAddress *blocker, bool whatever_it_is)
 	Table *relation =
 		classid == RelationRelationId ? table_get(blocker->objectId) : NULL;
 
-	/* A view depends on things through its rule. */
+	/* A view in the catalog depends on things through its rule. */
 	if (relation != NULL && (relation->relkind == RELKIND_VIEW ||
 							 relation->relkind == RELKIND_MATVIEW))
 	{
 		List *rows = cascade_dependents(classid, relation->relid, 0);
-		bool found = false;
+		bool found =
+			sketch_forget(classid, relation->relid, 0, RelationRelationId,
+						  InvalidOid, DEPENDENCY_NORMAL);
 		ListCell *cell;
 
 		foreach(cell, rows)

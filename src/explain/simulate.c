@@ -10,6 +10,7 @@
 
 #include "commands/defrem.h"
 #include "commands/extension.h"
+#include "nodes/nodeFuncs.h"
 #include "tcop/utility.h"
 
 #include "util/compat.h"
@@ -239,13 +240,41 @@ simulate_new_relation(const RangeVar *name, char relkind, bool if_not_exists)
 	return sketch_add_table(namespace, name->relname, relkind);
 }
 
-/* Simulates a ViewStmt. The view's columns and dependencies are not kept. */
+static bool
+depend_on_sources(Node *node, void *view)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RangeVar))
+		sketch_depend(view,
+					  cascade_address(RelationRelationId,
+									  sketch_find_table((RangeVar *) node), 0),
+					  DEPENDENCY_NORMAL);
+	return raw_expression_tree_walker(node, depend_on_sources, view);
+}
+
+/*
+ * Makes an invented view go with the relations in its raw query, which frees
+ * its name. Which of their columns it reads is not known.
+ */
+void
+simulate_view_query(const SketchTable *view, Node *query)
+{
+	(void) depend_on_sources(
+		query, cascade_address(RelationRelationId, view->table.relid, 0));
+}
+
+/* Simulates a ViewStmt. One that replaces a view changes nothing in the sketch.
+ */
 void
 simulate_create_view(Node *statement)
 {
 	ViewStmt *stmt = castNode(ViewStmt, statement);
+	SketchTable *view =
+		simulate_new_relation(stmt->view, RELKIND_VIEW, stmt->replace);
 
-	(void) simulate_new_relation(stmt->view, RELKIND_VIEW, stmt->replace);
+	if (view != NULL)
+		simulate_view_query(view, stmt->query);
 }
 
 /* Simulates a CreateSeqStmt. */

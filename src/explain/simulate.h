@@ -54,6 +54,7 @@ extern void simulate_report_unknown(const char *reason);
 extern void simulate_not_modelled(Node *statement);
 extern SketchTable *simulate_new_relation(const RangeVar *name, char relkind,
 										  bool if_not_exists);
+extern void simulate_view_query(const SketchTable *view, Node *query);
 
 /* simulate_drop.c */
 extern void simulate_cascade(const Cascade *cascade, DropBehavior behavior);
@@ -63,8 +64,7 @@ extern void simulate_drop_object(Oid classid, Oid oid, int subid);
 extern SketchColumn *column_add(SketchTable *table, const Column *model);
 extern SketchColumn *column_define(SketchTable *table, ColumnDef *def);
 extern void column_add_unseen(SketchTable *table, const char *name);
-extern void column_apply_clauses(SketchTable *table, ColumnDef *def,
-								 bool recurse);
+extern List *column_apply_clauses(SketchTable *table, ColumnDef *def);
 extern void column_remove(SketchTable *table, SketchColumn *column);
 extern void column_set_type(SketchTable *table, SketchColumn *column,
 							ColumnDef *def);
@@ -88,10 +88,8 @@ extern bool column_depend_on_expression(const ObjectAddress *dependent,
 
 extern void constraint_pass_down(const SketchTable *table,
 								 const TableConstraint *constraint);
-extern char *constraint_choose_name(const SketchTable *table, List *columns,
-									const char *label, bool of_relation);
-extern void constraint_add(SketchTable *table, Constraint *written,
-						   const char *column, bool recurse);
+extern bool constraint_is_simulated(ConstrType type);
+extern void constraint_add_all(SketchTable *table, List *written, bool recurse);
 extern void constraint_set_not_null(SketchTable *table, const char *column,
 									const Constraint *written, bool recurse);
 extern void constraint_drop_not_null(SketchTable *table, const char *column,
@@ -108,7 +106,13 @@ extern void constraint_validate(SketchTable *table,
 								TableConstraint *constraint);
 extern void constraint_rename(SketchTable *table, TableConstraint *constraint,
 							  const char *name);
-extern TableConstraint *constraint_of_index(Oid index, SketchTable **table);
-extern List *constraint_list_indexes(Oid relid);
+
+/* simulate_index.c */
+extern SketchTable *index_add(const SketchTable *table, const char *name,
+							  List *attnums);
+extern List *index_list_depending(List *indexes, Oid classid, Oid oid);
+extern List *index_list(Oid relid);
+extern TableConstraint *index_constraint(Oid index, SketchTable **table);
+extern List *index_element_names(List *elements);
 
 #endif /* SCHEMAEVO_SIMULATE_H */

@@ -100,8 +100,8 @@ column_add_unseen(SketchTable *table, const char *name)
 static Oid
 add_sequence(SketchTable *table, SketchColumn *column, DependencyType type)
 {
-	char *name = constraint_choose_name(table, list_make1(column->column.name),
-										"seq", true);
+	char *name =
+		sketch_choose_name(table, list_make1(column->column.name), "seq", true);
 	Oid relid = sketch_add_table(table->table.namespace, name, RELKIND_SEQUENCE)
 					->table.relid;
 
@@ -178,20 +178,32 @@ column_set_identity(SketchTable *table, SketchColumn *column, char identity)
 		(void) add_sequence(table, column, DEPENDENCY_INTERNAL);
 }
 
+/* A column's constraint, written as a constraint of the table. */
+static Constraint *
+for_table(Constraint *clause, ConstrType type, char *column)
+{
+	Constraint *constraint = copyObject(clause);
+
+	constraint->contype = type;
+	if (type == CONSTR_FOREIGN)
+		constraint->fk_attrs = list_make1(makeString(column));
+	else
+		constraint->keys = list_make1(makeString(column));
+	return constraint;
+}
+
 /*
- * Applies the clauses of a column's definition: its default and its
- * constraints. The columns that they name must exist by now. With "recurse",
- * the table's descendants get the constraints too.
+ * Gives a column the default or identity in its definition; the columns that it
+ * reads must exist by now. Returns its Constraints, for constraint_add_all().
  */
-void
-column_apply_clauses(SketchTable *table, ColumnDef *def, bool recurse)
+List *
+column_apply_clauses(SketchTable *table, ColumnDef *def)
 {
 	SketchColumn *column = sketch_column(table, def->colname);
+	List *constraints = NIL;
 	ListCell *cell;
 
-	if (column == NULL)
-		return;
-	foreach(cell, def->constraints)
+	foreach(cell, column ? def->constraints : NIL)
 	{
 		Constraint *clause = lfirst_node(Constraint, cell);
 
@@ -203,11 +215,21 @@ column_apply_clauses(SketchTable *table, ColumnDef *def, bool recurse)
 		else if (clause->contype == CONSTR_IDENTITY)
 		{
 			column_set_identity(table, column, clause->generated_when);
-			constraint_set_not_null(table, def->colname, NULL, recurse);
+			constraints =
+				lappend(constraints, for_table(makeNode(Constraint),
+											   CONSTR_NOTNULL, def->colname));
 		}
-		else
-			constraint_add(table, clause, def->colname, recurse);
+		else if (clause->contype == CONSTR_ATTR_DEFERRABLE ||
+				 clause->contype == CONSTR_ATTR_DEFERRED)
+		{
+			if (constraints != NIL)
+				llast_node(Constraint, constraints)->deferrable = true;
+		}
+		else if (constraint_is_simulated(clause->contype))
+			constraints = lappend(
+				constraints, for_table(clause, clause->contype, def->colname));
 	}
+	return constraints;
 }
 
 /* Applies ALTER COLUMN TYPE. */
@@ -224,6 +246,24 @@ column_set_type(SketchTable *table, SketchColumn *column, ColumnDef *def)
 	depend_on_type(table, column);
 }
 
+/* The server stores any other NULL, since a conversion is wrapped around it. */
+static bool
+is_bare_null(Node *raw, TypeRef type)
+{
+	if (!expression_is_null(raw) ||
+		(type.typmod >= 0 && type.oid != INTERVALOID) ||
+		current_catalog->type_shape(type.oid).kind == TYPTYPE_DOMAIN)
+		return false;
+	for (; IsA(raw, TypeCast); raw = ((TypeCast *) raw)->arg)
+	{
+		TypeRef cast = type_find(((TypeCast *) raw)->typeName);
+
+		if (cast.oid != type.oid || cast.typmod != type.typmod)
+			return false;
+	}
+	return true;
+}
+
 /*
  * Sets a column's default, or with a pg_attribute.attgenerated its generation
  * expression. NULL removes either.
@@ -232,13 +272,9 @@ void
 column_set_default(SketchTable *table, SketchColumn *column, Node *raw,
 				   char generated)
 {
-	Oid type = column->column.type.oid;
 	ObjectAddress *address;
 
-	/* The server stores a NULL only to override the default of a domain. */
-	if (raw == NULL ||
-		(!generated && expression_is_null(raw) &&
-		 current_catalog->type_shape(type).kind != TYPTYPE_DOMAIN))
+	if (raw == NULL || (!generated && is_bare_null(raw, column->column.type)))
 	{
 		if (OidIsValid(column->default_oid))
 			sketch_remove(AttrDefaultRelationId, column->default_oid);

@@ -7,9 +7,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_depend.h"
-#include "commands/defrem.h"
 #include "miscadmin.h"
-#include "parser/parse_target.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -61,47 +59,6 @@ strings_of(List *values)
 	return strings;
 }
 
-static void
-depend_on_columns(const ObjectAddress *dependent, Oid relid, List *attnums,
-				  DependencyType type)
-{
-	ListCell *cell;
-
-	if (attnums == NIL)
-		sketch_depend(dependent, cascade_address(RelationRelationId, relid, 0),
-					  type);
-	foreach(cell, attnums)
-		sketch_depend(
-			dependent,
-			cascade_address(RelationRelationId, relid, lfirst_int(cell)), type);
-}
-
-/*
- * The name that the server would choose from those of a table and some columns,
- * for a constraint or, with "of_relation", for an index or a sequence.
- */
-char *
-constraint_choose_name(const SketchTable *table, List *columns,
-					   const char *label, bool of_relation)
-{
-	Oid namespace = table->table.namespace;
-	char *middle = NULL;
-	char *name;
-	ListCell *cell;
-
-	foreach(cell, columns)
-		middle = middle ? psprintf("%s_%s", middle, (char *) lfirst(cell)) :
-						  lfirst(cell);
-	name = makeObjectName(table->table.name, middle, label);
-	for (int pass = 1;
-		 sketch_has_constraint_named(namespace, name) ||
-		 (of_relation && OidIsValid(sketch_find_table_in(namespace, name)));
-		 pass++)
-		name = makeObjectName(table->table.name, middle,
-							  psprintf("%s%d", label, pass));
-	return name;
-}
-
 static char *
 default_name(const SketchTable *table, char type, List *columns)
 {
@@ -115,18 +72,7 @@ default_name(const SketchTable *table, char type, List *columns)
 	if (type == CONSTRAINT_PRIMARY ||
 		(type == CONSTRAINT_CHECK && list_length(columns) != 1))
 		columns = NIL;
-	return constraint_choose_name(table, columns, label, has_index(type));
-}
-
-static SketchTable *
-add_index(const SketchTable *table, const char *name, List *attnums)
-{
-	SketchTable *index =
-		sketch_add_table(table->table.namespace, name, RELKIND_INDEX);
-
-	index->indexed_table = table->table.relid;
-	index->index_attnums = attnums;
-	return index;
+	return sketch_choose_name(table, columns, label, has_index(type));
 }
 
 /* "index" is an existing one to take over, or NULL. */
@@ -143,73 +89,19 @@ put_constraint(SketchTable *table, const char *name, char type, List *columns,
 	sketch_name_constraint(table, added,
 						   name ? name : default_name(table, type, columns));
 	table->constraints = lappend(table->constraints, added);
-	depend_on_columns(address_of(added), table->table.relid, added->attnums,
-					  DEPENDENCY_AUTO);
+	sketch_depend_on_columns(address_of(added), table->table.relid,
+							 added->attnums, DEPENDENCY_AUTO);
 	if (!has_index(type))
 		return added;
 
 	if (index == NULL)
-		index = add_index(table, added->name, added->attnums);
+		index = index_add(table, added->name, added->attnums);
 	sketch_name_table(index, index->table.namespace, added->name);
 	(void) sketch_forget(RelationRelationId, index->table.relid, 0, InvalidOid,
 						 InvalidOid, DEPENDENCY_AUTO);
 	sketch_depend(cascade_address(RelationRelationId, index->table.relid, 0),
 				  address_of(added), DEPENDENCY_INTERNAL);
 	return added;
-}
-
-static List *
-add_indexes_depending(List *indexes, Oid classid, Oid oid)
-{
-	List *rows = cascade_dependents(classid, oid, 0);
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		Form_pg_depend row = lfirst(cell);
-
-		if (row->classid == RelationRelationId &&
-			current_catalog->index_columns(row->objid) != NIL)
-			indexes = list_append_unique_oid(indexes, row->objid);
-	}
-	return indexes;
-}
-
-/* The OIDs of a table's indexes, those of its constraints first. */
-List *
-constraint_list_indexes(Oid relid)
-{
-	List *constraints = current_catalog->constraints(table_get(relid));
-	List *indexes = NIL;
-	ListCell *cell;
-
-	foreach(cell, constraints)
-		indexes =
-			add_indexes_depending(indexes, ConstraintRelationId,
-								  ((TableConstraint *) lfirst(cell))->oid);
-	return add_indexes_depending(indexes, RelationRelationId, relid);
-}
-
-/* The constraint that an index serves, or NULL. Sets *table to its table. */
-TableConstraint *
-constraint_of_index(Oid index, SketchTable **table)
-{
-	List *rows = cascade_dependencies(RelationRelationId, index);
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		Form_pg_depend row = lfirst(cell);
-		ListCell *next;
-
-		if (row->refclassid != ConstraintRelationId)
-			continue;
-		*table = sketch_edit_table(sketch_edit_table(index)->indexed_table);
-		foreach(next, (*table)->constraints)
-			if (((TableConstraint *) lfirst(next))->oid == row->refobjid)
-				return lfirst(next);
-	}
-	return NULL;
 }
 
 /* A foreign key goes with the columns that it references, and with their index.
@@ -231,10 +123,10 @@ depend_on_target(const TableConstraint *key, const Constraint *written)
 		if (table_column(target, lfirst(cell)) != NULL)
 			attnums = lappend_int(attnums,
 								  table_column(target, lfirst(cell))->attnum);
-	depend_on_columns(address_of(key), target->relid, attnums,
-					  DEPENDENCY_NORMAL);
+	sketch_depend_on_columns(address_of(key), target->relid, attnums,
+							 DEPENDENCY_NORMAL);
 
-	indexes = constraint_list_indexes(target->relid);
+	indexes = index_list(target->relid);
 	foreach(cell, indexes)
 	{
 		List *indexed = current_catalog->index_columns(lfirst_oid(cell));
@@ -297,18 +189,44 @@ constraint_pass_down(const SketchTable *table,
 		constraint_inherit(lfirst(cell), &table->table, constraint);
 }
 
+/* The numbers of a constraint's INCLUDE columns, given its pg_depend rows. */
+static List *
+included_columns(const TableConstraint *constraint, List *rows)
+{
+	List *attnums = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+
+		if (row->deptype == DEPENDENCY_AUTO && row->refobjsubid > 0 &&
+			!list_member_int(constraint->attnums, row->refobjsubid))
+			attnums = lappend_int(attnums, row->refobjsubid);
+	}
+	return attnums;
+}
+
 /* Gives a table a local constraint like one of "source", as LIKE does. */
 TableConstraint *
 constraint_copy(SketchTable *table, const Table *source,
 				const TableConstraint *model)
 {
-	TableConstraint *copy = put_constraint(
-		table, has_index(model->type) ? NULL : model->name, model->type,
-		table_column_names(source, model->attnums), NULL);
 	List *rows = cascade_dependencies(ConstraintRelationId, model->oid);
+	List *columns = table_column_names(source, model->attnums);
+	List *including = table_column_names(source, included_columns(model, rows));
+	TableConstraint *copy =
+		put_constraint(table,
+					   has_index(model->type) ?
+						   default_name(table, model->type,
+										list_concat_copy(columns, including)) :
+						   model->name,
+					   model->type, columns, NULL);
 	ListCell *cell;
 
 	copy->no_inherit = model->no_inherit;
+	sketch_depend_on_columns(address_of(copy), table->table.relid,
+							 attnums_of(table, including), DEPENDENCY_AUTO);
 	foreach(cell, rows)
 	{
 		Form_pg_depend row = lfirst(cell);
@@ -408,7 +326,7 @@ void
 constraint_disinherit(SketchTable *child, const Table *parent)
 {
 	List *constraints = current_catalog->constraints(parent);
-	List *indexes = constraint_list_indexes(child->table.relid);
+	List *indexes = index_list(child->table.relid);
 	ListCell *cell;
 
 	foreach(cell, constraints)
@@ -484,7 +402,7 @@ constraint_rename(SketchTable *table, TableConstraint *constraint,
 				  const char *name)
 {
 	List *indexes =
-		add_indexes_depending(NIL, ConstraintRelationId, constraint->oid);
+		index_list_depending(NIL, ConstraintRelationId, constraint->oid);
 	List *children =
 		binds_all_children(constraint->type) ? edit_children(table) : NIL;
 	ListCell *cell;
@@ -576,24 +494,6 @@ constraint_drop_not_null(SketchTable *table, const char *column, bool recurse)
 	simulate_drop_object(ConstraintRelationId, constraint->oid, 0);
 }
 
-/* The names that the server builds an index's name from. */
-static List *
-element_names(List *elements)
-{
-	List *names = NIL;
-	ListCell *cell;
-
-	foreach(cell, elements)
-	{
-		IndexElem *element = lfirst_node(IndexElem, cell);
-		char *name =
-			element->name ? element->name : FigureIndexColname(element->expr);
-
-		names = lappend(names, name ? name : "expr");
-	}
-	return names;
-}
-
 static void
 add_check(SketchTable *table, Constraint *written, bool recurse)
 {
@@ -626,7 +526,7 @@ add_indexed(SketchTable *table, Constraint *written, List *columns, char type)
 
 	foreach(cell, written->exclusions)
 		columns = list_concat(
-			columns, element_names(list_make1(linitial(lfirst(cell)))));
+			columns, index_element_names(list_make1(linitial(lfirst(cell)))));
 	if (written->indexname != NULL)
 	{
 		index = sketch_edit_table(
@@ -641,22 +541,15 @@ add_indexed(SketchTable *table, Constraint *written, List *columns, char type)
 		name = default_name(table, type, list_concat_copy(columns, including));
 
 	added = put_constraint(table, name, type, columns, index);
-	depend_on_columns(address_of(added), table->table.relid,
-					  attnums_of(table, including), DEPENDENCY_AUTO);
+	sketch_depend_on_columns(address_of(added), table->table.relid,
+							 attnums_of(table, including), DEPENDENCY_AUTO);
 	return added;
 }
 
-/*
- * Adds a constraint as written. "column" is the column in whose definition it
- * stands, or NULL. With "recurse", the table's descendants get their copies.
- */
-void
-constraint_add(SketchTable *table, Constraint *written, const char *column,
-			   bool recurse)
+static void
+add_constraint(SketchTable *table, Constraint *written, bool recurse)
 {
-	List *columns = column ? list_make1(pstrdup(column)) :
-							 strings_of(written->fk_attrs ? written->fk_attrs :
-															written->keys);
+	List *columns = strings_of(written->keys);
 	TableConstraint *added;
 	ListCell *cell;
 
@@ -682,63 +575,80 @@ constraint_add(SketchTable *table, Constraint *written, const char *column,
 			break;
 		case CONSTR_FOREIGN:
 			added = put_constraint(table, written->conname, CONSTRAINT_FOREIGN,
-								   columns, NULL);
+								   strings_of(written->fk_attrs), NULL);
 			depend_on_target(added, written);
 			break;
 		default:
-			/* NULL, DEFERRABLE and their like only qualify a column. */
-			if (column == NULL)
-				uncertain_add_name(table->table.name);
-			return;
+			elog(ERROR, "unexpected constraint type %d",
+				 (int) written->contype);
 	}
 	if (recurse && table->table.relkind == RELKIND_PARTITIONED_TABLE)
 		constraint_pass_down(table, added);
 }
 
-/* Simulates an IndexStmt. The index may later become a key or an identity. */
-void
-simulate_create_index(Node *statement)
+/* In the order in which the server makes them. */
+static const ConstrType simulated[] = {CONSTR_NOTNULL,	 CONSTR_CHECK,
+									   CONSTR_PRIMARY,	 CONSTR_UNIQUE,
+									   CONSTR_EXCLUSION, CONSTR_FOREIGN};
+
+/* Whether a clause of this type makes a constraint, unlike NULL or DEFERRABLE.
+ */
+bool
+constraint_is_simulated(ConstrType type)
 {
-	IndexStmt *stmt = castNode(IndexStmt, statement);
-	Table *found = table_find(stmt->relation);
-	SketchTable *table = found ? sketch_edit_table(found->relid) : NULL;
-	List *elements =
-		list_concat_copy(stmt->indexParams, stmt->indexIncludingParams);
-	List *attnums = NIL;
-	ObjectAddress *address;
-	char *name;
+	for (size_t i = 0; i < lengthof(simulated); i++)
+		if (simulated[i] == type)
+			return true;
+	return false;
+}
+
+/* The server makes one constraint of two that would have the same index. */
+static bool
+merge_unique(List *earlier, const Constraint *unique)
+{
 	ListCell *cell;
 
-	if (table == NULL)
-		return;
-	name =
-		stmt->idxname ?
-			stmt->idxname :
-			constraint_choose_name(table, element_names(elements), "idx", true);
-	if (stmt->if_not_exists &&
-		OidIsValid(sketch_find_table_in(found->namespace, name)))
-		return;
-
-	foreach(cell, elements)
+	foreach(cell, earlier)
 	{
-		IndexElem *element = lfirst_node(IndexElem, cell);
-		SketchColumn *column =
-			element->name ? sketch_column(table, element->name) : NULL;
+		Constraint *other = lfirst(cell);
 
-		attnums = lappend_int(attnums, column ? column->column.attnum : 0);
+		if ((other->contype == CONSTR_PRIMARY ||
+			 other->contype == CONSTR_UNIQUE) &&
+			equal(other->keys, unique->keys) &&
+			equal(other->including, unique->including) &&
+			other->nulls_not_distinct == unique->nulls_not_distinct &&
+			other->deferrable == unique->deferrable)
+		{
+			other->conname = other->conname ? other->conname : unique->conname;
+			return true;
+		}
 	}
-	address =
-		cascade_address(RelationRelationId,
-						add_index(table, name,
-								  list_truncate(list_copy(attnums),
-												list_length(stmt->indexParams)))
-							->table.relid,
-						0);
-	depend_on_columns(address, found->relid, attnums, DEPENDENCY_AUTO);
-	foreach(cell, elements)
-		(void) column_depend_on_expression(address, table,
-										   lfirst_node(IndexElem, cell)->expr,
-										   DEPENDENCY_AUTO);
-	(void) column_depend_on_expression(address, table, stmt->whereClause,
-									   DEPENDENCY_AUTO);
+	return false;
+}
+
+/*
+ * Adds the Constraints of one CREATE TABLE or subcommand, each written as one
+ * of the table. With "recurse", the table's descendants get their copies.
+ */
+void
+constraint_add_all(SketchTable *table, List *written, bool recurse)
+{
+	List *ordered = NIL;
+	ListCell *cell;
+
+	foreach(cell, written)
+		if (!constraint_is_simulated(lfirst_node(Constraint, cell)->contype))
+			uncertain_add_name(table->table.name);
+	for (size_t i = 0; i < lengthof(simulated); i++)
+		foreach(cell, written)
+		{
+			Constraint *constraint = lfirst(cell);
+
+			if (constraint->contype == simulated[i] &&
+				(simulated[i] != CONSTR_UNIQUE ||
+				 !merge_unique(ordered, constraint)))
+				ordered = lappend(ordered, copyObject(constraint));
+		}
+	foreach(cell, ordered)
+		add_constraint(table, lfirst(cell), recurse);
 }

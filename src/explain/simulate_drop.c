@@ -87,7 +87,7 @@ remove_constraint(Oid oid)
 		if (constraint->oid != oid)
 			continue;
 		table->constraints = foreach_delete_current(table->constraints, cell);
-		if (compat_is_not_null(constraint->type))
+		if (compat_is_not_null(constraint->type) && constraint->attnums != NIL)
 		{
 			SketchColumn *column =
 				sketch_column_at(table, linitial_int(constraint->attnums));

@@ -16,7 +16,7 @@
 static void
 move_parts(SketchTable *table, Oid namespace)
 {
-	List *relids = constraint_list_indexes(table->table.relid);
+	List *relids = index_list(table->table.relid);
 	List *rows = cascade_dependents(RelationRelationId, table->table.relid, 0);
 	ListCell *cell;
 
@@ -65,7 +65,7 @@ move_relation(Oid relid, const char *schema, const char *name)
 		sketch_name_type(sketch_edit_type(before->rowtype), namespace, name);
 	if (namespace != before->namespace)
 		move_parts(table, namespace);
-	if ((constraint = constraint_of_index(relid, &indexed)) != NULL)
+	if ((constraint = index_constraint(relid, &indexed)) != NULL)
 		sketch_name_constraint(indexed, constraint, name);
 	if (table_is_table(before) && !before->is_temporary)
 		sketch->policy = policy_after_rename(sketch->policy, before->qualified,

@@ -51,12 +51,37 @@ columns_for(SketchTable *table, const Table *source)
 	return column_list_live(source);
 }
 
+static bool
+is_in_tree(const Table *table, Table *root)
+{
+	List *tree = table_tree(root);
+	ListCell *cell;
+
+	foreach(cell, tree)
+		if (((Table *) lfirst(cell))->relid == table->relid)
+			return true;
+	return false;
+}
+
 static void
 join_parent(SketchTable *child, const Table *parent, bool as_partition)
 {
 	SketchTable *edited = edit(parent);
 	List *columns = columns_for(child, parent);
 	ListCell *cell;
+
+	/* The server will refuse these, and no walk over a cycle would end. */
+	if (is_in_tree(parent, &child->table) ||
+		(child->parents != NIL &&
+		 (as_partition || child->table.is_partition)) ||
+		list_member_oid(child->parents, parent->relid))
+	{
+		simulate_report_unknown(
+			psprintf("it may fail: \"%s\" cannot become a child of \"%s\"",
+					 child->table.name, parent->name));
+		uncertain_rely_on(uncertain_line());
+		return;
+	}
 
 	edited->table.has_children = true;
 	edited->children = lappend_oid(edited->children, child->table.relid);
@@ -186,6 +211,7 @@ tie_partition_key(const SketchTable *table, const PartitionSpec *spec)
 static void
 add_elements(SketchTable *table, List *elements)
 {
+	List *constraints = NIL;
 	ListCell *cell;
 
 	foreach(cell, elements)
@@ -196,16 +222,42 @@ add_elements(SketchTable *table, List *elements)
 			(void) column_define(table, lfirst(cell));
 	foreach(cell, elements)
 		if (IsA(lfirst(cell), ColumnDef))
-			column_apply_clauses(table, lfirst(cell), false);
+			constraints = list_concat(
+				constraints, column_apply_clauses(table, lfirst(cell)));
 		else if (IsA(lfirst(cell), Constraint))
-			constraint_add(table, lfirst(cell), NULL, false);
+			constraints = lappend(constraints, lfirst(cell));
+	constraint_add_all(table, constraints, false);
+}
+
+static void
+qualify(RangeVar *name)
+{
+	Table *table = table_find(name);
+
+	if (table != NULL)
+		name->schemaname = table->schema;
+}
+
+/* A new table may hide the one that it copies: CREATE TEMP TABLE t (LIKE t). */
+static CreateStmt *
+with_sources_qualified(Node *statement)
+{
+	CreateStmt *stmt = (CreateStmt *) copyObject(statement);
+	ListCell *cell;
+
+	foreach(cell, stmt->inhRelations)
+		qualify(lfirst(cell));
+	foreach(cell, stmt->tableElts)
+		if (IsA(lfirst(cell), TableLikeClause))
+			qualify(lfirst_node(TableLikeClause, cell)->relation);
+	return stmt;
 }
 
 /* Simulates a CreateStmt or a CreateForeignTableStmt. */
 void
 simulate_create_table(Node *statement)
 {
-	CreateStmt *stmt = (CreateStmt *) statement;
+	CreateStmt *stmt = with_sources_qualified(statement);
 	char relkind = IsA(statement, CreateForeignTableStmt) ?
 					   RELKIND_FOREIGN_TABLE :
 				   stmt->partspec ? RELKIND_PARTITIONED_TABLE :
@@ -308,8 +360,13 @@ simulate_create_as(Node *statement)
 		simulate_execute(stmt->query);
 	else
 		opaque_run_calls(stmt->query);
-	if (table == NULL || stmt->objtype == OBJECT_MATVIEW)
+	if (table == NULL)
 		return;
+	if (stmt->objtype == OBJECT_MATVIEW)
+	{
+		simulate_view_query(table, stmt->query);
+		return;
+	}
 
 	table->drops_on_commit = stmt->into->onCommit == ONCOMMIT_DROP;
 	if (source == NULL)
@@ -354,13 +411,13 @@ add_column(SketchTable *table, ColumnDef *def)
 		if (list_member_int(((TableConstraint *) lfirst(cell))->attnums,
 							column->column.attnum))
 			constraint_pass_down(table, lfirst(cell));
-	column_apply_clauses(table, def, true);
+	constraint_add_all(table, column_apply_clauses(table, def), true);
 
 	for_each_from(cell, tree, 1)
 	{
 		SketchColumn *copy = sketch_column(edit(lfirst(cell)), def->colname);
 
-		if (!copy->column.is_local)
+		if (copy != NULL && !copy->column.is_local)
 			column_copy_default(edit(lfirst(cell)), &table->table,
 								&column->column);
 	}
@@ -501,8 +558,7 @@ alter(SketchTable *table, AlterTableCmd *cmd, bool recurse)
 			constraint_drop_not_null(table, cmd->name, recurse);
 			break;
 		case AT_AddConstraint:
-			constraint_add(table, castNode(Constraint, cmd->def), NULL,
-						   recurse);
+			constraint_add_all(table, list_make1(cmd->def), recurse);
 			break;
 		case AT_ValidateConstraint:
 			if (sketch_constraint(table, cmd->name) != NULL)
@@ -567,10 +623,10 @@ attach_index(const Table *index, const AlterTableCmd *cmd)
 {
 	SketchTable *parent;
 	SketchTable *child;
-	TableConstraint *key = constraint_of_index(index->relid, &parent);
+	TableConstraint *key = index_constraint(index->relid, &parent);
 	Oid attached = sketch_find_table(castNode(PartitionCmd, cmd->def)->name);
 
-	if (key != NULL && constraint_of_index(attached, &child) != NULL)
+	if (key != NULL && index_constraint(attached, &child) != NULL)
 		constraint_inherit(child, &parent->table, key);
 }
 

@@ -147,21 +147,44 @@ simulate_alter_domain(Node *statement)
 	}
 }
 
-/* Simulates a CreateRangeStmt. Its multirange type is known only by its name.
- */
+/* The name that the server gives a range's multirange type. */
+static char *
+multirange_name(const char *name)
+{
+	const char *range = strstr(name, "range");
+
+	if (range == NULL)
+		return psprintf("%s_multirange", name);
+	return psprintf("%smulti%s", pnstrdup(name, range - name), range);
+}
+
+/* Simulates a CreateRangeStmt, which makes a multirange type too. */
 void
 simulate_create_range(Node *statement)
 {
 	CreateRangeStmt *stmt = castNode(CreateRangeStmt, statement);
 	SketchType *type = sketch_add_type_named(stmt->typeName, TYPTYPE_RANGE);
+	SketchType *multirange = NULL;
 	ListCell *cell;
 
 	foreach(cell, stmt->params)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, "subtype") == 0)
-			depend_on_type(type, type_find(defGetTypeName(lfirst(cell))).oid);
+	{
+		DefElem *option = lfirst_node(DefElem, cell);
+
+		if (strcmp(option->defname, "subtype") == 0)
+			depend_on_type(type, type_find(defGetTypeName(option)).oid);
+		else if (strcmp(option->defname, "multirange_type_name") == 0)
+			multirange = sketch_add_type_named(defGetQualifiedName(option),
+											   TYPTYPE_MULTIRANGE);
 		else
 			sketch_note_line(&sketch->tied_column);
-	sketch_note_line(&sketch->made_unseen_types);
+	}
+	if (multirange == NULL)
+		multirange = sketch_add_type(
+			type->namespace, multirange_name(type->name), TYPTYPE_MULTIRANGE);
+	sketch_depend(cascade_address(TypeRelationId, multirange->oid, 0),
+				  cascade_address(TypeRelationId, type->oid, 0),
+				  DEPENDENCY_INTERNAL);
 }
 
 /*

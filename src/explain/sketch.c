@@ -9,6 +9,7 @@
 #include "access/table.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
+#include "commands/defrem.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -481,8 +482,8 @@ sketch_name_constraint(SketchTable *table, TableConstraint *constraint,
 }
 
 /* Whether a constraint anywhere in a schema has a name. */
-bool
-sketch_has_constraint_named(Oid namespace, const char *name)
+static bool
+has_constraint_named(Oid namespace, const char *name)
 {
 	NameEntry *entry =
 		name_entry(NAME_OF_CONSTRAINT, namespace, name, HASH_FIND);
@@ -511,6 +512,32 @@ sketch_has_constraint_named(Oid namespace, const char *name)
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return found;
+}
+
+/*
+ * The name that the server would choose from those of a table and some columns,
+ * for a constraint or, with "of_relation", for an index or a sequence.
+ */
+char *
+sketch_choose_name(const SketchTable *table, List *columns, const char *label,
+				   bool of_relation)
+{
+	Oid namespace = table->table.namespace;
+	char *middle = NULL;
+	char *name;
+	ListCell *cell;
+
+	foreach(cell, columns)
+		middle = middle ? psprintf("%s_%s", middle, (char *) lfirst(cell)) :
+						  lfirst(cell);
+	name = makeObjectName(table->table.name, middle, label);
+	for (int pass = 1;
+		 has_constraint_named(namespace, name) ||
+		 (of_relation && OidIsValid(sketch_find_table_in(namespace, name)));
+		 pass++)
+		name = makeObjectName(table->table.name, middle,
+							  psprintf("%s%d", label, pass));
+	return name;
 }
 
 /* A type's sketch, for reading. NULL if the script has not changed it. */

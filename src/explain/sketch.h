@@ -141,7 +141,8 @@ extern TableConstraint *sketch_constraint(const SketchTable *table,
 extern void sketch_name_constraint(SketchTable *table,
 								   TableConstraint *constraint,
 								   const char *name);
-extern bool sketch_has_constraint_named(Oid namespace, const char *name);
+extern char *sketch_choose_name(const SketchTable *table, List *columns,
+								const char *label, bool of_relation);
 
 extern Oid sketch_find_type(List *names);
 extern Oid sketch_find_type_in(Oid namespace, const char *name);
@@ -159,6 +160,8 @@ extern List *sketch_dependents(const ObjectAddress *address);
 extern List *sketch_dependencies(const ObjectAddress *address);
 extern void sketch_depend(const ObjectAddress *dependent,
 						  const ObjectAddress *referenced, DependencyType type);
+extern void sketch_depend_on_columns(const ObjectAddress *dependent, Oid relid,
+									 List *attnums, DependencyType type);
 extern bool sketch_forget(Oid classid, Oid oid, int subid, Oid refclassid,
 						  Oid refoid, char type);
 extern void sketch_set_schema_of(Oid classid, Oid oid, Oid namespace);

@@ -13,6 +13,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_namespace.h"
 
@@ -115,6 +116,24 @@ sketch_depend(const ObjectAddress *dependent, const ObjectAddress *referenced,
 								.refobjsubid = referenced->objectSubId,
 								.deptype = (char) type};
 	add_row(edit_dependencies(row->classid, row->objid), row);
+}
+
+/*
+ * Makes an object depend on some columns, or if there are none, on their table.
+ */
+void
+sketch_depend_on_columns(const ObjectAddress *dependent, Oid relid,
+						 List *attnums, DependencyType type)
+{
+	ListCell *cell;
+
+	if (attnums == NIL)
+		sketch_depend(dependent, cascade_address(RelationRelationId, relid, 0),
+					  type);
+	foreach(cell, attnums)
+		sketch_depend(
+			dependent,
+			cascade_address(RelationRelationId, relid, lfirst_int(cell)), type);
 }
 
 /*

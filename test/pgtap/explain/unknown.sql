@@ -104,6 +104,8 @@ SELECT is(explained(script), expected, title) FROM (VALUES
     ('a type that an extension makes',
      'CREATE EXTENSION citext; ALTER TABLE item ADD x citext; ALTER TABLE item ALTER label TYPE citext',
      'add_column unknown'),
+    ('a cycle of parents',
+     'ALTER TABLE other INHERIT heir; ALTER TABLE heir ADD x int', 'unknown unknown'),
     ('a type that nothing makes', 'SELECT 1; ALTER TABLE item ADD x nothing', 'unknown'),
     ('a name whose values a mapping may have taken',
      'ALTER TABLE item DROP qty, ADD total int; ALTER TABLE item ADD qty int', 'replace_column unknown'),

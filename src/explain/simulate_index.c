@@ -1,0 +1,148 @@
+/*
+ * simulate_index.c
+ *	  Adds and finds the indexes of a sketched table.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_depend.h"
+#include "parser/parse_target.h"
+
+#include "util/compat.h"
+#include "explain/simulate.h"
+
+/* Invents an index on some key columns, which so far depends on nothing. */
+SketchTable *
+index_add(const SketchTable *table, const char *name, List *attnums)
+{
+	SketchTable *index =
+		sketch_add_table(table->table.namespace, name, RELKIND_INDEX);
+
+	index->indexed_table = table->table.relid;
+	index->index_attnums = attnums;
+	return index;
+}
+
+/*
+ * Adds to a list of OIDs those of the indexes that depend directly on an
+ * object.
+ */
+List *
+index_list_depending(List *indexes, Oid classid, Oid oid)
+{
+	List *rows = cascade_dependents(classid, oid, 0);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+
+		if (row->classid == RelationRelationId &&
+			current_catalog->index_columns(row->objid) != NIL)
+			indexes = list_append_unique_oid(indexes, row->objid);
+	}
+	return indexes;
+}
+
+/* The OIDs of a table's indexes, those of its constraints first. */
+List *
+index_list(Oid relid)
+{
+	List *constraints = current_catalog->constraints(table_get(relid));
+	List *indexes = NIL;
+	ListCell *cell;
+
+	foreach(cell, constraints)
+		indexes = index_list_depending(indexes, ConstraintRelationId,
+									   ((TableConstraint *) lfirst(cell))->oid);
+	return index_list_depending(indexes, RelationRelationId, relid);
+}
+
+/* The constraint that an index serves, or NULL. Sets *table to its table. */
+TableConstraint *
+index_constraint(Oid index, SketchTable **table)
+{
+	List *rows = cascade_dependencies(RelationRelationId, index);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+		ListCell *next;
+
+		if (row->refclassid != ConstraintRelationId)
+			continue;
+		*table = sketch_edit_table(sketch_edit_table(index)->indexed_table);
+		foreach(next, (*table)->constraints)
+			if (((TableConstraint *) lfirst(next))->oid == row->refobjid)
+				return lfirst(next);
+	}
+	return NULL;
+}
+
+/*
+ * The names that the server builds an index's name from, given its IndexElems.
+ */
+List *
+index_element_names(List *elements)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, elements)
+	{
+		IndexElem *element = lfirst_node(IndexElem, cell);
+		char *name =
+			element->name ? element->name : FigureIndexColname(element->expr);
+
+		names = lappend(names, name ? name : "expr");
+	}
+	return names;
+}
+
+/* Simulates an IndexStmt. The index may later become a key or an identity. */
+void
+simulate_create_index(Node *statement)
+{
+	IndexStmt *stmt = castNode(IndexStmt, statement);
+	Table *found = table_find(stmt->relation);
+	SketchTable *table = found ? sketch_edit_table(found->relid) : NULL;
+	List *elements =
+		list_concat_copy(stmt->indexParams, stmt->indexIncludingParams);
+	List *attnums = NIL;
+	ObjectAddress *address;
+	char *name;
+	ListCell *cell;
+
+	if (table == NULL)
+		return;
+	name = stmt->idxname ?
+			   stmt->idxname :
+			   sketch_choose_name(table, index_element_names(elements), "idx",
+								  true);
+	if (stmt->if_not_exists &&
+		OidIsValid(sketch_find_table_in(found->namespace, name)))
+		return;
+
+	foreach(cell, elements)
+	{
+		IndexElem *element = lfirst_node(IndexElem, cell);
+		SketchColumn *column =
+			element->name ? sketch_column(table, element->name) : NULL;
+
+		attnums = lappend_int(attnums, column ? column->column.attnum : 0);
+	}
+	address =
+		cascade_address(RelationRelationId,
+						index_add(table, name,
+								  list_truncate(list_copy(attnums),
+												list_length(stmt->indexParams)))
+							->table.relid,
+						0);
+	sketch_depend_on_columns(address, found->relid, attnums, DEPENDENCY_AUTO);
+	foreach(cell, elements)
+		(void) column_depend_on_expression(address, table,
+										   lfirst_node(IndexElem, cell)->expr,
+										   DEPENDENCY_AUTO);
+	(void) column_depend_on_expression(address, table, stmt->whereClause,
+									   DEPENDENCY_AUTO);
+}
