@@ -220,6 +220,8 @@ overlay_table(Oid relid)
 	if (table == NULL)
 		return NULL;
 	table->schema = sketch_schema_name(table->namespace);
+	if (table->schema == NULL)
+		return NULL;
 	table->qualified = names_qualify(table->schema, table->name);
 
 	/* What was done to an ancestor was done to this table too. */
@@ -351,6 +353,7 @@ overlay_type_name(Oid type, int32 typmod)
 {
 	Oid element;
 	Oid namespace;
+	char *schema;
 	char *name;
 	const char *modifier = "";
 
@@ -360,14 +363,14 @@ overlay_type_name(Oid type, int32 typmod)
 	if (OidIsValid(element))
 		return psprintf("%s[]", overlay_type_name(element, typmod));
 	name = locate_type(type, &namespace);
-	if (name == NULL)
+	schema = name ? sketch_schema_name(namespace) : NULL;
+	if (schema == NULL)
 		return real_catalog.type_name(type, typmod);
 
 	if (typmod >= 0)
 		modifier = real_catalog.type_name(type, typmod) +
 				   strlen(real_catalog.type_name(type, -1));
-	return psprintf("%s%s", names_qualify(sketch_schema_name(namespace), name),
-					modifier);
+	return psprintf("%s%s", names_qualify(schema, name), modifier);
 }
 
 static TypeShape

@@ -126,7 +126,7 @@ depend_on_target(const TableConstraint *key, const Constraint *written)
 	sketch_depend_on_columns(address_of(key), target->relid, attnums,
 							 DEPENDENCY_NORMAL);
 
-	indexes = index_list(target->relid);
+	indexes = index_list(target);
 	foreach(cell, indexes)
 	{
 		List *indexed = current_catalog->index_columns(lfirst_oid(cell));
@@ -173,7 +173,7 @@ edit_children(const SketchTable *table)
 
 	check_stack_depth();
 	foreach(cell, children)
-		lfirst(cell) = sketch_edit_table(((Table *) lfirst(cell))->relid);
+		lfirst(cell) = sketch_edit_table(lfirst(cell));
 	return children;
 }
 
@@ -326,7 +326,7 @@ void
 constraint_disinherit(SketchTable *child, const Table *parent)
 {
 	List *constraints = current_catalog->constraints(parent);
-	List *indexes = index_list(child->table.relid);
+	List *indexes = index_list(&child->table);
 	ListCell *cell;
 
 	foreach(cell, constraints)
@@ -416,8 +416,12 @@ constraint_rename(SketchTable *table, TableConstraint *constraint,
 			constraint_rename(lfirst(cell), copy, name);
 	}
 	foreach(cell, indexes)
-		sketch_name_table(sketch_edit_table(lfirst_oid(cell)),
-						  table->table.namespace, name);
+	{
+		SketchTable *index = sketch_edit_relid(lfirst_oid(cell));
+
+		if (index != NULL)
+			sketch_name_table(index, table->table.namespace, name);
+	}
 	sketch_name_constraint(table, constraint, name);
 }
 
@@ -529,8 +533,10 @@ add_indexed(SketchTable *table, Constraint *written, List *columns, char type)
 			columns, index_element_names(list_make1(linitial(lfirst(cell)))));
 	if (written->indexname != NULL)
 	{
-		index = sketch_edit_table(
+		index = sketch_edit_relid(
 			sketch_find_table_in(table->table.namespace, written->indexname));
+		if (index != NULL && index->indexed_table != table->table.relid)
+			index = NULL;
 		if (index == NULL)
 			uncertain_add_name(table->table.name);
 		else

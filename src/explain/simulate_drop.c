@@ -29,7 +29,7 @@ remove_relation(Oid relid)
 static void
 remove_column(Oid relid, int attnum)
 {
-	SketchTable *table = sketch_edit_table(relid);
+	SketchTable *table = sketch_edit_relid(relid);
 	SketchColumn *column = table ? sketch_column_at(table, attnum) : NULL;
 
 	if (column != NULL)
@@ -46,7 +46,7 @@ remove_default(Oid oid)
 	{
 		Form_pg_depend row = lfirst(cell);
 		SketchTable *table = row->deptype == DEPENDENCY_AUTO ?
-								 sketch_edit_table(row->refobjid) :
+								 sketch_edit_relid(row->refobjid) :
 								 NULL;
 		SketchColumn *column =
 			table ? sketch_column_at(table, row->refobjsubid) : NULL;
@@ -67,7 +67,7 @@ static void
 remove_constraint(Oid oid)
 {
 	SketchObject *object = sketch_object(ConstraintRelationId, oid, true);
-	SketchTable *table = sketch_edit_table(
+	SketchTable *table = sketch_edit_relid(
 		object->table ? object->table->table.relid :
 						real_owner_of(oid, Anum_pg_constraint_conrelid));
 	SketchType *domain =

@@ -45,16 +45,16 @@ index_list_depending(List *indexes, Oid classid, Oid oid)
 
 /* The OIDs of a table's indexes, those of its constraints first. */
 List *
-index_list(Oid relid)
+index_list(const Table *table)
 {
-	List *constraints = current_catalog->constraints(table_get(relid));
+	List *constraints = current_catalog->constraints(table);
 	List *indexes = NIL;
 	ListCell *cell;
 
 	foreach(cell, constraints)
 		indexes = index_list_depending(indexes, ConstraintRelationId,
 									   ((TableConstraint *) lfirst(cell))->oid);
-	return index_list_depending(indexes, RelationRelationId, relid);
+	return index_list_depending(indexes, RelationRelationId, table->relid);
 }
 
 /* The constraint that an index serves, or NULL. Sets *table to its table. */
@@ -67,11 +67,13 @@ index_constraint(Oid index, SketchTable **table)
 	foreach(cell, rows)
 	{
 		Form_pg_depend row = lfirst(cell);
+		SketchTable *sketched;
 		ListCell *next;
 
-		if (row->refclassid != ConstraintRelationId)
+		if (row->refclassid != ConstraintRelationId ||
+			(sketched = sketch_edit_relid(index)) == NULL ||
+			(*table = sketch_edit_relid(sketched->indexed_table)) == NULL)
 			continue;
-		*table = sketch_edit_table(sketch_edit_table(index)->indexed_table);
 		foreach(next, (*table)->constraints)
 			if (((TableConstraint *) lfirst(next))->oid == row->refobjid)
 				return lfirst(next);
@@ -105,7 +107,7 @@ simulate_create_index(Node *statement)
 {
 	IndexStmt *stmt = castNode(IndexStmt, statement);
 	Table *found = table_find(stmt->relation);
-	SketchTable *table = found ? sketch_edit_table(found->relid) : NULL;
+	SketchTable *table = found ? sketch_edit_table(found) : NULL;
 	List *elements =
 		list_concat_copy(stmt->indexParams, stmt->indexIncludingParams);
 	List *attnums = NIL;

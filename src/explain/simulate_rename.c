@@ -16,7 +16,7 @@
 static void
 move_parts(SketchTable *table, Oid namespace)
 {
-	List *relids = index_list(table->table.relid);
+	List *relids = index_list(&table->table);
 	List *rows = cascade_dependents(RelationRelationId, table->table.relid, 0);
 	ListCell *cell;
 
@@ -31,9 +31,10 @@ move_parts(SketchTable *table, Oid namespace)
 	}
 	foreach(cell, relids)
 	{
-		SketchTable *part = sketch_edit_table(lfirst_oid(cell));
+		SketchTable *part = sketch_edit_relid(lfirst_oid(cell));
 
-		sketch_name_table(part, namespace, part->table.name);
+		if (part != NULL)
+			sketch_name_table(part, namespace, part->table.name);
 	}
 	foreach(cell, table->constraints)
 		sketch_name_constraint(table, lfirst(cell),
@@ -45,7 +46,8 @@ static void
 move_relation(Oid relid, const char *schema, const char *name)
 {
 	Table *before = table_get(relid);
-	SketchTable *table = sketch_edit_table(relid);
+	SketchTable *table;
+	SketchType *rowtype;
 	SketchTable *indexed;
 	TableConstraint *constraint;
 	Oid namespace;
@@ -60,16 +62,18 @@ move_relation(Oid relid, const char *schema, const char *name)
 	namespace = schema ? sketch_creation_schema(schema) : before->namespace;
 	name = name ? name : before->name;
 
+	table = sketch_edit_table(before);
 	sketch_name_table(table, namespace, name);
-	if (OidIsValid(before->rowtype))
-		sketch_name_type(sketch_edit_type(before->rowtype), namespace, name);
+	if ((rowtype = sketch_edit_type(before->rowtype)) != NULL)
+		sketch_name_type(rowtype, namespace, name);
 	if (namespace != before->namespace)
 		move_parts(table, namespace);
 	if ((constraint = index_constraint(relid, &indexed)) != NULL)
 		sketch_name_constraint(indexed, constraint, name);
 	if (table_is_table(before) && !before->is_temporary)
-		sketch->policy = policy_after_rename(sketch->policy, before->qualified,
-											 table_get(relid)->qualified, true);
+		sketch->policy = policy_after_rename(
+			sketch->policy, before->qualified,
+			names_qualify(schema ? schema : before->schema, name), true);
 }
 
 static void
@@ -113,7 +117,7 @@ rename_column(Table *root, const char *from, const char *to)
 	}
 	foreach(cell, tables)
 	{
-		SketchTable *table = sketch_edit_table(((Table *) lfirst(cell))->relid);
+		SketchTable *table = sketch_edit_table(lfirst(cell));
 		SketchColumn *column = sketch_column(table, from);
 		SketchColumn *retired = sketch_column(table, to);
 
@@ -139,7 +143,7 @@ rename_in_table(RenameStmt *stmt)
 		rename_column(found, stmt->subname, stmt->newname);
 		return;
 	}
-	table = sketch_edit_table(found->relid);
+	table = sketch_edit_table(found);
 	constraint = sketch_constraint(table, stmt->subname);
 	if (constraint != NULL)
 		constraint_rename(table, constraint, stmt->newname);

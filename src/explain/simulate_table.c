@@ -11,12 +11,6 @@
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
 
-static SketchTable *
-edit(const Table *table)
-{
-	return sketch_edit_table(table->relid);
-}
-
 static ObjectAddress *
 address_of(const Table *table)
 {
@@ -66,7 +60,7 @@ is_in_tree(const Table *table, Table *root)
 static void
 join_parent(SketchTable *child, const Table *parent, bool as_partition)
 {
-	SketchTable *edited = edit(parent);
+	SketchTable *edited = sketch_edit_table(parent);
 	List *columns = columns_for(child, parent);
 	ListCell *cell;
 
@@ -102,7 +96,7 @@ join_parent(SketchTable *child, const Table *parent, bool as_partition)
 static void
 leave_parent(SketchTable *child, const Table *parent)
 {
-	SketchTable *edited = edit(parent);
+	SketchTable *edited = sketch_edit_table(parent);
 	ListCell *cell;
 
 	edited->children = list_delete_oid(edited->children, child->table.relid);
@@ -388,9 +382,9 @@ pass_column_down(const SketchTable *parent, const char *name)
 
 	check_stack_depth();
 	foreach(cell, children)
-		if (column_inherit(edit(lfirst(cell)),
+		if (column_inherit(sketch_edit_table(lfirst(cell)),
 						   &sketch_column(parent, name)->column))
-			pass_column_down(edit(lfirst(cell)), name);
+			pass_column_down(sketch_edit_table(lfirst(cell)), name);
 }
 
 static void
@@ -415,10 +409,11 @@ add_column(SketchTable *table, ColumnDef *def)
 
 	for_each_from(cell, tree, 1)
 	{
-		SketchColumn *copy = sketch_column(edit(lfirst(cell)), def->colname);
+		SketchColumn *copy =
+			sketch_column(sketch_edit_table(lfirst(cell)), def->colname);
 
 		if (copy != NULL && !copy->column.is_local)
-			column_copy_default(edit(lfirst(cell)), &table->table,
+			column_copy_default(sketch_edit_table(lfirst(cell)), &table->table,
 								&column->column);
 	}
 }
@@ -435,7 +430,7 @@ release_column(const Table *parent, const char *name, bool recurse)
 	foreach(cell, children)
 	{
 		Table *child = lfirst(cell);
-		SketchColumn *column = sketch_column(edit(child), name);
+		SketchColumn *column = sketch_column(sketch_edit_table(child), name);
 
 		if (column == NULL || column->column.inherited_count == 0)
 			continue;
@@ -511,7 +506,7 @@ alter_column(SketchTable *table, AlterTableCmd *cmd, bool recurse)
 		return false;
 	tree = recurse ? table_tree(&table->table) : NIL;
 	for_each_from(cell, tree, 1)
-		(void) alter_column_in(edit(lfirst(cell)), cmd, false);
+		(void) alter_column_in(sketch_edit_table(lfirst(cell)), cmd, false);
 	return true;
 }
 
@@ -525,11 +520,11 @@ change_parent(SketchTable *table, const AlterTableCmd *cmd)
 	if (other == NULL)
 		uncertain_add_name(table->table.name);
 	else if (cmd->subtype == AT_AttachPartition)
-		join_parent(edit(other), &table->table, true);
+		join_parent(sketch_edit_table(other), &table->table, true);
 	else if (cmd->subtype == AT_AddInherit)
 		join_parent(table, other, false);
 	else if (of_partition)
-		leave_parent(edit(other), &table->table);
+		leave_parent(sketch_edit_table(other), &table->table);
 	else
 		leave_parent(table, other);
 }
@@ -653,15 +648,15 @@ simulate_alter_table(Node *statement)
 	}
 
 	foreach(cell, targets)
-		prepare_drops(edit(lfirst(cell)), stmt);
+		prepare_drops(sketch_edit_table(lfirst(cell)), stmt);
 	if (sketch->capture->cascade != NULL)
 		simulate_cascade(sketch->capture->cascade, DROP_CASCADE);
 
 	foreach(cell, targets)
 	{
-		SketchTable *table = edit(lfirst(cell));
+		SketchTable *table = sketch_edit_table(lfirst(cell));
 
-		for (AlterPass pass = 0; pass < NUM_PASSES && table != NULL; pass++)
+		for (AlterPass pass = 0; pass < NUM_PASSES; pass++)
 		{
 			ListCell *next;
 

@@ -174,7 +174,7 @@ sketch_find_schema(const char *name)
 					   entry ? entry->oid : get_namespace_oid(name, true));
 }
 
-/* The name that a schema now has. */
+/* The name that a schema now has, or NULL if another session has dropped it. */
 char *
 sketch_schema_name(Oid namespace)
 {
@@ -368,18 +368,24 @@ copy_from_catalog(const Table *real)
 	return enter_table(table);
 }
 
-/* A relation's sketch, for changing. NULL if there is no such relation. */
+/* A relation's sketch, for changing. */
 SketchTable *
-sketch_edit_table(Oid relid)
+sketch_edit_table(const Table *table)
 {
-	Table *current = table_get(relid);
-	SketchTable *table = sketch_table(relid);
+	SketchTable *sketched = sketch_table(table->relid);
 
 	Assert(CurrentMemoryContext == sketch->context);
-	if (current == NULL)
-		return NULL;
-	uncertain_note_change(current->name);
-	return table ? table : copy_from_catalog(current);
+	uncertain_note_change(table->name);
+	return sketched ? sketched : copy_from_catalog(table);
+}
+
+/* The same by its OID. NULL if there is no such relation. */
+SketchTable *
+sketch_edit_relid(Oid relid)
+{
+	Table *table = table_get(relid);
+
+	return table ? sketch_edit_table(table) : NULL;
 }
 
 /* Gives a relation a schema and a name. Its row type is left as it is. */

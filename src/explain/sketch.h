@@ -129,7 +129,8 @@ extern void sketch_name_schema(Oid namespace, const char *name);
 extern Oid sketch_find_table(const RangeVar *name);
 extern Oid sketch_find_table_in(Oid namespace, const char *name);
 extern SketchTable *sketch_table(Oid relid);
-extern SketchTable *sketch_edit_table(Oid relid);
+extern SketchTable *sketch_edit_table(const Table *table);
+extern SketchTable *sketch_edit_relid(Oid relid);
 extern SketchTable *sketch_add_table(Oid namespace, const char *name,
 									 char relkind);
 extern void sketch_name_table(SketchTable *table, Oid namespace,

@@ -4,6 +4,8 @@ Before each statement runs, all that remain are explained. So every statement is
 judged on each mix of the real catalog and the sketch.
 """
 
+import random
+
 import pytest
 
 from replay.script import split
@@ -170,3 +172,32 @@ def test_script(cluster, name):
                 assert explained.unknown is None, sql
                 check_against_log(db.admin, [explained], since)
         assert db.admin.count("schemaevo.changes") > 0
+
+
+# These make sense in few states of the database, or in none.
+NONSENSE = """
+    ALTER TABLE t ATTACH PARTITION p DEFAULT;
+    ALTER TABLE p ATTACH PARTITION t DEFAULT;
+    ALTER TABLE t INHERIT u; ALTER TABLE u INHERIT t;
+    ALTER TABLE t NO INHERIT t; ALTER INDEX t ATTACH PARTITION u;
+    CREATE TABLE u PARTITION OF v DEFAULT; CREATE TABLE u OF t;
+    ALTER TABLE t ADD PRIMARY KEY USING INDEX t; CREATE INDEX i ON v (a);
+    ALTER TYPE pair ADD ATTRIBUTE z pair; ALTER TABLE t ADD x t;
+    ALTER TYPE t RENAME TO u; DROP TYPE t CASCADE;
+    CREATE DOMAIN mood AS mood[]; ALTER DOMAIN mood SET NOT NULL;
+    CREATE MATERIALIZED VIEW v AS TABLE t; CREATE TEMP TABLE t (LIKE v);
+    SELECT * INTO u FROM t UNION SELECT 1; DROP OWNED BY app; COMMIT"""
+
+
+def test_a_script_that_cannot_run_still_gets_its_rows(cluster):
+    pool = [statement.text.removesuffix(";")
+            for script in (*SCRIPTS.values(), NONSENSE, NONSENSE)
+            for statement in split(script)]
+    shuffler = random.Random(1)
+    with Database.create(cluster) as db:
+        db.owner.run("CREATE TABLE p (id int PRIMARY KEY) "
+                     "PARTITION BY LIST (id)")
+        for _ in range(300):
+            script = ["SELECT 1", *shuffler.choices(pool, k=40),
+                      "ALTER TABLE nowhere DROP a"]
+            assert explain(db.owner, script)[-1][0].unknown
