@@ -125,6 +125,11 @@ SELECT results_eq(
 SELECT FROM admin('approve(%s, ''planned'')', proposed(:'script')::text);
 SELECT lives_ok(:'script', 'which lets it through');
 
+SELECT is(explained($$SET check_function_bodies = false; SET row_security = off;
+                      SELECT pg_catalog.set_config('search_path', '', false);
+                      ALTER TABLE unknown_gate_owner.other ADD PRIMARY KEY (id), REPLICA IDENTITY FULL$$),
+          'nothing', 'a dump''s constraints are no changes, as under the gate');
+
 SELECT is(note, 'explain does not model this CREATE CAST', 'a statement that is not modelled says so')
 FROM schemaevo.explain('CREATE CAST (mood AS int) WITH INOUT');
 
