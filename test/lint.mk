@@ -20,9 +20,14 @@ lint-warnings:
 lint-format:
 	clang-format --dry-run --Werror $(LINT_C) $(LINT_HEADERS)
 
+# How many states the analyzer explores in each function. Its own default,
+# 225000, takes four times as long in all.
+TIDY_NODES ?= 25000
+
 lint-tidy:
 	printf '%s\n' $(LINT_C) | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet FILE -- \
 		-D_GNU_SOURCE -Isrc $(LINT_CPPFLAGS) -fno-caret-diagnostics \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) \
 		-isystem '$(includedir_server)' -isystem '$(includedir)'
 
 lint-python:
