@@ -40,26 +40,6 @@ schemaevo ({version}) unstable; urgency=medium
  -- {maintainer}  {date}
 """
 
-# Debian keeps each server's programs off PATH. With an alternative, the
-# packages for several servers can be installed together, and the newest wins.
-SCRIPTS = {
-    "postinst": """\
-#!/bin/sh
-set -e
-if [ "$1" = configure ]; then
-    update-alternatives --install /usr/bin/schemaevo-agent schemaevo-agent \\
-        {bindir}/schemaevo-agent {major}0
-fi
-""",
-    "prerm": """\
-#!/bin/sh
-set -e
-if [ "$1" = remove ]; then
-    update-alternatives --remove schemaevo-agent {bindir}/schemaevo-agent
-fi
-""",
-}
-
 
 def is_debians(pg_config: str) -> bool:
     return (setting(pg_config, "bindir")
@@ -135,10 +115,10 @@ def make_deb(source: Path, folder: Path, pg_config: str) -> Path:
             maintainer=maintainer(),
             kilobytes=sum(file.stat().st_size for file in files) // 1024,
             libraries=_libraries(binaries, Path(scratch))))
-        for name, text in SCRIPTS.items():
+        for name in ("postinst", "prerm"):
             script = root / "DEBIAN" / name
-            script.write_text(text.format(bindir=setting(pg_config, "bindir"),
-                                          major=major))
+            script.write_text(Path(__file__).with_name(name).read_text()
+                              .replace("@MAJOR@", str(major)))
             script.chmod(0o755)
         subprocess.run(["dpkg-deb", "--root-owner-group", "--build", root,
                         path], check=True, stdout=subprocess.DEVNULL)
