@@ -13,17 +13,18 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_class.h"
-#include "catalog/pg_event_trigger.h"
+#include "catalog/pg_proc.h"
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
-#include "commands/trigger.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
+#include "utils/builtins.h"
+#include "utils/evtcache.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -324,23 +325,30 @@ is_suspended(void)
 }
 
 /*
- * Whether the object access hook should act. The library stays loaded after
- * DROP EXTENSION, and may be preloaded, so it asks if event triggers fire.
+ * Whether one of the extension's event triggers is there and enabled. It is
+ * known by its function, since a trigger can be renamed.
+ *
+ * The object access hook asks this of the trigger whose work it is doing. The
+ * library stays loaded after DROP EXTENSION, and may be preloaded.
  */
 static bool
-is_active(void)
+is_enabled(EventTriggerEvent event, const char *function)
 {
-	HeapTuple tuple = SearchSysCache1(EVENTTRIGGERNAME,
-									  CStringGetDatum("schemaevo_sql_drop"));
-	bool enabled;
+	ListCell *cell;
+	Oid wanted;
 
-	if (!HeapTupleIsValid(tuple))
+	if (!IsUnderPostmaster || !compat_event_triggers_enabled() ||
+		is_suspended())
 		return false;
-	enabled = ((Form_pg_event_trigger) GETSTRUCT(tuple))->evtenabled !=
-			  TRIGGER_DISABLED;
-	ReleaseSysCache(tuple);
-	return enabled && IsUnderPostmaster && compat_event_triggers_enabled() &&
-		   !is_suspended();
+
+	wanted = GetSysCacheOid3(
+		PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(function),
+		PointerGetDatum(buildoidvector(NULL, 0)),
+		ObjectIdGetDatum(get_namespace_oid(SCHEMAEVO_NAME, true)));
+	foreach(cell, EventCacheLookup(event))
+		if (((EventTriggerCacheItem *) lfirst(cell))->fnoid == wanted)
+			return true;
+	return false;
 }
 
 /* The drops that the server marks as internal are of its own scratch tables. */
@@ -349,11 +357,13 @@ on_drop(Oid classid, Oid oid, int subid, const ObjectAccessDrop *drop)
 {
 	backstop_note_hook_works();
 	if (classid != RelationRelationId ||
-		(drop->dropflags & PERFORM_DELETION_INTERNAL) != 0 || !is_active())
+		(drop->dropflags & PERFORM_DELETION_INTERNAL) != 0)
 		return;
-	backstop_check_drop(oid, subid);
-	renames_note_drop(oid, subid);
-	if (subid == 0)
+	if (is_enabled(EVT_SQLDrop, "_sql_drop"))
+		backstop_check_drop(oid, subid);
+	if (is_enabled(EVT_DDLCommandEnd, "_command_end"))
+		renames_note_drop(oid, subid);
+	if (subid == 0 && is_enabled(EVT_DDLCommandEnd, "_pipeline_end"))
 		watch_relation_dropped(oid);
 }
 
@@ -373,7 +383,8 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 		on_drop(classid, oid, subid, argument);
 	else if (access == OAT_POST_ALTER)
 	{
-		if (!((ObjectAccessPostAlter *) argument)->is_internal && is_active())
+		if (!((ObjectAccessPostAlter *) argument)->is_internal &&
+			is_enabled(EVT_DDLCommandEnd, "_command_end"))
 			renames_note_alter(classid, oid, subid);
 	}
 	else if (access == OAT_POST_CREATE)
@@ -431,7 +442,13 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 {
 	Node *statement = statement_of(fcinfo);
 
-	if (statement != NULL && !gate_is_exempt(statement))
+	if (statement == NULL)
+		PG_RETURN_VOID();
+
+	/* REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
+	 */
+	renames_settle();
+	if (!gate_is_exempt(statement))
 	{
 		const StatementKind *kind = kind_of(statement);
 

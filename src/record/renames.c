@@ -266,8 +266,9 @@ settle(const Note *note)
 }
 
 /*
- * Act on all that has been noted, oldest first. The end of each statement does
- * this. So must code that has run DDL internally and then reads stored names.
+ * Act on all that has been noted, oldest first. The start and the end of each
+ * statement do this, so that no object is noted twice and its rename told
+ * twice. So must code that has run DDL internally and then reads stored names.
  */
 void
 renames_settle(void)

@@ -62,5 +62,24 @@ $$;
 
 SELECT pg_temp.rename_everything(mode) FROM unnest(ARRAY['enforce', 'observe', 'off']) AS mode;
 
+-- Renames do not depend on the backstop's event trigger, nor on any trigger's name.
+SELECT schemaevo.set_policy('rename_table', 'allow') \gset
+SET LOCAL search_path = public;
+CREATE TABLE first_name (id int PRIMARY KEY, fax text);
+ALTER TABLE first_name DROP fax;
+ALTER EVENT TRIGGER schemaevo_sql_drop DISABLE;
+ALTER TABLE first_name RENAME TO second_name;
+SELECT is(table_name, 'public.second_name', 'a rename is followed while the backstop is disabled')
+FROM schemaevo.kept WHERE column_name = 'fax' AND id > 0;
+
+ALTER EVENT TRIGGER schemaevo_sql_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER schemaevo_sql_drop RENAME TO backstop;
+ALTER EVENT TRIGGER schemaevo_command_end RENAME TO finish;
+ALTER TABLE second_name RENAME TO third_name;
+SELECT results_eq($$SELECT table_name::text COLLATE "default", id > 0 FROM schemaevo.kept WHERE column_name = 'fax'$$,
+                  $$VALUES ('public.third_name', true)$$, 'and after the triggers have been renamed');
+ALTER EVENT TRIGGER schemaevo_command_start DISABLE;
+SELECT throws_ok('ALTER TABLE third_name DROP id', 'SE002', NULL, 'a renamed backstop still works');
+
 SELECT * FROM finish();
 ROLLBACK;

@@ -17,6 +17,9 @@ def by_hand(link, script):
 @pytest.mark.parametrize("rename, table, column", [
     ("ALTER TABLE shop.item RENAME qty TO amount", "shop.item", "amount"),
     ("ALTER TABLE shop.item RENAME TO stock", "shop.stock", "qty"),
+    ("CREATE ROLE leaver; ALTER TABLE shop.item OWNER TO leaver;"
+     "REASSIGN OWNED BY leaver TO app; DROP ROLE leaver;"
+     "ALTER TABLE shop.item RENAME TO stock", "shop.stock", "qty"),
     ("ALTER TABLE shop.item SET SCHEMA public", "public.item", "qty"),
     ("ALTER SCHEMA shop RENAME TO store", "store.item", "qty")])
 def test_source_goes_on_sending(pair, rename, table, column):
