@@ -1,4 +1,4 @@
--- What looks across all the topics: the queue, the verdicts on a script, and status().
+-- What looks across all the topics: the queue and status().
 
 CREATE OR REPLACE VIEW schemaevo.pending WITH (security_barrier) AS
 SELECT id, status, table_name, column_name, change_class, action, summary, mapping, statement, can_apply,
@@ -19,16 +19,31 @@ BEGIN
 END
 $$;
 
+-- What is wrong with the extension's event triggers, or null. Each is named after
+-- its function, and the names matter, since triggers fire in their order.
+CREATE OR REPLACE FUNCTION schemaevo._event_trigger_faults() RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT string_agg(fault || ': ' || names, '; ' ORDER BY fault)
+    FROM (SELECT fault, string_agg(concat(name, ' to ' || nullif(evtname, name)), ', ' ORDER BY name)
+          FROM pg_proc AS f
+          LEFT JOIN pg_event_trigger ON evtfoid = f.oid,
+               concat('schemaevo', f.proname) AS name,
+               concat(CASE WHEN evtname IS NULL THEN 'missing'
+                           WHEN evtname <> name THEN 'renamed'
+                           WHEN evtenabled <> 'A' THEN 'not always enabled' END) AS fault
+          WHERE f.pronamespace = 'schemaevo'::regnamespace AND f.prorettype = 'event_trigger'::regtype
+            AND starts_with(f.proname, '_') AND fault <> ''
+          GROUP BY fault) AS faults (fault, names)
+$$;
+
+-- The body of status().
 CREATE OR REPLACE FUNCTION schemaevo._status() RETURNS TABLE (item text, value text)
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY VALUES
         ('version', (SELECT extversion FROM pg_extension WHERE extname = 'schemaevo')),
         ('mode', current_setting('schemaevo.mode')),
-        ('event triggers', coalesce(
-            (SELECT 'warning: not always enabled: ' || string_agg(evtname, ', ' ORDER BY evtname)
-             FROM pg_event_trigger AS t JOIN pg_proc AS f ON f.oid = t.evtfoid
-             WHERE f.pronamespace = 'schemaevo'::regnamespace AND evtenabled <> 'A'), 'enabled')),
+        ('event triggers', coalesce('warning: ' || schemaevo._event_trigger_faults(), 'enabled')),
         ('notifications', CASE current_setting('schemaevo.notify')
             WHEN 'auto' THEN CASE current_setting('max_prepared_transactions') WHEN '0' THEN 'on'
                              ELSE 'off, since the server allows prepared transactions' END
