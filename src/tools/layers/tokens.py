@@ -29,7 +29,11 @@ _SQL = re.compile(r"""
 
 
 def c_tokens(source: str) -> list[Token]:
-    """Adjacent string literals are one token, as they are to a compiler."""
+    """Adjacent string literals are one token, as they are to a compiler.
+
+    A header's name is a string, also where it is written in angle brackets.
+    """
+    source = re.sub(r"(#[ \t]*include[ \t]*)<(.*?)>", r'\1"\2"', source)
     tokens: list[Token] = []
     line, counted = 1, 0
     for match in _C.finditer(source):

@@ -55,6 +55,7 @@ def check(root, files):
 
 @pytest.mark.parametrize("path, text, message", [
     (C, '#include "high/high.h"', f'"high/high.h" {ABOVE}'),
+    (C, "#include <high/high.h>", f'"high/high.h" {ABOVE}'),
     (C, '#include "../right/right.h"', f'"../right/right.h" {PEER}'),
     (C, '#include "hooks.h"',
      '"hooks.h" belongs to hooks, which is above left'),
