@@ -1,4 +1,4 @@
--- Who may use the extension's objects. This file runs last.
+-- Who owns and who may use the extension's objects. This file runs last.
 
 -- A statement trigger that refuses every role but a superuser.
 --
@@ -25,23 +25,59 @@ BEGIN
 END
 $$;
 
+-- An update lists the objects that were there before it (sql/updates/begin.sql).
+-- For an install, the list is empty.
+DO $$
+BEGIN
+    IF to_regclass('schemaevo._older_object') IS NULL THEN
+        CREATE UNLOGGED TABLE schemaevo._older_object (classid oid, objid oid);
+    END IF;
+END
+$$;
+
+-- New objects belong to the owner of the stored tables, whoever runs an update.
+-- That role may be a superuser only for the day. Its views would then lose their
+-- access, and it could edit functions that a superuser runs.
+DO $$
+DECLARE
+    keeper pg_roles := (SELECT r FROM pg_roles AS r JOIN pg_class AS c ON c.relowner = r.oid
+                        WHERE c.oid = 'schemaevo._table'::regclass);
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('ALTER %s %s OWNER TO %I', CASE type WHEN 'composite type' THEN 'type' ELSE type END,
+                      identity, keeper.rolname)
+        FROM (SELECT tableoid, oid, relowner FROM pg_class
+              WHERE relnamespace = 'schemaevo'::regnamespace AND relkind IN ('r', 'v', 'c')
+                AND relname <> '_older_object'
+              UNION ALL
+              SELECT tableoid, oid, proowner FROM pg_proc WHERE pronamespace = 'schemaevo'::regnamespace
+              UNION ALL
+              -- The server lets only a superuser own one.
+              SELECT t.tableoid, t.oid, evtowner FROM pg_event_trigger AS t JOIN pg_proc AS f ON f.oid = evtfoid
+              WHERE f.pronamespace = 'schemaevo'::regnamespace AND keeper.rolsuper
+             ) AS own (classid, objid, owner),
+             pg_identify_object(classid, objid, 0)
+        WHERE owner = quote_ident(current_user)::regrole AND owner <> keeper.oid
+          AND (classid, objid) NOT IN (TABLE schemaevo._older_object)
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END
+$$;
+
 -- Each new object's privileges are set from nothing, so that the installing
 -- role's default privileges open the record to no one. Every role may use the
 -- views and functions whose names do not start with an underscore.
 --
--- An update lists the objects that were there before it (sql/updates/begin.sql).
--- Those keep what users have granted and revoked. They must not be touched at
--- all: the server would note the result as the extension's own privileges, which
+-- Older objects keep what users have granted and revoked. They must not be touched
+-- at all: the server would note the result as the extension's own privileges, which
 -- pg_dump leaves out.
 DO $$
 DECLARE
     object record;
     grantee text;
 BEGIN
-    IF to_regclass('schemaevo._older_object') IS NULL THEN
-        CREATE UNLOGGED TABLE schemaevo._older_object (classid oid, objid oid);
-    END IF;
-
     FOR object IN
         SELECT * FROM (
             SELECT tableoid AS classid, oid AS objid, 'TABLE' AS kind, oid::regclass::text AS name,

@@ -156,6 +156,7 @@ class World:
         Db.named(target, "compared", "bare").sql(USERS_OWN)
         Db.named(target, "nosy", "bare").sql(
             "CREATE VIEW nosy AS SELECT state FROM schemaevo._proposal_now")
+        self.grant_everything()
         self.old = Db.named(target, "updated", "bare")
         self.keep_things()
         self.leave_work_unfinished()
@@ -163,6 +164,7 @@ class World:
         self.written = Db.named(target, "written", "updated")
         self.leave_subscription_waiting()
         self.feed_an_old_target(source)
+        self.feed_a_new_target_all_tables(source)
 
         self.record = self.old.sql(RECORD)
         self.dumps = {"psql": target.folder / "dump.sql",
@@ -171,6 +173,16 @@ class World:
         target.run("pg_dump", "-Fcustom", "-f", self.dumps["pg_restore"],
                    "updated")
         self.written_dump = self.written.dump()
+
+    def grant_everything(self):
+        Db.named(self.server, "granted", "bare").sql(ITEM + """
+            INSERT INTO item VALUES (1, 2, 'kept');
+            ALTER TABLE item DROP note;
+            GRANT SELECT ON ALL TABLES IN SCHEMA schemaevo TO clerk;
+            GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA schemaevo TO dba""")
+        self.granted_dump = self.server.folder / "granted.custom"
+        self.server.run("pg_dump", "-Fcustom", "-f", self.granted_dump,
+                        "granted")
 
     def keep_things(self):
         """A twin without the extension drops nothing, and has the renames."""
@@ -230,6 +242,17 @@ class World:
             SELECT schemaevo.publish('back')""")
         self.old_target.subscribe("back", self.publisher)
 
+    def feed_a_new_target_all_tables(self, old_server):
+        self.broad_source = Db.named(old_server, "broad_source")
+        self.broad_source.sql("CREATE EXTENSION schemaevo")
+        self.broad_target = Db.named(self.server, "broad_target", "bare")
+        for db in (self.broad_source, self.broad_target):
+            db.sql(ITEM, "app")
+        self.broad_source.sql("""
+            CREATE PUBLICATION broad FOR ALL TABLES;
+            SELECT schemaevo.publish('broad')""")
+        self.broad_target.subscribe("broad", self.broad_source)
+
     def install_current(self):
         installation = self.server.installation
         build.make(installation.pg_config, "install",
@@ -263,6 +286,7 @@ def world():
             install_release("0.1.0", installation)
             servers.append(stack.enter_context(Server(
                 installation, wal_level="logical", autovacuum="off",
+                max_logical_replication_workers=8, max_worker_processes=16,
                 wal_retrieve_retry_interval="200ms")))
         made = World(*servers)
 
@@ -443,12 +467,46 @@ def test_an_updated_source_feeds_its_old_target(world):
     wait_until(lambda: target.sql("TABLE extra") == "9")
 
 
+def test_an_updated_target_ignores_its_old_sources_own_tables(world):
+    """FOR ALL TABLES carries a proposal and a recipe in their old forms."""
+    source, target = world.broad_source, world.broad_target
+    target.sql(UPDATE)
+    source.fails("SE001", "ALTER TABLE item RENAME qty TO amount", "app")
+    source.sql("ALTER TABLE item DROP note; INSERT INTO item VALUES (1, 2)",
+               "app")
+    wait_until(lambda: target.sql("SELECT id, qty FROM item") == "1|2")
+    assert target.sql("SELECT column_name FROM schemaevo.kept") == "note"
+    assert target.sql("TABLE schemaevo.proposals") == ""
+
+
+def test_a_dump_restores_without_its_grants_on_internal_functions(world):
+    """As the changelog has it. Grants on the tables and views need no care."""
+    server = world.server
+    db = Db.named(server, "regranted")
+    server.run("sh", "-ec", f"""
+        pg_restore -l {world.granted_dump} |
+            grep -v 'ACL schemaevo FUNCTION _' > {server.folder}/list
+        pg_restore -1 -L {server.folder}/list -d regranted \\
+            {world.granted_dump}""")
+    assert db.sql("SELECT count(*) FROM schemaevo._kept", "clerk") == "1"
+    db.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert db.sql("UPDATE item SET note = note || '!' RETURNING note") == (
+        "kept!")
+
+
 def test_an_update_gives_what_a_fresh_install_gives(world):
-    """Users' objects and privileges included, as pg_dump shows them too."""
+    """Whoever runs it, with users' objects and privileges, and in a dump."""
     fresh = Db.named(world.server, "fresh")
     fresh.sql("CREATE EXTENSION schemaevo;" + USERS_OWN)
     updated = Db(world.server, "compared")
-    updated.sql(UPDATE)
+    updated.sql('CREATE ROLE "For a day" SUPERUSER LOGIN')
+    updated.sql(f"""
+        SET ROLE "For a day";
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app, postgres;
+        {UPDATE};
+        ALTER DEFAULT PRIVILEGES REVOKE ALL ON TABLES FROM app, postgres;
+        RESET ROLE;
+        DROP ROLE "For a day" """)
     assert_same(Snapshot(world.server, "fresh").schema,
                 Snapshot(world.server, "compared").schema)
     dump = updated.dump("--schema-only")
