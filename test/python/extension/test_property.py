@@ -74,7 +74,7 @@ def attempt(session, sql, remedy=lambda _: False):
                 return error
 
 
-Kept = namedtuple("Kept", "id kind table column rows")
+Kept = namedtuple("Kept", "id table column live_column old_type rows")
 
 # The columns of the kept thing's table, and of its descendants.
 COLUMNS = """
@@ -90,6 +90,8 @@ OBSTACLES = {
         "SELECT WHERE to_regclass(%(name)s) IS NOT NULL",
     "schema (?P<name>.*) does not exist":
         "SELECT WHERE to_regnamespace(%(name)s) IS NULL",
+    r'could not create table .* \(schema "(?P<name>.*)" does not exist\)':
+        "SELECT WHERE to_regnamespace(%(name)s) IS NULL",
     "type (?P<name>.*) does not exist":
         "SELECT WHERE to_regtype(%(name)s) IS NULL",
     "the table has been dropped": """
@@ -98,27 +100,68 @@ OBSTACLES = {
         WHERE k.id = %(id)s
           AND (t.name IS NULL OR t.name ^@ 'schemaevo_vault.')""",
     "the column has been dropped": f"""
-        SELECT WHERE NOT EXISTS ({COLUMNS} AND attname = (
-            SELECT live_column FROM schemaevo._kept WHERE id = %(id)s))""",
-    "the values have the attributes (?P<name>.*), and their type now has .*":
-        """SELECT FROM schemaevo._kept AS k, pg_type AS t, pg_attribute AS a
-           WHERE k.id = %(id)s AND t.typname = 'pair'
-             AND a.attrelid = t.typrelid AND a.attisdropped""",
+        SELECT WHERE NOT EXISTS ({COLUMNS} AND attname = %(live_column)s)""",
+    "the column is generated": f"""
+        {COLUMNS} AND attgenerated <> '' AND attname = %(live_column)s""",
+    "the values have the attributes (?P<old>.*), and their type now has "
+    "(?P<new>.*)": """
+        SELECT FROM pg_type JOIN pg_attribute ON attrelid = typrelid
+        WHERE typname = 'pair' AND NOT attisdropped GROUP BY pg_type.oid
+        HAVING '(' || string_agg(attname, ', ' ORDER BY attnum) || ')'
+               = %(new)s AND %(new)s <> %(old)s""",
+    "column (?P<name>.*), which finds the rows, has been converted": """
+        SELECT FROM schemaevo._kept AS k JOIN schemaevo._kept AS other
+                                         USING (table_id)
+        WHERE k.id = %(id)s AND other.kind = 'values'
+          AND other.live_column = ANY (k.key_columns)
+          AND quote_ident(other.live_column) = %(name)s""",
+    "(key )?column (?P<name>.*), which (finds the rows|tells the rows apart), "
+    "has been dropped": """
+        SELECT FROM schemaevo._kept, unnest(key_names, key_columns) AS c (n, c)
+        WHERE id = %(id)s AND c IS NULL AND quote_ident(n) = %(name)s""",
+    "cannot alter type of a column used by a view or rule": f"""
+        {COLUMNS} AND attname = %(live_column)s AND EXISTS (
+            SELECT FROM pg_depend WHERE classid = 'pg_rewrite'::regclass
+                AND refobjid = attrelid AND refobjsubid = attnum)""",
+    r'a column of its parent has taken the name of one of its own \(column '
+    r'"(?P<name>.*)" of .*': """
+        SELECT FROM schemaevo._kept, jsonb_array_elements(relations) AS r,
+                    pg_attribute
+        WHERE id = %(id)s AND attname = %(name)s AND attrelid = to_regclass(
+            format('schemaevo_vault.%%I', r ->> 'vault_name'))""",
 }
+
+# Or that a value, kept or in the column now, does not fit the old type.
+MISFIT = "(invalid input|malformed|value too long|.* out of range|.* overflow)"
 
 
 def read_kept(admin, number):
-    [(kind, table, column)] = admin.run("""
-        SELECT kind, table_name, column_name FROM schemaevo.kept
+    [entry] = admin.run("""
+        SELECT id, v.table_name, v.column_name, k.live_column, k.old_type
+        FROM schemaevo.kept AS v JOIN schemaevo._kept AS k USING (id)
         WHERE id = %s""", number)
-    return Kept(number, kind, table, column, admin.run("""
+    return Kept(*entry, admin.run("""
         SELECT (r ->> 'id')::int, key, value::text
         FROM schemaevo.kept_rows(%s) AS r, jsonb_each(r)
         WHERE value <> 'null'""", number))
 
 
+def check_misfit(admin, kept):
+    values = f"""SELECT old_value AS v FROM schemaevo._kept_value
+                 WHERE kept_id = {kept.id}"""
+    if kept.live_column:
+        column = admin.value("SELECT quote_ident(%s)", kept.live_column)
+        values += f" UNION SELECT {column}::text FROM {kept.table}"
+    with pytest.raises(psycopg2.DataError):
+        admin.run(f"SELECT v::{kept.old_type} FROM ({values}) AS s")
+    admin.run("ROLLBACK TO attempt")
+
+
 def check_obstacle(admin, kept, message):
     obstacle = message.partition(": ")[2]
+    if re.match(MISFIT, obstacle):
+        check_misfit(admin, kept)
+        return
     for pattern, sql in OBSTACLES.items():
         if found := re.fullmatch(pattern, obstacle):
             with admin.connection.cursor() as cursor:
