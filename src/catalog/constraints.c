@@ -78,8 +78,8 @@ table_proves_not_null(const Table *table, const Column *column)
 	{
 		TableConstraint *constraint = lfirst(cell);
 
-		if (compat_is_not_null(constraint->type) &&
-			list_member_int(constraint->attnums, column->attnum))
+		if (list_member_int(constraint->attnums, column->attnum) &&
+			compat_is_not_null(constraint->type))
 			return constraint->is_validated;
 	}
 	return true;

@@ -581,9 +581,9 @@ alter(SketchTable *table, AlterTableCmd *cmd, bool recurse)
 			break;
 		case AT_DropColumn:
 		case AT_DropConstraint:
-			break; /* these are in the statement's cascade */
 		case AT_SetIdentity:
-			break; /* it stays an identity column */
+			/* The drops are in the cascade, and an identity stays one. */
+			break;
 		default:
 			if (!alter_column(table, cmd, recurse) &&
 				!capture_ignores_subcommand(cmd->subtype))

@@ -1,7 +1,7 @@
 """explain() foretells scripts that random ones seldom or never hit upon.
 
-Before each statement runs, all that remain are explained. So every statement is
-judged on each mix of the real catalog and the sketch.
+Before each statement runs, all that remain are explained. So every statement
+is judged on each mix of the real catalog and the sketch.
 """
 
 import random
