@@ -15,6 +15,10 @@
  * this. Creating a view, default, policy or trigger evaluates nothing; to build
  * an index or fill a materialized view, the server becomes the owner by itself;
  * and we validate a constraint in a statement of its own.
+ *
+ * The planner calls functions without telling that hook, so an elevated
+ * statement must not plan a query. Only the check of a foreign key would; see
+ * foreign_key.c.
  */
 #include "postgres.h"
 
@@ -46,6 +50,7 @@
 #include "util/role.h"
 #include "util/xact.h"
 #include "record/renames.h"
+#include "rebuild/foreign_key.h"
 #include "rebuild/owner.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_run_as_owner);
@@ -90,8 +95,7 @@ is_harmless(Oid function)
 	return result || function == F_CONCAT;
 }
 
-/* Fail if an elevated statement is about to call what could be a user's code.
- */
+/* Fail if an elevated statement is about to call a user's function. */
 void
 owner_check_call(Oid function)
 {
@@ -193,6 +197,23 @@ owns_replaced_routine(OwnerStatement *statement, const CreateFunctionStmt *stmt)
 		   compat_proc_ownercheck(routine, statement->owner);
 }
 
+/* The server would check such a key again. */
+static bool
+retypes_foreign_key(const AlterTableStmt *stmt, Oid relid)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if (cmd->subtype == AT_AlterColumnType &&
+			foreign_key_uses_column(relid, cmd->name))
+			return true;
+	}
+	return false;
+}
+
 /*
  * Whether a statement may run elevated: it must create a new object, or work on
  * one that is the owner's. A name in it may have passed to another role's
@@ -204,8 +225,10 @@ may_elevate(OwnerStatement *statement, Node *node)
 	switch (nodeTag(node))
 	{
 		case T_CreateStmt:
-		case T_CreateTableAsStmt:
 			return creates(statement, RelationRelationId, "TABLE");
+		case T_CreateTableAsStmt:
+			return ((CreateTableAsStmt *) node)->into->skipData &&
+				   creates(statement, RelationRelationId, "TABLE");
 		case T_ViewStmt:
 			if (((ViewStmt *) node)->replace)
 				return owns_relation(statement, ((ViewStmt *) node)->view);
@@ -229,7 +252,9 @@ may_elevate(OwnerStatement *statement, Node *node)
 
 		case T_AlterTableStmt:
 			return owns_relation(statement,
-								 ((AlterTableStmt *) node)->relation);
+								 ((AlterTableStmt *) node)->relation) &&
+				   !retypes_foreign_key((AlterTableStmt *) node,
+										statement->relid);
 		case T_RenameStmt:
 			return ((RenameStmt *) node)->relation != NULL &&
 				   owns_relation(statement, ((RenameStmt *) node)->relation);
@@ -295,11 +320,11 @@ load_partition_keys(Oid relid)
 }
 
 /*
- * If a statement adds a constraint that can be validated afterwards, make it
- * add that as NOT VALID, and return the statement that validates it.
+ * If a statement adds a check or a foreign key, make it leave the rows
+ * unchecked, and return that constraint for validate().
  */
-static char *
-postpone_validation(Node *node, Oid relid)
+static Constraint *
+postpone_validation(Node *node)
 {
 	List *cmds =
 		IsA(node, AlterTableStmt) ? ((AlterTableStmt *) node)->cmds : NIL;
@@ -309,15 +334,28 @@ postpone_validation(Node *node, Oid relid)
 	if (cmd == NULL || cmd->subtype != AT_AddConstraint)
 		return NULL;
 	constraint = castNode(Constraint, cmd->def);
-	if (constraint->skip_validation || constraint->conname == NULL ||
-		!(constraint->contype == CONSTR_CHECK ||
-		  (constraint->contype == CONSTR_FOREIGN &&
-		   get_rel_relkind(relid) == RELKIND_RELATION)))
+	if (constraint->skip_validation || (constraint->contype != CONSTR_CHECK &&
+										constraint->contype != CONSTR_FOREIGN))
 		return NULL;
+	if (constraint->conname == NULL)
+		elog(ERROR, "expected a constraint with a name");
 	constraint->skip_validation = true;
-	constraint->initially_valid = false;
-	return psprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s",
-					names_of_relation(relid), names_quote(constraint->conname));
+	constraint->initially_valid = constraint->contype == CONSTR_FOREIGN;
+	return copyObject(constraint);
+}
+
+static void
+validate(const OwnerStatement *statement, const Constraint *constraint)
+{
+	if (constraint->contype == CONSTR_FOREIGN)
+		foreign_key_check_rows(statement->relid, constraint->conname,
+							   statement->owner);
+	else
+		owner_run(statement->owner,
+				  psprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s",
+						   names_of_relation(statement->relid),
+						   names_quote(constraint->conname)),
+				  NULL);
 }
 
 static RawStmt *
@@ -365,7 +403,7 @@ static void
 run_elevated(OwnerStatement *statement)
 {
 	RawStmt *raw;
-	char *validation;
+	Constraint *unchecked;
 
 	xact_push(&elevated, statement);
 	role_enter_elevated(statement->search_path);
@@ -374,7 +412,7 @@ run_elevated(OwnerStatement *statement)
 		ReThrowError(statement->refusal);
 	if (OidIsValid(statement->relid))
 		load_partition_keys(statement->relid);
-	validation = postpone_validation(raw->stmt, statement->relid);
+	unchecked = postpone_validation(raw->stmt);
 
 	execute_subcommand(raw, statement->sql);
 	if (statement->keyword != NULL)
@@ -384,8 +422,8 @@ run_elevated(OwnerStatement *statement)
 
 	/* Our own event trigger would have done this. */
 	renames_settle();
-	if (validation != NULL)
-		owner_run(statement->owner, validation, NULL);
+	if (unchecked != NULL)
+		validate(statement, unchecked);
 }
 
 static void
