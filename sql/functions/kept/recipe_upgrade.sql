@@ -46,7 +46,7 @@ BEGIN
         WHEN 'SELECT setval(?, ?, ?)' THEN jsonb_build_object(
             'step', 'set_sequence', 'sequence', a[1], 'value', a[2]::bigint, 'is_called', a[3]::boolean)
         WHEN 'SELECT make_type(?, ?, ?)' THEN jsonb_build_object(
-            'step', 'create_type', 'type', a[1], 'role', a[2], 'statements', a[3]::text[])
+            'step', 'create_type', 'type', a[1], 'role', a[2], 'statements', a[3]::text[], 'may_lack', 'nothing')
         WHEN 'SELECT retype(?, ?, ?, ?)' THEN jsonb_build_object(
             'step', 'retype_column', 'table', a[1], 'column', a[2], 'type', a[3], 'collate', a[4])
         WHEN 'SELECT set_generated(attrelid, attname, ?) FROM pg_attribute WHERE attrelid IN'
@@ -101,8 +101,10 @@ BEGIN
     END IF;
     RETURN jsonb_build_object('version', 2, 'steps', ARRAY(
         SELECT step - '{phase, role, sql, inert_in}'::text[]
-               || jsonb_strip_nulls(jsonb_build_object('stage', stages -> abs(old.phase)::text,
-                                                       'is_inherited', nullif(old.phase < 0, false)))
+               || jsonb_strip_nulls(jsonb_build_object(
+                      'stage', stages -> abs(old.phase)::text, 'is_inherited', nullif(old.phase < 0, false),
+                      'may_lack', CASE WHEN step ? 'creates' AND old.role IS NOT NULL
+                                       THEN CASE WHEN step ? 'inert_in' THEN 'create' ELSE 'nothing' END END))
                || CASE WHEN old.role IS NULL OR old.sql IS NULL THEN schemaevo._upgrade_internal_step(old.sql)
                        ELSE schemaevo._upgrade_role_step(old.role, old.sql) END
         FROM jsonb_array_elements(recipe) WITH ORDINALITY AS s (step, position),

@@ -82,12 +82,16 @@ $$;
 
 -- Whether a table that a step uses has gone for good, and another role's has its
 -- name. Whatever rights once let the step's role make the object were not on that.
+-- Only a foreign key takes more than the use of that table's schema.
 CREATE OR REPLACE FUNCTION schemaevo._uses_replaced_table(step jsonb) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM jsonb_to_recordset(step -> 'uses') AS u (table_id bigint, schema text, name text)
                    WHERE (SELECT to_regclass(t.name) FROM schemaevo._table AS t WHERE t.id = u.table_id) IS NULL
-                     AND schemaevo._owner_of(to_regclass(format('%I.%I', u.schema, u.name))) <> step ->> 'role');
+                     AND schemaevo._owner_of(to_regclass(format('%I.%I', u.schema, u.name))) <> step ->> 'role'
+                     AND (step ->> 'stage' = 'foreign_keys'
+                          OR NOT has_schema_privilege(step ->> 'role', to_regnamespace(quote_ident(u.schema)),
+                                                      'USAGE')));
 END
 $$;
 
@@ -102,10 +106,9 @@ DECLARE
 BEGIN
     renamed := schemaevo._use_old_names(undo, step -> 'uses');
     IF step ->> 'step' = 'run_sql' AND schemaevo._uses_replaced_table(step) THEN
-        PERFORM schemaevo._run_ungated(step ->> 'role', step ->> 'sql', step ->> 'path');
-    ELSE
-        PERFORM schemaevo._run_recipe_step(step);
+        step := step || '{"may_lack": "nothing"}';
     END IF;
+    PERFORM schemaevo._run_recipe_step(step);
     undo := renamed;
 EXCEPTION
     -- These belong to classes that are named below, but may not happen next time.

@@ -9,6 +9,10 @@
 --
 -- A step with the member "unless_typed", a table and a column, does nothing if
 -- that column has kept its type.
+--
+-- Recipes from 0.1.0 have no "names", so nothing vouches for what their steps
+-- name. Those that create an object have the member "may_lack" instead, for the
+-- privileges that their role can do without: "nothing" or "create".
 
 -- The steps for a column that is still there, but has no constraints or options,
 -- and perhaps a looser type. "standalone" is as for _object_steps().
@@ -26,6 +30,8 @@ DECLARE
     collate_clause text := schemaevo._collate_sql(a.atttypid, a.attcollation);
     generation text := (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
                         WHERE adrelid = relid AND adnum = number AND a.attgenerated <> '');
+    names jsonb := (SELECT jsonb_strip_nulls(jsonb_build_object('names', schemaevo._names_in(tableoid, oid)))
+                    FROM pg_attrdef WHERE adrelid = relid AND adnum = number AND a.attgenerated <> '');
     is_top boolean := standalone OR a.attinhcount = 0;
     condition jsonb := '{}';
 BEGIN
@@ -40,7 +46,7 @@ BEGIN
     IF a.attgenerated = 'v' THEN
         RETURN NEXT schemaevo._sql_step('virtual_columns', label, owner, format(
             'ALTER TABLE %s ADD %I %s%s GENERATED ALWAYS AS (%s) VIRTUAL',
-            name, a.attname, type, collate_clause, generation));
+            name, a.attname, type, collate_clause, generation)) || names;
     ELSIF is_top AND (a.atttypid >= first_normal_oid OR collate_clause <> '')
           AND t.typnamespace <> 'schemaevo_vault'::regnamespace THEN
         RETURN NEXT schemaevo._make_step(
@@ -52,13 +58,14 @@ BEGIN
         -- Rows have been written, and changed, while it was not computed.
         IF is_top AND NOT standalone THEN
             RETURN NEXT schemaevo._sql_step('generated_values', 'the values of generated ' || label, owner, format(
-                'ALTER TABLE %s ALTER %I TYPE %s%s USING %s', name, a.attname, type, collate_clause, generation));
+                'ALTER TABLE %s ALTER %I TYPE %s%s USING %s', name, a.attname, type, collate_clause, generation))
+                || names;
         END IF;
         -- The top table comes last, and sees to children that have joined since.
         RETURN NEXT schemaevo._make_step(
             'set_generated', CASE WHEN is_top THEN 'generation' ELSE 'child_generation' END,
             'the expression of ' || label,
-            place || jsonb_build_object('expression', generation, 'with_descendants', is_top));
+            place || names || jsonb_build_object('expression', generation, 'with_descendants', is_top));
     END IF;
 
     -- Since PostgreSQL 18 it is a constraint, with steps of its own.
@@ -205,11 +212,14 @@ CREATE OR REPLACE FUNCTION schemaevo._run_recipe_step(step jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     relid regclass := step ->> 'table';
+    hidden bigint;
 BEGIN
     IF step ? 'unless_typed' AND schemaevo._has_live_type((step #>> '{unless_typed, table}')::regclass,
                                                           step #>> '{unless_typed, column}') IS NOT FALSE THEN
         RETURN;
     END IF;
+    PERFORM schemaevo._check_names(step -> 'names', coalesce(step ->> 'role', schemaevo._owner_of(relid)))
+    WHERE step ? 'names';
     CASE step ->> 'step'
     WHEN 'retype_column' THEN
         PERFORM schemaevo._run_retype_step(step);
@@ -221,7 +231,11 @@ BEGIN
     WHEN 'attach_partition', 'inherit' THEN
         PERFORM schemaevo._run_parent_step(step);
     ELSE
+        hidden := CASE step ->> 'may_lack' WHEN 'create' THEN schemaevo._count_hidden_names(step ->> 'role') END;
         PERFORM schemaevo._run_step(step);
+        IF hidden IS NOT NULL AND schemaevo._count_hidden_names(step ->> 'role') > hidden THEN
+            RAISE EXCEPTION 'permission denied for a schema that it names' USING ERRCODE = 'insufficient_privilege';
+        END IF;
     END CASE;
 END
 $$;

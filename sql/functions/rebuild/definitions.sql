@@ -92,6 +92,7 @@ $$;
 --   object   the tag of its object
 --   id       the same wherever one transaction lists this step
 --   creates  true for the step that creates its object, which the others need
+--   names    see names.sql
 CREATE OR REPLACE FUNCTION schemaevo._order_steps(objects jsonb, steps jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -101,7 +102,9 @@ BEGIN
                        'stage', stage, 'object', o.tag, 'id', o.tag || '/' || s.position,
                        'creates', nullif(s.position = 1 AND NOT o.is_root, false),
                        'path', CASE WHEN s.position = 1 AND o.objsubid = 0
-                                    THEN schemaevo._operator_path(o.classid, o.objid) END))
+                                    THEN schemaevo._operator_path(o.classid, o.objid) END,
+                       'names', CASE WHEN s.position = 1 AND o.objsubid = 0
+                                     THEN schemaevo._names_in(o.classid, o.objid) END))
                    ORDER BY schemaevo._stage_number(stage),
                             -- Indexes and partitions join their parents from the bottom up.
                             CASE WHEN stage IN ('constraints', 'late_constraints', 'parents') THEN -depth END,

@@ -69,17 +69,30 @@ BEGIN
 END
 $$;
 
+-- Runs a statement as a step's role. With "may_lack": "nothing", that role needs
+-- every privilege for it.
+CREATE OR REPLACE FUNCTION schemaevo._run_for_step(step jsonb, statement text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF step ->> 'may_lack' = 'nothing' THEN
+        PERFORM schemaevo._run_ungated(step ->> 'role', statement, step ->> 'path');
+    ELSE
+        PERFORM schemaevo._run_as_owner(step ->> 'role', statement, step ->> 'path');
+    END IF;
+END
+$$;
+
 -- Runs one step, or raises its error.
 CREATE OR REPLACE FUNCTION schemaevo._run_step(step jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     CASE step ->> 'step'
     WHEN 'run_sql', 'grant' THEN
-        PERFORM schemaevo._run_as_owner(step ->> 'role', schemaevo._step_sql(step), step ->> 'path');
+        PERFORM schemaevo._run_for_step(step, schemaevo._step_sql(step));
     WHEN 'create_type' THEN
         -- A type that has the name by now is left to stand for it.
         IF to_regtype(step ->> 'type') IS NULL THEN
-            PERFORM schemaevo._run_as_owner(step ->> 'role', statement)
+            PERFORM schemaevo._run_for_step(step, statement)
             FROM jsonb_array_elements_text(step -> 'statements') AS statement;
         END IF;
     WHEN 'reset_grants' THEN

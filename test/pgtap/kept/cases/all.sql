@@ -35,6 +35,7 @@ SET ROLE :app;
 \ir destroy.sql
 \ir rights.sql
 \ir owners.sql
+\ir owner_limits.sql
 \ir dependents.sql
 \ir recipes.sql
 \if :is_18

@@ -56,7 +56,7 @@ FROM (VALUES (:odd)) AS name (odd), LATERAL (VALUES
      '{"step": "set_sequence", "sequence": "ODD", "value": -9223372036854775808, "is_called": false}'),
     (NULL, format('SELECT schemaevo._make_type(%L, %L, %L) WHERE NOT schemaevo._has_live_type(%L, %L)',
                   odd, 'r', ARRAY[odd, 'x'], odd, 'c'),
-     '{"step": "create_type", "type": "ODD", "role": "r", "statements": ["ODD", "x"],
+     '{"step": "create_type", "type": "ODD", "role": "r", "statements": ["ODD", "x"], "may_lack": "nothing",
        "unless_typed": {"table": "ODD", "column": "c"}}'),
     (NULL, format('SELECT schemaevo._retype(%L, %L, %L, %L)', odd, 'c', 't', ''),
      '{"step": "retype_column", "table": "ODD", "column": "c", "type": "t", "collate": ""}'),

@@ -1,0 +1,109 @@
+-- A step that runs with privileges that its owner lacks gives that owner nothing new.
+CALL start_afresh();
+\set lodger :app _lodger
+RESET ROLE;
+CREATE ROLE :lodger;
+CREATE SCHEMA s2;
+GRANT USAGE ON SCHEMA s TO :lodger;
+
+-- The planner calls this operator on a column's common values, to estimate the index's predicate.
+CREATE FUNCTION s2.spy(int, int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_user <> current_database() || '_lodger' AND current_setting('test.spying', true) = 'on' THEN
+        RAISE 'the owner''s code ran as %', current_user USING ERRCODE = 'SPY00';
+    END IF;
+    RETURN true;
+END
+$$;
+CREATE OPERATOR s2.=== (LEFTARG = int, RIGHTARG = int, FUNCTION = s2.spy, RESTRICT = eqsel);
+CREATE TABLE maker (id int PRIMARY KEY) PARTITION BY LIST (id);
+CREATE TABLE maker1 PARTITION OF maker DEFAULT;
+INSERT INTO maker VALUES (1), (2);
+CREATE TABLE event (id int, seller int CONSTRAINT sold REFERENCES maker, n int) PARTITION BY LIST (id);
+CREATE TABLE event1 (n int, seller int, id int);
+ALTER TABLE event ATTACH PARTITION event1 DEFAULT;
+CREATE TABLE item (LIKE event);
+CREATE INDEX ON event1 (id) WHERE seller IS NOT NULL OR n OPERATOR(s2.===) 1;
+CREATE INDEX ON item (id) WHERE seller IS NOT NULL OR n OPERATOR(s2.===) 1;
+INSERT INTO event SELECT id, 2, 7 FROM generate_series(1, 50) AS id;
+INSERT INTO item TABLE event;
+ALTER TABLE item ADD CONSTRAINT sold FOREIGN KEY (seller) REFERENCES maker;
+ANALYZE event, item;
+ALTER TABLE event OWNER TO :lodger;
+ALTER TABLE event1 OWNER TO :lodger;
+ALTER TABLE item OWNER TO :lodger;
+
+-- Drops the columns "seller", and restores one after a statement. All is then undone.
+CREATE FUNCTION key_after(name text, statement text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    result text;
+BEGIN
+    ALTER TABLE item DROP seller;
+    ALTER TABLE event DROP seller;
+    EXECUTE statement;
+    SET LOCAL test.spying = on;
+    result := restore(name, 'seller');
+    RAISE SQLSTATE 'UNDO0' USING MESSAGE = result;
+EXCEPTION WHEN SQLSTATE 'UNDO0' THEN
+    RETURN SQLERRM;
+END
+$$;
+SELECT is(key_after(name, format(setup, :'lodger') || change),
+          format('restored column seller of table s.%s%s', name, format(left_off, name, leaf)),
+          format('a foreign key of %s is checked as its owner after: %s%s', name, setup, change))
+FROM (VALUES ('item', 'item'), ('event', 'event1')) AS tables (name, leaf),
+     unnest(ARRAY['', 'GRANT SELECT ON maker TO %I;',
+                  'GRANT SELECT ON maker TO %I; REVOKE USAGE ON SCHEMA s FROM %1$I;']) AS setup,
+     (VALUES ('SELECT', ''),
+             ('DELETE FROM maker WHERE id = 2',
+              '; left off: constraint sold on s.%s (insert or update on table "%s" violates foreign key'
+              ' constraint "sold")')) AS changes (change, left_off);
+REVOKE USAGE ON SCHEMA s FROM :lodger;
+SELECT throws_ok(format('SELECT schemaevo._run_as_owner(%L, %L)', :'lodger',
+                        'ALTER TABLE s.item ALTER seller TYPE bigint'),
+                 '42501', 'permission denied for schema s', 'a key is not checked again as a superuser');
+GRANT USAGE ON SCHEMA s TO :lodger;
+
+-- Functions and views whose names have passed to another role's.
+CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+CREATE FUNCTION s2.secret() RETURNS int IMMUTABLE LANGUAGE sql RETURN 1;
+CREATE FUNCTION open() RETURNS int LANGUAGE sql RETURN 1;
+CREATE VIEW s2.secrets AS SELECT 1;
+CREATE DOMAIN coded AS int DEFAULT s2.secret();
+CREATE TABLE memo (id int DEFAULT s2.secret(), code coded, made int GENERATED ALWAYS AS (s2.secret()) STORED);
+CREATE TRIGGER pass BEFORE INSERT ON memo FOR EACH ROW EXECUTE FUNCTION pass();
+CREATE VIEW by_function AS SELECT s2.secret() FROM memo;
+CREATE VIEW by_view AS SELECT FROM memo, s2.secrets;
+CREATE VIEW by_right AS SELECT open() FROM memo;
+SELECT format('ALTER %s OWNER TO %I', object, :'lodger')
+FROM unnest('{TABLE memo, VIEW by_function, VIEW by_view, VIEW by_right, DOMAIN coded, FUNCTION pass(),
+              FUNCTION s2.secret, FUNCTION open, VIEW s2.secrets}'::text[]) AS object \gexec
+DROP TABLE memo CASCADE;
+DROP DOMAIN coded;
+DROP FUNCTION pass(), s2.secret, open;
+DROP VIEW s2.secrets;
+CREATE FUNCTION pass() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+REVOKE EXECUTE ON FUNCTION pass() FROM PUBLIC;
+CREATE FUNCTION s2.secret() RETURNS int IMMUTABLE SECURITY DEFINER LANGUAGE sql RETURN 2;
+CREATE FUNCTION open() RETURNS int LANGUAGE sql RETURN 2;
+CREATE VIEW s2.secrets AS SELECT 2;
+SELECT matches(restore('memo'), 'trigger pass on table s.memo \(permission denied for function s.pass\(\), which has',
+               'a trigger does not get a new function that its owner may not call');
+SELECT is_empty($$SELECT pg_describe_object(classid, objid, objsubid) FROM pg_depend
+                  WHERE deptype = 'n' AND refobjid IN ('s2.secret'::regproc, 's2.secrets'::regclass)
+                    AND objid NOT IN (SELECT oid FROM pg_rewrite WHERE ev_class = refobjid)$$,
+                'nothing reaches a new object in a schema that its owner may not use');
+SELECT has_view('s', 'by_right', 'a new function that the owner may use is no obstacle');
+
+-- Steps from 0.1.0 do not say whose objects they named.
+SELECT is(why, expected, 'an old step: ' || statement)
+FROM (VALUES ('CREATE VIEW s.old AS SELECT s.open()', 's', NULL),
+             ('CREATE VIEW s.older AS SELECT s2.secret()', 's', 'permission denied for a schema that it names'),
+             ('CREATE TRIGGER pass BEFORE INSERT ON s.memo EXECUTE FUNCTION s.pass()', NULL,
+              'permission denied for function s.pass')) AS cases (statement, inert_in, expected),
+     schemaevo._try_step(schemaevo._steps_of(jsonb_build_array(jsonb_strip_nulls(jsonb_build_object(
+         'phase', 80, 'role', :'lodger', 'sql', statement, 'inert_in', inert_in, 'creates', true)))) -> 0, '{}');
+
+CALL start_afresh();
+DROP ROLE :lodger;
+SET ROLE :app;
