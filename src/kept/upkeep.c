@@ -1,6 +1,6 @@
 /*
  * upkeep.c
- *	  Keeps entries true as their tables, columns and labels are renamed or go.
+ *	  Keeps entries true as what they name is renamed or dropped.
  */
 #include "postgres.h"
 
@@ -36,6 +36,13 @@ table_dropped(int64 table_id)
 }
 
 static void
+schema_renamed(const char *old_name, const char *new_name)
+{
+	store_query("SELECT schemaevo._kept_schema_renamed($1, $2)", 2, old_name,
+				new_name);
+}
+
+static void
 label_renamed(Oid type, const char *old_name, const char *new_name)
 {
 	store_query("SELECT schemaevo._rename_kept_label($1::oid, $2, $3)", 3,
@@ -46,6 +53,7 @@ const Listener kept_listener = {
 	.column_renamed = column_renamed,
 	.column_dropped = column_dropped,
 	.table_dropped = table_dropped,
+	.schema_renamed = schema_renamed,
 	.label_renamed = label_renamed,
 };
 

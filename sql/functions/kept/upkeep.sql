@@ -36,3 +36,24 @@ $$;
 -- Tells the listeners that restore() has finished with an entry.
 CREATE OR REPLACE FUNCTION schemaevo._tell_entry_restored(table_id bigint, kept_id bigint, column_name text)
     RETURNS void LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_tell_entry_restored';
+
+-- A type's name after its schema has been renamed. One that is not in that
+-- schema, or no longer exists, keeps its name.
+CREATE OR REPLACE FUNCTION schemaevo._type_after_rename(type text, old_schema text, new_schema text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN NOT starts_with(type, quote_ident(old_schema) || '.') THEN type
+                WHEN to_regtype(moved) IS NULL THEN type ELSE moved END
+    FROM concat(quote_ident(new_schema), substr(type, length(quote_ident(old_schema)) + 1)) AS moved
+$$;
+
+-- A schema has been renamed, and the types of kept values with it.
+CREATE OR REPLACE FUNCTION schemaevo._kept_schema_renamed(old_name text, new_name text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept
+    SET old_type = schemaevo._type_after_rename(old_type, old_name, new_name),
+        new_type = schemaevo._type_after_rename(new_type, old_name, new_name),
+        key_types = coalesce((SELECT array_agg(schemaevo._type_after_rename(type, old_name, new_name) ORDER BY position)
+                              FROM unnest(key_types) WITH ORDINALITY AS k (type, position)), key_types)
+    WHERE quote_ident(old_name) || '.' = ANY (
+        SELECT left(type, length(quote_ident(old_name)) + 1) FROM unnest(key_types || old_type || new_type) AS type)
+$$;

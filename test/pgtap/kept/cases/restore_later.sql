@@ -372,3 +372,19 @@ SELECT keeps('shirt', 'size', '[{"id": 1, "size": "little"}]', 'but not that of 
 DROP TYPE size;
 SELECT restores('shirt', 'size');
 SELECT is(enum_range(NULL::size)::text, '{little,large}', 'the type is made again with the new label');
+
+-- Kept values follow their enum's labels after its schema has been renamed.
+CALL start_afresh();
+CALL drop_columns_by('archive');
+CREATE TYPE way AS ENUM ('up', 'down');
+CREATE TABLE lift (id int PRIMARY KEY, going way);
+INSERT INTO lift VALUES (1, 'up');
+ALTER TABLE lift DROP going;
+ALTER SCHEMA s RENAME TO s2;
+ALTER TYPE s2.way RENAME VALUE 'up' TO 'spare';
+ALTER TYPE s2.way RENAME VALUE 'down' TO 'up';
+ALTER TYPE s2.way RENAME VALUE 'spare' TO 'down';
+CALL use_schema('s2');
+SELECT restores('lift', 'going');
+SELECT results_eq('SELECT going FROM lift', $$VALUES ('down'::way)$$, 'a value follows a label in a renamed schema');
+CALL use_schema('s');
