@@ -388,3 +388,14 @@ CALL use_schema('s2');
 SELECT restores('lift', 'going');
 SELECT results_eq('SELECT going FROM lift', $$VALUES ('down'::way)$$, 'a value follows a label in a renamed schema');
 CALL use_schema('s');
+
+-- Types whose input depends on the catalog or the locale are read as text.
+CALL start_afresh();
+CALL drop_columns_by('archive');
+CREATE TABLE gone ();
+CREATE TABLE odd (id int PRIMARY KEY, one regclass, many regclass[], spot pg_lsn, counts int[]);
+INSERT INTO odd VALUES (1, 'gone', '{gone}', '1/2', '{3}');
+ALTER TABLE odd DROP one, DROP many, DROP spot, DROP counts;
+DROP TABLE gone;
+SELECT keeps('odd', name, jsonb_build_array(jsonb_build_object('id', 1, name, value::jsonb)), name || ' can be read')
+FROM (VALUES ('one', '"s.gone"'), ('many', '["s.gone"]'), ('spot', '"1/2"'), ('counts', '[3]')) AS cases (name, value);
