@@ -24,8 +24,11 @@
 
 #include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/table.h"
 #include "access/transam.h"
 #include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/indexing.h"
 #include "catalog/objectaddress.h"
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
@@ -36,6 +39,7 @@
 #include "parser/analyze.h"
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -388,6 +392,43 @@ execute_subcommand(RawStmt *raw, const char *sql)
 	CommandCounterIncrement();
 }
 
+/* Replace the ACL that a new object got from the superuser's default
+ * privileges. */
+static void
+apply_default_privileges(const ObjectAddress *object, Oid owner)
+{
+	Relation catalog = table_open(object->classId, RowExclusiveLock);
+	TupleDesc desc = RelationGetDescr(catalog);
+	HeapTuple tuple = get_catalog_object_by_oid(
+		catalog, get_object_attnum_oid(object->classId), object->objectId);
+	int column = get_object_attnum_acl(object->classId);
+	bool is_null;
+	Oid namespace = DatumGetObjectId(heap_getattr(
+		tuple, get_object_attnum_namespace(object->classId), desc, &is_null));
+	Datum value = heap_getattr(tuple, column, desc, &is_null);
+	Acl *old_acl = is_null ? NULL : DatumGetAclP(value);
+	Acl *new_acl = get_user_default_acl(
+		object->classId == RelationRelationId ? OBJECT_TABLE :
+		object->classId == TypeRelationId	  ? OBJECT_TYPE :
+												OBJECT_FUNCTION,
+		owner, namespace);
+	Oid *old_roles;
+	Oid *new_roles;
+	int old_count = aclmembers(old_acl, &old_roles);
+	int new_count = aclmembers(new_acl, &new_roles);
+
+	value = PointerGetDatum(new_acl);
+	is_null = new_acl == NULL;
+	tuple =
+		heap_modify_tuple_by_cols(tuple, desc, 1, &column, &value, &is_null);
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+	updateAclDependencies(object->classId, object->objectId, 0, owner,
+						  old_count, old_roles, new_count, new_roles);
+	table_close(catalog, RowExclusiveLock);
+	CommandCounterIncrement();
+}
+
+/* Leave a new object as it would be if its owner had created it. */
 static void
 give_to_owner(const OwnerStatement *statement)
 {
@@ -397,6 +438,8 @@ give_to_owner(const OwnerStatement *statement)
 				 names_quote(GetUserNameFromId(statement->owner, false)));
 
 	execute_subcommand(parse_statement(sql), sql);
+	if (get_object_attnum_acl(statement->created.classId) != InvalidAttrNumber)
+		apply_default_privileges(&statement->created, statement->owner);
 }
 
 static void

@@ -54,6 +54,27 @@ BEGIN
 END
 $$;
 
+-- Leaves USAGE on a type with its owner and those of the named roles that exist,
+-- whatever default privileges gave it. Nobody else has the grant option.
+CREATE OR REPLACE FUNCTION schemaevo._set_type_users(type regtype, users name[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    t pg_type := (SELECT x FROM pg_type AS x WHERE oid = type);
+    holder oid;
+BEGIN
+    IF t.typacl IS NULL AND users = '{public}' THEN
+        RETURN;
+    END IF;
+    FOR holder IN SELECT grantee FROM aclexplode(coalesce(t.typacl, acldefault('T', t.typowner))) LOOP
+        EXECUTE format('REVOKE ALL ON TYPE %s FROM %s', type, schemaevo._role_sql(holder));
+    END LOOP;
+    FOR holder IN SELECT 0 WHERE 'public' = ANY (users)
+                  UNION ALL SELECT oid FROM pg_roles WHERE oid = t.typowner OR rolname = ANY (users) LOOP
+        EXECUTE format('GRANT USAGE ON TYPE %s TO %s', type, schemaevo._role_sql(holder));
+    END LOOP;
+END
+$$;
+
 -- The SQL that does what a step does, or null where plain SQL cannot.
 CREATE OR REPLACE FUNCTION schemaevo._step_sql(step jsonb) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
@@ -94,6 +115,9 @@ BEGIN
         IF to_regtype(step ->> 'type') IS NULL THEN
             PERFORM schemaevo._run_for_step(step, statement)
             FROM jsonb_array_elements_text(step -> 'statements') AS statement;
+            PERFORM schemaevo._set_type_users((step ->> 'type')::regtype,
+                                              ARRAY(SELECT jsonb_array_elements_text(step -> 'users')))
+            WHERE step ? 'users';
         END IF;
     WHEN 'reset_grants' THEN
         CASE step ->> 'object_type'

@@ -13,7 +13,7 @@
 --   grant               role (the grantor), privileges, on, grantee, is_grantable
 --   reset_grants        object_type (TABLE or ROUTINE), name, from_owner
 --   set_sequence        sequence, value, is_called
---   create_type         role, type, statements
+--   create_type         role, type, statements, users (who had USAGE; not in recipes from 0.1.0)
 --   add_to_publication  sql
 --   check_divisions     view, count (it is never stored)
 --   unsupported         none: it stands for an object that cannot be created again

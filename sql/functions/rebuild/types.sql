@@ -60,6 +60,8 @@ CREATE OR REPLACE FUNCTION schemaevo._type_steps(type oid) RETURNS SETOF jsonb
 LANGUAGE sql STABLE AS $$
     SELECT schemaevo._make_step('create_type', 'types', 'type ' || t.oid::regtype, jsonb_build_object(
         'role', pg_get_userbyid(t.typowner), 'type', t.oid::regtype::text,
+        'users', ARRAY(SELECT DISTINCT CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee) END
+                       FROM aclexplode(coalesce(t.typacl, acldefault('T', t.typowner))) WHERE grantee <> t.typowner),
         'names', schemaevo._names_in('pg_type'::regclass, t.oid),
         'statements', statements || ARRAY(SELECT schemaevo._comment_on('TYPE ' || t.oid::regtype,
                                                                        'pg_type'::regclass, t.oid))))

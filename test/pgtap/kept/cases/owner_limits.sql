@@ -104,6 +104,36 @@ FROM (VALUES ('CREATE VIEW s.old AS SELECT s.open()', 's', NULL),
      schemaevo._try_step(schemaevo._steps_of(jsonb_build_array(jsonb_strip_nulls(jsonb_build_object(
          'phase', 80, 'role', :'lodger', 'sql', statement, 'inert_in', inert_in, 'creates', true)))) -> 0, '{}');
 
+-- Default privileges, the superuser's or the owner's, do not show in what comes back.
+CREATE TYPE open_mood AS ENUM ('calm');
+CREATE TYPE private_mood AS ENUM ('calm');
+CREATE TABLE visit (id int PRIMARY KEY, before open_mood, after private_mood);
+ALTER TYPE open_mood OWNER TO :lodger;
+ALTER TYPE private_mood OWNER TO :lodger;
+REVOKE USAGE ON TYPE private_mood FROM PUBLIC;
+GRANT USAGE ON TYPE private_mood TO :app;
+ALTER TABLE visit OWNER TO :lodger;
+CREATE VIEW type_rights AS
+    SELECT typname, a.* FROM pg_type, aclexplode(coalesce(typacl, acldefault('T', typowner))) AS a
+    WHERE typname IN ('open_mood', 'private_mood');
+CREATE TEMP TABLE old_type_rights AS TABLE type_rights;
+CALL drop_columns_by('archive');
+ALTER TABLE visit DROP before, DROP after;
+DROP TYPE open_mood, private_mood;
+ALTER DEFAULT PRIVILEGES IN SCHEMA s GRANT USAGE ON TYPES TO :other;
+ALTER DEFAULT PRIVILEGES IN SCHEMA s GRANT EXECUTE ON FUNCTIONS TO :other;
+ALTER DEFAULT PRIVILEGES FOR ROLE :lodger IN SCHEMA s GRANT USAGE ON TYPES TO :other;
+ALTER DEFAULT PRIVILEGES FOR ROLE :lodger REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+SELECT restores('visit', 'before');
+SELECT restores('visit', 'after');
+SELECT bag_eq('TABLE type_rights', 'TABLE old_type_rights', 'types come back with the users that they had');
+SELECT schemaevo._run_as_owner(:'lodger', 'CREATE FUNCTION s.novel() RETURNS int LANGUAGE sql RETURN 1');
+SELECT is(proacl::text, format('{%s=X/%1$s}', :'lodger'), 'a new object has its owner''s default privileges')
+FROM pg_proc WHERE oid = 'novel'::regproc;
+SELECT is_empty($$SELECT refobjid::regrole FROM pg_shdepend WHERE objid = 'novel'::regproc AND deptype = 'a'$$,
+                'and depends on no other role');
+ALTER DEFAULT PRIVILEGES FOR ROLE :lodger GRANT EXECUTE ON FUNCTIONS TO PUBLIC;
+
 CALL start_afresh();
 DROP ROLE :lodger;
 SET ROLE :app;

@@ -61,7 +61,7 @@ DROP TABLE item, event CASCADE;
 SELECT restores('item');
 SELECT restores('event');
 SELECT is_as_remembered('so do tables');
-SELECT results_eq($$SELECT proowner::regrole::text, proacl @> acldefault('f', proowner) AND cardinality(proacl) = 2
+SELECT results_eq($$SELECT proowner::regrole::text, proacl IS NULL
                     FROM pg_proc WHERE proname = 'all_seen'$$, format('VALUES (%L, true)', :'lodger'),
                   'a function has its owner, and none of the superuser''s default privileges');
 SELECT is(stxowner::regrole::text, :'other', 'a statistics object has an owner of its own')
