@@ -2,13 +2,13 @@
 
 # The tests run a build in which Assert() is live, which any server can load.
 # ASSERTS=off tests the code as it is installed. WERROR=on fails on a warning,
-# and makes that build the one that lint-warnings checks.
+# and makes that build the one that lint-warnings checks. MORE_CFLAGS adds flags.
 ASSERTS ?= on
 WERROR ?= off
 WARNINGS = -Werror -Wextra -Wno-unused-parameter -Wno-sign-compare \
 	-Wno-missing-field-initializers -Wno-clobbered
 TEST_CFLAGS = $(if $(filter on,$(ASSERTS)),-DUSE_ASSERT_CHECKING) \
-	$(if $(filter on,$(WERROR)),$(WARNINGS))
+	$(if $(filter on,$(WERROR)),$(WARNINGS)) $(MORE_CFLAGS)
 
 TEST_PYTHON = SCHEMAEVO_CFLAGS='$(TEST_CFLAGS)' $(HARNESS)
 WITH_SERVER = $(TEST_PYTHON) -m harness

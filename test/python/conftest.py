@@ -7,7 +7,7 @@ from support.database import ITEM, Database
 
 
 def pytest_configure():
-    Server.prefer_memory()
+    Server.tune_for_tests()
     # A run that is terminated removes its servers, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 

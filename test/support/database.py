@@ -30,7 +30,9 @@ def guarded_template(server: Server) -> str:
     with closing(Session(server, "template1")) as session:
         if not session.count("pg_database", f"datname = '{_GUARDED}'"):
             session.run(f"CREATE DATABASE {_GUARDED} TEMPLATE template0")
-            server.sql("CREATE EXTENSION schemaevo", _GUARDED)
+            # The last connection leaves a cache of the catalogs' definitions.
+            server.sql("CREATE EXTENSION schemaevo; VACUUM FREEZE;\n"
+                       "\\connect", _GUARDED)
     return _GUARDED
 
 

@@ -13,7 +13,7 @@ from . import Installation, Server, versions
 
 def run(command: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    Server.prefer_memory()
+    Server.tune_for_tests()
     with Installation() as installation, Server(installation) as server:
         # An interactive psql takes Ctrl-C as its own.
         signal.signal(signal.SIGINT, lambda *_: None)

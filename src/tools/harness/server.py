@@ -40,13 +40,22 @@ class Server:
     """As a context manager: initialised and started, then removed."""
 
     _parent_folder: str | None = None
+    _defaults: dict[str, object] = {}
+    _tuning_env: dict[str, str] = {}
 
     @classmethod
-    def prefer_memory(cls) -> None:
-        """Put later servers' files in memory, if there is ample room there.
+    def tune_for_tests(cls) -> None:
+        """Make later servers cheap to run. This is not for benchmarks.
 
-        This is for tests, not for benchmarks. TMPDIR overrides it.
+        Their files go in memory if there is ample room and no TMPDIR.
         """
+        # Each drop of a table or database searches all the buffers. A crash
+        # that a test causes tears no page.
+        cls._defaults = {"shared_buffers": "16MB", "wal_init_zero": "off",
+                         "full_page_writes": "off"}
+        # Spares each backend from returning memory only to fault it in again.
+        cls._tuning_env = {"MALLOC_TOP_PAD_": str(4 * 2 ** 20),
+                           "MALLOC_TRIM_THRESHOLD_": str(64 * 2 ** 20)}
         memory = "/dev/shm"
         if ("TMPDIR" not in os.environ and os.access(memory, os.W_OK)
                 and shutil.disk_usage(memory).free > 4 * 2 ** 30):
@@ -106,7 +115,7 @@ class Server:
     def run_as_server(self, *command: object,
                       check: bool = True) -> subprocess.CompletedProcess[str]:
         """Run a program that touches the data directory."""
-        env = {**self.env, **self.installation.server_env}
+        env = {**self.env, **self._tuning_env, **self.installation.server_env}
         return self.run(*command, check=check, cwd=self.folder, env=env,
                         **self._account)
 
@@ -157,7 +166,8 @@ class Server:
         """Write the settings; they take effect at the next start."""
         self.settings.update(changed)
         settings = {"listen_addresses": "", "port": 5432, "fsync": "off",
-                    "unix_socket_directories": self.folder, **self.settings}
+                    "unix_socket_directories": self.folder,
+                    **self._defaults, **self.settings}
         with open(self.data / "postgresql.conf", "a") as conf:
             for name, value in settings.items():
                 conf.write(f"{name} = '{value}'\n")
