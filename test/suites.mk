@@ -32,7 +32,7 @@ SELECTIONS = test-regress test-pgtap test-servers test-agent test-pipeline test-
 	test-package test-concurrent test-partitions test-postgres-regress
 
 .PHONY: test test-slow test-versions test-sanitize test-property test-upgrade
-.PHONY: $(SELECTIONS) node-modules list-suites
+.PHONY: $(SELECTIONS) list-suites
 
 test:
 	@$(PROVIDE) test $(MAKE) -j1 --keep-going test-regress test-pgtap test-servers
@@ -48,7 +48,7 @@ test-pgtap:
 test-servers:
 	$(PYTEST) $(SERVERS)
 
-test-slow: $(NODE_MODULES)
+test-slow: $(if $(filter test/python test/python/ test/python/orm%,$(SLOW)),$(NODE_MODULES))
 	$(PROVIDE) orm,package $(MAKE) test-servers SERVERS='$(SLOW) -m slow'
 
 # The arguments of make for each run that CI makes besides "make test".
@@ -83,10 +83,10 @@ test-pipeline:
 test-orm: $(NODE_MODULES)
 	$(PROVIDE) orm $(MAKE) test-servers SERVERS=test/python/orm
 
-node-modules: $(NODE_MODULES)
-
+# Two suites may want these at once.
 $(NODE_MODULES): test/python/orm/typeorm/package-lock.json
-	$(PROVIDE) node npm --prefix $(<D) ci --ignore-scripts --no-audit --no-fund
+	$(PROVIDE) node flock $(<D) sh -c \
+		'test $@ -nt $< || npm --prefix $(<D) ci --ignore-scripts --no-audit --no-fund'
 
 test-package:
 	$(PROVIDE) package $(MAKE) test-servers SERVERS=test/python/tools/test_package.py
