@@ -175,16 +175,23 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._recipe_of_drop(objects jsonb, steps jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    named jsonb := schemaevo._uses_of_objects(objects);
-    dropped oid[] := ARRAY(SELECT objid FROM schemaevo._listed_objects(objects) WHERE is_root);
-    roots jsonb := (SELECT jsonb_object_agg(tag, ARRAY[objid::bigint, objsubid])
-                    FROM schemaevo._listed_objects(objects) WHERE is_root);
+    named jsonb;
+    dropped oid[];
+    roots jsonb;
     step jsonb;
     relid oid;
     number int;
     uses jsonb;
     stored jsonb[] := '{}';
 BEGIN
+    -- The commonest drop, of a plain column, has no steps.
+    IF steps = '[]' THEN
+        RETURN schemaevo._recipe_of(steps);
+    END IF;
+    named := schemaevo._uses_of_objects(objects);
+    SELECT array_agg(objid), jsonb_object_agg(tag, ARRAY[objid::bigint, objsubid]) INTO dropped, roots
+    FROM schemaevo._listed_objects(objects) WHERE is_root;
+
     FOR step IN SELECT jsonb_array_elements(steps) LOOP
         relid := roots -> (step ->> 'object') ->> 0;
         number := roots -> (step ->> 'object') ->> 1;

@@ -28,13 +28,17 @@ DECLARE
     place jsonb := jsonb_build_object('table', name, 'column', a.attname);
     type text := format_type(a.atttypid, a.atttypmod);
     collate_clause text := schemaevo._collate_sql(a.atttypid, a.attcollation);
-    generation text := (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
-                        WHERE adrelid = relid AND adnum = number AND a.attgenerated <> '');
-    names jsonb := (SELECT jsonb_strip_nulls(jsonb_build_object('names', schemaevo._names_in(tableoid, oid)))
-                    FROM pg_attrdef WHERE adrelid = relid AND adnum = number AND a.attgenerated <> '');
+    generation text;
+    names jsonb;
     is_top boolean := standalone OR a.attinhcount = 0;
     condition jsonb := '{}';
 BEGIN
+    IF a.attgenerated <> '' THEN
+        SELECT pg_get_expr(adbin, adrelid),
+               jsonb_strip_nulls(jsonb_build_object('names', schemaevo._names_in(tableoid, oid)))
+        INTO generation, names FROM pg_attrdef WHERE adrelid = relid AND adnum = number;
+    END IF;
+
     -- A kept column loses a domain or a collation, and a partitioned table is made anew.
     IF t.typtype <> 'd' AND collate_clause = ''
        AND NOT (standalone AND (SELECT relkind = 'p' OR relispartition FROM pg_class WHERE oid = relid)) THEN

@@ -85,9 +85,12 @@ $$;
 
 -- The COLLATE clause for a column of a type. Empty for the type's own collation.
 CREATE OR REPLACE FUNCTION schemaevo._collate_sql(type oid, coll oid) RETURNS text
-    LANGUAGE sql STABLE
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
     RETURN coalesce((SELECT ' COLLATE ' || coll::regcollation FROM pg_type
                      WHERE oid = type AND typcollation <> coll), '');
+END
+$$;
 
 -- Options from the catalog, as they go inside WITH (...). Null if there are none.
 CREATE OR REPLACE FUNCTION schemaevo._with_options(options text[]) RETURNS text
