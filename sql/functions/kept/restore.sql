@@ -69,6 +69,13 @@ BEGIN
         PERFORM schemaevo._refuse_restore(k, format('its owner, role %I, does not exist', owner),
                                       'Create that role, or name another with new_owner.');
     END IF;
+    -- The table's checks, triggers and views would run the old owner's code as the new one.
+    IF new_owner <> k.owner_name AND NOT pg_has_role(schemaevo._caller(), new_owner, 'MEMBER')
+       AND EXISTS (SELECT FROM pg_roles WHERE rolsuper AND pg_has_role(new_owner, oid, 'MEMBER')) THEN
+        RAISE EXCEPTION 'permission denied to give a table to role "%"', new_owner
+            USING ERRCODE = 'insufficient_privilege',
+                  DETAIL = 'That role is, or can become, a superuser. Only its members may name it as the new owner.';
+    END IF;
     FOR part IN
         SELECT r.*, CASE r.owner WHEN k.owner_name THEN _restore_table.new_owner END AS heir
         FROM jsonb_to_recordset(k.relations) AS r (vault_name text, schema text, name text, owner text)

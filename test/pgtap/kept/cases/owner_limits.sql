@@ -134,6 +134,20 @@ SELECT is_empty($$SELECT refobjid::regrole FROM pg_shdepend WHERE objid = 'novel
                 'and depends on no other role');
 ALTER DEFAULT PRIVILEGES FOR ROLE :lodger GRANT EXECUTE ON FUNCTIONS TO PUBLIC;
 
+-- An admin who is no superuser cannot have a table's code run as one.
+CREATE TABLE gift (id int);
+ALTER TABLE gift OWNER TO :lodger;
+DROP TABLE gift;
+SELECT schemaevo.grant_admin(:'lodger') \gset
+SELECT current_user AS superuser, kept_id('gift') AS gift \gset
+SET ROLE :lodger;
+SELECT throws_ok(format('SELECT schemaevo.restore(%s, %L)', :gift, :'superuser'), '42501',
+                 format('permission denied to give a table to role "%s"', :'superuser'),
+                 'an admin cannot give another role''s table to a superuser');
+SELECT is(schemaevo.restore(:gift, :'other'), 'restored table s.gift', 'but can to an ordinary role');
+RESET ROLE;
+SELECT schemaevo.revoke_admin(:'lodger') \gset
+
 CALL start_afresh();
 DROP ROLE :lodger;
 SET ROLE :app;
