@@ -34,7 +34,8 @@
 typedef struct Routine
 {
 	const char *name;
-	bool is_volatile;
+	bool is_volatile; /* or may be */
+	bool is_vague; /* nothing but its name is known */
 	bool is_built_in;
 	bool is_harmless; /* in C, and known to run no SQL */
 	const char *body; /* NULL unless it is text in SQL or PL/pgSQL */
@@ -297,32 +298,46 @@ simulate_call(Node *statement)
 	opaque_run_calls((Node *) castNode(CallStmt, statement)->funccall);
 }
 
-static bool
-is_declared_volatile(List *options, bool by_default)
+/* "volatile", "stable" or "immutable", or NULL if the options don't say. */
+static const char *
+declared_volatility(List *options)
 {
 	ListCell *cell;
 
 	foreach(cell, options)
 		if (strcmp(lfirst_node(DefElem, cell)->defname, "volatility") == 0)
-			return strcmp(defGetString(lfirst(cell)), "volatile") == 0;
-	return by_default;
+			return defGetString(lfirst(cell));
+	return NULL;
 }
 
-static void
-add_routine(const char *name, bool is_volatile, const char *body)
+/* It may take the place of one that a domain's default calls. */
+static Routine *
+add_routine(const char *name, const char *volatility, const char *body)
 {
-	Routine *routine = palloc(sizeof(Routine));
+	List *namesakes = routines_named(name);
+	Routine *routine = palloc0(sizeof(Routine));
+	ListCell *cell;
 
-	*routine =
-		(Routine){.name = name, .is_volatile = is_volatile, .body = body};
+	routine->name = name;
+	routine->is_volatile =
+		volatility == NULL || strcmp(volatility, "volatile") == 0;
+	routine->body = body;
+	foreach(cell, namesakes)
+	{
+		Routine *other = lfirst(cell);
+
+		if (other->is_vague || other->is_volatile != routine->is_volatile)
+			sketch_note_line(&sketch->changed_volatility);
+	}
 	sketch->functions = lappend(sketch->functions, routine);
+	return routine;
 }
 
 /* Notes that a name now stands for a function that may do anything. */
 void
 opaque_redefine(const char *function)
 {
-	add_routine(function, true, NULL);
+	add_routine(function, NULL, NULL)->is_vague = true;
 }
 
 /* Simulates a CreateFunctionStmt, for the sake of later calls. */
@@ -331,23 +346,27 @@ simulate_create_function(Node *statement)
 {
 	CreateFunctionStmt *stmt = castNode(CreateFunctionStmt, statement);
 
-	add_routine(strVal(llast(stmt->funcname)),
-				is_declared_volatile(stmt->options, true),
-				body_in(stmt->options, "sql"));
+	(void) add_routine(strVal(llast(stmt->funcname)),
+					   declared_volatility(stmt->options),
+					   body_in(stmt->options, "sql"));
 }
 
-/* Simulates an AlterFunctionStmt, which can make a function volatile. */
+/* Simulates an AlterFunctionStmt, which can change a function's volatility. */
 void
 simulate_alter_function(Node *statement)
 {
 	AlterFunctionStmt *stmt = castNode(AlterFunctionStmt, statement);
+	const char *volatility = declared_volatility(stmt->actions);
 
-	if (is_declared_volatile(stmt->actions, false))
-		opaque_redefine(strVal(llast(stmt->func->objname)));
+	if (volatility != NULL)
+		(void) add_routine(strVal(llast(stmt->func->objname)), volatility,
+						   NULL);
 }
 
+/* Looks for a call that is volatile for sure. Sets *maybe for one that may be.
+ */
 static bool
-find_volatile_call(Node *node, void *context)
+find_volatile_call(Node *node, void *maybe)
 {
 	if (node == NULL)
 		return false;
@@ -355,23 +374,38 @@ find_volatile_call(Node *node, void *context)
 	{
 		List *routines =
 			routines_named(strVal(llast(((FuncCall *) node)->funcname)));
+		bool any = routines == NIL;
+		bool all = routines != NIL;
 		ListCell *cell;
 
 		foreach(cell, routines)
-			if (((Routine *) lfirst(cell))->is_volatile)
-				return true;
-		if (routines == NIL)
+		{
+			Routine *routine = lfirst(cell);
+
+			any |= routine->is_volatile;
+			all &= routine->is_volatile && !routine->is_vague;
+		}
+		if (all)
 			return true;
+		*(bool *) maybe |= any;
 	}
-	return raw_expression_tree_walker(node, find_volatile_call, context);
+	return raw_expression_tree_walker(node, find_volatile_call, maybe);
 }
 
-/* Whether a raw expression may be volatile, going by the names that it calls.
+/*
+ * Whether a raw expression may be volatile, going by the names that it calls.
+ * If those don't settle it, the statement's verdict is put in doubt.
  */
 bool
 opaque_is_volatile(Node *raw)
 {
-	return find_volatile_call(raw, NULL);
+	bool maybe = false;
+
+	if (find_volatile_call(raw, &maybe))
+		return true;
+	if (maybe)
+		uncertain_doubt_verdict(uncertain_line());
+	return maybe;
 }
 
 /* Whether a name stands only for functions of the server's own. */

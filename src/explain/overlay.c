@@ -399,8 +399,17 @@ overlay_domain_has_constraints(Oid domain)
 static DefaultKind
 overlay_domain_default(Oid domain)
 {
-	return sketch_type(domain) ? sketch_type(domain)->default_kind :
-								 real_catalog.domain_default(domain);
+	SketchType *type = sketch_type(domain);
+	DefaultKind kind =
+		type ? type->default_kind : real_catalog.domain_default(domain);
+
+	/* A type of which only the name is known may be a domain. */
+	if (type != NULL)
+		uncertain_doubt_verdict(type->assumed ? type->assumed :
+												type->doubtful_default);
+	if (kind != DEFAULT_NONE)
+		uncertain_doubt_verdict(sketch->changed_volatility);
+	return kind;
 }
 
 static bool

@@ -289,5 +289,7 @@ predict(Node *statement)
 		uncertain_rely_on(uncertain_line());
 	if (uncertain_cause() != 0 && reaches_unnamed(statement))
 		uncertain_add_everything();
+	if (uncertain_cause() == 0 && capture->changes != NIL)
+		return (Prediction){capture, uncertain_doubt()};
 	return (Prediction){capture, uncertain_cause()};
 }

@@ -68,6 +68,7 @@ extern List *column_apply_clauses(SketchTable *table, ColumnDef *def);
 extern void column_remove(SketchTable *table, SketchColumn *column);
 extern void column_set_type(SketchTable *table, SketchColumn *column,
 							ColumnDef *def);
+extern bool column_is_bare_null(Node *raw, TypeRef type);
 extern void column_set_default(SketchTable *table, SketchColumn *column,
 							   Node *raw, char generated);
 extern void column_copy_default(SketchTable *table, const Table *source,

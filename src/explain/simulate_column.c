@@ -246,9 +246,12 @@ column_set_type(SketchTable *table, SketchColumn *column, ColumnDef *def)
 	depend_on_type(table, column);
 }
 
-/* The server stores any other NULL, since a conversion is wrapped around it. */
-static bool
-is_bare_null(Node *raw, TypeRef type)
+/*
+ * Whether the server takes a raw default of a type for no default at all. It
+ * stores any other NULL, since a conversion is wrapped around it.
+ */
+bool
+column_is_bare_null(Node *raw, TypeRef type)
 {
 	if (!expression_is_null(raw) ||
 		(type.typmod >= 0 && type.oid != INTERVALOID) ||
@@ -274,7 +277,8 @@ column_set_default(SketchTable *table, SketchColumn *column, Node *raw,
 {
 	ObjectAddress *address;
 
-	if (raw == NULL || (!generated && is_bare_null(raw, column->column.type)))
+	if (raw == NULL ||
+		(!generated && column_is_bare_null(raw, column->column.type)))
 	{
 		if (OidIsValid(column->default_oid))
 			sketch_remove(AttrDefaultRelationId, column->default_oid);

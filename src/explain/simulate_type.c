@@ -7,7 +7,6 @@
 #include "commands/defrem.h"
 
 #include "util/compat.h"
-#include "catalog/expression.h"
 #include "explain/opaque.h"
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
@@ -67,7 +66,9 @@ simulate_alter_enum(Node *statement)
 static void
 set_default(SketchType *domain, Node *raw)
 {
-	if (raw == NULL || expression_is_null(raw))
+	TypeRef base = type_get(domain->shape.base, domain->shape.base_typmod);
+
+	if (raw == NULL || column_is_bare_null(raw, base))
 	{
 		domain->default_kind = DEFAULT_NONE;
 		return;
@@ -111,6 +112,7 @@ simulate_create_domain(Node *statement)
 		type->has_constraints |= constraint->contype == CONSTR_CHECK ||
 								 constraint->contype == CONSTR_NOTNULL;
 	}
+	type->doubtful_default = uncertain_doubt();
 }
 
 /* Simulates an AlterDomainStmt. Only whether it has any constraint is kept. */
@@ -129,6 +131,8 @@ simulate_alter_domain(Node *statement)
 	{
 		case DOMAIN_SET_DEFAULT:
 			set_default(type, stmt->def);
+			if (type->doubtful_default == 0)
+				type->doubtful_default = uncertain_doubt();
 			break;
 		case DOMAIN_SET_NOT_NULL:
 		case DOMAIN_ADD_CONSTRAINT:

@@ -60,6 +60,7 @@ typedef struct SketchType
 	bool has_constraints;
 	int lost_constraint; /* the line after which it may have none, or 0 */
 	DefaultKind default_kind;
+	int doubtful_default; /* the line that puts that kind in doubt, or 0 */
 
 	/* For an enum: how its labels differ from the catalog's. */
 	List *added_labels;
@@ -102,6 +103,7 @@ typedef struct Sketch
 	/* The first lines to do these things, or 0. */
 	int made_unseen_types; /* as CREATE EXTENSION does */
 	int renamed_signature; /* of a function, or of a type or schema in one */
+	int changed_volatility; /* of a function that was there before */
 	int tied_column; /* to a function, collation or extension */
 
 	/* Of the statement that is being simulated. */

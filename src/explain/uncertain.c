@@ -26,6 +26,7 @@ typedef struct Uncertainty
 	/* Of the current statement. */
 	int line;
 	int cause; /* the first uncertain line that it has relied on */
+	int doubt; /* the same, for what bears only on its verdict */
 	List *changed; /* the names of what it has changed */
 } Uncertainty;
 
@@ -52,6 +53,7 @@ uncertain_begin_statement(int line)
 	Assert(line > 0);
 	state.line = line;
 	state.cause = 0;
+	state.doubt = 0;
 	state.changed = NIL;
 }
 
@@ -146,6 +148,24 @@ int
 uncertain_cause(void)
 {
 	return state.cause;
+}
+
+/*
+ * Like uncertain_rely_on(), for something that bears on the statement's verdict
+ * but not on what it leaves behind, such as whether a default is volatile.
+ */
+void
+uncertain_doubt_verdict(int line)
+{
+	if (state.doubt == 0)
+		state.doubt = line;
+}
+
+/* The first line given to uncertain_doubt_verdict() in this statement, or 0. */
+int
+uncertain_doubt(void)
+{
+	return state.doubt;
 }
 
 /* Whether any single name is uncertain, to spare a search for one. */

@@ -4,8 +4,8 @@
  *
  * A statement such as a DO block makes some names uncertain, or all of them. A
  * later statement that reads a table or type of such a name has no sure
- *verdict, and makes uncertain whatever it changes in its turn. Each uncertainty
- *is traced to a line of the script, which the user is told.
+ * verdict, and makes uncertain whatever it changes in its turn. Each
+ * uncertainty is traced to a line of the script, which the user is told.
  */
 #ifndef SCHEMAEVO_UNCERTAIN_H
 #define SCHEMAEVO_UNCERTAIN_H
@@ -26,6 +26,8 @@ extern void uncertain_check_name(const char *name);
 extern void uncertain_check_dependencies(void);
 extern void uncertain_rely_on(int line);
 extern int uncertain_cause(void);
+extern void uncertain_doubt_verdict(int line);
+extern int uncertain_doubt(void);
 extern bool uncertain_any_name(void);
 
 #endif /* SCHEMAEVO_UNCERTAIN_H */

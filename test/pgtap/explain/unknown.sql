@@ -12,6 +12,9 @@ CREATE VIEW labels AS SELECT label FROM item;
 CREATE TYPE mood AS ENUM ('up');
 CREATE DOMAIN amount AS bigint;
 CREATE DOMAIN positive AS bigint CONSTRAINT is_positive CHECK (VALUE > 0);
+CREATE FUNCTION steady() RETURNS int LANGUAGE sql IMMUTABLE RETURN 1;
+CREATE FUNCTION fickle() RETURNS int LANGUAGE sql VOLATILE RETURN 1;
+CREATE DOMAIN filled AS int DEFAULT steady();
 CREATE FUNCTION widen() RETURNS void LANGUAGE sql AS 'ALTER TABLE item ALTER qty TYPE numeric';
 CREATE FUNCTION widen_indirectly() RETURNS void LANGUAGE plpgsql AS 'BEGIN PERFORM widen(); END';
 CREATE PROCEDURE run(command text) LANGUAGE plpgsql AS 'BEGIN EXECUTE command; END';
@@ -103,7 +106,25 @@ SELECT is(explained(script), expected, title) FROM (VALUES
      $$CREATE OR REPLACE VIEW labels AS SELECT '' AS label; ALTER TABLE item DROP label$$, 'drop_column'),
     ('a type that an extension makes',
      'CREATE EXTENSION citext; ALTER TABLE item ADD x citext; ALTER TABLE item ALTER label TYPE citext',
-     'add_column unknown'),
+     'unknown unknown'),
+    ('a domain over a type that an extension makes, which spoils no later verdict',
+     'CREATE EXTENSION citext; CREATE DOMAIN word AS citext; ALTER TABLE item ADD x word;
+      ALTER TABLE item ADD y int', 'unknown add_column'),
+    ('a default whose function an extension makes',
+     $$CREATE EXTENSION pg_trgm; ALTER TABLE item ADD x real DEFAULT similarity('a', 'b')$$, 'unknown'),
+    ('a default whose function stops being volatile',
+     'ALTER FUNCTION fickle STABLE; ALTER TABLE item ADD x int DEFAULT fickle()', 'unknown'),
+    ('a default whose function is renamed',
+     'ALTER FUNCTION steady RENAME TO firm; ALTER TABLE item ADD x int DEFAULT firm()', 'unknown'),
+    ('a default that is volatile whatever that function is',
+     'ALTER FUNCTION fickle STABLE; ALTER TABLE item ADD x int DEFAULT fickle() + random()',
+     'add_column_default'),
+    ('a domain whose default becomes volatile',
+     'CREATE OR REPLACE FUNCTION steady() RETURNS int LANGUAGE sql RETURN 2; ALTER TABLE item ADD x filled',
+     'unknown'),
+    ('a domain whose default stays as volatile as it was',
+     'CREATE OR REPLACE FUNCTION steady() RETURNS int LANGUAGE sql STABLE RETURN 2;
+      ALTER TABLE item ADD x filled', 'add_column_default'),
     ('a cycle of parents',
      'ALTER TABLE other INHERIT heir; ALTER TABLE heir ADD x int', 'unknown unknown'),
     ('a type that nothing makes', 'SELECT 1; ALTER TABLE item ADD x nothing', 'unknown'),

@@ -144,6 +144,14 @@ SCRIPTS = {
         CREATE SCHEMA app;
         CREATE TABLE t (LIKE t INCLUDING ALL);
         ALTER TABLE t DROP a""",
+    "domains whose defaults are NULL": """
+        CREATE DOMAIN bare AS text DEFAULT NULL;
+        CREATE DOMAIN short AS varchar(9) DEFAULT NULL;
+        CREATE DOMAIN nested AS bare DEFAULT NULL;
+        CREATE TABLE t ();
+        ALTER TABLE t ADD a bare, ADD b short, ADD c nested;
+        ALTER DOMAIN bare SET DEFAULT NULL::name;
+        ALTER TABLE t ADD d bare""",
     "subcommands out of order": """
         CREATE TABLE t (a int NOT NULL DEFAULT 1, b int);
         ALTER TABLE t ADD UNIQUE (c), ALTER c SET DEFAULT 1, ADD c int;
