@@ -135,7 +135,7 @@ is_unbounded(const Tokens *code, int i)
 static void
 add_name(const char *name)
 {
-	List *path = sketch_search_path(sketch->role);
+	List *path = sketch_search_path();
 	ListCell *cell;
 
 	uncertain_add_name(name);

@@ -4,9 +4,10 @@
  */
 #include "postgres.h"
 
-#include "utils/acl.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "util/names.h"
 #include "explain/settings.h"
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
@@ -49,15 +50,21 @@ switches_gate(const char *name)
 		   pg_strcasecmp(name, "event_triggers") == 0;
 }
 
-/* The policy is the same for all roles, but the search path need not be. */
+/*
+ * RESET ROLE goes back to the session's user. For a script that another role
+ * will run, that is taken to be the role itself.
+ */
 static void
 set_role(const char *name)
 {
-	Oid role = name ? get_role_oid(name, true) : InvalidOid;
-
-	if (OidIsValid(role) &&
-		!equal(sketch_search_path(role), sketch_search_path(sketch->role)))
-		uncertain_add_everything();
+	if (name == NULL || strcmp(name, "none") == 0)
+	{
+		if (sketch->role != GetUserId())
+			return;
+		name = GetUserNameFromId(GetSessionUserId(), false);
+	}
+	if (!names_contain(sketch->other_roles, name))
+		sketch->other_roles = lappend(sketch->other_roles, pstrdup(name));
 }
 
 /* A NULL name means all, and a NULL value the default, as in RESET ALL. */
@@ -156,6 +163,20 @@ settings_apply_call(const FuncCall *call, const Node *query)
 		set(strVal(name), strVal(value), boolVal(is_local));
 	else if (name == NULL || matters(strVal(name)))
 		uncertain_add_everything();
+}
+
+/*
+ * Names are looked up for one role. That serves after a SET ROLE only while the
+ * search path means the same to both, which any statement may put an end to.
+ */
+void
+settings_check_roles(void)
+{
+	ListCell *cell;
+
+	foreach(cell, sketch->other_roles)
+		if (!equal(sketch_search_path_of(lfirst(cell)), sketch_search_path()))
+			uncertain_add_everything();
 }
 
 /* Undoes each SET LOCAL, as the end of a transaction does. */

@@ -65,6 +65,7 @@ simulate_statement(Node *statement, const Capture *capture)
 	sketch->unknown = NULL;
 	remember_drops(capture);
 	run_simulation(statement);
+	settings_check_roles();
 	sketch->capture = NULL;
 	sketch->has_history |=
 		!IsA(statement, VariableSetStmt) && !IsA(statement, TransactionStmt);
@@ -207,9 +208,16 @@ simulate_create_schema(Node *statement)
 {
 	CreateSchemaStmt *stmt = castNode(CreateSchemaStmt, statement);
 
-	(void) sketch_creation_schema(stmt->schemaname ?
-									  stmt->schemaname :
-									  get_rolespec_name(stmt->authrole));
+	/* It is named after CURRENT_USER or the like, who need not be the caller.
+	 */
+	if (stmt->schemaname == NULL &&
+		stmt->authrole->roletype != ROLESPEC_CSTRING)
+	{
+		simulate_not_modelled(statement);
+		return;
+	}
+	(void) sketch_creation_schema(stmt->schemaname ? stmt->schemaname :
+													 stmt->authrole->rolename);
 	if (stmt->schemaElts != NIL)
 		may_do_anything(
 			"explain does not model the statements inside CREATE SCHEMA");

@@ -198,11 +198,14 @@ sketch_name_schema(Oid namespace, const char *name)
 		pstrdup(name);
 }
 
-/* The OIDs of the schemas in search_path that exist, and that a role may use.
+/*
+ * The OIDs of the schemas in search_path that exist, and that a role may use.
+ * A role that does not exist yet has the rights of PUBLIC.
  */
 List *
-sketch_search_path(Oid role)
+sketch_search_path_of(const char *role_name)
 {
+	Oid role = get_role_oid(role_name, true);
 	List *names;
 	List *path = NIL;
 	ListCell *cell;
@@ -211,9 +214,8 @@ sketch_search_path(Oid role)
 		return NIL;
 	foreach(cell, names)
 	{
-		Oid namespace = sketch_find_schema(strcmp(lfirst(cell), "$user") == 0 ?
-											   GetUserNameFromId(role, false) :
-											   lfirst(cell));
+		Oid namespace = sketch_find_schema(
+			strcmp(lfirst(cell), "$user") == 0 ? role_name : lfirst(cell));
 
 		if (OidIsValid(namespace) &&
 			(!SearchSysCacheExists1(NAMESPACEOID, namespace) ||
@@ -224,6 +226,13 @@ sketch_search_path(Oid role)
 	return path;
 }
 
+/* The same, for the role that runs the script. */
+List *
+sketch_search_path(void)
+{
+	return sketch_search_path_of(GetUserNameFromId(sketch->role, false));
+}
+
 /*
  * Where a new object goes: into the schema given, or if that is NULL, the first
  * of the search path. A schema that is missing is taken to be one that the
@@ -232,7 +241,7 @@ sketch_search_path(Oid role)
 Oid
 sketch_creation_schema(const char *given)
 {
-	List *path = given ? NIL : sketch_search_path(sketch->role);
+	List *path = given ? NIL : sketch_search_path();
 	Oid namespace;
 
 	if (given == NULL && path == NIL)
@@ -280,7 +289,7 @@ search(Oid (*find_in)(Oid, const char *), const char *schema, const char *name)
 	else
 	{
 		/* These two come first, unless the path gives them a place. */
-		path = sketch_search_path(sketch->role);
+		path = sketch_search_path();
 		if (!list_member_oid(path, PG_CATALOG_NAMESPACE))
 			path = lcons_oid(PG_CATALOG_NAMESPACE, path);
 		if (!list_member_oid(path, sketch->temp_namespace))

@@ -96,6 +96,7 @@ typedef struct Sketch
 	const Policy *policy; /* NULL until a rename moves a rule */
 	List *drops; /* the DroppedColumns of the present transaction */
 	List *mapped_drops; /* those that count only if no mapping is approved */
+	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
 	bool has_history; /* some statement came before, other than SET or BEGIN */
 	bool has_committed;
@@ -124,7 +125,8 @@ extern bool sketch_is_gone(Oid classid, Oid oid);
 
 extern Oid sketch_find_schema(const char *name);
 extern char *sketch_schema_name(Oid namespace);
-extern List *sketch_search_path(Oid role);
+extern List *sketch_search_path_of(const char *role_name);
+extern List *sketch_search_path(void);
 extern Oid sketch_creation_schema(const char *given);
 extern void sketch_name_schema(Oid namespace, const char *name);
 

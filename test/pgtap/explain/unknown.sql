@@ -54,7 +54,12 @@ FROM (VALUES
     ('DISCARD ALL', 'unknown unknown'),
     ('SET schemaevo.mode = off', 'unknown'),
     ($$SELECT set_config('search_path', current_user, true)$$, 'unknown'),
+    ('SET ROLE gate_owner; CREATE SCHEMA AUTHORIZATION CURRENT_USER', 'unknown unknown'),
+    ('CREATE ROLE late; SET ROLE late', 'unknown'),
+    ($$SET search_path = "$user", unknown_gate_owner; RESET ROLE; CREATE SCHEMA $$ || quote_ident(session_user),
+     'unknown'),
     -- These cannot reach the table.
+    ('SET ROLE gate_owner; CREATE SCHEMA s; RESET ROLE', 'widen_type'),
     ('DO $$ BEGIN UPDATE item SET qty = 1; END $$', 'unknown widen_type'),
     ('DO $$ BEGIN ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES other ON DELETE CASCADE; END $$',
      'unknown widen_type'),
