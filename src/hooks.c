@@ -179,7 +179,7 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_CreateTrigStmt,
 		.kept_before = kept_before_create_trigger,
 		.may_use_temporary = temporary_never,
-		.simulate = simulate_nothing,
+		.simulate = simulate_create_trigger,
 	},
 	{
 		.tag = T_AlterObjectDependsStmt,

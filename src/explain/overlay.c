@@ -18,6 +18,7 @@
 
 #include "util/compat.h"
 #include "util/names.h"
+#include "util/store.h"
 #include "explain/opaque.h"
 #include "explain/sketch.h"
 #include "explain/uncertain.h"
@@ -58,6 +59,23 @@ shape_of(Oid oid)
 {
 	return sketch_type(oid) ? sketch_type(oid)->shape :
 							  real_catalog.type_shape(oid);
+}
+
+/* Whether a type is temporary, or is an array or a domain over one that is. */
+bool
+sketch_is_temporary_type(Oid oid)
+{
+	while (oid >= FirstNormalObjectId)
+	{
+		TypeShape shape = shape_of(oid);
+		Oid namespace;
+
+		if (locate_type(oid, &namespace) != NULL &&
+			namespace == sketch->temp_namespace)
+			return true;
+		oid = OidIsValid(shape.element) ? shape.element : shape.base;
+	}
+	return false;
 }
 
 static Oid
@@ -106,6 +124,10 @@ overlay_find_type(const TypeName *name, int32 *typmod)
 	oid = sketch_find_type(name->names);
 	if (!OidIsValid(oid) && sketch->has_history)
 		oid = assume_type(name->names);
+
+	/* The gate will refuse to let a governed column have it. */
+	if (sketch_is_temporary_type(oid))
+		uncertain_doubt_verdict(uncertain_line());
 
 	*typmod = -1;
 	if (is_invented_type(oid))
@@ -223,6 +245,7 @@ overlay_table(Oid relid)
 	if (table->schema == NULL)
 		return NULL;
 	table->qualified = names_qualify(table->schema, table->name);
+	table->in_vault = strcmp(table->schema, SCHEMAEVO_VAULT) == 0;
 
 	/* What was done to an ancestor was done to this table too. */
 	uncertain_check_name(table->name);

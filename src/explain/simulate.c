@@ -14,6 +14,7 @@
 #include "tcop/utility.h"
 
 #include "util/compat.h"
+#include "catalog/retired.h"
 #include "change/kind.h"
 #include "explain/opaque.h"
 #include "explain/settings.h"
@@ -94,6 +95,31 @@ simulate_not_modelled(Node *statement)
 {
 	may_do_anything(psprintf("explain does not model this %s",
 							 GetCommandTagName(CreateCommandTag(statement))));
+}
+
+/* For a statement that drops, replaces, enables or disables a trigger. */
+void
+simulate_trigger_change(Oid relid, const char *trigger)
+{
+	List *guards = guard_list(relid);
+	ListCell *cell;
+
+	foreach(cell, guards)
+		if (strcmp(((Guard *) lfirst(cell))->name, trigger) == 0)
+			simulate_report_unknown(
+				psprintf("it may fail: trigger \"%s\" guards a retired column",
+						 trigger));
+}
+
+/* Simulates a CreateTrigStmt. */
+void
+simulate_create_trigger(Node *statement)
+{
+	CreateTrigStmt *stmt = castNode(CreateTrigStmt, statement);
+
+	if (stmt->replace)
+		simulate_trigger_change(sketch_find_table(stmt->relation),
+								stmt->trigname);
 }
 
 /* For a statement that changes nothing that a verdict depends on. */

@@ -29,6 +29,7 @@ extern void simulate_create_as(Node *statement);
 extern void simulate_create_view(Node *statement);
 extern void simulate_create_sequence(Node *statement);
 extern void simulate_create_index(Node *statement);
+extern void simulate_create_trigger(Node *statement);
 extern void simulate_alter_table(Node *statement);
 extern void simulate_create_enum(Node *statement);
 extern void simulate_alter_enum(Node *statement);
@@ -52,6 +53,7 @@ extern void simulate_drop_owned(Node *statement);
 /* simulate.c */
 extern void simulate_report_unknown(const char *reason);
 extern void simulate_not_modelled(Node *statement);
+extern void simulate_trigger_change(Oid relid, const char *trigger);
 extern SketchTable *simulate_new_relation(const RangeVar *name, char relkind,
 										  bool if_not_exists);
 extern void simulate_view_query(const SketchTable *view, Node *query);

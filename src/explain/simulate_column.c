@@ -47,6 +47,13 @@ depend_on_type(SketchTable *table, SketchColumn *sketched)
 	if (relation != NULL && (relation->relkind == RELKIND_VIEW ||
 							 relation->relkind == RELKIND_MATVIEW))
 		uncertain_add_dependencies();
+
+	/* If the statement has a verdict, that has been put in doubt already. */
+	if (table->table.governed && sketch_is_temporary_type(column->type.oid) &&
+		sketch->capture->changes == NIL)
+		simulate_report_unknown(psprintf(
+			"it may fail: column \"%s\" would depend on a temporary object",
+			column->name));
 }
 
 /* Removes a column. What depends on it is the caller's concern. */

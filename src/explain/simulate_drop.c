@@ -190,6 +190,15 @@ simulate_drop(Node *statement)
 	DropStmt *stmt = castNode(DropStmt, statement);
 	const Cascade *cascade = sketch->capture->cascade;
 
+	if (stmt->removeType == OBJECT_TRIGGER)
+	{
+		List *names = linitial(stmt->objects);
+		List *table = list_truncate(list_copy(names), list_length(names) - 1);
+
+		simulate_trigger_change(
+			sketch_find_table(makeRangeVarFromNameList(table)),
+			strVal(llast(names)));
+	}
 	allow_for_lost_expressions(stmt);
 	simulate_cascade(cascade ? cascade : cascade_from(find_roots(stmt)),
 					 stmt->behavior);

@@ -579,6 +579,11 @@ alter(SketchTable *table, AlterTableCmd *cmd, bool recurse)
 		case AT_DropOf:
 			(void) set_row_type(table, (TypeName *) cmd->def);
 			break;
+		case AT_DisableTrig:
+		case AT_EnableTrig:
+		case AT_EnableReplicaTrig:
+			simulate_trigger_change(table->table.relid, cmd->name);
+			break;
 		case AT_DropColumn:
 		case AT_DropConstraint:
 		case AT_SetIdentity:

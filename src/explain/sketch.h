@@ -174,5 +174,6 @@ extern void sketch_remove(Oid classid, Oid oid);
 
 /* overlay.c */
 extern const CatalogOverlay sketch_overlay;
+extern bool sketch_is_temporary_type(Oid oid);
 
 #endif /* SCHEMAEVO_SKETCH_H */

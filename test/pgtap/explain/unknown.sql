@@ -130,6 +130,13 @@ SELECT is(explained(script), expected, title) FROM (VALUES
     ('a domain whose default stays as volatile as it was',
      'CREATE OR REPLACE FUNCTION steady() RETURNS int LANGUAGE sql STABLE RETURN 2;
       ALTER TABLE item ADD x filled', 'add_column_default'),
+    ('a column of a temporary type, which the gate refuses',
+     'CREATE DOMAIN pg_temp.brief AS bigint; CREATE DOMAIN briefs AS brief[];
+      ALTER TABLE item ALTER qty TYPE brief; ALTER TABLE item ADD x briefs; CREATE TABLE t (x brief)',
+     'unknown unknown unknown'),
+    ('a temporary table, which may have one',
+     'CREATE DOMAIN pg_temp.brief AS bigint; CREATE TEMP TABLE t (x brief); ALTER TABLE t ADD y brief',
+     'nothing'),
     ('a cycle of parents',
      'ALTER TABLE other INHERIT heir; ALTER TABLE heir ADD x int', 'unknown unknown'),
     ('a type that nothing makes', 'SELECT 1; ALTER TABLE item ADD x nothing', 'unknown'),
@@ -158,6 +165,17 @@ SELECT is(explained($$SET check_function_bodies = false; SET row_security = off;
 
 SELECT is(note, 'explain does not model this CREATE CAST', 'a statement that is not modelled says so')
 FROM schemaevo.explain('CREATE CAST (mood AS int) WITH INOUT');
+
+SELECT is(action, 'deny', 'a table that a script puts in the vault is judged as one')
+FROM schemaevo.explain('CREATE TABLE schemaevo_vault.t (a int); ALTER TABLE schemaevo_vault.t DROP a');
+
+ALTER TABLE other DROP qty;
+SELECT is(explained(format(command, guard)), 'unknown', command)
+FROM (SELECT min(tgname::text) FROM pg_trigger WHERE tgrelid = 'other'::regclass) AS first (guard),
+     unnest(ARRAY['DROP TRIGGER %I ON other', 'ALTER TABLE other DISABLE TRIGGER %I',
+                  'CREATE OR REPLACE TRIGGER %I BEFORE UPDATE ON other
+                   FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()']) AS command;
+SELECT is(explained('DROP TRIGGER IF EXISTS mine ON other'), 'nothing', 'a trigger that is no guard');
 
 SELECT * FROM finish();
 ROLLBACK;
