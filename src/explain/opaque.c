@@ -183,7 +183,10 @@ run_code(const char *body, List **seen)
 	code = scan.tokens;
 	for (int i = 0; i < code->count; i++)
 	{
-		has_ddl |= tokens_is(code, i, "create alter drop");
+		has_ddl |=
+			tokens_is(code, i, "create alter drop") ||
+			(tokens_is(code, i, "into") &&
+			 tokens_is(code, i + 1, "local table temp temporary unlogged"));
 		if (is_unbounded(code, i))
 			uncertain_add_everything();
 		else if (tokens_is_name(code, i, NULL) && tokens_is(code, i + 1, "("))

@@ -9,6 +9,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/index.h"
+#include "catalog/pg_cast.h"
 #include "catalog/pg_collation.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -451,6 +452,7 @@ static bool
 overlay_is_binary_coercible(Oid from, Oid to)
 {
 	return !is_invented_type(from) && !is_invented_type(to) &&
+		   !sketch_is_gone(CastRelationId, get_cast_oid(from, to, true)) &&
 		   real_catalog.is_binary_coercible(from, to);
 }
 

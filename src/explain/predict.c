@@ -119,6 +119,14 @@ prepare_subcommand(const Table *table, AlterTableCmd *cmd)
 	if (cmd->missing_ok &&
 		(cmd->subtype == AT_AddColumn || cmd->subtype == AT_DropColumn))
 		uncertain_rely_on(unseen_columns);
+
+	/* Which columns a new view reads is not known, so nor is what goes with it.
+	 */
+	if (cmd->behavior == DROP_CASCADE && sketch->stored_view != 0)
+	{
+		uncertain_rely_on(sketch->stored_view);
+		uncertain_add_everything();
+	}
 	if (column == NULL)
 		return;
 

@@ -311,14 +311,56 @@ simulate_create_view(Node *statement)
 		simulate_view_query(view, stmt->query);
 }
 
+/* OWNED BY makes a sequence go with a column, or with NONE stop doing so. */
+static void
+set_sequence_owner(Oid sequence, List *options)
+{
+	List *names = NIL;
+	Table *table;
+	Column *column;
+	ListCell *cell;
+
+	foreach(cell, options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "owned_by") == 0)
+			names = defGetQualifiedName(lfirst(cell));
+	if (names == NIL || !OidIsValid(sequence))
+		return;
+	(void) sketch_forget(RelationRelationId, sequence, 0, RelationRelationId,
+						 InvalidOid, DEPENDENCY_AUTO);
+	if (list_length(names) == 1)
+		return;
+
+	table = table_find(makeRangeVarFromNameList(
+		list_truncate(list_copy(names), list_length(names) - 1)));
+	column = table ? table_column(table, strVal(llast(names))) : NULL;
+	if (column == NULL)
+		uncertain_add_dependencies();
+	else
+		sketch_depend(
+			cascade_address(RelationRelationId, sequence, 0),
+			cascade_address(RelationRelationId, table->relid, column->attnum),
+			DEPENDENCY_AUTO);
+}
+
 /* Simulates a CreateSeqStmt. */
 void
 simulate_create_sequence(Node *statement)
 {
 	CreateSeqStmt *stmt = castNode(CreateSeqStmt, statement);
+	SketchTable *sequence = simulate_new_relation(
+		stmt->sequence, RELKIND_SEQUENCE, stmt->if_not_exists);
 
-	(void) simulate_new_relation(stmt->sequence, RELKIND_SEQUENCE,
-								 stmt->if_not_exists);
+	if (sequence != NULL)
+		set_sequence_owner(sequence->table.relid, stmt->options);
+}
+
+/* Simulates an AlterSeqStmt. */
+void
+simulate_alter_sequence(Node *statement)
+{
+	AlterSeqStmt *stmt = castNode(AlterSeqStmt, statement);
+
+	set_sequence_owner(sketch_find_table(stmt->sequence), stmt->options);
 }
 
 /* Simulates a CreateExtensionStmt. Its tables are not governed, but its types
@@ -336,20 +378,20 @@ simulate_update_extension(Node *statement)
 	may_do_anything("an extension's update script is judged as it runs");
 }
 
-/* Simulates an AlterExtensionContentsStmt, if it adds a table. */
+/* Simulates an AlterExtensionContentsStmt, if it adds a table to an extension
+ * that is in the catalog. */
 void
 simulate_extension_member(Node *statement)
 {
 	AlterExtensionContentsStmt *stmt =
 		castNode(AlterExtensionContentsStmt, statement);
 	const Table *table = sketch->capture->table;
+	Oid extension = get_extension_oid(stmt->extname, true);
 
-	if (table == NULL)
+	if (table == NULL || !OidIsValid(extension))
 		simulate_not_modelled(statement);
 	else
 		sketch_depend(cascade_address(RelationRelationId, table->relid, 0),
-					  cascade_address(ExtensionRelationId,
-									  get_extension_oid(stmt->extname, false),
-									  0),
+					  cascade_address(ExtensionRelationId, extension, 0),
 					  DEPENDENCY_EXTENSION);
 }

@@ -28,6 +28,7 @@ extern void simulate_create_table(Node *statement);
 extern void simulate_create_as(Node *statement);
 extern void simulate_create_view(Node *statement);
 extern void simulate_create_sequence(Node *statement);
+extern void simulate_alter_sequence(Node *statement);
 extern void simulate_create_index(Node *statement);
 extern void simulate_create_trigger(Node *statement);
 extern void simulate_alter_table(Node *statement);

@@ -9,6 +9,7 @@
 #include "catalog/pg_depend.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/syscache.h"
+#include "utils/varlena.h"
 
 #include "util/compat.h"
 #include "util/names.h"
@@ -46,7 +47,10 @@ depend_on_type(SketchTable *table, SketchColumn *sketched)
 		sketch_note_line(&sketch->tied_column);
 	if (relation != NULL && (relation->relkind == RELKIND_VIEW ||
 							 relation->relkind == RELKIND_MATVIEW))
+	{
 		uncertain_add_dependencies();
+		sketch_note_line(&sketch->stored_view);
+	}
 
 	/* If the statement has a verdict, that has been put in doubt already. */
 	if (table->table.governed && sketch_is_temporary_type(column->type.oid) &&
@@ -385,8 +389,33 @@ typedef struct References
 {
 	List *columns; /* names, each once */
 	List *types; /* TypeNames */
+	List *sequences; /* RangeVars */
 	bool calls_functions; /* that can be dropped, or a sequence's */
 } References;
+
+/* Adds the sequence of nextval('name') or nextval('name'::regclass). */
+static void
+note_sequence(References *found, Node *argument)
+{
+	A_Const *literal;
+	List *parts;
+	ListCell *cell;
+
+	if (IsA(argument, TypeCast) &&
+		strcmp(strVal(llast(((TypeCast *) argument)->typeName->names)),
+			   "regclass") == 0)
+		argument = ((TypeCast *) argument)->arg;
+	literal = (A_Const *) argument;
+	if (!IsA(literal, A_Const) || literal->isnull ||
+		!IsA(&literal->val, String) ||
+		!SplitIdentifierString(pstrdup(strVal(&literal->val)), '.', &parts) ||
+		parts == NIL)
+		return;
+	foreach(cell, parts)
+		lfirst(cell) = makeString(lfirst(cell));
+	found->sequences =
+		lappend(found->sequences, makeRangeVarFromNameList(parts));
+}
 
 static bool
 find_references(Node *node, void *context)
@@ -407,10 +436,13 @@ find_references(Node *node, void *context)
 		found->types = lappend(found->types, ((TypeCast *) node)->typeName);
 	else if (IsA(node, FuncCall))
 	{
-		char *name = strVal(llast(((FuncCall *) node)->funcname));
+		FuncCall *call = (FuncCall *) node;
+		char *name = strVal(llast(call->funcname));
+		bool is_nextval = strcmp(name, "nextval") == 0 && call->args != NIL;
 
-		found->calls_functions |=
-			!opaque_is_built_in(name) || strcmp(name, "nextval") == 0;
+		found->calls_functions |= is_nextval || !opaque_is_built_in(name);
+		if (is_nextval)
+			note_sequence(found, linitial(call->args));
 	}
 	return raw_expression_tree_walker(node, find_references, context);
 }
@@ -426,9 +458,9 @@ column_names_in(Node *raw)
 }
 
 /*
- * Makes an object depend on the types that a raw expression names, and on the
- * columns that it reads in "table", which may be NULL. Returns whether it also
- * calls functions, which the sketch has no OIDs for.
+ * Makes an object depend on the types and sequences that a raw expression
+ * names, and on the columns that it reads in "table", which may be NULL.
+ * Returns whether it also calls functions, which the sketch has no OIDs for.
  */
 bool
 column_depend_on_expression(const ObjectAddress *dependent,
@@ -444,6 +476,11 @@ column_depend_on_expression(const ObjectAddress *dependent,
 			dependent,
 			cascade_address(TypeRelationId, type_find(lfirst(cell)).oid, 0),
 			DEPENDENCY_NORMAL);
+	foreach(cell, found.sequences)
+		sketch_depend(dependent,
+					  cascade_address(RelationRelationId,
+									  sketch_find_table(lfirst(cell)), 0),
+					  DEPENDENCY_NORMAL);
 	foreach(cell, found.columns)
 	{
 		SketchColumn *column =

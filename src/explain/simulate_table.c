@@ -301,12 +301,16 @@ static Table *
 only_source(const CreateTableAsStmt *stmt)
 {
 	SelectStmt *select = (SelectStmt *) stmt->query;
+	RangeVar *source;
 
 	if (!IsA(select, SelectStmt) || stmt->into->colNames != NIL ||
 		select->withClause != NULL || list_length(select->fromClause) != 1 ||
 		!IsA(linitial(select->fromClause), RangeVar))
 		return NULL;
-	return table_find(linitial(select->fromClause));
+	source = linitial(select->fromClause);
+	if (source->alias != NULL && source->alias->colnames != NIL)
+		return NULL;
+	return table_find(source);
 }
 
 /* Returns whether the target is one of these columns, or a star. */

@@ -105,6 +105,7 @@ typedef struct Sketch
 	int made_unseen_types; /* as CREATE EXTENSION does */
 	int renamed_signature; /* of a function, or of a type or schema in one */
 	int changed_volatility; /* of a function that was there before */
+	int stored_view; /* as a column's type */
 	int tied_column; /* to a function, collation or extension */
 
 	/* Of the statement that is being simulated. */

@@ -137,6 +137,15 @@ SELECT is(explained(script), expected, title) FROM (VALUES
     ('a temporary table, which may have one',
      'CREATE DOMAIN pg_temp.brief AS bigint; CREATE TEMP TABLE t (x brief); ALTER TABLE t ADD y brief',
      'nothing'),
+    ('a copy whose source has other names for its columns',
+     'CREATE TABLE t AS SELECT label FROM item AS i (label, b, c); ALTER TABLE t ALTER label TYPE bigint',
+     'unknown'),
+    ('a function that hides a table by SELECT INTO',
+     $$CREATE FUNCTION hide() RETURNS void LANGUAGE sql AS 'SELECT 1.0 AS qty INTO TEMP item';
+       SELECT hide(); ALTER TABLE item ALTER qty TYPE bigint$$, 'unknown unknown'),
+    ('a cascade through a new view to a column of its type',
+     'CREATE VIEW v AS SELECT qty FROM item; ALTER TABLE other ADD x v; ALTER TABLE item DROP qty CASCADE',
+     'add_column unknown'),
     ('a cycle of parents',
      'ALTER TABLE other INHERIT heir; ALTER TABLE heir ADD x int', 'unknown unknown'),
     ('a type that nothing makes', 'SELECT 1; ALTER TABLE item ADD x nothing', 'unknown'),
@@ -176,6 +185,17 @@ FROM (SELECT min(tgname::text) FROM pg_trigger WHERE tgrelid = 'other'::regclass
                   'CREATE OR REPLACE TRIGGER %I BEFORE UPDATE ON other
                    FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()']) AS command;
 SELECT is(explained('DROP TRIGGER IF EXISTS mine ON other'), 'nothing', 'a trigger that is no guard');
+
+RESET ROLE;
+CREATE EXTENSION citext;
+ALTER EXTENSION citext DROP CAST (citext AS text);
+CREATE TABLE words (a citext, b citext);
+SELECT results_eq(
+    $$SELECT rewrites FROM schemaevo.explain('ALTER TABLE words ALTER a TYPE text; DROP CAST (citext AS text);
+                                              ALTER TABLE words ALTER b TYPE text')$$,
+    ARRAY[false, true], 'a conversion rewrites once its binary cast is dropped');
+SELECT is(explained('CREATE EXTENSION pg_trgm; ALTER EXTENSION pg_trgm ADD TABLE words'), 'unknown unknown',
+          'a table joins an extension that the script makes');
 
 SELECT * FROM finish();
 ROLLBACK;

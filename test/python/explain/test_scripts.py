@@ -152,6 +152,14 @@ SCRIPTS = {
         ALTER TABLE t ADD a bare, ADD b short, ADD c nested;
         ALTER DOMAIN bare SET DEFAULT NULL::name;
         ALTER TABLE t ADD d bare""",
+    "sequences that change hands": """
+        CREATE TABLE t (id serial, n int);
+        CREATE SEQUENCE s OWNED BY t.n;
+        CREATE TABLE u (a int DEFAULT nextval('t_id_seq'),
+                        b int DEFAULT nextval('public.s'::regclass));
+        ALTER SEQUENCE t_id_seq OWNED BY NONE;
+        DROP TABLE t CASCADE;
+        ALTER TABLE u ALTER a DROP DEFAULT, ALTER b DROP DEFAULT""",
     "subcommands out of order": """
         CREATE TABLE t (a int NOT NULL DEFAULT 1, b int);
         ALTER TABLE t ADD UNIQUE (c), ALTER c SET DEFAULT 1, ADD c int;
