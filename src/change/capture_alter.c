@@ -284,6 +284,28 @@ validate_constraint(Capture *capture, List *reached, AlterTableCmd *cmd)
 			->cmd = cmd;
 }
 
+/*
+ * All that can be altered in a not-null constraint of PostgreSQL 18's is
+ * whether children inherit it. To pass it on is SET NOT NULL for them.
+ */
+static void
+alter_constraint(Capture *capture, List *reached, AlterTableCmd *cmd)
+{
+	Table *table = linitial(reached);
+	const char *name = compat_altered_constraint(cmd);
+	TableConstraint *constraint = table_constraint(table, name);
+	ChangeClass cls = CLASS_RELAX_CONSTRAINT;
+
+	if (constraint != NULL && compat_is_not_null(constraint->type) &&
+		constraint->no_inherit && table_children(table) != NIL)
+	{
+		cls = CLASS_TIGHTEN_CONSTRAINT;
+		reached = table_tree(table);
+	}
+	capture_add(capture, cls, OP_ALTER_CONSTRAINT, reached, NULL)->object =
+		names_quote(name);
+}
+
 static void
 add_key(Capture *capture, List *reached, Constraint *constraint,
 		const char *column)
@@ -502,9 +524,7 @@ capture_subcommand(Capture *capture, List *reached, AlterTableCmd *cmd)
 			validate_constraint(capture, reached, cmd);
 			break;
 		case AT_AlterConstraint:
-			capture_add(capture, CLASS_RELAX_CONSTRAINT, OP_ALTER_CONSTRAINT,
-						reached, NULL)
-				->object = names_quote(compat_altered_constraint(cmd));
+			alter_constraint(capture, reached, cmd);
 			break;
 		case AT_ReplicaIdentity:
 			set_replica_identity(capture, linitial(reached),

@@ -12,6 +12,8 @@ CREATE TABLE child () INHERITS (parent);
 ALTER TABLE item ADD CONSTRAINT has_note CHECK (note IS NOT NULL) NOT VALID;
 \if :is_18
 ALTER TABLE item ADD CONSTRAINT has_qty NOT NULL qty NOT VALID;
+ALTER TABLE parent ALTER CONSTRAINT parent_id_not_null NO INHERIT;
+ALTER TABLE child ALTER id DROP NOT NULL;
 \else
 ALTER TABLE child ALTER id DROP NOT NULL;
 \endif
@@ -26,6 +28,7 @@ SELECT judged('ALTER TABLE item VALIDATE CONSTRAINT has_qty', 'tighten_constrain
 SELECT judged('ALTER TABLE item VALIDATE CONSTRAINT item_id_not_null', 'nothing');
 SELECT judged('ALTER TABLE item ADD NOT NULL note', 'tighten_constraint denied');
 SELECT judged('ALTER TABLE item ADD CONSTRAINT k NOT NULL note NOT VALID', 'tighten_constraint denied');
+SELECT judged('ALTER TABLE parent ALTER CONSTRAINT parent_id_not_null INHERIT', 'tighten_constraint denied');
 SELECT results_eq(
     $$SELECT line FROM schemaevo.explain('ALTER TABLE item ADD NOT NULL note NOT VALID;
                                           ALTER TABLE item ALTER note SET NOT NULL;
