@@ -366,8 +366,7 @@ simulate_alter_function(Node *statement)
 						   NULL);
 }
 
-/* Looks for a call that is volatile for sure. Sets *maybe for one that may be.
- */
+/* Looks for a call that is surely volatile. Sets *maybe if one may be. */
 static bool
 find_volatile_call(Node *node, void *maybe)
 {
