@@ -2,7 +2,7 @@
  * hooks.c
  *	  Every way in which the server calls the extension unasked.
  *
- * This file has the table of statement kinds, the list of listeners, the two
+ * This file has the table of statement kinds, the list of listeners, the five
  * hooks and the six event triggers. It decides who is called and in what order,
  * and leaves the work to them.
  *
@@ -21,7 +21,9 @@
 #include "catalog/pg_proc.h"
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
+#include "fmgr.h"
 #include "miscadmin.h"
+#include "optimizer/planner.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/evtcache.h"
@@ -305,6 +307,9 @@ static const Listener *const listeners[] = {
 
 static object_access_hook_type next_object_access_hook = NULL;
 static ProcessUtility_hook_type next_utility_hook = NULL;
+static planner_hook_type next_planner_hook = NULL;
+static needs_fmgr_hook_type next_needs_fmgr_hook = NULL;
+static fmgr_hook_type next_fmgr_hook = NULL;
 
 static void
 run_step(StatementStep step, Node *statement)
@@ -426,6 +431,32 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	}
 }
 
+/* This hook and the next two only guard rebuild/owner.c's elevated statements.
+ */
+static PlannedStmt *
+on_plan(Query *query, const char *string, int options, ParamListInfo params)
+{
+	owner_check_query(query);
+	return (next_planner_hook ? next_planner_hook : standard_planner)(
+		query, string, options, params);
+}
+
+static bool
+on_function_lookup(Oid function)
+{
+	return owner_watches_function(function) ||
+		   (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function));
+}
+
+static void
+on_function_call(FmgrHookEventType event, FmgrInfo *function, Datum *state)
+{
+	if (event == FHET_START && owner_watches_function(function->fn_oid))
+		owner_check_call(function->fn_oid);
+	if (next_fmgr_hook != NULL)
+		next_fmgr_hook(event, function, state);
+}
+
 /* The statement that an event trigger fires for, or NULL to leave it alone. */
 static Node *
 statement_of(FunctionCallInfo fcinfo)
@@ -537,4 +568,10 @@ hooks_init(void)
 	object_access_hook = on_object_access;
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = on_utility;
+	next_planner_hook = planner_hook;
+	planner_hook = on_plan;
+	next_needs_fmgr_hook = needs_fmgr_hook;
+	needs_fmgr_hook = on_function_lookup;
+	next_fmgr_hook = fmgr_hook;
+	fmgr_hook = on_function_call;
 }

@@ -16,9 +16,10 @@
  * an index or fill a materialized view, the server becomes the owner by itself;
  * and we validate a constraint in a statement of its own.
  *
- * The planner calls functions without telling that hook, so an elevated
- * statement must not plan a query. Only the check of a foreign key would; see
- * foreign_key.c.
+ * The server also calls functions without telling that hook: JSON_ARRAY() calls
+ * a cast, and the planner an index's operators. So the function manager reports
+ * each call of a function that is not in C, and an elevated statement may not
+ * plan a query on a table. For the check of a foreign key, see foreign_key.c.
  */
 #include "postgres.h"
 
@@ -116,6 +117,50 @@ owner_check_call(Oid function)
 			"Role \"%s\" needs that privilege itself, because the statement calls function %s.",
 			GetUserNameFromId(statement->owner, false),
 			get_func_name(function)));
+}
+
+/*
+ * Whether the function manager must pass calls of a function to
+ * owner_check_call(). Those in C are left out, since input functions and
+ * handlers are among them. The server does not inline a watched function.
+ */
+bool
+owner_watches_function(Oid function)
+{
+	HeapTuple tuple;
+	Oid language;
+
+	if (!role_is_elevated() || function < FirstUnpinnedObjectId)
+		return false;
+	tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	language = ((Form_pg_proc) GETSTRUCT(tuple))->prolang;
+	ReleaseSysCache(tuple);
+	return language != INTERNALlanguageId && language != ClanguageId;
+}
+
+/*
+ * Fail if an elevated statement is about to plan a query that could read a
+ * table. Some of the server's functions, such as round(numeric), are queries
+ * that read none.
+ */
+void
+owner_check_query(const Query *query)
+{
+	OwnerStatement *statement;
+
+	if (!role_is_elevated() ||
+		(query->rtable == NIL && query->cteList == NIL && !query->hasSubLinks))
+		return;
+	statement = xact_top(&elevated);
+	Assert(statement != NULL);
+	ereport(
+		ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		errmsg_internal("%s", statement->refusal->message),
+		errdetail(
+			"Role \"%s\" needs that privilege itself, because the statement runs a query.",
+			GetUserNameFromId(statement->owner, false)));
 }
 
 /*

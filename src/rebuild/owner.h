@@ -5,13 +5,17 @@
 #ifndef SCHEMAEVO_OWNER_H
 #define SCHEMAEVO_OWNER_H
 
+#include "nodes/parsenodes.h"
+
 #include "util/attempt.h"
 
 extern void owner_run(Oid owner, const char *sql, const char *search_path);
 extern void owner_call(Oid owner, Attempt work, void *argument);
 
-/* For the object access hook. */
+/* For the hooks. */
 extern void owner_check_call(Oid function);
+extern bool owner_watches_function(Oid function);
+extern void owner_check_query(const Query *query);
 extern void owner_note_creation(Oid classid, Oid oid);
 
 #endif /* SCHEMAEVO_OWNER_H */

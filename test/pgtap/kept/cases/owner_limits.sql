@@ -62,7 +62,34 @@ REVOKE USAGE ON SCHEMA s FROM :lodger;
 SELECT throws_ok(format('SELECT schemaevo._run_as_owner(%L, %L)', :'lodger',
                         'ALTER TABLE s.item ALTER seller TYPE bigint'),
                  '42501', 'permission denied for schema s', 'a key is not checked again as a superuser');
+CREATE TABLE offer (seller int);
+ALTER TABLE offer ADD CONSTRAINT unchecked FOREIGN KEY (seller) REFERENCES maker NOT VALID, OWNER TO :lodger;
+SELECT throws_ok(format('SELECT schemaevo._run_as_owner(%L, %L)', :'lodger',
+                        'ALTER TABLE s.offer VALIDATE CONSTRAINT unchecked'),
+                 '42501', 'permission denied for schema s', 'nor is any other query on a table planned as one');
+SELECT lives_ok(format('SELECT schemaevo._run_as_owner(%L, %L)', :'lodger',
+                       'ALTER TABLE s.offer ADD rounded numeric DEFAULT round(1.5)'),
+                'the server''s own functions in SQL are no obstacle');
 GRANT USAGE ON SCHEMA s TO :lodger;
+
+-- JSON_ARRAY() calls a cast without telling the object access hook.
+SELECT current_setting('server_version_num')::int >= 160000 AS has_json_array \gset
+\if :has_json_array
+CREATE TYPE s2.tone AS ENUM ('low');
+CREATE FUNCTION s2.to_json(s2.tone) RETURNS json IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE WHEN current_user = session_user THEN '"superuser"' ELSE '"owner"' END;
+END
+$$;
+CREATE CAST (s2.tone AS json) WITH FUNCTION s2.to_json;
+CREATE TABLE tune (tone s2.tone, list json GENERATED ALWAYS AS (JSON_ARRAY(coalesce(tone, 'low'))) STORED);
+ALTER TABLE tune OWNER TO :lodger;
+ALTER TABLE tune DROP list;
+INSERT INTO tune (tone) VALUES ('low');
+SELECT matches(restore('tune', 'list'), 'left off: the values of generated .* \(permission denied for schema s2\)',
+               'a cast to json is not called as a superuser');
+SELECT is(list::text, NULL, 'and has computed nothing') FROM tune;
+\endif
 
 -- Functions and views whose names have passed to another role's.
 CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
