@@ -22,6 +22,7 @@
 #include "util/compat.h"
 #include "util/calls.h"
 #include "util/names.h"
+#include "util/role.h"
 #include "util/store.h"
 #include "rebuild/owner.h"
 #include "kept/guard.h"
@@ -103,7 +104,7 @@ add_generation(void *argument)
 }
 
 /*
- * _set_generated(relid, column_name, expression): the reverse of
+ * _set_generated(relid, column_name, expression, may_elevate): the reverse of
  * retire_drop_generation(), for which there is no command.
  */
 Datum
@@ -111,6 +112,7 @@ schemaevo_set_generated(PG_FUNCTION_ARGS)
 {
 	Oid relid = PG_GETARG_OID(0);
 	Generation generation;
+	Oid owner;
 
 	calls_require_superuser();
 	generation.rel = relation_open(relid, AccessExclusiveLock);
@@ -119,7 +121,16 @@ schemaevo_set_generated(PG_FUNCTION_ARGS)
 	generation.expression = text_to_cstring(PG_GETARG_TEXT_PP(2));
 
 	set_attgenerated(relid, generation.attnum, ATTRIBUTE_GENERATED_STORED);
-	owner_call(generation.rel->rd_rel->relowner, add_generation, &generation);
+	owner = generation.rel->rd_rel->relowner;
+	if (PG_GETARG_BOOL(3))
+		owner_call(owner, add_generation, &generation);
+	else
+	{
+		role_enter(owner, NULL);
+		add_generation(&generation);
+		role_leave();
+		CommandCounterIncrement();
+	}
 	relation_close(generation.rel, NoLock);
 	PG_RETURN_VOID();
 }

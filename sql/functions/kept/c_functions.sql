@@ -45,9 +45,10 @@ CREATE OR REPLACE FUNCTION schemaevo._evict(relid oid, column_name text) RETURNS
 CREATE OR REPLACE FUNCTION schemaevo._adopt(relid oid, column_name text) RETURNS bigint
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_adopt';
 
--- Makes a column a stored generated one, and leaves its values as they are.
-CREATE OR REPLACE FUNCTION schemaevo._set_generated(relid oid, column_name text, expression text) RETURNS void
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_set_generated';
+-- Makes a column a stored generated one, and leaves its values as they are. Unless
+-- "may_elevate", the table's owner needs every privilege for the expression.
+CREATE OR REPLACE FUNCTION schemaevo._set_generated(relid oid, column_name text, expression text, may_elevate boolean)
+    RETURNS void LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_set_generated';
 
 -- Tells the listeners that a column is live again under a new name, or with
 -- nulls, that a table is.

@@ -51,10 +51,12 @@ BEGIN
             'step', 'retype_column', 'table', a[1], 'column', a[2], 'type', a[3], 'collate', a[4])
         WHEN 'SELECT set_generated(attrelid, attname, ?) FROM pg_attribute WHERE attrelid IN'
              ' (SELECT tree_of(?::regclass)) AND attname = ? AND attgenerated = ?' THEN jsonb_build_object(
-            'step', 'set_generated', 'expression', a[1], 'table', a[2], 'column', a[3], 'with_descendants', true)
+            'step', 'set_generated', 'expression', a[1], 'table', a[2], 'column', a[3], 'with_descendants', true,
+            'may_lack', 'nothing')
         WHEN 'SELECT set_generated(attrelid, attname, ?) FROM pg_attribute WHERE attrelid IN'
              ' (SELECT (?::regclass)) AND attname = ? AND attgenerated = ?' THEN jsonb_build_object(
-            'step', 'set_generated', 'expression', a[1], 'table', a[2], 'column', a[3], 'with_descendants', false)
+            'step', 'set_generated', 'expression', a[1], 'table', a[2], 'column', a[3], 'with_descendants', false,
+            'may_lack', 'nothing')
         WHEN 'SELECT rejoin(?, ?, ?)' THEN jsonb_build_object(
             'step', 'attach_partition', 'table', a[1], 'parent', a[2], 'bound', a[3])
         WHEN 'SELECT rejoin(?, ?, NULL, ?, ?)' THEN jsonb_build_object(

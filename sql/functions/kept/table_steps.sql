@@ -11,8 +11,9 @@
 -- that column has kept its type.
 --
 -- Recipes from 0.1.0 have no "names", so nothing vouches for what their steps
--- name. Those that create an object have the member "may_lack" instead, for the
--- privileges that their role can do without: "nothing" or "create".
+-- name. Those that create an object or a generation expression have the member
+-- "may_lack" instead, for the privileges that their role can do without: "nothing"
+-- or "create".
 
 -- The steps for a column that is still there, but has no constraints or options,
 -- and perhaps a looser type. "standalone" is as for _object_steps().
@@ -228,7 +229,9 @@ BEGIN
     WHEN 'retype_column' THEN
         PERFORM schemaevo._run_retype_step(step);
     WHEN 'set_generated' THEN
-        PERFORM schemaevo._set_generated(attrelid, attname, step ->> 'expression') FROM pg_attribute
+        PERFORM schemaevo._set_generated(attrelid, attname, step ->> 'expression',
+                                         may_elevate => step ->> 'may_lack' IS DISTINCT FROM 'nothing')
+        FROM pg_attribute
         WHERE attrelid IN (SELECT relid UNION SELECT schemaevo._tree_of(relid)
                                               WHERE (step -> 'with_descendants')::boolean)
           AND attname = step ->> 'column' AND attgenerated = '';

@@ -130,6 +130,17 @@ FROM (VALUES ('CREATE VIEW s.old AS SELECT s.open()', 's', NULL),
               'permission denied for function s.pass')) AS cases (statement, inert_in, expected),
      schemaevo._try_step(schemaevo._steps_of(jsonb_build_array(jsonb_strip_nulls(jsonb_build_object(
          'phase', 80, 'role', :'lodger', 'sql', statement, 'inert_in', inert_in, 'creates', true)))) -> 0, '{}');
+CREATE FUNCTION s2.hidden(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN $1;
+CREATE FUNCTION s.shown(int) RETURNS int IMMUTABLE LANGUAGE sql RETURN $1;
+ALTER TABLE memo ADD by_hidden int, ADD by_shown int;
+SELECT is(why, expected, format('an old generation expression: %s, in %s(memo)', expression, tables))
+FROM (VALUES ('by_hidden', 's2.hidden(id)', 'permission denied for schema s2'),
+             ('by_shown', 's.shown(id)', NULL)) AS cases (name, expression, expected),
+     unnest(ARRAY['schemaevo._tree_of', '']) AS tables,
+     schemaevo._try_step(schemaevo._steps_of(jsonb_build_array(jsonb_build_object('phase', 26, 'sql', format(
+         'SELECT schemaevo._set_generated(attrelid, attname, %L) FROM pg_attribute WHERE attrelid IN'
+         ' (SELECT %s(%L::regclass)) AND attname = %L AND attgenerated = %L',
+         expression, tables, 's.memo', name, '')))) -> 0, '{}');
 
 -- Default privileges, the superuser's or the owner's, do not show in what comes back.
 CREATE TYPE open_mood AS ENUM ('calm');

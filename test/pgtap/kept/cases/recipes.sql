@@ -62,7 +62,8 @@ FROM (VALUES (:odd)) AS name (odd), LATERAL (VALUES
      '{"step": "retype_column", "table": "ODD", "column": "c", "type": "t", "collate": ""}'),
     (NULL, format('SELECT schemaevo._set_generated(attrelid, attname, %L) FROM pg_attribute WHERE attrelid IN'
                   ' (SELECT (%L::regclass)) AND attname = %L AND attgenerated = %L', odd, 't', 'c', ''),
-     '{"step": "set_generated", "expression": "ODD", "table": "t", "column": "c", "with_descendants": false}'),
+     '{"step": "set_generated", "expression": "ODD", "table": "t", "column": "c", "with_descendants": false,
+       "may_lack": "nothing"}'),
     (NULL, format('SELECT schemaevo._rejoin(%L, %L, %L)', odd, 'p', 'DEFAULT'),
      '{"step": "attach_partition", "table": "ODD", "parent": "p", "bound": "DEFAULT"}'),
     (NULL, format('SELECT schemaevo._rejoin(%L, %L, NULL, %L, %L)', 't', 'p', ARRAY[odd], '{}'),
