@@ -105,3 +105,24 @@ BEGIN
     RETURN undo;
 END
 $$;
+
+-- Gives the schema of a kept column's type the name that the column's steps have
+-- for it, if no schema has that now. "type" is the type's present name.
+CREATE OR REPLACE FUNCTION schemaevo._use_old_type_schema(undo text[], steps jsonb, type text) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    present text := (parse_ident(type, strict => false))[1];
+    schema text;
+BEGIN
+    SELECT old.names[1] INTO schema
+    FROM jsonb_array_elements(steps) AS step, parse_ident(step ->> 'type', strict => false) AS old (names)
+    WHERE step ->> 'step' = 'retype_column' AND step ->> 'type' <> type
+      AND schemaevo._type_after_rename(step ->> 'type', old.names[1], present) = type
+      AND to_regnamespace(quote_ident(old.names[1])) IS NULL;
+    IF NOT FOUND THEN
+        RETURN undo;
+    END IF;
+    RETURN schemaevo._rename_for_now(undo, format('ALTER SCHEMA %I RENAME TO %I', present, schema),
+                                     format('ALTER SCHEMA %I RENAME TO %I', schema, present));
+END
+$$;

@@ -134,8 +134,9 @@ $$;
 -- Runs steps of an entry's recipe. Returns an array with the "what", "why" and
 -- "statement" of each that was left off. A step that needs another entry's table
 -- or column moves to that entry's recipe. If an object cannot be created, its name
--- may be another's, so the rest of its steps are not tried.
-CREATE OR REPLACE FUNCTION schemaevo._replay_steps(entry bigint, steps jsonb) RETURNS jsonb
+-- may be another's, so the rest of its steps are not tried. "undo" is for old names
+-- that the caller has given, which this takes back too.
+CREATE OR REPLACE FUNCTION schemaevo._replay_steps(entry bigint, steps jsonb, undo text[] DEFAULT '{}') RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     step jsonb;
@@ -145,7 +146,6 @@ DECLARE
     left_off jsonb[] := '{}';
     waiting jsonb[] := '{}';
     done text[] := '{}';
-    undo text[] := '{}';
     why text;
     reversal text;
 BEGIN

@@ -181,7 +181,8 @@ BEGIN
     END IF;
     UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
     WHERE kept_id = k.id;
-    RETURN schemaevo._replay_steps(k.id, schemaevo._steps_for_present_tree(steps, relid));
+    steps := schemaevo._steps_for_present_tree(steps, relid);
+    RETURN schemaevo._replay_steps(k.id, steps, schemaevo._use_old_type_schema('{}', steps, k.old_type));
 END
 $$;
 

@@ -389,6 +389,27 @@ SELECT restores('lift', 'going');
 SELECT results_eq('SELECT going FROM lift', $$VALUES ('down'::way)$$, 'a value follows a label in a renamed schema');
 CALL use_schema('s');
 
+-- A column finds its type in a renamed schema that is not its table's.
+CALL start_afresh();
+CREATE SCHEMA "Old types";
+CREATE TYPE "Old types".way AS ENUM ('up', 'down');
+CREATE DOMAIN "Old types".storey AS int CHECK (VALUE > 0);
+CREATE TABLE lift (id int PRIMARY KEY, going "Old types".way DEFAULT 'down', trips "Old types".way[],
+                   storey "Old types".storey);
+INSERT INTO lift VALUES (1, 'up', '{up, down}', 3);
+ALTER TABLE lift DROP storey;
+CALL drop_columns_by('archive');
+ALTER TABLE lift DROP going, DROP trips;
+ALTER SCHEMA "Old types" RENAME TO s2;
+SELECT restores('lift', 'going');
+SELECT restores('lift', 'trips');
+SELECT restores('lift', 'storey');
+INSERT INTO lift (id) VALUES (2);
+SELECT results_eq('SELECT going, trips, storey FROM lift ORDER BY id',
+                  $$VALUES ('up'::s2.way, '{up, down}'::s2.way[], 3::s2.storey), ('down', NULL, NULL::s2.storey)$$,
+                  'columns have their types and defaults from a renamed schema');
+SELECT hasnt_schema('Old types');
+
 -- Types whose input depends on the catalog or the locale are read as text.
 CALL start_afresh();
 CALL drop_columns_by('archive');
