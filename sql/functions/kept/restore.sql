@@ -82,8 +82,9 @@ BEGIN
     LOOP
         part.owner := coalesce(part.heir, part.owner);
         IF to_regnamespace(quote_ident(part.schema)) IS NULL THEN
-            PERFORM schemaevo._refuse_restore(k, format('schema %I does not exist', part.schema),
-                                          'Create it again.');
+            PERFORM schemaevo._refuse_restore(
+                k, format('schema %I does not exist', part.schema),
+                'Create it again. If it has been renamed, give it its old name for the restore, in one transaction.');
         ELSIF to_regclass(format('%I.%I', part.schema, part.name)) IS NOT NULL THEN
             PERFORM schemaevo._refuse_restore(k, format('the name %I.%I is taken', part.schema, part.name),
                                           'Rename or drop the table that has it.');
