@@ -71,7 +71,10 @@ BEGIN
     END IF;
     -- The table's checks, triggers and views would run the old owner's code as the new one.
     IF new_owner <> k.owner_name AND NOT pg_has_role(schemaevo._caller(), new_owner, 'MEMBER')
-       AND EXISTS (SELECT FROM pg_roles WHERE rolsuper AND pg_has_role(new_owner, oid, 'MEMBER')) THEN
+       AND EXISTS (SELECT FROM pg_roles
+                   WHERE (rolsuper OR rolname IN ('pg_execute_server_program', 'pg_read_server_files',
+                                                  'pg_write_server_files'))
+                     AND pg_has_role(new_owner, oid, 'MEMBER')) THEN
         RAISE EXCEPTION 'permission denied to give a table to role "%"', new_owner
             USING ERRCODE = 'insufficient_privilege',
                   DETAIL = 'That role is, or can become, a superuser. Only its members may name it as the new owner.';

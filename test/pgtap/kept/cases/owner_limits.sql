@@ -182,6 +182,9 @@ SET ROLE :lodger;
 SELECT throws_ok(format('SELECT schemaevo.restore(%s, %L)', :gift, :'superuser'), '42501',
                  format('permission denied to give a table to role "%s"', :'superuser'),
                  'an admin cannot give another role''s table to a superuser');
+SELECT throws_ok(format('SELECT schemaevo.restore(%s, %L)', :gift, role), '42501',
+                 format('permission denied to give a table to role "%s"', role), 'nor to ' || role)
+FROM unnest('{pg_execute_server_program, pg_read_server_files, pg_write_server_files}'::text[]) AS role;
 SELECT is(schemaevo.restore(:gift, :'other'), 'restored table s.gift', 'but can to an ordinary role');
 RESET ROLE;
 SELECT schemaevo.revoke_admin(:'lodger') \gset
