@@ -431,8 +431,7 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	}
 }
 
-/* This hook and the next two only guard rebuild/owner.c's elevated statements.
- */
+/* This hook and the next two guard owner_run()'s elevated statements. */
 static PlannedStmt *
 on_plan(Query *query, const char *string, int options, ParamListInfo params)
 {
@@ -476,7 +475,8 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	if (statement == NULL)
 		PG_RETURN_VOID();
 
-	/* REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
+	/*
+	 * REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
 	 */
 	renames_settle();
 	if (!gate_is_exempt(statement))

@@ -95,7 +95,8 @@ typedef struct CatalogOverlay
 	char *(*describe)(const ObjectAddress *address);
 } CatalogOverlay;
 
-/* The callbacks that read the server's catalog, for an overlay to fall back on.
+/*
+ * The callbacks that read the server's catalog, for an overlay to fall back on.
  */
 extern const CatalogOverlay real_catalog;
 

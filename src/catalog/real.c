@@ -37,7 +37,8 @@
 
 JoinedExtensionHook joined_extension_hook = NULL;
 
-/* Copies of the rows of a catalog that have an OID in an index's first column.
+/*
+ * Copies of the rows of a catalog that have an OID in an index's first column.
  */
 static List *
 rows_with_oid(Oid catalog_id, Oid index, AttrNumber column, Oid oid)

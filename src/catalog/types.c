@@ -43,7 +43,8 @@ type_get(Oid oid, int32 typmod)
 	return (TypeRef){oid, typmod, current_catalog->type_name(oid, typmod)};
 }
 
-/* The type that a name stands for. Raises the server's error if there is none.
+/*
+ * The type that a name stands for. Raises the server's error if there is none.
  */
 TypeRef
 type_find(const TypeName *name)

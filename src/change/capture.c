@@ -327,7 +327,8 @@ capture_remember_drop(const Change *change)
 	xact_push(&dropped_columns, dropped);
 }
 
-/* The DroppedColumns of this transaction, oldest first. Do not change the list.
+/*
+ * The DroppedColumns of this transaction, oldest first. Do not change the list.
  */
 List *
 capture_transaction_drops(void)

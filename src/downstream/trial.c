@@ -229,7 +229,8 @@ run_statement(void *argument)
 	SPI_finish();
 }
 
-/* _run_trial(renames, query): the query's one value, with its effects undone.
+/*
+ * _run_trial(renames, query): the query's one value, with its effects undone.
  */
 Datum
 schemaevo_run_trial(PG_FUNCTION_ARGS)

@@ -10,8 +10,8 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "explain/blank.h"
 #include "util/tokens.h"
+#include "explain/blank.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define LINE_ENDS "\r\n"

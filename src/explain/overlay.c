@@ -154,7 +154,8 @@ overlay_find_collation(List *name)
 	return sketch_invent_collation(strVal(llast(name)));
 }
 
-/* After other statements, what seems to be missing may have been made unseen.
+/*
+ * After other statements, what seems to be missing may have been made unseen.
  */
 static ObjectAddress
 overlay_find_to_drop(ObjectType type, Node *name, bool missing_ok, Oid role)

@@ -120,7 +120,8 @@ prepare_subcommand(const Table *table, AlterTableCmd *cmd)
 		(cmd->subtype == AT_AddColumn || cmd->subtype == AT_DropColumn))
 		uncertain_rely_on(unseen_columns);
 
-	/* Which columns a new view reads is not known, so nor is what goes with it.
+	/*
+	 * Which columns a new view reads is not known, so nor is what goes with it.
 	 */
 	if (cmd->behavior == DROP_CASCADE && sketch->stored_view != 0)
 	{

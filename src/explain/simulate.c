@@ -73,7 +73,8 @@ simulate_statement(Node *statement, const Capture *capture)
 	return sketch->unknown;
 }
 
-/* Gives the current statement a row of class "unknown"; the first reason stays.
+/*
+ * Gives the current statement a row of class "unknown"; the first reason stays.
  */
 void
 simulate_report_unknown(const char *reason)
@@ -204,7 +205,8 @@ commit(void)
 	settings_commit();
 }
 
-/* Simulates a TransactionStmt. The sketch cannot go back to an earlier state.
+/*
+ * Simulates a TransactionStmt. The sketch cannot go back to an earlier state.
  */
 void
 simulate_transaction(Node *statement)
@@ -234,7 +236,8 @@ simulate_create_schema(Node *statement)
 {
 	CreateSchemaStmt *stmt = castNode(CreateSchemaStmt, statement);
 
-	/* It is named after CURRENT_USER or the like, who need not be the caller.
+	/*
+	 * It is named after CURRENT_USER or the like, who need not be the caller.
 	 */
 	if (stmt->schemaname == NULL &&
 		stmt->authrole->roletype != ROLESPEC_CSTRING)
@@ -298,7 +301,8 @@ simulate_view_query(const SketchTable *view, Node *query)
 		query, cascade_address(RelationRelationId, view->table.relid, 0));
 }
 
-/* Simulates a ViewStmt. One that replaces a view changes nothing in the sketch.
+/*
+ * Simulates a ViewStmt. One that replaces a view changes nothing in the sketch.
  */
 void
 simulate_create_view(Node *statement)

@@ -25,7 +25,8 @@ address_of(const SketchTable *table, const SketchColumn *column)
 						   column->column.attnum);
 }
 
-/* Notes too where a cascade could reach the column by a way that we can't see.
+/*
+ * Notes too where a cascade could reach the column by a way that we can't see.
  */
 static void
 depend_on_type(SketchTable *table, SketchColumn *sketched)
@@ -96,7 +97,8 @@ column_add(SketchTable *table, const Column *model)
 	return added;
 }
 
-/* Adds a column that a query has given the table, of a type that is not known.
+/*
+ * Adds a column that a query has given the table, of a type that is not known.
  */
 void
 column_add_unseen(SketchTable *table, const char *name)
@@ -167,7 +169,8 @@ column_define(SketchTable *table, ColumnDef *def)
 	return column;
 }
 
-/* Gives a column the identity of a pg_attribute.attidentity, which may be none.
+/*
+ * Gives a column the identity of a pg_attribute.attidentity, which may be none.
  */
 void
 column_set_identity(SketchTable *table, SketchColumn *column, char identity)

@@ -1,7 +1,7 @@
 /*
  * simulate_constraint.c
  *	  Adds, inherits and renames the constraints and indexes of a sketched
- *table.
+ * table.
  */
 #include "postgres.h"
 
@@ -104,7 +104,8 @@ put_constraint(SketchTable *table, const char *name, char type, List *columns,
 	return added;
 }
 
-/* A foreign key goes with the columns that it references, and with their index.
+/*
+ * A foreign key goes with the columns that it references, and with their index.
  */
 static void
 depend_on_target(const TableConstraint *key, const Constraint *written)
@@ -376,7 +377,8 @@ constraint_release_children(SketchTable *table,
 	}
 }
 
-/* Marks a constraint as validated, and its copies in the table's descendants.
+/*
+ * Marks a constraint as validated, and its copies in the table's descendants.
  */
 void
 constraint_validate(SketchTable *table, TableConstraint *constraint)
@@ -395,7 +397,8 @@ constraint_validate(SketchTable *table, TableConstraint *constraint)
 	}
 }
 
-/* Renames a constraint with its index, or with the copies that go by its name.
+/*
+ * Renames a constraint with its index, or with the copies that go by its name.
  */
 void
 constraint_rename(SketchTable *table, TableConstraint *constraint,
@@ -597,7 +600,8 @@ static const ConstrType simulated[] = {CONSTR_NOTNULL,	 CONSTR_CHECK,
 									   CONSTR_PRIMARY,	 CONSTR_UNIQUE,
 									   CONSTR_EXCLUSION, CONSTR_FOREIGN};
 
-/* Whether a clause of this type makes a constraint, unlike NULL or DEFERRABLE.
+/*
+ * Whether a clause of this type makes a constraint, unlike NULL or DEFERRABLE.
  */
 bool
 constraint_is_simulated(ConstrType type)

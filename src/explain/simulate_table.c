@@ -445,7 +445,8 @@ release_column(const Table *parent, const char *name, bool recurse)
 	}
 }
 
-/* These look at what is about to be dropped, so they come before the cascade.
+/*
+ * These look at what is about to be dropped, so they come before the cascade.
  */
 static void
 prepare_drops(SketchTable *table, const AlterTableStmt *stmt)

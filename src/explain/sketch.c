@@ -484,7 +484,8 @@ sketch_constraint(const SketchTable *table, const char *name)
 	return NULL;
 }
 
-/* Names one of a table's constraints, or enters it in the table's new schema.
+/*
+ * Names one of a table's constraints, or enters it in the table's new schema.
  */
 void
 sketch_name_constraint(SketchTable *table, TableConstraint *constraint,

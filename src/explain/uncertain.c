@@ -32,7 +32,8 @@ typedef struct Uncertainty
 
 static Uncertainty state;
 
-/* Starts with all certain. The current memory context must outlast the script.
+/*
+ * Starts with all certain. The current memory context must outlast the script.
  */
 void
 uncertain_begin_script(void)
@@ -85,7 +86,8 @@ uncertain_line(void)
 	return state.line;
 }
 
-/* The statement may have made, altered or dropped a table or type of this name.
+/*
+ * The statement may have made, altered or dropped a table or type of this name.
  */
 void
 uncertain_add_name(const char *name)
@@ -101,7 +103,8 @@ uncertain_add_dependencies(void)
 		state.dependencies = state.line;
 }
 
-/* The statement may have done anything, even to the policy or the search path.
+/*
+ * The statement may have done anything, even to the policy or the search path.
  */
 void
 uncertain_add_everything(void)
@@ -110,7 +113,8 @@ uncertain_add_everything(void)
 		state.everything = state.cause != 0 ? state.cause : state.line;
 }
 
-/* The simulation changes a table or type. The name must outlast the statement.
+/*
+ * The simulation changes a table or type. The name must outlast the statement.
  */
 void
 uncertain_note_change(const char *name)

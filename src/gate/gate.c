@@ -295,7 +295,8 @@ close_frame(Frame *frame)
 	MemoryContextDelete(frame->context);
 }
 
-/* Finish what gate_begin_statement() began, if anything, and log the changes.
+/*
+ * Finish what gate_begin_statement() began, if anything, and log the changes.
  */
 void
 gate_end_statement(Node *statement)

@@ -10,10 +10,10 @@
 #include "fmgr.h"
 #include "utils/builtins.h"
 
-#include "gate/message.h"
 #include "util/calls.h"
 #include "util/json.h"
 #include "util/store.h"
+#include "gate/message.h"
 
 /* The arguments of _run_for_message(). */
 enum

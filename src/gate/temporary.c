@@ -120,7 +120,8 @@ temporary_check(const Node *statement, Oid relid)
 	if (schemaevo_mode != MODE_ENFORCE || !OidIsValid(namespace))
 		return;
 
-	/* The walk takes time for each temporary table, so most DDL is spared it.
+	/*
+	 * The walk takes time for each temporary table, so most DDL is spared it.
 	 */
 	if (kind->may_use_temporary && !kind->may_use_temporary(statement, relid))
 		return;

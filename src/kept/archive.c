@@ -20,9 +20,9 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/store.h"
-#include "kept/kept.h"
 #include "record/record.h"
 #include "record/renames.h"
+#include "kept/kept.h"
 
 static void
 cut_from_parents(Table *table)

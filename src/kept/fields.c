@@ -1,13 +1,13 @@
 /*
  * fields.c
  *	  Compares a composite's text from before and after its type gained
- *attributes.
+ * attributes.
  *
- * An attribute that is added comes last, and is NULL in the stored values. So
- *two texts stand for the same value if they differ only in NULL fields at the
- *end of composites, at any depth. The text is taken apart here, and not by the
- *type's input function, which would refuse too few fields and would run
- *domains' checks.
+ * An attribute that is added comes last, and is NULL in the stored values.
+ * So two texts stand for the same value if they differ only in NULL fields
+ * at the end of composites, at any depth. The text is taken apart here, and
+ * not by the type's input function, which would refuse too few fields and
+ * would run domains' checks.
  */
 #include "postgres.h"
 
@@ -18,8 +18,8 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_comparable_text);
 

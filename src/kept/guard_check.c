@@ -20,9 +20,9 @@
 
 #include "util/compat.h"
 #include "util/names.h"
+#include "util/settings.h"
 #include "util/xact.h"
 #include "kept/guard.h"
-#include "util/settings.h"
 
 typedef struct Departure
 {

@@ -19,9 +19,9 @@
 #include "util/names.h"
 #include "util/store.h"
 #include "util/xact.h"
+#include "record/record.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
-#include "record/record.h"
 
 /* The server takes CREATE TABLE apart, so what it copies is noted first. */
 typedef struct Creation
@@ -159,7 +159,8 @@ inheritance_before_joining(Table *parent, Table *child, bool as_partition)
 		(columns == NIL && guard_retired_columns(child) == NIL))
 		return;
 
-	/* The server will refuse a partition that is part of an inheritance tree.
+	/*
+	 * The server will refuse a partition that is part of an inheritance tree.
 	 */
 	if (as_partition && child->relkind != RELKIND_PARTITIONED_TABLE &&
 		(table_children(child) != NIL || table_parents(child) != NIL))

@@ -9,9 +9,9 @@
 
 #include "fmgr.h"
 
-#include "change/change.h"
 #include "catalog/cascade.h"
 #include "catalog/table.h"
+#include "change/change.h"
 #include "record/listener.h"
 
 /* upkeep.c */
@@ -37,7 +37,8 @@ extern void retire_remove(Table *table, const char *name);
 
 /* restore.c */
 
-/* Runs a statement as a role, under the gate, as if an admin had approved it.
+/*
+ * Runs a statement as a role, under the gate, as if an admin had approved it.
  */
 typedef void (*ApprovedRunner)(const char *role, const char *sql);
 extern void restore_register_runner(ApprovedRunner runner);

@@ -3,7 +3,7 @@
  *	  Describes where the attributes of the composites in a type are.
  *
  * A composite's text has no names in it, so kept text can be read back only
- *while the attributes are in the same places.
+ * while the attributes are in the same places.
  */
 #include "postgres.h"
 

@@ -19,16 +19,16 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
+#include "record/record.h"
+#include "record/renames.h"
 #include "rebuild/owner.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
-#include "record/record.h"
-#include "record/renames.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_set_generated);
 PG_FUNCTION_INFO_V1(schemaevo_put_guard);

@@ -19,8 +19,8 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/role.h"
 #include "kept/scan.h"
 

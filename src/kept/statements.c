@@ -1,7 +1,7 @@
 /*
  * statements.c
  *	  What is done about retired columns before and after each kind of
- *statement.
+ * statement.
  *
  * Their names are freed when a statement wants them, and their guards are
  * protected. The table of statement kinds in hooks.c lists these functions.
@@ -24,11 +24,11 @@
 
 #include "util/compat.h"
 #include "util/role.h"
-#include "util/store.h"
+#include "util/settings.h"
 #include "util/statement.h"
+#include "util/store.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
-#include "util/settings.h"
 
 /* Others get the server's own refusal. */
 static Table *

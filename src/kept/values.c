@@ -25,11 +25,11 @@
 #include "util/compat.h"
 #include "util/json.h"
 #include "util/names.h"
+#include "util/settings.h"
 #include "util/store.h"
 #include "catalog/conversion.h"
 #include "kept/kept.h"
 #include "kept/scan.h"
-#include "util/settings.h"
 
 /* The columns of schemaevo._kept_value. */
 enum

@@ -2,11 +2,12 @@
  * foreign_key.c
  *	  Checks a table's rows against a foreign key, with its owner's rights.
  *
- * The server checks a new foreign key with a query, and the planner calls the
- * operators in an index's predicate without telling any hook. So a statement
- * that owner.c runs as a superuser must leave the check to this file. VALIDATE
- * CONSTRAINT would not do: the owner may be unable to name the table, and
- *before PostgreSQL 18 a partitioned table's foreign key cannot be NOT VALID.
+ * The server checks a new foreign key with a query, and the planner calls
+ * the operators in an index's predicate without telling any hook. So a
+ * statement that owner.c runs as a superuser must leave the check to this
+ * file. VALIDATE CONSTRAINT would not do: the owner may be unable to name
+ * the table, and before PostgreSQL 18 a partitioned table's foreign key
+ * cannot be NOT VALID.
  */
 #include "postgres.h"
 

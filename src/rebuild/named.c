@@ -13,8 +13,8 @@
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "catalog/cascade.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_tables_named_by);
@@ -60,7 +60,8 @@ tables_behind(Search *search, Oid relid, int attnum)
 	return named->tables;
 }
 
-/* A view's query is in its rule, and a constraint's expressions in its index.
+/*
+ * A view's query is in its rule, and a constraint's expressions in its index.
  */
 static bool
 holds_definition(const FormData_pg_depend *row)

@@ -63,7 +63,8 @@ visit_dependencies(Sort *sort, const ObjectAddress *address, bool is_part)
 		Form_pg_depend row = lfirst(cell);
 		ObjectAddress part = {row->classid, row->objid, 0};
 
-		/* The columns of a partition key are recorded as parts of their table.
+		/*
+		 * The columns of a partition key are recorded as parts of their table.
 		 */
 		if (row->deptype == DEPENDENCY_INTERNAL && row->objsubid == 0)
 			any_late |= visit_dependencies(sort, &part, true);

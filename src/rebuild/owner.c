@@ -49,8 +49,8 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/names.h"
 #include "util/role.h"
 #include "util/xact.h"

@@ -2,10 +2,10 @@
  * owner_update.c
  *	  Runs the extension's own UPDATE of a table on behalf of its owner.
  *
- * The rows' checks, indexes and triggers run as the owner. But the owner of an
- * append-only table has given up UPDATE, and row security may be forced on it.
- *So access to that one table is checked as a superuser's, in the way that
- *access through a view is checked as the view's owner's.
+ * The rows' checks, indexes and triggers run as the owner. But the owner of
+ * an append-only table has given up UPDATE, and row security may be forced
+ * on it. So access to that one table is checked as a superuser's, in the
+ * way that access through a view is checked as the view's owner's.
  */
 #include "postgres.h"
 
@@ -20,8 +20,8 @@
 #include "utils/jsonb.h"
 #include "utils/snapmgr.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/role.h"
 #include "catalog/table.h"
 

@@ -1,7 +1,7 @@
 /*
  * views.c
  *	  Takes down the views over a column whose type is changing, and rebuilds
- *them.
+ * them.
  */
 #include "postgres.h"
 
@@ -12,8 +12,8 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "util/compat.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/store.h"
 #include "catalog/table.h"
 #include "rebuild/definitions.h"

@@ -1,7 +1,7 @@
 /*
  * views.h
  *	  Takes down the views over a column whose type is changing, and rebuilds
- *them.
+ * them.
  */
 #ifndef SCHEMAEVO_VIEWS_H
 #define SCHEMAEVO_VIEWS_H

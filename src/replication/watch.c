@@ -185,7 +185,8 @@ reconcile_tree(const RangeVar *table)
 				1, relid_text(table));
 }
 
-/* Any other subcommand that matters to a target is a Change, and sent as one.
+/*
+ * Any other subcommand that matters to a target is a Change, and sent as one.
  */
 static void
 send_subcommand(const RangeVar *table, const AlterTableCmd *cmd)

@@ -116,7 +116,8 @@ compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
 	AddSubscriptionRelState(subid, relid, state, InvalidXLogRecPtr)
 #endif
 
-/* The role whose privileges are checked for a relation of a query; an lvalue.
+/*
+ * The role whose privileges are checked for a relation of a query; an lvalue.
  */
 #if PG_VERSION_NUM >= 160000
 #define compat_check_as_user(query, rte) \

@@ -281,7 +281,8 @@ role_enter_elevated(const char *search_path)
 	entry = xact_top(&switches);
 	entry->elevated = true;
 
-	/* role_is_elevated() takes this flag as the sign of a switch by the server.
+	/*
+	 * role_is_elevated() takes this flag as the sign of a switch by the server.
 	 */
 	SetUserIdAndSecContext(
 		BOOTSTRAP_SUPERUSERID,

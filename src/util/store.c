@@ -35,7 +35,8 @@ store_is_being_installed(void)
 		   CurrentExtensionObject == get_extension_oid(SCHEMAEVO_NAME, true);
 }
 
-/* The version of the SQL objects in this database, or NULL if there are none.
+/*
+ * The version of the SQL objects in this database, or NULL if there are none.
  */
 static char *
 installed_version(void)

@@ -160,7 +160,8 @@ listen_for_changes(void)
 	}
 }
 
-/* Exits unless the extension is installed, and the role is one of its admins.
+/*
+ * Exits unless the extension is installed, and the role is one of its admins.
  */
 static void
 check_database(void)
