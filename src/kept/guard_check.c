@@ -21,6 +21,7 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/settings.h"
+#include "util/statement.h"
 #include "util/xact.h"
 #include "kept/guard.h"
 
@@ -173,6 +174,13 @@ schemaevo_guard(PG_FUNCTION_ARGS)
 
 	/* What a publisher sends was judged there. */
 	if (schemaevo_mode == MODE_OFF || IsLogicalWorker())
+		return PointerGetDatum(NULL);
+
+	/*
+	 * A parallel pg_restore may create a partitioned table's triggers before it
+	 * has loaded the partitions.
+	 */
+	if (TRIGGER_FIRED_BY_INSERT(data->tg_event) && statement_is_from_restore())
 		return PointerGetDatum(NULL);
 
 	column = TupleDescAttr(RelationGetDescr(data->tg_relation), attnum - 1);

@@ -65,6 +65,24 @@ def test_archive(archive, state, copy, option):
     assert_restored(copy, state)
 
 
+def test_guards_before_a_partitions_rows(archive, state, copy):
+    """A parallel restore is free to choose this order."""
+    entries = copy.server.run("pg_restore", "-l", archive).stdout.splitlines()
+    rows, = [each for each in entries if "TABLE DATA public event_low" in each]
+    entries.remove(rows)
+    order = copy.server.folder / "order.list"
+    order.write_text("\n".join([*entries, rows, ""]))
+    restore(copy, archive, "-L", order)
+    assert_restored(copy, state)
+
+
+def test_only_a_superuser_loads_a_retired_column(original, state):
+    original.owner.fails("SE003", """
+        SET LOCAL check_function_bodies = off; SET LOCAL row_security = off;
+        SELECT set_config('search_path', '', true);
+        INSERT INTO public.event_low VALUES (2, 'e2')""")
+
+
 def test_clean(archive, state, copy):
     restore(copy, archive)
     copy.owner.run("ALTER TABLE customer DROP city")
