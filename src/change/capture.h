@@ -46,6 +46,7 @@ typedef struct DroppedColumn
 } DroppedColumn;
 
 extern bool capture_applies(const Node *statement);
+extern bool capture_recurses(const AlterTableStmt *stmt);
 extern Capture *capture_statement(Node *statement, Oid role,
 								  List *earlier_drops);
 extern Capture *capture_catching(Node *statement, Oid role,

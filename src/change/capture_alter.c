@@ -20,6 +20,16 @@
 #include "catalog/overlay.h"
 #include "change/capture.h"
 
+/*
+ * Whether a statement also alters the descendants of its tables. ALTER TYPE has
+ * no ONLY, and reaches the children of the type's typed tables.
+ */
+bool
+capture_recurses(const AlterTableStmt *stmt)
+{
+	return stmt->relation->inh || stmt->objtype == OBJECT_TYPE;
+}
+
 /* Of a column that is being dropped from one of a child's parents. */
 static bool
 goes_with_parent(const Table *child, const Column *column, List **spared)
@@ -155,7 +165,7 @@ capture_drops(Capture *capture, List *reached, AlterTableStmt *stmt)
 		AlterTableCmd *cmd = lfirst(cell);
 
 		if (cmd->subtype == AT_DropColumn)
-			drop_column(capture, reached, cmd, stmt->relation->inh);
+			drop_column(capture, reached, cmd, capture_recurses(stmt));
 		else if (cmd->subtype == AT_DropConstraint)
 			drop_constraint(capture, reached, cmd);
 		else if (cmd->subtype == AT_DropExpression)
@@ -586,8 +596,8 @@ capture_alter_table(Capture *capture, Node *statement)
 
 	foreach(cell, targets)
 	{
-		List *reached = stmt->relation->inh ? table_tree(lfirst(cell)) :
-											  list_make1(lfirst(cell));
+		List *reached = capture_recurses(stmt) ? table_tree(lfirst(cell)) :
+												 list_make1(lfirst(cell));
 
 		trees = lappend(trees, reached);
 		capture_drops(capture, reached, stmt);

@@ -458,12 +458,12 @@ prepare_drops(SketchTable *table, const AlterTableStmt *stmt)
 		AlterTableCmd *cmd = lfirst(cell);
 
 		if (cmd->subtype == AT_DropColumn && sketch_column(table, cmd->name))
-			release_column(&table->table, cmd->name, stmt->relation->inh);
+			release_column(&table->table, cmd->name, capture_recurses(stmt));
 		else if (cmd->subtype == AT_DropConstraint &&
 				 sketch_constraint(table, cmd->name))
 			constraint_release_children(table,
 										sketch_constraint(table, cmd->name),
-										stmt->relation->inh);
+										capture_recurses(stmt));
 	}
 }
 
@@ -672,7 +672,7 @@ simulate_alter_table(Node *statement)
 
 			foreach(next, stmt->cmds)
 				if (pass_of(lfirst(next)) == pass)
-					alter(table, lfirst(next), stmt->relation->inh);
+					alter(table, lfirst(next), capture_recurses(stmt));
 		}
 	}
 }

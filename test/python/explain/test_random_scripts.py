@@ -43,10 +43,17 @@ class ScriptGenerator(Generator):
         }
 
     def _constraint(self, table):
-        """Often one that exists, or did."""
+        """Often one that exists, or did.
+
+        Not a foreign key's copies for the partitions that it references:
+        explain does not know their names, and rightly answers "unknown".
+        """
         return self._pick(*self.stock.values("""
-            SELECT quote_ident(conname) FROM pg_constraint
-            WHERE conrelid = %s ORDER BY conname""", table.oid), "k0", "k1")
+            SELECT quote_ident(conname) FROM pg_constraint AS c
+            WHERE conrelid = %s AND NOT EXISTS (
+                SELECT FROM pg_constraint
+                WHERE oid = c.conparentid AND conrelid = c.conrelid)
+            ORDER BY conname""", table.oid), "k0", "k1")
 
     def _index_of(self, table):
         return self._pick(*self.stock.values("""

@@ -32,6 +32,14 @@ SELECT keeps('typed', 'fax', '[{"id": 1, "name": "one", "fax": "f"}]', 'a typed 
 DROP TYPE person CASCADE;
 SELECT keeps('typed', NULL, '[{"id": 1, "name": "one"}]', 'so is the typed table');
 
+CREATE TYPE animal AS (id int, legs int);
+CREATE TABLE pet OF animal;
+CREATE TABLE dog () INHERITS (pet);
+INSERT INTO dog VALUES (1, 4);
+ALTER TYPE animal DROP ATTRIBUTE legs CASCADE;
+SELECT keeps('pet', 'legs', '[{"id": 1, "legs": 4, "tableoid": "s.dog"}]',
+             'a typed table''s column is kept for its children too');
+
 CREATE TYPE address AS (city text, zip text);
 CREATE TABLE home (id int PRIMARY KEY, address address, former address[], old address);
 INSERT INTO home VALUES (1, ('a', '1'), ARRAY[('b', '2')::address], ('c', '3'));
