@@ -69,18 +69,25 @@ installed_version(void)
 void
 store_check_version(void)
 {
-	char *version = installed_version();
+	/* An update replaces this table's triggers, and so does its rollback. */
+	static uint64 checked = 0;
+	uint64 now;
+	char *version;
 
-	if (version == NULL)
+	if (store_is_being_installed())
 		return;
-	if (strcmp(version, SCHEMAEVO_VERSION) != 0 && !store_is_being_installed())
+	now = store_version("_table");
+	if (checked == now)
+		return;
+	version = installed_version();
+	if (version != NULL && strcmp(version, SCHEMAEVO_VERSION) != 0)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg(
 				"extension schemaevo is at version %s in this database, but its library is version %s",
 				version, SCHEMAEVO_VERSION),
 			errhint(UPDATE_HINT));
-	pfree(version);
+	checked = now;
 }
 
 /*
