@@ -179,17 +179,20 @@ static const NamedKind subscriptions = {subscription_name, subscription_renamed,
 static void
 add_note(Note note)
 {
+	char *name = note.kind->read_name(&note);
+	char *table = note.kind == &columns ? table_name(&note) : NULL;
 	MemoryContext old;
 
 	Assert(!note.is_drop || note.kind->dropped != NULL);
+	if (name == NULL)
+		return;
 	note.by_user = !role_is_ungated(NULL);
 
+	/* Only the copies last, and not what it took to read the names. */
 	old = MemoryContextSwitchTo(CurTransactionContext);
-	note.name = note.kind->read_name(&note);
-	if (note.kind == &columns)
-		note.table = table_name(&note);
-	if (note.name != NULL)
-		xact_push(&notes, memcpy(palloc(sizeof(Note)), &note, sizeof(Note)));
+	note.name = pstrdup(name);
+	note.table = table ? pstrdup(table) : NULL;
+	xact_push(&notes, memcpy(palloc(sizeof(Note)), &note, sizeof(Note)));
 	MemoryContextSwitchTo(old);
 }
 
