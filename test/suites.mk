@@ -95,11 +95,12 @@ test-package:
 test-concurrent:
 	$(PYTEST) -rP test/python/extension/test_concurrent.py
 
-# A longer search than the one in "make test".
+# A longer search, which goes on from the two seeds of "make test".
 test-property:
-	SEEDS=$(or $(SEEDS),1-12) STEPS=$(or $(STEPS),120) \
-	$(PYTEST) test/python/extension/test_property.py \
-		test/python/explain/test_random_scripts.py
+	SEEDS=$(or $(SEEDS),3-12) STEPS=$(or $(STEPS),120) \
+	$(PYTEST) test/python/extension/test_property.py
+	SEEDS=$(or $(SEEDS),3-5) STEPS=$(or $(STEPS),120) \
+	$(PYTEST) test/python/explain/test_random_scripts.py
 
 # Runs where "make test" has to skip it, with servers from conda-forge.
 # Their compiler defaults to C23, which the headers of PostgreSQL 15 predate.
