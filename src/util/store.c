@@ -69,25 +69,18 @@ installed_version(void)
 void
 store_check_version(void)
 {
-	/* An update replaces this table's triggers, and so does its rollback. */
-	static uint64 checked = 0;
-	uint64 now;
-	char *version;
+	char *version = installed_version();
 
-	if (store_is_being_installed())
+	if (version == NULL)
 		return;
-	now = store_version("_table");
-	if (checked == now)
-		return;
-	version = installed_version();
-	if (version != NULL && strcmp(version, SCHEMAEVO_VERSION) != 0)
+	if (strcmp(version, SCHEMAEVO_VERSION) != 0 && !store_is_being_installed())
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg(
 				"extension schemaevo is at version %s in this database, but its library is version %s",
 				version, SCHEMAEVO_VERSION),
 			errhint(UPDATE_HINT));
-	checked = now;
+	pfree(version);
 }
 
 /*
