@@ -35,7 +35,7 @@ add_change(StringInfo json, const Change *change, bool refused)
 {
 	appendStringInfoChar(json, '{');
 	json_add(json, "table_name", change->table->qualified);
-	json_add_id(json, "table_id", record_table_id(change->table, false));
+	json_add_id(json, "table_id", record_find_table(change->table->qualified));
 	json_add(json, "owner", GetUserNameFromId(change->table->owner, true));
 	json_add(json, "column_name", change->column);
 	json_add(json, "change_class", change_class_name(change->cls));

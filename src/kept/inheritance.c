@@ -48,7 +48,7 @@ merge_with_parent(Table *child, const Column *column)
 	guard_remove(child, column->name);
 	store_query(
 		"DELETE FROM schemaevo._kept WHERE table_id = $1::bigint AND retired_as = $2",
-		2, store_id_text(record_table_id(child, false)), column->name);
+		2, store_id_text(record_find_table(child->qualified)), column->name);
 }
 
 static void

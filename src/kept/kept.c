@@ -167,7 +167,7 @@ kept_register(Change *drop)
 int64
 kept_adopt(Table *table, const Column *column)
 {
-	int64 table_id = record_table_id(table, true);
+	int64 table_id = record_table_id(table);
 	int64 id = store_text_id(store_value(
 		"SELECT id FROM schemaevo._kept WHERE table_id = $1::bigint AND retired_as = $2",
 		2, store_id_text(table_id), column->name));

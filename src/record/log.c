@@ -108,7 +108,7 @@ record_prepare(List *changes)
 	{
 		Change *change = lfirst(cell);
 
-		change->table_id = record_table_id(change->table, true);
+		change->table_id = record_table_id(change->table);
 		change->id = store_next_id();
 	}
 }

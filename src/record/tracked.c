@@ -45,7 +45,7 @@ static struct
 } last;
 
 static Tracked
-scan_tracked(const Table *table, Snapshot snapshot)
+scan_tracked(const char *name, Snapshot snapshot)
 {
 	Relation rel = table_open(store_relid("_table"), AccessShareLock);
 	TupleDesc desc = RelationGetDescr(rel);
@@ -56,7 +56,7 @@ scan_tracked(const Table *table, Snapshot snapshot)
 	bool isnull;
 
 	ScanKeyInit(&key, TRACKED_NAME + 1, BTEqualStrategyNumber, F_TEXTEQ,
-				CStringGetTextDatum(table->qualified));
+				CStringGetTextDatum(name));
 	scan = systable_beginscan(rel, store_relid("_table_name"), true, snapshot,
 							  1, &key);
 	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
@@ -74,18 +74,18 @@ scan_tracked(const Table *table, Snapshot snapshot)
 }
 
 static Tracked
-find_tracked(const Table *table)
+find_tracked(const char *name)
 {
 	uint64 version = store_version("_table");
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	Tracked tracked = scan_tracked(table, snapshot);
+	Tracked tracked = scan_tracked(name, snapshot);
 
 	UnregisterSnapshot(snapshot);
 	if (tracked.is_committed)
 	{
 		last.version = version;
 		last.id = tracked.id;
-		strlcpy(last.name, table->qualified, sizeof(last.name));
+		strlcpy(last.name, name, sizeof(last.name));
 	}
 	return tracked;
 }
@@ -95,12 +95,12 @@ find_tracked(const Table *table)
  * same one. Returns whether there was a row to look at again.
  */
 static bool
-await_rival(const Table *table)
+await_rival(const char *name)
 {
 	SnapshotData dirty;
 
 	InitDirtySnapshot(dirty);
-	if (scan_tracked(table, &dirty).id == 0)
+	if (scan_tracked(name, &dirty).id == 0)
 		return false;
 	if (TransactionIdIsValid(dirty.xmin))
 		XactLockTableWait(dirty.xmin, NULL, NULL, XLTW_None);
@@ -108,14 +108,14 @@ await_rival(const Table *table)
 }
 
 static int64
-enter(const Table *table)
+enter(const char *name)
 {
 	int64 id = store_next_id();
 	Datum values[TRACKED_NATTS];
 	bool nulls[TRACKED_NATTS] = {0};
 
 	values[TRACKED_ID] = Int64GetDatum(id);
-	values[TRACKED_NAME] = CStringGetTextDatum(table->qualified);
+	values[TRACKED_NAME] = CStringGetTextDatum(name);
 	values[TRACKED_JOINED_EXTENSION] = BoolGetDatum(false);
 	store_insert("_table", TRACKED_NATTS, values, nulls);
 	CommandCounterIncrement();
@@ -123,37 +123,33 @@ enter(const Table *table)
 }
 
 /*
- * A table's id in schemaevo._table, which stays with it across renames. If it
- * has none, it gets one with "create", and otherwise the result is 0.
+ * The id in schemaevo._table of the table with that stored name, or 0 if it has
+ * none. The id stays with a table across renames.
  */
-int64
-record_table_id(const Table *table, bool create)
-{
-	int64 id;
-
-	AcceptInvalidationMessages();
-	if (last.version == store_version("_table") &&
-		strcmp(last.name, table->qualified) == 0)
-		return last.id;
-
-	id = find_tracked(table).id;
-	if (id == 0 && create && await_rival(table))
-		id = find_tracked(table).id;
-	return id == 0 && create ? enter(table) : id;
-}
-
-/* The id of the table with that stored name, or 0 if it has none. */
 int64
 record_find_table(const char *name)
 {
-	Table table = {.qualified = unconstify(char *, name)};
+	AcceptInvalidationMessages();
+	if (last.version == store_version("_table") && strcmp(last.name, name) == 0)
+		return last.id;
+	return find_tracked(name).id;
+}
 
-	return record_table_id(&table, false);
+/* The same, but a table that has no id gets one. */
+int64
+record_table_id(const Table *table)
+{
+	const char *name = table->qualified;
+	int64 id = record_find_table(name);
+
+	if (id == 0 && await_rival(name))
+		id = find_tracked(name).id;
+	return id == 0 ? enter(name) : id;
 }
 
 /* Whether a table was added to an extension by hand, and so stays governed. */
 bool
 record_table_joined_extension(const Table *table)
 {
-	return find_tracked(table).joined_extension;
+	return find_tracked(table->qualified).joined_extension;
 }

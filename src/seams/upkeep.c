@@ -282,7 +282,7 @@ label_renamed(Oid type, const char *old_name, const char *new_name)
 	foreach(cell, uses)
 	{
 		TableColumn *use = lfirst(cell);
-		int64 table_id = record_table_id(use->table, false);
+		int64 table_id = record_find_table(use->table->qualified);
 
 		if (table_id != 0)
 			store_query("UPDATE schemaevo._seam SET stand_in = $4"
