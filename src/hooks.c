@@ -226,7 +226,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_GrantStmt,
 		.may_use_temporary = temporary_never,
-		.simulate = simulate_nothing,
+		.simulate = simulate_grant,
 	},
 
 	/* Statements that only explain has a step for. */

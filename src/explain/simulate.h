@@ -31,6 +31,7 @@ extern void simulate_create_sequence(Node *statement);
 extern void simulate_alter_sequence(Node *statement);
 extern void simulate_create_index(Node *statement);
 extern void simulate_create_trigger(Node *statement);
+extern void simulate_grant(Node *statement);
 extern void simulate_alter_table(Node *statement);
 extern void simulate_create_enum(Node *statement);
 extern void simulate_alter_enum(Node *statement);

@@ -219,8 +219,7 @@ sketch_search_path_of(const char *role_name)
 
 		if (OidIsValid(namespace) &&
 			(!SearchSysCacheExists1(NAMESPACEOID, namespace) ||
-			 compat_namespace_aclcheck(namespace, role, ACL_USAGE) ==
-				 ACLCHECK_OK))
+			 sketch_may_use_schema(namespace, role)))
 			path = lappend_oid(path, namespace);
 	}
 	return path;

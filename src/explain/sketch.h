@@ -98,6 +98,7 @@ typedef struct Sketch
 	List *mapped_drops; /* those that count only if no mapping is approved */
 	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
+	List *schema_grants; /* for grants.c */
 	bool has_history; /* some statement came before, other than SET or BEGIN */
 	bool has_committed;
 
@@ -172,6 +173,9 @@ extern bool sketch_forget(Oid classid, Oid oid, int subid, Oid refclassid,
 						  Oid refoid, char type);
 extern void sketch_set_schema_of(Oid classid, Oid oid, Oid namespace);
 extern void sketch_remove(Oid classid, Oid oid);
+
+/* grants.c */
+extern bool sketch_may_use_schema(Oid namespace, Oid role);
 
 /* overlay.c */
 extern const CatalogOverlay sketch_overlay;
