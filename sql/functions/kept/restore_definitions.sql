@@ -1,0 +1,124 @@
+-- Restoring an archived table, and what a table or column had around its rows.
+
+-- Moves the enums of a column, or with null of a whole table, out of the vault if
+-- their names are free. One whose owner is gone passes to "heir".
+CREATE OR REPLACE FUNCTION schemaevo._restore_enums(relid oid, column_name text, heir text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    moved record;
+BEGIN
+    FOR moved IN
+        DELETE FROM schemaevo._kept_type AS k USING pg_type AS t
+        WHERE t.oid = to_regtype(format('schemaevo_vault.%I', k.vault_name))
+          AND EXISTS (SELECT FROM pg_attribute
+                      WHERE attrelid = relid AND atttypid IN (t.oid, t.typarray)
+                        AND attname = coalesce(column_name, attname))
+          AND to_regnamespace(quote_ident(k.schema_name)) IS NOT NULL
+          AND to_regtype(format('%I.%I', k.schema_name, k.type_name)) IS NULL
+        RETURNING k.*, t.oid::regtype AS type
+    LOOP
+        EXECUTE format('ALTER TYPE %s SET SCHEMA %I', moved.type, moved.schema_name);
+        EXECUTE format('ALTER TYPE %s RENAME TO %I', moved.type, moved.type_name);
+        EXECUTE format('ALTER TYPE %s OWNER TO %I', moved.type,
+                       coalesce((SELECT rolname FROM pg_roles WHERE rolname = moved.owner_name), heir));
+    END LOOP;
+END
+$$;
+
+-- The steps of an entry's recipe, with a role in place of the table's owner at the time.
+CREATE OR REPLACE FUNCTION schemaevo._steps_for_owner(k schemaevo._kept, owner text)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
+               'role', CASE step ->> 'role' WHEN k.owner_name THEN owner END,
+               'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN owner END))
+           ORDER BY position), '[]')
+    FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)
+$$;
+
+-- Restores an archived table. Returns what was left off, as _replay_steps() does.
+CREATE OR REPLACE FUNCTION schemaevo._restore_table(k schemaevo._kept, new_owner text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    owner text := coalesce(new_owner, k.owner_name);
+    steps jsonb := schemaevo._steps_for_owner(k, owner);
+    part record;
+    vault regclass;
+    left_off jsonb;
+    failure jsonb;
+BEGIN
+    IF to_regclass(k.table_name) IS NOT NULL THEN
+        PERFORM schemaevo._refuse_restore(k, 'that name is taken', 'Rename or drop the table that has it.');
+    END IF;
+    -- A partitioned table may have no part in the vault to be checked below.
+    IF to_regrole(quote_ident(owner)) IS NULL THEN
+        PERFORM schemaevo._refuse_restore(k, format('its owner, role %I, does not exist', owner),
+                                      'Create that role, or name another with new_owner.');
+    END IF;
+    -- The table's checks, triggers and views would run the old owner's code as the new one.
+    IF new_owner <> k.owner_name AND NOT pg_has_role(schemaevo._caller(), new_owner, 'MEMBER')
+       AND EXISTS (SELECT FROM pg_roles
+                   WHERE (rolsuper OR rolname IN ('pg_execute_server_program', 'pg_read_server_files',
+                                                  'pg_write_server_files'))
+                     AND pg_has_role(new_owner, oid, 'MEMBER')) THEN
+        RAISE EXCEPTION 'permission denied to give a table to role "%"', new_owner
+            USING ERRCODE = 'insufficient_privilege',
+                  DETAIL = 'That role is, or can become, a superuser. Only its members may name it as the new owner.';
+    END IF;
+    FOR part IN
+        SELECT r.*, CASE r.owner WHEN k.owner_name THEN _restore_table.new_owner END AS heir
+        FROM jsonb_to_recordset(k.relations) AS r (vault_name text, schema text, name text, owner text)
+    LOOP
+        part.owner := coalesce(part.heir, part.owner);
+        IF to_regnamespace(quote_ident(part.schema)) IS NULL THEN
+            PERFORM schemaevo._refuse_restore(
+                k, format('schema %I does not exist', part.schema),
+                'Create it again. If it has been renamed, give it its old name for the restore, in one transaction.');
+        ELSIF to_regclass(format('%I.%I', part.schema, part.name)) IS NOT NULL THEN
+            PERFORM schemaevo._refuse_restore(k, format('the name %I.%I is taken', part.schema, part.name),
+                                          'Rename or drop the table that has it.');
+        ELSIF to_regrole(quote_ident(part.owner)) IS NULL THEN
+            PERFORM schemaevo._refuse_restore(k, format('its owner, role %I, does not exist', part.owner),
+                                          'Create that role, or name another with new_owner.');
+        END IF;
+        vault := format('schemaevo_vault.%I', part.vault_name);
+        PERFORM schemaevo._restore_enums(vault, NULL, part.owner);
+        EXECUTE format('ALTER TABLE %s SET SCHEMA %I', vault, part.schema);
+        EXECUTE format('ALTER TABLE %s RENAME TO %I', vault, part.name);
+        EXECUTE format('ALTER TABLE %s OWNER TO %I', vault, part.owner);
+    END LOOP;
+
+    left_off := schemaevo._replay_steps(k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage == "types")'));
+    failure := schemaevo._replay_steps(
+        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage == "partitioned_tables")')) -> 0;
+    IF failure IS NOT NULL THEN
+        PERFORM schemaevo._refuse_restore(k, format('could not create %s (%s)', failure ->> 'what',
+                                                failure ->> 'why'), 'Put that right first.');
+    END IF;
+    PERFORM schemaevo._rename_table(name, k.table_name, false)
+    FROM schemaevo._table WHERE id = k.table_id AND name <> k.table_name;
+    UPDATE schemaevo._kept SET within = NULL WHERE within = k.id;
+
+    left_off := left_off || schemaevo._replay_steps(
+        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage != "types" && @.stage != "partitioned_tables")'));
+    PERFORM schemaevo._announce_restored(k.table_name::regclass, NULL, NULL);
+    RETURN left_off;
+END
+$$;
+
+-- A column's steps, without those for partitions and children that have left the
+-- tree, and for what the others inherit. A partitioned table that has been
+-- dropped and restored was made anew, and is known only by its name.
+CREATE OR REPLACE FUNCTION schemaevo._steps_for_present_tree(steps jsonb, root oid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(step ORDER BY position), '[]')
+    FROM jsonb_array_elements(steps) WITH ORDINALITY AS s (step, position)
+    WHERE NOT step ? 'is_inherited' AND position NOT IN (
+        SELECT position
+        FROM jsonb_array_elements(steps) WITH ORDINALITY AS s (step, position),
+             jsonb_to_recordset(step -> 'uses') AS u (table_id bigint, schema text, name text, is_own boolean)
+        LEFT JOIN schemaevo._table AS t ON t.id = u.table_id
+        LEFT JOIN pg_partitioned_table ON t.id IS NULL AND partrelid = to_regclass(format('%I.%I', u.schema, u.name))
+        WHERE u.is_own
+          AND (t.name ^@ 'schemaevo_vault.'
+               OR coalesce(to_regclass(t.name), partrelid) IN (SELECT schemaevo._tree_of(root))) IS NOT TRUE)
+$$;
