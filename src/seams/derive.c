@@ -12,7 +12,6 @@
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 
 #include "util/names.h"
@@ -38,8 +37,8 @@ int64
 derive_count(const Seam *seam)
 {
 	return store_text_id(store_value(
-		"SELECT count(*) FROM schemaevo._kept_values WHERE kept_id = $1::bigint",
-		1, store_id_text(seam->source_kept_id)));
+		"SELECT value_count FROM schemaevo._count_values($1::bigint)", 1,
+		store_id_text(seam->source_kept_id)));
 }
 
 static void
@@ -327,32 +326,44 @@ enum
 	VALUES_COUNT
 };
 
-/* The next values as JSON, the last of their ordinals, and their number. */
+/*
+ * The values with ordinals in (after, upto] as JSON, the last of their
+ * ordinals, and their number. Large values make for a shorter batch.
+ */
 static char **
-read_values(const Batch *batch, const char *after)
+read_values(const Batch *batch, int64 after, int64 upto)
 {
-	int settings_level = NewGUCNestLevel();
-	char **values;
-
-	/* Without statistics, sorting all that remain can look cheaper. */
-	fill_set("enable_sort", "off");
-
-	/* Large values make for a shorter batch. */
-	values = linitial(store_query(
-		"SELECT json_agg(json_build_object('k', row_key, 'o', old_value,"
-		"                                  'n', new_value)),"
-		"       max(ordinal), count(*)"
+	return linitial(store_query(
+		"SELECT coalesce(json_agg(json_build_object("
+		"           'k', row_key, 'o', old_value, 'n', new_value)), '[]'),"
+		"       coalesce(max(ordinal), $3::bigint), count(*)"
 		" FROM (SELECT *, sum(octet_length(old_value)) OVER ("
 		"           ORDER BY ordinal"
 		"           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes"
-		"       FROM (SELECT * FROM schemaevo._kept_values"
-		"             WHERE kept_id = $1::bigint AND ordinal > $2::bigint"
-		"             ORDER BY ordinal LIMIT $3::integer) AS next) AS sized"
+		"       FROM schemaevo._values_of($1::bigint, $2::bigint, $3::bigint))"
+		"      AS sized"
 		" WHERE coalesce(bytes, 0) < 16 * 1024 * 1024",
-		3, store_id_text(batch->seam->source_kept_id), after,
-		psprintf("%d", batch->size)));
-	AtEOXact_GUC(false, settings_level);
-	return values;
+		3, store_id_text(batch->seam->source_kept_id),
+		psprintf(INT64_FORMAT, after), psprintf(INT64_FORMAT, upto)));
+}
+
+/* "reached" is the last ordinal used, and "goal" the last that there is. */
+static void
+start_or_resume(Position *position, int64 kept_id)
+{
+	char *walk = psprintf("kept " INT64_FORMAT, kept_id);
+
+	if (position->walk == NULL || strcmp(position->walk, walk) != 0)
+	{
+		position->reached = list_make1("0");
+		position->goal = NIL;
+	}
+	if (position->goal == NIL)
+		position->goal = list_make1(store_value(
+			"SELECT last_ordinal FROM schemaevo._count_values($1::bigint)", 1,
+			store_id_text(kept_id)));
+	position->leaf = "";
+	position->walk = walk;
 }
 
 /*
@@ -364,33 +375,32 @@ derive_step(Batch *batch)
 {
 	Position *position = &batch->position;
 	Kept *kept = read_kept(batch);
-	char *walk = psprintf("kept " INT64_FORMAT, batch->seam->source_kept_id);
-	bool resumed = position->walk != NULL && strcmp(position->walk, walk) == 0;
-	const char *after = resumed ? linitial(position->reached) : "-1";
-	char **values = read_values(batch, after);
-	Rows rows = {.argument = values[VALUES_JSON] ? values[VALUES_JSON] : "[]"};
+	Rows rows = {0};
+	char **values;
+	int64 after;
+	int64 last;
+	int64 count;
 
 	Assert(fill_derives(batch->backfill, batch->seam));
+	start_or_resume(position, batch->seam->source_kept_id);
+	after = store_text_id(linitial(position->reached));
+	values = read_values(batch, after, after + batch->size);
+	last = store_text_id(values[VALUES_LAST_ORDINAL]);
+	count = store_text_id(values[VALUES_COUNT]);
+	rows.argument = values[VALUES_JSON];
+
 	fill_enter(batch, true);
 	if (kept->is_keyed)
 		join_by_key(batch, kept, &rows);
 	else
-		join_by_row(batch, kept, &rows, store_text_id(after),
-					store_text_id(values[VALUES_LAST_ORDINAL] ?
-									  values[VALUES_LAST_ORDINAL] :
-									  after));
+		join_by_row(batch, kept, &rows, after, count > 0 ? last : after);
 	rows.where = psprintf("%s AND %s AND %s", rows.where, batch->unfilled,
 						  batch->wanted);
 	write_rows(batch, &rows);
 	fill_leave();
 
-	batch->finished = values[VALUES_JSON] == NULL;
-	if (batch->finished)
-		return;
-	position->leaf = "";
-	position->walk = walk;
+	batch->finished = after >= store_text_id(linitial(position->goal));
 	position->reached = list_make1(values[VALUES_LAST_ORDINAL]);
-	position->rows_seen += store_text_id(values[VALUES_COUNT]);
-	batch->values_unused =
-		Max(0, store_text_id(values[VALUES_COUNT]) - batch->rows_written);
+	position->rows_seen += count;
+	batch->values_unused = Max(0, count - batch->rows_written);
 }

@@ -80,9 +80,8 @@ copy_values(int64 kept_id, int64 after)
 	role_enter_internal();
 	if (SPI_execute_extended(
 			psprintf("SELECT ordinal, row_key, old_value, new_value"
-					 " FROM schemaevo._kept_values"
-					 " WHERE kept_id = " INT64_FORMAT
-					 " AND ordinal > " INT64_FORMAT,
+					 " FROM schemaevo._values_of(" INT64_FORMAT
+					 ", " INT64_FORMAT ")",
 					 kept_id, after),
 			&options) < 0)
 		elog(ERROR, "could not read the kept values");

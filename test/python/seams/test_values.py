@@ -242,11 +242,18 @@ def test_without_an_expression_it_reads_the_dropped_column(
 def test_kept_values_are_not_all_read_by_every_batch(db):
     db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     make(db, rows=3000, add="b int; ALTER TABLE t DROP a")
+    db.run("""
+        CREATE SEQUENCE values_read;
+        ALTER FUNCTION schemaevo._values_of RENAME TO _uncounted;
+        CREATE FUNCTION schemaevo._values_of(bigint, bigint, bigint)
+        RETURNS TABLE (ordinal bigint, row_key text[], old_value text,
+                       new_value text)
+        BEGIN ATOMIC
+            SELECT * FROM schemaevo._uncounted($1, $2, $3)
+            WHERE nextval('values_read') > 0;
+        END""")
     db.backfill(batch_size=100)
-    db.run("SELECT pg_stat_force_next_flush()")
-    assert 3000 <= db.value(
-        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables"
-        " WHERE relname = '_kept_value'") < 15000
+    assert db.value("SELECT last_value FROM values_read") == 3000
 
 
 def test_kept_values_without_a_key_take_one_scan_for_all_batches(db):
