@@ -134,6 +134,11 @@ BEGIN
                 USING ERRCODE = 'undefined_column',
                       DETAIL = format('They have: %s.', array_to_string(source.names, ', '));
         END IF;
+        IF k.kind <> 'table' AND k.retired_as IS NULL THEN
+            erased := schemaevo._delete_values(
+                k.id, format('SELECT ordinal FROM (%s) AS kept WHERE kept_row @> $1', source.query), match);
+            EXIT;
+        END IF;
         FOR found_in IN EXECUTE format(
             'SELECT relid::regclass, array_agg(tid) AS tids FROM (%s) AS kept'
             ' WHERE kept_row @> $1 GROUP BY relid', source.query) USING match

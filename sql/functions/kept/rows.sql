@@ -179,7 +179,8 @@ LANGUAGE sql STABLE AS $$
     FROM unnest(names, types) WITH ORDINALITY AS c (name, type, position)
 $$;
 
--- Queries that between them return an entry's rows as (relid, tid, kept_row).
+-- Queries that between them return an entry's rows as (relid, tid, kept_row), or
+-- values from the vault as (ordinal, kept_row).
 CREATE OR REPLACE FUNCTION schemaevo._row_queries(k schemaevo._kept)
 RETURNS TABLE (query text, names text[]) LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -223,9 +224,8 @@ BEGIN
             stored_types := stored_types || k.new_type;
         END IF;
         RETURN QUERY
-        SELECT format('SELECT tableoid AS relid, ctid AS tid, %s AS kept_row'
-                      ' FROM schemaevo._kept_value, array_cat(row_key, ARRAY[old_value, new_value]) AS texts'
-                      ' WHERE kept_id = %s ORDER BY ordinal',
+        SELECT format('SELECT ordinal, %s AS kept_row'
+                      ' FROM schemaevo._values_of(%s), array_cat(row_key, ARRAY[old_value, new_value]) AS texts',
                       schemaevo._json_expression(stored_names, stored_types), k.id),
                stored_names;
     END IF;
