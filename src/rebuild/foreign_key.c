@@ -19,6 +19,7 @@
 #include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -32,8 +33,8 @@
 #include "rebuild/foreign_key.h"
 
 /* The fixed-size columns of a constraint's row. */
-static FormData_pg_constraint
-constraint_row(Oid constraint)
+FormData_pg_constraint
+foreign_key_row(Oid constraint)
 {
 	HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(constraint));
 	FormData_pg_constraint row;
@@ -43,6 +44,27 @@ constraint_row(Oid constraint)
 	row = *(Form_pg_constraint) GETSTRUCT(tuple);
 	ReleaseSysCache(tuple);
 	return row;
+}
+
+/*
+ * The tables that hold the rows at one end of a foreign key: the table itself,
+ * or its partitions. All are locked in the given mode.
+ */
+List *
+foreign_key_tables(Oid relid, LOCKMODE mode)
+{
+	List *tables;
+	ListCell *cell;
+
+	if (mode != NoLock)
+		LockRelationOid(relid, mode);
+	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
+		return list_make1_oid(relid);
+	tables = find_all_inheritors(relid, mode, NULL);
+	foreach(cell, tables)
+		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_RELATION)
+			tables = foreach_delete_current(tables, cell);
+	return tables;
 }
 
 /* The constraint that stands for a foreign key in its table or a partition. */
@@ -58,7 +80,7 @@ constraint_in(Relation rel, const FormData_pg_constraint *key)
 		Oid ancestor = candidate->conoid;
 
 		while (OidIsValid(ancestor) && ancestor != key->oid)
-			ancestor = constraint_row(ancestor).conparentid;
+			ancestor = foreign_key_row(ancestor).conparentid;
 		if (OidIsValid(ancestor) && candidate->confrelid == key->confrelid)
 			return candidate->conoid;
 	}
@@ -126,10 +148,8 @@ void
 foreign_key_check_rows(Oid relid, const char *name, Oid owner)
 {
 	FormData_pg_constraint key =
-		constraint_row(get_relation_constraint_oid(relid, name, false));
-	List *tables = get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE ?
-					   find_all_inheritors(relid, NoLock, NULL) :
-					   list_make1_oid(relid);
+		foreign_key_row(get_relation_constraint_oid(relid, name, false));
+	List *tables = foreign_key_tables(relid, NoLock);
 	Relation target;
 	ListCell *cell;
 
@@ -140,8 +160,7 @@ foreign_key_check_rows(Oid relid, const char *name, Oid owner)
 	{
 		Relation rel = table_open(lfirst_oid(cell), AccessShareLock);
 
-		if (rel->rd_rel->relkind == RELKIND_RELATION)
-			check_table(rel, target, &key);
+		check_table(rel, target, &key);
 		table_close(rel, NoLock);
 	}
 	table_close(target, NoLock);
@@ -166,7 +185,7 @@ foreign_key_uses_column(Oid relid, const char *column)
 			Form_pg_depend row = lfirst(cell);
 
 			if (row->classid == ConstraintRelationId &&
-				constraint_row(row->objid).contype == CONSTRAINT_FOREIGN)
+				foreign_key_row(row->objid).contype == CONSTRAINT_FOREIGN)
 				return true;
 		}
 	}

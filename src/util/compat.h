@@ -133,4 +133,16 @@ compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
 	ExecutorRun(query, ForwardScanDirection, 0, true)
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define compat_is_enforced(constraint) ((constraint)->conenforced)
+#define compat_has_period(constraint) ((constraint)->conperiod)
+#define compat_index_beginscan(rel, index, snapshot, nkeys) \
+	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#else
+#define compat_is_enforced(constraint) true
+#define compat_has_period(constraint) false
+#define compat_index_beginscan(rel, index, snapshot, nkeys) \
+	index_beginscan(rel, index, snapshot, nkeys, 0)
+#endif
+
 #endif /* SCHEMAEVO_COMPAT_H */
