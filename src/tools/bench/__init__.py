@@ -5,10 +5,13 @@ Markdown. BENCH_SCALE=0.01 shrinks the sizes, to try one out.
 """
 
 import os
+import re
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import psycopg2
@@ -42,6 +45,34 @@ def timed(cursor: Any, *statements: str) -> float:
     for statement in statements:
         cursor.execute(statement)
     return time.perf_counter() - start
+
+
+def private_kilobytes(pid: int) -> int:
+    """Leaves out shared buffers, which any reader of the table touches."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    found = re.search(r"RssAnon:\s+(\d+)", status)
+    assert found is not None
+    return int(found[1])
+
+
+def peak_of(probe: Callable[[], float], interval: float,
+            work: Callable[[], float]) -> tuple[float, float]:
+    """The work's seconds, and the most that the probe gave meanwhile."""
+    readings = [probe()]
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(interval):
+            readings.append(probe())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        seconds = work()
+    finally:
+        done.set()
+        watcher.join()
+    return seconds, max(readings)
 
 
 def interleave(contenders: Mapping[str, Callable[[], float]],

@@ -1,19 +1,16 @@
 """A backfill against one plain UPDATE: time, memory and a writer's wait."""
 
 import random
-import re
 import statistics
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from harness import Installation, Server
 
-from . import (QUIET_SERVER, connect, duration, print_table, ratio, scaled,
-               timed)
+from . import (QUIET_SERVER, connect, duration, peak_of, print_table,
+               private_kilobytes, ratio, scaled, timed)
 
 ROWS = 5_000_000
 ROUNDS = 3
@@ -53,34 +50,6 @@ def backfill(cursor: Any) -> float:
     cursor.execute("SELECT id FROM schemaevo.seams")
     seam = cursor.fetchone()[0]
     return timed(cursor, f"CALL schemaevo.backfill({seam}, '{EXPRESSION}')")
-
-
-def private_kilobytes(pid: int) -> int:
-    """Leaves out shared buffers, which any reader of the table touches."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    found = re.search(r"RssAnon:\s+(\d+)", status)
-    assert found is not None
-    return int(found[1])
-
-
-def peak_of(probe: Callable[[], float], interval: float,
-            work: Callable[[], float]) -> tuple[float, float]:
-    """The work's seconds, and the most that the probe gave meanwhile."""
-    readings = [probe()]
-    done = threading.Event()
-
-    def watch() -> None:
-        while not done.wait(interval):
-            readings.append(probe())
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        seconds = work()
-    finally:
-        done.set()
-        watcher.join()
-    return seconds, max(readings)
 
 
 def run_on_copy(server: Server, fill: Callable[[Any], float], rows: int,
