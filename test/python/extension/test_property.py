@@ -147,8 +147,7 @@ def read_kept(admin, number):
 
 
 def check_misfit(admin, kept):
-    values = f"""SELECT old_value AS v FROM schemaevo._kept_value
-                 WHERE kept_id = {kept.id}"""
+    values = f"SELECT old_value AS v FROM schemaevo._values_of({kept.id})"
     if kept.live_column:
         column = admin.value("SELECT quote_ident(%s)", kept.live_column)
         values += f" UNION SELECT {column}::text FROM {kept.table}"
