@@ -43,7 +43,7 @@ SELECT change_class, statement FROM schemaevo.history('item');
 
 -- Sources that are gone.
 BEGIN;
-ALTER TABLE item ADD phone text;
+ALTER TABLE item ADD phone varchar(20);
 ALTER TABLE item DROP fax;
 COMMIT;
 SELECT count(schemaevo.purge(id, 'unused')) FROM schemaevo.kept;

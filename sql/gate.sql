@@ -50,6 +50,8 @@ SELECT schemaevo.approve(1000000);
 SELECT schemaevo.approve(200);
 SELECT schemaevo.approve(200, 'checked');
 SELECT schemaevo.approve(200, 'checked');
+SELECT schemaevo.approve(300);
+SELECT schemaevo.apply(300, 'it''s a rename');
 SELECT schemaevo.approve(300, mapping => '{"qty": "total"}');
 SELECT schemaevo.apply(800);
 SELECT schemaevo.reject(600);

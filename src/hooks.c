@@ -2,7 +2,7 @@
  * hooks.c
  *	  Every way in which the server calls the extension unasked.
  *
- * This file has the table of statement kinds, the list of listeners, the five
+ * This file has the table of statement kinds, the list of listeners, the six
  * hooks and the six event triggers. It decides who is called and in what order,
  * and leaves the work to them.
  *
@@ -21,6 +21,7 @@
 #include "catalog/pg_proc.h"
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
+#include "executor/executor.h"
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "optimizer/planner.h"
@@ -308,6 +309,7 @@ static const Listener *const listeners[] = {
 static object_access_hook_type next_object_access_hook = NULL;
 static ProcessUtility_hook_type next_utility_hook = NULL;
 static planner_hook_type next_planner_hook = NULL;
+static ExecutorFinish_hook_type next_executor_finish_hook = NULL;
 static needs_fmgr_hook_type next_needs_fmgr_hook = NULL;
 static fmgr_hook_type next_fmgr_hook = NULL;
 
@@ -429,6 +431,15 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 		CommandCounterIncrement();
 		run_step(element->kept_after, statement);
 	}
+}
+
+/* An UPDATE of a new column shows that the migration fills it itself. */
+static void
+on_executor_finish(QueryDesc *query)
+{
+	earlier_note_plan(query->plannedstmt);
+	(next_executor_finish_hook ? next_executor_finish_hook :
+								 standard_ExecutorFinish)(query);
 }
 
 /* This hook and the next two guard owner_run()'s elevated statements. */
@@ -568,6 +579,8 @@ hooks_init(void)
 	object_access_hook = on_object_access;
 	next_utility_hook = ProcessUtility_hook;
 	ProcessUtility_hook = on_utility;
+	next_executor_finish_hook = ExecutorFinish_hook;
+	ExecutorFinish_hook = on_executor_finish;
 	next_planner_hook = planner_hook;
 	planner_hook = on_plan;
 	next_needs_fmgr_hook = needs_fmgr_hook;

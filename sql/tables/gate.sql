@@ -30,7 +30,11 @@ CREATE TABLE schemaevo._proposal (
     used_at timestamptz,
     -- The message that the statement applies, or null. Only rows from 0.1.0 get
     -- the default, which _migrate_proposal() then replaces.
-    message_id uuid DEFAULT '00000000-0000-0000-0000-000000000000'
+    message_id uuid DEFAULT '00000000-0000-0000-0000-000000000000',
+    -- Whether an admin has given the mapping. 0.1.0 did not record that.
+    is_mapping_named boolean NOT NULL DEFAULT false,
+    -- By signature, how often a transaction may make a conversion, if more than once.
+    occurrences jsonb NOT NULL DEFAULT '{}'
 );
 CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by, status);
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._proposal', '');

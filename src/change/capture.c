@@ -8,18 +8,13 @@
 #include "catalog/pg_class.h"
 #include "storage/lmgr.h"
 #include "storage/sinval.h"
-#include "utils/builtins.h"
-#include "utils/memutils.h"
 
 #include "util/attempt.h"
 #include "util/compat.h"
 #include "util/statement.h"
-#include "util/xact.h"
 #include "catalog/retired.h"
 #include "change/capture.h"
 #include "change/kind.h"
-
-static XactStack dropped_columns;
 
 /* Whether a statement of this kind can make changes that the gate judges. */
 bool
@@ -51,21 +46,21 @@ without_restore_steps(List *changes)
 
 /*
  * Lists the changes that a statement would make if "role" ran it, without
- * making any. "earlier_drops" are the DroppedColumns of its transaction so far.
+ * making any. "earlier" is what its transaction has added and dropped so far.
  *
  * If the server is going to refuse the statement, the result has a failure and
  * no changes; or the server's own error is raised, as for an unknown type. The
  * result points into the statement.
  */
 Capture *
-capture_statement(Node *statement, Oid role, List *earlier_drops)
+capture_statement(Node *statement, Oid role, const Earlier *earlier)
 {
 	Capture *capture = palloc0(sizeof(Capture));
 
 	Assert(statement != NULL && OidIsValid(role));
 	capture->statement = statement;
 	capture->role = role;
-	capture->earlier_drops = earlier_drops;
+	capture->earlier = earlier;
 	capture->lockmode = AccessExclusiveLock;
 
 	if (capture_applies(statement))
@@ -93,7 +88,7 @@ typedef struct CaptureCall
 {
 	Node *statement;
 	Oid role;
-	List *earlier_drops;
+	const Earlier *earlier;
 	Capture *result;
 } CaptureCall;
 
@@ -103,7 +98,7 @@ call_capture(void *argument)
 	CaptureCall *call = argument;
 
 	call->result =
-		capture_statement(call->statement, call->role, call->earlier_drops);
+		capture_statement(call->statement, call->role, call->earlier);
 }
 
 /*
@@ -111,14 +106,14 @@ call_capture(void *argument)
  * failure. A cancellation, timeout or deadlock is still raised.
  */
 Capture *
-capture_catching(Node *statement, Oid role, List *earlier_drops)
+capture_catching(Node *statement, Oid role, const Earlier *earlier)
 {
-	CaptureCall call = {statement, role, earlier_drops, NULL};
+	CaptureCall call = {statement, role, earlier, NULL};
 	Capture *capture;
 	ErrorData *error;
 
 	if (!capture_applies(statement))
-		return capture_statement(statement, role, earlier_drops);
+		return capture_statement(statement, role, earlier);
 
 	error = attempt_and_keep(call_capture, &call);
 	if (error == NULL)
@@ -305,49 +300,4 @@ capture_stored_uses(Capture *capture, Oid type, ChangeClass cls,
 		change->new_name = new_name ? pstrdup(new_name) : NULL;
 		change->cascaded = true;
 	}
-}
-
-/*
- * Remembers a column's drop until the end of the transaction, so that a later
- * ADD of the same name is seen as its replacement.
- */
-void
-capture_remember_drop(const Change *change)
-{
-	DroppedColumn *dropped =
-		MemoryContextAlloc(CurTransactionContext, sizeof(DroppedColumn));
-
-	Assert(change->operation == OP_DROP_COLUMN);
-	dropped->relid = change->table->relid;
-	namestrcpy(&dropped->name, change->column);
-	dropped->type =
-		MemoryContextStrdup(CurTransactionContext, change->old_type);
-	dropped->kept_id = change->outcome == OUTCOME_RETIRED ? change->kept_id : 0;
-	dropped->action = change->action;
-	xact_push(&dropped_columns, dropped);
-}
-
-/*
- * The DroppedColumns of this transaction, oldest first. Do not change the list.
- */
-List *
-capture_transaction_drops(void)
-{
-	return dropped_columns.items;
-}
-
-/* The latest drop of a column of that name before the statement, or NULL. */
-DroppedColumn *
-capture_earlier_drop(const Capture *capture, const Table *table,
-					 const char *column)
-{
-	for (int i = list_length(capture->earlier_drops) - 1; i >= 0; i--)
-	{
-		DroppedColumn *dropped = list_nth(capture->earlier_drops, i);
-
-		if (dropped->relid == table->relid &&
-			strcmp(NameStr(dropped->name), column) == 0)
-			return dropped;
-	}
-	return NULL;
 }

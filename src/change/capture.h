@@ -10,12 +10,13 @@
 #include "catalog/cascade.h"
 #include "catalog/table.h"
 #include "change/change.h"
+#include "change/earlier.h"
 
 typedef struct Capture
 {
 	Node *statement;
 	Oid role; /* whose rights count */
-	List *earlier_drops; /* the DroppedColumns of its transaction */
+	const Earlier *earlier; /* what its transaction has added and dropped */
 
 	List *changes;
 
@@ -35,29 +36,14 @@ typedef struct Capture
 	bool drops_extension; /* schemaevo itself is among what it drops */
 } Capture;
 
-/* A column that this transaction dropped, for a later ADD of the same name. */
-typedef struct DroppedColumn
-{
-	Oid relid;
-	NameData name;
-	char *type;
-	int64 kept_id;
-	ChangeAction action;
-} DroppedColumn;
-
 extern bool capture_applies(const Node *statement);
 extern bool capture_recurses(const AlterTableStmt *stmt);
 extern Capture *capture_statement(Node *statement, Oid role,
-								  List *earlier_drops);
+								  const Earlier *earlier);
 extern Capture *capture_catching(Node *statement, Oid role,
-								 List *earlier_drops);
-
-extern void capture_remember_drop(const Change *change);
-extern List *capture_transaction_drops(void);
+								 const Earlier *earlier);
 extern bool capture_ignores_subcommand(AlterTableType subtype);
-extern DroppedColumn *capture_earlier_drop(const Capture *capture,
-										   const Table *table,
-										   const char *column);
+extern void capture_split_renames(Capture *capture);
 
 /* The rest is for the capture_*.c files. */
 extern void capture_fail(Capture *capture, int code, const char *format, ...)

@@ -113,43 +113,62 @@ can_replace(const Change *add)
 }
 
 static Change *
-replacement(Change *add, const char *old_name, char *old_type)
+replacement(const Change *half, const char *old_name, char *old_type,
+			char *new_name, char *new_type)
 {
 	Change *change = change_make(CLASS_REPLACE_COLUMN, OP_REPLACE_COLUMN,
-								 add->table, old_name);
+								 half->table, old_name);
 
-	change->reached = add->reached;
-	change->new_name = add->column;
+	change->reached = half->reached;
+	change->new_name = new_name;
 	change->old_type = old_type;
-	change->new_type = add->new_type;
+	change->new_type = new_type;
 	change->rewrites = true;
+	return change;
+}
+
+static Change *
+replace_earlier(Change *add, EarlierColumn *dropped)
+{
+	Change *change = replacement(add, dropped->name, dropped->type, add->column,
+								 add->new_type);
+
+	change->earlier = dropped;
 	add->is_part = true;
 	return change;
+}
+
+static bool
+can_be_replaced(const Change *change)
+{
+	return change->operation == OP_DROP_COLUMN && !change->is_part &&
+		   !change->cascaded;
 }
 
 static Change *
 pair_with_drop(Capture *capture, Change *add, bool by_name)
 {
-	DroppedColumn *earlier;
+	EarlierColumn *dropped;
 	ListCell *cell;
 
 	foreach(cell, capture->changes)
 	{
 		Change *drop = lfirst(cell);
 
-		if (drop->operation == OP_DROP_COLUMN && !drop->is_part &&
-			!drop->cascaded && drop->table->relid == add->table->relid &&
+		if (can_be_replaced(drop) && drop->table->relid == add->table->relid &&
 			(by_name ? strcmp(drop->column, add->column) :
 					   strcmp(drop->old_type, add->new_type)) == 0)
 		{
-			drop->is_part = true;
-			return replacement(add, drop->column, drop->old_type);
+			drop->is_part = add->is_part = true;
+			return replacement(add, drop->column, drop->old_type, add->column,
+							   add->new_type);
 		}
 	}
 
-	earlier =
-		by_name ? capture_earlier_drop(capture, add->table, add->column) : NULL;
-	return earlier ? replacement(add, add->column, earlier->type) : NULL;
+	dropped = by_name ? earlier_drop_named(capture->earlier, add->table,
+										   add->column) :
+						NULL;
+	return dropped ? replace_earlier(add, dropped) : NULL;
 }
 
 /*
@@ -178,6 +197,104 @@ capture_replacements(Capture *capture, Table *table)
 			if (pair != NULL)
 				replacements = lappend(replacements, pair);
 		}
+	}
+	if (replacements != NIL)
+		capture->changes = list_concat(replacements, capture->changes);
+}
+
+/* Whether one of some Changes is the replacement that has this half. */
+static bool
+is_taken(List *changes, const EarlierColumn *column)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+		if (((Change *) lfirst(cell))->earlier == column)
+			return true;
+	return false;
+}
+
+static Change *
+pair_with_earlier_drop(const Capture *capture, List *taken, Change *add)
+{
+	List *drops = earlier_drops(capture->earlier, add->table);
+	ListCell *cell;
+
+	foreach(cell, earlier_unpaired(capture->earlier, drops))
+	{
+		EarlierColumn *dropped = lfirst(cell);
+		Column *namesake = table_column(add->table, dropped->name);
+
+		/* If its name is in use again, it has its successor. */
+		if (!dropped->cascaded && strcmp(dropped->type, add->new_type) == 0 &&
+			(namesake == NULL || namesake->retired) &&
+			!is_taken(capture->changes, dropped) && !is_taken(taken, dropped))
+			return replace_earlier(add, dropped);
+	}
+	return NULL;
+}
+
+static Change *
+pair_with_earlier_add(const Capture *capture, List *taken, Change *drop)
+{
+	List *adds = earlier_adds(capture->earlier, drop->table);
+	ListCell *cell;
+
+	foreach(cell, earlier_unpaired(capture->earlier, adds))
+	{
+		EarlierColumn *added = lfirst(cell);
+		Column *column = earlier_live_column(added, drop->table);
+		Change *change;
+
+		if (strcmp(column->type.name, drop->old_type) != 0 ||
+			capture_find(capture, OP_DROP_COLUMN, drop->table, column->name) ||
+			is_taken(taken, added))
+			continue;
+		change = replacement(drop, drop->column, drop->old_type, column->name,
+							 column->type.name);
+		change->earlier = added;
+		drop->is_part = true;
+		return change;
+	}
+	return NULL;
+}
+
+static bool
+are_all_new(List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+		if (!table_is_new(lfirst(cell)))
+			return false;
+	return true;
+}
+
+/*
+ * Adds to a finished capture the renames that a transaction spreads over two
+ * statements. Each add or drop that is not yet part of a replacement is paired
+ * with an earlier drop or add of the same type. A table that the transaction
+ * has made is left out.
+ */
+void
+capture_split_renames(Capture *capture)
+{
+	List *replacements = NIL;
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+		Change *pair = NULL;
+
+		if (change->operation == OP_ADD_COLUMN && can_replace(change) &&
+			earlier_drops(capture->earlier, change->table) != NIL &&
+			!are_all_new(change->reached))
+			pair = pair_with_earlier_drop(capture, replacements, change);
+		else if (can_be_replaced(change) && !are_all_new(change->reached))
+			pair = pair_with_earlier_add(capture, replacements, change);
+		if (pair != NULL)
+			replacements = lappend(replacements, pair);
 	}
 	if (replacements != NIL)
 		capture->changes = list_concat(replacements, capture->changes);

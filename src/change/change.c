@@ -294,6 +294,7 @@ change_append_detail(StringInfo json, const Change *change)
 	add_particulars(json, change);
 	json_add(json, "using", change->using_sql);
 	json_add(json, "mapped_from", change->mapped_from);
+	json_add(json, "mapped_to", change->mapped_to);
 	json_add_id(json, "kept_id", change->kept_id);
 	json_add_id(json, "window_id", change->window_id);
 	if (change->cascaded)

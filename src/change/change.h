@@ -112,9 +112,11 @@ typedef struct Change
 	bool is_part; /* the drop or the addition in a replace_column */
 	struct AlterTableCmd *cmd; /* the subcommand, if one names it */
 	struct Conversion *conversion; /* for a change of type */
+	struct EarlierColumn *earlier; /* a replace_column's half from before */
 
 	/* From the decision. */
 	ChangeAction action;
+	int occurrence; /* of a held conversion in its transaction, from 1 */
 	int64 proposal_id; /* 0 for none */
 	int64 window_id;
 
@@ -124,6 +126,7 @@ typedef struct Change
 	ChangeOutcome outcome;
 	int64 kept_id;
 	char *mapped_from; /* the dropped column that filled this added one */
+	char *mapped_to; /* the earlier statement's column that this drop filled */
 } Change;
 
 extern Change *change_make(ChangeClass cls, ChangeOperation operation,

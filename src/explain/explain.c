@@ -9,6 +9,7 @@
 #include "utils/memutils.h"
 
 #include "util/compat.h"
+#include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
 #include "gate/approval.h"
@@ -33,12 +34,25 @@ enum
 	ROW_NATTS
 };
 
+/* The columns of schemaevo._file_for_script(). */
+enum
+{
+	FILED_PROPOSAL,
+	FILED_IS_NEW
+};
+
 typedef struct Reading
 {
 	ReturnSetInfo *result;
 	Oid role;
 	const char *origin; /* of the proposals to file, or NULL for none */
 	const ScriptStatement *statement;
+
+	/* For propose(), of the script's present transaction. All are C strings. */
+	List *conversions; /* as approval_conversions_in() gives them */
+	List *used; /* the ids of the proposals that it relies on */
+	List *own; /* those of them that this call has made */
+	List *spent; /* those that its earlier transactions rely on */
 } Reading;
 
 PG_FUNCTION_INFO_V1(schemaevo_explain);
@@ -87,26 +101,67 @@ put_row(const Reading *reading, const Change *change, bool is_sure,
 						 values, nulls);
 }
 
+/* Adds a copy of a string to one of a Reading's lists. */
+static void
+remember(List **list, const char *text)
+{
+	MemoryContext old = MemoryContextSwitchTo(sketch->context);
+
+	*list = lappend(*list, pstrdup(text));
+	MemoryContextSwitchTo(old);
+}
+
 /* A window may have closed by the time of the deploy, so it doesn't count. */
 static void
-file_proposal(const Reading *reading, const Capture *capture)
+file_proposal(Reading *reading, const Capture *capture)
 {
 	List *refused;
-	int64 id;
+	char **filed;
 	ListCell *cell;
 
-	approval_find(capture->changes, reading->role);
+	approval_find(capture->changes, reading->role, reading->conversions,
+				  reading->spent);
 	foreach(cell, capture->changes)
 		((Change *) lfirst(cell))->window_id = 0;
 	refused = approval_refused(capture->changes);
 	if (refused == NIL || change_strictest(refused)->action == ACTION_DENY)
 		return;
 
-	id = store_text_id(store_value(
-		"SELECT schemaevo._file($1::jsonb, false)", 1,
-		hold_request(capture, reading->statement->text, reading->origin)));
+	filed = linitial(store_query(
+		"SELECT proposal, is_new FROM schemaevo._file_for_script($1::jsonb, $2::bigint[], $3::bigint[])",
+		3, hold_request(capture, reading->statement->text, reading->origin),
+		approval_id_array(reading->own), approval_id_array(reading->spent)));
+	if (filed[FILED_IS_NEW][0] == 't')
+		remember(&reading->own, filed[FILED_PROPOSAL]);
 	foreach(cell, refused)
-		((Change *) lfirst(cell))->proposal_id = id;
+		((Change *) lfirst(cell))->proposal_id =
+			store_text_id(filed[FILED_PROPOSAL]);
+}
+
+/* Does the bookkeeping that the gate would, were the proposals all approved. */
+static void
+use_proposals(Reading *reading, const Capture *capture)
+{
+	const Node *tree = reading->statement->tree;
+	ListCell *cell;
+
+	foreach(cell, approval_conversions_in(capture->changes, reading->role))
+		remember(&reading->conversions, lfirst(cell));
+	foreach(cell, capture->changes)
+	{
+		char *id = store_id_text(((Change *) lfirst(cell))->proposal_id);
+
+		if (id != NULL && !names_contain(reading->used, id))
+			remember(&reading->used, id);
+	}
+
+	if (IsA(tree, TransactionStmt) &&
+		((const TransactionStmt *) tree)->kind == TRANS_STMT_COMMIT)
+	{
+		foreach(cell, reading->used)
+			remember(&reading->spent, lfirst(cell));
+		reading->conversions = reading->own = reading->used = NIL;
+	}
 }
 
 /*
@@ -166,7 +221,7 @@ report_changes(const Reading *reading, Prediction prediction)
  * it.
  */
 static void
-read_statement(const Reading *reading)
+read_statement(Reading *reading)
 {
 	Node *tree = reading->statement->tree;
 	Prediction prediction;
@@ -180,7 +235,10 @@ read_statement(const Reading *reading)
 	else
 	{
 		if (reading->origin != NULL)
+		{
 			file_proposal(reading, prediction.capture);
+			use_proposals(reading, prediction.capture);
+		}
 		report_changes(reading, prediction);
 	}
 
@@ -274,6 +332,7 @@ schemaevo_propose(PG_FUNCTION_ARGS)
 	/* apply() must not run one role's text with another's rights. */
 	reading.origin = is_author && list_length(statements) == 1 ? ORIGIN_ALONE :
 																 ORIGIN_SCRIPT;
+	reading.conversions = list_copy(approval_conversions_made());
 	read_script(&reading, statements);
 	return (Datum) 0;
 }

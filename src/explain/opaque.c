@@ -187,6 +187,8 @@ run_code(const char *body, List **seen)
 			tokens_is(code, i, "create alter drop") ||
 			(tokens_is(code, i, "into") &&
 			 tokens_is(code, i + 1, "local table temp temporary unlogged"));
+		if (tokens_is(code, i, "update"))
+			earlier_note_unseen_update(sketch->earlier);
 		if (is_unbounded(code, i))
 			uncertain_add_everything();
 		else if (tokens_is_name(code, i, NULL) && tokens_is(code, i + 1, "("))
@@ -251,10 +253,15 @@ find_calls(Node *node, void *query)
 		settings_apply_call((FuncCall *) node, query);
 		run_call((FuncCall *) node);
 	}
+	else
+		simulate_assignments(node);
 	return raw_expression_tree_walker(node, find_calls, query);
 }
 
-/* Allows for what the functions in a raw SELECT, INSERT or the like may do. */
+/*
+ * Allows for what the functions in a raw SELECT, INSERT or the like may do, and
+ * for the columns that it sets.
+ */
 void
 opaque_run_calls(Node *query)
 {

@@ -228,7 +228,7 @@ capture_after_others(Node *statement, Oid role)
 {
 	for (;;)
 	{
-		Capture *capture = capture_catching(statement, role, sketch->drops);
+		Capture *capture = capture_catching(statement, role, sketch->earlier);
 		bool trusting = uncertain_cause() != 0 || is_never_a_change(statement);
 		MemoryContext old = MemoryContextSwitchTo(sketch->context);
 		bool retry = false;
@@ -244,8 +244,8 @@ capture_after_others(Node *statement, Oid role)
 }
 
 /*
- * The gate forgets a drop whose values an approved mapping has carried into
- * another column, and we cannot know what will be approved.
+ * The gate passes over an earlier column that a mapping has used or an UPDATE
+ * has set. We cannot know what will be approved, nor follow all code.
  */
 static void
 check_replacements(const Capture *capture)
@@ -254,15 +254,14 @@ check_replacements(const Capture *capture)
 
 	foreach(cell, capture->changes)
 	{
-		Change *change = lfirst(cell);
+		const EarlierColumn *half = ((Change *) lfirst(cell))->earlier;
 
-		if (change->operation == OP_REPLACE_COLUMN &&
-			!capture_find(capture, OP_DROP_COLUMN, change->table,
-						  change->column) &&
-			list_member_ptr(
-				sketch->mapped_drops,
-				capture_earlier_drop(capture, change->table, change->column)))
-			uncertain_rely_on(uncertain_line());
+		if (half == NULL)
+			continue;
+		uncertain_doubt_verdict(
+			earlier_marked_at(sketch->earlier, half, MARK_GUESSED));
+		uncertain_doubt_verdict(
+			earlier_marked_at(sketch->earlier, half, MARK_MAYBE_UPDATED));
 	}
 }
 
@@ -284,8 +283,9 @@ predict(Node *statement)
 		capture = capture_after_others(prepare(statement), owner);
 	else
 		capture =
-			capture_statement(copyObject(statement), owner, sketch->drops);
+			capture_statement(copyObject(statement), owner, sketch->earlier);
 	capture->role = sketch->role;
+	capture_split_renames(capture);
 	if (capture->changes != NIL)
 		policy_judge(sketch->policy, capture->changes);
 	check_replacements(capture);

@@ -29,30 +29,6 @@ run_simulation(Node *statement)
 	(simulate ? simulate : simulate_not_modelled)(statement);
 }
 
-/* Mirrors what the gate remembers, to see a later ADD as a replacement. */
-static void
-remember_drops(const Capture *capture)
-{
-	ListCell *cell;
-
-	foreach(cell, capture->changes)
-	{
-		Change *change = lfirst(cell);
-		DroppedColumn *dropped;
-
-		if (change->operation != OP_DROP_COLUMN ||
-			capture_find(capture, OP_ADD_COLUMN, change->table, change->column))
-			continue;
-		dropped = palloc0(sizeof(DroppedColumn));
-		dropped->relid = change->table->relid;
-		strlcpy(NameStr(dropped->name), change->column, NAMEDATALEN);
-		dropped->type = pstrdup(change->old_type);
-		sketch->drops = lappend(sketch->drops, dropped);
-		if (change->is_part)
-			sketch->mapped_drops = lappend(sketch->mapped_drops, dropped);
-	}
-}
-
 /*
  * Changes the sketch as a statement would, given its capture. The statement
  * must outlast the sketch. Returns why it may make changes that its capture
@@ -64,8 +40,9 @@ simulate_statement(Node *statement, const Capture *capture)
 	Assert(CurrentMemoryContext == sketch->context);
 	sketch->capture = capture;
 	sketch->unknown = NULL;
-	remember_drops(capture);
+	earlier_set_line(sketch->earlier, uncertain_line());
 	run_simulation(statement);
+	earlier_note_changes(sketch->earlier, capture->changes);
 	settings_check_roles();
 	sketch->capture = NULL;
 	sketch->has_history |=
@@ -127,6 +104,50 @@ simulate_create_trigger(Node *statement)
 void
 simulate_nothing(Node *statement)
 {
+}
+
+static void
+note_assignments(const RangeVar *relation, List *targets)
+{
+	Table *table = targets ? table_get(sketch_find_table(relation)) : NULL;
+	ListCell *cell;
+
+	if (table == NULL)
+		return;
+
+	/* The sketch does not know what a view's columns stand for. */
+	if (table->relkind == RELKIND_VIEW)
+		earlier_note_unseen_update(sketch->earlier);
+	else
+		foreach(cell, targets)
+			earlier_note_update(sketch->earlier, table,
+								lfirst_node(ResTarget, cell)->name);
+}
+
+/*
+ * If a node of a raw query is an UPDATE, a MERGE or an INSERT with ON CONFLICT,
+ * notes the columns that it sets.
+ */
+void
+simulate_assignments(Node *node)
+{
+	ListCell *cell;
+
+	if (IsA(node, UpdateStmt))
+		note_assignments(((UpdateStmt *) node)->relation,
+						 ((UpdateStmt *) node)->targetList);
+	else if (IsA(node, InsertStmt) && ((InsertStmt *) node)->onConflictClause)
+		note_assignments(((InsertStmt *) node)->relation,
+						 ((InsertStmt *) node)->onConflictClause->targetList);
+	else if (IsA(node, MergeStmt))
+		foreach(cell, ((MergeStmt *) node)->mergeWhenClauses)
+		{
+			MergeWhenClause *clause = lfirst_node(MergeWhenClause, cell);
+
+			if (clause->commandType == CMD_UPDATE)
+				note_assignments(((MergeStmt *) node)->relation,
+								 clause->targetList);
+		}
 }
 
 /* Simulates SELECT, INSERT, UPDATE, DELETE or MERGE. */
@@ -200,7 +221,7 @@ commit(void)
 			simulate_drop_object(RelationRelationId, table->table.relid, 0);
 		table->is_new = false;
 	}
-	sketch->drops = sketch->mapped_drops = NIL;
+	sketch->earlier = earlier_copy(NULL);
 	sketch->has_committed = true;
 	settings_commit();
 }

@@ -55,6 +55,7 @@ extern void simulate_drop_owned(Node *statement);
 /* simulate.c */
 extern void simulate_report_unknown(const char *reason);
 extern void simulate_not_modelled(Node *statement);
+extern void simulate_assignments(Node *node);
 extern void simulate_trigger_change(Oid relid, const char *trigger);
 extern SketchTable *simulate_new_relation(const RangeVar *name, char relkind,
 										  bool if_not_exists);

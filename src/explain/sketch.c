@@ -89,7 +89,7 @@ sketch_open(Oid role)
 	opened->names = create_hash(sizeof(NameKey), sizeof(NameEntry));
 	opened->objects = create_hash(sizeof(ObjectAddress), sizeof(SketchObject));
 	opened->last_oid = OID_MAX;
-	opened->drops = list_copy(capture_transaction_drops());
+	opened->earlier = earlier_copy(earlier_in_transaction());
 	opened->temp_namespace = LookupNamespaceNoError(TEMP_SCHEMA);
 	uncertain_begin_script();
 

@@ -94,8 +94,7 @@ typedef struct Sketch
 	Oid temp_namespace;
 
 	const Policy *policy; /* NULL until a rename moves a rule */
-	List *drops; /* the DroppedColumns of the present transaction */
-	List *mapped_drops; /* those that count only if no mapping is approved */
+	Earlier *earlier; /* what the present transaction has added and dropped */
 	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
 	List *schema_grants; /* for grants.c */

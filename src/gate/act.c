@@ -291,10 +291,5 @@ act_after(Frame *frame)
 
 		if (change->cls == CLASS_WIDEN_TYPE)
 			warn_of_narrow_sequence(change);
-		else if (change->operation == OP_DROP_COLUMN &&
-				 !mapping_reads(frame, change) &&
-				 capture_find(frame->capture, OP_ADD_COLUMN, change->table,
-							  change->column) == NULL)
-			capture_remember_drop(change);
 	}
 }

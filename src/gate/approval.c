@@ -5,9 +5,12 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/memutils.h"
 
 #include "util/json.h"
+#include "util/names.h"
 #include "util/store.h"
+#include "util/xact.h"
 #include "catalog/table.h"
 #include "gate/approval.h"
 
@@ -18,6 +21,8 @@ enum
 	APPROVAL_PROPOSAL_ID,
 	APPROVAL_WINDOW_ID
 };
+
+static XactStack conversions_made;
 
 /* Unlike the full search, this does not read the log, which may be locked. */
 static bool
@@ -32,16 +37,123 @@ may_have_any(const char *role)
 }
 
 /*
- * Set proposal_id or window_id on each held change that one of the role's
- * approvals or windows lets through. Writes nothing.
+ * An approval covers a number of occurrences of a conversion, since each one
+ * computes from the last one's results. Any other change it covers throughout
+ * the transaction.
+ */
+static bool
+is_counted(const Change *change)
+{
+	return change->cls == CLASS_CONVERT_TYPE && change_needs_approval(change);
+}
+
+static char *
+conversion_key(const Change *change, Oid role)
+{
+	return psprintf("%u %s", role, change_signature(change));
+}
+
+/*
+ * The conversions that approvals have let through in this transaction, as
+ * approval_conversions_in() gave them. Do not change the list.
+ */
+List *
+approval_conversions_made(void)
+{
+	return conversions_made.items;
+}
+
+/*
+ * A C string for each conversion that a statement makes under a proposal. One
+ * that is written twice counts once, as both subcommands read the old row.
+ */
+List *
+approval_conversions_in(List *changes, Oid role)
+{
+	List *keys = NIL;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+		char *key;
+
+		if (!is_counted(change) || change->proposal_id == 0)
+			continue;
+		key = conversion_key(change, role);
+		if (!names_contain(keys, key))
+			keys = lappend(keys, key);
+	}
+	return keys;
+}
+
+static int
+occurrence_of(const Change *change, Oid role, List *conversions)
+{
+	char *key = conversion_key(change, role);
+	int occurrence = 1;
+	ListCell *cell;
+
+	foreach(cell, conversions)
+		if (strcmp(lfirst(cell), key) == 0)
+			occurrence++;
+	return occurrence;
+}
+
+/* An array literal, from a list of ids as C strings. */
+char *
+approval_id_array(List *ids)
+{
+	StringInfoData array;
+	ListCell *cell;
+
+	initStringInfo(&array);
+	foreach(cell, ids)
+		appendStringInfo(&array, "%s%s", array.len > 0 ? "," : "",
+						 (char *) lfirst(cell));
+	return psprintf("{%s}", array.data);
+}
+
+/* A JSON array of the held changes, for schemaevo._approvals(). */
+static char *
+describe_held(List *held)
+{
+	StringInfoData json;
+	ListCell *cell;
+
+	initStringInfo(&json);
+	foreach(cell, held)
+	{
+		Change *change = lfirst(cell);
+
+		appendStringInfoString(&json, json.len > 0 ? ",{" : "[{");
+		json_add(&json, "signature", change_signature(change));
+		json_add_bool(&json, "is_blocked", change->action == ACTION_BLOCK);
+		json_add_id(&json, "occurrence", change->occurrence);
+		if (change->operation == OP_REPLACE_COLUMN)
+		{
+			json_add_key(&json, "pair");
+			appendStringInfoChar(&json, '{');
+			json_add(&json, "column", change->column);
+			json_add(&json, "new_name", change->new_name);
+			appendStringInfoChar(&json, '}');
+		}
+		appendStringInfoChar(&json, '}');
+	}
+	appendStringInfoChar(&json, ']');
+	return json.data;
+}
+
+/*
+ * Set the occurrence of each held conversion, and proposal_id or window_id on
+ * each held change that one of the role's approvals or windows lets through.
+ * "conversions" are those that the transaction has made so far. "spent" are the
+ * ids, as C strings, of proposals to pass over. Writes nothing.
  */
 void
-approval_find(List *changes, Oid role)
+approval_find(List *changes, Oid role, List *conversions, List *spent)
 {
 	List *held = NIL;
-	List *signatures = NIL;
-	List *blocked = NIL;
-	StringInfoData request;
 	List *rows;
 	ListCell *cell;
 
@@ -50,24 +162,17 @@ approval_find(List *changes, Oid role)
 		Change *change = lfirst(cell);
 
 		if (change_needs_approval(change))
-		{
 			held = lappend(held, change);
-			signatures = lappend(signatures, change_signature(change));
-			if (change->action == ACTION_BLOCK)
-				blocked = lappend(blocked, llast(signatures));
-		}
+		if (is_counted(change))
+			change->occurrence = occurrence_of(change, role, conversions);
 	}
 	if (held == NIL || !may_have_any(GetUserNameFromId(role, false)))
 		return;
 
-	initStringInfo(&request);
-	appendStringInfoChar(&request, '{');
-	json_add_list(&request, "signatures", signatures);
-	json_add_list(&request, "blocked", blocked);
-	appendStringInfoChar(&request, '}');
 	rows = store_query(
-		"SELECT * FROM schemaevo._approvals($1, $2::jsonb -> 'signatures', $2::jsonb -> 'blocked')",
-		2, GetUserNameFromId(role, false), request.data);
+		"SELECT * FROM schemaevo._approvals($1, $2::jsonb, $3::bigint[])", 3,
+		GetUserNameFromId(role, false), describe_held(held),
+		approval_id_array(spent));
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
@@ -130,10 +235,11 @@ by_proposal(List *changes)
  * been used or withdrawn since.
  *
  * The row is updated in the statement's own transaction. So a rollback gives
- * the approval back, and a rival waits on the row to learn which it was.
+ * the approval back, and a rival waits on the row to learn which it was. So
+ * only one transaction ever uses an approval, and can do the counting itself.
  */
 bool
-approval_spend(List *changes)
+approval_spend(List *changes, Oid role)
 {
 	List *distinct = by_proposal(changes);
 	ListCell *cell;
@@ -147,6 +253,10 @@ approval_spend(List *changes)
 				1,
 				store_id_text(((Change *) lfirst(cell))->proposal_id)) == NULL)
 			return false;
+
+	foreach(cell, approval_conversions_in(changes, role))
+		xact_push(&conversions_made,
+				  MemoryContextStrdup(CurTransactionContext, lfirst(cell)));
 	return true;
 }
 

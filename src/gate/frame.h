@@ -16,7 +16,7 @@ typedef struct Frame
 	List *copies; /* of altered values, to finish once they are altered */
 	List *mappings; /* columns to fill once they have been added */
 	List *deferred; /* subcommands that wait until those are filled */
-	char *view_recipe; /* re-creates the views that a widening took down */
+	char *view_recipe; /* re-creates the views that were in a new type's way */
 } Frame;
 
 /* gate.c */

@@ -24,6 +24,7 @@
 #include "gate/frame.h"
 #include "gate/gate.h"
 #include "gate/hold.h"
+#include "gate/message.h"
 
 static XactStack frames;
 
@@ -42,11 +43,13 @@ gate_frame(void)
 static Capture *
 judge(Node *statement)
 {
-	List *drops = capture_transaction_drops();
+	Earlier *earlier = earlier_in_transaction();
 	Capture *capture = schemaevo_mode == MODE_OBSERVE ?
-						   capture_catching(statement, GetUserId(), drops) :
-						   capture_statement(statement, GetUserId(), drops);
+						   capture_catching(statement, GetUserId(), earlier) :
+						   capture_statement(statement, GetUserId(), earlier);
 
+	if (!message_denies_rename())
+		capture_split_renames(capture);
 	if (capture->changes != NIL)
 		policy_judge(NULL, capture->changes);
 	return capture;
@@ -153,7 +156,8 @@ decide(Node *statement)
 
 		if (enforcing)
 		{
-			approval_find(capture->changes, GetUserId());
+			approval_find(capture->changes, GetUserId(),
+						  approval_conversions_made(), NIL);
 			if (approval_refused(capture->changes) != NIL)
 				refuse(capture, wrote_before);
 		}
@@ -162,7 +166,7 @@ decide(Node *statement)
 			(capture->cascade != NULL ||
 			 invalidations != SharedInvalidMessageCounter))
 			continue;
-		if (approval_spend(capture->changes))
+		if (approval_spend(capture->changes, GetUserId()))
 			return capture;
 	}
 }
@@ -285,6 +289,7 @@ close_frame(Frame *frame)
 
 	if (schemaevo_mode == MODE_ENFORCE)
 		act_after(frame);
+	earlier_note_changes(earlier_in_transaction(), capture->changes);
 	Assert(gate_frame() == frame);
 	(void) xact_pop(&frames);
 	renames_settle();

@@ -30,8 +30,25 @@ hold_register_counter(AffectedCounter counter)
 	count_affected = counter;
 }
 
+/* The columns of earlier statements that a mapping may name too. */
 static void
-add_change(StringInfo json, const Change *change, bool refused)
+add_earlier_columns(StringInfo json, const Earlier *earlier, const Table *table)
+{
+	List *dropped = NIL;
+	List *added = NIL;
+	ListCell *cell;
+
+	foreach(cell, earlier_drops(earlier, table))
+		dropped = lappend(dropped, ((EarlierColumn *) lfirst(cell))->name);
+	foreach(cell, earlier_adds(earlier, table))
+		added = lappend(added, earlier_live_column(lfirst(cell), table)->name);
+	json_add_list(json, "dropped_earlier", dropped);
+	json_add_list(json, "added_earlier", added);
+}
+
+static void
+add_change(StringInfo json, const Capture *capture, const Change *change,
+		   bool refused)
 {
 	appendStringInfoChar(json, '{');
 	json_add(json, "table_name", change->table->qualified);
@@ -41,7 +58,12 @@ add_change(StringInfo json, const Change *change, bool refused)
 	json_add(json, "change_class", change_class_name(change->cls));
 	json_add(json, "action", change_action_name(change->action));
 	if (refused)
+	{
 		json_add(json, "signature", change_signature(change));
+		json_add_id(json, "occurrence", change->occurrence);
+	}
+	if (change->operation == OP_REPLACE_COLUMN)
+		add_earlier_columns(json, capture->earlier, change->table);
 	json_add_key(json, "detail");
 	change_append_detail(json, change);
 	appendStringInfoChar(json, '}');
@@ -83,7 +105,7 @@ hold_request(const Capture *capture, const char *statement, const char *origin)
 	json_add_key(&json, "settings");
 	appendStringInfoString(&json, role_settings());
 	json_add_key(&json, "strictest");
-	add_change(&json, change_strictest(refused), true);
+	add_change(&json, capture, change_strictest(refused), true);
 
 	json_add_key(&json, "changes");
 	foreach(cell, capture->changes)
@@ -92,7 +114,7 @@ hold_request(const Capture *capture, const char *statement, const char *origin)
 			next_refused != NULL && lfirst(next_refused) == lfirst(cell);
 
 		appendStringInfoChar(&json, foreach_current_index(cell) ? ',' : '[');
-		add_change(&json, lfirst(cell), is_refused);
+		add_change(&json, capture, lfirst(cell), is_refused);
 		if (is_refused)
 			next_refused = lnext(refused, next_refused);
 	}
@@ -143,10 +165,15 @@ explain_refusal(List *refused)
 									   change_action_name(strictest->action)));
 	if (strictest->action == ACTION_BLOCK)
 		add_sentence(&detail, "The approval needs a reason.");
-	if (strictest->operation == OP_REPLACE_COLUMN)
+	if (strictest->operation == OP_REPLACE_COLUMN &&
+		strcmp(strictest->column, strictest->new_name) == 0)
 		add_sentence(
 			&detail,
 			"An approval carries the old values into the new column, unless it is given mapping => '{}'.");
+	if (strictest->occurrence > 1)
+		add_sentence(
+			&detail,
+			"This transaction has made the same conversion before, as often as was approved.");
 	if (log_is_readable())
 		add_affected(&detail, strictest);
 
@@ -166,6 +193,38 @@ advice(const char *usual)
 			   usual;
 }
 
+/* The first line has to tell of moved values and of repeats. */
+static char *
+with_terms(char *summary, const char *request)
+{
+	char *terms =
+		store_value("SELECT schemaevo._describe_terms($1::jsonb)", 1, request);
+
+	return terms ? psprintf("%s (%s)", summary, terms) : summary;
+}
+
+static char *
+how_to_go_on(const char *request, int64 id, const char *origin)
+{
+	char *calls = store_value(
+		"SELECT schemaevo._mapping_hint('approve', $2::bigint,"
+		" CASE WHEN $1::jsonb #>> '{strictest, action}' = 'block' THEN '...' END, guess)"
+		" FROM schemaevo._guessed_mapping($1::jsonb -> 'changes') AS guess"
+		" WHERE schemaevo._describe_moves(guess) IS NOT NULL AND NOT $1::jsonb ? 'mapping'",
+		2, request, store_id_text(id));
+
+	if (calls != NULL)
+		return psprintf(
+			"The approval has to name a mapping. Then run the statement again.\n%s",
+			calls);
+	if (strcmp(origin, ORIGIN_ALONE) != 0)
+		return "Once it is approved, run the statement again.";
+	return psprintf(
+		"Once it is approved, run the statement again. An admin can also run it now with schemaevo.apply(" INT64_FORMAT
+		").",
+		id);
+}
+
 /*
  * Refuse a statement: have it logged and its proposal filed outside this
  * transaction, and raise SE001 if it is held or SE002 if it is denied. Does not
@@ -180,6 +239,7 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 	char *detail = explain_refusal(refused);
 	bool has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
 	int64 known = 0;
+	char *hint;
 	char *failure;
 	int64 id = 0;
 
@@ -217,6 +277,8 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 				"%s",
 				advice(
 					"No approval lifts this. An admin can change the rule with schemaevo.set_policy().")));
+
+	summary = with_terms(summary, request);
 	if (id == 0)
 		ereport(
 			ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
@@ -224,18 +286,9 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 				"%s needs approval, but its proposal could not be stored (%s); file it with schemaevo.propose()",
 				summary, failure),
 			errdetail_internal("%s", detail));
-	ereport(
-		ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
-		errmsg("%s is waiting for schemaevo.approve(" INT64_FORMAT ")", summary,
-			   id),
-		errdetail_internal("%s", detail),
-		errhint(
-			"%s",
-			advice(
-				strcmp(origin, ORIGIN_ALONE) == 0 ?
-					psprintf(
-						"Once it is approved, run the statement again. An admin can also run it now with schemaevo.apply(" INT64_FORMAT
-						").",
-						id) :
-					"Once it is approved, run the statement again.")));
+	hint = how_to_go_on(request, id, origin);
+	ereport(ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
+			errmsg("%s is waiting for schemaevo.approve(" INT64_FORMAT ")",
+				   summary, id),
+			errdetail_internal("%s", detail), errhint("%s", advice(hint)));
 }

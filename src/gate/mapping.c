@@ -5,10 +5,15 @@
  * The new column is added as written and then filled by a rewrite. A rename
  * would be cheaper, but would leave the columns in another order than the same
  * migration gives everywhere else. Its constraints wait until it is filled.
+ *
+ * Either column may be that of an earlier statement of the transaction.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
+#include "catalog/pg_depend.h"
+#include "catalog/pg_rewrite.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_coerce.h"
@@ -17,18 +22,20 @@
 
 #include "util/compat.h"
 #include "util/store.h"
+#include "catalog/conversion.h"
 #include "kept/kept.h"
+#include "kept/scan.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
 
 typedef struct Mapping
 {
-	Change *add;
-	Change *drop; /* NULL if an earlier statement dropped the column */
-	int64 kept_id; /* in that case */
-	ChangeAction action; /* the policy's, for that drop */
 	char *old_name;
-	CollateClause *collation;
+	char *new_name;
+	Change *add; /* NULL if an earlier statement added the column */
+	Change *drop; /* NULL if an earlier statement dropped the column */
+	EarlierColumn *earlier; /* in either of those cases */
+	bool had_default; /* the new column, when it was added */
 	bool not_null; /* the new column is going to be */
 	bool old_not_null; /* the old one is known to have been */
 } Mapping;
@@ -136,43 +143,81 @@ defer_subcommands(Frame *frame, AlterTableStmt *stmt)
 	}
 }
 
+/* The server refuses to rewrite a column that a view reads. */
 static void
-add_mapping(Frame *frame, char *old_name, const char *new_name)
+note_views_over(Capture *capture, List *tables, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		Table *table = lfirst(cell);
+		List *rows = cascade_dependents(RelationRelationId, table->relid,
+										table_column(table, name)->attnum);
+		ListCell *next;
+
+		foreach(next, rows)
+		{
+			Form_pg_depend row = lfirst(next);
+			Oid view = row->classid == RewriteRelationId ?
+						   table_view_of_rule(row->objid) :
+						   InvalidOid;
+
+			if (OidIsValid(view) &&
+				!cascade_reaches(capture->cascade, row->classid, row->objid, 0))
+				capture->views = list_append_unique_oid(capture->views, view);
+		}
+	}
+}
+
+static void
+add_mapping(Frame *frame, char *old_name, char *new_name)
 {
 	Capture *capture = frame->capture;
+	Table *table = capture->table;
 	Mapping *mapping = palloc0(sizeof(Mapping));
-	DroppedColumn *earlier =
-		capture_earlier_drop(capture, capture->table, old_name);
-	ColumnDef *def;
 
 	mapping->old_name = old_name;
-	mapping->add =
-		capture_find(capture, OP_ADD_COLUMN, capture->table, new_name);
-	mapping->drop =
-		capture_find(capture, OP_DROP_COLUMN, capture->table, old_name);
-	mapping->kept_id = earlier ? earlier->kept_id : 0;
+	mapping->new_name = new_name;
+	mapping->add = capture_find(capture, OP_ADD_COLUMN, table, new_name);
+	mapping->drop = capture_find(capture, OP_DROP_COLUMN, table, old_name);
 
 	/* The approval also covers other changes, and this is one of those. */
 	if (mapping->add == NULL && mapping->drop == NULL)
 		return;
-	if (mapping->add == NULL ||
-		(mapping->drop ? !mapping->drop->can_retire : mapping->kept_id == 0))
+	if (mapping->drop == NULL)
+		mapping->earlier =
+			earlier_drop_named(capture->earlier, table, old_name);
+	else if (mapping->add == NULL &&
+			 !capture_find(capture, OP_DROP_COLUMN, table, new_name))
+		mapping->earlier = earlier_add_named(capture->earlier, table, new_name);
+
+	if ((mapping->earlier == NULL && !(mapping->add && mapping->drop)) ||
+		(mapping->drop ? !mapping->drop->can_retire :
+						 mapping->earlier->kept_id == 0))
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg(
 				"cannot carry the values of column \"%s\" into \"%s\" as was approved",
 				old_name, new_name),
 			errdetail(
-				"That needs the new column to be added here, and the old one to be dropped from every table that inherits it."),
+				"That needs the new column to be added in this transaction, and the old one to be dropped from every table that inherits it."),
 			errhint(
 				"Approve the proposal again with mapping => '{}' to run the statement as written."));
 
-	mapping->action = mapping->drop ? mapping->drop->action : earlier->action;
-	mapping->old_not_null = mapping->drop != NULL &&
-							table_column(capture->table, old_name)->not_null;
-	def = castNode(ColumnDef, mapping->add->cmd->def);
-	mapping->collation = copyObject(def->collClause);
-	defer_column_constraints(frame, mapping, def);
+	mapping->old_not_null =
+		mapping->drop != NULL && table_column(table, old_name)->not_null;
+	if (mapping->add != NULL)
+	{
+		mapping->had_default = mapping->add->cls == CLASS_ADD_COLUMN_DEFAULT;
+		defer_column_constraints(frame, mapping,
+								 castNode(ColumnDef, mapping->add->cmd->def));
+	}
+	else
+	{
+		mapping->had_default = mapping->earlier->had_default;
+		note_views_over(capture, mapping->drop->reached, new_name);
+	}
 	frame->mappings = lappend(frame->mappings, mapping);
 }
 
@@ -253,6 +298,16 @@ cast_to(Node *expression, Oid type)
 	return (Node *) cast;
 }
 
+/*
+ * Where the old column was NULL, a new one that must not be keeps its default.
+ * One without a default keeps whatever was written to it.
+ */
+static bool
+skips_nulls(const Mapping *mapping, const Column *to)
+{
+	return mapping->not_null || to->not_null || !mapping->had_default;
+}
+
 static AlterTableCmd *
 fill_subcommand(const Mapping *mapping, const Column *from, const Column *to)
 {
@@ -263,8 +318,7 @@ fill_subcommand(const Mapping *mapping, const Column *from, const Column *to)
 		value = cast_to(value, TEXTOID);
 	value = cast_to(value, to->type.oid);
 
-	/* Where the old column was NULL, one that must not be has its default. */
-	if (mapping->not_null || to->not_null)
+	if (skips_nulls(mapping, to))
 	{
 		CoalesceExpr *coalesce = makeNode(CoalesceExpr);
 
@@ -274,22 +328,21 @@ fill_subcommand(const Mapping *mapping, const Column *from, const Column *to)
 		value = (Node *) coalesce;
 	}
 	def->typeName = makeTypeNameFromOid(to->type.oid, to->type.typmod);
-	def->collClause = mapping->collation;
+	def->collOid = to->collation;
 	def->raw_default = value;
 	def->location = -1;
 	return make_subcommand(AT_AlterColumnType, to->name, def);
 }
 
 static Column *
-source_column(const Table *table, Mapping *mapping)
+source_column(const Table *table, const Mapping *mapping)
 {
-	char *name;
-
-	if (mapping->drop != NULL)
-		mapping->kept_id = mapping->drop->kept_id;
-	name = store_value(
+	int64 kept_id =
+		mapping->drop ? mapping->drop->kept_id : mapping->earlier->kept_id;
+	char *name = store_value(
 		"SELECT retired_as FROM schemaevo._kept_entries WHERE id = $1::bigint",
-		1, store_id_text(mapping->kept_id));
+		1, store_id_text(kept_id));
+
 	if (name == NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -301,16 +354,123 @@ source_column(const Table *table, Mapping *mapping)
 	return table_column(table, name);
 }
 
+/* Whether an inheritance child had the column before its parent gave it one. */
 static bool
-replaced_nulls(const Table *table, const Mapping *mapping, const Column *from,
+is_merged(List *tree, const char *name)
+{
+	ListCell *cell;
+
+	for_each_from(cell, tree, 1)
+	{
+		Column *column = table_column(lfirst(cell), name);
+
+		if (column->is_local || column->inherited_count > 1)
+			return true;
+	}
+	return false;
+}
+
+/* Whether the new column can hold more than this statement has put there. */
+static bool
+may_have_own_values(const Mapping *mapping, List *tree)
+{
+	return mapping->add == NULL || is_merged(tree, mapping->new_name);
+}
+
+/*
+ * Whether the fill would overwrite a value in one table. A row that is older
+ * than the column has none of its own, unless the column is "merged".
+ */
+static bool
+overwrites_in(const Table *table, const Mapping *mapping, const Column *from,
+			  const Column *to, bool merged)
+{
+	RowScan *scan = scan_begin(table->relid);
+	AttrNumber source = get_attnum(table->relid, from->name);
+	AttrNumber target = get_attnum(table->relid, to->name);
+	bool found = false;
+
+	while (!found && scan_next(scan))
+	{
+		TupleTableSlot *slot = scan->slot;
+
+		if (!merged && TTS_IS_BUFFERTUPLE(slot) &&
+			HeapTupleHeaderGetNatts(
+				ExecFetchSlotHeapTuple(slot, false, NULL)->t_data) < target)
+			continue;
+		found = !slot_attisnull(slot, target) &&
+				!(slot_attisnull(slot, source) && skips_nulls(mapping, to));
+	}
+	scan_end(scan);
+	return found;
+}
+
+/*
+ * If the new column has values that the fill would overwrite, keep them as for
+ * any conversion. Returns what values_keep_altered() does, or NULL.
+ */
+static ValueCopy *
+keep_overwritten(List *tree, const Mapping *mapping, const Column *from,
+				 const Column *to, AlterTableCmd *fill)
+{
+	Table *table = linitial(tree);
+	const Change *cause = mapping->add ? mapping->add : mapping->drop;
+	bool merged = is_merged(tree, to->name);
+	bool overwrites = false;
+	Change *change;
+	ListCell *cell;
+
+	foreach(cell, may_have_own_values(mapping, tree) ? tree : NIL)
+		if (!overwrites && table_stores_rows(lfirst(cell)) &&
+			!((Table *) lfirst(cell))->is_temporary)
+			overwrites = overwrites_in(lfirst(cell), mapping, from, to, merged);
+	if (!overwrites)
+		return NULL;
+
+	change = change_make(CLASS_CONVERT_TYPE, OP_ALTER_TYPE, table, to->name);
+	change->reached = tree;
+	change->old_type = change->new_type = to->type.name;
+	change->rewrites = true;
+	change->cmd = fill;
+	change->conversion = conversion_make(
+		table, to, to->type,
+		copyObject(castNode(ColumnDef, fill->def)->raw_default));
+	change->action = ACTION_CONFIRM;
+	change->id = cause->id;
+	change->table_id = cause->table_id;
+	return values_keep_altered(change);
+}
+
+static bool
+replaced_nulls(Table *table, const Mapping *mapping, const Column *from,
 			   const Column *to)
 {
-	if (mapping->old_not_null || !to->not_null ||
-		mapping->add->cls != CLASS_ADD_COLUMN_DEFAULT)
+	if (mapping->old_not_null || !skips_nulls(mapping, to) ||
+		!(mapping->had_default ||
+		  may_have_own_values(mapping, table_tree(table))))
 		return false;
 	return store_value(
-			   "SELECT true FROM schemaevo._scan($1::oid, ARRAY[$2]) WHERE texts[1] IS NULL LIMIT 1",
-			   2, store_oid_text(table->relid), from->name) != NULL;
+			   "SELECT true FROM schemaevo._scan($1::oid, ARRAY[$2, $3])"
+			   " WHERE texts[1] IS NULL AND texts[2] IS NOT NULL LIMIT 1",
+			   3, store_oid_text(table->relid), from->name, to->name) != NULL;
+}
+
+/* Tell the log, and the transaction's later statements, what was carried. */
+static void
+note_mapping(const Mapping *mapping)
+{
+	if (mapping->add != NULL)
+	{
+		mapping->add->mapped_from = mapping->old_name;
+		mapping->add->rewrites = true;
+	}
+	else
+	{
+		mapping->drop->mapped_to = mapping->new_name;
+		mapping->drop->rewrites = true;
+	}
+	if (mapping->earlier != NULL)
+		earlier_mark(earlier_in_transaction(), mapping->earlier, MARK_MAPPED);
 }
 
 /*
@@ -320,18 +480,18 @@ replaced_nulls(const Table *table, const Mapping *mapping, const Column *from,
 static void
 settle(Table *table, Mapping *mapping)
 {
-	Column *to = table_column(table, mapping->add->column);
+	Column *to = table_column(table, mapping->new_name);
 	Column *from = source_column(table, mapping);
 	TypeRelation relation = type_compare(from->type, to->type);
 
-	mapping->add->mapped_from = mapping->old_name;
-	mapping->add->rewrites = true;
+	note_mapping(mapping);
 	store_query("SELECT schemaevo._advance_sequence($1::oid, $2)", 2,
 				store_oid_text(table->relid), to->name);
 	if ((relation != TYPE_SAME && relation != TYPE_WIDER) ||
 		replaced_nulls(table, mapping, from, to))
 	{
-		if (mapping->action != ACTION_ARCHIVE)
+		if ((mapping->drop ? mapping->drop->action :
+							 mapping->earlier->action) != ACTION_ARCHIVE)
 			return;
 		retire_evict(table, from->name);
 		if (mapping->drop != NULL)
@@ -339,8 +499,10 @@ settle(Table *table, Mapping *mapping)
 		return;
 	}
 
-	store_query("SELECT schemaevo._move_kept_key($1::bigint, $2, $3)", 3,
-				store_id_text(mapping->add->table_id), from->name, to->name);
+	store_query(
+		"SELECT schemaevo._move_kept_key($1::bigint, $2, $3)", 3,
+		store_id_text((mapping->add ? mapping->add : mapping->drop)->table_id),
+		from->name, to->name);
 	retire_remove(table, from->name);
 	if (mapping->drop != NULL)
 	{
@@ -350,32 +512,42 @@ settle(Table *table, Mapping *mapping)
 }
 
 /*
- * After it has run: fill the new columns, add their constraints, and remove
- * each old column whose values all arrived unchanged.
+ * After it has run: fill the new columns, keeping any values that they had, add
+ * their constraints, and remove each old column whose values all arrived
+ * unchanged.
  */
 void
 mapping_finish(Frame *frame)
 {
 	Table *table;
+	List *tree;
 	List *fills = NIL;
+	List *copies = NIL;
 	ListCell *cell;
 
 	if (frame->mappings == NIL)
 		return;
 	table = table_get(frame->capture->table->relid);
+	tree = table_tree(table);
 	foreach(cell, frame->mappings)
 	{
 		Mapping *mapping = lfirst(cell);
-		ListCell *next;
+		Column *from = source_column(table, mapping);
+		Column *to = table_column(table, mapping->new_name);
+		AlterTableCmd *fill = fill_subcommand(mapping, from, to);
+		ValueCopy *copy = keep_overwritten(tree, mapping, from, to, fill);
 
-		fills = lappend(
-			fills, fill_subcommand(mapping, source_column(table, mapping),
-								   table_column(table, mapping->add->column)));
-		foreach(next, mapping->add->reached)
-			frame->capture->retyped = lappend_oid(
-				frame->capture->retyped, ((Table *) lfirst(next))->relid);
+		fills = lappend(fills, fill);
+		if (copy != NULL)
+			copies = lappend(copies, copy);
 	}
+	foreach(cell, tree)
+		frame->capture->retyped = lappend_oid(frame->capture->retyped,
+											  ((Table *) lfirst(cell))->relid);
+
 	run_subcommands(frame, fills);
+	foreach(cell, copies)
+		values_finish(lfirst(cell));
 	if (frame->deferred != NIL)
 		run_subcommands(frame, frame->deferred);
 	foreach(cell, frame->mappings)

@@ -22,7 +22,8 @@ enum
 	ARG_STATEMENT,
 	ARG_SETTINGS,
 	ARG_MESSAGE_ID,
-	ARG_MAPPING
+	ARG_MAPPING,
+	ARG_IS_REPLACEMENT
 };
 
 typedef struct Message
@@ -30,6 +31,7 @@ typedef struct Message
 	const char *id;
 	const char *statement;
 	const char *mapping; /* JSON, or NULL to let the gate guess */
+	bool is_replacement;
 } Message;
 
 PG_FUNCTION_INFO_V1(schemaevo_run_for_message);
@@ -56,6 +58,16 @@ message_add_to_request(StringInfo json, const char *statement)
 	}
 }
 
+/*
+ * Whether a message is being applied in which the sender saw no replacement.
+ * Only the sender can tell: an UPDATE arrives as changed rows, or not at all.
+ */
+bool
+message_denies_rename(void)
+{
+	return current_message != NULL && !current_message->is_replacement;
+}
+
 static char *
 json_argument(FunctionCallInfo fcinfo, int n)
 {
@@ -65,8 +77,9 @@ json_argument(FunctionCallInfo fcinfo, int n)
 }
 
 /*
- * _run_for_message(role_name, statement, settings, message_id, mapping) runs
- * one statement as _run_as() does. The settings and the mapping may be NULL.
+ * _run_for_message(role_name, statement, settings, message_id, mapping,
+ * is_replacement) runs one statement as _run_as() does. The settings and the
+ * mapping may be NULL.
  */
 Datum
 schemaevo_run_for_message(PG_FUNCTION_ARGS)
@@ -82,6 +95,8 @@ schemaevo_run_for_message(PG_FUNCTION_ARGS)
 		DirectFunctionCall1(uuid_out, PG_GETARG_DATUM(ARG_MESSAGE_ID)));
 	message.statement = text_to_cstring(PG_GETARG_TEXT_PP(ARG_STATEMENT));
 	message.mapping = json_argument(fcinfo, ARG_MAPPING);
+	message.is_replacement =
+		!PG_ARGISNULL(ARG_IS_REPLACEMENT) && PG_GETARG_BOOL(ARG_IS_REPLACEMENT);
 
 	current_message = &message;
 	PG_TRY();

@@ -8,5 +8,6 @@
 #include "lib/stringinfo.h"
 
 extern void message_add_to_request(StringInfo json, const char *statement);
+extern bool message_denies_rename(void);
 
 #endif /* SCHEMAEVO_MESSAGE_H */

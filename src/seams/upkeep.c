@@ -305,6 +305,30 @@ after_change(const Change *change, int64 table_id)
 }
 
 /*
+ * A drop's mapping has filled a column that an earlier statement added. Deletes
+ * that column's seam, and returns the addition as if it had been mapped then.
+ */
+static Change *
+add_again(const Change *drop)
+{
+	Change *add = change_make(CLASS_ADD_COLUMN, OP_ADD_COLUMN, drop->table,
+							  drop->mapped_to);
+	char *change_id =
+		store_value("DELETE FROM schemaevo._seam"
+					" WHERE table_id = $1::bigint AND column_name = $2"
+					"   AND cause = 'add_column' AND hidden_by IS NULL"
+					" RETURNING change_id",
+					2, store_id_text(drop->table_id), drop->mapped_to);
+
+	add->id = change_id ? store_text_id(change_id) : drop->id;
+	add->table_id = drop->table_id;
+	add->reached = drop->reached;
+	add->new_type = table_column(drop->table, drop->mapped_to)->type.name;
+	add->mapped_from = drop->column;
+	return add;
+}
+
+/*
  * A statement can drop a column and add another of its name. So the new seams
  * are worked out while the old are still there, and stored once those are gone.
  */
@@ -323,6 +347,8 @@ changes_logged(List *changes)
 		int64 table_id = change->table_id;
 		Seam *seam;
 
+		if (change->mapped_to != NULL)
+			change = add_again(change);
 		if (change->operation != OP_ADD_COLUMN)
 			continue;
 		if (sibling != NULL && sibling->table_id != table_id)

@@ -126,6 +126,15 @@ compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
 #define compat_check_as_user(query, rte) ((rte)->checkAsUser)
 #endif
 
+/* A plan's list of the privileges that it needs on each relation. */
+#if PG_VERSION_NUM >= 160000
+typedef RTEPermissionInfo CompatPermission;
+#define compat_plan_permissions(plan) ((plan)->permInfos)
+#else
+typedef RangeTblEntry CompatPermission;
+#define compat_plan_permissions(plan) ((plan)->rtable)
+#endif
+
 #if PG_VERSION_NUM >= 180000
 #define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
 #else

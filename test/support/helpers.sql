@@ -107,10 +107,13 @@ CREATE FUNCTION proposed(script text) RETURNS bigint LANGUAGE sql
 CREATE FUNCTION status(proposal bigint) RETURNS text LANGUAGE sql
     AS 'SELECT status FROM schemaevo.proposals WHERE id = proposal';
 
--- Runs a script, has it approved, and runs it again.
+-- Runs a script, has it approved with this mapping or the proposed one, and runs it again.
 CREATE PROCEDURE migrate(script text, mapping text DEFAULT NULL) LANGUAGE plpgsql AS $$
+DECLARE
+    proposal constant bigint := held(script);
 BEGIN
-    PERFORM admin('approve(%s, ''planned'', %L)', held(script)::text, mapping);
+    PERFORM admin('approve(%s, ''planned'', %L)', proposal::text,
+                  coalesce(mapping, (SELECT p.mapping::text FROM schemaevo.proposals AS p WHERE id = proposal)));
     EXECUTE script;
 END
 $$;

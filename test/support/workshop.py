@@ -140,7 +140,7 @@ class Workshop:
             self.sql(statement, "app")
 
     def approve(self) -> None:
-        self.sql("SELECT schemaevo.approve(id, 'planned')"
+        self.sql("SELECT schemaevo.approve(id, 'planned', mapping)"
                  " FROM schemaevo.pending")
 
     def change(self, statement: str = RENAME) -> None:

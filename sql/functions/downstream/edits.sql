@@ -89,9 +89,10 @@ LANGUAGE sql STABLE AS $$
                (SELECT p.mapping ->> change.column_name FROM schemaevo._proposal_now AS p
                 WHERE p.id = change.proposal_id)
            ELSE
-               (SELECT min(c.column_name) FROM schemaevo._change AS c
+               (SELECT min(coalesce(c.detail ->> 'mapped_to', c.column_name)) FROM schemaevo._change AS c
                 WHERE (c.transaction_id, c.table_id) = (change.transaction_id, change.table_id)
-                  AND c.detail ->> 'mapped_from' = change.column_name)
+                  AND (c.detail ->> 'mapped_from' = change.column_name
+                       OR c.detail ? 'mapped_to' AND c.column_name = change.column_name))
            END
 $$;
 

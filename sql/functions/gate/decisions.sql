@@ -24,37 +24,8 @@ BEGIN
 END
 $$;
 
--- Raises an error unless a mapping pairs columns that the changes drop and add.
-CREATE OR REPLACE FUNCTION schemaevo._check_mapping(changes jsonb, mapping jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    dropped text[];
-    added text[];
-BEGIN
-    SELECT array_agg(DISTINCT c ->> 'column_name')
-               FILTER (WHERE c ->> 'change_class' IN ('drop_column', 'replace_column')),
-           array_agg(DISTINCT c ->> 'column_name')
-               FILTER (WHERE c -> 'detail' ->> 'operation' = 'add_column')
-    INTO dropped, added FROM jsonb_array_elements(changes) AS c;
-
-    IF jsonb_typeof(mapping) = 'object' THEN
-        IF (SELECT count(*) = count(DISTINCT value)
-                              FILTER (WHERE key = ANY (dropped) AND value = ANY (added))
-            FROM jsonb_each_text(mapping))
-        THEN
-            RETURN;
-        END IF;
-    END IF;
-    RAISE EXCEPTION 'mapping % does not fit the statement', mapping
-        USING ERRCODE = 'invalid_parameter_value',
-              DETAIL = format('The statement drops: %s. It adds: %s.',
-                              coalesce(array_to_string(dropped, ', '), 'nothing'),
-                              coalesce(array_to_string(added, ', '), 'nothing')),
-              HINT = 'A mapping is an object such as {"old": "new"} that gives each added column at most one dropped column.';
-END
-$$;
-
-CREATE OR REPLACE FUNCTION schemaevo._approve(proposal bigint, why text, new_mapping jsonb)
+-- Approves a proposal for a call of "decision", which is approve or apply.
+CREATE OR REPLACE FUNCTION schemaevo._give_approval(decision text, proposal bigint, why text, new_mapping jsonb)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     p schemaevo._proposal_now := schemaevo._open_proposal(proposal);
@@ -72,17 +43,31 @@ BEGIN
     END IF;
     IF new_mapping IS NOT NULL THEN
         PERFORM schemaevo._check_mapping(p.changes, new_mapping);
+    ELSIF p.awaits_mapping THEN
+        RAISE EXCEPTION 'approving proposal % needs a mapping, because values would move %',
+                        proposal, schemaevo._describe_moves(p.mapping)
+            USING ERRCODE = 'invalid_parameter_value',
+                  DETAIL = 'The proposed mapping is only a guess, from the types of the columns.',
+                  HINT = schemaevo._mapping_hint(decision, proposal, why, p.mapping);
     END IF;
 
     UPDATE schemaevo._proposal
     SET status = 'approved', decided_by = schemaevo._caller(), decided_at = clock_timestamp(),
         reason = why, mapping = coalesce(new_mapping, mapping),
+        is_mapping_named = is_mapping_named OR new_mapping IS NOT NULL,
         expires_at = clock_timestamp() + lifetime
     WHERE id = proposal;
     PERFORM schemaevo._announce('proposal', proposal);
-    RETURN format('approved: role %I can now run the statement once, within %s', p.proposed_by,
+    RETURN format('approved: role %I can now run the statement %s, within %s', p.proposed_by,
+                  coalesce(p.most_occurrences || ' times in one transaction', 'once'),
                   CASE WHEN lifetime = '24 hours' THEN '24 hours' ELSE lifetime::text END);
 END
+$$;
+
+-- The body of approve().
+CREATE OR REPLACE FUNCTION schemaevo._approve(proposal bigint, why text, new_mapping jsonb)
+RETURNS text LANGUAGE sql AS $$
+    SELECT schemaevo._give_approval('approve', proposal, why, new_mapping)
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.approve(proposal_id bigint, reason text DEFAULT NULL,
@@ -108,7 +93,7 @@ BEGIN
                   DETAIL = 'In this mode the statement would run as written, and keep nothing.',
                   HINT = 'Run SET schemaevo.mode = enforce first.';
     END IF;
-    PERFORM schemaevo._approve(proposal, why, new_mapping);
+    PERFORM schemaevo._give_approval('apply', proposal, why, new_mapping);
 
     IF current_setting('lock_timeout') = '0' THEN
         PERFORM set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);

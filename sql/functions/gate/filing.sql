@@ -4,6 +4,12 @@
 --
 -- A migration's own earlier statements don't make it stale: not those of the
 -- transaction that is retrying it, nor those of a proposed script's author.
+--
+-- A proposal awaits a mapping while it would move values between columns of different
+-- names on the gate's guess alone. A mapping that came with a message is no guess. An
+-- approval from 0.1.0 may have taken the guess unseen, and so is pending again.
+--
+-- Ordinary roles read this through public views, so it cannot call the functions of terms.sql.
 CREATE OR REPLACE VIEW schemaevo._proposal_now AS
 SELECT p.*,
        CASE WHEN p.status NOT IN ('pending', 'approved') THEN p.status
@@ -31,14 +37,32 @@ SELECT p.*,
                                  AND c.detail @> (held -> 'detail')
                             END))
             THEN 'stale'
-            ELSE p.status END AS state
-FROM schemaevo._proposal AS p;
+            WHEN guess.is_unconfirmed THEN 'pending'
+            ELSE p.status END AS state,
+       guess.is_unconfirmed AS awaits_mapping, granted.most_occurrences,
+       nullif(concat_ws('; ', 'values would move ' || granted.moves,
+                        granted.most_occurrences || ' times in one transaction'), '') AS terms
+FROM schemaevo._proposal AS p,
+     LATERAL (SELECT (SELECT string_agg('from "' || key || '" to "' || value || '"', ', ' ORDER BY key COLLATE "C")
+                      FROM jsonb_each_text(p.mapping) WHERE key <> value),
+                     (SELECT max(value::integer) FROM jsonb_each_text(p.occurrences))
+             ) AS granted (moves, most_occurrences),
+     LATERAL (SELECT p.mapping IS NOT NULL AND NOT p.is_mapping_named AND granted.moves IS NOT NULL
+                     AND nullif(p.message_id, '00000000-0000-0000-0000-000000000000') IS NULL
+                     AND p.mapping IS NOT DISTINCT FROM (
+                         SELECT jsonb_object_agg(c ->> 'column_name', c -> 'detail' -> 'new_name')
+                         FROM jsonb_array_elements(p.changes) AS c
+                         WHERE c ->> 'change_class' = 'replace_column' AND c ? 'signature')
+             ) AS guess (is_unconfirmed);
 
 CREATE OR REPLACE VIEW schemaevo.proposals WITH (security_barrier) AS
 SELECT p.id, state AS status, table_name, column_name, change_class, action, summary, mapping,
        statement, origin = 'alone' AS can_apply, proposed_by, proposed_at, decided_by,
        decided_at, reason, expires_at,
-       nullif(message_id, '00000000-0000-0000-0000-000000000000') AS message_id
+       nullif(message_id, '00000000-0000-0000-0000-000000000000') AS message_id,
+       CASE WHEN changes @? '$[*] ? (@.change_class == "convert_type" && exists (@.signature))'
+            THEN coalesce(most_occurrences, 1) END AS occurrences,
+       terms
 FROM schemaevo._proposal_now AS p
 WHERE schemaevo.may_see(NULL, proposed_by)
    OR schemaevo.may_see((SELECT t.name FROM schemaevo._table AS t WHERE t.id = p.table_id),
@@ -62,32 +86,51 @@ COMMENT ON COLUMN schemaevo.proposals.decided_at IS 'when';
 COMMENT ON COLUMN schemaevo.proposals.reason IS 'why';
 COMMENT ON COLUMN schemaevo.proposals.expires_at IS 'when an unused approval lapses';
 COMMENT ON COLUMN schemaevo.proposals.message_id IS 'for a change that came through a subscription, the source''s message';
+COMMENT ON COLUMN schemaevo.proposals.occurrences IS 'for a conversion, how often the approval lets one transaction make it';
+COMMENT ON COLUMN schemaevo.proposals.terms IS 'in words, any values that would move to another name, and any count above 1';
 
--- An approval serves the whole transaction that uses it.
+-- An approval goes on serving the transaction that has used it.
 CREATE OR REPLACE FUNCTION schemaevo._in_use(used_in xid8, used_at timestamptz) RETURNS boolean
     LANGUAGE sql STABLE
     RETURN coalesce(used_in = pg_current_xact_id_if_assigned() AND used_at = now(), false);
 
--- For each signature that something lets through: its position, and that thing.
--- Those that the policy blocks need a reason, even if it did not when they were approved.
-CREATE OR REPLACE FUNCTION schemaevo._approvals(role text, wanted jsonb, blocked jsonb)
+-- For each held change, as src/gate/approval.c describes them: its position, and the
+-- approval or window that lets it through, if any. "spent" are proposals to pass over.
+--
+-- A change that the policy blocks needs a reason, even if it did not when it was
+-- approved. The window of _run_in_window() comes before any approval, so that a
+-- restore uses up none.
+CREATE OR REPLACE FUNCTION schemaevo._approvals(role text, held jsonb, spent bigint[])
 RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sql STABLE AS $$
-    WITH usable AS MATERIALIZED (
-        SELECT id, signatures, reason, status = 'applied' AS in_use,
-               to_jsonb(signatures) @> wanted AND wanted @> to_jsonb(signatures) AS is_exact
-        FROM schemaevo._proposal_now
-        WHERE proposed_by = role AND status IN ('approved', 'applied')
-          AND (state = 'approved' OR schemaevo._in_use(used_in, used_at))),
+    WITH wanted AS MATERIALIZED (
+        SELECT * FROM ROWS FROM (jsonb_to_recordset(held)
+                                 AS (signature text, is_blocked boolean, occurrence integer, pair jsonb))
+                      WITH ORDINALITY AS w (signature, is_blocked, occurrence, pair, ordinal)),
+    usable AS MATERIALIZED (
+        SELECT id, signatures, occurrences, mapping, reason, status = 'applied' AS in_use,
+               signatures @> all_wanted AND all_wanted @> signatures AS is_exact
+        FROM schemaevo._proposal_now, (SELECT array_agg(signature) FROM wanted) AS w (all_wanted)
+        WHERE proposed_by = role AND status IN ('approved', 'applied') AND id <> ALL (spent)
+          AND (state = 'approved' OR schemaevo._in_use(used_in, used_at))
+          AND NOT EXISTS (SELECT FROM schemaevo._window WHERE role_name = role AND expires_at = 'infinity')),
+    covered AS (
+        SELECT id, signature FROM usable, unnest(signatures) AS signature
+        UNION ALL
+        -- Once one guess has been corrected, the next may be a pair that a mapping names.
+        SELECT id, w.signature
+        FROM usable JOIN wanted AS w ON mapping -> (w.pair ->> 'column') = w.pair -> 'new_name'
+        WHERE EXISTS (SELECT FROM unnest(signatures) AS s WHERE s::jsonb || w.pair = w.signature::jsonb)),
     best AS (
-        SELECT DISTINCT ON (signature) signature, id FROM usable, unnest(signatures) AS signature
-        WHERE reason IS NOT NULL OR (blocked ? signature) IS NOT TRUE
-        ORDER BY signature, is_exact DESC, in_use DESC, id)
+        SELECT DISTINCT ON (w.ordinal) w.ordinal, id
+        FROM wanted AS w JOIN covered USING (signature) JOIN usable USING (id)
+        WHERE (reason IS NOT NULL OR NOT w.is_blocked)
+          AND coalesce(w.occurrence, 1) <= schemaevo._occurrences_covered(occurrences, signature)
+        ORDER BY w.ordinal, is_exact DESC, in_use DESC, id)
     SELECT w.ordinal, best.id,
            CASE WHEN best.id IS NULL THEN (SELECT max(id) FROM schemaevo._window
                                            WHERE role_name = role
                                              AND expires_at > clock_timestamp()) END
-    FROM jsonb_array_elements_text(wanted) WITH ORDINALITY AS w (signature, ordinal)
-    LEFT JOIN best USING (signature)
+    FROM wanted AS w LEFT JOIN best USING (ordinal)
 $$;
 
 -- What a request's held changes are matched by, in a fixed order.
@@ -112,8 +155,10 @@ CREATE OR REPLACE FUNCTION schemaevo._same_proposal(request jsonb) RETURNS bigin
 LANGUAGE sql STABLE AS $$
     SELECT min(id) FROM schemaevo._proposal_now
     WHERE proposed_by = request ->> 'role' AND status IN ('pending', 'approved')
-      AND signatures = (SELECT schemaevo._signatures_of(request)) AND state = status
-      AND (status = 'pending' OR reason IS NOT NULL
+      AND signatures = (SELECT schemaevo._signatures_of(request)) AND state IN ('pending', 'approved')
+      AND NOT EXISTS (SELECT FROM jsonb_each_text(schemaevo._occurrences_of(request -> 'changes'))
+                      WHERE value::integer > schemaevo._occurrences_covered(occurrences, key))
+      AND (state = 'pending' OR reason IS NOT NULL
            OR request -> 'strictest' ->> 'action' <> 'block')
       AND (origin <> 'alone' OR request ->> 'origin' <> 'alone'
            OR schemaevo._unheld(changes) = schemaevo._unheld(request -> 'changes'))
@@ -154,18 +199,13 @@ BEGIN
 
     INSERT INTO schemaevo._proposal (table_id, table_name, table_owner, column_name, change_class,
                                      action, summary, changes, signatures, mapping, statement,
-                                     origin, settings, proposed_by, message_id)
+                                     origin, settings, proposed_by, message_id, occurrences)
     SELECT (strictest ->> 'table_id')::bigint, strictest ->> 'table_name', strictest ->> 'owner',
            strictest ->> 'column_name', strictest ->> 'change_class',
            strictest ->> 'action', request ->> 'summary', request -> 'changes',
-           schemaevo._signatures_of(request),
-           CASE WHEN count(*) > 0 THEN coalesce(
-               request -> 'mapping',
-               jsonb_object_agg(c ->> 'column_name', c -> 'detail' -> 'new_name')) END,
+           schemaevo._signatures_of(request), schemaevo._proposed_mapping(request),
            request ->> 'statement', request ->> 'origin', request -> 'settings', request ->> 'role',
-           (request ->> 'message_id')::uuid
-    FROM jsonb_array_elements(request -> 'changes') AS c
-    WHERE c ->> 'change_class' = 'replace_column' AND c ? 'signature'
+           (request ->> 'message_id')::uuid, schemaevo._occurrences_of(request -> 'changes')
     RETURNING id INTO filed;
     PERFORM schemaevo._announce('proposal', filed);
     RETURN filed;
@@ -225,5 +265,23 @@ BEGIN
             request ->> 'role', request ->> 'statement');
     END IF;
     RETURN proposal;
+END
+$$;
+
+-- Files a statement of a script. "own" are the proposals that the same call has made for
+-- this transaction of the script. Nobody has seen those yet, so a conversion that is
+-- repeated raises the count of its proposal. "spent" are those of its earlier transactions.
+CREATE OR REPLACE FUNCTION schemaevo._file_for_script(request jsonb, own bigint[], spent bigint[],
+                                                      OUT proposal bigint, OUT is_new boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+    repeated constant jsonb := schemaevo._occurrences_of(request -> 'changes');
+BEGIN
+    request := request || jsonb_build_object('closed', spent);
+    UPDATE schemaevo._proposal SET occurrences = occurrences || repeated
+    WHERE repeated <> '{}' AND id = ANY (own) AND signatures = schemaevo._signatures_of(request);
+
+    is_new := schemaevo._same_proposal(request) IS NULL;
+    proposal := schemaevo._file(request, false);
 END
 $$;

@@ -2,8 +2,9 @@
 
 -- Runs one statement as _run_as() does. If it is held, its proposal has the
 -- message's id, and the mapping in place of the gate's guess unless that is null.
+-- Only if the sender saw a replacement is it paired by type with an earlier statement.
 CREATE OR REPLACE FUNCTION schemaevo._run_for_message(role_name name, statement text, settings jsonb,
-                                                      message_id uuid, mapping jsonb)
+                                                      message_id uuid, mapping jsonb, is_replacement boolean)
     RETURNS void LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_run_for_message';
 
 -- A proposal's message and statement as they are stored today.
@@ -38,7 +39,8 @@ $$;
 -- The proposals that are for a message, with those of a dump of 0.1.0 that was
 -- loaded without triggers.
 CREATE OR REPLACE VIEW schemaevo._message_proposals AS
-SELECT m.message_id, m.statement, p.id, p.status, p.state, p.summary, p.proposed_by, p.proposed_at
+SELECT m.message_id, m.statement, p.id, p.status, p.state,
+       concat(p.summary, ' (' || p.terms || ')') AS summary, p.proposed_by, p.proposed_at
 FROM schemaevo._proposal_now AS p, schemaevo._migrate_message(p.message_id, p.statement) AS m
 WHERE p.message_id IS NOT NULL AND m.message_id IS NOT NULL;
 

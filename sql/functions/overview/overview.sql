@@ -1,9 +1,10 @@
 -- What looks across all the topics: the queue and status().
 
 CREATE OR REPLACE VIEW schemaevo.pending WITH (security_barrier) AS
-SELECT id, status, table_name, column_name, change_class, action, summary, mapping, statement, can_apply,
+SELECT id, status, table_name, column_name, change_class, action,
+       concat(summary, ' (' || terms || ')') AS summary, mapping, statement, can_apply,
        proposed_by, proposed_at, decided_by, decided_at, reason, expires_at,
-       schemaevo.affected(p.table_name, p.column_name) AS affected, message_id
+       schemaevo.affected(p.table_name, p.column_name) AS affected, message_id, occurrences, terms
 FROM schemaevo.proposals AS p WHERE p.status = 'pending' ORDER BY p.id;
 
 COMMENT ON VIEW schemaevo.pending IS 'the proposals that wait for a decision, oldest first';
@@ -18,6 +19,7 @@ BEGIN
     END LOOP;
 END
 $$;
+COMMENT ON COLUMN schemaevo.pending.summary IS 'that change in words, with any terms';
 
 -- What is wrong with the extension's event triggers, or null. Each is named after
 -- its function, and the names matter, since triggers fire in their order.

@@ -63,7 +63,8 @@ BEGIN
 
     BEGIN
         PERFORM schemaevo._run_for_message(d.role_name, statement, settings, d.id,
-                                           schemaevo._source_mapping(d.message));
+                                           schemaevo._source_mapping(d.message),
+                                           d.message ->> 'operation' = 'replace_column');
     EXCEPTION WHEN SQLSTATE 'SE002' THEN
         IF NOT is_optional THEN
             RAISE;
@@ -75,11 +76,13 @@ END
 $$;
 
 -- Which dropped column filled which added one on the source, for a proposal to
--- have in place of the gate's guess. Null for a message that adds no column.
+-- have in place of the gate's guess. Null for a message that neither adds nor replaces a column.
 CREATE OR REPLACE FUNCTION schemaevo._source_mapping(message jsonb) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
     SELECT (SELECT coalesce(jsonb_object_agg(c ->> 'mapped_from', c -> 'name'), '{}')
             FROM jsonb_array_elements(message -> 'adds') AS c WHERE c ? 'mapped_from')
+        || (SELECT coalesce(jsonb_object_agg(c ->> 'name', c -> 'mapped_to'), '{}')
+            FROM jsonb_array_elements(message -> 'drops') AS c WHERE c ? 'mapped_to')
     WHERE message ->> 'operation' IN ('add_column', 'replace_column')
 $$;
 

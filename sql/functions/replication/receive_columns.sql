@@ -160,6 +160,20 @@ BEGIN
                                                'the source gave old rows values that no row change carries');
         END IF;
     END LOOP;
+
+    -- A dropped column can fill one that an earlier message added.
+    FOR item IN SELECT jsonb_array_elements(drops) LOOP
+        mapped_here := (SELECT max(detail ->> 'mapped_to') FROM schemaevo._change
+                        WHERE id > mark AND table_id = tracked AND column_name = item ->> 'name');
+        PERFORM schemaevo._note_divergence(d.relid, filled, CASE
+            WHEN mapped_here IS DISTINCT FROM item ->> 'mapped_to'
+            THEN 'the source and the target chose different mappings'
+            ELSE 'it was filled from rows that may differ' END)
+        FROM unnest(ARRAY[mapped_here, item ->> 'mapped_to']) AS filled
+        WHERE (mapped_here IS DISTINCT FROM item ->> 'mapped_to' OR had_diverged)
+          AND NOT (schemaevo._column_facts(d.relid, filled)).is_retired
+        GROUP BY filled;
+    END LOOP;
     RETURN true;
 END
 $$;

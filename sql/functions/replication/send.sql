@@ -140,7 +140,8 @@ BEGIN
                 THEN schemaevo._added_value(change.relid, change.column_name) ELSE '{}' END
     WHEN change.operation = 'drop_column' THEN
         jsonb_build_object('name', change.column_name, 'type', detail -> 'old_type', 'sent_as', (
-            SELECT k.retired_as FROM schemaevo._kept_entries AS k WHERE k.id = (detail -> 'kept_id')::bigint))
+            SELECT k.retired_as FROM schemaevo._kept_entries AS k WHERE k.id = (detail -> 'kept_id')::bigint),
+            'mapped_to', detail -> 'mapped_to')
     WHEN change.operation = 'alter_type' THEN
         present - '{not_null, generated}'::text[] || jsonb_build_object(
             'old_type', detail -> 'old_type', 'using', detail -> 'using',
@@ -209,7 +210,8 @@ BEGIN
             CROSS JOIN LATERAL unnest(logged[n:n]) AS h
             CROSS JOIN LATERAL schemaevo._message_kind(h, EXISTS (
                 SELECT FROM unnest(logged) AS r
-                WHERE (r.operation = 'replace_column' OR r.detail ? 'mapped_from') AND r.relid = h.relid
+                WHERE (r.operation = 'replace_column' OR r.detail ?| '{mapped_from, mapped_to}')
+                  AND r.relid = h.relid
                   AND h.column_name IN (r.column_name, r.detail ->> 'new_name', r.detail ->> 'mapped_from'))) AS kind
             CROSS JOIN LATERAL (
                 SELECT p.publication, array_agg(t.name) AS tables

@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--policy", metavar="CLASS=ACTION[@SCOPE]", type=rule, default=[],
         action="append", help="a rule to set first; may be repeated")
     add("--mapping", choices=("proposed", "none"), default="proposed",
-        help="approve replace_column as proposed, or with the mapping '{}'")
+        help="approve replace_column with the proposed mapping, or with '{}'")
     add("--explain", action="store_true",
         help="compare explain() of each file with the changes then logged")
     add("--propose", action="store_true",

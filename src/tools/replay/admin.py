@@ -12,8 +12,8 @@ from harness import Server
 from .migration import ReplayError, describe
 
 HELD = "SE001"
-# An approval serves its whole transaction, so only a file that makes the same
-# change in several transactions is asked the same thing again.
+# A repeated conversion is held with another count, so only a file that makes
+# the same change in several transactions is asked the same thing again.
 MAX_REPEATS = 10
 
 
@@ -41,13 +41,14 @@ class Admin:
 
     def approve_pending(self) -> int:
         pending = query(self.session, """
-            SELECT id, mapping IS NOT NULL FROM schemaevo.proposals
+            SELECT id, mapping::text FROM schemaevo.proposals
             WHERE status = 'pending' ORDER BY id""")
-        for proposal, has_mapping in pending:
-            as_written = has_mapping and not self.keep_mappings
+        for proposal, mapping in pending:
+            if mapping is not None and not self.keep_mappings:
+                mapping = "{}"
             query(self.session,
                   "SELECT schemaevo.approve(%s, 'replayed', %s::jsonb)",
-                  proposal, "{}" if as_written else None)
+                  proposal, mapping)
         self.approvals += len(pending)
         return len(pending)
 

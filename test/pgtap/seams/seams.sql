@@ -171,8 +171,8 @@ SELECT alike((seam('s', 'z')).suggested_source, '% (purged)', 'a purged one is r
 CALL make('m');
 ALTER TABLE m ADD gap int DEFAULT 4;
 SELECT schemaevo.close_window(current_user::text) \gset
-SELECT count(schemaevo.approve(proposal_id)) FROM (
-    SELECT DISTINCT proposal_id FROM schemaevo.propose(
+SELECT count(schemaevo.approve(proposal_id, mapping => CASE column_name WHEN 'a' THEN '{"a": "b"}'::jsonb END)) FROM (
+    SELECT DISTINCT proposal_id, column_name FROM schemaevo.propose(
         'ALTER TABLE m DROP a, ADD b int; ALTER TABLE m DROP gap, ADD gap bigint')
     WHERE proposal_id IS NOT NULL) AS held \gset
 ALTER TABLE m DROP a, ADD b int;

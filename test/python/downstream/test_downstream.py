@@ -21,7 +21,7 @@ SELECT schemaevo.add_check('dashboard', 'SELECT qty = 5 FROM consumer');
 RENAME = "ALTER TABLE item RENAME qty TO amount"
 LATEST = "(SELECT max(id) FROM schemaevo.changes)"
 PROPOSE = f"SELECT target, status FROM schemaevo.propose_patches({LATEST})"
-APPROVE = "SELECT schemaevo.approve(id) FROM schemaevo.pending"
+APPROVE = "SELECT schemaevo.approve(id, NULL, mapping) FROM schemaevo.pending"
 APPLY = "SELECT schemaevo.apply_patch(id) FROM schemaevo.patches"
 
 

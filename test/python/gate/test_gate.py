@@ -25,13 +25,13 @@ def test_approval_serves_one_transaction(db):
     first = db.owner.held(DOUBLE)
     db.approve(first)
     db.owner.run(f"BEGIN; {DOUBLE}; ROLLBACK")
-    db.owner.run(f"BEGIN; {DOUBLE}; {DOUBLE}; COMMIT")
+    db.owner.run(f"BEGIN; {DOUBLE}; COMMIT")
     second = db.owner.held(DOUBLE)
     assert second != first
 
     db.admin.run("SELECT schemaevo.apply(%s, 'again')", second)
     db.owner.held(DOUBLE)
-    assert db.owner.value("SELECT qty FROM item") == 40
+    assert db.owner.value("SELECT qty FROM item") == 20
 
 
 def test_apply_needs_a_statement_that_stood_alone(db):

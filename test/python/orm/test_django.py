@@ -46,7 +46,7 @@ class Project:
             sys.executable, "-B", "-m", "django", command, *arguments,
             "--settings=settings", cwd=self.folder, **options)
 
-    def edit(self, **fields):
+    def edit(self, is_rename="y", **fields):
         """Change the model, with None to remove a field; make a migration."""
         self.fields.update(fields)
         (self.folder / "store" / "models.py").write_text(
@@ -54,7 +54,8 @@ class Project:
             + "".join(f"    {name} = models.{field}\n"
                       for name, field in self.fields.items() if field))
         # It asks whether a removal and an addition are a rename.
-        return self.manage("makemigrations", "store", input="y\n").stdout
+        return self.manage("makemigrations", "store",
+                           input=f"{is_rename}\n").stdout
 
     def migrate(self, *arguments, check=True):
         return self.manage("migrate", *arguments, check=check)
@@ -150,6 +151,17 @@ def test_a_proposal_from_sqlmigrate_lets_the_deploy_through(shop, project):
     script = project.manage("sqlmigrate", "store", "0002").stdout
     shop.sql(f"SELECT schemaevo.propose($sql${script}$sql$, 'app')")
     shop.sql("SELECT schemaevo.approve(id) FROM schemaevo.pending")
+    project.migrate("store")
+    assert project.save()[0]["amount"] == 2
+
+
+def test_a_rename_written_as_a_drop_and_an_add(shop, project):
+    assert "Remove field" in project.edit(
+        is_rename="n", qty=None, amount="IntegerField(null=True)")
+    proposal = shop.held(project.migrate("store", check=False),
+                         "replace_column")
+    shop.sql(f"SELECT schemaevo.approve({proposal},"
+             """ mapping => '{"qty": "amount"}')""")
     project.migrate("store")
     assert project.save()[0]["amount"] == 2
 

@@ -147,7 +147,8 @@ def test_replacement_with_either_mapping(pair, mapping):
     script = "ALTER TABLE item DROP qty, ADD amount int"
     with raises("SE001", "is waiting for schemaevo.approve"):
         pair.source.sql(script, "app")
-    pair.source.sql("SELECT schemaevo.approve(id) FROM schemaevo.pending")
+    pair.source.sql("SELECT schemaevo.approve(id, mapping => mapping)"
+                    " FROM schemaevo.pending")
     pair.source.sql(script + "; INSERT INTO item VALUES (3, 'tea', 3)", "app")
     pair.target.sql(f"SELECT schemaevo.approve({link.held('replace_column')},"
                     f" mapping => {mapping})")

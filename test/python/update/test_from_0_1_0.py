@@ -393,7 +393,9 @@ def test_proposals_keep_their_state(db):
     db.sql(f"SELECT schemaevo.approve({pending})", "dba")
     db.sql(rename, "app")
     db.sql("ALTER TABLE asked RENAME b TO approved", "app")
-    db.sql(f"SELECT schemaevo.apply({db.proposal('c')})", "dba")
+    db.fails("22023", f"SELECT schemaevo.apply({db.proposal('c')})", "dba")
+    db.sql(f"SELECT schemaevo.apply({db.proposal('c')},"
+           """ mapping => '{"c": "mapped"}')""", "dba")
     assert db.sql("SELECT pending, approved, mapped FROM asked") == "2|3|4"
 
 

@@ -72,7 +72,7 @@ SELECT col_type_is(:'here', 'made_here', 'm', :'here', 'new_mood',
 SELECT held('ALTER TABLE item DROP a, ADD z int, ALTER b TYPE smallint') AS p \gset
 SELECT is((SELECT ARRAY[change_class, action] FROM schemaevo.proposals WHERE id = :p),
           '{narrow_type,block}', 'the strictest change names the proposal');
-SELECT admin('approve(%s, ''both'')', :'p') \gset
+SELECT admin('approve(%s, ''both'', %L)', :'p', '{"a": "z"}') \gset
 SELECT judged('ALTER TABLE item ALTER b TYPE smallint; ALTER TABLE item DROP a, ADD z int',
               'add_column applied, drop_column applied, narrow_type applied, replace_column applied');
 SELECT judged('ALTER TABLE item ALTER b TYPE smallint, ALTER c TYPE smallint', 'narrow_type held');

@@ -74,7 +74,7 @@ SELECT throws_ok(format('SELECT admin(%L)', format('approve(%s, mapping => %L)',
                  '22023', NULL, mapping)
 FROM unnest(ARRAY['[]', 'null', '{"qty": null}', '{"qty": "note"}', '{"note": "amount"}']) AS mapping;
 
-SELECT admin('apply(%s)', :'p') \gset
+SELECT admin('apply(%s, mapping => %L)', :'p', '{"qty": "amount"}') \gset
 SELECT is(contents('item'), '[{"id": 1, "note": null, "amount": 5}]', 'apply() carries the values too');
 SELECT is(array_agg(pg_get_constraintdef(oid) ORDER BY conname),
           ARRAY['CHECK ((amount > 0))', 'FOREIGN KEY (amount) REFERENCES maker(id)',

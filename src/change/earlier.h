@@ -1,0 +1,67 @@
+/*
+ * earlier.h
+ *	  The columns that a transaction's earlier statements have added or dropped.
+ */
+#ifndef SCHEMAEVO_EARLIER_H
+#define SCHEMAEVO_EARLIER_H
+
+#include "nodes/plannodes.h"
+
+#include "catalog/table.h"
+#include "change/change.h"
+
+typedef struct Earlier Earlier;
+
+typedef struct EarlierColumn
+{
+	Oid relid;
+
+	/* An added column, which may since have been renamed, retyped or dropped.
+	 */
+	AttrNumber attnum;
+	bool had_default; /* when it was added */
+	bool has_descendants; /* its table had, or is partitioned */
+
+	/* A dropped column. */
+	char *name;
+	char *type;
+	bool cascaded;
+	int64 kept_id; /* 0 unless it was retired */
+	ChangeAction action;
+} EarlierColumn;
+
+/* What can become of such a column afterwards. */
+typedef enum EarlierMark
+{
+	MARK_GUESSED, /* it has been one half of a replace_column */
+	MARK_MAPPED, /* a mapping has filled it, or carried its values away */
+	MARK_UPDATED, /* an UPDATE has set the added column */
+	MARK_MAYBE_UPDATED, /* for explain: code that it cannot follow may have */
+	MARK_RENAMED_BY_HAND /* it was part of an add, an UPDATE and a drop */
+} EarlierMark;
+
+extern Earlier *earlier_in_transaction(void);
+extern Earlier *earlier_copy(const Earlier *from);
+extern void earlier_set_line(Earlier *earlier, int line);
+
+extern void earlier_note_changes(Earlier *earlier, List *changes);
+extern void earlier_note_update(Earlier *earlier, const Table *table,
+								const char *column);
+extern void earlier_note_unseen_update(Earlier *earlier);
+extern void earlier_note_plan(const PlannedStmt *plan);
+extern void earlier_mark(Earlier *earlier, const EarlierColumn *column,
+						 EarlierMark mark);
+
+extern int earlier_marked_at(const Earlier *earlier,
+							 const EarlierColumn *column, EarlierMark mark);
+extern Column *earlier_live_column(const EarlierColumn *added,
+								   const Table *table);
+extern List *earlier_adds(const Earlier *earlier, const Table *table);
+extern List *earlier_drops(const Earlier *earlier, const Table *table);
+extern EarlierColumn *earlier_add_named(const Earlier *earlier,
+										const Table *table, const char *name);
+extern EarlierColumn *earlier_drop_named(const Earlier *earlier,
+										 const Table *table, const char *name);
+extern List *earlier_unpaired(const Earlier *earlier, List *columns);
+
+#endif /* SCHEMAEVO_EARLIER_H */
