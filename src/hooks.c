@@ -28,6 +28,7 @@
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/evtcache.h"
+#include "utils/fmgroids.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -39,6 +40,7 @@
 #include "record/renames.h"
 #include "rebuild/owner.h"
 #include "kept/kept.h"
+#include "kept/origin.h"
 #include "gate/approval.h"
 #include "gate/backstop.h"
 #include "gate/gate.h"
@@ -517,6 +519,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 		run_step(kind_of(statement)->kept_after, statement);
 		temporary_check(statement, gate_table_of(statement));
 	}
+	origin_settle();
 	renames_settle();
 	PG_RETURN_VOID();
 }
@@ -530,12 +533,16 @@ schemaevo_sql_drop(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* table_rewrite: the backstop for conversions. */
+/* table_rewrite: the backstop for conversions, and news for kept values. */
 Datum
 schemaevo_table_rewrite(PG_FUNCTION_ARGS)
 {
 	if (statement_of(fcinfo) != NULL)
+	{
 		backstop_check_rewrite();
+		origin_note_rewrite(DatumGetObjectId(
+			OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID)));
+	}
 	PG_RETURN_VOID();
 }
 

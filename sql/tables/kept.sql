@@ -13,7 +13,7 @@ CREATE TABLE schemaevo._kept (
     retired_as text,
     -- For values, the present name of the column that they came from.
     live_column text,
-    -- The present names of the columns in _kept_value.row_key: the primary key
+    -- The present names of the columns of the values' keys: the primary key
     -- if is_keyed, and otherwise all the other columns.
     key_columns text[],  -- null where one has since been dropped
     key_names text[],  -- their names when the values were kept
@@ -29,24 +29,48 @@ CREATE TABLE schemaevo._kept (
     -- The steps that restore its definition; see sql/functions/kept/recipes.sql.
     recipe jsonb NOT NULL DEFAULT '{"version": 2, "steps": []}',
     within bigint,  -- the archived table that a retired column went along with
-    value_bytes bigint,
+    value_bytes bigint,  -- not read; a dump of 0.1.0 has it
     evicted_after bigint,  -- an id drawn when a retired column's values were copied
     was_restored boolean NOT NULL DEFAULT false,  -- all but values that found no row
-    kept_at timestamptz NOT NULL DEFAULT clock_timestamp()
+    kept_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    origin jsonb,  -- of the values in _kept_value; see src/kept/origin.c
+    -- For values: the "settings" of the conversion, whether it "is_plain", that is
+    -- just a cast, and its "sql" if a restore can repeat it. Null from 0.1.0.
+    conversion jsonb,
+    altered_count bigint  -- of values that differ in more than how a number is written
 );
 CREATE INDEX _kept_table ON schemaevo._kept (table_id);
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept', '');
 
--- Values are in their types' text form, which is exact, and outlives the type.
+-- The values of archived columns, and those that conversions altered. Only
+-- src/kept/chunk.c, which has the format, writes here.
 CREATE TABLE schemaevo._kept_value (
     kept_id bigint,
-    ordinal bigint,
+    ordinal bigint,  -- of the row's last value
+    -- One value as 0.1.0 stored it, with what a conversion made of it.
     row_key text[] NOT NULL,
     old_value text,
-    new_value text,  -- what a conversion made of it
+    new_value text,
+    -- Or else many.
+    value_count integer,
+    chunk bytea,
     PRIMARY KEY (kept_id, ordinal)
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_value', '');
+
+-- Statistics would hold copies of values that have been erased.
+ALTER TABLE schemaevo._kept_value
+    ALTER row_key SET STATISTICS 0, ALTER old_value SET STATISTICS 0, ALTER new_value SET STATISTICS 0,
+    ALTER chunk SET STATISTICS 0;
+
+-- The other method takes longer than all the rest of a copy.
+DO $$
+BEGIN
+    IF 'lz4' = ANY (SELECT unnest(enumvals) FROM pg_catalog.pg_settings WHERE name = 'default_toast_compression') THEN
+        ALTER TABLE schemaevo._kept_value ALTER chunk SET COMPRESSION lz4;
+    END IF;
+END
+$$;
 
 -- The columns that recipes name. The id stays across renames.
 CREATE TABLE schemaevo._kept_column (

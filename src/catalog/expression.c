@@ -8,6 +8,7 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parser.h"
 #include "utils/catcache.h"
 #include "utils/syscache.h"
 
@@ -86,4 +87,20 @@ bool
 expression_names_volatile(Node *raw)
 {
 	return calls_volatile_name(raw, NULL);
+}
+
+/* The raw tree of SQL that is one expression. Anything else is an error. */
+Node *
+expression_parse(const char *sql)
+{
+	List *parsed = raw_parser(sql, RAW_PARSE_PLPGSQL_EXPR);
+	SelectStmt *select =
+		castNode(SelectStmt, linitial_node(RawStmt, parsed)->stmt);
+	SelectStmt bare = {.type = T_SelectStmt, .targetList = select->targetList};
+
+	/* The grammar also takes a list, and the clauses of a SELECT. */
+	if (list_length(select->targetList) != 1 || !equal(select, &bare))
+		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
+				errmsg("\"%s\" is not a single expression", sql));
+	return linitial_node(ResTarget, select->targetList)->val;
 }

@@ -18,10 +18,8 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "util/calls.h"
 #include "util/compat.h"
-
-PG_FUNCTION_INFO_V1(schemaevo_comparable_text);
+#include "kept/kept.h"
 
 static void append_value(StringInfo out, const char *value, Oid type);
 
@@ -163,14 +161,16 @@ append_value(StringInfo out, const char *value, Oid type)
 		appendStringInfo(out, "%zu:%s", strlen(value), value);
 }
 
-/* _comparable_text(value, type) */
-Datum
-schemaevo_comparable_text(PG_FUNCTION_ARGS)
+/*
+ * A form of a value's text that stays the same when composites in its type gain
+ * attributes. It is only good for comparing.
+ */
+char *
+fields_comparable_text(const char *value, Oid type)
 {
 	StringInfoData out;
 
-	calls_require_superuser();
 	initStringInfo(&out);
-	append_value(&out, text_to_cstring(PG_GETARG_TEXT_PP(0)), PG_GETARG_OID(1));
-	PG_RETURN_TEXT_P(cstring_to_text_with_len(out.data, out.len));
+	append_value(&out, value, type);
+	return out.data;
 }

@@ -42,6 +42,10 @@ extern void retire_remove(Table *table, const char *name);
  */
 typedef void (*ApprovedRunner)(const char *role, const char *sql);
 extern void restore_register_runner(ApprovedRunner runner);
+extern void restore_run_approved(Oid role, const char *sql);
+
+/* fields.c */
+extern char *fields_comparable_text(const char *value, Oid type);
 
 /* archive.c */
 extern void archive_tables(List *changes);

@@ -4,13 +4,13 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "utils/builtins.h"
 
 #include "util/calls.h"
 #include "kept/kept.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_announce_restored);
-PG_FUNCTION_INFO_V1(schemaevo_run_approved);
 
 static ApprovedRunner approved_runner = NULL;
 
@@ -22,15 +22,12 @@ restore_register_runner(ApprovedRunner runner)
 	approved_runner = runner;
 }
 
-/* _run_approved(role_name, statement) */
-Datum
-schemaevo_run_approved(PG_FUNCTION_ARGS)
+/* Run a statement as a role, with the approval of the admin who restores. */
+void
+restore_run_approved(Oid role, const char *sql)
 {
-	calls_require_superuser();
 	Assert(approved_runner != NULL);
-	approved_runner(NameStr(*PG_GETARG_NAME(0)),
-					text_to_cstring(PG_GETARG_TEXT_PP(1)));
-	PG_RETURN_VOID();
+	approved_runner(GetUserNameFromId(role, false), sql);
 }
 
 /* _announce_restored(relid, column_name, new_name), with NULLs for a table. */

@@ -13,14 +13,17 @@
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "util/calls.h"
 #include "util/compat.h"
+#include "util/names.h"
 #include "util/role.h"
 #include "kept/scan.h"
 
@@ -82,75 +85,64 @@ scan_leave_text_settings(void)
 	role_leave();
 }
 
-/* A value's text form, or NULL. */
-char *
-scan_text(Oid type, Datum value, bool isnull)
+/* Else the rewrite of a large table may begin in its middle. */
+void
+scan_keep_rewrites_in_order(void)
 {
-	Oid function;
-	bool is_varlena;
-
-	if (isnull)
-		return NULL;
-	getTypeOutputInfo(type, &function, &is_varlena);
-	return OidOutputFunctionCall(function, value);
+	(void) set_config_option("synchronize_seqscans", "off", PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 }
 
-/*
- * The numbers of named columns, all of which must exist. "tableoid" is a name.
- */
-AttrNumber *
-scan_attnums(Oid relid, List *names)
+/* An array for named columns, all of which must exist. "tableoid" is a name. */
+ScanColumn *
+scan_columns(Relation rel, List *names)
 {
-	AttrNumber *attnums = palloc(sizeof(AttrNumber) * list_length(names));
+	ScanColumn *columns = palloc0(sizeof(ScanColumn) * list_length(names));
 	ListCell *cell;
 
 	foreach(cell, names)
 	{
-		AttrNumber attnum = get_attnum(relid, lfirst(cell));
+		ScanColumn *column = &columns[foreach_current_index(cell)];
 
-		if (attnum <= 0 && attnum != TableOidAttributeNumber)
+		column->attnum = get_attnum(RelationGetRelid(rel), lfirst(cell));
+		if (column->attnum == TableOidAttributeNumber)
+			column->table = names_of_relation(RelationGetRelid(rel));
+		else if (column->attnum > 0)
+			column->form =
+				form_of(TupleDescAttr(RelationGetDescr(rel), column->attnum - 1)
+							->atttypid,
+						-1);
+		else
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 					errmsg("column \"%s\" of relation \"%s\" does not exist",
-						   (char *) lfirst(cell), get_rel_name(relid)));
-		attnums[foreach_current_index(cell)] = attnum;
+						   (char *) lfirst(cell),
+						   RelationGetRelationName(rel)));
 	}
-	return attnums;
+	return columns;
 }
 
-/*
- * The text of one column of a row, or NULL. That of tableoid is the table's
- * name.
- */
-char *
-scan_column_text(TupleTableSlot *slot, AttrNumber attnum)
+/* The text of one column of a row. That of tableoid is the table's name. */
+Field
+scan_field(const ScanColumn *column, TupleTableSlot *slot)
 {
 	Datum value;
 	bool isnull;
 
-	if (attnum == TableOidAttributeNumber)
-		return scan_text(REGCLASSOID, ObjectIdGetDatum(slot->tts_tableOid),
-						 false);
-	value = slot_getattr(slot, attnum, &isnull);
-	return scan_text(
-		TupleDescAttr(slot->tts_tupleDescriptor, attnum - 1)->atttypid, value,
-		isnull);
+	if (column->form == NULL)
+		return field_of(column->table);
+	value = slot_getattr(slot, column->attnum, &isnull);
+	return form_text(column->form, value, isnull);
 }
 
-/* A text[] of a row's values in some columns. */
-Datum
-scan_text_array(TupleTableSlot *slot, int count, const AttrNumber *attnums)
+static Datum
+text_array(TupleTableSlot *slot, int count, const ScanColumn *columns)
 {
 	Datum *values = palloc(sizeof(Datum) * count);
 	bool *nulls = palloc(sizeof(bool) * count);
 	int lower_bound = 1;
 
 	for (int i = 0; i < count; i++)
-	{
-		char *text = scan_column_text(slot, attnums[i]);
-
-		nulls[i] = text == NULL;
-		values[i] = text ? CStringGetTextDatum(text) : (Datum) 0;
-	}
+		values[i] = field_to_datum(scan_field(&columns[i], slot), &nulls[i]);
 	return PointerGetDatum(construct_md_array(values, nulls, 1, &count,
 											  &lower_bound, TEXTOID, -1, false,
 											  TYPALIGN_INT));
@@ -162,14 +154,14 @@ return_rows(ReturnSetInfo *result, Oid relid, List *names)
 	MemoryContext row_context = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo row", ALLOCSET_DEFAULT_SIZES);
 	RowScan *scan = scan_begin(relid);
-	AttrNumber *attnums = scan_attnums(relid, names);
+	ScanColumn *columns = scan_columns(scan->rel, names);
 
 	while (scan_next(scan))
 	{
 		MemoryContext old = MemoryContextSwitchTo(row_context);
-		Datum values[3] = {
-			ObjectIdGetDatum(relid), PointerGetDatum(&scan->slot->tts_tid),
-			scan_text_array(scan->slot, list_length(names), attnums)};
+		Datum values[3] = {ObjectIdGetDatum(relid),
+						   PointerGetDatum(&scan->slot->tts_tid),
+						   text_array(scan->slot, list_length(names), columns)};
 		bool nulls[3] = {0};
 
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);

@@ -6,7 +6,11 @@
 #define SCHEMAEVO_SCAN_H
 
 #include "access/tableam.h"
-#include "utils/array.h"
+
+#include "kept/form.h"
+
+/* The settings of scan_enter_text_settings(), for role_enter(). */
+#define SCAN_TEXT_SETTINGS "{\"TimeZone\": \"UTC\", \"lc_monetary\": \"C\"}"
 
 typedef struct RowScan
 {
@@ -16,15 +20,20 @@ typedef struct RowScan
 	TableScanDesc scan;
 } RowScan;
 
+typedef struct ScanColumn
+{
+	AttrNumber attnum;
+	ValueForm *form;
+	char *table; /* instead, for tableoid */
+} ScanColumn;
+
 extern RowScan *scan_begin(Oid relid);
 extern bool scan_next(RowScan *scan);
 extern void scan_end(RowScan *scan);
 extern void scan_enter_text_settings(void);
 extern void scan_leave_text_settings(void);
-extern char *scan_text(Oid type, Datum value, bool isnull);
-extern char *scan_column_text(TupleTableSlot *slot, AttrNumber attnum);
-extern Datum scan_text_array(TupleTableSlot *slot, int count,
-							 const AttrNumber *attnums);
-extern AttrNumber *scan_attnums(Oid relid, List *names);
+extern void scan_keep_rewrites_in_order(void);
+extern ScanColumn *scan_columns(Relation rel, List *names);
+extern Field scan_field(const ScanColumn *column, TupleTableSlot *slot);
 
 #endif /* SCHEMAEVO_SCAN_H */

@@ -40,6 +40,16 @@ schema_renamed(const char *old_name, const char *new_name)
 {
 	store_query("SELECT schemaevo._kept_schema_renamed($1, $2)", 2, old_name,
 				new_name);
+	store_query(
+		"SELECT schemaevo._rename_table_in_keys(quote_ident($1), quote_ident($2), true)",
+		2, old_name, new_name);
+}
+
+static void
+user_renamed_table(const char *old_name, const char *new_name)
+{
+	store_query("SELECT schemaevo._rename_table_in_keys($1, $2, false)", 2,
+				old_name, new_name);
 }
 
 static void
@@ -54,6 +64,7 @@ const Listener kept_listener = {
 	.column_dropped = column_dropped,
 	.table_dropped = table_dropped,
 	.schema_renamed = schema_renamed,
+	.user_renamed_table = user_renamed_table,
 	.label_renamed = label_renamed,
 };
 

@@ -6,18 +6,22 @@
  * that would not give the server's values, the old ones are set aside and
  * compared afterwards. A rewrite keeps the order of the rows, which pairs them
  * even if it converts their key.
+ *
+ * A value is left out only if way_back.c is certain to get it from what it
+ * becomes; see can_leave_out().
  */
 #include "postgres.h"
 
+#include "access/relation.h"
+#include "access/transam.h"
 #include "access/xact.h"
-#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/float.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/tuplestore.h"
@@ -25,28 +29,21 @@
 #include "util/compat.h"
 #include "util/json.h"
 #include "util/names.h"
+#include "util/role.h"
 #include "util/settings.h"
 #include "util/store.h"
 #include "catalog/conversion.h"
+#include "kept/form.h"
 #include "kept/kept.h"
+#include "kept/origin.h"
 #include "kept/scan.h"
-
-/* The columns of schemaevo._kept_value. */
-enum
-{
-	VALUE_KEPT_ID,
-	VALUE_ORDINAL,
-	VALUE_ROW_KEY,
-	VALUE_OLD,
-	VALUE_NEW,
-	VALUE_NATTS
-};
+#include "kept/write.h"
 
 /*
  * A conversion runs as the user, and text is made under our own settings. Rows
  * are taken in batches so as not to switch between the two for each.
  */
-#define BATCH_ROWS 256
+#define BATCH_ROWS 2048
 #define BATCH_BYTES ((Size) 16 * 1024 * 1024)
 
 typedef struct PendingRow
@@ -60,85 +57,133 @@ struct ValueCopy
 	int64 kept_id;
 	const char *column;
 	List *key; /* column names */
-	bool is_keyed;
-	Change *change; /* NULL to keep every value */
-	const Conversion *conversion; /* NULL too if it drops an attribute */
+	ValueForm *old_form;
+	ChunkWriter *writer;
+	KeptValue value; /* of the row at hand */
+	MemoryContext row_context;
+
+	/* The rest is for a change of the values. */
+	Change *change;
+	const Conversion *conversion; /* NULL if it drops an attribute */
+	ValueForm *new_form;
+	char *repeatable_sql; /* NULL if a restore could not repeat it */
+	bool keeps_all; /* even those that could be left out */
+	bool has_needed; /* one that could not */
+	int64 altered; /* of those, the ones that are not the same number */
 	List *tables_set_aside; /* OIDs, in the order of the rows below */
-	Tuplestorestate *set_aside; /* rows of a key and an old value */
+	Tuplestorestate *set_aside; /* the fields of each row's value */
 	TupleTableSlot *set_aside_slot;
-	int64 rows;
-	int64 bytes;
 };
 
-static bool
-is_number(Oid type)
+/* Where a row's fields are, in one table. */
+typedef struct Source
 {
-	return type == INT2OID || type == INT4OID || type == INT8OID ||
-		   type == NUMERICOID;
-}
-
-static Datum
-read_number(const char *text)
-{
-	return DirectFunctionCall3(numeric_in, CStringGetDatum(text),
-							   ObjectIdGetDatum(InvalidOid), Int32GetDatum(-1));
-}
+	AttrNumber attnum;
+	ScanColumn *key;
+} Source;
 
 static bool
-is_unaltered(const Conversion *conversion, const char *old_text,
-			 const char *new_text)
+floats_are_equal(Field wide, Field narrow)
 {
-	Oid from;
-	Oid to;
+	return float8_eq(DatumGetFloat8(DirectFunctionCall1(
+						 float8in, CStringGetDatum(wide.data))),
+					 DatumGetFloat4(DirectFunctionCall1(
+						 float4in, CStringGetDatum(narrow.data))));
+}
 
-	if (old_text == NULL || new_text == NULL)
-		return old_text == new_text;
-	if (conversion == NULL)
+static bool
+has_fixed_scale(const ValueForm *form)
+{
+	return form->is_number && (form->type != NUMERICOID || form->typmod >= 0);
+}
+
+/*
+ * Whether the old value can be had from the new one's forms: it is the very
+ * same value, or it is the same number and each type says how to write that, or
+ * it has the same text and that text is all there is to both.
+ */
+static bool
+can_leave_out(const ValueCopy *copy, Field text, Field binary)
+{
+	const ValueForm *from = copy->old_form;
+	const ValueForm *to = copy->new_form;
+	const Field *old = copy->value.fields;
+
+	if (old[FIELD_OLD].data == NULL || text.data == NULL)
+		return old[FIELD_OLD].data == text.data;
+	if (copy->conversion == NULL)
 		return false;
-	from = getBaseType(conversion->from.oid);
-	to = getBaseType(conversion->to.oid);
+	if (has_fixed_scale(from) && has_fixed_scale(to))
+		return form_same(form_trim_number(old[FIELD_OLD]),
+						 form_trim_number(text));
+	if (from->type == to->type)
+		return form_same(old[FIELD_OLD], text) &&
+			   form_same(old[FIELD_BINARY], binary);
+	if (old[FIELD_BINARY].data != NULL || binary.data != NULL)
+		return false;
 
 	/* 0.1 is written alike in both, and is not the same number. */
-	if (from == FLOAT8OID && to == FLOAT4OID)
-		return float8_eq(DatumGetFloat8(DirectFunctionCall1(
-							 float8in, CStringGetDatum(old_text))),
-						 DatumGetFloat4(DirectFunctionCall1(
-							 float4in, CStringGetDatum(new_text))));
-	if (strcmp(old_text, new_text) == 0)
-		return true;
-	return is_number(from) && is_number(to) &&
-		   DatumGetBool(DirectFunctionCall2(numeric_eq, read_number(old_text),
-											read_number(new_text)));
+	if (from->type == FLOAT8OID && to->type == FLOAT4OID)
+		return floats_are_equal(old[FIELD_OLD], text);
+	return form_same(old[FIELD_OLD], text);
 }
 
 static void
-store_value_row(ValueCopy *copy, Datum key, const char *old_text,
-				const char *new_text)
+read_old_value(ValueCopy *copy, const Source *source, TupleTableSlot *slot)
 {
-	Datum values[VALUE_NATTS] = {0};
-	bool nulls[VALUE_NATTS] = {0};
+	Field *fields = copy->value.fields;
+	bool isnull;
+	Datum value = slot_getattr(slot, source->attnum, &isnull);
 
-	values[VALUE_KEPT_ID] = Int64GetDatum(copy->kept_id);
-	values[VALUE_ORDINAL] = Int64GetDatum(++copy->rows);
-	values[VALUE_ROW_KEY] = key;
-	nulls[VALUE_OLD] = old_text == NULL;
-	nulls[VALUE_NEW] = new_text == NULL;
-	if (old_text != NULL)
-		values[VALUE_OLD] = CStringGetTextDatum(old_text);
-	if (new_text != NULL)
-		values[VALUE_NEW] = CStringGetTextDatum(new_text);
-	for (int i = VALUE_ROW_KEY; i < VALUE_NATTS; i++)
-		if (!nulls[i])
-			copy->bytes += VARSIZE_ANY(DatumGetPointer(values[i]));
-	store_insert("_kept_value", VALUE_NATTS, values, nulls);
+	form_write(copy->old_form, value, isnull, &fields[FIELD_OLD],
+			   &fields[FIELD_BINARY]);
 }
 
 static void
-set_row_aside(ValueCopy *copy, Datum key, const char *old_text)
+read_key(ValueCopy *copy, const Source *source, TupleTableSlot *slot)
 {
-	Datum values[2] = {key, old_text ? CStringGetTextDatum(old_text) : 0};
-	bool nulls[2] = {false, old_text == NULL};
+	for (int i = FIELD_KEY; i < copy->value.nfields; i++)
+		copy->value.fields[i] = scan_field(&source->key[i - FIELD_KEY], slot);
+}
 
+/* Note what the old value becomes, and return whether it has to be kept. */
+static bool
+read_new_value(ValueCopy *copy, NullableDatum converted)
+{
+	ValueForm *form = copy->new_form;
+	Field text;
+	Field binary;
+
+	form_write(form, converted.value, converted.isnull, &text, &binary);
+	copy->value.fields[FIELD_NEW] =
+		form->written_as == form->type ?
+			text :
+			form_text(form, converted.value, converted.isnull);
+	if (can_leave_out(copy, text, binary))
+		return copy->keeps_all && !converted.isnull;
+	copy->has_needed = true;
+	if (!copy->old_form->is_number || !form->is_number ||
+		!form_same(form_trim_number(copy->value.fields[FIELD_OLD]),
+				   form_trim_number(text)))
+		copy->altered++;
+	return true;
+}
+
+static void
+store_value_row(ValueCopy *copy)
+{
+	copy->value.ordinal++;
+	chunk_write(copy->writer, &copy->value);
+}
+
+static void
+set_row_aside(ValueCopy *copy)
+{
+	Datum *values = palloc(sizeof(Datum) * copy->value.nfields);
+	bool *nulls = palloc(sizeof(bool) * copy->value.nfields);
+
+	for (int i = 0; i < copy->value.nfields; i++)
+		values[i] = field_to_datum(copy->value.fields[i], &nulls[i]);
 	tuplestore_putvalues(copy->set_aside,
 						 copy->set_aside_slot->tts_tupleDescriptor, values,
 						 nulls);
@@ -146,107 +191,70 @@ set_row_aside(ValueCopy *copy, Datum key, const char *old_text)
 
 /* "converted" is NULL unless the conversion has been tried. */
 static void
-keep_row(ValueCopy *copy, TupleTableSlot *slot, const AttrNumber *key,
-		 AttrNumber attnum, const NullableDatum *converted)
+keep_row(ValueCopy *copy, const Source *source, TupleTableSlot *slot,
+		 const NullableDatum *converted)
 {
-	int key_length = list_length(copy->key);
-	char *old_text = scan_column_text(slot, attnum);
-	char *new_text = converted ?
-						 scan_text(copy->conversion->to.oid, converted->value,
-								   converted->isnull) :
-						 NULL;
+	MemoryContext old = MemoryContextSwitchTo(copy->row_context);
 
-	if (copy->change != NULL && converted == NULL)
-		set_row_aside(copy, scan_text_array(slot, key_length, key), old_text);
-	else if (converted ? !is_unaltered(copy->conversion, old_text, new_text) :
-						 old_text != NULL)
-		store_value_row(copy, scan_text_array(slot, key_length, key), old_text,
-						new_text);
-}
-
-static void
-start_setting_aside(ValueCopy *copy)
-{
-	TupleDesc desc = CreateTemplateTupleDesc(2);
-
-	TupleDescInitEntry(desc, 1, "row_key", TEXTARRAYOID, -1, 0);
-	TupleDescInitEntry(desc, 2, "old_value", TEXTOID, -1, 0);
-	copy->set_aside = tuplestore_begin_heap(false, false, work_mem);
-	copy->set_aside_slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-
-	/* Else the rewrite of a large table may begin in its middle. */
-	(void) set_config_option("synchronize_seqscans", "off", PGC_USERSET,
-							 PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
-}
-
-/* NULL where trying it ahead of the server would not give the same values. */
-static ExprState *
-prepare_conversion(ValueCopy *copy, Relation rel, AttrNumber attnum,
-				   EState *estate)
-{
-	Node *expression = NULL;
-	MemoryContext old;
-
-	if (copy->change == NULL)
-		return NULL;
-	if (copy->conversion != NULL)
-		expression = conversion_expression(copy->conversion, rel, attnum);
-	if (expression != NULL && !contain_volatile_functions(expression) &&
-		(copy->conversion->is_plain || !compat_has_virtual_columns(rel)))
-		return ExecPrepareExpr((Expr *) expression, estate);
-
-	old = MemoryContextSwitchTo(GetMemoryChunkContext(copy));
-	if (copy->set_aside == NULL)
-		start_setting_aside(copy);
-	copy->tables_set_aside =
-		lappend_oid(copy->tables_set_aside, RelationGetRelid(rel));
+	copy->value.row_number++;
+	read_old_value(copy, source, slot);
+	if (copy->set_aside != NULL)
+	{
+		read_key(copy, source, slot);
+		set_row_aside(copy);
+	}
+	else if (converted ? read_new_value(copy, *converted) :
+						 copy->value.fields[FIELD_OLD].data != NULL)
+	{
+		read_key(copy, source, slot);
+		store_value_row(copy);
+	}
 	MemoryContextSwitchTo(old);
-	return NULL;
+	MemoryContextReset(copy->row_context);
 }
 
 /* Returns false once the scan has ended. */
 static bool
-read_batch(RowScan *scan, ExprState *conversion, ExprContext *context,
-		   Oid new_type, PendingRow *batch, int *count)
+read_batch(ValueCopy *copy, RowScan *scan, ExprState *conversion,
+		   ExprContext *context, PendingRow *batch, int *count)
 {
-	MemoryContext memory = context->ecxt_per_tuple_memory;
+	MemoryContext old = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
+	bool more = true;
+	int16 length;
+	bool by_value;
 
-	*count = 0;
-	while (*count < BATCH_ROWS &&
-		   MemoryContextMemAllocated(memory, false) < BATCH_BYTES)
+	get_typlenbyval(copy->conversion->to.oid, &length, &by_value);
+	for (*count = 0;
+		 *count < BATCH_ROWS &&
+		 MemoryContextMemAllocated(CurrentMemoryContext, false) < BATCH_BYTES;
+		 ++*count)
 	{
 		NullableDatum *converted = &batch[*count].converted;
-		MemoryContext old;
 
-		if (!scan_next(scan))
-			return false;
-		old = MemoryContextSwitchTo(memory);
-		batch[(*count)++].tuple = ExecCopySlotHeapTuple(scan->slot);
-		if (conversion != NULL)
-		{
-			converted->value =
-				ExecEvalExpr(conversion, context, &converted->isnull);
-			if (!converted->isnull)
-				converted->value =
-					datumCopy(converted->value, get_typbyval(new_type),
-							  get_typlen(new_type));
-		}
 		MemoryContextSwitchTo(old);
+		more = scan_next(scan);
+		MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
+		if (!more)
+			break;
+		batch[*count].tuple = ExecCopySlotHeapTuple(scan->slot);
+		converted->value =
+			ExecEvalExpr(conversion, context, &converted->isnull);
+		if (!converted->isnull)
+			converted->value = datumCopy(converted->value, by_value, length);
 	}
-	return true;
+	MemoryContextSwitchTo(old);
+	return more;
 }
 
 static void
-copy_from(ValueCopy *copy, Oid relid)
+copy_converted(ValueCopy *copy, const Source *source, RowScan *scan)
 {
 	EState *estate = CreateExecutorState();
-	MemoryContext old = MemoryContextSwitchTo(estate->es_query_cxt);
 	ExprContext *context = GetPerTupleExprContext(estate);
-	RowScan *scan = scan_begin(relid);
-	AttrNumber attnum = get_attnum(relid, copy->column);
-	AttrNumber *key = scan_attnums(relid, copy->key);
-	ExprState *conversion = prepare_conversion(copy, scan->rel, attnum, estate);
-	Oid new_type = conversion ? copy->conversion->to.oid : InvalidOid;
+	ExprState *conversion =
+		ExecPrepareExpr((Expr *) conversion_expression(
+							copy->conversion, scan->rel, source->attnum),
+						estate);
 	TupleTableSlot *slot =
 		MakeSingleTupleTableSlot(RelationGetDescr(scan->rel), &TTSOpsHeapTuple);
 	PendingRow *batch = palloc(sizeof(PendingRow) * BATCH_ROWS);
@@ -257,26 +265,43 @@ copy_from(ValueCopy *copy, Oid relid)
 	{
 		int count;
 
-		more = read_batch(scan, conversion, context, new_type, batch, &count);
-		MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
+		more = read_batch(copy, scan, conversion, context, batch, &count);
 		scan_enter_text_settings();
 		for (int i = 0; i < count; i++)
 		{
 			ExecStoreHeapTuple(batch[i].tuple, slot, false);
-			slot->tts_tableOid = relid;
-			keep_row(copy, slot, key, attnum,
-					 conversion ? &batch[i].converted : NULL);
+			keep_row(copy, source, slot, &batch[i].converted);
 		}
 		scan_leave_text_settings();
 		ExecClearTuple(slot);
-		MemoryContextSwitchTo(estate->es_query_cxt);
 		ResetExprContext(context);
 	}
-
 	ExecDropSingleTupleTableSlot(slot);
+	FreeExecutorState(estate);
+}
+
+static void
+copy_from(ValueCopy *copy, Oid relid)
+{
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo table", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(context);
+	RowScan *scan = scan_begin(relid);
+	Source source = {get_attnum(relid, copy->column),
+					 scan_columns(scan->rel, copy->key)};
+
+	if (copy->change != NULL && copy->set_aside == NULL)
+		copy_converted(copy, &source, scan);
+	else
+	{
+		scan_enter_text_settings();
+		while (scan_next(scan))
+			keep_row(copy, &source, scan->slot, NULL);
+		scan_leave_text_settings();
+	}
 	scan_end(scan);
 	MemoryContextSwitchTo(old);
-	FreeExecutorState(estate);
+	MemoryContextDelete(context);
 }
 
 /* Fills in the key, and returns the JSON that the entry stores of it. */
@@ -286,6 +311,7 @@ choose_key(ValueCopy *copy, List *tables)
 	Table *table = linitial(tables);
 	List *others = NIL;
 	List *types = NIL;
+	bool is_keyed;
 	StringInfoData json;
 	ListCell *cell;
 
@@ -293,8 +319,8 @@ choose_key(ValueCopy *copy, List *tables)
 	copy->key = table_key(table, NULL);
 	if (copy->conversion == NULL && names_contain(copy->key, copy->column))
 		copy->key = NIL;
-	copy->is_keyed = copy->key != NIL;
-	if (!copy->is_keyed)
+	is_keyed = copy->key != NIL;
+	if (!is_keyed)
 		others = table_columns(table);
 	foreach(cell, others)
 	{
@@ -319,15 +345,32 @@ choose_key(ValueCopy *copy, List *tables)
 	appendStringInfoChar(&json, '{');
 	json_add_list(&json, "names", copy->key);
 	json_add_list(&json, "types", types);
-	json_add_bool(&json, "is_keyed", copy->is_keyed);
+	json_add_bool(&json, "is_keyed", is_keyed);
 	appendStringInfoChar(&json, '}');
 	return json.data;
 }
 
+/* Returns what choose_key() does. */
 static char *
+begin_copy(ValueCopy *copy, List *tables)
+{
+	TypeRef type = table_column(linitial(tables), copy->column)->type;
+	char *key = choose_key(copy, tables);
+
+	copy->old_form = form_of(type.oid, type.typmod);
+	copy->writer = chunk_begin_write(copy->kept_id);
+	copy->value.nfields = FIELD_KEY + list_length(copy->key);
+	copy->value.fields = palloc0(sizeof(Field) * copy->value.nfields);
+	copy->row_context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo row", ALLOCSET_DEFAULT_SIZES);
+	return key;
+}
+
+/* Returns the OIDs of the tables that it has read. */
+static List *
 copy_values(ValueCopy *copy, List *tables)
 {
-	char *key = choose_key(copy, tables);
+	List *relids = NIL;
 	ListCell *cell;
 
 	foreach(cell, tables)
@@ -335,19 +378,27 @@ copy_values(ValueCopy *copy, List *tables)
 		Table *table = lfirst(cell);
 
 		if (table_stores_rows(table) && !table->is_temporary)
+		{
 			copy_from(copy, table->relid);
+			relids = lappend_oid(relids, table->relid);
+		}
 	}
-	CommandCounterIncrement();
-	return key;
+	return relids;
 }
 
 static void
-describe_values(const ValueCopy *copy, const char *key)
+end_copy(ValueCopy *copy)
+{
+	chunk_end_write(copy->writer);
+	MemoryContextDelete(copy->row_context);
+}
+
+static void
+describe_values(const ValueCopy *copy, const char *key, List *tables)
 {
 	store_query(
-		"SELECT schemaevo._describe_values($1::bigint, $2::jsonb, $3::bigint)",
-		3, store_id_text(copy->kept_id), key,
-		psprintf(INT64_FORMAT, copy->bytes));
+		"SELECT schemaevo._describe_values($1::bigint, $2::jsonb, $3::jsonb)",
+		3, store_id_text(copy->kept_id), key, origin_describe(tables));
 }
 
 /*
@@ -358,9 +409,131 @@ void
 values_keep_column(int64 kept_id, List *tables, const char *column)
 {
 	ValueCopy copy = {.kept_id = kept_id, .column = column};
-	char *key = copy_values(&copy, tables);
+	char *key = begin_copy(&copy, tables);
 
-	describe_values(&copy, key);
+	(void) copy_values(&copy, tables);
+	end_copy(&copy);
+	describe_values(&copy, key, tables);
+}
+
+static bool
+is_users_function(Oid function, void *context)
+{
+	return function >= FirstUnpinnedObjectId;
+}
+
+/*
+ * Whether an expression depends on more than one column's value and the
+ * settings, or on a function that could be dropped or replaced.
+ */
+static bool
+needs_more_than_column(Node *node, void *attnum)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var))
+		return ((Var *) node)->varattno != *(AttrNumber *) attnum;
+	return check_functions_in_node(node, is_users_function, NULL) ||
+		   expression_tree_walker(node, needs_more_than_column, attnum);
+}
+
+static void
+start_setting_aside(ValueCopy *copy)
+{
+	TupleDesc desc = CreateTemplateTupleDesc(copy->value.nfields);
+
+	for (int i = 1; i <= desc->natts; i++)
+		TupleDescInitEntry(desc, (AttrNumber) i, NULL, BYTEAOID, -1, 0);
+	copy->set_aside = tuplestore_begin_heap(false, false, work_mem);
+	copy->set_aside_slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	scan_keep_rewrites_in_order();
+}
+
+/*
+ * Decide how to learn the new values, and which to keep.
+ *
+ * A restore tells a row that was left out from one that has been written since
+ * by repeating the conversion. If it could not, and will have to convert both
+ * kinds, none is left out.
+ */
+static void
+plan_conversion(ValueCopy *copy, const Column *column)
+{
+	const Conversion *conversion = copy->conversion;
+	Relation rel = relation_open(copy->change->table->relid, NoLock);
+	AttrNumber attnum = column->attnum;
+	Node *expression = conversion_expression(conversion, rel, attnum);
+	TypeRelation relation = type_compare(conversion->from, conversion->to);
+
+	if (expression == NULL || contain_volatile_functions(expression) ||
+		(!conversion->is_plain && compat_has_virtual_columns(rel)))
+		start_setting_aside(copy);
+	if (expression != NULL && !contain_volatile_functions(expression) &&
+		!needs_more_than_column(expression, &attnum))
+	{
+		scan_enter_text_settings();
+		copy->repeatable_sql =
+			conversion_deparse(expression, copy->change->table);
+		scan_leave_text_settings();
+	}
+	else
+		copy->keeps_all = relation != TYPE_SAME && relation != TYPE_WIDER;
+	copy->new_form = form_of(conversion->to.oid, conversion->to.typmod);
+	relation_close(rel, NoLock);
+}
+
+/* The JSON for _kept.conversion. */
+static char *
+describe_conversion(const ValueCopy *copy)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	json_add(&json, "sql", copy->repeatable_sql);
+	json_add_bool(&json, "is_plain",
+				  copy->conversion != NULL && copy->conversion->is_plain);
+	json_add_key(&json, "settings");
+	appendStringInfo(&json, "%s}", role_settings());
+	return json.data;
+}
+
+static void
+insert_entry(const ValueCopy *copy, const Column *column)
+{
+	const Change *change = copy->change;
+
+	store_query(
+		"INSERT INTO schemaevo._kept (id, kind, change_id, table_id, table_name,"
+		" column_name, live_column, owner_name, old_type, new_type, old_collation,"
+		" is_reshaped, conversion)"
+		" VALUES ($1::bigint, 'values', $2::bigint, $3::bigint, $4, $5, $5, $6, $7, $8,"
+		" nullif($9::oid, 0)::regcollation, $10::boolean, $11::jsonb)",
+		11, store_id_text(copy->kept_id), store_id_text(change->id),
+		store_id_text(change->table_id), change->table->qualified,
+		change->column, GetUserNameFromId(change->table->owner, false),
+		change->old_type,
+		change->new_type ? change->new_type : change->old_type,
+		store_oid_text(column->collation), copy->conversion ? "false" : "true",
+		describe_conversion(copy));
+}
+
+static void
+store_altered_count(const ValueCopy *copy)
+{
+	store_query(
+		"UPDATE schemaevo._kept SET altered_count = $2::bigint WHERE id = $1::bigint",
+		2, store_id_text(copy->kept_id), psprintf(INT64_FORMAT, copy->altered));
+}
+
+/* Returns whether any value had to be kept. If none had, none stays kept. */
+static bool
+end_conversion(ValueCopy *copy)
+{
+	end_copy(copy);
+	if (!copy->has_needed && copy->value.ordinal > 0)
+		chunk_delete_all(copy->kept_id);
+	return copy->has_needed;
 }
 
 /*
@@ -375,31 +548,27 @@ values_keep_altered(Change *change)
 	ValueCopy *copy;
 	char *key;
 
-	if (compat_is_virtual(column->generated))
+	if (compat_is_virtual(column->generated) ||
+		write_loses_nothing(change->table->relid, change->column))
 		return NULL;
 	copy = palloc0(sizeof(ValueCopy));
 	copy->kept_id = store_next_id();
 	copy->column = change->column;
 	copy->change = change;
 	copy->conversion = change->conversion;
-	key = copy_values(copy, change->reached);
-	if (copy->rows == 0 && copy->set_aside == NULL)
-		return NULL;
+	key = begin_copy(copy, change->reached);
+	if (copy->conversion != NULL)
+		plan_conversion(copy, column);
+	else
+		start_setting_aside(copy);
 
+	copy->tables_set_aside = copy_values(copy, change->reached);
+	if (copy->set_aside == NULL && !end_conversion(copy))
+		return NULL;
 	change->kept_id = copy->kept_id;
-	store_query(
-		"INSERT INTO schemaevo._kept (id, kind, change_id, table_id, table_name,"
-		" column_name, live_column, owner_name, old_type, new_type, old_collation,"
-		" is_reshaped)"
-		" VALUES ($1::bigint, 'values', $2::bigint, $3::bigint, $4, $5, $5, $6, $7, $8,"
-		" nullif($9::oid, 0)::regcollation, $10::boolean)",
-		10, store_id_text(copy->kept_id), store_id_text(change->id),
-		store_id_text(change->table_id), change->table->qualified,
-		change->column, GetUserNameFromId(change->table->owner, false),
-		change->old_type,
-		change->new_type ? change->new_type : change->old_type,
-		store_oid_text(column->collation), copy->conversion ? "false" : "true");
-	describe_values(copy, key);
+	insert_entry(copy, column);
+	describe_values(copy, key, change->reached);
+	store_altered_count(copy);
 	return copy->set_aside ? copy : NULL;
 }
 
@@ -417,8 +586,6 @@ cannot_pair(const ValueCopy *copy)
 static void
 compare_with_set_aside(ValueCopy *copy, Oid relid)
 {
-	MemoryContext row_context = AllocSetContextCreate(
-		CurrentMemoryContext, "schemaevo row", ALLOCSET_DEFAULT_SIZES);
 	RowScan *scan = scan_begin(relid);
 	AttrNumber attnum = get_attnum(relid, copy->column);
 	TupleTableSlot *before = copy->set_aside_slot;
@@ -429,23 +596,24 @@ compare_with_set_aside(ValueCopy *copy, Oid relid)
 		cannot_pair(copy);
 	while (scan_next(scan))
 	{
+		NullableDatum converted;
 		MemoryContext old;
-		char *old_text;
-		char *new_text;
 
 		if (!tuplestore_gettupleslot(copy->set_aside, true, false, before))
 			cannot_pair(copy);
 		slot_getallattrs(before);
-		old = MemoryContextSwitchTo(row_context);
-		old_text = scan_column_text(before, 2);
-		new_text = scan_column_text(scan->slot, attnum);
-		if (!is_unaltered(copy->conversion, old_text, new_text))
-			store_value_row(copy, before->tts_values[0], old_text, new_text);
+		old = MemoryContextSwitchTo(copy->row_context);
+		for (int i = 0; i < copy->value.nfields; i++)
+			copy->value.fields[i] =
+				field_from_datum(before->tts_values[i], before->tts_isnull[i]);
+		converted.value = slot_getattr(scan->slot, attnum, &converted.isnull);
+		copy->value.row_number++;
+		if (read_new_value(copy, converted))
+			store_value_row(copy);
 		MemoryContextSwitchTo(old);
-		MemoryContextReset(row_context);
+		MemoryContextReset(copy->row_context);
 	}
 	scan_end(scan);
-	MemoryContextDelete(row_context);
 }
 
 /*
@@ -455,10 +623,12 @@ compare_with_set_aside(ValueCopy *copy, Oid relid)
 void
 values_finish(ValueCopy *copy)
 {
-	char *id = store_id_text(copy->kept_id);
 	ListCell *cell;
 
 	Assert(copy->set_aside != NULL);
+	if (copy->conversion == NULL)
+		copy->new_form = form_of(copy->old_form->type, copy->old_form->typmod);
+	copy->value.row_number = 0;
 	scan_enter_text_settings();
 	foreach(cell, copy->tables_set_aside)
 		compare_with_set_aside(copy, lfirst_oid(cell));
@@ -468,13 +638,12 @@ values_finish(ValueCopy *copy)
 	ExecDropSingleTupleTableSlot(copy->set_aside_slot);
 	tuplestore_end(copy->set_aside);
 
-	if (copy->rows > 0)
-		store_query(
-			"UPDATE schemaevo._kept SET value_bytes = $2::bigint WHERE id = $1::bigint",
-			2, id, psprintf(INT64_FORMAT, copy->bytes));
+	if (end_conversion(copy))
+		store_altered_count(copy);
 	else
 	{
-		store_query("DELETE FROM schemaevo._kept WHERE id = $1::bigint", 1, id);
+		store_query("DELETE FROM schemaevo._kept WHERE id = $1::bigint", 1,
+					store_id_text(copy->kept_id));
 		copy->change->kept_id = 0;
 	}
 }

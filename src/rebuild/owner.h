@@ -6,11 +6,16 @@
 #define SCHEMAEVO_OWNER_H
 
 #include "nodes/parsenodes.h"
+#include "utils/queryenvironment.h"
 
 #include "util/attempt.h"
 
 extern void owner_run(Oid owner, const char *sql, const char *search_path);
 extern void owner_call(Oid owner, Attempt work, void *argument);
+
+/* owner_update.c */
+extern uint64 owner_update_quietly(const char *sql, const char *settings,
+								   QueryEnvironment *environment);
 
 /* For the hooks. */
 extern void owner_check_call(Oid function);

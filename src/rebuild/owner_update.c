@@ -17,6 +17,7 @@
 #include "parser/parsetree.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/jsonb.h"
 #include "utils/snapmgr.h"
 
@@ -24,12 +25,14 @@
 #include "util/compat.h"
 #include "util/role.h"
 #include "catalog/table.h"
+#include "rebuild/owner.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_update_as_owner);
 
 /* Returns the number of rows that it changed. */
 static uint64
-execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params)
+execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params,
+			 QueryEnvironment *environment)
 {
 	QueryDesc *query;
 	uint64 processed;
@@ -37,7 +40,7 @@ execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params)
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	query = CreateQueryDesc(plan, sql, GetActiveSnapshot(), InvalidSnapshot,
-							None_Receiver, params, NULL, 0);
+							None_Receiver, params, environment, 0);
 	ExecutorStart(query, 0);
 	compat_executor_run(query);
 	processed = query->estate->es_processed;
@@ -49,15 +52,14 @@ execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params)
 }
 
 /*
- * _update_as_owner(statement, settings, argument). The statement is analyzed
- * with the caller's rights, so it must have no literal of a user's type.
+ * Returns the number of rows that it changed. The statement is analyzed with
+ * the caller's rights, so it must have no literal of a user's type. Its $1 is a
+ * jsonb.
  */
-Datum
-schemaevo_update_as_owner(PG_FUNCTION_ARGS)
+static uint64
+update_as_owner(const char *sql, const char *settings, ParamListInfo params,
+				QueryEnvironment *environment)
 {
-	char *sql = text_to_cstring(PG_GETARG_TEXT_PP(0));
-	char *settings = JsonbToCString(NULL, &PG_GETARG_JSONB_P(1)->root, 0);
-	ParamListInfo params = makeParamList(1);
 	Oid type = JSONBOID;
 	uint64 updated = 0;
 	RangeTblEntry *target;
@@ -65,11 +67,9 @@ schemaevo_update_as_owner(PG_FUNCTION_ARGS)
 	List *plans;
 	ListCell *cell;
 
-	calls_require_superuser();
-	params->params[0] =
-		(ParamExternData){.value = PG_GETARG_DATUM(2), .ptype = type};
-	query = parse_analyze_fixedparams(
-		linitial_node(RawStmt, pg_parse_query(sql)), sql, &type, 1, NULL);
+	query =
+		parse_analyze_fixedparams(linitial_node(RawStmt, pg_parse_query(sql)),
+								  sql, &type, 1, environment);
 	if (query->commandType != CMD_UPDATE)
 		elog(ERROR, "expected an UPDATE: %s", sql);
 	target = rt_fetch(query->resultRelation, query->rtable);
@@ -84,12 +84,54 @@ schemaevo_update_as_owner(PG_FUNCTION_ARGS)
 		PlannedStmt *plan = lfirst(cell);
 		uint64 processed = plan->commandType == CMD_UTILITY ?
 							   0 :
-							   execute_plan(plan, sql, params);
+							   execute_plan(plan, sql, params, environment);
 
 		if (plan->canSetTag)
 			updated = processed;
 	}
 	role_leave();
 	CommandCounterIncrement();
-	PG_RETURN_INT64((int64) updated);
+	return updated;
+}
+
+/*
+ * Run an UPDATE that reads the environment's relations and fetches rows by
+ * their ctid, and count the rows. Ordinary triggers stay quiet, as for
+ * replicated rows, and so do those of foreign keys and deferrable constraints.
+ */
+uint64
+owner_update_quietly(const char *sql, const char *settings,
+					 QueryEnvironment *environment)
+{
+	static const char *const wanted[][2] = {
+		{"session_replication_role", "replica"},
+		{"enable_nestloop", "on"},
+		{"enable_tidscan", "on"},
+		{"enable_seqscan", "off"},
+	};
+	int level = NewGUCNestLevel();
+	uint64 updated;
+
+	Assert(role_is_internal());
+	for (size_t i = 0; i < lengthof(wanted); i++)
+		(void) set_config_option(wanted[i][0], wanted[i][1], PGC_SUSET,
+								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+								 false);
+	updated = update_as_owner(sql, settings, NULL, environment);
+	AtEOXact_GUC(true, level);
+	return updated;
+}
+
+/* _update_as_owner(statement, settings, argument) */
+Datum
+schemaevo_update_as_owner(PG_FUNCTION_ARGS)
+{
+	ParamListInfo params = makeParamList(1);
+
+	calls_require_superuser();
+	params->params[0] =
+		(ParamExternData){.value = PG_GETARG_DATUM(2), .ptype = JSONBOID};
+	PG_RETURN_INT64((int64) update_as_owner(
+		text_to_cstring(PG_GETARG_TEXT_PP(0)),
+		JsonbToCString(NULL, &PG_GETARG_JSONB_P(1)->root, 0), params, NULL));
 }

@@ -160,8 +160,8 @@ open_for_narrowing(const Change *change, int64 table_id)
 	seam->holds = HOLDS_KEPT;
 	seam->values_id = change->kept_id;
 	seam->old_rows = store_text_id(store_value(
-		"SELECT value_count FROM schemaevo._count_values($1::bigint)", 1,
-		store_id_text(change->kept_id)));
+		"SELECT altered_count FROM schemaevo._kept_entries WHERE id = $1::bigint",
+		1, store_id_text(change->kept_id)));
 	if (seam->old_rows > 0)
 		seam_insert(seam);
 }

@@ -72,16 +72,43 @@ json_parse(const char *text)
 	return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(text)));
 }
 
+static bool
+find_member(Jsonb *object, const char *key, enum jbvType type,
+			JsonbValue *value)
+{
+	return JB_ROOT_IS_OBJECT(object) &&
+		   getKeyJsonValueFromContainer(&object->root, key, (int) strlen(key),
+										value) != NULL &&
+		   value->type == type;
+}
+
 /* A string member of an object, or NULL if it has no such string. */
 char *
 json_get(Jsonb *object, const char *key)
 {
 	JsonbValue value;
 
-	if (!JB_ROOT_IS_OBJECT(object) ||
-		getKeyJsonValueFromContainer(&object->root, key, (int) strlen(key),
-									 &value) == NULL ||
-		value.type != jbvString)
+	if (!find_member(object, key, jbvString, &value))
 		return NULL;
 	return pnstrdup(value.val.string.val, value.val.string.len);
+}
+
+/* The same for a member that is an object or an array. */
+Jsonb *
+json_get_object(Jsonb *object, const char *key)
+{
+	JsonbValue value;
+
+	return find_member(object, key, jbvBinary, &value) ?
+			   JsonbValueToJsonb(&value) :
+			   NULL;
+}
+
+/* Whether an object has a member that is true. */
+bool
+json_is_true(Jsonb *object, const char *key)
+{
+	JsonbValue value;
+
+	return find_member(object, key, jbvBool, &value) && value.val.boolean;
 }

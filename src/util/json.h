@@ -16,5 +16,7 @@ extern void json_add_id(StringInfo json, const char *key, int64 id);
 extern void json_add_bool(StringInfo json, const char *key, bool value);
 extern Jsonb *json_parse(const char *text);
 extern char *json_get(Jsonb *object, const char *key);
+extern Jsonb *json_get_object(Jsonb *object, const char *key);
+extern bool json_is_true(Jsonb *object, const char *key);
 
 #endif /* SCHEMAEVO_JSON_H */

@@ -4,13 +4,15 @@
 -- row FOR KEY SHARE to keep it from being purged or restored.
 CREATE OR REPLACE VIEW schemaevo._kept_entries AS
 SELECT id, kind, change_id, table_id, table_name, column_name, retired_as, live_column,
-       key_columns, key_types, is_keyed, old_type, new_type
+       key_columns, key_types, is_keyed, old_type, new_type, origin, altered_count
 FROM schemaevo._kept;
 
--- The values of archived columns, and those that conversions altered, as text.
--- They are indexed by (kept_id, ordinal).
-CREATE OR REPLACE VIEW schemaevo._kept_values AS
-SELECT kept_id, ordinal, row_key, old_value, new_value FROM schemaevo._kept_value;
+-- Whether an entry's old values read as their old type does now, for a table's
+-- owner. If not, a restore leaves the column as text.
+CREATE OR REPLACE FUNCTION schemaevo._still_fits(entry bigint, relid oid) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT schemaevo._values_fit(k, k.old_type, schemaevo._owner_of(relid)) FROM schemaevo._kept AS k WHERE id = entry
+$$;
 
 -- The entries of the conversions that have altered an entry's key columns since
 -- its values were kept. Its keys then point at other rows, or at none.

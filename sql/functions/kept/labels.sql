@@ -17,18 +17,14 @@ LANGUAGE sql STABLE AS $$
     SELECT array_agg(enumlabel::text) FROM schemaevo._enum_in(type) JOIN pg_enum ON enumtypid = enum
 $$;
 
--- Renames a label in an entry's values. "place" is a column of _kept_value, or an
--- element of its row_key.
+-- Renames a label in an entry's values. "place" is as for _edit_values().
 CREATE OR REPLACE FUNCTION schemaevo._relabel(entry bigint, place text, is_array boolean,
                                               old_label text, new_label text)
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE format(CASE WHEN is_array
-                        THEN 'UPDATE schemaevo._kept_value SET %1$s = array_replace(%1$s::text[], $2, $3)'
-                             ' WHERE kept_id = $1 AND $2 = ANY (%1$s::text[])'
-                        ELSE 'UPDATE schemaevo._kept_value SET %1$s = $3 WHERE kept_id = $1 AND %1$s = $2' END,
-                   place) USING entry, old_label, new_label;
-END
+RETURNS void LANGUAGE sql AS $$
+    SELECT schemaevo._edit_values(entry, place,
+                                  CASE WHEN is_array THEN 'array_replace(value::text[], $1 ->> 0, $1 ->> 1)'
+                                       ELSE 'CASE value WHEN $1 ->> 0 THEN $1 ->> 1 END' END,
+                                  jsonb_build_array(old_label, new_label))
 $$;
 
 -- Renames an enum's label in all kept values, keys and recipes.
@@ -42,7 +38,7 @@ BEGIN
     FROM schemaevo._kept AS e,
          LATERAL (SELECT 'new_value', e.live_column, e.new_type
                   UNION ALL
-                  SELECT format('row_key[%s]', position), name, type
+                  SELECT position::text, name, type
                   FROM unnest(e.key_columns, e.key_types) WITH ORDINALITY AS key (name, type, position)
          ) AS p (place, name, type),
          schemaevo._enum_in(to_regtype(p.type)) AS kept (kept_enum, is_array)

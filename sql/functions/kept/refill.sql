@@ -1,8 +1,8 @@
 -- Finding the rows that kept values came from, and putting the values back.
 
--- Converts an entry's keys as their columns have been widened. That can change a
--- key's text, as from 1.5 to 1.50. Only casts between the server's own types are
--- used, which are nobody's code.
+-- Converts an entry's keys and converted values as their columns have been widened.
+-- That can change their text, as from 1.5 to 1.50. Only casts between the server's
+-- own types are used, which are nobody's code.
 CREATE OR REPLACE FUNCTION schemaevo._widen_keys(k schemaevo._kept, relid oid) RETURNS void
 LANGUAGE plpgsql SET TimeZone = 'UTC' AS $$
 DECLARE
@@ -10,17 +10,22 @@ DECLARE
 BEGIN
     FOR key IN
         SELECT position, old_type, format_type(atttypid, atttypmod) AS new_type
-        FROM unnest(k.key_columns, k.key_types) WITH ORDINALITY AS c (name, old_type, position)
+        FROM (SELECT * FROM unnest(k.key_columns, k.key_types) WITH ORDINALITY
+              UNION ALL SELECT k.live_column, k.new_type, NULL) AS c (name, old_type, position)
         JOIN pg_attribute ON attrelid = relid AND attname = c.name
         WHERE old_type <> format_type(atttypid, atttypmod) AND attnum > 0
-          AND schemaevo._json_type(old_type) = format_type(to_regtype(old_type), -1)
-          AND schemaevo._json_type(format_type(atttypid, -1)) = format_type(atttypid, -1)
+          AND (position IS NULL OR c.name IS DISTINCT FROM k.live_column)
+          AND (SELECT count(*) FROM unnest(ARRAY[to_regtype(old_type)::oid, atttypid]) AS type JOIN pg_type ON oid = type
+               WHERE typnamespace = 'pg_catalog'::regnamespace) = 2
     LOOP
         CONTINUE WHEN NOT schemaevo._holds_all_of(key.new_type, key.old_type);
-        EXECUTE format('UPDATE schemaevo._kept_value SET row_key[%1$s] = concat(row_key[%1$s]::%2$s::%3$s)'
-                       ' WHERE kept_id = $1 AND row_key[%1$s] IS NOT NULL',
-                       key.position, key.old_type, key.new_type) USING k.id;
-        UPDATE schemaevo._kept SET key_types[key.position] = key.new_type WHERE id = k.id;
+        PERFORM schemaevo._edit_values(k.id, coalesce(key.position::text, 'new_value'),
+                                       format('concat(value::%s::%s)', key.old_type, key.new_type));
+        IF key.position IS NULL THEN
+            UPDATE schemaevo._kept SET new_type = key.new_type WHERE id = k.id;
+        ELSE
+            UPDATE schemaevo._kept SET key_types[key.position] = key.new_type WHERE id = k.id;
+        END IF;
     END LOOP;
 END
 $$;
@@ -74,28 +79,28 @@ BEGIN
         RETURN;
     END IF;
 
-    WITH old_rows AS (
-        SELECT e.id, e.live_column, ordinal, new_value, image,
-               row_number() OVER (PARTITION BY e.id, image ORDER BY ordinal) AS twin
-        FROM schemaevo._kept AS e JOIN schemaevo._kept_value ON kept_id = e.id,
-             jsonb_object(e.key_names || e.column_name, row_key || old_value) AS image
-        WHERE e.id = ANY (siblings || k.id)),
-    converted AS (
-        SELECT own.ordinal, jsonb_object_agg(sibling.live_column, sibling.new_value) AS became
-        FROM old_rows AS own JOIN old_rows AS sibling USING (image, twin)
-        WHERE own.id = k.id AND sibling.id <> k.id GROUP BY own.ordinal)
-    UPDATE schemaevo._kept_value AS v
-    SET row_key = ARRAY(SELECT CASE WHEN became ? name THEN became ->> name ELSE value END
-                        FROM unnest(k.key_columns, v.row_key) WITH ORDINALITY AS c (name, value, position)
-                        ORDER BY position)
-    FROM converted WHERE (v.kept_id, v.ordinal) = (k.id, converted.ordinal);
+    PERFORM schemaevo._replace_values(k.id, $sql$
+        WITH old_rows AS (
+            SELECT e.id, e.live_column, e.key_columns, v.*, image,
+                   row_number() OVER (PARTITION BY e.id, image ORDER BY ordinal) AS twin
+            FROM schemaevo._kept AS e, schemaevo._values_of(e.id) AS v,
+                 LATERAL (SELECT array_agg(value ORDER BY name)
+                          FROM (SELECT DISTINCT * FROM unnest(e.key_names || e.column_name, row_key || old_value)
+                               ) AS c (name, value)) AS i (image)
+            WHERE e.id = ($1 -> 'own')::bigint OR to_jsonb(e.id) <@ ($1 -> 'siblings'))
+        SELECT own.ordinal,
+               ARRAY(SELECT CASE WHEN place IS NULL THEN value ELSE became[place] END
+                     FROM unnest(own.key_columns, own.row_key) WITH ORDINALITY AS c (name, value, position),
+                          array_position(columns, name) AS place
+                     ORDER BY position),
+               own.old_value, own.new_value
+        FROM old_rows AS own
+        JOIN (SELECT image, twin, array_agg(live_column) AS columns, array_agg(new_value) AS became
+              FROM old_rows WHERE id <> ($1 -> 'own')::bigint GROUP BY image, twin) AS sibling USING (image, twin)
+        WHERE own.id = ($1 -> 'own')::bigint ORDER BY own.ordinal
+    $sql$, jsonb_build_object('own', k.id, 'siblings', siblings));
 END
 $$;
-
--- A form of a value's text that stays the same when composites in its type gain
--- attributes. It is only good for comparing.
-CREATE OR REPLACE FUNCTION schemaevo._comparable_text(value text, type oid) RETURNS text
-    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_comparable_text';
 
 -- Brings an entry's converted values up to date with the attributes that their
 -- type has lost since. To give a type an attribute back in its place, a user
@@ -111,23 +116,19 @@ BEGIN
           AND k.is_reshaped AND is_reshaped AND NOT was_restored
         ORDER BY id
     LOOP
-        UPDATE schemaevo._kept_value AS v SET new_value = next.new_value
-        FROM (SELECT DISTINCT old_value, new_value FROM schemaevo._kept_value WHERE kept_id = later) AS next
-        WHERE v.kept_id = k.id AND v.new_value = next.old_value;
+        PERFORM schemaevo._replace_values(k.id, format(
+            'SELECT v.ordinal, v.row_key, v.old_value, next.new_value FROM schemaevo._values_of(%s) AS v'
+            ' JOIN (SELECT DISTINCT old_value, new_value FROM schemaevo._values_of(%s)) AS next'
+            ' ON next.old_value = v.new_value ORDER BY v.ordinal', k.id, later));
     END LOOP;
 END
 $$;
 
--- Puts kept values back in the rows that they came from, and deletes those from
--- the vault. With "compared", only where a row still has the converted value.
-CREATE OR REPLACE FUNCTION schemaevo._refill(k schemaevo._kept, relid oid, target text, compared boolean)
-RETURNS void LANGUAGE plpgsql AS $$
+-- Makes an entry's keys read as their rows do now, or refuses the restore.
+CREATE OR REPLACE FUNCTION schemaevo._prepare_keys(k schemaevo._kept, relid oid) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    positions int[];
-    columns text[];
     needed text := schemaevo._column_needed_to_match(k, relid);
-    type oid := (SELECT atttypid FROM pg_attribute WHERE attrelid = relid AND attname = target);
-    batch record;
 BEGIN
     IF k.is_keyed AND array_position(k.key_columns, NULL) IS NOT NULL THEN
         PERFORM schemaevo._refuse_restore(k, format('key column %I, which finds the rows, has been dropped',
@@ -140,38 +141,41 @@ BEGIN
     PERFORM schemaevo._check_converted_keys(k);
     PERFORM schemaevo._widen_keys(k, relid);
     PERFORM schemaevo._apply_later_reshaping(k);
-    SELECT coalesce(array_agg(position::int), '{}'), coalesce(array_agg(name), '{}')
-    INTO positions, columns
-    FROM unnest(k.key_columns) WITH ORDINALITY AS key (name, position)
-    WHERE name IS NOT NULL AND NOT (compared AND name = target);
-    IF compared THEN
-        columns := columns || target;
-    END IF;
-
-    -- Rows that are alike in all that is known of them are paired in order.
-    FOR batch IN
-        WITH scanned AS (
-            SELECT s.relid, tid,
-                   CASE WHEN k.is_reshaped
-                        THEN trim_array(texts, 1) || schemaevo._comparable_text(texts[cardinality(texts)], type)
-                        ELSE texts END AS texts
-            FROM schemaevo._scan(relid, columns) AS s),
-        live AS (
-            SELECT s.*, row_number() OVER (PARTITION BY texts ORDER BY s.relid, tid) AS twin FROM scanned AS s),
-        keyed AS (
-            SELECT ordinal, old_value,
-                   ARRAY(SELECT row_key[p] FROM unnest(positions) AS p)
-                   || CASE WHEN k.is_reshaped THEN ARRAY[schemaevo._comparable_text(new_value, type)]
-                           WHEN compared THEN ARRAY[new_value] END AS texts
-            FROM schemaevo._kept_value WHERE kept_id = k.id),
-        kept AS (
-            SELECT *, row_number() OVER (PARTITION BY texts ORDER BY ordinal) AS twin FROM keyed)
-        SELECT live.relid, array_agg(ordinal) AS ordinals,
-               jsonb_agg(jsonb_build_array(tid, old_value)) AS changes
-        FROM live JOIN kept USING (texts, twin) GROUP BY live.relid, ordinal / 1000
-    LOOP
-        PERFORM schemaevo._set_values(batch.relid, target, batch.changes);
-        DELETE FROM schemaevo._kept_value WHERE kept_id = k.id AND ordinal = ANY (batch.ordinals);
-    END LOOP;
 END
+$$;
+
+-- Puts kept values back in the rows that they came from, in a locked tree, and
+-- deletes those from the vault. Those of a conversion go only where a row still has
+-- the converted value. Call _prepare_keys() first. The other arguments are for a
+-- conversion:
+--
+--   old_type, new_type   its types, or null for the column's present one
+--   final_type           the type to give the column, or null to leave it
+--   alter_sql            an ALTER TABLE to that type, up to its USING
+--   cast_sql             a USING for that, if rows are then to be updated
+--   may_update           false to write the values by that ALTER TABLE alone
+--   expression           for the rows that have no other way back
+--   settings             those of the admin who wrote that
+--
+-- "stranded" counts the rows with no way back; if there are any, nothing is changed.
+-- "replaced" counts the values that stay kept because a newer row has their key.
+CREATE OR REPLACE FUNCTION schemaevo._refill_rows(
+    k schemaevo._kept, relid oid, column_name text, trusts_keys boolean,
+    old_type text DEFAULT NULL, new_type text DEFAULT NULL, final_type text DEFAULT NULL, alter_sql text DEFAULT NULL,
+    cast_sql text DEFAULT NULL, may_update boolean DEFAULT true, expression text DEFAULT NULL,
+    settings text DEFAULT NULL, OUT stranded bigint, OUT replaced bigint, OUT rewrote boolean)
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_refill_rows';
+
+CREATE OR REPLACE FUNCTION schemaevo.restored_value(type anyelement, relid oid, tid tid) RETURNS anyelement
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_restored_value';
+COMMENT ON FUNCTION schemaevo.restored_value IS 'part of restore(): a row''s value, in the USING that it runs as the table''s owner';
+
+-- What a restore has left off because newer rows have the keys of that many values.
+CREATE OR REPLACE FUNCTION schemaevo._left_for_newer_rows(k schemaevo._kept, replaced bigint) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'what', replaced || ' of the values', 'count', replaced,
+        'why', format('rows inserted later have their keys; they stay kept under id %s,'
+                      ' and trust_keys => true gives them to those rows', k.id))), '[]')
+    WHERE replaced > 0
 $$;

@@ -11,17 +11,40 @@ BEGIN
 END
 $$;
 
--- Runs a statement as a role and under the gate, with the approval of the admin who restores.
-CREATE OR REPLACE FUNCTION schemaevo._run_approved(role_name name, statement text) RETURNS void
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_run_approved';
+-- The type in which an archived column's values go back: their own if they still
+-- read as that, and else text. A domain could refuse the NULLs that come first, so
+-- this gives its base type. The column's recipe does the rest.
+CREATE OR REPLACE FUNCTION schemaevo._type_for_refill(k schemaevo._kept, relid regclass) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    t pg_type := (SELECT x FROM pg_type AS x WHERE oid = to_regtype(k.old_type));
+    type text := k.old_type;
+BEGIN
+    WHILE t.typtype = 'd' LOOP
+        type := format_type(t.typbasetype, t.typtypmod);
+        SELECT * INTO t FROM pg_type WHERE oid = t.typbasetype;
+    END LOOP;
+    IF t.oid IS NULL THEN
+        RETURN 'text';
+    END IF;
+    -- The server's own types don't change, but a value may name an object that has gone.
+    IF type = k.old_type AND t.typnamespace = 'pg_catalog'::regnamespace
+       AND NOT (ltrim(t.typname, '_') ^@ ANY ('{reg, aclitem}')) THEN
+        RETURN type;
+    END IF;
+    RETURN CASE WHEN schemaevo._values_fit(k, type, schemaevo._owner_of(relid)) THEN type ELSE 'text' END;
+END
+$$;
 
 -- Restores a retired or archived column, in its locked table. Returns what was
 -- left off.
-CREATE OR REPLACE FUNCTION schemaevo._restore_column(k schemaevo._kept, relid regclass) RETURNS jsonb
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION schemaevo._restore_column(k schemaevo._kept, relid regclass, trusts_keys boolean)
+RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     steps jsonb := schemaevo._steps_for_owner(k, schemaevo._owner_of(relid));
     member regclass;
+    type text;
+    left_off jsonb := '[]';
 BEGIN
     IF (SELECT reloftype <> 0 FROM pg_class WHERE oid = relid) THEN
         PERFORM schemaevo._refuse_restore(k, 'the table can only have the columns of its type',
@@ -39,11 +62,13 @@ BEGIN
     END LOOP;
 
     IF k.retired_as IS NULL THEN
-        -- A domain could refuse the NULLs that come first.
-        PERFORM schemaevo._alter_as_owner(relid, format('ADD COLUMN %I %s', k.column_name,
-            CASE WHEN (SELECT typtype <> 'd' AND typnamespace = 'pg_catalog'::regnamespace
-                       FROM pg_type WHERE oid = to_regtype(k.old_type))
-                 THEN k.old_type ELSE 'text' END));
+        type := schemaevo._type_for_refill(k, relid);
+        PERFORM schemaevo._alter_as_owner(relid, format('ADD COLUMN %I %s', k.column_name, type));
+        IF type = 'text' AND k.old_type <> 'text' AND NOT steps @> '[{"step": "retype_column"}]' THEN
+            left_off := jsonb_build_array(jsonb_build_object(
+                'what', format('type %s of column %s.%I', k.old_type, relid, k.column_name),
+                'why', 'some values no longer read as that type, so the column is text'));
+        END IF;
     ELSE
         PERFORM schemaevo._unguard(relid, k.retired_as);
         PERFORM schemaevo._restore_enums(relid, k.retired_as, schemaevo._owner_of(relid));
@@ -54,7 +79,9 @@ BEGIN
     PERFORM schemaevo._announce_restored(relid, coalesce(k.retired_as, k.column_name), k.column_name);
 
     IF k.retired_as IS NULL THEN
-        PERFORM schemaevo._refill(k, relid, k.column_name, compared => false);
+        PERFORM schemaevo._prepare_keys(k, relid);
+        left_off := left_off || schemaevo._left_for_newer_rows(
+            k, (SELECT replaced FROM schemaevo._refill_rows(k, relid, k.column_name, trusts_keys)));
         UPDATE schemaevo._kept
         SET key_columns[array_position(key_names, k.column_name)] = k.column_name
         WHERE table_id = k.table_id AND id <> k.id AND k.column_name = ANY (key_names)
@@ -63,7 +90,7 @@ BEGIN
     UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
     WHERE kept_id = k.id;
     steps := schemaevo._steps_for_present_tree(steps, relid);
-    RETURN schemaevo._replay_steps(k.id, steps, schemaevo._use_old_type_schema('{}', steps, k.old_type));
+    RETURN left_off || schemaevo._replay_steps(k.id, steps, schemaevo._use_old_type_schema('{}', steps, k.old_type));
 END
 $$;
 
@@ -79,16 +106,29 @@ LANGUAGE sql AS $$
 $$;
 
 -- The body of restore().
-CREATE OR REPLACE FUNCTION schemaevo._restore(entry bigint, new_owner text DEFAULT NULL) RETURNS text
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION schemaevo._restore(entry bigint, new_owner text DEFAULT NULL,
+                                              using_expression text DEFAULT NULL, trust_keys boolean DEFAULT false)
+RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    k schemaevo._kept := schemaevo._locked_entry(entry);
+    k schemaevo._kept := schemaevo._entry(entry);
     relid regclass := schemaevo._table_of(k);
     left_off jsonb;
     lines text[];
     unplaced bigint;
 BEGIN
+    PERFORM schemaevo._require('trust_keys', trust_keys);
+    IF using_expression IS NOT NULL AND k.kind <> 'values' THEN
+        RAISE EXCEPTION 'using_expression is only for the values of a conversion, and id % is a %', entry, k.kind
+            USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    -- The table first, as DDL takes them.
+    IF relid IS NOT NULL THEN
+        EXECUTE format('LOCK %s', relid);
+    END IF;
+    k := schemaevo._locked_entry(entry);
+    relid := schemaevo._table_of(k);
     entry := k.id;
+
     IF k.kind = 'table' THEN
         BEGIN
             left_off := schemaevo._restore_table(k, new_owner);
@@ -103,8 +143,8 @@ BEGIN
     ELSE
         EXECUTE format('LOCK %s', relid);
         BEGIN
-            left_off := CASE k.kind WHEN 'column' THEN schemaevo._restore_column(k, relid)
-                                    ELSE schemaevo._restore_values(k, relid) END;
+            left_off := CASE k.kind WHEN 'column' THEN schemaevo._restore_column(k, relid, trust_keys)
+                                    ELSE schemaevo._restore_values(k, relid, using_expression, trust_keys) END;
         -- The table, its types or its rows have changed, and the values no longer fit.
         EXCEPTION WHEN data_exception OR integrity_constraint_violation OR feature_not_supported
                     OR datatype_mismatch OR wrong_object_type OR invalid_table_definition
@@ -114,7 +154,7 @@ BEGIN
         PERFORM schemaevo._check_layout(k, relid);
     END IF;
 
-    unplaced := (SELECT count(*) FROM schemaevo._kept_value WHERE kept_id = entry);
+    unplaced := (SELECT value_count FROM schemaevo._count_values(entry));
     IF unplaced = 0 THEN
         PERFORM schemaevo._delete_entry(entry);
     ELSE
@@ -123,8 +163,11 @@ BEGIN
         UPDATE schemaevo._kept
         SET kind = 'values', live_column = column_name, new_type = old_type, recipe = DEFAULT
         WHERE id = entry AND kind = 'column';
+    END IF;
+    unplaced := unplaced - (SELECT coalesce(sum(count), 0) FROM jsonb_to_recordset(left_off) AS l (count bigint));
+    IF unplaced > 0 THEN
         left_off := left_off || jsonb_build_object(
-            'what', unplaced || ' of the values',
+            'what', unplaced || ' of the values', 'count', unplaced,
             'why', 'their rows have been deleted or changed; they stay kept under id ' || entry);
     END IF;
 
@@ -144,6 +187,7 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION schemaevo.restore(kept_id bigint, new_owner text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION schemaevo.restore(kept_id bigint, new_owner text DEFAULT NULL,
+                                             using_expression text DEFAULT NULL, trust_keys boolean DEFAULT false)
     RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.restore IS 'brings a kept thing back, and says what had to be left off';

@@ -65,7 +65,7 @@ LANGUAGE sql STABLE AS $$
         WHEN k.kind = 'table'
         THEN (SELECT sum(pg_table_size(to_regclass(format('schemaevo_vault.%I', r ->> 'vault_name'))))
               FROM jsonb_array_elements(k.relations) AS r)
-        WHEN k.retired_as IS NULL THEN k.value_bytes
+        WHEN k.retired_as IS NULL THEN schemaevo._value_bytes(k.id)
         ELSE (SELECT sum(coalesce((c.reltuples * (1 - s.stanullfrac) * s.stawidth)::bigint,
                                   pg_table_size(c.oid) / c.relnatts))
               FROM schemaevo._tree_of(schemaevo._table_of(k)) AS tree (relid)

@@ -1,13 +1,13 @@
 -- Moving things into the vault, for the gate.
 
--- Completes an entry whose values have been copied, with their key, size, layout
+-- Completes an entry whose values have been copied, with their key, origin, layout
 -- and labels.
-CREATE OR REPLACE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, bytes bigint)
+CREATE OR REPLACE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, kept_from jsonb)
 RETURNS void LANGUAGE sql AS $$
     UPDATE schemaevo._kept
     SET key_columns = coalesce(k.names, '{}'), key_names = coalesce(k.names, '{}'),
         key_types = coalesce(k.types, '{}'), is_keyed = k.is_keyed,
-        value_bytes = bytes, old_layout = schemaevo._layout_of(to_regtype(old_type)),
+        origin = kept_from, old_layout = schemaevo._layout_of(to_regtype(old_type)),
         old_labels = schemaevo._labels_of(to_regtype(old_type))
     FROM jsonb_to_record(key) AS k (names text[], types text[], is_keyed boolean)
     WHERE id = entry

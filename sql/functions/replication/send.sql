@@ -266,28 +266,6 @@ BEGIN
 END
 $$;
 
--- Whether an entry's values read as its old type does now. If not, a restore
--- leaves the column as text.
-CREATE OR REPLACE FUNCTION schemaevo._still_fits(k schemaevo._kept_entries, relid oid) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN NOT EXISTS (
-        SELECT FROM schemaevo._kept_values WHERE kept_id = k.id AND old_value IS NOT NULL
-        GROUP BY ordinal / 1000
-        HAVING schemaevo._run_as(
-            schemaevo._owner_of(relid),
-            format('SELECT v FROM jsonb_array_elements_text($1) AS v WHERE concat(v::%s) <> v', k.old_type),
-            schemaevo._text_settings(), jsonb_agg(old_value)) <> '{}');
-EXCEPTION
-    -- These say nothing about the values.
-    WHEN lock_not_available OR transaction_rollback OR insufficient_resources OR system_error OR internal_error THEN
-        RAISE;
-    -- A domain's check is a user's code, and may refuse a value with any other code.
-    WHEN OTHERS THEN
-        RETURN false;
-END
-$$;
-
 -- Sends what has happened to kept data without being a change: a KeptEvent of
 -- src/record/listener.h, under its operation's name.
 CREATE OR REPLACE FUNCTION schemaevo._after_kept_event(event text, relid oid, old_name text, new_name text)
@@ -317,7 +295,7 @@ BEGIN
         WHERE t.name = schemaevo._name_of(relid) AND k.kind = 'column' AND k.column_name = new_name
         HAVING count(DISTINCT k.old_type) = 1 AND min(to_regtype(k.old_type)) IS NOT NULL
            AND bool_and(k.old_type = (schemaevo._column_facts(relid, new_name)).type
-                        OR schemaevo._still_fits(k, relid));
+                        OR schemaevo._still_fits(k.id, relid));
         old_type := coalesce(old_type, '{}');
         PERFORM schemaevo._send(c.publication, seed, array_agg(schemaevo._name_of(t)), jsonb_build_object(
             'operation', event, 'column', old_name, 'new_name', new_name,

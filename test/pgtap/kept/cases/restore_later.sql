@@ -329,10 +329,8 @@ SELECT results_eq('SELECT DISTINCT title FROM ticket', ARRAY['off'], 'the rewrit
 CREATE TABLE step (id int PRIMARY KEY, title text);
 INSERT INTO step VALUES (2, 'two'), (3, 'three');
 ALTER TABLE step ALTER id TYPE int USING id - 1;
-SELECT throws_ok($$SELECT restore('step', 'id')$$, '55000', NULL, 'keys that overlap cannot go back under their index');
-ALTER TABLE step DROP CONSTRAINT step_pkey;
 SELECT doesnt_match(restore('step', 'id'), 'left off');
-SELECT results_eq('TABLE step ORDER BY id', $$VALUES (2, 'two'), (3, 'three')$$, 'but can without it');
+SELECT results_eq('TABLE step ORDER BY id', $$VALUES (2, 'two'), (3, 'three')$$, 'keys that overlap go back under their index');
 
 CALL start_afresh();
 CREATE TABLE event (id int, day int, note text DEFAULT 'none') PARTITION BY RANGE (day);
