@@ -10,6 +10,8 @@
  */
 #include "postgres.h"
 
+#include "access/transam.h"
+#include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/array.h"
@@ -26,14 +28,14 @@ typedef struct InexactType
 {
 	const char *telltale; /* what the text of such a value has in it */
 	Oid type;
-	bool is_oid;
+	bool is_local; /* its binary form is good in one database only */
 } InexactType;
 
 static const InexactType inexact_types[] = {
 	{"NaN", FLOAT4OID}, /* there is more than one */
 	{"NaN", FLOAT8OID},
 	{"-2562047788:00:54.775808", INTERVALOID}, /* the input refuses it */
-	{"", TSQUERYOID}, /* a | (b | c) loses its brackets */
+	{"", TSQUERYOID, true}, /* a | (b | c) loses its brackets */
 	/* What these name can be renamed or dropped. */
 	{"", REGCLASSOID, true},
 	{"", REGCOLLATIONOID, true},
@@ -121,7 +123,7 @@ find_inexact_types(ValueForm *form)
 		{
 			form->inexact = lappend(
 				form->inexact, unconstify(InexactType *, &inexact_types[i]));
-			form->holds_oids |= inexact_types[i].is_oid;
+			form->is_local |= inexact_types[i].is_local;
 		}
 }
 
@@ -203,6 +205,64 @@ is_inexact(const ValueForm *form, const char *text)
 	return false;
 }
 
+/*
+ * A binary form is the OID of its type, or 0 for a user's, and then what the
+ * type's send function gives. A tsquery's receive function would put its words
+ * in another order, so that has its stored bytes instead.
+ */
+static Oid
+tag_of(const ValueForm *form)
+{
+	return form->type < FirstGenbkiObjectId ? form->type : InvalidOid;
+}
+
+static bool
+keeps_stored_bytes(const ValueForm *form)
+{
+	return form->type == TSQUERYOID || form->type == TSQUERYARRAYOID;
+}
+
+static Field
+write_binary(const ValueForm *form, Datum value)
+{
+	int level = fix_client_encoding();
+	StringInfoData buffer;
+	Oid send;
+	bool is_varlena;
+	bytea *bytes;
+
+	getTypeBinaryOutputInfo(form->type, &send, &is_varlena);
+	bytes = keeps_stored_bytes(form) ? DatumGetByteaP(value) :
+									   OidSendFunctionCall(send, value);
+	AtEOXact_GUC(true, level);
+	initStringInfo(&buffer);
+	pq_sendint32(&buffer, tag_of(form));
+	pq_sendbytes(&buffer, VARDATA(bytes), (int) VARSIZE(bytes) - VARHDRSZ);
+	return (Field){buffer.data, buffer.len};
+}
+
+/* Returns false if it is another type's. */
+static bool
+read_binary(const ValueForm *form, Field binary, Datum *value)
+{
+	StringInfoData buffer;
+	Oid receive;
+	Oid parameter;
+	int level;
+
+	initStringInfo(&buffer);
+	appendBinaryStringInfo(&buffer, binary.data, binary.length);
+	if (pq_getmsgint(&buffer, sizeof(Oid)) != tag_of(form))
+		return false;
+
+	getTypeBinaryInputInfo(keeps_stored_bytes(form) ? BYTEAOID : form->type,
+						   &receive, &parameter);
+	level = fix_client_encoding();
+	*value = OidReceiveFunctionCall(receive, &buffer, parameter, form->typmod);
+	AtEOXact_GUC(true, level);
+	return true;
+}
+
 /* The text of a value for form_read(), and its binary form if it needs one. */
 void
 form_write(ValueForm *form, Datum value, bool isnull, Field *text,
@@ -216,51 +276,26 @@ form_write(ValueForm *form, Datum value, bool isnull, Field *text,
 											value :
 											relabel(value, form->written_as)));
 	if (is_inexact(form, text->data))
-	{
-		int level = fix_client_encoding();
-		Oid send;
-		bool is_varlena;
-		bytea *bytes;
-
-		getTypeBinaryOutputInfo(form->type, &send, &is_varlena);
-		bytes = OidSendFunctionCall(send, value);
-		*binary = (Field){VARDATA(bytes), (int) VARSIZE(bytes) - VARHDRSZ};
-		AtEOXact_GUC(true, level);
-	}
-}
-
-static Datum
-read_binary(const ValueForm *form, Field binary)
-{
-	int level = fix_client_encoding();
-	StringInfoData buffer;
-	Oid receive;
-	Oid parameter;
-	Datum value;
-
-	initStringInfo(&buffer);
-	appendBinaryStringInfo(&buffer, binary.data, binary.length);
-	getTypeBinaryInputInfo(form->type, &receive, &parameter);
-	value = OidReceiveFunctionCall(receive, &buffer, parameter, form->typmod);
-	AtEOXact_GUC(true, level);
-	return value;
+		*binary = write_binary(form, value);
 }
 
 /*
  * The value that form_write() gave these for, which was not NULL. The caller
- * leaves out a binary form that holds another database's OIDs.
+ * leaves out a binary form from another database, if "is_local".
  */
 Datum
 form_read(ValueForm *form, Field text, Field binary)
 {
 	char *string = unconstify(char *, text.data);
+	Datum value;
 
 	Assert(string != NULL);
-	if (binary.data != NULL && form->inexact != NIL)
-		return read_binary(form, binary);
+	if (binary.data != NULL && form->inexact != NIL &&
+		read_binary(form, binary, &value))
+		return value;
 
 	/* Version 0.1.0 kept the name of a function without its arguments. */
-	if (form->holds_oids && form->written_as != form->type &&
+	if (form->is_local && form->written_as != form->type &&
 		strchr(string, '(') != NULL)
 	{
 		Oid input;

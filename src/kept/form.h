@@ -16,7 +16,7 @@ typedef struct ValueForm
 	int32 typmod;
 	Oid written_as; /* the type whose text is stored */
 	bool is_number; /* an integer or a numeric */
-	bool holds_oids; /* its binary form is good in one database only */
+	bool is_local; /* its binary form is good in one database only */
 	List *inexact; /* the InexactTypes inside it */
 	Oid io_parameter;
 	FmgrInfo output;

@@ -138,7 +138,7 @@ reading_as(HeapTupleHeader entry, TypeRef type)
 	ValueForm *form = form_of(type.oid, type.typmod);
 
 	return (Reading){DatumGetInt64(entry_column(entry, "id")), type.oid, form,
-					 !form->holds_oids ||
+					 !form->is_local ||
 						 origin_is_here(entry_json(entry, "origin"))};
 }
 
@@ -416,7 +416,7 @@ read_all_values(void *argument)
 		form_write(reading->form, datum, false, &text, &binary);
 
 		/* What an OID names may have been renamed. */
-		if (!reading->form->holds_oids && !form_same(text, kept))
+		if (!reading->form->is_local && !form_same(text, kept))
 			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 					errmsg("the type would alter a kept value"));
 		MemoryContextSwitchTo(old);
