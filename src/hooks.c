@@ -32,6 +32,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/role.h"
 #include "util/store.h"
 #include "change/capture.h"
 #include "change/kind.h"
@@ -492,6 +493,8 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	 * REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
 	 */
 	renames_settle();
+	if (!role_is_ungated(statement))
+		revoke_in_recipes(statement);
 	if (!gate_is_exempt(statement))
 	{
 		const StatementKind *kind = kind_of(statement);

@@ -47,6 +47,9 @@ extern void restore_run_approved(Oid role, const char *sql);
 /* fields.c */
 extern char *fields_comparable_text(const char *value, Oid type);
 
+/* revoke.c */
+extern void revoke_in_recipes(Node *statement);
+
 /* archive.c */
 extern void archive_tables(List *changes);
 

@@ -300,6 +300,8 @@ retire_evict(Table *table, const char *name)
 
 	id = kept_adopt(table, column);
 	values_keep_column(id, table_tree(table), name);
+	store_query("SELECT schemaevo._remember_column_grants($1::bigint, $2::oid)",
+				2, store_id_text(id), store_oid_text(table->relid));
 	store_query("UPDATE schemaevo._kept SET retired_as = NULL,"
 				" evicted_after = schemaevo._next_id() WHERE id = $1::bigint",
 				1, store_id_text(id));

@@ -60,6 +60,15 @@ installed_version(void)
 	return version;
 }
 
+/* Whether there are SQL objects, and they are of the library's version. */
+bool
+store_is_current(void)
+{
+	char *version = installed_version();
+
+	return version != NULL && strcmp(version, SCHEMAEVO_VERSION) == 0;
+}
+
 /*
  * Raise an error if the SQL objects are of another version than the library,
  * as they are between installing a package and ALTER EXTENSION UPDATE. This is

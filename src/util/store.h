@@ -15,6 +15,7 @@ extern Oid store_namespace(void);
 extern Oid store_relid(const char *name);
 extern uint64 store_version(const char *name);
 extern bool store_is_being_installed(void);
+extern bool store_is_current(void);
 extern void store_check_version(void);
 extern void store_mismatch(const char *name);
 extern int64 store_next_id(void);

@@ -9,6 +9,8 @@
 --   column_id, column_name    likewise for a column; see _kept_column
 --   is_own                    true for the dropped column itself
 --   is_optional               true if the step need not wait while that is kept too
+--
+-- grants.sql describes the further members of a step that grants.
 
 -- The recipe that has these steps.
 CREATE OR REPLACE FUNCTION schemaevo._recipe_of(steps jsonb) RETURNS jsonb
@@ -203,7 +205,8 @@ BEGIN
                                                       'virtual_columns') THEN
             uses := jsonb_build_array(schemaevo._use_of(relid, number, true));
         END IF;
-        stored := array_append(stored, step || jsonb_strip_nulls(jsonb_build_object('uses', uses)));
+        stored := array_append(stored, schemaevo._with_role_oids(step)
+                                       || jsonb_strip_nulls(jsonb_build_object('uses', uses)));
     END LOOP;
     RETURN schemaevo._recipe_of(to_jsonb(stored));
 END

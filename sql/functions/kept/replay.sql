@@ -95,24 +95,53 @@ BEGIN
 END
 $$;
 
--- Runs a step under the names that it was written with; see old_names.sql for
--- "undo". If its part no longer fits the database, it changes nothing, and "why" is
--- the error's message. Any other error is raised, and so undoes the restore.
-CREATE OR REPLACE FUNCTION schemaevo._try_step(step jsonb, INOUT undo text[], OUT why text)
+-- Runs a step under the names that it was written with; see old_names.sql for "undo".
+CREATE OR REPLACE FUNCTION schemaevo._run_under_old_names(step jsonb, INOUT undo text[])
 LANGUAGE plpgsql AS $$
-DECLARE
-    renamed text[];
-    error_schema text;
 BEGIN
-    renamed := schemaevo._use_old_names(undo, step -> 'uses');
+    undo := schemaevo._use_old_names(undo, step -> 'uses');
     IF step ->> 'step' = 'run_sql' AND schemaevo._uses_replaced_table(step) THEN
         step := step || '{"may_lack": "nothing"}';
     END IF;
-    PERFORM schemaevo._run_recipe_step(step);
-    undo := renamed;
+    PERFORM schemaevo._run_recipe_step(schemaevo._checked_grants(step));
+END
+$$;
+
+-- Whether a step's error came from somebody's event trigger, and so says nothing of
+-- its part. This tries the step without those triggers, and undoes it.
+CREATE OR REPLACE FUNCTION schemaevo._failed_in_event_trigger(step jsonb, undo text[], code text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtenabled = 'O') THEN
+        RETURN false;
+    END IF;
+    SET LOCAL session_replication_role = replica;
+    PERFORM schemaevo._run_under_old_names(step, undo);
+    RAISE SQLSTATE 'SEUND';
+EXCEPTION
+    WHEN SQLSTATE 'SEUND' THEN
+        RETURN true;
+    -- The classes that _try_step() catches.
+    WHEN SQLSTATE '42000' OR SQLSTATE '3F000' OR SQLSTATE '0LP01' OR SQLSTATE '2BP01' OR SQLSTATE '55000'
+      OR SQLSTATE '0A000' OR SQLSTATE '23000' OR SQLSTATE '22000' OR SQLSTATE '21000' OR SQLSTATE '54000'
+      OR SQLSTATE 'P0000' OR SQLSTATE '2F000' OR SQLSTATE '38000' OR SQLSTATE 'SE000' THEN
+        RETURN SQLSTATE <> code;
+END
+$$;
+
+-- Runs a step as _run_under_old_names() does. If its part no longer fits the
+-- database, it changes nothing, and "why" is the error's message. Any other error
+-- is raised, and so undoes the restore.
+CREATE OR REPLACE FUNCTION schemaevo._try_step(step jsonb, INOUT undo text[], OUT why text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    error_schema text;
+BEGIN
+    undo := schemaevo._run_under_old_names(step, undo);
 EXCEPTION
     -- These belong to classes that are named below, but may not happen next time.
-    WHEN lock_not_available OR object_in_use OR statement_too_complex THEN
+    WHEN lock_not_available OR object_in_use OR cant_change_runtime_param OR unsafe_new_enum_value_usage
+      OR statement_too_complex THEN
         RAISE;
     -- Something that it names is missing or different, or its name is taken.
     WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR invalid_grant_operation
@@ -124,42 +153,66 @@ EXCEPTION
       OR SQLSTATE 'SE001' OR SQLSTATE 'SE002' THEN
         -- Two transactions that create the same name meet in a catalog's unique index.
         GET STACKED DIAGNOSTICS error_schema = SCHEMA_NAME;
-        IF SQLSTATE = '23505' AND error_schema = 'pg_catalog' THEN
+        IF SQLSTATE = '23505' AND error_schema IN ('pg_catalog', 'schemaevo') OR schemaevo._limits_access(step)
+           OR schemaevo._failed_in_event_trigger(step, undo, SQLSTATE) THEN
             RAISE;
         END IF;
         why := SQLERRM;
 END
 $$;
 
--- Runs steps of an entry's recipe. Returns an array with the "what", "why" and
--- "statement" of each that was left off. A step that needs another entry's table
--- or column moves to that entry's recipe. If an object cannot be created, its name
--- may be another's, so the rest of its steps are not tried. "undo" is for old names
--- that the caller has given, which this takes back too.
-CREATE OR REPLACE FUNCTION schemaevo._replay_steps(entry bigint, steps jsonb, undo text[] DEFAULT '{}') RETURNS jsonb
+-- The failure that rules a step out, among those in "not_created", or null. If an
+-- object cannot be created, its name may be another's. So the rest of its steps are
+-- not tried, and no default draws from a sequence of that name.
+CREATE OR REPLACE FUNCTION schemaevo._earlier_failure(step jsonb, not_created jsonb) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(not_created -> (step ->> 'object'), (
+        SELECT jsonb_build_object('what', step -> 'what', 'why', format('%s is left off', failure ->> 'what'))
+        FROM jsonb_each(not_created) AS f (object, failure),
+             jsonb_to_recordset(step -> 'names') AS n (catalog text, schema text, name text)
+        WHERE n.catalog = 'pg_class' AND failure ->> 'what' = format('sequence %I.%I', n.schema, n.name) LIMIT 1))
+$$;
+
+-- One attempt at _replay_steps(), which withholds the tables that _withheld_tables()
+-- gave. "missing" has the steps of the policies that did not come back, with
+-- "awaits" for those that another entry will bring.
+CREATE OR REPLACE FUNCTION schemaevo._replay_once(entry bigint, steps jsonb, undo text[], withheld jsonb,
+                                                  OUT left_off jsonb[], OUT missing jsonb[])
 LANGUAGE plpgsql AS $$
 DECLARE
     step jsonb;
     awaited schemaevo._kept;
+    awaits bigint;
     failure jsonb;
+    reason jsonb;
     not_created jsonb := '{}';  -- failures, by object
-    left_off jsonb[] := '{}';
     waiting jsonb[] := '{}';
     done text[] := '{}';
     why text;
-    reversal text;
+    statement text;
 BEGIN
+    left_off := '{}';
+    missing := '{}';
     FOR step IN SELECT jsonb_array_elements(steps) LOOP
         awaited := schemaevo._awaited_entry(step -> 'uses', entry);
-        failure := not_created -> (step ->> 'object');
-        IF awaited.id IS NOT NULL THEN
-            waiting := array_append(waiting, step || jsonb_build_object('awaits', awaited.id));
+        awaits := awaited.id;
+        failure := CASE WHEN not_created <> '{}' THEN schemaevo._earlier_failure(step, not_created) END;
+        reason := CASE WHEN withheld <> '{}' THEN schemaevo._withholding(step, withheld) END;
+        IF awaits IS NOT NULL THEN
             failure := jsonb_build_object('what', step -> 'what', 'why', format(
-                'it comes back with %s, kept under id %s', schemaevo._describe_entry(awaited), awaited.id));
+                'it comes back with %s, kept under id %s', schemaevo._describe_entry(awaited), awaits));
+        ELSIF failure IS NULL AND reason IS NOT NULL THEN
+            awaits := reason ->> 'awaits';
+            step := CASE step ->> 'step' WHEN 'grant' THEN schemaevo._pin_grant(step) ELSE step END;
+            failure := jsonb_build_object('what', step -> 'what', 'why', reason -> 'why');
         ELSIF failure IS NULL THEN
             SELECT t.undo, t.why INTO undo, why FROM schemaevo._try_step(step, undo) AS t;
             IF why IS NULL THEN
                 done := array_append(done, step ->> 'id');
+                statement := CASE WHEN schemaevo._is_policy(step) THEN schemaevo._drop_placeholder_sql(step) END;
+                IF statement IS NOT NULL THEN
+                    EXECUTE statement;
+                END IF;
                 CONTINUE;
             END IF;
             failure := jsonb_build_object('what', step -> 'what', 'why', why);
@@ -167,15 +220,55 @@ BEGIN
                 not_created := not_created || jsonb_build_object(step ->> 'object', failure);
             END IF;
         END IF;
-        left_off := array_append(left_off,
-                                 failure || jsonb_build_object('statement', schemaevo._recipe_step_sql(step)));
+
+        IF awaits IS NOT NULL THEN
+            waiting := array_append(waiting, step || jsonb_build_object('awaits', awaits));
+        END IF;
+        statement := schemaevo._recipe_step_sql(step);
+        IF schemaevo._is_policy(step) THEN
+            PERFORM schemaevo._add_placeholder(entry, step);
+            statement := concat_ws('; ', statement, schemaevo._drop_placeholder_sql(step));
+            -- It may need a function that comes back with another entry, which then has it too.
+            awaits := coalesce(awaits, (SELECT min(kept_id) FROM schemaevo._policies_kept_elsewhere(entry) AS other
+                                        WHERE other.kept_step -> 'id' = step -> 'id'));
+            missing := array_append(missing, step || jsonb_build_object('awaits', awaits));
+        END IF;
+        left_off := array_append(left_off, failure || jsonb_build_object('statement', statement));
     END LOOP;
 
-    FOREACH reversal IN ARRAY undo LOOP
-        EXECUTE reversal;
+    FOREACH statement IN ARRAY undo LOOP
+        EXECUTE statement;
     END LOOP;
     PERFORM schemaevo._defer_steps(waiting);
     PERFORM schemaevo._remove_steps(done);
-    RETURN to_jsonb(left_off);
+END
+$$;
+
+-- Runs steps of an entry's recipe. Returns an array with the "what", "why" and
+-- "statement" of each that was left off. A step that needs another entry's table
+-- or column moves to that entry's recipe. "undo" is for old names that the caller
+-- has given, which this takes back too.
+--
+-- Grants come before policies, since other steps may need them. So an attempt that
+-- finds a policy missing is undone, and the next withholds that policy's table.
+CREATE OR REPLACE FUNCTION schemaevo._replay_steps(entry bigint, steps jsonb, undo text[] DEFAULT '{}') RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    withheld jsonb := schemaevo._withheld_tables(entry, steps, '{}');
+    attempt record;
+BEGIN
+    LOOP
+        BEGIN
+            attempt := schemaevo._replay_once(entry, steps, undo, withheld);
+            IF NOT EXISTS (SELECT FROM unnest(attempt.missing) AS step, schemaevo._table_of_policy(step) AS relid
+                           WHERE NOT withheld ? relid::oid::text) THEN
+                RETURN to_jsonb(attempt.left_off);
+            END IF;
+            withheld := withheld || schemaevo._withheld_tables(entry, steps, attempt.missing);
+            RAISE SQLSTATE 'SEUND';
+        EXCEPTION WHEN SQLSTATE 'SEUND' THEN
+            NULL;
+        END;
+    END LOOP;
 END
 $$;

@@ -26,6 +26,7 @@ END
 $$;
 
 -- The steps of an entry's recipe, with a role in place of the table's owner at the time.
+-- A retired column still has its grants, less any that have been revoked.
 CREATE OR REPLACE FUNCTION schemaevo._steps_for_owner(k schemaevo._kept, owner text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
@@ -33,6 +34,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
                'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN owner END))
            ORDER BY position), '[]')
     FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)
+    WHERE k.retired_as IS NULL OR NOT schemaevo._grants_own_column(step)
 $$;
 
 -- Restores an archived table. Returns what was left off, as _replay_steps() does.
@@ -98,8 +100,8 @@ BEGIN
     FROM schemaevo._table WHERE id = k.table_id AND name <> k.table_name;
     UPDATE schemaevo._kept SET within = NULL WHERE within = k.id;
 
-    left_off := left_off || schemaevo._replay_steps(
-        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage != "types" && @.stage != "partitioned_tables")'));
+    left_off := left_off || schemaevo._replay_steps(k.id, schemaevo._with_earlier_policies(
+        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage != "types" && @.stage != "partitioned_tables")')));
     PERFORM schemaevo._announce_restored(k.table_name::regclass, NULL, NULL);
     RETURN left_off;
 END

@@ -49,6 +49,7 @@ $$;
 -- A schema has been renamed, and the types of kept values with it.
 CREATE OR REPLACE FUNCTION schemaevo._kept_schema_renamed(old_name text, new_name text) RETURNS void
 LANGUAGE sql AS $$
+    SELECT schemaevo._rename_schema_in_grants(old_name, new_name);
     UPDATE schemaevo._kept
     SET old_type = schemaevo._type_after_rename(old_type, old_name, new_name),
         new_type = schemaevo._type_after_rename(new_type, old_name, new_name),

@@ -126,6 +126,9 @@ BEGIN
         WHEN 'ROUTINE' THEN
             PERFORM schemaevo._reset_routine_grants((step ->> 'name')::regprocedure,
                                                     (step -> 'from_owner')::boolean);
+            IF step ? 'from_public' THEN
+                EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', (step ->> 'name')::regprocedure);
+            END IF;
         END CASE;
     -- These evaluate nobody's code: a row filter may use only what is built in.
     WHEN 'set_sequence', 'add_to_publication' THEN

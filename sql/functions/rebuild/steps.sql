@@ -11,7 +11,7 @@
 --
 --   run_sql             role, sql, path (a search path, if it needs one)
 --   grant               role (the grantor), privileges, on, grantee, is_grantable
---   reset_grants        object_type (TABLE or ROUTINE), name, from_owner
+--   reset_grants        object_type (TABLE or ROUTINE), name, from_owner, from_public (for a routine)
 --   set_sequence        sequence, value, is_called
 --   create_type         role, type, statements, users (who had USAGE; not in recipes from 0.1.0)
 --   add_to_publication  sql
