@@ -95,11 +95,11 @@ test-package:
 test-concurrent:
 	$(PYTEST) -rP test/python/extension/test_concurrent.py
 
-# A longer search, which goes on from the two seeds of "make test".
+# A longer search, which goes on from the seeds of "make test-versions".
 test-property:
-	SEEDS=$(or $(SEEDS),3-12) STEPS=$(or $(STEPS),120) \
+	SEEDS=$(or $(SEEDS),9-12) STEPS=$(or $(STEPS),120) \
 	$(PYTEST) test/python/extension/test_property.py
-	SEEDS=$(or $(SEEDS),3-5) STEPS=$(or $(STEPS),120) \
+	SEEDS=$(or $(SEEDS),9-10) STEPS=$(or $(STEPS),120) \
 	$(PYTEST) test/python/explain/test_random_scripts.py
 
 # Runs where "make test" has to skip it, with servers from conda-forge.

@@ -14,9 +14,9 @@ import pytest
 from replay.admin import Admin
 from support.database import Database
 from support.random_ddl import TABLES, Generator, Step, read_tables
+from support.seeds import seeds
 from support.verdicts import check_against_log, explain, last_change
 
-FIRST, _, LAST = os.environ.get("SEEDS", "1-2").partition("-")
 STEPS = 2 * int(os.environ.get("STEPS", "70"))
 
 # Each of these follows its table or schema through a rename.
@@ -205,7 +205,7 @@ def run_approved(guarded, sql):
                 raise
 
 
-@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_random_scripts(cluster, seed):
     """On a failure, the captured output has the scripts that led to it."""
     with (Database.create(cluster, guarded=False) as stock,

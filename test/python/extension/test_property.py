@@ -19,9 +19,9 @@ from replay.admin import Admin
 from replay.schema import difference, dump_schema
 from support.database import Database
 from support.random_ddl import Generator, read_tables
+from support.seeds import seeds
 from support.verdicts import check_against_log, explain, last_change
 
-FIRST, _, LAST = os.environ.get("SEEDS", "1-2").partition("-")
 STEPS = int(os.environ.get("STEPS", "70"))
 
 # "forms" are the JSON texts that kept_rows may give for it.
@@ -286,7 +286,7 @@ class Twins:
             WHERE id > %s""", last_kept))
 
 
-@pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_random_ddl(cluster, seed):
     """On a failure, the captured output is the script that led to it."""
     with (Database.create(cluster, guarded=False) as stock,
