@@ -90,3 +90,13 @@ CREATE TABLE schemaevo._kept_type (
     owner_name text NOT NULL
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_type', '');
+
+-- The tables that a partition or a child has left. Their entries and statistics may
+-- still have its values.
+CREATE TABLE schemaevo._former_parent (
+    child_id bigint,
+    parent_id bigint,
+    left_after bigint NOT NULL,  -- an id drawn when it left
+    PRIMARY KEY (child_id, parent_id)
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._former_parent', '');

@@ -208,6 +208,11 @@ inheritance_after_leaving(const Table *parent, Table *child)
 	List *columns = parent && child ? guard_retired_columns(parent) : NIL;
 	ListCell *cell;
 
+	if (parent != NULL && child != NULL && !child->is_temporary)
+		store_query(
+			"SELECT schemaevo._note_former_parent($1::bigint, $2::bigint)", 2,
+			store_id_text(record_table_id(child)),
+			store_id_text(record_table_id(parent)));
 	foreach(cell, columns)
 	{
 		Column *column = lfirst(cell);

@@ -1,4 +1,4 @@
--- Listing and reading kept data.
+-- Listing and finding entries.
 
 -- The tables in the vault that hold an archived table's rows.
 CREATE OR REPLACE FUNCTION schemaevo._vault_tables(k schemaevo._kept) RETURNS SETOF regclass
@@ -82,12 +82,23 @@ CREATE OR REPLACE FUNCTION schemaevo.kept_bytes(kept_id bigint)
     RETURNS bigint LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
 COMMENT ON FUNCTION schemaevo.kept_bytes IS 'the disk space that a kept thing takes; an estimate for a retired column';
 
+-- The entries that are listed, with an order in which all can be purged. That is
+-- oldest first, but after any of the same statement that has the column in its key.
+CREATE OR REPLACE VIEW schemaevo._listed AS
+SELECT k.*, ARRAY[greatest(k.id, (SELECT max(h.id) FROM schemaevo._kept AS h
+                                  WHERE h.table_id = k.table_id AND h.change_id < k.id
+                                    AND h.evicted_after IS NULL
+                                    AND coalesce(k.retired_as, k.live_column) = ANY (h.key_columns))),
+                  (k.retired_as IS NOT NULL)::int, -k.id] AS purge_order
+FROM schemaevo._kept AS k WHERE k.within IS NULL;
+
 CREATE OR REPLACE VIEW schemaevo.kept WITH (security_barrier) AS
-SELECT k.id, k.kind, coalesce(t.name COLLATE "default", k.table_name) AS table_name, k.column_name,
-       schemaevo.kept_bytes(k.id) AS bytes, k.kept_at, k.retired_as, k.change_id
-FROM schemaevo._kept AS k
-LEFT JOIN schemaevo._table AS t ON t.id = k.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
-WHERE k.within IS NULL AND schemaevo.may_see(t.name, k.owner_name)
+(SELECT k.id, k.kind, coalesce(t.name COLLATE "default", k.table_name) AS table_name, k.column_name,
+        schemaevo.kept_bytes(k.id) AS bytes, k.kept_at, k.retired_as, k.change_id
+ FROM schemaevo._listed AS k
+ LEFT JOIN schemaevo._table AS t ON t.id = k.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
+ WHERE schemaevo.may_see(t.name, k.owner_name)
+ ORDER BY k.purge_order)
 UNION ALL
 SELECT id, 'column', table_name COLLATE "default", column_name COLLATE "default", schemaevo.kept_bytes(id),
        NULL, column_name COLLATE "default", NULL
@@ -142,108 +153,3 @@ BEGIN
     RETURN schemaevo._entry(entry);
 END
 $$;
-
--- What to read a kept text as, for JSON. Only the server's own types qualify:
--- any other may have gone, or have a cast that is somebody's code. Nor do those
--- whose input is internal, or depends on the catalog, the locale or the build.
-CREATE OR REPLACE FUNCTION schemaevo._json_type(type_name text) RETURNS text
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE base AS (
-        SELECT * FROM pg_type WHERE oid = to_regtype(type_name)
-        UNION ALL
-        SELECT t.* FROM base JOIN pg_type AS t ON t.oid = base.typbasetype)
-    SELECT coalesce((
-        SELECT CASE WHEN base.typnamespace = 'pg_catalog'::regnamespace AND element.typtype <> 'c'
-                         AND element.oid <> ALL ('{regclass, regcollation, regconfig, regdictionary, regnamespace,
-                                                   regoper, regoperator, regproc, regprocedure, regrole, regtype,
-                                                   aclitem, money, xml, pg_node_tree, pg_ndistinct, pg_dependencies,
-                                                   pg_mcv_list, pg_brin_bloom_summary,
-                                                   pg_brin_minmax_multi_summary}'::regtype[])
-                    THEN format_type(base.oid, -1)
-                    WHEN base.typcategory = 'A' AND base.typdelim = ',' THEN 'text[]' END
-        FROM base JOIN pg_type AS element
-                    ON element.oid = CASE base.typcategory WHEN 'A' THEN base.typelem ELSE base.oid END
-        WHERE base.typbasetype = 0), 'text')
-$$;
-
--- An expression that makes a row's JSON from the text array "texts".
-CREATE OR REPLACE FUNCTION schemaevo._json_expression(names text[], types text[]) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT format('(SELECT to_jsonb(kept_row.*) FROM (SELECT %s) AS kept_row)', string_agg(
-               -- json can hold \u0000, and jsonb cannot.
-               format(CASE schemaevo._json_type(type)
-                          WHEN 'json' THEN $sql$CASE WHEN strpos(texts[%1$s], E'\\u0000') > 0
-                              THEN to_json(texts[%1$s]) ELSE texts[%1$s]::json END AS %3$I$sql$
-                          ELSE 'texts[%s]::%s AS %I' END, position, schemaevo._json_type(type), name),
-               ', ' ORDER BY position))
-    FROM unnest(names, types) WITH ORDINALITY AS c (name, type, position)
-$$;
-
--- Queries that between them return an entry's rows as (relid, tid, kept_row), or
--- values from the vault as (ordinal, kept_row).
-CREATE OR REPLACE FUNCTION schemaevo._row_queries(k schemaevo._kept)
-RETURNS TABLE (query text, names text[]) LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    relid oid := schemaevo._table_of(k);
-    key text[] := schemaevo._key_of(relid);
-    -- A newer column may have taken the kept one's name, and be in its key.
-    stored_names text[] := CASE k.kind
-                               WHEN 'column' THEN array_replace(k.key_names, k.column_name, 'live ' || k.column_name)
-                               ELSE k.key_names END || k.column_name;
-    stored_types text[] := k.key_types || k.old_type;
-BEGIN
-    IF k.kind = 'table' THEN
-        RETURN QUERY
-        SELECT format('SELECT relid, tid, %s AS kept_row FROM schemaevo._scan(%s, %L)',
-                      schemaevo._json_expression(c.names, c.types), vault::oid, c.stored), c.names
-        FROM schemaevo._vault_tables(k) AS vault, LATERAL (
-            SELECT coalesce(array_agg(attname::text ORDER BY attnum), '{}') AS stored,
-                   array_agg(attname::text ORDER BY attnum) AS names,
-                   array_agg(format_type(atttypid, NULL) ORDER BY attnum) AS types
-            FROM pg_attribute WHERE attrelid = vault AND attnum > 0 AND NOT attisdropped) AS c;
-    ELSIF k.retired_as IS NOT NULL THEN
-        RETURN QUERY
-        SELECT format('SELECT relid, tid, %s AS kept_row FROM schemaevo._scan(%s, %L)'
-                      ' WHERE texts[%s] IS NOT NULL',
-                      schemaevo._json_expression(c.names, c.types), relid, c.stored,
-                      cardinality(c.stored)), c.names
-        FROM (SELECT array_agg(attname::text ORDER BY is_kept, attnum) AS stored,
-                     array_agg(CASE WHEN is_kept THEN k.column_name
-                                    WHEN attname = k.column_name THEN 'live ' || attname
-                                    ELSE attname::text END
-                               ORDER BY is_kept, attnum) AS names,
-                     array_agg(format_type(atttypid, NULL) ORDER BY is_kept, attnum) AS types
-              FROM pg_attribute, LATERAL (SELECT attname = k.retired_as) AS x (is_kept)
-              WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped
-                AND (is_kept OR attname = ANY (key)
-                     OR (key = '{}' AND NOT schemaevo._is_retired(relid, attnum)))) AS c;
-    ELSE
-        -- A converted key no longer finds its row without what it became.
-        IF k.kind = 'values' AND k.column_name = ANY (k.key_names) AND NOT k.was_restored THEN
-            stored_names := stored_names || ('live ' || k.column_name);
-            stored_types := stored_types || k.new_type;
-        END IF;
-        RETURN QUERY
-        SELECT format('SELECT ordinal, %s AS kept_row'
-                      ' FROM schemaevo._values_of(%s), array_cat(row_key, ARRAY[old_value, new_value]) AS texts',
-                      schemaevo._json_expression(stored_names, stored_types), k.id),
-               stored_names;
-    END IF;
-END
-$$;
-
--- The body of kept_rows().
-CREATE OR REPLACE FUNCTION schemaevo._kept_rows(entry bigint) RETURNS SETOF jsonb
-LANGUAGE plpgsql AS $$
-DECLARE
-    rows text;
-BEGIN
-    FOR rows IN SELECT query FROM schemaevo._row_queries(schemaevo._entry(entry)) LOOP
-        RETURN QUERY EXECUTE format('SELECT kept_row FROM (%s) AS kept', rows);
-    END LOOP;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION schemaevo.kept_rows(kept_id bigint)
-    RETURNS SETOF jsonb LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
-COMMENT ON FUNCTION schemaevo.kept_rows IS 'a kept table''s rows, or a kept column''s values with their keys';

@@ -5,6 +5,7 @@ CREATE OR REPLACE FUNCTION schemaevo._kept_table_dropped(tracked bigint) RETURNS
 LANGUAGE sql AS $$
     DELETE FROM schemaevo._kept WHERE table_id = tracked AND retired_as IS NOT NULL;
     DELETE FROM schemaevo._kept_column WHERE table_id = tracked;
+    DELETE FROM schemaevo._former_parent WHERE child_id = tracked;
 $$;
 
 -- Kept values that found their rows by one column find them by another from now on.
