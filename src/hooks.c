@@ -524,6 +524,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 	}
 	origin_settle();
 	renames_settle();
+	seams_after_rewrites(statement);
 	PG_RETURN_VOID();
 }
 
@@ -536,15 +537,20 @@ schemaevo_sql_drop(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* table_rewrite: the backstop for conversions, and news for kept values. */
+/* table_rewrite: the backstop for conversions, and news for kept and seams. */
 Datum
 schemaevo_table_rewrite(PG_FUNCTION_ARGS)
 {
-	if (statement_of(fcinfo) != NULL)
+	Node *statement = statement_of(fcinfo);
+
+	if (statement != NULL)
 	{
+		Oid relid = DatumGetObjectId(
+			OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID));
+
 		backstop_check_rewrite();
-		origin_note_rewrite(DatumGetObjectId(
-			OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID)));
+		origin_note_rewrite(relid);
+		seams_before_rewrite(statement, relid);
 	}
 	PG_RETURN_VOID();
 }

@@ -28,9 +28,19 @@ CREATE TABLE schemaevo._seam (
     closed_at timestamptz,
     closed_by text,
     reason text,
+    mark text,  -- see src/seams/mark.c; null if 0.1.0 opened it
     PRIMARY KEY (table_id, id)
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._seam', '');
+
+-- The transactions whose writes to a seam's table were not the application's.
+-- It is not dumped, since reloaded rows have other transaction ids.
+CREATE TABLE schemaevo._seam_writer (
+    seam_id bigint,
+    xid bigint,  -- with its epoch
+    filled boolean NOT NULL,  -- or else it left the seam's column alone
+    PRIMARY KEY (seam_id, xid)
+);
 
 -- Dropped columns, as sources to suggest. A row outlives a purge, so that a
 -- seam reports its source as gone and does not turn to the next best.
@@ -62,6 +72,7 @@ CREATE TABLE schemaevo._backfill (
     goal jsonb,
     rows_seen bigint NOT NULL,
     rows_total bigint NOT NULL,
-    time_left interval
+    time_left interval,
+    bindings jsonb  -- see src/seams/bindings.c; null if 0.1.0 began it
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._backfill', '');

@@ -232,11 +232,20 @@ prepare(Backfill *backfill)
 	check_reach(batch);
 	if (!fill_derives(backfill, seam))
 		walk_check(batch);
+	bindings_begin(backfill, batch);
+	doubt_check(backfill, batch);
 
 	backfill->rows_filled = seam->rows_filled;
 	if (backfill->rows_total == 0)
 		backfill->rows_total = rows_to_walk(backfill, seam);
 	backfill->started_at = GetCurrentTimestamp();
+}
+
+/* Of a finished batch. */
+static bool
+closes_seam(const Batch *batch)
+{
+	return !batch->leaves_unwanted && !batch->leaves_doubt;
 }
 
 static void
@@ -253,7 +262,8 @@ log_backfill(const Batch *batch, int64 rows_filled)
 		8, store_id_text(backfill->table_id), batch->seam->table_name,
 		batch->seam->column, store_id_text(backfill->seam_id),
 		backfill->expression, backfill->predicate,
-		psprintf(INT64_FORMAT, rows_filled), batch->closes ? "true" : "false");
+		psprintf(INT64_FORMAT, rows_filled),
+		closes_seam(batch) ? "true" : "false");
 }
 
 /* In the last batch's transaction. */
@@ -264,9 +274,16 @@ finish(Batch *batch)
 
 	log_backfill(batch, backfill->rows_filled + batch->rows_written -
 							batch->rows_left_null);
-	if (batch->closes)
+	if (batch->leaves_doubt)
+		doubt_warn(batch);
+
+	/*
+	 * Rows that are left in doubt may be ones that the application has set back
+	 * to NULL. Without a predicate, the same call must not go over them again.
+	 */
+	if (closes_seam(batch))
 		seam_end(backfill->table_id, backfill->seam_id, false, "backfilled");
-	else
+	else if (backfill->predicate != NULL)
 		progress_forget(backfill);
 }
 
@@ -274,17 +291,17 @@ static void
 step(void *argument)
 {
 	Batch *batch = argument;
-	const Backfill *backfill = batch->backfill;
-	bool derives = fill_derives(backfill, batch->seam);
 	int settings_level = NewGUCNestLevel();
 
 	fill_set("lock_timeout", ROW_LOCK_TIMEOUT);
-	if (derives)
+	bindings_check(batch);
+	if (fill_derives(batch->backfill, batch->seam))
 		derive_step(batch);
 	else
 		walk_step(batch);
-	batch->closes = batch->finished && (backfill->predicate == NULL ||
-										!(derives || walk_leaves_rows(batch)));
+	bindings_check(batch);
+	if (batch->rows_written > 0)
+		verdict_note_writes(batch->judge);
 	progress_save(batch);
 	AtEOXact_GUC(false, settings_level);
 }
@@ -312,6 +329,7 @@ try_step(Batch *batch, Setbacks *setbacks)
 	TimestampTz began = GetCurrentTimestamp();
 	ErrorData *error = attempt_and_keep(step, batch);
 
+	verdict_abort();
 	if (error == NULL)
 		setbacks->count = 0;
 	else if (!should_retry(error, setbacks, began))
@@ -393,7 +411,7 @@ run_batches(Backfill *backfill)
 		progress_advance(backfill, batch);
 		MemoryContextSwitchTo(outer);
 		if (batch->finished)
-			return batch->closes;
+			return closes_seam(batch);
 		size = (int) Min(backfill->batch_size, 2 * (int64) size);
 		if (batch->rows_written > 0)
 			rest(backfill->pause);
@@ -431,6 +449,10 @@ report_end(const Backfill *backfill, bool closed)
 			errmsg_plural("seam %lld is closed: %lld row filled",
 						  "seam %lld is closed: %lld rows filled", filled, id,
 						  filled) :
+		!backfill->left_unwanted ?
+			errmsg_plural("seam %lld stays open: %lld row filled",
+						  "seam %lld stays open: %lld rows filled", filled, id,
+						  filled) :
 			errmsg_plural(
 				"seam %lld stays open for the rows outside the predicate: %lld row filled",
 				"seam %lld stays open for the rows outside the predicate: %lld rows filled",
@@ -460,21 +482,20 @@ schemaevo_backfill(PG_FUNCTION_ARGS)
 	/* What is allocated from here on outlives the commits. */
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	backfill = read_arguments(fcinfo);
-	prepare(backfill);
-	SPI_commit();
-
 	callback.arg = backfill;
-	error_context_stack = &callback;
 	PG_TRY();
 	{
+		prepare(backfill);
+		SPI_commit();
+		error_context_stack = &callback;
 		closed = run_batches(backfill);
 	}
 	PG_FINALLY();
 	{
+		verdict_abort();
 		pairs_close(backfill->pairs);
 	}
 	PG_END_TRY();
-	error_context_stack = callback.previous;
 
 	release_seam(backfill->seam_id);
 	report_end(backfill, closed);

@@ -9,14 +9,18 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
+#include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
+#include "util/json.h"
 #include "util/names.h"
 #include "util/store.h"
 #include "seams/backfill.h"
+#include "seams/survey.h"
 
 /* The rows of that JSON: a key, the old value, and what it became. */
 #define KEPT_ROWS \
@@ -39,6 +43,31 @@ derive_count(const Seam *seam)
 	return store_text_id(store_value(
 		"SELECT value_count FROM schemaevo._count_values($1::bigint)", 1,
 		store_id_text(seam->source_kept_id)));
+}
+
+/* Returns the KeptAges of those of the seam's leaves that have any. */
+List *
+derive_find_ages(const Seam *seam)
+{
+	char *stored = store_value(
+		"SELECT origin FROM schemaevo._kept_entries WHERE id = $1::bigint", 1,
+		store_id_text(seam->source_kept_id));
+	Jsonb *origin = stored ? json_parse(stored) : NULL;
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach(cell, survey_leaves(seam->relid, AccessShareLock))
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+		KeptAges *ages = palloc(sizeof(KeptAges));
+
+		ages->file = leaf->rd_rel->relfilenode;
+		ages->ages = origin_row_ages(origin, leaf);
+		if (ages->ages != NULL)
+			found = lappend(found, ages);
+		table_close(leaf, NoLock);
+	}
+	return found;
 }
 
 static void
@@ -220,6 +249,19 @@ join_by_key(const Batch *batch, const Kept *kept, Rows *rows)
 	rows->where = test;
 }
 
+/* Returns SQL for the list's values as one text, which every type has. */
+static char *
+image_of(List *values)
+{
+	char *list = "''";
+	ListCell *cell;
+
+	foreach(cell, values)
+		list = psprintf("%s, %s", list, (char *) lfirst(cell));
+	return psprintf("CAST(ROW(%s) AS pg_catalog.text) COLLATE pg_catalog.\"C\"",
+					list);
+}
+
 /*
  * Without a key, a row is known by all its values, as text since not every type
  * has equality. Rows that are alike in all of them are paired off by number.
@@ -231,36 +273,29 @@ static char *
 match_rows(const Batch *batch, const Kept *kept, const char *columns,
 		   const char *values, const char *among)
 {
-	char *live = "''";
-	char *saved = "''";
+	List *live = list_copy(kept->key_names);
+	List *saved = list_copy(kept->key_values);
 
-	for (int n = 0; n < list_length(kept->key_names); n++)
-	{
-		live = psprintf("%s, %s", live, (char *) list_nth(kept->key_names, n));
-		saved =
-			psprintf("%s, %s", saved, (char *) list_nth(kept->key_values, n));
-	}
 	if (kept->narrowed != NULL)
 	{
-		live = psprintf("%s, %s", live, batch->column);
-		saved = psprintf("%s, %s", saved, kept->narrowed);
+		live = lappend(live, pstrdup(batch->column));
+		saved = lappend(saved, pstrdup(kept->narrowed));
 	}
 	return psprintf(
-		"WITH schemaevo_saved AS MATERIALIZED ("
-		"    SELECT CAST(ROW(%s) AS pg_catalog.text) COLLATE pg_catalog.\"C\" AS image, %s"
-		"    FROM %s),"
+		"WITH schemaevo_saved AS MATERIALIZED (SELECT %s AS image, %s FROM %s),"
 		" schemaevo_live AS ("
 		"    SELECT tableoid AS schemaevo_leaf, ctid AS schemaevo_address,"
-		"           CAST(ROW(%s) AS pg_catalog.text) COLLATE pg_catalog.\"C\" AS image"
-		"    FROM %s AS %s WHERE %s AND %s)"
+		"           %s AS image"
+		"    FROM %s AS %s WHERE %s AND %s AND %s)"
 		" SELECT *"
 		" FROM (SELECT *, pg_catalog.row_number() OVER (PARTITION BY image) AS n"
 		"       FROM schemaevo_live"
 		"       WHERE image IN (SELECT image FROM schemaevo_saved)) AS l"
 		" JOIN (SELECT *, pg_catalog.row_number() OVER (PARTITION BY image) AS n"
 		"       FROM schemaevo_saved) AS s USING (image, n)",
-		saved, columns, values, live, batch->seam->table_name, batch->alias,
-		batch->unfilled, among);
+		image_of(saved), columns, values, image_of(live),
+		batch->seam->table_name, batch->alias, batch->unfilled, batch->fillable,
+		among);
 }
 
 static char *
@@ -285,7 +320,7 @@ locate_rows(const Batch *batch, const Kept *kept, const char *values,
 	int64 count;
 
 	pairs_find(
-		pairs, batch->seam->source_kept_id, after,
+		pairs, batch->seam, after,
 		psprintf("SELECT ordinal, schemaevo_leaf, schemaevo_address"
 				 " FROM (%s) AS matched ORDER BY ordinal",
 				 match_rows(batch, kept, "ordinal", PAIRS_VALUES, "true")));
@@ -318,6 +353,63 @@ join_by_row(const Batch *batch, const Kept *kept, Rows *rows, int64 after,
 		among, batch->alias, batch->alias);
 }
 
+/*
+ * Whether an unfilled row, with a verdict from VERDICT_DOUBTFUL to "last", has
+ * a kept value. With "or_lost", also whether one could be the row of a value
+ * that no row has the key of: that row was either deleted, or given another
+ * key.
+ */
+static bool
+has_rows_left(const Batch *batch, const Kept *kept, Verdict last, bool or_lost)
+{
+	const char *table = batch->seam->table_name;
+	char *key = image_of(kept->key_names);
+	List *saved = kept->narrowed ? list_make1(pstrdup(kept->narrowed)) : NIL;
+	List *live = kept->narrowed ? list_make1(pstrdup(batch->column)) : NIL;
+	bool found;
+
+	fill_enter(batch, true);
+	fill_set("enable_nestloop", "off");
+	pairs_query_values(
+		batch->seam,
+		psprintf(
+			"WITH schemaevo_saved (key, held) AS MATERIALIZED ("
+			"    SELECT %s, %s FROM " PAIRS_VALUES "),"
+			" schemaevo_unfilled (key, held) AS MATERIALIZED ("
+			"    SELECT %s, %s FROM %s AS %s WHERE %s AND %s),"
+			" schemaevo_lost AS ("
+			"    SELECT key FROM schemaevo_saved EXCEPT ALL SELECT %s FROM %s)"
+			" SELECT EXISTS (SELECT FROM schemaevo_saved"
+			"                JOIN schemaevo_unfilled USING (key, held))"
+			"     OR %s AND EXISTS ("
+			"         SELECT held FROM schemaevo_saved JOIN schemaevo_lost USING (key)"
+			"         INTERSECT SELECT held FROM schemaevo_unfilled)",
+			image_of(kept->key_values), image_of(saved), key, image_of(live),
+			table, batch->alias, batch->unfilled,
+			verdict_test(batch, VERDICT_DOUBTFUL, last), key, table,
+			or_lost ? "true" : "false"));
+	found = fill_result(1);
+	fill_leave();
+	return found;
+}
+
+/* Whether a kept value belongs to a row that is in doubt. */
+bool
+derive_has_doubt(const Batch *batch)
+{
+	return has_rows_left(batch, read_kept(batch), VERDICT_DOUBTFUL, false);
+}
+
+/* Returns a FROM item, after a comma, that lets the caller's SQL be parsed. */
+char *
+derive_stub(const Batch *batch)
+{
+	return psprintf(
+		", (SELECT %s AS old_value FROM CAST(NULL AS pg_catalog.text) AS o)"
+		" AS schemaevo",
+		read_kept(batch)->old_value);
+}
+
 /* The columns that read_values() returns. */
 enum
 {
@@ -340,7 +432,7 @@ read_values(const Batch *batch, int64 after, int64 upto)
 		" FROM (SELECT *, sum(octet_length(old_value)) OVER ("
 		"           ORDER BY ordinal"
 		"           ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes"
-		"       FROM schemaevo._values_of($1::bigint, $2::bigint, $3::bigint))"
+		"       FROM schemaevo._source_values($1::bigint, $2::bigint, $3::bigint))"
 		"      AS sized"
 		" WHERE coalesce(bytes, 0) < 16 * 1024 * 1024",
 		3, store_id_text(batch->seam->source_kept_id),
@@ -394,8 +486,8 @@ derive_step(Batch *batch)
 		join_by_key(batch, kept, &rows);
 	else
 		join_by_row(batch, kept, &rows, after, count > 0 ? last : after);
-	rows.where = psprintf("%s AND %s AND %s", rows.where, batch->unfilled,
-						  batch->wanted);
+	rows.where = psprintf("%s AND %s AND %s AND %s", rows.where,
+						  batch->unfilled, batch->fillable, batch->wanted);
 	write_rows(batch, &rows);
 	fill_leave();
 
@@ -403,4 +495,12 @@ derive_step(Batch *batch)
 	position->reached = list_make1(values[VALUES_LAST_ORDINAL]);
 	position->rows_seen += count;
 	batch->values_unused = Max(0, count - batch->rows_written);
+
+	/* No batch can tell whether the predicate is why a value went unused. */
+	if (batch->finished && batch->seam->rows_filled < position->rows_seen &&
+		has_rows_left(batch, kept, VERDICT_OLD, true))
+	{
+		batch->leaves_unwanted = batch->backfill->predicate != NULL;
+		batch->leaves_doubt = batch->backfill->predicate == NULL;
+	}
 }

@@ -251,8 +251,27 @@ check_rows_known(const Backfill *backfill, const Seam *seam)
 				errdetail(
 					"A conversion of column \"%s\" gave each row a value of its own.",
 					seam->column),
-			errhint(
-				"Give a predicate that is true of just the rows to overwrite."));
+			errhint("%s", doubt_hint(backfill, seam)));
+}
+
+/*
+ * A filled row that still holds the NULL or the stand-in may get a value from a
+ * later call's expression. Elsewhere, it would have the expression applied to
+ * it twice.
+ */
+static char *
+fillable_test(const Batch *batch)
+{
+	const Backfill *backfill = batch->backfill;
+	SeamHolds holds = batch->seam->holds;
+	bool refills = (holds == HOLDS_NULL || holds == HOLDS_STAND_IN) &&
+				   !fill_derives(backfill, batch->seam);
+
+	if (batch->position.pass > 0)
+		return verdict_test(batch, VERDICT_OLD, VERDICT_OLD);
+	return verdict_test(
+		batch, backfill->predicate ? VERDICT_DOUBTFUL : VERDICT_PRESUMED,
+		refills ? VERDICT_FILLED : VERDICT_OLD);
 }
 
 /*
@@ -290,10 +309,11 @@ fill_prepare(const Backfill *backfill, Seam *seam, int size)
 
 	column = psprintf("%s.%s", batch->alias, batch->column);
 	batch->bound = bound_test(batch);
-	batch->unfilled =
-		psprintf("%s AND %s", batch->bound, holds_test(batch, column));
+	batch->unfilled = holds_test(batch, column);
+	batch->fillable = fillable_test(batch);
 	batch->wanted = backfill->predicate ? enclose(backfill->predicate) : "true";
 	batch->differs = fill_differs(batch, batch->value);
+	batch->judge = verdict_prepare(batch);
 	return batch;
 }
 
@@ -336,12 +356,14 @@ fill_enter(const Batch *batch, bool authors_settings)
 		fill_lift_forced_security();
 	fill_set("max_parallel_workers_per_gather", "0");
 	SPI_connect();
+	verdict_enter(batch->judge);
 }
 
 /* Undoes fill_enter(). */
 void
 fill_leave(void)
 {
+	verdict_leave();
 	SPI_finish();
 	role_leave();
 }
@@ -352,4 +374,17 @@ fill_query(const char *sql)
 {
 	if (SPI_execute(sql, false, 0) < 0)
 		elog(ERROR, "could not run: %s", sql);
+}
+
+/* Whether a boolean column, from 1, is true in that query's only row. */
+bool
+fill_result(int column)
+{
+	bool isnull;
+	Datum value;
+
+	Assert(SPI_processed == 1);
+	value = SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, column,
+						  &isnull);
+	return !isnull && DatumGetBool(value);
 }

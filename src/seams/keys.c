@@ -107,14 +107,6 @@ keys_find(const Batch *batch, Relation leaf)
 	return usable ? key : NULL;
 }
 
-/* Whether this is the key's first column. Either argument may be NULL. */
-bool
-keys_start_with(const Key *key, const char *column)
-{
-	return key != NULL && column != NULL &&
-		   strcmp(key->columns[0].name, quote_identifier(column)) == 0;
-}
-
 /*
  * Returns text that changes whenever a position in the key would lose its
  * meaning.
@@ -200,11 +192,10 @@ query_key(const Batch *batch, const Key *key, const char *sql)
 static List *
 find_goal(const Batch *batch, const Key *key, const char *table)
 {
-	return query_key(
-		batch, key,
-		psprintf("SELECT %s FROM ONLY %s AS %s WHERE %s ORDER BY %s LIMIT 1",
-				 column_list(key, ""), table, batch->alias, batch->bound,
-				 column_list(key, " DESC")));
+	return query_key(batch, key,
+					 psprintf("SELECT %s FROM ONLY %s ORDER BY %s LIMIT 1",
+							  column_list(key, ""), table,
+							  column_list(key, " DESC")));
 }
 
 /* The key that ends a full batch, or NIL if the goal comes first. */

@@ -60,7 +60,7 @@ pairs_close(Pairs *pairs)
 
 /* The author has no rights on the kept values, and gets a copy. */
 static EphemeralNamedRelation
-copy_values(int64 kept_id, int64 after)
+copy_values(const Seam *seam, int64 after)
 {
 	EphemeralNamedRelation values = palloc0(sizeof(*values));
 	TupleDesc desc = CreateTemplateTupleDesc(4);
@@ -79,15 +79,29 @@ copy_values(int64 kept_id, int64 after)
 
 	role_enter_internal();
 	if (SPI_execute_extended(
-			psprintf("SELECT ordinal, row_key, old_value, new_value"
-					 " FROM schemaevo._values_of(" INT64_FORMAT
+			psprintf("SELECT * FROM schemaevo._source_values(" INT64_FORMAT
 					 ", " INT64_FORMAT ")",
-					 kept_id, after),
+					 seam->source_kept_id, after),
 			&options) < 0)
 		elog(ERROR, "could not read the kept values");
 	role_leave();
 	values->md.enrtuples = tuplestore_tuple_count(values->reldata);
 	return values;
+}
+
+/*
+ * Runs a query as fill_query() does. It reads all the values of the seam's
+ * source as PAIRS_VALUES (ordinal, k, o, n).
+ */
+void
+pairs_query_values(const Seam *seam, const char *query)
+{
+	EphemeralNamedRelation values = copy_values(seam, 0);
+
+	SPI_register_relation(values);
+	fill_query(query);
+	SPI_unregister_relation(PAIRS_VALUES);
+	tuplestore_end(values->reldata);
 }
 
 /* The columns of the query that pairs_find() is given. */
@@ -120,25 +134,25 @@ append_fetched(Pairs *pairs)
 }
 
 /*
- * Fills the set for a kept entry, unless that is done. The query gives ordinal,
- * tableoid and ctid, in order. It reads the values past ordinal "after" as
- * PAIRS_VALUES (ordinal, k, o, n). Call it after fill_enter().
+ * Fills the set for the seam's source, unless that is done. The query gives
+ * ordinal, tableoid and ctid, in order. It reads the values past ordinal
+ * "after" as PAIRS_VALUES (ordinal, k, o, n). Call it after fill_enter().
  */
 void
-pairs_find(Pairs *pairs, int64 kept_id, int64 after, const char *query)
+pairs_find(Pairs *pairs, const Seam *seam, int64 after, const char *query)
 {
 	EphemeralNamedRelation values;
 	MemoryContext outer;
 	Portal portal;
 
-	if (pairs->kept_id == kept_id)
+	if (pairs->kept_id == seam->source_kept_id)
 		return;
 	pairs_close(pairs);
 	outer = MemoryContextSwitchTo(GetMemoryChunkContext(pairs));
 	pairs->file = BufFileCreateTemp(true);
 	MemoryContextSwitchTo(outer);
 
-	values = copy_values(kept_id, after);
+	values = copy_values(seam, after);
 	SPI_register_relation(values);
 	portal = SPI_cursor_open_with_args(NULL, query, 0, NULL, NULL, NULL, false,
 									   CURSOR_OPT_NO_SCROLL);
@@ -148,7 +162,7 @@ pairs_find(Pairs *pairs, int64 kept_id, int64 after, const char *query)
 	SPI_cursor_close(portal);
 	SPI_unregister_relation(PAIRS_VALUES);
 	tuplestore_end(values->reldata);
-	pairs->kept_id = kept_id;
+	pairs->kept_id = seam->source_kept_id;
 }
 
 static Pair

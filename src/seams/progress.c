@@ -125,7 +125,8 @@ enum
 	STORED_REACHED,
 	STORED_GOAL,
 	STORED_ROWS_SEEN,
-	STORED_ROWS_TOTAL
+	STORED_ROWS_TOTAL,
+	STORED_BINDINGS
 };
 
 /*
@@ -138,7 +139,7 @@ progress_resume(Backfill *backfill)
 {
 	List *rows = store_query(
 		"SELECT expression, predicate, author, settings, pass, leaf, walk,"
-		"       reached, goal, rows_seen, rows_total"
+		"       reached, goal, rows_seen, rows_total, coalesce(bindings, '{}')"
 		" FROM schemaevo._backfill WHERE seam_id = $1::bigint",
 		1, store_id_text(backfill->seam_id));
 	Position position;
@@ -165,6 +166,7 @@ progress_resume(Backfill *backfill)
 	position.goal = strings_from_json(row[STORED_GOAL]);
 	position.rows_seen = store_text_id(row[STORED_ROWS_SEEN]);
 	keep_position(backfill, &position);
+	backfill->bindings = row[STORED_BINDINGS];
 	backfill->seen_at_start = position.rows_seen;
 	backfill->rows_total = store_text_id(row[STORED_ROWS_TOTAL]);
 }
@@ -230,6 +232,8 @@ progress_save(const Batch *batch)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("seam %lld was ended or reopened during the backfill",
 					   (long long) backfill->seam_id));
+	if (!backfill->bindings_saved)
+		bindings_save(backfill);
 }
 
 static char *
@@ -274,9 +278,11 @@ void
 progress_advance(Backfill *backfill, const Batch *batch)
 {
 	keep_position(backfill, &batch->position);
+	backfill->bindings_saved = true;
 	backfill->rows_filled += batch->rows_written - batch->rows_left_null;
 	backfill->rows_left_null += batch->rows_left_null;
 	backfill->values_unused += batch->values_unused;
+	backfill->left_unwanted = batch->leaves_unwanted;
 	if (!batch->finished && backfill->position.rows_seen > 0)
 		report(backfill);
 }

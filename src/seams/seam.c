@@ -16,6 +16,7 @@
 #include "util/calls.h"
 #include "util/names.h"
 #include "util/store.h"
+#include "seams/mark.h"
 #include "seams/survey.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_open_seam);
@@ -33,20 +34,21 @@ reopen(const Seam *seam)
 		"     holds = $6, stand_in = $7, key_column = $8,"
 		"     key_bound = $9::bigint, key_descends = $10::boolean,"
 		"     rows_filled = 0, closed_at = NULL, closed_by = NULL,"
-		"     opened_at = clock_timestamp()"
+		"     opened_at = clock_timestamp(), mark = $11"
 		" WHERE table_id = $1::bigint AND id = ("
 		"     SELECT max(id) FROM schemaevo._seam"
 		"     WHERE table_id = $1::bigint AND column_name IS NOT DISTINCT FROM $2"
 		"       AND hidden_by IS NULL AND values_id IS NULL)"
 		" RETURNING id",
-		10, store_id_text(seam->table_id), seam->column, seam->cause,
+		11, store_id_text(seam->table_id), seam->column, seam->cause,
 		seam->reason, psprintf(INT64_FORMAT, seam->old_rows),
 		seam_holds_name(seam->holds), seam->stand_in, seam->key_column,
 		psprintf(INT64_FORMAT, seam->key_bound),
-		seam->key_descends ? "true" : "false");
+		seam->key_descends ? "true" : "false", seam->mark);
 
 	store_query("DELETE FROM schemaevo._backfill WHERE seam_id = $1::bigint", 1,
 				id);
+	mark_forget_writers(store_text_id(id));
 	return store_text_id(id);
 }
 
@@ -83,12 +85,15 @@ seam_open(Oid relid, const char *column, bool may_differ, const char *reason)
 		if (seam.holds == HOLDS_OWN)
 			seam.holds = HOLDS_ANY;
 		survey_key(&seam, root, leaves);
+		seam.mark = mark_take(relid, column);
 	}
 	table_close(root, NoLock);
 
 	seam.id = reopen(&seam);
 	if (seam.id == 0)
 		seam_insert(&seam);
+	if (column != NULL)
+		mark_note_subtransactions(seam.id);
 	CommandCounterIncrement();
 	return seam.id;
 }

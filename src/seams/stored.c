@@ -13,7 +13,7 @@
 #include "util/role.h"
 #include "util/store.h"
 #include "record/listener.h"
-#include "seams/stored.h"
+#include "seams/mark.h"
 
 /* The columns of schemaevo._seam. */
 enum
@@ -41,6 +41,7 @@ enum
 	SEAM_CLOSED_AT,
 	SEAM_CLOSED_BY,
 	SEAM_REASON,
+	SEAM_MARK,
 	SEAM_NATTS
 };
 
@@ -134,6 +135,7 @@ seam_insert(Seam *seam)
 		set_text(&row, SEAM_CLOSED_BY, role_caller_name());
 	}
 	set_text(&row, SEAM_REASON, seam->reason);
+	set_text(&row, SEAM_MARK, seam->mark);
 	store_insert("_seam", SEAM_NATTS, row.values, row.nulls);
 }
 
@@ -191,7 +193,9 @@ enum
 	READ_SOURCE_KEPT_ID,
 	READ_SOURCE_NAME,
 	READ_SOURCE_COLUMN,
-	READ_OPENED_AT
+	READ_OPENED_AT,
+	READ_MARK,
+	READ_SOURCE_CHANGE_ID
 };
 
 static Seam *
@@ -202,7 +206,8 @@ read_open(const char *view, int64 table_id, int64 id)
 			"SELECT status, hidden_by, table_id, table_name, cause, column_name,"
 			"       old_rows, rows_filled, holds, stand_in, key_column, key_bound,"
 			"       key_descends, values_id, coalesce(source_kind, 'none'),"
-			"       source_kept_id, source_name, source_column, opened_at"
+			"       source_kept_id, source_name, source_column, opened_at,"
+			"       mark, source_change_id"
 			" FROM %s"
 			" WHERE id = $2::bigint AND ($1 IS NULL OR table_id = $1::bigint)",
 			view),
@@ -237,6 +242,8 @@ read_open(const char *view, int64 table_id, int64 id)
 	seam->source_name = row[READ_SOURCE_NAME];
 	seam->source_column = row[READ_SOURCE_COLUMN];
 	seam->opened_at = row[READ_OPENED_AT];
+	seam->mark = row[READ_MARK];
+	seam->source_change_id = store_text_id(row[READ_SOURCE_CHANGE_ID]);
 	seam->relid = names_find_relation(seam->table_name);
 	check_open(seam, row[READ_STATUS], row[READ_HIDDEN_BY]);
 	return seam;
@@ -258,10 +265,61 @@ seam_read_without_source(int64 table_id, int64 id)
 {
 	return read_open(
 		"(SELECT s.*, t.name AS table_name, NULL AS source_kind,"
-		"        NULL AS source_kept_id, NULL AS source_name, NULL AS source_column"
+		"        NULL AS source_kept_id, NULL AS source_name, NULL AS source_column,"
+		"        NULL AS source_change_id"
 		" FROM schemaevo._seam AS s"
 		" JOIN schemaevo._table AS t ON t.id = s.table_id) AS seam",
 		table_id, id);
+}
+
+/* The columns of the query in seam_read_marks(). */
+enum
+{
+	MARKED_ID,
+	MARKED_CAUSE,
+	MARKED_COLUMN_NAME,
+	MARKED_HOLDS,
+	MARKED_STAND_IN,
+	MARKED_KEY_COLUMN,
+	MARKED_VALUES_ID,
+	MARKED_MARK
+};
+
+/*
+ * Returns the open seams on a table's columns, with just what it takes to read
+ * their marks and know what their rows hold.
+ */
+List *
+seam_read_marks(int64 table_id, Oid relid)
+{
+	List *rows = store_query(
+		"SELECT id, cause, column_name, holds, stand_in, key_column, values_id, mark"
+		" FROM schemaevo._seam"
+		" WHERE table_id = $1::bigint AND status = 'open' AND hidden_by IS NULL"
+		"   AND column_name IS NOT NULL",
+		1, store_id_text(table_id));
+	List *seams = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+		Seam *seam = palloc0(sizeof(Seam));
+
+		seam->table_id = table_id;
+		seam->relid = relid;
+		seam->id = store_text_id(row[MARKED_ID]);
+		seam->cause = row[MARKED_CAUSE];
+		seam->column = row[MARKED_COLUMN_NAME];
+		seam->holds =
+			find_name(holds_names, lengthof(holds_names), row[MARKED_HOLDS]);
+		seam->stand_in = row[MARKED_STAND_IN];
+		seam->key_column = row[MARKED_KEY_COLUMN];
+		seam->values_id = store_text_id(row[MARKED_VALUES_ID]);
+		seam->mark = row[MARKED_MARK];
+		seams = lappend(seams, seam);
+	}
+	return seams;
 }
 
 /* The columns of the query in seam_end(). */
@@ -296,6 +354,7 @@ seam_end(int64 table_id, int64 id, bool waived, const char *reason)
 		return false;
 	store_query("DELETE FROM schemaevo._backfill WHERE seam_id = $1::bigint", 1,
 				store_id_text(id));
+	mark_forget_writers(id);
 
 	row = linitial(rows);
 	end.relid = names_find_relation(row[ENDED_TABLE_NAME]);

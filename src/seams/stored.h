@@ -5,6 +5,8 @@
 #ifndef SCHEMAEVO_SEAMS_STORED_H
 #define SCHEMAEVO_SEAMS_STORED_H
 
+#include "nodes/pg_list.h"
+
 /* What the old rows have in the column. */
 typedef enum SeamHolds
 {
@@ -41,6 +43,7 @@ typedef struct Seam
 	int64 key_bound;
 	bool key_descends;
 	int64 values_id;
+	const char *mark; /* see mark.c */
 
 	/* Only in a seam that has been read. */
 	const char *table_name;
@@ -48,6 +51,7 @@ typedef struct Seam
 	const char *opened_at;
 	int64 rows_filled;
 	SeamSource source;
+	int64 source_change_id; /* the one that dropped or narrowed it */
 	int64 source_kept_id;
 	const char *source_name; /* as it was called when it was dropped */
 	const char *source_column;
@@ -57,6 +61,7 @@ extern const char *seam_holds_name(SeamHolds holds);
 extern void seam_insert(Seam *seam);
 extern Seam *seam_read_open(int64 table_id, int64 id);
 extern Seam *seam_read_without_source(int64 table_id, int64 id);
+extern List *seam_read_marks(int64 table_id, Oid relid);
 extern bool seam_end(int64 table_id, int64 id, bool waived, const char *reason);
 
 #endif /* SCHEMAEVO_SEAMS_STORED_H */

@@ -35,6 +35,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/role.h"
 #include "seams/survey.h"
 
 /* How many deleted rows to look past for the last live key. */
@@ -565,4 +566,40 @@ survey_key(Seam *seam, Relation root, List *leaves)
 	for (int n = 0; n < key.count; n++)
 		if (bound_by_column(seam, root, &key, n, leaves))
 			return;
+}
+
+/*
+ * Returns the sequence that feeds a seam's key now, or InvalidOid if there is
+ * none that runs the same way as it did, without cycling. "is_cached" tells
+ * whether sessions can hold values that it gave long ago.
+ */
+Oid
+survey_key_sequence(const Seam *seam, bool *is_cached)
+{
+	Relation root = table_open(seam->relid, NoLock);
+	Oid sequence = feeding_sequence(root, find_column(root, seam->key_column));
+	int64 step = OidIsValid(sequence) ? sequence_step(sequence) : 0;
+	HeapTuple tuple;
+
+	table_close(root, NoLock);
+	if (step == 0 || (step < 0) != seam->key_descends)
+		return InvalidOid;
+	tuple = SearchSysCache1(SEQRELID, ObjectIdGetDatum(sequence));
+	if (!HeapTupleIsValid(tuple))
+		return InvalidOid;
+	*is_cached = ((Form_pg_sequence) GETSTRUCT(tuple))->seqcache > 1;
+	ReleaseSysCache(tuple);
+	return sequence;
+}
+
+/* Sets "key" to the last value that a sequence has given, if it has any. */
+void
+survey_last_key(Oid sequence, int64 *key)
+{
+	int64 position;
+
+	role_enter_internal();
+	if (read_position(sequence, &position))
+		*key = position;
+	role_leave();
 }

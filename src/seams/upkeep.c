@@ -9,11 +9,14 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "utils/rel.h"
 
+#include "util/compat.h"
 #include "util/settings.h"
 #include "util/store.h"
 #include "catalog/table.h"
 #include "record/record.h"
+#include "seams/mark.h"
 #include "seams/survey.h"
 #include "seams/upkeep.h"
 
@@ -77,6 +80,9 @@ inherit_gap(Seam *seam, const Change *add, bool not_null)
 	row = linitial(rows);
 	seam->reason = psprintf("%s, gap included", seam->reason);
 	set_holds(seam, row[GAP_STAND_IN]);
+
+	/* The copying wrote the old rows and the later ones alike. */
+	seam->mark = MARK_UNUSABLE;
 	seam->key_column = row[GAP_KEY_COLUMN];
 	seam->key_bound = store_text_id(row[GAP_KEY_BOUND]);
 	seam->key_descends =
@@ -111,6 +117,7 @@ seam_for_column(const Change *add, int64 table_id, const Seam *sibling)
 		inherit_gap(seam, add, table_column(add->table, add->column)->not_null);
 	else
 	{
+		seam->mark = mark_take(add->table->relid, add->column);
 		survey_column(seam, root, leaves, add->cls == CLASS_ADD_COLUMN_DEFAULT);
 		if (seam->holds == HOLDS_OWN)
 			seam->reason = "computed for every row when it was added";
@@ -159,6 +166,7 @@ open_for_narrowing(const Change *change, int64 table_id)
 	seam->type = change->new_type;
 	seam->holds = HOLDS_KEPT;
 	seam->values_id = change->kept_id;
+	seam->mark = mark_take(change->table->relid, change->column);
 	seam->old_rows = store_text_id(store_value(
 		"SELECT altered_count FROM schemaevo._kept_entries WHERE id = $1::bigint",
 		1, store_id_text(change->kept_id)));
@@ -235,36 +243,62 @@ enum
 {
 	RETYPED_ID,
 	RETYPED_STAND_IN,
-	RETYPED_HOLDS_KEPT
+	RETYPED_HOLDS_KEPT,
+	RETYPED_MARK
 };
+
+/*
+ * A narrowing's seam takes copied rows for its own. So once a rewrite has
+ * copied them all, a new mark loses nothing, and tells the rows added later.
+ */
+static const char *
+renew_mark(const char *mark, const Change *change)
+{
+	Seam seam = {.relid = change->table->relid,
+				 .cause = "narrow_type",
+				 .column = change->column,
+				 .mark = mark};
+	Relation root = table_open(seam.relid, NoLock);
+
+	if (root->rd_rel->relkind == RELKIND_RELATION &&
+		!root->rd_rel->relhassubclass && compat_file_is_new(root) &&
+		!mark_is_of_file(mark_read(&seam), root))
+		mark = mark_take(seam.relid, seam.column);
+	table_close(root, NoLock);
+	return mark;
+}
 
 static void
 after_retype(const Change *change, int64 table_id)
 {
-	List *rows =
-		store_query("SELECT id, stand_in, holds = 'kept' FROM schemaevo._seam"
-					" WHERE table_id = $1::bigint AND column_name = $2"
-					"   AND status = 'open' AND hidden_by IS NULL"
-					"   AND holds IN ('null', 'stand_in', 'kept')",
-					2, store_id_text(table_id), change->column);
+	List *rows = store_query(
+		"SELECT id, stand_in, holds = 'kept', mark FROM schemaevo._seam"
+		" WHERE table_id = $1::bigint AND column_name = $2"
+		"   AND status = 'open' AND hidden_by IS NULL"
+		"   AND holds IN ('null', 'stand_in', 'kept')",
+		2, store_id_text(table_id), change->column);
 	ListCell *cell;
 
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		Seam seam = {0};
+		Seam seam = {.mark = row[RETYPED_MARK]};
 
 		if (row[RETYPED_HOLDS_KEPT][0] == 't')
+		{
 			seam.holds = change->using_sql ? HOLDS_UNKNOWN : HOLDS_KEPT;
+			seam.mark = renew_mark(seam.mark, change);
+		}
 		else
 		{
 			set_holds(&seam, row[RETYPED_STAND_IN]);
 			seams_convert(&seam, change);
 		}
-		store_query("UPDATE schemaevo._seam SET holds = $3, stand_in = $4"
-					" WHERE table_id = $1::bigint AND id = $2::bigint",
-					4, store_id_text(table_id), row[RETYPED_ID],
-					seam_holds_name(seam.holds), seam.stand_in);
+		store_query(
+			"UPDATE schemaevo._seam SET holds = $3, stand_in = $4, mark = $5"
+			" WHERE table_id = $1::bigint AND id = $2::bigint",
+			5, store_id_text(table_id), row[RETYPED_ID],
+			seam_holds_name(seam.holds), seam.stand_in, seam.mark);
 	}
 
 	if (change->cls == CLASS_CONVERT_TYPE)
@@ -404,9 +438,23 @@ table_dropped(int64 table_id)
 static void
 entry_restored(int64 table_id, int64 kept_id, const char *column)
 {
+	ListCell *cell;
+
 	store_query(
 		"SELECT schemaevo._seams_entry_restored($1::bigint, $2::bigint, $3)", 3,
 		store_id_text(table_id), store_id_text(kept_id), column);
+
+	/* To a narrowing's seam, a restore's updates are as a rewrite's copies. */
+	foreach(cell, store_query("SELECT id FROM schemaevo._seam"
+							  " WHERE table_id = $1::bigint AND status = 'open'"
+							  "   AND holds = 'kept'",
+							  1, store_id_text(table_id)))
+	{
+		int64 id = store_text_id(((char **) lfirst(cell))[0]);
+
+		mark_note_writer(id, GetCurrentTransactionId(), false);
+		mark_note_subtransactions(id);
+	}
 }
 
 const Listener seams_listener = {

@@ -11,5 +11,7 @@
 
 extern const Listener seams_listener;
 extern void seams_convert(Seam *seam, const Change *change);
+extern void seams_before_rewrite(const Node *statement, Oid relid);
+extern void seams_after_rewrites(const Node *statement);
 
 #endif /* SCHEMAEVO_SEAMS_UPKEEP_H */

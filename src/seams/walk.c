@@ -4,7 +4,9 @@
  *
  * Each is walked by its key, or without one by its pages. An update can move a
  * row from ahead of the walk to behind it: to another page, key or partition.
- * So a sweep of the whole table, under one snapshot, finds what is left.
+ * So a last scan of the whole table, under one snapshot, finds what is left.
+ * A sweep fills those that nobody has written. Any other may have been filled
+ * and then set back by the application, so it keeps the seam open.
  */
 #include "postgres.h"
 
@@ -25,23 +27,26 @@
 /* If the sweep finds this many rows, a second pass takes them in batches. */
 #define MAX_SWEEP_ROWS 20000
 
-/* Wrapped, so that no index on the column tempts the planner off the range. */
+/*
+ * The CASE keeps the caller's SQL off rows that are not the seam's, and an
+ * index on the column from tempting the planner off the range.
+ */
 static char *
 row_test(const Batch *batch, const char *more)
 {
-	return psprintf("(%s AND %s AND %s) IS TRUE", batch->unfilled,
-					batch->wanted, more);
+	return psprintf("CASE WHEN %s AND %s THEN %s AND %s END", batch->unfilled,
+					batch->fillable, batch->wanted, more);
 }
 
 /*
  * The UPDATE tests a row again if it had to wait for a writer, which is what
- * spares the application's values. Where any value passes that test, the row
- * must still be the version that the statement first saw.
+ * spares the application's values. A predicate can let such a value pass that
+ * test, so then the row must still be the version that the statement first saw.
  */
 static const char *
 unchanged_test(const Batch *batch, const char *table, const char *range)
 {
-	if (batch->seam->holds != HOLDS_ANY)
+	if (batch->seam->holds == HOLDS_NULL || batch->backfill->predicate == NULL)
 		return "true";
 	return psprintf("ctid IN (SELECT ctid FROM %s WHERE %s)", table, range);
 }
@@ -70,7 +75,7 @@ walk_fill(Batch *batch, Relation leaf, const char *range)
 /*
  * "reached" is a block and an offset. "goal" is the number of blocks at the
  * start, and the transaction then: a row written since may be one that this
- * walk has filled and moved ahead of itself, so it is left to the sweep.
+ * walk has filled and moved ahead of itself, so it is passed over.
  */
 static bool
 step_by_pages(Batch *batch, Relation leaf)
@@ -181,26 +186,6 @@ open_leaf(Batch *batch)
 	}
 }
 
-/*
- * Applications do not update a key that a sequence gave. And where a filled row
- * looks like any other, a sweep would apply the expression to it again.
- */
-static bool
-needs_sweep(const Batch *batch)
-{
-	const Seam *seam = batch->seam;
-	Relation root;
-	bool rows_move;
-
-	if (seam->holds != HOLDS_NULL && seam->holds != HOLDS_STAND_IN)
-		return false;
-	root = table_open(seam->relid, NoLock);
-	rows_move = root->rd_rel->relhassubclass ||
-				!keys_start_with(keys_find(batch, root), seam->key_column);
-	table_close(root, NoLock);
-	return rows_move;
-}
-
 /* The rows come as tableoid and ctid, and are locked. */
 static void
 fill_swept(Batch *batch, SPITupleTable *rows, uint64 count)
@@ -239,6 +224,7 @@ sweep(Batch *batch)
 	bool is_last = batch->position.pass > 0;
 	uint64 count;
 
+	batch->fillable = verdict_test(batch, VERDICT_OLD, VERDICT_OLD);
 	fill_enter(batch, true);
 	fill_query(psprintf(
 		"SELECT tableoid, ctid FROM %s AS %s WHERE %s ORDER BY 1, 2"
@@ -250,6 +236,47 @@ sweep(Batch *batch)
 	fill_swept(batch, SPI_tuptable, count);
 	fill_leave();
 	return is_last || count < MAX_SWEEP_ROWS;
+}
+
+/* The columns of the query in scan_for_rest(). */
+enum
+{
+	REST_UNTOUCHED = 1,
+	REST_DOUBT,
+	REST_UNWANTED
+};
+
+/*
+ * Notes in the batch which rows are left that it cannot fill, and returns
+ * whether there are any that a sweep can.
+ */
+static bool
+scan_for_rest(Batch *batch)
+{
+	bool has_untouched;
+
+	fill_enter(batch, true);
+	fill_query(psprintf(
+		"SELECT pg_catalog.bool_or(is_wanted AND is_untouched),"
+		"       pg_catalog.bool_or(is_wanted AND NOT is_untouched),"
+		"       pg_catalog.bool_or(NOT is_wanted)"
+		" FROM (SELECT %s IS TRUE, %s FROM %s AS %s"
+		"       WHERE CASE WHEN %s AND %s THEN %s IS NOT TRUE OR %s END"
+		"       OFFSET 0) AS rest (is_wanted, is_untouched)",
+		batch->wanted, verdict_test(batch, VERDICT_OLD, VERDICT_OLD),
+		batch->seam->table_name, batch->alias, batch->unfilled,
+		verdict_test(batch, VERDICT_DOUBTFUL, VERDICT_OLD), batch->wanted,
+		batch->differs));
+	has_untouched = fill_result(REST_UNTOUCHED);
+	batch->leaves_doubt = fill_result(REST_DOUBT);
+	batch->leaves_unwanted = fill_result(REST_UNWANTED);
+	fill_leave();
+
+	/* A narrowing's rows are among the others, but it knows their number. */
+	if (batch->seam->values_id != 0 &&
+		batch->seam->rows_filled >= batch->seam->old_rows)
+		batch->leaves_unwanted = false;
+	return has_untouched;
 }
 
 /* Takes one step through the table, and sets batch->finished after the last. */
@@ -264,8 +291,15 @@ walk_step(Batch *batch)
 		step_in_leaf(batch, leaf);
 		table_close(leaf, NoLock);
 	}
-	else if (!needs_sweep(batch) || sweep(batch))
+	else if (!scan_for_rest(batch))
 		batch->finished = true;
+	else if (sweep(batch))
+	{
+		/* The sweep passes over a row that is written just before it. */
+		verdict_note_writes(batch->judge);
+		(void) scan_for_rest(batch);
+		batch->finished = true;
+	}
 	else
 	{
 		batch->position.pass++;
@@ -295,23 +329,4 @@ walk_check(Batch *batch)
 		explain_update(batch, names_of_relation(lfirst_oid(cell)),
 					   psprintf(" WHERE %s", row_test(batch, batch->differs)));
 	fill_leave();
-}
-
-/* Whether the predicate has left out any of the seam's rows. */
-bool
-walk_leaves_rows(Batch *batch)
-{
-	bool found;
-
-	/* Here it is the predicate that says which rows those are. */
-	if (batch->seam->holds == HOLDS_UNKNOWN || batch->seam->holds == HOLDS_KEPT)
-		return false;
-
-	fill_enter(batch, true);
-	fill_query(psprintf(
-		"SELECT FROM %s AS %s WHERE %s AND %s IS NOT TRUE LIMIT 1",
-		batch->seam->table_name, batch->alias, batch->unfilled, batch->wanted));
-	found = SPI_processed > 0;
-	fill_leave();
-	return found;
 }

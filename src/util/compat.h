@@ -42,12 +42,16 @@
 	object_aclcheck(DatabaseRelationId, oid, role, mode)
 #define compat_can_set_role member_can_set_role
 #define compat_parse_type_name(text) typeStringToTypeName(text, NULL)
+#define compat_file_is_new(rel) \
+	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
 #else
 #define compat_proc_ownercheck pg_proc_ownercheck
 #define compat_extension_ownercheck pg_extension_ownercheck
 #define compat_database_aclcheck pg_database_aclcheck
 #define compat_can_set_role is_member_of_role
 #define compat_parse_type_name typeStringToTypeName
+#define compat_file_is_new(rel) \
+	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
 #define compat_class_ownercheck pg_class_ownercheck
 #define compat_type_ownercheck pg_type_ownercheck
 #define compat_namespace_ownercheck pg_namespace_ownercheck

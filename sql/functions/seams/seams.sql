@@ -3,6 +3,7 @@
 -- Each seam with its table and its suggested source.
 CREATE OR REPLACE VIEW schemaevo._seam_detail AS
 SELECT s.*, t.name AS table_name,
+       coalesce(d.change_id, s.change_id) AS source_change_id,
        coalesce(s.values_id, d.kept_id) AS source_kept_id,
        CASE WHEN s.values_id IS NOT NULL THEN s.opened_as ELSE d.column_name END AS source_name,
        coalesce(d.restored_as, k.retired_as) AS source_column,
@@ -132,3 +133,40 @@ CREATE OR REPLACE PROCEDURE schemaevo.backfill(seam_id bigint, expression text D
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_backfill';
 COMMENT ON PROCEDURE schemaevo.backfill IS
     'fill a seam''s rows from an expression or its suggested source, committing by batch';
+
+-- Its name has no underscore, as a backfill's statements run with their author's rights.
+CREATE OR REPLACE FUNCTION schemaevo.backfill_verdict(leaf oid, address tid, key bigint) RETURNS integer
+    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_backfill_verdict';
+COMMENT ON FUNCTION schemaevo.backfill_verdict IS 'whether a row is old, for a running backfill''s own statements';
+
+-- _values_of() without the values that a narrowing only wrote differently, as 5 for 5.00.
+-- Those are kept for restore(), and are no gap.
+CREATE OR REPLACE FUNCTION schemaevo._source_values(entry bigint, after bigint,
+                                                    upto bigint DEFAULT 9223372036854775807)
+RETURNS TABLE (ordinal bigint, row_key text[], old_value text, new_value text) LANGUAGE sql STABLE AS $$
+    SELECT v.* FROM schemaevo._values_of(entry, after, upto) AS v
+    WHERE CASE WHEN (SELECT kind = 'values' AND ARRAY[to_regtype(old_type), to_regtype(new_type)]
+                                <@ '{smallint, integer, bigint, numeric}'
+                     FROM schemaevo._kept_entries WHERE id = entry)
+               THEN v.old_value::numeric IS DISTINCT FROM v.new_value::numeric
+               ELSE v.old_value IS DISTINCT FROM v.new_value END
+$$;
+
+-- The users' tables, columns and functions that have any of these names, as bindings
+-- (src/seams/bindings.c). A function's row also has its OID.
+CREATE OR REPLACE FUNCTION schemaevo._bindings_of(names name[])
+RETURNS TABLE (key text, value text, function oid) LANGUAGE sql STABLE AS $$
+    WITH tables AS (
+        SELECT oid, relname, relnamespace FROM pg_class
+        WHERE relname = ANY (names) AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't')
+    SELECT format('table %s.%I', relnamespace::regnamespace, relname), oid::text, NULL::oid FROM tables
+    UNION ALL
+    SELECT format('tables %I', relname), array_agg(oid ORDER BY oid)::text, NULL FROM tables GROUP BY relname
+    UNION ALL
+    SELECT format('column %s.%I', attrelid, attname), attnum::text, NULL
+    FROM tables JOIN pg_attribute ON attrelid = oid WHERE attname = ANY (names)
+    UNION ALL
+    SELECT format('function %s', oid::regprocedure), oid::text, oid FROM pg_proc
+    WHERE proname = ANY (names) AND pronamespace <> 'pg_catalog'::regnamespace
+    ORDER BY 1
+$$;

@@ -6,7 +6,8 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     narrowing bigint;
 BEGIN
-    UPDATE schemaevo._seam SET hidden_by = NULL, column_name = live_name
+    -- Without a mark, it would not show that the column has come back with a later number.
+    UPDATE schemaevo._seam SET hidden_by = NULL, column_name = live_name, mark = coalesce(mark, '')
     WHERE table_id = tracked AND hidden_by = restored;
 
     UPDATE schemaevo._seam_source SET restored_as = live_name, kept_id = NULL
@@ -24,7 +25,8 @@ $$;
 -- A table's seams go when it is really dropped.
 CREATE OR REPLACE FUNCTION schemaevo._seams_table_dropped(tracked bigint) RETURNS void
 LANGUAGE sql AS $$
-    WITH gone AS (DELETE FROM schemaevo._seam WHERE table_id = tracked RETURNING id)
+    WITH gone AS (DELETE FROM schemaevo._seam WHERE table_id = tracked RETURNING id),
+         writers AS (DELETE FROM schemaevo._seam_writer WHERE seam_id IN (SELECT id FROM gone))
     DELETE FROM schemaevo._backfill WHERE seam_id IN (SELECT id FROM gone);
     DELETE FROM schemaevo._seam_source WHERE table_id = tracked;
 $$;

@@ -25,9 +25,9 @@ def make(db, key=SERIAL, rows=100):
     db.run("ALTER TABLE t ADD b int")
 
 
-def interrupt(db):
+def interrupt(db, **options):
     """Leave a backfill with five batches of ten done."""
-    with db.paused(55, STEERED, batch_size=10) as (runner, run):
+    with db.paused(55, STEERED, batch_size=10, **options) as (runner, run):
         runner.connection.cancel()
         with pytest.raises(errors.QueryCanceled):
             run.finish()
@@ -89,7 +89,10 @@ def test_resuming_does_not_go_back_over_a_null_written_since(db):
     interrupt(db)
     db.run("UPDATE t SET b = NULL WHERE a = 5")
     db.backfill(STEERED)
+    assert "has rows left that may be old" in db.notices[-2]
+    db.backfill(STEERED)
     assert db.run("SELECT a FROM t WHERE b IS NULL") == [(5,)]
+    assert db.seam("status") == "open"
 
 
 def test_a_corrected_expression_takes_over_after_an_error(db):
@@ -172,6 +175,9 @@ def test_a_write_is_kept_where_the_owner_stores_the_values(db, key):
         db.run("UPDATE t SET b = -1 WHERE a IN (55, 56);"
                "UPDATE t SET a = 1000 WHERE a = 57")
     run.finish()
+    if key == KEYLESS:
+        assert db.run("SELECT a FROM t WHERE b IS NULL") == [(1000,)]
+        db.backfill("a", predicate="a = 1000")
     assert db.count("t", "b = -1") == 2
     assert db.count("t", "b = a") == 98
 
@@ -225,11 +231,14 @@ def test_it_finishes_under_steady_inserts_and_updates(db, key):
     writing = Background(write)
     try:
         wait_until(lambda: db.count("t", "a = -1"))
-        db.backfill("a", batch_size=100)
+        db.backfill("a", batch_size=100,
+                    predicate=None if key == SERIAL else "a > 0")
         assert writing.is_alive()
     finally:
         stop.set()
     writing.finish()
+    if key == KEYLESS and db.count("t", "a > 0 AND b IS NULL"):
+        db.backfill("a", predicate="a > 0")
     assert db.count("t", "a > 0 AND b = a") == 2000
 
 
@@ -243,15 +252,30 @@ MOVES = {
 }
 
 
-@pytest.mark.parametrize("move, rows", [
-    ("page", 1000), ("key", 1000), ("partition", 1000), ("key", 25000)])
-def test_rows_that_move_behind_the_walk_are_filled(db, move, rows):
+@pytest.mark.parametrize("move", MOVES)
+def test_rows_that_move_behind_the_walk_keep_the_seam_open(db, move):
     create, change = MOVES[move]
     db.run(f"{create}; CREATE SEQUENCE calls;"
-           f"INSERT INTO t SELECT n, n FROM generate_series(1, {rows}) AS n")
+           "INSERT INTO t SELECT n, n FROM generate_series(1, 1000) AS n")
+    db.run("ALTER TABLE t ADD b int")
+    interrupt(db, predicate="true")
+    db.run(f"UPDATE t SET {change} WHERE a > 100")
+    db.backfill(batch_size=2000)
+    assert db.seam("status, rows_filled") == ("open", 100)
+    db.backfill("a", predicate="true")
+    assert_complete(db, 1000)
+
+
+@pytest.mark.parametrize("rows", [100, 25000])
+def test_a_partition_that_is_renamed_behind_the_walk_is_filled(db, rows):
+    db.allow_all()
+    db.run("CREATE TABLE t (a int) PARTITION BY RANGE (a);"
+           "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (70);"
+           "CREATE TABLE t2 PARTITION OF t DEFAULT; CREATE SEQUENCE calls;"
+           f"INSERT INTO t SELECT generate_series(1, {rows})")
     db.run("ALTER TABLE t ADD b int")
     interrupt(db)
-    db.run(f"UPDATE t SET {change} WHERE a > 100")
+    db.run("ALTER TABLE t2 RENAME TO t0")
     db.backfill(batch_size=2000)
     assert_complete(db, rows)
 
@@ -313,8 +337,15 @@ def test_a_seam_and_its_backfill_survive_a_rewrite(db, key, rewrite):
     before = db.run("SELECT * FROM schemaevo.seams")
     after = rewrite(db)
     assert after.run("SELECT * FROM schemaevo.seams") == before
-    after.backfill(batch_size=10)
-    assert_complete(after, 100 if key == SERIAL else 101)
+    if (key, rewrite) == (KEYLESS, dump_and_restore):
+        with pytest.raises(errors.ObjectNotInPrerequisiteState,
+                           match="needs a predicate"):
+            after.backfill()
+        after.run("DELETE FROM t WHERE a = 101")
+        after.backfill(STEERED, predicate="a <= 100")
+    else:
+        after.backfill(batch_size=10)
+    assert_complete(after)
 
 
 def test_the_suggested_source_survives_a_dump(db):

@@ -265,7 +265,8 @@ def test_kept_values_without_a_key_take_one_scan_for_all_batches(db):
     before = db.value(scans)
     db.backfill(batch_size=100)
     db.run("SELECT pg_stat_force_next_flush()")
-    assert db.value(scans) - before == 1000
+    # The others look for rows in doubt, before the batches and after them.
+    assert db.value(scans) - before == 4 * 1000
     assert db.count("t", "b = id") == db.count("t", "b IS NOT NULL") == 990
 
 
@@ -342,6 +343,10 @@ def test_a_purged_narrowing_needs_an_expression_and_a_predicate(db):
         db.backfill("price - 1")
     db.backfill("price - 1", predicate="a % 2 = 1 AND a <> 3", batch_size=3)
     assert db.run("SELECT a, price FROM t WHERE price <> a") == [(3, 500)]
+    # Nine rows of ten: nothing shows that the last is the application's.
+    assert db.seam("status") == "open"
+    db.backfill("price - 1", predicate="a % 2 = 1")
+    assert db.run("SELECT a, price FROM t WHERE price <> a") == [(3, 499)]
     assert db.seam("status") == "closed"
 
 
