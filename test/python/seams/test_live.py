@@ -296,7 +296,7 @@ def test_kept_values_find_rows_that_moved_after_they_were_paired(db):
 def test_a_failed_backfill_leaves_no_temporary_file(db):
     db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
     make(db, KEYLESS, 2000)
-    db.run("ALTER TABLE t ADD c int CHECK (c < 900); ALTER TABLE t DROP a")
+    db.run("ALTER TABLE t ADD c bigint CHECK (c < 900); ALTER TABLE t DROP a")
     with pytest.raises(errors.CheckViolation):
         db.backfill(batch_size=500)
     assert db.count("pg_ls_tmpdir()") == 0

@@ -184,7 +184,7 @@ def test_a_partition_that_a_superuser_made_is_filled_by_the_owner(db, action):
 @pytest.mark.parametrize("expression", [None, "id"])
 def test_a_superuser_fills_all_rows_under_forced_row_security(db, expression):
     app = db.session("app")
-    make(app, add="b int CHECK (concat(b) <> '0'); ALTER TABLE t DROP a")
+    make(app, add="b bigint CHECK (concat(b) <> '0'); ALTER TABLE t DROP a")
     app.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY,"
             " FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id < 5)")
     db.backfill(expression)

@@ -241,7 +241,7 @@ def test_without_an_expression_it_reads_the_dropped_column(
 
 def test_kept_values_are_not_all_read_by_every_batch(db):
     db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
-    make(db, rows=3000, add="b int; ALTER TABLE t DROP a")
+    make(db, rows=3000, add="b bigint; ALTER TABLE t DROP a")
     db.run("""
         CREATE SEQUENCE values_read;
         ALTER FUNCTION schemaevo._values_of RENAME TO _uncounted;
@@ -258,7 +258,7 @@ def test_kept_values_are_not_all_read_by_every_batch(db):
 
 def test_kept_values_without_a_key_take_one_scan_for_all_batches(db):
     db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
-    make(db, "id serial", 1000, "b int; ALTER TABLE t DROP a")
+    make(db, "id serial", 1000, "b bigint; ALTER TABLE t DROP a")
     db.run("UPDATE t SET id = -id WHERE id % 100 = 0")
     scans = "SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = 't'"
     db.run("SELECT pg_stat_force_next_flush()")
@@ -272,7 +272,7 @@ def test_kept_values_without_a_key_take_one_scan_for_all_batches(db):
 
 def test_it_resumes_from_an_archived_source_that_is_restored(db):
     db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
-    make(db, add="b int CHECK (b < 50); ALTER TABLE t DROP a")
+    make(db, add="b bigint CHECK (b < 50); ALTER TABLE t DROP a")
     with pytest.raises(errors.CheckViolation):
         db.backfill(batch_size=10)
     db.run("ALTER TABLE t DROP CONSTRAINT t_b_check;"
