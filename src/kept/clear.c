@@ -15,6 +15,7 @@
 #include "rebuild/definitions.h"
 #include "rebuild/views.h"
 #include "kept/kept.h"
+#include "kept/scan.h"
 
 /* Drop all that dropping these ObjectAddresses would, but not them. */
 void
@@ -44,13 +45,17 @@ clear_columns(List *table_columns)
 		TableColumn *kept = lfirst(cell);
 		const char *name = names_quote(kept->column->name);
 
-		if (kept->table->in_vault)
-			kept_run(
-				kept->table,
-				"ALTER TABLE %s ALTER %s TYPE text USING CASE WHEN %s IS DISTINCT FROM NULL THEN concat(%s) END",
-				kept->table->qualified, name, name, name);
-		else
+		if (!kept->table->in_vault)
+		{
 			retire_evict(kept->table, kept->column->name);
+			continue;
+		}
+		scan_enter_text_settings();
+		kept_run(
+			kept->table,
+			"ALTER TABLE %s ALTER %s TYPE text USING CASE WHEN %s IS DISTINCT FROM NULL THEN concat(%s) END",
+			kept->table->qualified, name, name, name);
+		scan_leave_text_settings();
 	}
 }
 

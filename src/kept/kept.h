@@ -7,6 +7,7 @@
 #ifndef SCHEMAEVO_KEPT_H
 #define SCHEMAEVO_KEPT_H
 
+#include "executor/tuptable.h"
 #include "fmgr.h"
 
 #include "catalog/cascade.h"
@@ -55,8 +56,11 @@ extern void archive_tables(List *changes);
 
 /* values.c */
 typedef struct ValueCopy ValueCopy;
+typedef bool (*RowFilter)(TupleTableSlot *row, void *argument);
 
 extern void values_keep_column(int64 kept_id, List *tables, const char *column);
+extern void values_keep_rows(int64 kept_id, List *tables, const char *column,
+							 RowFilter filter, void *argument);
 extern ValueCopy *values_keep_altered(Change *change);
 extern void values_finish(ValueCopy *copy);
 

@@ -31,6 +31,7 @@
 #include "kept/kept.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_set_generated);
+PG_FUNCTION_INFO_V1(schemaevo_drop_generation);
 PG_FUNCTION_INFO_V1(schemaevo_put_guard);
 PG_FUNCTION_INFO_V1(schemaevo_unguard);
 PG_FUNCTION_INFO_V1(schemaevo_remove_retired);
@@ -317,6 +318,19 @@ call_on_column(FunctionCallInfo fcinfo, void (*function)(Table *, const char *))
 	kept_lock_tree(table);
 	function(table, text_to_cstring(PG_GETARG_TEXT_PP(1)));
 	PG_RETURN_VOID();
+}
+
+static void
+drop_generation_in_tree(Table *table, const char *name)
+{
+	retire_drop_generation(table_tree(table), name);
+}
+
+/* _drop_generation(relid, column_name) */
+Datum
+schemaevo_drop_generation(PG_FUNCTION_ARGS)
+{
+	return call_on_column(fcinfo, drop_generation_in_tree);
 }
 
 /* _put_guard(relid, column_name) */

@@ -61,6 +61,8 @@ struct ValueCopy
 	ChunkWriter *writer;
 	KeptValue value; /* of the row at hand */
 	MemoryContext row_context;
+	RowFilter filter; /* NULL for all rows */
+	void *filter_argument;
 
 	/* The rest is for a change of the values. */
 	Change *change;
@@ -296,7 +298,11 @@ copy_from(ValueCopy *copy, Oid relid)
 	{
 		scan_enter_text_settings();
 		while (scan_next(scan))
-			keep_row(copy, &source, scan->slot, NULL);
+			if (copy->filter == NULL ||
+				copy->filter(scan->slot, copy->filter_argument))
+				keep_row(copy, &source, scan->slot, NULL);
+			else
+				copy->value.row_number++;
 		scan_leave_text_settings();
 	}
 	scan_end(scan);
@@ -408,7 +414,18 @@ describe_values(const ValueCopy *copy, const char *key, List *tables)
 void
 values_keep_column(int64 kept_id, List *tables, const char *column)
 {
-	ValueCopy copy = {.kept_id = kept_id, .column = column};
+	values_keep_rows(kept_id, tables, column, NULL, NULL);
+}
+
+/* The same for the rows that pass a filter, which sees each row in order. */
+void
+values_keep_rows(int64 kept_id, List *tables, const char *column,
+				 RowFilter filter, void *argument)
+{
+	ValueCopy copy = {.kept_id = kept_id,
+					  .column = column,
+					  .filter = filter,
+					  .filter_argument = argument};
 	char *key = begin_copy(&copy, tables);
 
 	(void) copy_values(&copy, tables);

@@ -158,4 +158,12 @@ typedef RangeTblEntry CompatPermission;
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define compat_eval_plan_qual_init(state, estate) \
+	EvalPlanQualInit(state, estate, NULL, NIL, -1, NIL)
+#else
+#define compat_eval_plan_qual_init(state, estate) \
+	EvalPlanQualInit(state, estate, NULL, NIL, -1)
+#endif
+
 #endif /* SCHEMAEVO_COMPAT_H */

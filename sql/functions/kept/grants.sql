@@ -237,6 +237,8 @@ DECLARE
     steps jsonb := recipe -> 'steps';
     step jsonb;
     place int;
+    grants jsonb;
+    edited jsonb[] := '{}';
 BEGIN
     FOR step, place IN
         SELECT s, position - 1 FROM jsonb_array_elements(steps) WITH ORDINALITY AS e (s, position)
@@ -245,11 +247,26 @@ BEGIN
     LOOP
         steps := jsonb_set(steps, ARRAY[place::text], schemaevo._revoke_implied_grant(steps, step, revocation));
     END LOOP;
-    FOR step IN SELECT jsonb_path_query(steps, '$[*] ? (@.step == "grant")') LOOP
-        CONTINUE WHEN NOT schemaevo._revokes_from(revocation, step, step ->> 'grantee');
-        steps := schemaevo._revoke_from_step(steps, step ->> 'id', schemaevo._revoked_privileges(k, step, revocation),
-                                             revocation @> '{"only_option": true}');
+
+    -- Each object's grants are edited by themselves, and then put back in their places.
+    FOR grants IN
+        SELECT jsonb_agg(s || jsonb_build_object('place', position) ORDER BY position)
+        FROM jsonb_array_elements(steps) WITH ORDINALITY AS e (s, position)
+        WHERE s ->> 'step' = 'grant' GROUP BY s -> 'on'
+    LOOP
+        FOR step IN SELECT jsonb_array_elements(grants) LOOP
+            CONTINUE WHEN NOT schemaevo._revokes_from(revocation, step, step ->> 'grantee');
+            grants := schemaevo._revoke_from_step(grants, step ->> 'id', schemaevo._revoked_privileges(k, step, revocation),
+                                                  revocation @> '{"only_option": true}');
+        END LOOP;
+        edited := array_append(edited, grants);
     END LOOP;
+    IF edited <> '{}' THEN
+        SELECT coalesce(jsonb_agg(s ORDER BY position), '[]') INTO steps
+        FROM (SELECT * FROM jsonb_array_elements(steps) WITH ORDINALITY AS e (s, position) WHERE s ->> 'step' <> 'grant'
+              UNION ALL
+              SELECT s - 'place', (s -> 'place')::bigint FROM unnest(edited) AS list, jsonb_array_elements(list) AS s) AS a;
+    END IF;
     RETURN nullif(jsonb_set(recipe, '{steps}', steps), recipe);
 END
 $$;

@@ -10,7 +10,8 @@
 --   is_own                    true for the dropped column itself
 --   is_optional               true if the step need not wait while that is kept too
 --
--- grants.sql describes the further members of a step that grants.
+-- A step with SQL has "lc_monetary", the setting that its amounts of money are
+-- written for. grants.sql describes the further members of a step that grants.
 
 -- The recipe that has these steps.
 CREATE OR REPLACE FUNCTION schemaevo._recipe_of(steps jsonb) RETURNS jsonb
@@ -184,6 +185,7 @@ DECLARE
     relid oid;
     number int;
     uses jsonb;
+    monetary text;
     stored jsonb[] := '{}';
 BEGIN
     -- The commonest drop, of a plain column, has no steps.
@@ -201,12 +203,13 @@ BEGIN
         IF number = 0 THEN
             uses := CASE WHEN step ->> 'step' IN ('attach_partition', 'inherit')
                          THEN uses || schemaevo._uses_of_parents(relid, dropped) END;
-        ELSIF number > 0 AND step ->> 'stage' NOT IN ('generated_values', 'child_generation', 'generation',
-                                                      'virtual_columns') THEN
+        ELSIF number > 0 AND step ->> 'stage' NOT IN ('child_generation', 'generation', 'virtual_columns') THEN
             uses := jsonb_build_array(schemaevo._use_of(relid, number, true));
         END IF;
+        monetary := CASE WHEN step ?| '{sql, statements, expression, bound}' AND step ->> 'stage' <> 'refresh'
+                         THEN current_setting('lc_monetary') END;
         stored := array_append(stored, schemaevo._with_role_oids(step)
-                                       || jsonb_strip_nulls(jsonb_build_object('uses', uses)));
+                                       || jsonb_strip_nulls(jsonb_build_object('uses', uses, 'lc_monetary', monetary)));
     END LOOP;
     RETURN schemaevo._recipe_of(to_jsonb(stored));
 END

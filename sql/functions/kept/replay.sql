@@ -95,15 +95,35 @@ BEGIN
 END
 $$;
 
+-- Sets lc_monetary for the transaction, if the server has that locale. It may not
+-- after a dump, and most steps don't depend on it.
+CREATE OR REPLACE FUNCTION schemaevo._try_lc_monetary(locale text) RETURNS void
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    IF locale = current_setting('lc_monetary') THEN
+        RETURN;
+    END IF;
+    BEGIN
+        PERFORM set_config('lc_monetary', locale, true);
+    EXCEPTION WHEN invalid_parameter_value THEN
+        NULL;
+    END;
+END
+$$;
+
 -- Runs a step under the names that it was written with; see old_names.sql for "undo".
 CREATE OR REPLACE FUNCTION schemaevo._run_under_old_names(step jsonb, INOUT undo text[])
 LANGUAGE plpgsql AS $$
+DECLARE
+    monetary text := current_setting('lc_monetary');
 BEGIN
+    PERFORM schemaevo._try_lc_monetary(step ->> 'lc_monetary');
     undo := schemaevo._use_old_names(undo, step -> 'uses');
     IF step ->> 'step' = 'run_sql' AND schemaevo._uses_replaced_table(step) THEN
         step := step || '{"may_lack": "nothing"}';
     END IF;
     PERFORM schemaevo._run_recipe_step(schemaevo._checked_grants(step));
+    PERFORM schemaevo._try_lc_monetary(monetary);
 END
 $$;
 
@@ -206,14 +226,21 @@ BEGIN
             step := CASE step ->> 'step' WHEN 'grant' THEN schemaevo._pin_grant(step) ELSE step END;
             failure := jsonb_build_object('what', step -> 'what', 'why', reason -> 'why');
         ELSIF failure IS NULL THEN
+            -- An archived table's own steps have no "uses", and its rows have not changed.
+            IF step ->> 'step' = 'set_generated' AND step ? 'uses' THEN
+                step := step || jsonb_build_object('keep_as', schemaevo._next_id());
+            END IF;
             SELECT t.undo, t.why INTO undo, why FROM schemaevo._try_step(step, undo) AS t;
             IF why IS NULL THEN
                 done := array_append(done, step ->> 'id');
-                statement := CASE WHEN schemaevo._is_policy(step) THEN schemaevo._drop_placeholder_sql(step) END;
-                IF statement IS NOT NULL THEN
-                    EXECUTE statement;
+                IF step ? 'keep_as' THEN
+                    left_off := left_off || ARRAY(SELECT schemaevo._replaced_values(step));
+                ELSIF schemaevo._is_policy(step) AND schemaevo._drop_placeholder_sql(step) IS NOT NULL THEN
+                    EXECUTE schemaevo._drop_placeholder_sql(step);
                 END IF;
                 CONTINUE;
+            ELSIF step ? 'keep_as' THEN
+                PERFORM schemaevo._give_up_generation(step);
             END IF;
             failure := jsonb_build_object('what', step -> 'what', 'why', why);
             IF step ? 'creates' THEN

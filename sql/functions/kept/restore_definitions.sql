@@ -26,7 +26,8 @@ END
 $$;
 
 -- The steps of an entry's recipe, with a role in place of the table's owner at the time.
--- A retired column still has its grants, less any that have been revoked.
+-- A retired column still has its grants, less any that have been revoked. And the step
+-- by which 0.1.0 computed a generated column would overwrite its kept values.
 CREATE OR REPLACE FUNCTION schemaevo._steps_for_owner(k schemaevo._kept, owner text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
@@ -34,7 +35,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
                'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN owner END))
            ORDER BY position), '[]')
     FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)
-    WHERE k.retired_as IS NULL OR NOT schemaevo._grants_own_column(step)
+    WHERE (k.retired_as IS NULL OR NOT schemaevo._grants_own_column(step)) AND step ->> 'stage' <> 'generated_values'
 $$;
 
 -- Restores an archived table. Returns what was left off, as _replay_steps() does.

@@ -3,7 +3,7 @@
 -- These add to the actions of sql/functions/rebuild/steps.sql:
 --
 --   retype_column     table, column, type, collate (a COLLATE clause, or empty)
---   set_generated     table, column, expression, with_descendants
+--   set_generated     table, column, expression, with_descendants; see also generated.sql
 --   attach_partition  table, parent, bound
 --   inherit           table, parent, columns, constraints (those that it only inherits)
 --
@@ -60,12 +60,6 @@ BEGIN
     END IF;
 
     IF a.attgenerated = 's' THEN
-        -- Rows have been written, and changed, while it was not computed.
-        IF is_top AND NOT standalone THEN
-            RETURN NEXT schemaevo._sql_step('generated_values', 'the values of generated ' || label, owner, format(
-                'ALTER TABLE %s ALTER %I TYPE %s%s USING %s', name, a.attname, type, collate_clause, generation))
-                || names;
-        END IF;
         -- The top table comes last, and sees to children that have joined since.
         RETURN NEXT schemaevo._make_step(
             'set_generated', CASE WHEN is_top THEN 'generation' ELSE 'child_generation' END,
@@ -134,12 +128,27 @@ BEGIN
 END
 $$;
 
--- The subcommand of ALTER TABLE for a retype_column step. It converts through the
--- values' text, which is how a kept column may have come to hold them.
+-- A type under any domains.
+CREATE OR REPLACE FUNCTION schemaevo._base_type(type oid) RETURNS oid
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE chain AS (
+        SELECT oid, typbasetype FROM pg_type WHERE oid = type
+        UNION ALL SELECT t.oid, t.typbasetype FROM chain JOIN pg_type AS t ON t.oid = chain.typbasetype)
+    SELECT oid FROM chain WHERE typbasetype = 0
+$$;
+
+-- The subcommand of ALTER TABLE for a retype_column step. A column that has lost
+-- more than a domain or a collation is converted through its values' text, which is
+-- how it has come to hold them.
 CREATE OR REPLACE FUNCTION schemaevo._retype_sql(step jsonb) RETURNS text
-    LANGUAGE sql STABLE
-    RETURN format('ALTER %1$I TYPE %2$s%3$s USING CASE WHEN %1$I IS DISTINCT FROM NULL THEN concat(%1$I) END::%2$s',
-                  step ->> 'column', step ->> 'type', step ->> 'collate');
+LANGUAGE sql STABLE AS $$
+    SELECT format(CASE WHEN EXISTS (SELECT FROM pg_attribute
+                                    WHERE attrelid = to_regclass(step ->> 'table') AND attname = step ->> 'column'
+                                      AND atttypid = schemaevo._base_type(to_regtype(step ->> 'type')))
+                       THEN 'ALTER %1$I TYPE %2$s%3$s'
+                       ELSE 'ALTER %1$I TYPE %2$s%3$s USING CASE WHEN %1$I IS DISTINCT FROM NULL THEN concat(%1$I) END::%2$s'
+                  END, step ->> 'column', step ->> 'type', step ->> 'collate')
+$$;
 
 -- SQL that an admin can run in place of any step of a recipe.
 CREATE OR REPLACE FUNCTION schemaevo._recipe_step_sql(step jsonb) RETURNS text
@@ -157,9 +166,9 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Runs a retype_column step. The type's name may mean another type by now, so
--- this fails if any value would be altered.
+-- this fails if any value would be altered. The settings are _text_settings().
 CREATE OR REPLACE FUNCTION schemaevo._run_retype_step(step jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET TimeZone = 'UTC' SET lc_monetary = 'C' AS $$
 DECLARE
     relid regclass := step ->> 'table';
     column_name text := step ->> 'column';
@@ -229,12 +238,7 @@ BEGIN
     WHEN 'retype_column' THEN
         PERFORM schemaevo._run_retype_step(step);
     WHEN 'set_generated' THEN
-        PERFORM schemaevo._set_generated(attrelid, attname, step ->> 'expression',
-                                         may_elevate => step ->> 'may_lack' IS DISTINCT FROM 'nothing')
-        FROM pg_attribute
-        WHERE attrelid IN (SELECT relid UNION SELECT schemaevo._tree_of(relid)
-                                              WHERE (step -> 'with_descendants')::boolean)
-          AND attname = step ->> 'column' AND attgenerated = '';
+        PERFORM schemaevo._run_generation_step(step);
     WHEN 'attach_partition', 'inherit' THEN
         PERFORM schemaevo._run_parent_step(step);
     ELSE

@@ -1,4 +1,4 @@
--- A restore opens no access: not by a revoked grant, and not by a missing policy.
+-- What a restore makes of definitions when grants, policies or rows have changed.
 -- It commits, since the drop of a table made in the same transaction is not governed.
 \set home :DBNAME
 SET client_min_messages = error;
@@ -51,6 +51,8 @@ SELECT schemaevo.open_window('access_owner', '1 hour', 'this suite is not about 
 SET ROLE access_owner;
 \ir cases/revoked.sql
 \ir cases/withheld.sql
+\ir cases/generated.sql
+\ir cases/misfits.sql
 SELECT * FROM finish();
 \connect :home
 DROP DATABASE access WITH (FORCE);

@@ -1,0 +1,52 @@
+-- Only a part that no longer fits is left off, and the rest is exact.
+CALL start_afresh();
+CREATE TABLE item (id serial PRIMARY KEY, note text NOT NULL);
+INSERT INTO item (note) VALUES ('a');
+ALTER TABLE item DROP note;
+INSERT INTO item DEFAULT VALUES;
+DROP TABLE item;
+RESET ROLE;
+CREATE FUNCTION no_alters() RETURNS event_trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_index WHERE indrelid = to_regclass('s.item')) THEN
+        RAISE 'frozen';
+    END IF;
+END
+$$;
+CREATE EVENT TRIGGER frozen ON ddl_command_end EXECUTE FUNCTION no_alters();
+SELECT throws_ok($$SELECT restore('item')$$, 'P0001', 'frozen', 'an event trigger''s error undoes the restore');
+CREATE OR REPLACE FUNCTION no_alters() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
+SET ROLE access_owner;
+
+CREATE SEQUENCE item_id_seq;
+SELECT alike(restore('item'), '%default value for column id of table s.item (sequence s.item_id_seq is left off)%',
+             'a default does not draw from a sequence that is behind the rows');
+SELECT alike(restore('item', 'note'), '%left off: NOT NULL on column s.item.note (%contains null values)',
+             'a part that the rows break is still left off beside an event trigger');
+SELECT as_admin('DROP EVENT TRIGGER frozen') \gset
+
+CALL start_afresh();
+CREATE TYPE moment AS (at timestamptz, cost money, day date, span interval);
+CREATE DOMAIN handler AS regproc;
+CREATE TABLE odd (id int PRIMARY KEY, moment moment, handler handler, own regclass DEFAULT 'pg_class',
+                  doc json DEFAULT '{"a": "\u0000", "b": 1e999999}' CHECK (doc::text <> '"\ud800"'));
+COMMENT ON COLUMN odd.doc IS E'\\u0000 \001';
+INSERT INTO odd VALUES (1, ('1900-01-02 03:04:05+00', 1.5, '2001-02-03', '-1 day 2 hours'),
+                        'abs(int)'::regprocedure::oid, DEFAULT, '1');
+CALL remember();
+ALTER TABLE odd DROP handler, DROP doc;
+SELECT restores('odd', col) FROM unnest(ARRAY['handler', 'doc']) AS col;
+SET TimeZone = 'Asia/Kolkata';
+SET DateStyle = 'SQL, DMY';
+SET IntervalStyle = sql_standard;
+DROP TABLE odd;
+DROP TYPE moment;
+SET TimeZone = 'America/Lima';
+SET DateStyle = 'German, MDY';
+SET IntervalStyle = iso_8601;
+SELECT restores('odd');
+RESET TimeZone;
+RESET DateStyle;
+RESET IntervalStyle;
+SELECT is_as_remembered('odd types and literals come back, whatever the formats');
+SELECT is(handler::oid, 'abs(int)'::regprocedure::oid, 'and so does one of several functions of a name') FROM odd;
