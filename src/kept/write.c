@@ -27,6 +27,10 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_restored_value);
 
+/* An UPDATE takes as many rows as can be hashed in about this much memory. */
+#define BATCH_BYTES ((Size) 2 * 1024 * 1024)
+#define ROW_OVERHEAD 64
+
 /* The columns of NewValues.rows. */
 enum
 {
@@ -42,6 +46,16 @@ typedef struct Rewrite
 	NewValues *values;
 	bool loses_nothing;
 } Rewrite;
+
+/* New values for one UPDATE, and the range of their rows. */
+typedef struct Batch
+{
+	Oid relid;
+	Tuplestorestate *rows;
+	Size bytes;
+	ItemPointerData first;
+	ItemPointerData last;
+} Batch;
 
 static XactStack rewrites;
 
@@ -96,8 +110,30 @@ next_value(NewValues *values)
 }
 
 static void
-update_table(const NewValues *values, Oid relid, Tuplestorestate *rows)
+add_to_batch(Batch *batch, TupleTableSlot *slot)
 {
+	ItemPointer tid = (ItemPointer) DatumGetPointer(slot->tts_values[NEW_TID]);
+
+	if (batch->bytes == 0 || ItemPointerCompare(tid, &batch->first) < 0)
+		batch->first = *tid;
+	if (batch->bytes == 0 || ItemPointerCompare(tid, &batch->last) > 0)
+		batch->last = *tid;
+	batch->bytes += ExecFetchSlotMinimalTuple(slot, NULL)->t_len + ROW_OVERHEAD;
+	tuplestore_puttupleslot(batch->rows, slot);
+}
+
+static char *
+tid_text(const ItemPointerData *tid)
+{
+	return DatumGetCString(DirectFunctionCall1(tidout, PointerGetDatum(tid)));
+}
+
+/* A scan of the range is much faster than fetching each row by itself. */
+static void
+update_batch(const NewValues *values, const Batch *batch)
+{
+	Oid relid = batch->relid;
+	Tuplestorestate *rows = batch->rows;
 	QueryEnvironment *environment = create_queryEnv();
 	EphemeralNamedRelationData restored = {
 		.md = {.name = "restored",
@@ -110,8 +146,9 @@ update_table(const NewValues *values, Oid relid, Tuplestorestate *rows)
 	register_ENR(environment, &restored);
 	updated = owner_update_quietly(
 		psprintf("UPDATE ONLY %s AS t SET %s = r.value FROM restored AS r"
-				 " WHERE t.ctid = r.tid",
-				 names_of_relation(relid), names_quote(values->column)),
+				 " WHERE t.ctid = r.tid AND t.ctid BETWEEN '%s' AND '%s'",
+				 names_of_relation(relid), names_quote(values->column),
+				 tid_text(&batch->first), tid_text(&batch->last)),
 		SCAN_TEXT_SETTINGS, environment);
 	if (updated != (uint64) tuplestore_tuple_count(rows))
 		ereport(
@@ -133,6 +170,8 @@ write_by_update(NewValues *values)
 	char *before =
 		store_value("SELECT schemaevo._constraints_before_update($1::oid, $2)",
 					2, root, values->column);
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo batch", ALLOCSET_DEFAULT_SIZES);
 	Oid relid = next_value(values);
 
 	while (OidIsValid(relid))

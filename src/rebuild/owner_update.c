@@ -95,8 +95,8 @@ update_as_owner(const char *sql, const char *settings, ParamListInfo params,
 }
 
 /*
- * Run an UPDATE that reads the environment's relations and fetches rows by
- * their ctid, and count the rows. Ordinary triggers stay quiet, as for
+ * Run an UPDATE that joins a range of ctids to a relation of the
+ * environment, and count the rows. Ordinary triggers stay quiet, as for
  * replicated rows, and so do those of foreign keys and deferrable constraints.
  */
 uint64
@@ -105,9 +105,9 @@ owner_update_quietly(const char *sql, const char *settings,
 {
 	static const char *const wanted[][2] = {
 		{"session_replication_role", "replica"},
-		{"enable_nestloop", "on"},
+		{"enable_hashjoin", "on"},
+		{"enable_nestloop", "off"},
 		{"enable_tidscan", "on"},
-		{"enable_seqscan", "off"},
 	};
 	int level = NewGUCNestLevel();
 	uint64 updated;

@@ -11,7 +11,9 @@ FROM schemaevo._kept;
 -- owner. If not, a restore leaves the column as text.
 CREATE OR REPLACE FUNCTION schemaevo._still_fits(entry bigint, relid oid) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT schemaevo._values_fit(k, k.old_type, schemaevo._owner_of(relid)) FROM schemaevo._kept AS k WHERE id = entry
+    SELECT CASE WHEN to_regtype(k.old_type) IS NULL THEN false
+                ELSE schemaevo._values_fit(k, k.old_type, schemaevo._owner_of(relid)) END
+    FROM schemaevo._kept AS k WHERE id = entry
 $$;
 
 -- The entries of the conversions that have altered an entry's key columns since

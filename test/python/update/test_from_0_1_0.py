@@ -487,7 +487,8 @@ def test_a_dump_restores_without_its_grants_on_internal_functions(world):
     db = Db.named(server, "regranted")
     server.run("sh", "-ec", f"""
         pg_restore -l {world.granted_dump} |
-            grep -v 'ACL schemaevo FUNCTION _' > {server.folder}/list
+            grep -Ev 'ACL schemaevo FUNCTION (_|restore)' \\
+            > {server.folder}/list
         pg_restore -1 -L {server.folder}/list -d regranted \\
             {world.granted_dump}""")
     assert db.sql("SELECT count(*) FROM schemaevo._kept", "clerk") == "1"
