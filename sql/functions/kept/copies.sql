@@ -14,41 +14,64 @@ $$;
 
 -- The present names of the tables that have, or had, an entry's rows.
 CREATE OR REPLACE FUNCTION schemaevo._own_tables(k schemaevo._kept) RETURNS SETOF text
-LANGUAGE sql STABLE AS $$
-    SELECT schemaevo._name_of(relid)
+LANGUAGE plpgsql STABLE ROWS 10 AS $$
+BEGIN
+    RETURN QUERY
+    SELECT schemaevo._name_of(relid) COLLATE "default"
     FROM schemaevo._table, schemaevo._tree_of(to_regclass(name)) AS relid
     WHERE id = k.table_id AND relid IS NOT NULL
-    UNION SELECT schemaevo._name_of(vault) FROM schemaevo._vault_tables(k) AS vault
+    UNION SELECT schemaevo._name_of(vault) FROM schemaevo._vault_tables(k) AS vault;
+END
 $$;
 
--- The tables through which those rows could be read, now or once, each with an id
+-- The tables above one, now or once. Each comes with the id from when that ended, if
+-- that is below "bound". "below" has the tables on the way, as they can swap places.
+CREATE OR REPLACE FUNCTION schemaevo._tables_above(child text, bound bigint, below text[] DEFAULT '{}')
+RETURNS TABLE (table_name text, until bigint) LANGUAGE plpgsql STABLE ROWS 2 AS $$
+BEGIN
+    FOR table_name, until IN
+        SELECT schemaevo._name_of(inhparent), bound FROM pg_inherits WHERE inhrelid = to_regclass(child)
+        UNION ALL
+        SELECT p.name, least(left_after, bound)
+        FROM schemaevo._table AS c
+        JOIN schemaevo._former_parent ON child_id = c.id
+        JOIN schemaevo._table AS p ON p.id = parent_id
+        WHERE c.name = child COLLATE "C"
+    LOOP
+        CONTINUE WHEN table_name = ANY (below);
+        RETURN NEXT;
+        RETURN QUERY SELECT * FROM schemaevo._tables_above(table_name, until, below || child);
+    END LOOP;
+END
+$$;
+
+-- The tables through which an entry's rows could be read, now or once, each with an id
 -- from when that ended. It is the entry's own id if that had not ended by then.
-CREATE OR REPLACE FUNCTION schemaevo._parents_of(k schemaevo._kept) RETURNS TABLE (name text, until bigint)
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE reached (name, until) AS (
-        SELECT own COLLATE "C", k.id FROM schemaevo._own_tables(k) AS own
-        UNION
-        -- The parent of an archived partition.
-        SELECT t.name, k.id
-        FROM jsonb_path_query(schemaevo._upgrade_recipe(k.recipe),
-                              '$.steps[*] ? (@.step == "attach_partition" || @.step == "inherit").uses[*].table_id')
-             AS used
-        JOIN schemaevo._table AS t ON to_jsonb(t.id) = used
-        UNION
+CREATE OR REPLACE FUNCTION schemaevo._parents_of(k schemaevo._kept) RETURNS TABLE (table_name text, until bigint)
+LANGUAGE plpgsql STABLE ROWS 2 AS $$
+DECLARE
+    own_tables text[] := ARRAY(SELECT schemaevo._own_tables(k));
+    parent_ids bigint[];
+    parents text[];
+BEGIN
+    IF k.kind = 'table' THEN
+        parent_ids := ARRAY(SELECT jsonb_path_query(
+            schemaevo._upgrade_recipe(k.recipe),
+            '$.steps[*] ? (@.step == "attach_partition" || @.step == "inherit").uses[*]') ->> 'table_id');
+    ELSIF k.kind = 'column' THEN
         -- A retired column that left with its table has the change of its parent's entry.
-        SELECT t.name, k.id FROM schemaevo._kept AS p JOIN schemaevo._table AS t ON t.id = p.table_id
-        WHERE p.change_id = k.change_id AND p.id < k.id
-        UNION
-        SELECT parent.name, least(reached.until, parent.until)
-        FROM reached, LATERAL (
-            SELECT schemaevo._name_of(inhparent), NULL FROM pg_inherits WHERE inhrelid = to_regclass(reached.name)
-            UNION ALL
-            SELECT p.name, left_after
-            FROM schemaevo._table AS c
-            JOIN schemaevo._former_parent ON child_id = c.id
-            JOIN schemaevo._table AS p ON p.id = parent_id
-            WHERE c.name = reached.name) AS parent (name, until))
-    SELECT name, max(until) FROM reached WHERE name NOT IN (SELECT schemaevo._own_tables(k)) GROUP BY name
+        parent_ids := ARRAY(SELECT table_id FROM schemaevo._kept WHERE change_id = k.change_id AND id < k.id);
+    END IF;
+    parents := ARRAY(SELECT name FROM schemaevo._table WHERE id = ANY (parent_ids));
+
+    RETURN QUERY
+    SELECT name, max(ended)
+    FROM (SELECT unnest(parents), k.id
+          UNION ALL
+          SELECT above.* FROM unnest(own_tables || parents) AS child, schemaevo._tables_above(child, k.id) AS above
+         ) AS reached (name, ended)
+    WHERE name NOT IN (SELECT unnest(own_tables)) GROUP BY name;
+END
 $$;
 
 -- An id from just before an entry's row keys were read. It is below the id of each
@@ -59,7 +82,9 @@ CREATE OR REPLACE FUNCTION schemaevo._keys_read_after(k schemaevo._kept) RETURNS
 -- The entries whose row keys were read while a source's values were live in those rows.
 -- has_all_rows is false for a parent's entry, most of whose rows may be of other tables.
 CREATE OR REPLACE FUNCTION schemaevo._possible_holders(source schemaevo._kept)
-RETURNS TABLE (holder schemaevo._kept, has_all_rows boolean) LANGUAGE sql STABLE AS $$
+RETURNS TABLE (holder schemaevo._kept, has_all_rows boolean) LANGUAGE plpgsql STABLE ROWS 10 AS $$
+BEGIN
+    RETURN QUERY
     SELECT h, related.is_own
     FROM (SELECT source.table_id, source.id, true
           UNION
@@ -67,10 +92,11 @@ RETURNS TABLE (holder schemaevo._kept, has_all_rows boolean) LANGUAGE sql STABLE
           JOIN schemaevo._table AS t ON t.name = own
           UNION
           SELECT t.id, until, false FROM schemaevo._parents_of(source) AS parent
-          JOIN schemaevo._table AS t ON t.name = parent.name AND t.id <> source.table_id
+          JOIN schemaevo._table AS t ON t.name = parent.table_name AND t.id <> source.table_id
          ) AS related (table_id, until, is_own)
     JOIN schemaevo._kept AS h USING (table_id)
-    WHERE h.key_columns IS NOT NULL AND h.id <> source.id AND schemaevo._keys_read_after(h) < related.until
+    WHERE h.key_columns IS NOT NULL AND h.id <> source.id AND schemaevo._keys_read_after(h) < related.until;
+END
 $$;
 
 -- Whether one statement made both entries, of one table, and each has the other's
@@ -98,7 +124,9 @@ CREATE TYPE schemaevo._shared_field AS (
 -- name that it had in each entry. So one that nothing accounts for may be the source's
 -- own column, renamed in between.
 CREATE OR REPLACE FUNCTION schemaevo._shared_fields(holder schemaevo._kept, source schemaevo._kept)
-RETURNS SETOF schemaevo._shared_field LANGUAGE sql STABLE AS $$
+RETURNS SETOF schemaevo._shared_field LANGUAGE plpgsql STABLE ROWS 10 AS $$
+BEGIN
+    RETURN QUERY
     WITH context AS (
         -- Which of the holder's two values its rows had when the source read them.
         SELECT is_keyed_by_own,
@@ -132,7 +160,8 @@ RETURNS SETOF schemaevo._shared_field LANGUAGE sql STABLE AS $$
                    AND (v.id < schemaevo._keys_read_after(source) OR source.key_columns IS NULL)
                    AND coalesce(v.live_column = held.present_name,
                                 v.live_column IS NULL AND v.column_name IN (held.kept_name, kept.kept_name)))
-    FROM pair JOIN held USING (place) JOIN kept ON kept.name = pair.name
+    FROM pair JOIN held USING (place) JOIN kept ON kept.name = pair.name;
+END
 $$;
 
 -- The sets of shared fields, by their positions in an array of them, that show a
@@ -159,9 +188,30 @@ RETURNS SETOF int[] LANGUAGE sql IMMUTABLE AS $$
     WHERE copy.is_copy AND (copy.is_named OR others <> '{}')
 $$;
 
+-- Part of _copies_sql(): a query for the holder's rows that themselves contain the match
+-- in $1, which has these names, and have a value that no other row of the source has.
+-- That finds a row which the application deleted before the source was made.
+CREATE OR REPLACE FUNCTION schemaevo._matching_copies_sql(source schemaevo._kept, fields schemaevo._shared_field[],
+                                                          names text[])
+RETURNS text LANGUAGE sql STABLE AS $$
+    WITH field AS (
+        SELECT * FROM unnest(fields) WITH ORDINALITY WHERE is_named AND conversions = '{}'),
+    match (test) AS (
+        SELECT string_agg(format('jsonb_build_array(copy -> %L) @> jsonb_build_array($1 -> %L)', ordinality, name),
+                          ' AND ')
+        FROM field WHERE name = ANY (names)
+        -- A conversion keeps only some rows, so a key alone does not show that it had this one.
+        HAVING array_agg(name) @> names AND (source.kind <> 'values' OR bool_or(is_copy)))
+    SELECT string_agg(format(
+               'SELECT ordinal FROM held WHERE %1$s AND copy -> %2$L <> ''null'''
+               ' AND NOT EXISTS (SELECT FROM kept WHERE NOT is_meant AND kept_row -> %3$L = copy -> %2$L)',
+               test, ordinality, name), ' UNION ')
+    FROM field, match WHERE is_copy
+$$;
+
 -- A query for the ordinals of a holder's rows that have a copy of some of a source's
 -- rows, or null if none can. Those are the rows of _rows_sql() for which "condition"
--- holds, which may read the named fields.
+-- holds. If that is a test against a match in $1, "names" are the match's.
 --
 -- A row is not listed if it could as well be a copy of one of the source's other rows:
 -- many people have the same country. Run the query with enable_nestloop off, since the
@@ -192,6 +242,8 @@ BEGIN
         FROM unnest(positions) AS position) AS list;
     IF tests IS NULL THEN
         RETURN NULL;
+    ELSIF has_all_rows THEN
+        tests := concat_ws(' UNION ', tests, schemaevo._matching_copies_sql(source, fields, names));
     END IF;
 
     -- Tables that inherit from one parent can have the same keys.

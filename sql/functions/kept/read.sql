@@ -4,23 +4,26 @@
 -- any other may have gone, or have a cast that is somebody's code. Nor do those
 -- whose input is internal, or depends on the catalog, the locale or the build.
 CREATE OR REPLACE FUNCTION schemaevo._json_type(type_name text) RETURNS text
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE base AS (
-        SELECT * FROM pg_type WHERE oid = to_regtype(type_name)
-        UNION ALL
-        SELECT t.* FROM base JOIN pg_type AS t ON t.oid = base.typbasetype)
-    SELECT coalesce((
-        SELECT CASE WHEN base.typnamespace = 'pg_catalog'::regnamespace AND element.typtype <> 'c'
-                         AND element.oid <> ALL ('{regclass, regcollation, regconfig, regdictionary, regnamespace,
-                                                   regoper, regoperator, regproc, regprocedure, regrole, regtype,
-                                                   aclitem, money, xml, pg_node_tree, pg_ndistinct, pg_dependencies,
-                                                   pg_mcv_list, pg_brin_bloom_summary,
-                                                   pg_brin_minmax_multi_summary}'::regtype[])
-                    THEN format_type(base.oid, -1)
-                    WHEN base.typcategory = 'A' AND base.typdelim = ',' THEN 'text[]' END
-        FROM base JOIN pg_type AS element
-                    ON element.oid = CASE base.typcategory WHEN 'A' THEN base.typelem ELSE base.oid END
-        WHERE base.typbasetype = 0), 'text')
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        WITH RECURSIVE base AS (
+            SELECT * FROM pg_type WHERE oid = to_regtype(type_name)
+            UNION ALL
+            SELECT t.* FROM base JOIN pg_type AS t ON t.oid = base.typbasetype)
+        SELECT coalesce((
+            SELECT CASE WHEN base.typnamespace = 'pg_catalog'::regnamespace AND element.typtype <> 'c'
+                             AND element.oid <> ALL ('{regclass, regcollation, regconfig, regdictionary, regnamespace,
+                                                       regoper, regoperator, regproc, regprocedure, regrole, regtype,
+                                                       aclitem, money, xml, pg_node_tree, pg_ndistinct, pg_dependencies,
+                                                       pg_mcv_list, pg_brin_bloom_summary,
+                                                       pg_brin_minmax_multi_summary}'::regtype[])
+                        THEN format_type(base.oid, -1)
+                        WHEN base.typcategory = 'A' AND base.typdelim = ',' THEN 'text[]' END
+            FROM base JOIN pg_type AS element
+                        ON element.oid = CASE base.typcategory WHEN 'A' THEN base.typelem ELSE base.oid END
+            WHERE base.typbasetype = 0), 'text'));
+END
 $$;
 
 -- A value from the vault as an object with these members. A place is a position in

@@ -41,7 +41,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     relid oid;
 BEGIN
-    FOR relid IN SELECT to_regclass(name) FROM schemaevo._parents_of(k) ORDER BY 1 LOOP
+    FOR relid IN SELECT to_regclass(table_name) FROM schemaevo._parents_of(k) ORDER BY 1 LOOP
         IF schemaevo._remove_statistics(relid, CASE WHEN k.kind = 'table' THEN schemaevo._all_column_names(relid)
                                                     ELSE ARRAY[k.column_name, k.retired_as, k.live_column] END) THEN
             PERFORM schemaevo._analyze(relid);

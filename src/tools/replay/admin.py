@@ -63,11 +63,14 @@ class Admin:
                 and self.approve_pending() > 0)
 
     def purge_all(self) -> int:
-        """One at a time, as a purge may take other kept things with it."""
+        """In the listed order, in which no entry is in the way of another.
+
+        One at a time, as a purge may take other kept things with it.
+        """
         purged: set[int] = set()
         while oldest := query(self.session, """
                 SELECT id, kind, table_name, column_name
-                FROM schemaevo.kept ORDER BY id LIMIT 1"""):
+                FROM schemaevo.kept LIMIT 1"""):
             kept = oldest[0][0]
             if kept in purged:
                 raise ReplayError(f"{oldest[0]} is still kept after its purge")

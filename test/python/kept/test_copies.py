@@ -107,6 +107,15 @@ def test_a_copy_goes_though_its_row_has_changed_but_not_a_namesake(db):
     purge(db, countries)
 
 
+@pytest.mark.parametrize("drop", [
+    "ALTER TABLE visit DROP ssn", "DROP TABLE visit"])
+def test_a_copy_of_a_row_that_has_been_deleted(db, drop):
+    run(db, VISIT, NARROW, "DELETE FROM visit WHERE note = '1'", drop)
+    notes, secrets = entries(db)
+    assert erase(db, secrets, ssn="secret1") == 0
+    assert kept(db, notes, "ssn") == ["secret2"]
+
+
 def test_an_entry_without_a_copy_is_no_obstacle(db):
     drop_by(db, "archive")
     run(db, "ALTER TABLE item DROP note", "ALTER TABLE item DROP qty",
@@ -239,6 +248,26 @@ def test_statistics_of_a_former_parent(db, change):
     purge(db, entries(db)[0])
     assert not in_statistics(db, "secret")
     assert in_statistics(db, "other1!")
+
+
+def test_statistics_of_a_converted_column(db):
+    run(db, """
+        CREATE TYPE card AS (brand text, pin text);
+        CREATE TABLE wallet (id int PRIMARY KEY, who text, card card);
+        INSERT INTO wallet VALUES (1, 'secret1', '(a,secret)'),
+                                  (2, 'secret2', '(b,secret)');
+        CREATE INDEX ON wallet (lower(who));
+        CREATE STATISTICS pairs ON id, who FROM wallet; ANALYZE wallet""",
+        "ALTER TABLE wallet ALTER who TYPE text USING md5(who)",
+        "ALTER TYPE card DROP ATTRIBUTE pin")
+    # The dropped attribute can't be read, but its bytes are there.
+    size = """SELECT pg_column_size(stavalues1) FROM pg_statistic
+              WHERE starelid = 'wallet'::regclass AND staattnum = 3"""
+    before = db.admin.value(size)
+    run(db, "UPDATE wallet SET card = ROW((card).brand)")
+    db.admin.run("SELECT schemaevo.purge_older_than('0', 'all')")
+    assert not in_statistics(db, "secret")
+    assert db.admin.value(size) < before
 
 
 def test_an_analyze_that_began_earlier(db):
