@@ -271,15 +271,15 @@ BEGIN
 END
 $$;
 
--- Notes a schema's new name in the steps that grant on its objects, for the sake
--- of REVOKE ... IN SCHEMA.
+-- Notes a schema's new name in the steps that set its objects' grants, which every
+-- archived table has. REVOKE ... IN SCHEMA and _use_old_schemas() go by that.
 CREATE OR REPLACE FUNCTION schemaevo._rename_schema_in_grants(old_name text, new_name text) RETURNS void
 LANGUAGE sql AS $$
     WITH step AS (
         SELECT id, position, step,
                coalesce(step ->> 'schema_now',
                         CASE WHEN step ->> 'step' = 'grant' THEN (schemaevo._grant_in(step)).schema
-                             WHEN step ->> 'object_type' = 'ROUTINE'
+                             WHEN step ->> 'step' = 'reset_grants'
                              THEN (parse_ident(step ->> 'name', strict => false))[1] END) = old_name AS is_moved
         FROM schemaevo._kept,
              jsonb_array_elements(schemaevo._upgrade_recipe(recipe) -> 'steps') WITH ORDINALITY AS s (step, position))

@@ -126,3 +126,24 @@ BEGIN
                                      format('ALTER SCHEMA %I RENAME TO %I', schema, present));
 END
 $$;
+
+-- Gives the renamed schemas of an archived table's steps their old names, where no
+-- schema has those now.
+CREATE OR REPLACE FUNCTION schemaevo._use_old_schemas(undo text[], steps jsonb) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    schema text;
+    present text;
+BEGIN
+    FOR schema, present IN
+        SELECT DISTINCT (parse_ident(step ->> 'name', strict => false))[1], step ->> 'schema_now'
+        FROM jsonb_path_query(steps, '$[*] ? (@.step == "reset_grants" && exists (@.schema_now))') AS step
+    LOOP
+        IF to_regnamespace(quote_ident(schema)) IS NULL AND to_regnamespace(quote_ident(present)) IS NOT NULL THEN
+            undo := schemaevo._rename_for_now(undo, format('ALTER SCHEMA %I RENAME TO %I', present, schema),
+                                              format('ALTER SCHEMA %I RENAME TO %I', schema, present));
+        END IF;
+    END LOOP;
+    RETURN undo;
+END
+$$;

@@ -48,6 +48,8 @@ DECLARE
     vault regclass;
     left_off jsonb;
     failure jsonb;
+    undo text[] := schemaevo._use_old_schemas('{}', steps);
+    relid regclass;
 BEGIN
     IF to_regclass(k.table_name) IS NOT NULL THEN
         PERFORM schemaevo._refuse_restore(k, 'that name is taken', 'Rename or drop the table that has it.');
@@ -101,9 +103,10 @@ BEGIN
     FROM schemaevo._table WHERE id = k.table_id AND name <> k.table_name;
     UPDATE schemaevo._kept SET within = NULL WHERE within = k.id;
 
+    relid := k.table_name;
     left_off := left_off || schemaevo._replay_steps(k.id, schemaevo._with_earlier_policies(
-        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage != "types" && @.stage != "partitioned_tables")')));
-    PERFORM schemaevo._announce_restored(k.table_name::regclass, NULL, NULL);
+        k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage != "types" && @.stage != "partitioned_tables")')), undo);
+    PERFORM schemaevo._announce_restored(relid, NULL, NULL);
     RETURN left_off;
 END
 $$;

@@ -408,28 +408,13 @@ SELECT results_eq('SELECT going, trips, storey FROM lift ORDER BY id',
                   'columns have their types and defaults from a renamed schema');
 SELECT hasnt_schema('Old types');
 
--- An archived table needs its schema's old name, but only while it is restored.
+-- An archived table follows its schema's rename.
 CALL start_afresh();
 CREATE TABLE stair (id serial PRIMARY KEY);
 INSERT INTO stair DEFAULT VALUES;
 DROP TABLE stair;
 ALTER SCHEMA s RENAME TO s2;
-CREATE FUNCTION s2.hint_of_restore(name text) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-    hint text;
-BEGIN
-    RETURN restore(name);
-EXCEPTION WHEN object_not_in_prerequisite_state THEN
-    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
-    RETURN hint;
-END
-$$;
-SELECT matches(s2.hint_of_restore('stair'), 'give it its old name', 'the error says so');
-BEGIN;
-ALTER SCHEMA s2 RENAME TO s;
-SELECT restores('stair');
-ALTER SCHEMA s RENAME TO s2;
-COMMIT;
+SELECT is(admin('restore(id) FROM schemaevo.kept'), 'restored table s2.stair', 'it needs no help for that');
 INSERT INTO s2.stair DEFAULT VALUES;
 SELECT results_eq('TABLE s2.stair ORDER BY id', 'VALUES (1), (2)', 'and the table is then in the renamed schema');
 
