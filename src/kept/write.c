@@ -176,16 +176,21 @@ write_by_update(NewValues *values)
 
 	while (OidIsValid(relid))
 	{
-		Tuplestorestate *rows = tuplestore_begin_heap(false, false, work_mem);
-		Oid next;
+		MemoryContext old = MemoryContextSwitchTo(context);
+		Batch batch = {relid, tuplestore_begin_heap(false, false, work_mem)};
 
-		do
-			tuplestore_puttupleslot(rows, values->slot);
-		while ((next = next_value(values)) == relid);
-		update_table(values, relid, rows);
-		tuplestore_end(rows);
-		relid = next;
+		MemoryContextSwitchTo(old);
+		for (; relid == batch.relid && batch.bytes < BATCH_BYTES;
+			 relid = next_value(values))
+			add_to_batch(&batch, values->slot);
+
+		MemoryContextSwitchTo(context);
+		update_batch(values, &batch);
+		tuplestore_end(batch.rows);
+		MemoryContextSwitchTo(old);
+		MemoryContextReset(context);
 	}
+	MemoryContextDelete(context);
 	store_query(
 		"SELECT schemaevo._check_constraints_after_update($1::oid, $2, $3::jsonb)",
 		3, root, values->column, before);
