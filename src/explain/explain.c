@@ -49,7 +49,6 @@ typedef struct Reading
 	const ScriptStatement *statement;
 
 	/* For propose(), of the script's present transaction. All are C strings. */
-	List *conversions; /* as approval_conversions_in() gives them */
 	List *used; /* the ids of the proposals that it relies on */
 	List *own; /* those of them that this call has made */
 	List *spent; /* those that its earlier transactions rely on */
@@ -101,7 +100,7 @@ put_row(const Reading *reading, const Change *change, bool is_sure,
 						 values, nulls);
 }
 
-/* Adds a copy of a string to one of a Reading's lists. */
+/* Adds a copy of a string to a list that outlasts the statement. */
 static void
 remember(List **list, const char *text)
 {
@@ -119,7 +118,7 @@ file_proposal(Reading *reading, const Capture *capture)
 	char **filed;
 	ListCell *cell;
 
-	approval_find(capture->changes, reading->role, reading->conversions,
+	approval_find(capture->changes, reading->role, sketch->conversions,
 				  reading->spent);
 	foreach(cell, capture->changes)
 		((Change *) lfirst(cell))->window_id = 0;
@@ -146,7 +145,7 @@ use_proposals(Reading *reading, const Capture *capture)
 	ListCell *cell;
 
 	foreach(cell, approval_conversions_in(capture->changes, reading->role))
-		remember(&reading->conversions, lfirst(cell));
+		remember(&sketch->conversions, lfirst(cell));
 	foreach(cell, capture->changes)
 	{
 		char *id = store_id_text(((Change *) lfirst(cell))->proposal_id);
@@ -160,7 +159,7 @@ use_proposals(Reading *reading, const Capture *capture)
 	{
 		foreach(cell, reading->used)
 			remember(&reading->spent, lfirst(cell));
-		reading->conversions = reading->own = reading->used = NIL;
+		reading->own = reading->used = NIL;
 	}
 }
 
@@ -332,7 +331,6 @@ schemaevo_propose(PG_FUNCTION_ARGS)
 	/* apply() must not run one role's text with another's rights. */
 	reading.origin = is_author && list_length(statements) == 1 ? ORIGIN_ALONE :
 																 ORIGIN_SCRIPT;
-	reading.conversions = list_copy(approval_conversions_made());
 	read_script(&reading, statements);
 	return (Datum) 0;
 }

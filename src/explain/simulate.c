@@ -208,6 +208,61 @@ simulate_execute(Node *statement)
 	may_do_anything("a prepared statement may call a function that runs DDL");
 }
 
+/* What the gate remembers of a transaction, as it was at a SAVEPOINT. */
+typedef struct Savepoint
+{
+	const char *name;
+	Earlier *earlier;
+	int conversions;
+} Savepoint;
+
+static void
+set_savepoint(const char *name)
+{
+	Savepoint *savepoint = palloc(sizeof(Savepoint));
+
+	*savepoint = (Savepoint){name, earlier_copy(sketch->earlier),
+							 list_length(sketch->conversions)};
+	sketch->savepoints = lappend(sketch->savepoints, savepoint);
+}
+
+/* Ends a savepoint and all later ones. NULL if the script has not set it. */
+static Savepoint *
+release_savepoint(const char *name)
+{
+	for (int i = list_length(sketch->savepoints) - 1; i >= 0; i--)
+	{
+		Savepoint *savepoint = list_nth(sketch->savepoints, i);
+
+		if (strcmp(savepoint->name, name) == 0)
+		{
+			sketch->savepoints = list_truncate(sketch->savepoints, i);
+			return savepoint;
+		}
+	}
+	return NULL;
+}
+
+static void
+roll_back_to(const char *name)
+{
+	Savepoint *savepoint = release_savepoint(name);
+
+	if (savepoint == NULL)
+		return;
+	sketch->earlier = savepoint->earlier;
+	sketch->conversions =
+		list_truncate(sketch->conversions, savepoint->conversions);
+	set_savepoint(name);
+}
+
+static void
+forget_transaction(void)
+{
+	sketch->earlier = earlier_copy(NULL);
+	sketch->conversions = sketch->savepoints = NIL;
+}
+
 static void
 commit(void)
 {
@@ -221,29 +276,41 @@ commit(void)
 			simulate_drop_object(RelationRelationId, table->table.relid, 0);
 		table->is_new = false;
 	}
-	sketch->earlier = earlier_copy(NULL);
+	forget_transaction();
 	sketch->has_committed = true;
 	settings_commit();
 }
 
 /*
- * Simulates a TransactionStmt. The sketch cannot go back to an earlier state.
+ * Simulates a TransactionStmt. The sketch's catalog cannot go back to an
+ * earlier state. What the gate remembers can, so that propose() asks for what
+ * is needed.
  */
 void
 simulate_transaction(Node *statement)
 {
-	switch (castNode(TransactionStmt, statement)->kind)
+	TransactionStmt *stmt = castNode(TransactionStmt, statement);
+
+	switch (stmt->kind)
 	{
 		case TRANS_STMT_BEGIN:
 		case TRANS_STMT_START:
+			break;
 		case TRANS_STMT_SAVEPOINT:
+			set_savepoint(stmt->savepoint_name);
+			break;
 		case TRANS_STMT_RELEASE:
+			(void) release_savepoint(stmt->savepoint_name);
 			break;
 		case TRANS_STMT_COMMIT:
 			commit();
 			break;
 		case TRANS_STMT_ROLLBACK:
 		case TRANS_STMT_ROLLBACK_TO:
+			if (stmt->kind == TRANS_STMT_ROLLBACK)
+				forget_transaction();
+			else
+				roll_back_to(stmt->savepoint_name);
 			may_do_anything("explain does not model what a rollback undoes");
 			break;
 		default:

@@ -18,6 +18,7 @@
 #include "utils/varlena.h"
 
 #include "util/compat.h"
+#include "gate/approval.h"
 #include "explain/sketch.h"
 #include "explain/uncertain.h"
 
@@ -90,6 +91,7 @@ sketch_open(Oid role)
 	opened->objects = create_hash(sizeof(ObjectAddress), sizeof(SketchObject));
 	opened->last_oid = OID_MAX;
 	opened->earlier = earlier_copy(earlier_in_transaction());
+	opened->conversions = list_copy(approval_conversions_made());
 	opened->temp_namespace = LookupNamespaceNoError(TEMP_SCHEMA);
 	uncertain_begin_script();
 

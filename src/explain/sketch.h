@@ -95,6 +95,8 @@ typedef struct Sketch
 
 	const Policy *policy; /* NULL until a rename moves a rule */
 	Earlier *earlier; /* what the present transaction has added and dropped */
+	List *conversions; /* that it has made, from approval_conversions_in() */
+	List *savepoints; /* for simulate.c */
 	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
 	List *schema_grants; /* for grants.c */

@@ -170,6 +170,25 @@ note_views_over(Capture *capture, List *tables, const char *name)
 	}
 }
 
+/* ALTER TYPE replaces the columns of typed tables, which cannot be filled. */
+static bool
+is_moved_elsewhere(const Capture *capture, const char *old_name,
+				   const char *new_name)
+{
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->operation == OP_REPLACE_COLUMN &&
+			change->table->relid != capture->table->relid &&
+			strcmp(change->column, old_name) == 0)
+			return strcmp(old_name, new_name) != 0;
+	}
+	return false;
+}
+
 static void
 add_mapping(Frame *frame, char *old_name, char *new_name)
 {
@@ -183,7 +202,8 @@ add_mapping(Frame *frame, char *old_name, char *new_name)
 	mapping->drop = capture_find(capture, OP_DROP_COLUMN, table, old_name);
 
 	/* The approval also covers other changes, and this is one of those. */
-	if (mapping->add == NULL && mapping->drop == NULL)
+	if (mapping->add == NULL && mapping->drop == NULL &&
+		!is_moved_elsewhere(capture, old_name, new_name))
 		return;
 	if (mapping->drop == NULL)
 		mapping->earlier =

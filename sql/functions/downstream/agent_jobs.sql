@@ -42,9 +42,11 @@ BEGIN
         IF successor <> c.detail ->> 'new_name' THEN
             c.detail := c.detail - 'new_type' || jsonb_build_object('new_name', successor);
         ELSIF successor IS NULL AND c.detail ->> 'new_name' <> c.column_name THEN
-            -- A retired column is found through the row of the drop itself.
-            c.id := coalesce((SELECT min(d.id) FROM schemaevo._change AS d
-                              WHERE d.id > c.id AND c.outcome <> 'held'
+            -- A retired column is found through the row of the drop itself, which
+            -- follows unless an earlier statement made it.
+            c.id := coalesce((SELECT coalesce(min(d.id) FILTER (WHERE d.id > c.id), max(d.id))
+                              FROM schemaevo._change AS d
+                              WHERE c.outcome <> 'held'
                                 AND d.detail ->> 'operation' = 'drop_column'
                                 AND (d.transaction_id, d.table_id, d.column_name)
                                     = (c.transaction_id, c.table_id, c.column_name)), c.id);

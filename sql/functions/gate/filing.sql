@@ -278,7 +278,10 @@ DECLARE
     repeated constant jsonb := schemaevo._occurrences_of(request -> 'changes');
 BEGIN
     request := request || jsonb_build_object('closed', spent);
-    UPDATE schemaevo._proposal SET occurrences = occurrences || repeated
+    UPDATE schemaevo._proposal
+    SET occurrences = occurrences || (
+        SELECT jsonb_object_agg(key, greatest(value::integer, schemaevo._occurrences_covered(occurrences, key)))
+        FROM jsonb_each_text(repeated))
     WHERE repeated <> '{}' AND id = ANY (own) AND signatures = schemaevo._signatures_of(request);
 
     is_new := schemaevo._same_proposal(request) IS NULL;

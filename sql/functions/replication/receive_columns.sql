@@ -160,20 +160,6 @@ BEGIN
                                                'the source gave old rows values that no row change carries');
         END IF;
     END LOOP;
-
-    -- A dropped column can fill one that an earlier message added.
-    FOR item IN SELECT jsonb_array_elements(drops) LOOP
-        mapped_here := (SELECT max(detail ->> 'mapped_to') FROM schemaevo._change
-                        WHERE id > mark AND table_id = tracked AND column_name = item ->> 'name');
-        PERFORM schemaevo._note_divergence(d.relid, filled, CASE
-            WHEN mapped_here IS DISTINCT FROM item ->> 'mapped_to'
-            THEN 'the source and the target chose different mappings'
-            ELSE 'it was filled from rows that may differ' END)
-        FROM unnest(ARRAY[mapped_here, item ->> 'mapped_to']) AS filled
-        WHERE (mapped_here IS DISTINCT FROM item ->> 'mapped_to' OR had_diverged)
-          AND NOT (schemaevo._column_facts(d.relid, filled)).is_retired
-        GROUP BY filled;
-    END LOOP;
     RETURN true;
 END
 $$;
@@ -221,8 +207,8 @@ LANGUAGE sql AS $$
     SELECT min(schemaevo._add_column(d, added)) FROM jsonb_array_elements(d.message -> 'adds') AS added
 $$;
 
--- Handles replace_column: as one statement if it can, and otherwise as drops and adds.
-CREATE OR REPLACE FUNCTION schemaevo._on_replace_column(d schemaevo._delivery) RETURNS text
+-- Makes a replacement: as one statement if it can, and otherwise as drops and adds.
+CREATE OR REPLACE FUNCTION schemaevo._replace_columns(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     drops constant jsonb := coalesce(d.message -> 'drops', '[]');
@@ -243,6 +229,39 @@ BEGIN
     END IF;
     PERFORM schemaevo._on_drop_column(d, c) FROM jsonb_array_elements(drops) AS c;
     RETURN coalesce(schemaevo._on_add_column(d), 'applied');
+END
+$$;
+
+-- Handles replace_column. A dropped column can fill one that an earlier message added,
+-- which gets a seam if it may end with other values than on the source.
+CREATE OR REPLACE FUNCTION schemaevo._on_replace_column(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
+    mark constant bigint := schemaevo._next_id();
+    had_diverged constant boolean := schemaevo._has_diverged(d.relid);
+    unrepeatable constant text[] := ARRAY(
+        SELECT c ->> 'mapped_to'
+        FROM jsonb_array_elements(d.message -> 'drops') AS c,
+             schemaevo._column_facts(d.relid, c ->> 'name') AS old,
+             schemaevo._column_facts(d.relid, c ->> 'mapped_to') AS new
+        WHERE CASE WHEN old.type <> new.type
+                   THEN NOT schemaevo._is_repeatable(d, format('%I::text::%s', c ->> 'name', new.type)) END);
+    outcome constant text := schemaevo._replace_columns(d);
+BEGIN
+    PERFORM schemaevo._note_divergence(d.relid, filled, reason)
+    FROM (SELECT c ->> 'mapped_to', c ->> 'name' FROM jsonb_array_elements(d.message -> 'drops') AS c
+          WHERE c ? 'mapped_to') AS there (filled, source)
+    FULL JOIN (SELECT detail ->> 'mapped_to', column_name FROM schemaevo._change
+               WHERE id > mark AND table_id = tracked AND detail ? 'mapped_to') AS here (filled, source)
+        USING (filled),
+    LATERAL (SELECT CASE
+        WHEN here.source IS DISTINCT FROM there.source THEN 'the source and the target chose different mappings'
+        WHEN had_diverged THEN 'it was filled from rows that may differ'
+        WHEN filled = ANY (unrepeatable) AND schemaevo._has_rows(d.relid)
+        THEN 'the source''s conversion could not be repeated exactly' END) AS why (reason)
+    WHERE reason IS NOT NULL AND NOT (schemaevo._column_facts(d.relid, filled)).is_retired;
+    RETURN outcome;
 END
 $$;
 

@@ -50,6 +50,7 @@ CREATE OR REPLACE FUNCTION schemaevo._columns_written(message jsonb) RETURNS tex
 LANGUAGE sql IMMUTABLE AS $$
     SELECT schemaevo._strings(
         jsonb_path_query_array(message, '$.adds[*].name') || jsonb_path_query_array(message, '$.columns[*].name')
+        || jsonb_path_query_array(message, '$.drops[*].mapped_to')
         || jsonb_path_query_array(message, '$ ? (@.operation == "rename_column").new_name'))
 $$;
 

@@ -471,6 +471,28 @@ def test_a_replacement_is_followed_as_it_was_approved(
             if request["branch"] == patch["branch"]] == [title]
 
 
+@pytest.mark.parametrize("first, second", [
+    ("DROP qty", "ADD amount int"), ("ADD amount int", "DROP qty")])
+@pytest.mark.parametrize("mapping, columns", [
+    ("{}", "id"), ('{"qty": "amount"}', "id, amount AS qty")])
+def test_a_replacement_in_two_statements_is_followed(
+        shop, first, second, mapping, columns):
+    repository = shop.consumer({"a.sql": "SELECT id, qty FROM item"})
+    replacement = (f"BEGIN; ALTER TABLE item {first};"
+                   f"ALTER TABLE item {second}; COMMIT")
+    shop.hold(replacement)
+    shop.run()
+    shop.sql(f"SELECT schemaevo.approve(id, 'planned', '{mapping}')"
+             " FROM schemaevo.pending")
+    shop.sql(replacement, "app")
+    shop.run()
+    shop.run()
+    [patch] = [patch for patch in shop.patches()
+               if patch["status"] != "rejected"]
+    assert repository.changes(patch["branch"]) == {
+        "a.sql": f"SELECT {columns} FROM item".encode()}
+
+
 @pytest.mark.parametrize("statement, outcome", [
     ("ALTER TABLE item ALTER qty TYPE bigint", []),
     ("ALTER TABLE stock DROP qty", []),

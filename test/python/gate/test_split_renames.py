@@ -174,6 +174,17 @@ def test_corrected_guesses_need_one_round(db, script):
     assert db.owner.run("SELECT b, d FROM t") == [(6, 5)]
 
 
+@pytest.mark.parametrize("between", [
+    "SAVEPOINT s; UPDATE t SET b = a; ROLLBACK TO s;",
+    "DO 'BEGIN IF false THEN UPDATE t SET b = a; END IF; END';"])
+def test_propose_files_what_explain_is_unsure_of(db, between):
+    script = f"BEGIN; {ADD} {between} {DROP} COMMIT"
+    db.owner.run("SELECT schemaevo.propose(%s)", script)
+    decide(db, *db.pending(), {"a": "b"})
+    db.owner.run(script)
+    assert db.owner.value("SELECT b FROM t") == 5
+
+
 def test_a_column_is_mapped_once(db):
     script = ADD + DROP + "ALTER TABLE t DROP c"
     decide(db, db.owner.held(script), {"a": "b"})

@@ -43,3 +43,23 @@ def test_rename_by_hand_is_not_held(pair):
     pair.source.sql(ADD + "UPDATE item SET amount = qty;" + DROP, "app")
     link.agree()
     assert pair.target.sql("SELECT FROM schemaevo.proposals") == []
+
+
+@pytest.mark.parametrize("script", [ADD + DROP, DROP + ADD])
+def test_target_that_archives_repeats_the_mapping(pair, script):
+    link = pair.link()
+    pair.target.sql("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    run_approved(pair, script + INSERT, "mapping")
+    link.approve("replace_column")
+    link.agree()
+
+
+def test_repeated_conversion_is_counted_on_the_target(pair):
+    link = pair.link()
+    pair.source.migrate(
+        2 * "ALTER TABLE item ALTER qty TYPE int USING qty * 2;")
+    link.approve("convert_type")
+    link.approve("convert_type")
+    link.agree()
+    assert pair.target.sql("SELECT occurrences FROM schemaevo.proposals"
+                           " ORDER BY id") == [(1,), (2,)]

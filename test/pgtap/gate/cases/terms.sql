@@ -81,6 +81,12 @@ SELECT ok(kept_id('parent', 'a') IS NOT NULL, 'the old column then stays, as the
 SELECT restore('parent', 'b') \gset
 SELECT is(array_agg(b ORDER BY id), '{stays,own}', 'and the child''s values can be restored') FROM child;
 
+CREATE TYPE pair AS (a int);
+CREATE TABLE typed OF pair;
+SELECT throws_ok($$CALL migrate('ALTER TYPE pair DROP ATTRIBUTE a CASCADE, ADD ATTRIBUTE b int CASCADE')$$,
+                 '55000', 'cannot carry the values of column "a" into "b" as was approved',
+                 'a mapping that cannot be carried out is not passed over');
+
 -- An approval covers a number of occurrences of a conversion.
 
 CREATE TABLE price (k int, p bigint, q bigint) PARTITION BY LIST (k);
@@ -121,6 +127,9 @@ SELECT isnt(proposed(repeat(:'tens', 4)), :p::bigint, 'a count that somebody may
 SELECT admin('approve(%s, ''tens'')', :'p') \gset
 SELECT judged(repeat(:'tens', 3), 'convert_type applied, convert_type applied, convert_type applied');
 SELECT judged(repeat(:'tens', 4), 'convert_type held');
+SELECT proposed(format('SAVEPOINT s; %s %1$s %1$s ROLLBACK TO s; %1$s %1$s',
+                       'ALTER TABLE price ALTER q TYPE bigint USING q * 6;')) AS p \gset
+SELECT is((SELECT occurrences FROM schemaevo.pending WHERE id = :p), 3, 'a script''s rollback gives its uses back');
 SELECT is(count(DISTINCT proposal_id), 2::bigint, 'each transaction of a script gets its own')
 FROM schemaevo.propose(repeat('ALTER TABLE price ALTER q TYPE bigint USING q * 7; COMMIT;', 2));
 
@@ -138,6 +147,6 @@ SELECT admin('close_window(%L)', :'me') \gset
 \set back 'ALTER TABLE plain ALTER n TYPE text'
 SELECT proposed(:'back') AS p \gset
 SELECT admin('approve(%s, ''text'')', :'p') \gset
-SELECT admin('_run_approved(%L, %L)', :'me', format('ALTER TABLE %I.plain ALTER n TYPE text', :'here')) \gset
+SELECT admin('_run_in_window(%L, %L, ''restore'')', :'me', format('ALTER TABLE %I.plain ALTER n TYPE text', :'here')) \gset
 SELECT is((SELECT proposal_id FROM schemaevo.changes WHERE id = latest('convert_type')), NULL,
           'a restore uses up no approval');
