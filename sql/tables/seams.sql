@@ -28,13 +28,18 @@ CREATE TABLE schemaevo._seam (
     closed_at timestamptz,
     closed_by text,
     reason text,
-    mark text,  -- see src/seams/mark.c; null if 0.1.0 opened it
     PRIMARY KEY (table_id, id)
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._seam', '');
 
+-- What tells a seam's old rows by their headers: see src/seams/mark.c. Neither this
+-- table nor the next is dumped, since reloaded rows have other headers.
+CREATE TABLE schemaevo._seam_mark (
+    seam_id bigint PRIMARY KEY,
+    mark text NOT NULL
+);
+
 -- The transactions whose writes to a seam's table were not the application's.
--- It is not dumped, since reloaded rows have other transaction ids.
 CREATE TABLE schemaevo._seam_writer (
     seam_id bigint,
     xid bigint,  -- with its epoch

@@ -216,9 +216,12 @@ hash_bodies(List *functions)
 	return hashes;
 }
 
-/* Returns the bindings of the batch's names as of now. */
+/*
+ * Returns the bindings of the batch's names as of now. Appends to "sql", unless
+ * it is NULL, all the text that has those names.
+ */
 static char *
-find_bindings(const Batch *batch)
+find_bindings(const Batch *batch, StringInfo sql)
 {
 	const Backfill *backfill = batch->backfill;
 	Reads reads = {0};
@@ -234,6 +237,9 @@ find_bindings(const Batch *batch)
 	if (backfill->expression != NULL || backfill->predicate != NULL)
 		read_statement(batch, &reads);
 	json_add(&json, "objects", reads.objects.data);
+	if (sql != NULL)
+		appendStringInfo(sql, "%s %s", backfill->expression ? batch->value : "",
+						 batch->wanted);
 
 	/* The list grows as the bodies are read. */
 	foreach(cell, reads.functions)
@@ -242,6 +248,8 @@ find_bindings(const Batch *batch)
 
 		if (body != NULL)
 			bind_body(&json, body, &reads);
+		if (body != NULL && sql != NULL)
+			appendStringInfo(sql, " %s", body);
 	}
 	json_add(&json, "bodies", hash_bodies(reads.functions));
 	foreach(cell, reads.whole_rows)
@@ -282,7 +290,7 @@ void
 bindings_check(const Batch *batch)
 {
 	const Backfill *backfill = batch->backfill;
-	char *now = find_bindings(batch);
+	char *now = find_bindings(batch, NULL);
 
 	if (strcmp(backfill->bindings, now) != 0 &&
 		store_query("SELECT key FROM jsonb_each_text($1::jsonb) AS old"
@@ -292,28 +300,43 @@ bindings_check(const Batch *batch)
 		report_changed(backfill);
 }
 
-/* Whether a change since then has given away a name that the text has. */
-static bool
-log_shows_new_meaning(const Backfill *backfill, const char *after)
+/* The columns of the query in log_shows_new_meaning(). */
+enum
 {
-	char *sql =
-		psprintf("%s %s", backfill->expression ? backfill->expression : "",
-				 backfill->predicate ? backfill->predicate : "");
+	CHANGED_IS_OWN_TABLE,
+	CHANGED_TABLE,
+	CHANGED_COLUMN
+};
+
+/*
+ * Whether a name in the SQL may have been given to something else, by a change
+ * after this one or else after the seam opened.
+ */
+static bool
+log_shows_new_meaning(const Backfill *backfill, const char *sql,
+					  const char *after)
+{
+	List *rows = store_query(
+		"SELECT table_id IS NOT DISTINCT FROM $3::bigint,"
+		"       (parse_ident(table_name))[2], column_name"
+		" FROM schemaevo._change"
+		" WHERE id > coalesce($1::bigint, $2::bigint)"
+		"   AND change_class IN ('rename_column', 'replace_column', 'add_column',"
+		"                        'add_column_default', 'rename_table', 'drop_table')",
+		3, after, store_id_text(backfill->seam_id),
+		store_id_text(backfill->table_id));
 	ListCell *cell;
 
-	foreach(
-		cell,
-		store_query("SELECT coalesce(column_name, (parse_ident(table_name))[2])"
-					" FROM schemaevo._change"
-					" WHERE id > coalesce($1::bigint, $2::bigint)"
-					"   AND change_class IN ('rename_column', 'replace_column',"
-					"       'add_column', 'add_column_default', 'rename_table',"
-					"       'drop_table')",
-					2, after, store_id_text(backfill->seam_id)))
+	foreach(cell, rows)
 	{
-		const char *name = ((char **) lfirst(cell))[0];
+		char **row = lfirst(cell);
+		bool names_table = row[CHANGED_TABLE] != NULL &&
+						   text_has_word(sql, row[CHANGED_TABLE]);
 
-		if (name != NULL && text_has_word(sql, name))
+		if (row[CHANGED_COLUMN] == NULL ?
+				names_table :
+				(names_table || row[CHANGED_IS_OWN_TABLE][0] == 't') &&
+					text_has_word(sql, row[CHANGED_COLUMN]))
 			return true;
 	}
 	return false;
@@ -336,7 +359,8 @@ differ_in(Jsonb *old, Jsonb *new, const char *key)
 void
 bindings_begin(Backfill *backfill, const Batch *batch)
 {
-	char *now = find_bindings(batch);
+	StringInfo sql = makeStringInfo();
+	char *now = find_bindings(batch, sql);
 
 	if (backfill->bindings != NULL)
 	{
@@ -347,7 +371,8 @@ bindings_begin(Backfill *backfill, const Batch *batch)
 			bindings_check(batch);
 		else if (differ_in(old, new, "source") ||
 				 differ_in(old, new, "bodies") ||
-				 log_shows_new_meaning(backfill, json_get(old, "after")))
+				 log_shows_new_meaning(backfill, sql->data,
+									   json_get(old, "after")))
 			report_changed(backfill);
 	}
 	backfill->bindings = now;

@@ -12,7 +12,7 @@
  * - A later row without HEAP_UPDATED was inserted, unless all were copied.
  *
  * So a seam stores a mark: the transaction ids, table and file at its opening.
- * After a dump they mean nothing, which the mark's origin shows.
+ * After pg_upgrade they may mean nothing, which the mark's origin shows.
  */
 #include "postgres.h"
 
@@ -25,6 +25,7 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "parser/parse_relation.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -116,7 +117,27 @@ mark_take(Oid relid, const char *column)
 	return mark;
 }
 
-/* Reads a column's seam's mark. Seams that 0.1.0 opened have none. */
+/* Stores a new seam's mark, without a query. */
+void
+mark_insert(int64 seam_id, const char *mark)
+{
+	Datum values[] = {Int64GetDatum(seam_id), CStringGetTextDatum(mark)};
+	bool nulls[lengthof(values)] = {0};
+
+	store_insert("_seam_mark", lengthof(values), values, nulls);
+}
+
+/* Stores the mark of a seam that may have one. */
+void
+mark_replace(int64 seam_id, const char *mark)
+{
+	store_query("INSERT INTO schemaevo._seam_mark VALUES ($1::bigint, $2)"
+				" ON CONFLICT (seam_id) DO UPDATE SET mark = $2",
+				2, store_id_text(seam_id), mark);
+}
+
+/* Reads the mark of a column's seam. It has none after a dump, or from 0.1.0.
+ */
 Mark *
 mark_read(const Seam *seam)
 {
@@ -310,10 +331,12 @@ mark_note_subtransactions(int64 seam_id)
 		mark_note_writer(seam_id, children[i], false);
 }
 
-/* For a seam that ends, or opens anew. */
+/* Deletes the mark and the writers of a seam that ends, or opens anew. */
 void
-mark_forget_writers(int64 seam_id)
+mark_forget(int64 seam_id)
 {
-	store_query("DELETE FROM schemaevo._seam_writer WHERE seam_id = $1::bigint",
-				1, store_id_text(seam_id));
+	store_query(
+		"WITH mark AS (DELETE FROM schemaevo._seam_mark WHERE seam_id = $1::bigint)"
+		" DELETE FROM schemaevo._seam_writer WHERE seam_id = $1::bigint",
+		1, store_id_text(seam_id));
 }

@@ -27,6 +27,8 @@ typedef struct Mark Mark;
 
 extern char *mark_origin(Oid relid);
 extern char *mark_take(Oid relid, const char *column);
+extern void mark_insert(int64 seam_id, const char *mark);
+extern void mark_replace(int64 seam_id, const char *mark);
 extern Mark *mark_read(const Seam *seam);
 extern bool mark_is_of_file(const Mark *mark, Relation root);
 extern bool mark_outlived_rewrite(const Mark *mark, Relation root);
@@ -35,6 +37,6 @@ extern RowHistory mark_row_history(Mark *mark, Relation leaf, AttrNumber attnum,
 								   HeapTupleHeader header);
 extern void mark_note_writer(int64 seam_id, TransactionId xid, bool filled);
 extern void mark_note_subtransactions(int64 seam_id);
-extern void mark_forget_writers(int64 seam_id);
+extern void mark_forget(int64 seam_id);
 
 #endif /* SCHEMAEVO_SEAMS_MARK_H */

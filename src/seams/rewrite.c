@@ -27,7 +27,6 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/settings.h"
-#include "util/store.h"
 #include "util/xact.h"
 #include "record/record.h"
 #include "seams/mark.h"
@@ -220,10 +219,7 @@ seams_before_rewrite(const Node *statement, Oid relid)
 static void
 renew_mark(const Seam *seam)
 {
-	store_query("UPDATE schemaevo._seam SET mark = $3"
-				" WHERE table_id = $1::bigint AND id = $2::bigint",
-				3, store_id_text(seam->table_id), store_id_text(seam->id),
-				mark_take(seam->relid, seam->column));
+	mark_replace(seam->id, mark_take(seam->relid, seam->column));
 }
 
 static Count *

@@ -34,21 +34,23 @@ reopen(const Seam *seam)
 		"     holds = $6, stand_in = $7, key_column = $8,"
 		"     key_bound = $9::bigint, key_descends = $10::boolean,"
 		"     rows_filled = 0, closed_at = NULL, closed_by = NULL,"
-		"     opened_at = clock_timestamp(), mark = $11"
+		"     opened_at = clock_timestamp()"
 		" WHERE table_id = $1::bigint AND id = ("
 		"     SELECT max(id) FROM schemaevo._seam"
 		"     WHERE table_id = $1::bigint AND column_name IS NOT DISTINCT FROM $2"
 		"       AND hidden_by IS NULL AND values_id IS NULL)"
 		" RETURNING id",
-		11, store_id_text(seam->table_id), seam->column, seam->cause,
+		10, store_id_text(seam->table_id), seam->column, seam->cause,
 		seam->reason, psprintf(INT64_FORMAT, seam->old_rows),
 		seam_holds_name(seam->holds), seam->stand_in, seam->key_column,
 		psprintf(INT64_FORMAT, seam->key_bound),
-		seam->key_descends ? "true" : "false", seam->mark);
+		seam->key_descends ? "true" : "false");
 
 	store_query("DELETE FROM schemaevo._backfill WHERE seam_id = $1::bigint", 1,
 				id);
-	mark_forget_writers(store_text_id(id));
+	mark_forget(store_text_id(id));
+	if (id != NULL && seam->mark != NULL)
+		mark_replace(store_text_id(id), seam->mark);
 	return store_text_id(id);
 }
 

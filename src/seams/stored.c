@@ -41,7 +41,6 @@ enum
 	SEAM_CLOSED_AT,
 	SEAM_CLOSED_BY,
 	SEAM_REASON,
-	SEAM_MARK,
 	SEAM_NATTS
 };
 
@@ -135,8 +134,9 @@ seam_insert(Seam *seam)
 		set_text(&row, SEAM_CLOSED_BY, role_caller_name());
 	}
 	set_text(&row, SEAM_REASON, seam->reason);
-	set_text(&row, SEAM_MARK, seam->mark);
 	store_insert("_seam", SEAM_NATTS, row.values, row.nulls);
+	if (seam->mark != NULL && seam->holds != HOLDS_OWN)
+		mark_insert(seam->id, seam->mark);
 }
 
 static int
@@ -208,7 +208,7 @@ read_open(const char *view, int64 table_id, int64 id)
 			"       key_descends, values_id, coalesce(source_kind, 'none'),"
 			"       source_kept_id, source_name, source_column, opened_at,"
 			"       mark, source_change_id"
-			" FROM %s"
+			" FROM %s LEFT JOIN schemaevo._seam_mark ON seam_id = id"
 			" WHERE id = $2::bigint AND ($1 IS NULL OR table_id = $1::bigint)",
 			view),
 		2, store_id_text(table_id), store_id_text(id));
@@ -294,7 +294,7 @@ seam_read_marks(int64 table_id, Oid relid)
 {
 	List *rows = store_query(
 		"SELECT id, cause, column_name, holds, stand_in, key_column, values_id, mark"
-		" FROM schemaevo._seam"
+		" FROM schemaevo._seam LEFT JOIN schemaevo._seam_mark ON seam_id = id"
 		" WHERE table_id = $1::bigint AND status = 'open' AND hidden_by IS NULL"
 		"   AND column_name IS NOT NULL",
 		1, store_id_text(table_id));
@@ -354,7 +354,7 @@ seam_end(int64 table_id, int64 id, bool waived, const char *reason)
 		return false;
 	store_query("DELETE FROM schemaevo._backfill WHERE seam_id = $1::bigint", 1,
 				store_id_text(id));
-	mark_forget_writers(id);
+	mark_forget(id);
 
 	row = linitial(rows);
 	end.relid = names_find_relation(row[ENDED_TABLE_NAME]);

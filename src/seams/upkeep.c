@@ -251,8 +251,8 @@ enum
  * A narrowing's seam takes copied rows for its own. So once a rewrite has
  * copied them all, a new mark loses nothing, and tells the rows added later.
  */
-static const char *
-renew_mark(const char *mark, const Change *change)
+static void
+renew_mark(int64 seam_id, const char *mark, const Change *change)
 {
 	Seam seam = {.relid = change->table->relid,
 				 .cause = "narrow_type",
@@ -263,16 +263,16 @@ renew_mark(const char *mark, const Change *change)
 	if (root->rd_rel->relkind == RELKIND_RELATION &&
 		!root->rd_rel->relhassubclass && compat_file_is_new(root) &&
 		!mark_is_of_file(mark_read(&seam), root))
-		mark = mark_take(seam.relid, seam.column);
+		mark_replace(seam_id, mark_take(seam.relid, seam.column));
 	table_close(root, NoLock);
-	return mark;
 }
 
 static void
 after_retype(const Change *change, int64 table_id)
 {
 	List *rows = store_query(
-		"SELECT id, stand_in, holds = 'kept', mark FROM schemaevo._seam"
+		"SELECT id, stand_in, holds = 'kept', mark"
+		" FROM schemaevo._seam LEFT JOIN schemaevo._seam_mark ON seam_id = id"
 		" WHERE table_id = $1::bigint AND column_name = $2"
 		"   AND status = 'open' AND hidden_by IS NULL"
 		"   AND holds IN ('null', 'stand_in', 'kept')",
@@ -282,23 +282,23 @@ after_retype(const Change *change, int64 table_id)
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		Seam seam = {.mark = row[RETYPED_MARK]};
+		Seam seam = {0};
 
 		if (row[RETYPED_HOLDS_KEPT][0] == 't')
 		{
 			seam.holds = change->using_sql ? HOLDS_UNKNOWN : HOLDS_KEPT;
-			seam.mark = renew_mark(seam.mark, change);
+			renew_mark(store_text_id(row[RETYPED_ID]), row[RETYPED_MARK],
+					   change);
 		}
 		else
 		{
 			set_holds(&seam, row[RETYPED_STAND_IN]);
 			seams_convert(&seam, change);
 		}
-		store_query(
-			"UPDATE schemaevo._seam SET holds = $3, stand_in = $4, mark = $5"
-			" WHERE table_id = $1::bigint AND id = $2::bigint",
-			5, store_id_text(table_id), row[RETYPED_ID],
-			seam_holds_name(seam.holds), seam.stand_in, seam.mark);
+		store_query("UPDATE schemaevo._seam SET holds = $3, stand_in = $4"
+					" WHERE table_id = $1::bigint AND id = $2::bigint",
+					4, store_id_text(table_id), row[RETYPED_ID],
+					seam_holds_name(seam.holds), seam.stand_in);
 	}
 
 	if (change->cls == CLASS_CONVERT_TYPE)

@@ -40,6 +40,8 @@ LANGUAGE sql AS $$
     WHERE s.hidden_by IS NOT NULL AND NOT EXISTS (SELECT FROM schemaevo._kept_entries WHERE id = s.hidden_by);
     DELETE FROM schemaevo._backfill AS b
     WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = b.seam_id);
+    DELETE FROM schemaevo._seam_mark AS m
+    WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = m.seam_id AND status = 'open');
     DELETE FROM schemaevo._seam_writer AS w
     WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = w.seam_id AND status = 'open');
 $$;

@@ -7,7 +7,11 @@ DECLARE
     narrowing bigint;
 BEGIN
     -- Without a mark, it would not show that the column has come back with a later number.
-    UPDATE schemaevo._seam SET hidden_by = NULL, column_name = live_name, mark = coalesce(mark, '')
+    INSERT INTO schemaevo._seam_mark
+    SELECT id, '' FROM schemaevo._seam WHERE table_id = tracked AND hidden_by = restored AND status = 'open'
+    ON CONFLICT DO NOTHING;
+
+    UPDATE schemaevo._seam SET hidden_by = NULL, column_name = live_name
     WHERE table_id = tracked AND hidden_by = restored;
 
     UPDATE schemaevo._seam_source SET restored_as = live_name, kept_id = NULL
@@ -26,6 +30,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._seams_table_dropped(tracked bigint) RETURNS void
 LANGUAGE sql AS $$
     WITH gone AS (DELETE FROM schemaevo._seam WHERE table_id = tracked RETURNING id),
+         marks AS (DELETE FROM schemaevo._seam_mark WHERE seam_id IN (SELECT id FROM gone)),
          writers AS (DELETE FROM schemaevo._seam_writer WHERE seam_id IN (SELECT id FROM gone))
     DELETE FROM schemaevo._backfill WHERE seam_id IN (SELECT id FROM gone);
     DELETE FROM schemaevo._seam_source WHERE table_id = tracked;

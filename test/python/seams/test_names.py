@@ -107,7 +107,8 @@ def test_a_swap_between_batches_stops_it(db):
     assert db.count("t", "b = id") == db.count("t", "b IS NOT NULL") == 10
 
 
-@pytest.mark.parametrize("change", ["columns", "tables", "functions"])
+@pytest.mark.parametrize("change", [
+    "columns", "schemas", "functions", "in a function's body"])
 def test_a_swap_is_noticed_across_a_dump(db, change):
     expression, statements = CHANGES[change]
     seam = set_up(db)

@@ -1,9 +1,14 @@
--- A seam tells its rows by their headers, and a backfill knows what its names meant.
-ALTER TABLE schemaevo._seam ADD COLUMN mark text;
+-- A backfill knows what its names meant.
 ALTER TABLE schemaevo._backfill ADD COLUMN bindings jsonb;
 
+-- What tells a seam's old rows by their headers: see src/seams/mark.c. Neither this
+-- table nor the next is dumped, since reloaded rows have other headers.
+CREATE TABLE schemaevo._seam_mark (
+    seam_id bigint PRIMARY KEY,
+    mark text NOT NULL
+);
+
 -- The transactions whose writes to a seam's table were not the application's.
--- It is not dumped, since reloaded rows have other transaction ids.
 CREATE TABLE schemaevo._seam_writer (
     seam_id bigint,
     xid bigint,  -- with its epoch
