@@ -35,8 +35,12 @@ CREATE TABLE schemaevo._kept (
     kept_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     origin jsonb,  -- of the values in _kept_value; see src/kept/origin.c
     -- For values: the "settings" of the conversion, whether it "is_plain", that is
-    -- just a cast, and its "sql" if a restore can repeat it. Null from 0.1.0.
+    -- just a cast, or "is_restore", and its "sql" if a restore can repeat it. Null
+    -- from 0.1.0.
     conversion jsonb,
+    -- For a column in the vault: the [id, subscript] of each entry whose key_columns
+    -- had it, with 0 for live_column.
+    used_by jsonb,
     altered_count bigint  -- of values that differ in more than how a number is written
 );
 CREATE INDEX _kept_table ON schemaevo._kept (table_id);

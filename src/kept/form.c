@@ -3,7 +3,8 @@
  *	  The forms in which the vault holds a type's values.
  *
  * A value is kept as text, which outlives its type and survives a dump. Where
- * that would not read back as the same value, its binary form is kept too.
+ * that would not read back as the same value, its binary form is kept too: the
+ * stored bytes, after a signature of all that their meaning depends on.
  *
  * All of this must run under the settings of scan_enter_text_settings().
  * Writing runs no user's code. Reading may, for the checks of domains.
@@ -11,13 +12,10 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "libpq/pqformat.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/array.h"
-#include "utils/guc.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "util/compat.h"
@@ -28,14 +26,15 @@ typedef struct InexactType
 {
 	const char *telltale; /* what the text of such a value has in it */
 	Oid type;
-	bool is_local; /* its binary form is good in one database only */
+	bool names_objects;
 } InexactType;
 
 static const InexactType inexact_types[] = {
 	{"NaN", FLOAT4OID}, /* there is more than one */
 	{"NaN", FLOAT8OID},
 	{"-2562047788:00:54.775808", INTERVALOID}, /* the input refuses it */
-	{"", TSQUERYOID, true}, /* a | (b | c) loses its brackets */
+	{"", TSQUERYOID}, /* a | (b | c) loses its brackets */
+	{"", XMLOID}, /* its output leaves out the declaration */
 	/* What these name can be renamed or dropped. */
 	{"", REGCLASSOID, true},
 	{"", REGCOLLATIONOID, true},
@@ -56,7 +55,7 @@ better_written_as(Oid type)
 {
 	switch (type)
 	{
-		case XMLOID: /* its output leaves out the declaration */
+		case XMLOID:
 			return TEXTOID;
 		case XMLARRAYOID:
 			return TEXTARRAYOID;
@@ -73,58 +72,65 @@ better_written_as(Oid type)
 	}
 }
 
-/* Add a type, and all that are inside it, to a list of OIDs. */
-static List *
-with_inner_types(List *types, Oid type)
+static void
+sign(ValueForm *form, uint32 number)
 {
-	check_stack_depth();
-	type = getBaseType(type);
-	if (list_member_oid(types, type))
-		return types;
-	types = lappend_oid(types, type);
-	if (type_is_array(type))
-		return with_inner_types(types, get_element_type(type));
-	if (type_is_multirange(type))
-		return with_inner_types(types, get_multirange_range(type));
-	if (type_is_range(type))
-		return with_inner_types(types, get_range_subtype(type));
-	if (get_typtype(type) == TYPTYPE_COMPOSITE)
-	{
-		TupleDesc desc = lookup_rowtype_tupdesc_copy(type, -1);
-
-		for (int i = 0; i < desc->natts; i++)
-			if (!TupleDescAttr(desc, i)->attisdropped)
-				types =
-					with_inner_types(types, TupleDescAttr(desc, i)->atttypid);
-	}
-	return types;
-}
-
-static bool
-has_binary_form(Oid type)
-{
-	Datum key = ObjectIdGetDatum(type);
-
-	return OidIsValid(GetSysCacheOid1(TYPEOID, Anum_pg_type_typsend, key)) &&
-		   OidIsValid(GetSysCacheOid1(TYPEOID, Anum_pg_type_typreceive, key));
+	appendBinaryStringInfo(&form->signature, (char *) &number, sizeof(number));
 }
 
 static void
-find_inexact_types(ValueForm *form)
+note_if_inexact(ValueForm *form, Oid type)
 {
-	List *types = with_inner_types(NIL, form->type);
-	ListCell *cell;
-
-	foreach(cell, types)
-		if (!has_binary_form(lfirst_oid(cell)))
-			return;
+	/* This one's text is exact, where it can be written as text. */
+	if (type == XMLOID && form->written_as != form->type)
+		return;
 	for (size_t i = 0; i < lengthof(inexact_types); i++)
-		if (list_member_oid(types, inexact_types[i].type))
+		if (inexact_types[i].type == type)
 		{
 			form->inexact = lappend(
 				form->inexact, unconstify(InexactType *, &inexact_types[i]));
-			form->is_local |= inexact_types[i].is_local;
+			form->names_objects |= inexact_types[i].names_objects;
 		}
+}
+
+/* Take in a type and those inside it. "seen" has the OIDs of those done. */
+static void
+examine_type(ValueForm *form, Oid type, int32 typmod, List **seen)
+{
+	Oid base = getBaseTypeAndTypmod(type, &typmod);
+
+	check_stack_depth();
+	sign(form, base);
+	sign(form, (uint32) typmod);
+	form->has_domains |= base != type;
+	if (list_member_oid(*seen, base))
+		return;
+	*seen = lappend_oid(*seen, base);
+	note_if_inexact(form, base);
+	form->is_local |= base >= FirstGenbkiObjectId || form->names_objects;
+
+	if (type_is_array(base))
+		examine_type(form, get_element_type(base), -1, seen);
+	else if (type_is_multirange(base))
+		examine_type(form, get_multirange_range(base), -1, seen);
+	else if (type_is_range(base))
+		examine_type(form, get_range_subtype(base), -1, seen);
+	else if (get_typtype(base) == TYPTYPE_COMPOSITE)
+	{
+		TupleDesc desc = lookup_rowtype_tupdesc_copy(base, -1);
+
+		sign(form, desc->natts);
+		for (int i = 0; i < desc->natts; i++)
+		{
+			Form_pg_attribute attribute = TupleDescAttr(desc, i);
+
+			if (attribute->attisdropped)
+				sign(form, InvalidOid);
+			else
+				examine_type(form, attribute->atttypid, attribute->atttypmod,
+							 seen);
+		}
+	}
 }
 
 static void
@@ -142,6 +148,7 @@ ValueForm *
 form_of(Oid type, int32 typmod)
 {
 	ValueForm *form = palloc0(sizeof(ValueForm));
+	List *seen = NIL;
 	Oid input;
 
 	form->typmod = typmod;
@@ -149,7 +156,10 @@ form_of(Oid type, int32 typmod)
 	form->written_as = better_written_as(form->type);
 	form->is_number = form->type == INT2OID || form->type == INT4OID ||
 					  form->type == INT8OID || form->type == NUMERICOID;
-	find_inexact_types(form);
+	get_typlenbyval(form->type, &form->length, &form->by_value);
+	initStringInfo(&form->signature);
+	sign(form, MAXIMUM_ALIGNOF);
+	examine_type(form, form->type, form->typmod, &seen);
 	find_output(form->type, &form->output);
 	find_output(form->written_as, &form->exact_output);
 	getTypeInputInfo(form->type, &input, &form->io_parameter);
@@ -178,22 +188,6 @@ relabel(Datum value, Oid type)
 	return PointerGetDatum(array);
 }
 
-/*
- * Text inside a binary form is in the client's encoding, so make that the
- * database's. Returns the level for AtEOXact_GUC().
- */
-static int
-fix_client_encoding(void)
-{
-	int level = NewGUCNestLevel();
-
-	if (pg_get_client_encoding() != GetDatabaseEncoding())
-		(void) set_config_option("client_encoding", GetDatabaseEncodingName(),
-								 PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-								 true, 0, false);
-	return level;
-}
-
 static bool
 is_inexact(const ValueForm *form, const char *text)
 {
@@ -205,62 +199,22 @@ is_inexact(const ValueForm *form, const char *text)
 	return false;
 }
 
-/*
- * A binary form is the OID of its type, or 0 for a user's, and then what the
- * type's send function gives. A tsquery's receive function would put its words
- * in another order, so that has its stored bytes instead.
- */
-static Oid
-tag_of(const ValueForm *form)
-{
-	return form->type < FirstGenbkiObjectId ? form->type : InvalidOid;
-}
-
-static bool
-keeps_stored_bytes(const ValueForm *form)
-{
-	return form->type == TSQUERYOID || form->type == TSQUERYARRAYOID;
-}
-
 static Field
 write_binary(const ValueForm *form, Datum value)
 {
-	int level = fix_client_encoding();
-	StringInfoData buffer;
-	Oid send;
-	bool is_varlena;
-	bytea *bytes;
+	Size length;
+	char *data;
+	char *next;
 
-	getTypeBinaryOutputInfo(form->type, &send, &is_varlena);
-	bytes = keeps_stored_bytes(form) ? DatumGetByteaP(value) :
-									   OidSendFunctionCall(send, value);
-	AtEOXact_GUC(true, level);
-	initStringInfo(&buffer);
-	pq_sendint32(&buffer, tag_of(form));
-	pq_sendbytes(&buffer, VARDATA(bytes), (int) VARSIZE(bytes) - VARHDRSZ);
-	return (Field){buffer.data, buffer.len};
-}
-
-/* Returns false if it is another type's. */
-static bool
-read_binary(const ValueForm *form, Field binary, Datum *value)
-{
-	StringInfoData buffer;
-	Oid receive;
-	Oid parameter;
-	int level;
-
-	initStringInfo(&buffer);
-	appendBinaryStringInfo(&buffer, binary.data, binary.length);
-	if (pq_getmsgint(&buffer, sizeof(Oid)) != tag_of(form))
-		return false;
-
-	getTypeBinaryInputInfo(keeps_stored_bytes(form) ? BYTEAOID : form->type,
-						   &receive, &parameter);
-	level = fix_client_encoding();
-	*value = OidReceiveFunctionCall(receive, &buffer, parameter, form->typmod);
-	AtEOXact_GUC(true, level);
-	return true;
+	if (form->length == -1)
+		value = PointerGetDatum(PG_DETOAST_DATUM(value));
+	length = form->signature.len +
+			 datumEstimateSpace(value, false, form->by_value, form->length);
+	data = palloc(length);
+	memcpy(data, form->signature.data, form->signature.len);
+	next = data + form->signature.len;
+	datumSerialize(value, false, form->by_value, form->length, &next);
+	return (Field){data, (int) length};
 }
 
 /* The text of a value for form_read(), and its binary form if it needs one. */
@@ -279,23 +233,13 @@ form_write(ValueForm *form, Datum value, bool isnull, Field *text,
 		*binary = write_binary(form, value);
 }
 
-/*
- * The value that form_write() gave these for, which was not NULL. The caller
- * leaves out a binary form from another database, if "is_local".
- */
-Datum
-form_read(ValueForm *form, Field text, Field binary)
+static Datum
+read_text(ValueForm *form, Field text)
 {
 	char *string = unconstify(char *, text.data);
-	Datum value;
-
-	Assert(string != NULL);
-	if (binary.data != NULL && form->inexact != NIL &&
-		read_binary(form, binary, &value))
-		return value;
 
 	/* Version 0.1.0 kept the name of a function without its arguments. */
-	if (form->is_local && form->written_as != form->type &&
+	if (form->names_objects && form->written_as != form->type &&
 		strchr(string, '(') != NULL)
 	{
 		Oid input;
@@ -307,6 +251,28 @@ form_read(ValueForm *form, Field text, Field binary)
 	}
 	return InputFunctionCall(&form->input, string, form->io_parameter,
 							 form->typmod);
+}
+
+/*
+ * The value that form_write() gave these for, which was not NULL. The caller
+ * leaves out a binary form from another database, if "is_local".
+ */
+Datum
+form_read(ValueForm *form, Field text, Field binary)
+{
+	char *next;
+	bool isnull;
+
+	Assert(text.data != NULL);
+	if (binary.length <= form->signature.len ||
+		memcmp(binary.data, form->signature.data, form->signature.len) != 0)
+		return read_text(form, text);
+
+	/* For the checks that they may have gained. */
+	if (form->has_domains)
+		(void) read_text(form, text);
+	next = unconstify(char *, binary.data) + form->signature.len;
+	return datumRestore(&next, &isnull);
 }
 
 /* The text of an integer or a numeric, less any zeros that end its fraction. */

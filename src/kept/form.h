@@ -6,6 +6,7 @@
 #define SCHEMAEVO_FORM_H
 
 #include "fmgr.h"
+#include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
 #include "kept/chunk.h"
@@ -16,7 +17,12 @@ typedef struct ValueForm
 	int32 typmod;
 	Oid written_as; /* the type whose text is stored */
 	bool is_number; /* an integer or a numeric */
+	bool names_objects; /* it has a reg* type in it */
 	bool is_local; /* its binary form is good in one database only */
+	bool has_domains; /* inside it */
+	bool by_value;
+	int16 length;
+	StringInfoData signature;
 	List *inexact; /* the InexactTypes inside it */
 	Oid io_parameter;
 	FmgrInfo output;

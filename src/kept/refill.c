@@ -416,7 +416,7 @@ read_all_values(void *argument)
 		form_write(reading->form, datum, false, &text, &binary);
 
 		/* What an OID names may have been renamed. */
-		if (!reading->form->is_local && !form_same(text, kept))
+		if (!reading->form->names_objects && !form_same(text, kept))
 			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 					errmsg("the type would alter a kept value"));
 		MemoryContextSwitchTo(old);

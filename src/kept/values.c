@@ -124,6 +124,11 @@ can_leave_out(const ValueCopy *copy, Field text, Field binary)
 	if (old[FIELD_BINARY].data != NULL || binary.data != NULL)
 		return false;
 
+	/* Trailing spaces mean nothing there, and don't come back. */
+	if (to->type == BPCHAROID && text.length > 0 &&
+		text.data[text.length - 1] == ' ')
+		return false;
+
 	/* 0.1 is written alike in both, and is not the same number. */
 	if (from->type == FLOAT8OID && to->type == FLOAT4OID)
 		return floats_are_equal(old[FIELD_OLD], text);
@@ -403,8 +408,9 @@ static void
 describe_values(const ValueCopy *copy, const char *key, List *tables)
 {
 	store_query(
-		"SELECT schemaevo._describe_values($1::bigint, $2::jsonb, $3::jsonb)",
-		3, store_id_text(copy->kept_id), key, origin_describe(tables));
+		"SELECT schemaevo._describe_values($1::bigint, $2, $3::jsonb, $4::jsonb)",
+		4, store_id_text(copy->kept_id), copy->column, key,
+		origin_describe(tables));
 }
 
 /*
@@ -510,6 +516,9 @@ describe_conversion(const ValueCopy *copy)
 	json_add(&json, "sql", copy->repeatable_sql);
 	json_add_bool(&json, "is_plain",
 				  copy->conversion != NULL && copy->conversion->is_plain);
+	json_add_bool(&json, "is_restore",
+				  write_restoring(copy->change->table->relid, copy->column) !=
+					  NOT_RESTORING);
 	json_add_key(&json, "settings");
 	appendStringInfo(&json, "%s}", role_settings());
 	return json.data;
@@ -566,7 +575,8 @@ values_keep_altered(Change *change)
 	char *key;
 
 	if (compat_is_virtual(column->generated) ||
-		write_loses_nothing(change->table->relid, change->column))
+		write_restoring(change->table->relid, change->column) ==
+			RESTORING_WITHOUT_LOSS)
 		return NULL;
 	copy = palloc0(sizeof(ValueCopy));
 	copy->kept_id = store_next_id();

@@ -152,6 +152,10 @@ by_text(const Reversal *reversal)
 	from = getBaseType(exprType(value));
 	if (from == to || (from == FLOAT4OID && to == FLOAT8OID))
 		return cast_to(value, reversal->old_type);
+
+	/* Version 0.1.0 left out a value whose own spaces filled its length. */
+	if (from == BPCHAROID && reversal->conversion != NULL)
+		value = coerce(value, TEXTOID, -1, COERCION_IMPLICIT);
 	return read_as(value, reversal->old_type);
 }
 

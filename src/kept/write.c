@@ -296,15 +296,17 @@ write_cast(NewValues *values, const char *alter, const char *cast)
 	run_alter(values, alter, cast, true);
 }
 
-/* Whether a restore is converting this column, and has no need to keep it. */
-bool
-write_loses_nothing(Oid relid, const char *column)
+/* Whether it is a restore that is converting this column, and how. */
+Restoring
+write_restoring(Oid relid, const char *column)
 {
 	Rewrite *rewrite = xact_top(&rewrites);
 
-	return rewrite != NULL && rewrite->loses_nothing &&
-		   rewrite->values->table->relid == relid &&
-		   strcmp(rewrite->values->column, column) == 0;
+	if (rewrite == NULL || rewrite->values->table->relid != relid ||
+		strcmp(rewrite->values->column, column) != 0)
+		return NOT_RESTORING;
+	return rewrite->loses_nothing ? RESTORING_WITHOUT_LOSS :
+									RESTORING_WITH_LOSS;
 }
 
 /* restored_value(type anyelement, relid oid, tid tid) */

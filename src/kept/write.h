@@ -20,6 +20,13 @@ typedef struct NewValues
 	TupleTableSlot *slot;
 } NewValues;
 
+typedef enum Restoring
+{
+	NOT_RESTORING,
+	RESTORING_WITHOUT_LOSS,
+	RESTORING_WITH_LOSS /* it alters a value written since */
+} Restoring;
+
 extern NewValues *write_begin(Table *table, char *column, Oid type);
 extern void write_add(NewValues *values, Oid relid, const ItemPointerData *tid,
 					  NullableDatum value);
@@ -29,6 +36,6 @@ extern void write_by_rewrite(NewValues *values, const char *alter,
 							 bool loses_nothing);
 extern void write_cast(NewValues *values, const char *alter, const char *cast);
 extern void write_end(NewValues *values);
-extern bool write_loses_nothing(Oid relid, const char *column);
+extern Restoring write_restoring(Oid relid, const char *column);
 
 #endif /* SCHEMAEVO_WRITE_H */

@@ -54,7 +54,7 @@ LANGUAGE sql STABLE AS $$
     SELECT * FROM schemaevo._kept
     WHERE table_id = k.table_id AND kind = 'values' AND NOT was_restored
       AND id > coalesce(k.evicted_after, k.change_id) AND id <> k.id
-      AND live_column = ANY (k.key_columns)
+      AND live_column = ANY (k.key_columns) AND (conversion -> 'is_restore' = 'true') IS NOT TRUE
 $$;
 
 -- Refuses to restore an entry whose key columns have been converted since: those
@@ -122,6 +122,24 @@ BEGIN
             ' ON next.old_value = v.new_value ORDER BY v.ordinal', k.id, later));
     END LOOP;
 END
+$$;
+
+-- An archived column is back in its table. The entries that found their rows by it,
+-- or have its older values, can use it again. Those that its entry does not list
+-- were kept by the same statement or by 0.1.0, and know it by its name.
+CREATE OR REPLACE FUNCTION schemaevo._reconnect_column(k schemaevo._kept) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept AS other
+    SET key_columns = ARRAY(
+            SELECT coalesce(name, CASE WHEN to_jsonb(ARRAY[other.id, position]) IN (SELECT jsonb_array_elements(k.used_by))
+                                         OR old_name = k.column_name
+                                       THEN k.column_name END)
+            FROM unnest(key_columns, key_names) WITH ORDINALITY AS key (name, old_name, position) ORDER BY position),
+        live_column = coalesce(live_column, CASE
+            WHEN to_jsonb(ARRAY[other.id, 0]) IN (SELECT jsonb_array_elements(k.used_by))
+              OR kind = 'values' AND column_name = k.column_name AND k.origin IS NULL AND id < k.id
+            THEN k.column_name END)
+    WHERE table_id = k.table_id AND id <> k.id AND key_columns IS NOT NULL
 $$;
 
 -- Makes an entry's keys read as their rows do now, or refuses the restore.

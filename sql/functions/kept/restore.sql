@@ -82,10 +82,7 @@ BEGIN
         PERFORM schemaevo._prepare_keys(k, relid);
         left_off := left_off || schemaevo._left_for_newer_rows(
             k, (SELECT replaced FROM schemaevo._refill_rows(k, relid, k.column_name, trusts_keys)));
-        UPDATE schemaevo._kept
-        SET key_columns[array_position(key_names, k.column_name)] = k.column_name
-        WHERE table_id = k.table_id AND id <> k.id AND k.column_name = ANY (key_names)
-          AND key_columns[array_position(key_names, k.column_name)] IS NULL;
+        PERFORM schemaevo._reconnect_column(k);
     END IF;
     UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
     WHERE kept_id = k.id;

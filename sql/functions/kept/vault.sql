@@ -1,14 +1,18 @@
 -- Moving things into the vault, for the gate.
 
 -- Completes an entry whose values have been copied, with their key, origin, layout
--- and labels.
-CREATE OR REPLACE FUNCTION schemaevo._describe_values(entry bigint, key jsonb, kept_from jsonb)
+-- and labels, and the entries that need their column.
+CREATE OR REPLACE FUNCTION schemaevo._describe_values(entry bigint, present_name text, key jsonb, kept_from jsonb)
 RETURNS void LANGUAGE sql AS $$
-    UPDATE schemaevo._kept
+    UPDATE schemaevo._kept AS own
     SET key_columns = coalesce(k.names, '{}'), key_names = coalesce(k.names, '{}'),
         key_types = coalesce(k.types, '{}'), is_keyed = k.is_keyed,
         origin = kept_from, old_layout = schemaevo._layout_of(to_regtype(old_type)),
-        old_labels = schemaevo._labels_of(to_regtype(old_type))
+        old_labels = schemaevo._labels_of(to_regtype(old_type)),
+        used_by = (SELECT jsonb_agg(ARRAY[other.id, position - 1])
+                   FROM schemaevo._kept AS other,
+                        unnest(array_positions(other.live_column || other.key_columns, present_name)) AS position
+                   WHERE own.kind = 'column' AND other.table_id = own.table_id)
     FROM jsonb_to_record(key) AS k (names text[], types text[], is_keyed boolean)
     WHERE id = entry
 $$;

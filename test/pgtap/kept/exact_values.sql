@@ -74,8 +74,9 @@ SELECT comes_back('regproc[]', 'DROP v', $$ARRAY['abs(int)'::regprocedure::oid, 
 SELECT comes_back('json', 'DROP v', $$'{"a": "\ud83d",  "a": "\u0000"}'$$);
 SELECT comes_back('text', 'DROP v', $$'0'$$, $$'-0'$$, $$'007'$$, $$'-'$$, $$''$$, $$'-999999999999999999'$$,
                   $$'999999999999999999'$$, $$'9999999999999999999'$$, $$repeat('long', 100000)$$, $$'last'$$);
-CREATE TYPE hook AS (name text, handler regproc);
-SELECT comes_back('hook', 'DROP v', $$('é', 'abs(int)'::regprocedure::oid)::hook$$);
+CREATE TYPE hook AS (name text, handler regproc, filter tsquery, body xml);
+SELECT comes_back('hook', 'DROP v',
+                  $$('é', 'abs(int)'::regprocedure::oid, 'a & (b & c)', '<?xml version="1.0"?><a/>')::hook$$);
 
 CREATE TABLE renamed ();
 CALL start_with('regclass', $$'renamed'$$);
@@ -119,6 +120,25 @@ ALTER TABLE parent DROP v;
 ALTER TABLE child RENAME TO heir;
 SELECT restores_all('parent', 'v');
 SELECT is((SELECT v FROM heir), 'below', 'a child is found under its new name');
+
+CREATE TABLE shifted (id int PRIMARY KEY, v text);
+INSERT INTO shifted VALUES (1, 'one'), (2, 'two');
+ALTER TABLE shifted ALTER id TYPE int USING id - 1;
+ALTER TABLE shifted DROP v;
+SELECT throws_like($$SELECT restore('shifted', 'id')$$, '%: the converted values find the rows for column v%');
+SELECT restores_all('shifted', col) FROM unnest('{v, id}'::text[]) AS col;
+SELECT results_eq('TABLE shifted ORDER BY id', $$VALUES (1, 'one'), (2, 'two')$$, 'a key goes back after what it finds');
+
+CREATE TABLE moved (id int PRIMARY KEY, price numeric, note text);
+INSERT INTO moved VALUES (1, 1.25, 'n');
+ALTER TABLE moved ALTER price TYPE int, DROP note;
+ALTER TABLE moved RENAME id TO code;
+ALTER TABLE moved RENAME price TO cost;
+ALTER TABLE moved DROP cost;
+ALTER TABLE moved DROP code;
+SELECT restores_all('moved', col) FROM unnest('{code, cost, price, note}'::text[]) AS col;
+SELECT results_eq('SELECT cost, note FROM moved', $$VALUES (1.25, 'n')$$,
+                  'entries find their columns again after those were renamed, archived and restored');
 
 ---- Rows written since
 
@@ -167,6 +187,12 @@ ALTER TABLE t ALTER v TYPE real;
 INSERT INTO t VALUES (2, 123456.7);
 SELECT restores_all('t', 'v');
 SELECT is(values_of_t(), '0.123456789012 123456.7', 'nor does it round');
+
+CALL start_with('text', $$'a  '$$, $$'b'$$);
+ALTER TABLE t ALTER v TYPE char(3);
+INSERT INTO t VALUES (3, 'c');
+SELECT restores_all('t', 'v');
+SELECT is(values_of_t(), 'a   b c', 'or pad');
 
 CALL start_with('timestamp', $$'2024-06-01 12:00'$$);
 SET LOCAL TimeZone = 'Europe/Berlin';

@@ -2,7 +2,7 @@
 ALTER TABLE schemaevo._kept ALTER recipe SET DEFAULT '{"version": 2, "steps": []}';
 
 -- Values are stored in chunks, with what it takes to restore them exactly.
-ALTER TABLE schemaevo._kept ADD origin jsonb, ADD conversion jsonb, ADD altered_count bigint;
+ALTER TABLE schemaevo._kept ADD origin jsonb, ADD conversion jsonb, ADD used_by jsonb, ADD altered_count bigint;
 ALTER TABLE schemaevo._kept_value ADD value_count integer, ADD chunk bytea;
 
 -- Statistics would hold copies of values that have been erased.
