@@ -144,7 +144,13 @@ BEGIN
         SELECT held.place, kept.name FROM held, kept
         WHERE CASE WHEN holder.table_id <> source.table_id
                    THEN ARRAY[held.present_name, held.kept_name] && ARRAY[kept.present_name, kept.kept_name]
-                   WHEN held.present_name IS NULL THEN kept.present_name IS NULL AND held.kept_name = kept.kept_name
+                   -- A name can be used again, for a column that the holder never had.
+                   WHEN held.present_name IS NULL
+                   THEN kept.present_name IS NULL AND held.kept_name = kept.kept_name AND NOT EXISTS (
+                       SELECT FROM schemaevo._kept AS d
+                       WHERE (d.table_id, d.kind, d.column_name) = (holder.table_id, 'column', held.kept_name)
+                         AND d.id > schemaevo._keys_read_after(holder) AND d.id < source.change_id
+                         AND d.retired_as IS NULL)
                    ELSE held.present_name = kept.present_name END),
     pair AS (
         SELECT place, name, true AS is_named FROM named
@@ -312,6 +318,6 @@ BEGIN
         ' JOIN (SELECT ARRAY[%s] AS image, min(new_value) AS became FROM schemaevo._values_of(%s) GROUP BY 1) AS s'
         ' ON s.image = ARRAY[%s] ORDER BY h.ordinal',
         format(new_key, 's.became'), holder.id, images.kept, source.id, images.held));
-    UPDATE schemaevo._kept SET key_types[place] = source.new_type WHERE id = holder.id;
+    UPDATE schemaevo._kept SET key_types[place] = source.new_type WHERE id = holder.id AND NOT source.was_restored;
 END
 $$;

@@ -120,13 +120,13 @@ def test_an_entry_without_a_copy_is_no_obstacle(db):
     drop_by(db, "archive")
     run(db, "ALTER TABLE item DROP note", "ALTER TABLE item DROP qty",
         VISIT, NARROW, "ALTER TABLE visit DROP seen",
-        "ALTER TABLE visit ADD extra int DEFAULT 7",
-        "ALTER TABLE visit DROP extra")
-    notes, quantities, _, _, extras = entries(db)
+        "ALTER TABLE visit ADD seen int DEFAULT 7",
+        "ALTER TABLE visit DROP seen")
+    notes, quantities, _, _, namesake = entries(db)
     assert erase(db, quantities, id=1) == 1
     assert kept(db, notes, "note") == ["one"]
     purge(db, quantities)
-    purge(db, extras)
+    purge(db, namesake)
 
 
 def test_a_chain_of_conversions(db):
