@@ -1,8 +1,8 @@
 -- Keeps the grants in recipes true as privileges are revoked and roles replaced.
 --
--- A stored step that grants has these further members:
+-- A stored step that grants, or creates a policy, has these further members:
 --
---   oids        the OIDs of its grantees, by name; recipes from 0.1.0 lack this
+--   oids        the OIDs of its roles, by name; recipes from 0.1.0 lack this
 --   oids_from   where those were read; see _oid_source()
 --   schema_now  the name of its object's schema, if that has been renamed since
 --   query       that of its view, once the grant has been withheld
@@ -14,16 +14,17 @@ LANGUAGE sql STABLE AS $$
     SELECT format('%s/%s', system_identifier, 'schemaevo._kept'::regclass::oid) FROM pg_control_system()
 $$;
 
--- A step with "oids" and "oids_from", if it grants anything.
+-- A step with "oids" and "oids_from", if it grants anything or creates a policy.
 CREATE OR REPLACE FUNCTION schemaevo._with_role_oids(step jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF step ->> 'step' NOT IN ('grant', 'create_type') THEN
+    IF step ->> 'step' NOT IN ('grant', 'create_type') AND NOT schemaevo._is_policy(step) THEN
         RETURN step;
     END IF;
     RETURN step || jsonb_build_object('oids_from', schemaevo._oid_source(), 'oids', (
         SELECT coalesce(jsonb_object_agg(name, to_regrole(quote_ident(name))::oid), '{}')
-        FROM jsonb_array_elements_text(coalesce(step -> 'users', jsonb_build_array(step -> 'grantee'))) AS name
+        FROM jsonb_array_elements_text(coalesce(step -> 'users', schemaevo._policy_in(step ->> 'sql') -> 'roles',
+                                                jsonb_build_array(step -> 'grantee'))) AS name
         WHERE name <> 'public'));
 END
 $$;
@@ -32,6 +33,13 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._noted_role(step jsonb, role_name text) RETURNS oid
     LANGUAGE sql STABLE
     RETURN CASE WHEN step ->> 'oids_from' = schemaevo._oid_source() THEN (step -> 'oids' ->> role_name)::oid END;
+
+-- The old name of one of a step's roles that is known to have another now, or null.
+CREATE OR REPLACE FUNCTION schemaevo._renamed_role(step jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT min(name) FROM jsonb_object_keys(step -> 'oids') AS name
+    JOIN pg_roles ON oid = schemaevo._noted_role(step, name) AND rolname <> name
+$$;
 
 -- The element of a step's "uses" for a table, by its name at the time. If the step
 -- uses a column of it, that is preferred. Null if there is none.
@@ -186,9 +194,9 @@ BEGIN
     IF (step -> 'is_grantable')::boolean AND step -> 'grantee' <> step -> 'role' THEN
         taken := ARRAY(SELECT unnest(taken) EXCEPT
                        SELECT unnest(o.privileges)
-                       FROM jsonb_path_query(steps, '$[*] ? (@.on == $on && @.grantee == $grantee && @.is_grantable == true)',
-                                             step) AS other, schemaevo._grant_in(other) AS o
-                       WHERE o.column_name IS NOT DISTINCT FROM g.column_name);
+                       FROM jsonb_path_query(steps, '$[*] ? (@.on == $on && @.grantee == $grantee)', step) AS other,
+                            schemaevo._grant_in(other) AS o
+                       WHERE (other -> 'is_grantable')::boolean AND o.column_name IS NOT DISTINCT FROM g.column_name);
         FOR dependent IN SELECT jsonb_path_query(steps, '$[*] ? (@.on == $on && @.role == $grantee)', step) LOOP
             CONTINUE WHEN (schemaevo._grant_in(dependent)).column_name <> g.column_name
                           OR g.column_name IS NOT NULL AND (schemaevo._grant_in(dependent)).column_name IS NULL;
@@ -239,7 +247,16 @@ DECLARE
     place int;
     grants jsonb;
     edited jsonb[] := '{}';
+    roles jsonb;
 BEGIN
+    -- Every REVOKE comes here for every entry, and mostly concerns none of its roles.
+    SELECT jsonb_build_object('names', jsonb_agg(name), 'oids', jsonb_agg(to_regrole(quote_ident(name))::oid))
+    INTO roles FROM jsonb_array_elements_text(revocation -> 'grantees') AS name;
+    IF NOT jsonb_path_exists(steps, '$[*] ? (@.grantee == $names[*] || @.oids.* == $oids[*]
+                                             || @.step == "create_type" || @.object_type == "ROUTINE")', roles) THEN
+        RETURN NULL;
+    END IF;
+
     FOR step, place IN
         SELECT s, position - 1 FROM jsonb_array_elements(steps) WITH ORDINALITY AS e (s, position)
         WHERE s ->> 'step' = 'create_type'
@@ -342,7 +359,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- A step as it may be run now: it gives nothing to a role that has only taken a
--- grantee's name. Raises an error for a grant that must be left off.
+-- grantee's name. Raises an error for a grant or a policy that must be left off.
 CREATE OR REPLACE FUNCTION schemaevo._checked_grants(step jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -353,6 +370,8 @@ BEGIN
         RETURN step || jsonb_build_object('users', ARRAY(
             SELECT name FROM jsonb_array_elements_text(step -> 'users') AS name
             WHERE (schemaevo._noted_role(step, name) <> to_regrole(quote_ident(name))) IS NOT TRUE));
+    ELSIF schemaevo._is_policy(step) AND schemaevo._renamed_role(step) IS NOT NULL THEN
+        problem := format('role "%s" has been renamed', schemaevo._renamed_role(step));
     ELSIF step ->> 'step' <> 'grant' OR grantee = step ->> 'role' THEN
         RETURN step;
     ELSIF schemaevo._noted_role(step, grantee) <> to_regrole(quote_ident(grantee)) THEN

@@ -103,8 +103,8 @@ BEGIN
         'CREATE POLICY %I ON %s AS %s FOR %s TO %s %s (false)', name, relid,
         CASE WHEN (policy -> 'is_permissive')::boolean THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END, policy ->> 'command',
         -- A role that is missing may have been renamed.
-        (SELECT CASE WHEN every(to_regrole(quote_ident(role)) IS NOT NULL) THEN string_agg(quote_ident(role), ', ')
-                     ELSE 'PUBLIC' END
+        (SELECT CASE WHEN every(to_regrole(quote_ident(role)) IS NOT NULL) AND schemaevo._renamed_role(step) IS NULL
+                     THEN string_agg(quote_ident(role), ', ') ELSE 'PUBLIC' END
          FROM jsonb_array_elements_text(policy -> 'roles') AS role),
         CASE policy ->> 'command' WHEN 'insert' THEN 'WITH CHECK' ELSE 'USING' END));
     PERFORM schemaevo._run_as_owner(schemaevo._owner_of(relid), format(

@@ -145,7 +145,7 @@ LANGUAGE sql STABLE AS $$
     SELECT format(CASE WHEN EXISTS (SELECT FROM pg_attribute
                                     WHERE attrelid = to_regclass(step ->> 'table') AND attname = step ->> 'column'
                                       AND atttypid = schemaevo._base_type(to_regtype(step ->> 'type')))
-                       THEN 'ALTER %1$I TYPE %2$s%3$s'
+                       THEN 'ALTER %1$I TYPE %2$s%3$s USING %1$I::%2$s'
                        ELSE 'ALTER %1$I TYPE %2$s%3$s USING CASE WHEN %1$I IS DISTINCT FROM NULL THEN concat(%1$I) END::%2$s'
                   END, step ->> 'column', step ->> 'type', step ->> 'collate')
 $$;

@@ -26,7 +26,8 @@ CREATE OR REPLACE FUNCTION schemaevo._stage_number(stage text) RETURNS int
     LANGUAGE sql IMMUTABLE
     RETURN array_position(ARRAY[
         'types', 'partitioned_tables', 'table_grants', 'column_types',
-        'generated_values', 'child_generation', 'generation', 'virtual_columns',
+        'generated_values',  -- only in recipes from 0.1.0, and not run
+        'child_generation', 'generation', 'virtual_columns',
         'sequences', 'not_null', 'defaults', 'constraints', 'guards', 'parents', 'identity',
         'foreign_keys',
         'dependents',  -- views, functions, triggers and all else, in dependency order

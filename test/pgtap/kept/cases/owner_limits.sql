@@ -86,9 +86,8 @@ CREATE TABLE tune (tone s2.tone, list json GENERATED ALWAYS AS (JSON_ARRAY(coale
 ALTER TABLE tune OWNER TO :lodger;
 ALTER TABLE tune DROP list;
 INSERT INTO tune (tone) VALUES ('low');
-SELECT matches(restore('tune', 'list'), 'left off: the values of generated .* \(permission denied for schema s2\)',
-               'a cast to json is not called as a superuser');
-SELECT is(list::text, NULL, 'and has computed nothing') FROM tune;
+SELECT restores('tune', 'list');
+SELECT is(list::text, '["owner"]', 'a cast to json is not called as a superuser') FROM tune;
 \endif
 
 -- Functions and views whose names have passed to another role's.

@@ -104,6 +104,7 @@ SELECT throws_like($$SELECT restore('item', 'code')$$, '%: the table has been dr
 CREATE TABLE item ();
 SELECT throws_ok($$SELECT restore('item')$$, '55000', 'cannot restore table s.item: that name is taken');
 ALTER SCHEMA s RENAME TO s2;
+DROP SCHEMA s2 CASCADE;
 SELECT throws_ok($$SELECT restore('item')$$, '55000', 'cannot restore table s.item: schema s does not exist');
 
 CALL start_afresh();

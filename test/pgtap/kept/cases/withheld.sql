@@ -77,6 +77,14 @@ SELECT is(readers(), 'none, denied, none, none', 'a column does not come back in
 SELECT restores('membership');
 SELECT is_as_remembered('and its table is released with the policy');
 
+CALL make_tenants();
+ALTER POLICY own_tenant ON doc TO access_all;
+DROP TABLE doc CASCADE;
+SELECT as_admin('ALTER ROLE access_all RENAME TO access_old; CREATE ROLE access_all') \gset
+SELECT alike(restore('doc'), '%(role "access_all" has been renamed)%', 'a policy does not pass to another role');
+SELECT is(seen_by('old', 'doc'), 'none', 'and so does not let go of its own');
+SELECT as_admin('DROP ROLE access_all; ALTER ROLE access_old RENAME TO access_all') \gset
+
 -- The policy needs the other table only through a function.
 CALL make_tenants();
 CREATE FUNCTION my_tenant() RETURNS int RETURN (SELECT tenant FROM membership WHERE who = current_user);
