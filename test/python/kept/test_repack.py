@@ -81,3 +81,9 @@ def test_repack(database):
         assert database.kept_rows("public.item", column) == [
             {"id": n, column: f"{prefix}{n}"} for n in range(1, ROWS + 1)]
     owner.fails("SE003", "UPDATE item SET retired = 'new' WHERE id = 1")
+
+    # The rows have been inserted anew, and are still the same rows.
+    assert "left off" not in database.admin.value(
+        "SELECT schemaevo.restore(id) FROM schemaevo.kept"
+        " WHERE column_name = 'archived'")
+    assert owner.count("item", "archived = 'x' || id") == ROWS

@@ -48,6 +48,15 @@ TABLES = """
     ALTER TABLE sale ADD total int;
     CREATE TABLE rekeyed (a int PRIMARY KEY, b int);"""
 
+CONVERSIONS = """
+    CREATE TABLE measure (id int PRIMARY KEY, amount numeric, whole numeric,
+                          epoch bigint, ratio float8);
+    INSERT INTO measure VALUES (1, 123456.7, 5.00, 1700000000, 0.1::real),
+                               (2, 0.123456789012, 1.5, NULL, 0.1);
+    ALTER TABLE measure ALTER amount TYPE real, ALTER whole TYPE int,
+        ALTER epoch TYPE timestamptz USING to_timestamp(epoch),
+        ALTER ratio TYPE real;"""
+
 DECISIONS = """
     SELECT schemaevo.grant_admin('dba');
     SELECT schemaevo.set_policy('add_column', 'deny', 'public.ruled');
@@ -194,6 +203,9 @@ class World:
                  "ALTER TABLE shop.shelf RENAME TO rack", "app")
         self.whole_shop = twin.shop()
         self.old.sql((HERE / "drops.sql").read_text())
+        self.old.sql("SELECT schemaevo.open_window('app', '1 hour', 'cast')")
+        self.old.sql(CONVERSIONS, "app")
+        self.old.sql("SELECT schemaevo.close_window('app')")
         recipes = self.old.sql("SELECT recipe FROM schemaevo._kept")
         assert [name for name in RECIPE_CALLS if name not in recipes] == []
 
@@ -397,6 +409,18 @@ def test_proposals_keep_their_state(db):
     db.sql(f"SELECT schemaevo.apply({db.proposal('c')},"
            """ mapping => '{"c": "mapped"}')""", "dba")
     assert db.sql("SELECT pending, approved, mapped FROM asked") == "2|3|4"
+
+
+def test_converted_values_come_back_as_far_as_they_were_kept(db):
+    said = db.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept "
+                  "WHERE table_name = 'public.measure' ORDER BY id")
+    assert [line for line in said.splitlines() if "left off" in line] == [
+        "restored the old values of column whole of table public.measure; "
+        "left off: the number of trailing zeros in values that stayed the "
+        "same number (version 0.1.0 did not keep those values)"]
+    assert db.sql("SELECT * FROM measure ORDER BY id").splitlines() == [
+        "1|123456.7|5|1700000000|0.10000000149011612",
+        "2|0.123456789012|1.5||0.1"]
 
 
 def test_rules_and_windows_hold(db):
