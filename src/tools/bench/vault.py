@@ -98,7 +98,7 @@ def load(servers: dict[str, Server], rows: int) -> None:
 
 @contextmanager
 def fresh_copy(server: Server, run: Run) -> Iterator[Any]:
-    """A cursor for the run's statements, in a backend that has done nothing."""
+    """A cursor for the run's statements, on a new connection."""
     server.sql("CREATE DATABASE run TEMPLATE loaded STRATEGY file_copy")
     server.sql(";".join(run.before), "run", "app")
     server.sql("CHECKPOINT")
