@@ -134,8 +134,8 @@ check_table(Relation rel, Relation target, const FormData_pg_constraint *key)
 					   .tgconstrrelid = key->confrelid,
 					   .tgconstraint = constraint_in(rel, key)};
 
-	/* One query is much faster, if the owner may run it. */
-	if (!can_name(rel) || !can_name(target) ||
+	/* One query is much faster, if the owner may run it. It knows no PERIOD. */
+	if (compat_has_period(key) || !can_name(rel) || !can_name(target) ||
 		!RI_Initial_Check(&trigger, rel, target))
 		check_as_inserted(rel, &trigger);
 }

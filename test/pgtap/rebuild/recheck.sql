@@ -63,5 +63,17 @@ SELECT alike(attempt('slot', 'n', '1'), '23505 %', 'but not meet');
 SELECT is(attempt('slot', 'is_open', 'NOT is_open'), 'ok', 'an exclusion constraint keeps to its predicate');
 SELECT alike(attempt('slot', 'is_open', 'true'), '23P01 %', 'and is checked when a row comes under it');
 
+SELECT current_setting('server_version_num')::int >= 180000 AS is_18 \gset
+\if :is_18
+CREATE TABLE lease (id int4range, during int4range, PRIMARY KEY (id, during WITHOUT OVERLAPS));
+CREATE TABLE stay (id int4range, during int4range, FOREIGN KEY (id, PERIOD during) REFERENCES lease,
+                   guest int REFERENCES parent NOT ENFORCED);
+INSERT INTO lease VALUES ('[1,2)', '[1,9)');
+INSERT INTO stay VALUES ('[1,2)', '[2,8)', 1);
+SELECT is(attempt('lease', 'during', $$'[0,10)'$$), 'ok', 'a period may go on covering those that refer to it');
+SELECT alike(attempt('lease', 'during', $$'[1,5)'$$), '23503 %', 'and must');
+SELECT is(attempt('stay', 'guest', '99'), 'ok', 'a key that is not enforced is not checked');
+\endif
+
 SELECT * FROM finish();
 ROLLBACK;
