@@ -289,16 +289,18 @@ class Trial:
         """Entries are restored in the reverse of the order of their making."""
         if "id" not in self.kept or self.case.key_first != is_first:
             return
-        if is_first and self.fates:
-            # The restore of "v" has kept the newer values that it altered.
-            # They would lose their rows, as they have the converted keys.
-            self.step(f"""SELECT schemaevo.purge(id, 'trial')
-                FROM schemaevo.kept
-                WHERE table_name ^@ 'trial.' AND id > {self.kept['v']}""",
-                      "postgres")
         # No cast leads back from this one, for the rows written since.
         negated = self.case.key_conversion.endswith("-id") and self.fates
-        self.call_restore("id", "-id" if negated else "")
+        try:
+            self.call_restore("id", "-id" if negated else "")
+        except psycopg2.errors.ObjectNotInPrerequisiteState:
+            # If restoring "v" altered values written since, it has kept them
+            # under the converted keys, and they would lose their rows.
+            if is_first and self.fates and self.run(f"""
+                    SELECT FROM schemaevo.kept WHERE table_name ^@ 'trial.'
+                    AND id > {self.kept['v']}"""):
+                return
+            raise
         if self.run(f"""
                 SELECT FROM trial.t JOIN trial.before AS b USING (n)
                 WHERE NOT {among(self.fates)}
