@@ -10,10 +10,12 @@
 #include "access/table.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "seams/backfill.h"
 #include "seams/mark.h"
+#include "seams/survey.h"
 
 /* Returns a CALL of the same backfill, with these arguments if not NULL. */
 char *
@@ -79,11 +81,32 @@ weigh_key(Evidence *evidence, const Batch *batch)
 		evidence->key_tells_old = false;
 	if (fill_result(SEEN_OLD_BEYOND_BOUND))
 		evidence->key_tells_new = false;
-	is_contradicted =
-		batch->seam->key_column != NULL &&
-		(fill_result(SEEN_NEW_WITHIN_BOUND) || !evidence->key_tells_new);
+	is_contradicted = fill_result(SEEN_NEW_WITHIN_BOUND) ||
+					  fill_result(SEEN_OLD_BEYOND_BOUND);
 	fill_leave();
 	return has_doubt || is_contradicted;
+}
+
+/* Without a key only the headers matter, and a query would read them slowly. */
+static bool
+has_unproved_rows(const Evidence *evidence, const Seam *seam)
+{
+	Mark *mark = mark_read(seam);
+	bool found = false;
+	ListCell *cell;
+
+	if (OidIsValid(evidence->vacuumed_file))
+		mark_trust_file(mark, evidence->vacuumed_file);
+	foreach(cell, survey_leaves(seam->relid, AccessShareLock))
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+
+		found = found ||
+				!mark_proves_all(mark, leaf,
+								 get_attnum(lfirst_oid(cell), seam->column));
+		table_close(leaf, NoLock);
+	}
+	return found;
 }
 
 static void
@@ -141,6 +164,7 @@ doubt_check(Backfill *backfill, Batch *batch)
 {
 	Evidence *evidence = &backfill->evidence;
 	const Seam *seam = batch->seam;
+	bool may_have_doubt;
 
 	weigh_file(evidence, batch);
 	if (fill_derives(backfill, seam))
@@ -148,10 +172,13 @@ doubt_check(Backfill *backfill, Batch *batch)
 	batch->judge = verdict_prepare(batch);
 	evidence->key_tells_new = true;
 	evidence->key_tells_old = verdict_sequence_is_past_bound(batch->judge);
-	if (backfill->predicate != NULL && seam->key_column == NULL)
-		return;
+	if (seam->key_column != NULL)
+		may_have_doubt = weigh_key(evidence, batch);
+	else
+		may_have_doubt =
+			backfill->predicate == NULL && has_unproved_rows(evidence, seam);
 
-	if (weigh_key(evidence, batch) && backfill->predicate == NULL &&
+	if (may_have_doubt && backfill->predicate == NULL &&
 		has_doubtful_rows(batch))
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

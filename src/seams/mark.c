@@ -17,6 +17,7 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/heapam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/tableam.h"
@@ -302,6 +303,27 @@ mark_row_history(Mark *mark, Relation leaf, AttrNumber attnum,
 		mark_is_of_file(mark, leaf))
 		return ROW_INSERTED;
 	return unproved;
+}
+
+/* Whether a scan finds no row of the leaf that was updated or copied. */
+bool
+mark_proves_all(Mark *mark, Relation leaf, AttrNumber attnum)
+{
+	RowHistory history = ROW_UNTOUCHED;
+	Snapshot snapshot;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	if (leaf->rd_tableam != GetHeapamTableAmRoutine())
+		return false;
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	scan = table_beginscan(leaf, snapshot, 0, NULL);
+	while (history != ROW_UPDATED && history != ROW_COPIED &&
+		   (tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+		history = mark_row_history(mark, leaf, attnum, tuple->t_data);
+	table_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	return history != ROW_UPDATED && history != ROW_COPIED;
 }
 
 /*

@@ -35,6 +35,7 @@ extern bool mark_outlived_rewrite(const Mark *mark, Relation root);
 extern void mark_trust_file(Mark *mark, Oid file);
 extern RowHistory mark_row_history(Mark *mark, Relation leaf, AttrNumber attnum,
 								   HeapTupleHeader header);
+extern bool mark_proves_all(Mark *mark, Relation leaf, AttrNumber attnum);
 extern void mark_note_writer(int64 seam_id, TransactionId xid, bool filled);
 extern void mark_note_subtransactions(int64 seam_id);
 extern void mark_forget(int64 seam_id);

@@ -63,6 +63,7 @@ struct Judge
 	const RowAges *kept_ages; /* or NULL */
 	BlockNumber blocks;
 	Buffer buffer;
+	BlockNumber block; /* that it holds */
 };
 
 PG_FUNCTION_INFO_V1(schemaevo_backfill_verdict);
@@ -222,19 +223,11 @@ open_leaf(Judge *judge, Oid relid)
 	MemoryContextSwitchTo(outer);
 }
 
-/*
- * Pins a row's page, and copies the fixed part of its header, which others may
- * change. False if the leaf is not a heap or has no such row.
- */
+/* Pins a page. False unless the leaf is a heap that has it. */
 static bool
-read_row(Judge *judge, Oid relid, ItemPointer address, HeapTuple tuple,
-		 HeapTupleHeader header)
+open_page(Judge *judge, Oid relid, BlockNumber block)
 {
 	ResourceOwner outer = CurrentResourceOwner;
-	BlockNumber block = ItemPointerGetBlockNumberNoCheck(address);
-	OffsetNumber offset = ItemPointerGetOffsetNumberNoCheck(address);
-	Page page;
-	bool found;
 
 	CurrentResourceOwner = judge->owner;
 	if (judge->leaf == NULL || RelationGetRelid(judge->leaf) != relid)
@@ -243,9 +236,30 @@ read_row(Judge *judge, Oid relid, ItemPointer address, HeapTuple tuple,
 		judge->leaf->rd_tableam == GetHeapamTableAmRoutine())
 		judge->blocks = RelationGetNumberOfBlocks(judge->leaf);
 	if (block < judge->blocks)
+	{
 		judge->buffer = ReleaseAndReadBuffer(judge->buffer, judge->leaf, block);
+		judge->block = block;
+	}
 	CurrentResourceOwner = outer;
-	if (block >= judge->blocks)
+	return block < judge->blocks;
+}
+
+/*
+ * Finds a row, and copies the fixed part of its header, which others may
+ * change. False if there is no such row in a heap.
+ */
+static bool
+read_row(Judge *judge, Oid relid, ItemPointer address, HeapTuple tuple,
+		 HeapTupleHeader header)
+{
+	BlockNumber block = ItemPointerGetBlockNumberNoCheck(address);
+	OffsetNumber offset = ItemPointerGetOffsetNumberNoCheck(address);
+	bool is_open = BufferIsValid(judge->buffer) && judge->block == block &&
+				   RelationGetRelid(judge->leaf) == relid;
+	Page page;
+	bool found;
+
+	if (!is_open && !open_page(judge, relid, block))
 		return false;
 
 	LockBuffer(judge->buffer, BUFFER_LOCK_SHARE);
@@ -408,6 +422,9 @@ verdict_test(const Batch *batch, Verdict first, Verdict last)
 	char *list = psprintf("%d", first);
 
 	Assert(first <= last);
+	if (last == VERDICT_FILLED)
+		return psprintf("%s OPERATOR(pg_catalog.>=) %d", verdict_sql(batch),
+						first);
 	for (int verdict = (int) first + 1; verdict <= (int) last; verdict++)
 		list = psprintf("%s,%d", list, verdict);
 	return psprintf("%s OPERATOR(pg_catalog.=) ANY ('{%s}')",

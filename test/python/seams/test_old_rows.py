@@ -147,6 +147,16 @@ def test_a_key_that_moves_behind_the_walk_keeps_the_seam_open(db):
     assert db.seam("status") == "open"
 
 
+def test_a_filled_row_on_a_target_is_not_filled_again(db):
+    make(db, UUID, 10, "b int DEFAULT 1")
+    db.run("SELECT schemaevo._open_seam('t'::regclass, 'b', true, 'x')")
+    db.run("INSERT INTO t (a) VALUES (11)")
+    db.backfill("b * a", predicate="a <= 4")
+    db.backfill("b * a")
+    assert unfilled(db) == [11]
+    assert db.seam("status") == "closed"
+
+
 def test_a_row_that_changes_partition_is_not_taken_for_new(db):
     db.run("CREATE TABLE t (a int) PARTITION BY LIST (a);"
            "CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);"
