@@ -39,18 +39,27 @@ class Oracle:
             f"CREATE TEMP TABLE back (n int, v {case.old.name})")
         self.written, self.unsure = self.sort_rows()
 
+    def has_header(self, n: int) -> bool:
+        """Whether a row's header can show that it was inserted since."""
+        case = self.case
+        if case.dump or (case.key_conversion and not case.key_first):
+            return False
+        # Only an older row tells VACUUM FULL from a tool that inserts copies.
+        return case.upkeep != "VACUUM FULL" or any(
+            row.value and row.n not in self.fates
+            and (case.layout == "plain" or row.n % 2 == n % 2)
+            for row in case.rows)
+
     def sort_rows(self) -> tuple[set[int], set[int]]:
         """The rows written since, and those that may pass for either."""
         case = self.case
-        # Whether a row's header still shows that it was inserted since.
-        has_headers = not case.dump and not (
-            case.key_conversion and not case.key_first)
         unaltered = set(self.fates) if case.action != "convert" else {
             n for n, in self.run(f"""
             SELECT n FROM written AS w JOIN trial.converted AS c USING (n)
             WHERE {among(self.fates)} AND {same('w.v', 'c.v')}""")}
         written, unsure = set(), set()
         for n, fate in self.fates.items():
+            has_headers = self.has_header(n)
             is_keyed = case.key != "none" and not (
                 case.layout == "inheritance" and n % 2 == 0)
             if fate == "note":
