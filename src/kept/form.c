@@ -11,11 +11,16 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
 #include "access/transam.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/datum.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "util/compat.h"
@@ -78,6 +83,36 @@ sign(ValueForm *form, uint32 number)
 	appendBinaryStringInfo(&form->signature, (char *) &number, sizeof(number));
 }
 
+/* Stored bytes are not checked, so a domain may not have gained a constraint.
+ */
+static void
+sign_constraints(ValueForm *form, Oid domain)
+{
+	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
+
+	while (get_typtype(domain) == TYPTYPE_DOMAIN)
+	{
+		ScanKeyData key;
+		SysScanDesc scan;
+		HeapTuple tuple;
+
+		ScanKeyInit(&key, Anum_pg_constraint_contypid, BTEqualStrategyNumber,
+					F_OIDEQ, ObjectIdGetDatum(domain));
+		scan = systable_beginscan(catalog, ConstraintTypidIndexId, true, NULL,
+								  1, &key);
+		while ((tuple = systable_getnext(scan)) != NULL)
+			sign(form, ((Form_pg_constraint) GETSTRUCT(tuple))->oid);
+		systable_endscan(scan);
+
+		tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(domain));
+		sign(form, ((Form_pg_type) GETSTRUCT(tuple))->typnotnull);
+		domain = ((Form_pg_type) GETSTRUCT(tuple))->typbasetype;
+		ReleaseSysCache(tuple);
+	}
+	table_close(catalog, AccessShareLock);
+	form->is_local = true;
+}
+
 static void
 note_if_inexact(ValueForm *form, Oid type)
 {
@@ -102,7 +137,8 @@ examine_type(ValueForm *form, Oid type, int32 typmod, List **seen)
 	check_stack_depth();
 	sign(form, base);
 	sign(form, (uint32) typmod);
-	form->has_domains |= base != type;
+	if (base != type)
+		sign_constraints(form, type);
 	if (list_member_oid(*seen, base))
 		return;
 	*seen = lappend_oid(*seen, base);
@@ -268,9 +304,6 @@ form_read(ValueForm *form, Field text, Field binary)
 		memcmp(binary.data, form->signature.data, form->signature.len) != 0)
 		return read_text(form, text);
 
-	/* For the checks that they may have gained. */
-	if (form->has_domains)
-		(void) read_text(form, text);
 	next = unconstify(char *, binary.data) + form->signature.len;
 	return datumRestore(&next, &isnull);
 }

@@ -19,7 +19,6 @@ typedef struct ValueForm
 	bool is_number; /* an integer or a numeric */
 	bool names_objects; /* it has a reg* type in it */
 	bool is_local; /* its binary form is good in one database only */
-	bool has_domains; /* inside it */
 	bool by_value;
 	int16 length;
 	StringInfoData signature;

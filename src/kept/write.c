@@ -3,18 +3,18 @@
  *	  Writes restored values to a column, by an UPDATE or by a rewrite.
  *
  * An UPDATE reaches subscribers, and works under views. A rewrite can change
- *the column's type in the same step, so that no row ever needs a value in
- *between. It takes the values from restored_value(), in its USING clause.
+ * the column's type in the same step, so that no row ever needs a value in
+ * between. Both take each row's value from restored_value(), in scan order.
  */
 #include "postgres.h"
 
 #include "executor/tuptable.h"
 #include "miscadmin.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/queryenvironment.h"
 
 #include "util/compat.h"
 #include "util/names.h"
@@ -27,9 +27,8 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_restored_value);
 
-/* An UPDATE takes as many rows as can be hashed in about this much memory. */
-#define BATCH_BYTES ((Size) 2 * 1024 * 1024)
-#define ROW_OVERHEAD 64
+/* An UPDATE takes at most this many rows. */
+#define BATCH_ROWS 50000
 
 /* The columns of NewValues.rows. */
 enum
@@ -40,24 +39,15 @@ enum
 	NEW_NATTS
 };
 
-/* An ALTER TABLE that a restore is running. */
-typedef struct Rewrite
+/* A statement of a restore's that is taking values. */
+typedef struct Writing
 {
 	NewValues *values;
-	bool loses_nothing;
-} Rewrite;
+	Oid role; /* the one that runs it */
+	Restoring restoring;
+} Writing;
 
-/* New values for one UPDATE, and the range of their rows. */
-typedef struct Batch
-{
-	Oid relid;
-	Tuplestorestate *rows;
-	Size bytes;
-	ItemPointerData first;
-	ItemPointerData last;
-} Batch;
-
-static XactStack rewrites;
+static XactStack writings;
 
 /* Start collecting values for a column. A domain is taken as its base type. */
 NewValues *
@@ -101,62 +91,102 @@ write_end(NewValues *values)
 
 /* Put the next row in the slot, and return its table, or else InvalidOid. */
 static Oid
-next_value(NewValues *values)
+next_row(NewValues *values, ItemPointer tid)
 {
-	if (!tuplestore_gettupleslot(values->rows, true, false, values->slot))
+	TupleTableSlot *slot = values->slot;
+	MemoryContext old = MemoryContextSwitchTo(slot->tts_mcxt);
+	bool found = tuplestore_gettupleslot(values->rows, true, false, slot);
+
+	MemoryContextSwitchTo(old);
+	if (!found)
 		return InvalidOid;
-	slot_getallattrs(values->slot);
-	return DatumGetObjectId(values->slot->tts_values[NEW_RELID]);
+	slot_getallattrs(slot);
+	*tid = *(ItemPointer) DatumGetPointer(slot->tts_values[NEW_TID]);
+	return DatumGetObjectId(slot->tts_values[NEW_RELID]);
 }
 
 static void
-add_to_batch(Batch *batch, TupleTableSlot *slot)
+report_disorder(const NewValues *values)
 {
-	ItemPointer tid = (ItemPointer) DatumGetPointer(slot->tts_values[NEW_TID]);
+	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("the rows of table \"%s\" did not keep their order",
+				   values->table->qualified));
+}
 
-	if (batch->bytes == 0 || ItemPointerCompare(tid, &batch->first) < 0)
-		batch->first = *tid;
-	if (batch->bytes == 0 || ItemPointerCompare(tid, &batch->last) > 0)
-		batch->last = *tid;
-	batch->bytes += ExecFetchSlotMinimalTuple(slot, NULL)->t_len + ROW_OVERHEAD;
-	tuplestore_puttupleslot(batch->rows, slot);
+static void
+begin_writing(NewValues *values, const Table *table, Restoring restoring)
+{
+	Writing *writing =
+		MemoryContextAlloc(CurTransactionContext, sizeof(Writing));
+
+	*writing = (Writing){values, table->owner, restoring};
+	xact_push(&writings, writing);
 }
 
 static char *
-tid_text(const ItemPointerData *tid)
+value_sql(const NewValues *values)
 {
-	return DatumGetCString(DirectFunctionCall1(tidout, PointerGetDatum(tid)));
+	return psprintf("schemaevo.restored_value(NULL::%s, tableoid, ctid)",
+					type_get(values->type, -1).name);
 }
 
-/* A scan of the range is much faster than fetching each row by itself. */
+/* The subquery keeps the planner from looking at each address. */
 static void
-update_batch(const NewValues *values, const Batch *batch)
+update_rows(NewValues *values, Oid relid, Datum *tids, int count)
 {
-	Oid relid = batch->relid;
-	Tuplestorestate *rows = batch->rows;
-	QueryEnvironment *environment = create_queryEnv();
-	EphemeralNamedRelationData restored = {
-		.md = {.name = "restored",
-			   .tupdesc = values->slot->tts_tupleDescriptor,
-			   .enrtype = ENR_NAMED_TUPLESTORE,
-			   .enrtuples = (double) tuplestore_tuple_count(rows)},
-		.reldata = rows};
-	uint64 updated;
+	char *sql = psprintf(
+		"UPDATE ONLY %s SET %s = %s WHERE ctid = ANY ((SELECT $1)::tid[])",
+		names_of_relation(relid), names_quote(values->column),
+		value_sql(values));
+	ArrayType *array = construct_array(
+		tids, count, TIDOID, sizeof(ItemPointerData), false, TYPALIGN_SHORT);
 
-	register_ENR(environment, &restored);
-	updated = owner_update_quietly(
-		psprintf("UPDATE ONLY %s AS t SET %s = r.value FROM restored AS r"
-				 " WHERE t.ctid = r.tid AND t.ctid BETWEEN '%s' AND '%s'",
-				 names_of_relation(relid), names_quote(values->column),
-				 tid_text(&batch->first), tid_text(&batch->last)),
-		SCAN_TEXT_SETTINGS, environment);
-	if (updated != (uint64) tuplestore_tuple_count(rows))
+	begin_writing(values, table_get(relid), NOT_RESTORING);
+	if (owner_update_quietly(sql, SCAN_TEXT_SETTINGS, array) != (uint64) count)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("could not update every row of table \"%s\"",
 				   names_of_relation(relid)),
 			errdetail(
 				"A trigger, a rule or an old snapshot keeps some from its owner."));
+	pfree(xact_pop(&writings));
+}
+
+/* A second read pointer runs ahead, and collects the addresses of a batch. */
+static void
+update_in_batches(NewValues *values)
+{
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo batch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(context);
+	int ahead = tuplestore_alloc_read_pointer(values->rows, 0);
+	int64 left = tuplestore_tuple_count(values->rows);
+	ItemPointerData tid = {0};
+	Oid next = InvalidOid;
+
+	while (left > 0)
+	{
+		ItemPointer tids = palloc(sizeof(ItemPointerData) * BATCH_ROWS);
+		Datum *pointers = palloc(sizeof(Datum) * BATCH_ROWS);
+		Oid relid;
+		int count = 0;
+
+		tuplestore_select_read_pointer(values->rows, ahead);
+		if (!OidIsValid(next))
+			next = next_row(values, &tid);
+		for (relid = next; next == relid && count < BATCH_ROWS; count++)
+		{
+			tids[count] = tid;
+			pointers[count] = PointerGetDatum(&tids[count]);
+			next = next_row(values, &tid);
+		}
+		tuplestore_select_read_pointer(values->rows, 0);
+		update_rows(values, relid, pointers, count);
+		left -= count;
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(context);
 }
 
 /*
@@ -170,38 +200,11 @@ write_by_update(NewValues *values)
 	char *before =
 		store_value("SELECT schemaevo._constraints_before_update($1::oid, $2)",
 					2, root, values->column);
-	MemoryContext context = AllocSetContextCreate(
-		CurrentMemoryContext, "schemaevo batch", ALLOCSET_DEFAULT_SIZES);
-	Oid relid = next_value(values);
 
-	while (OidIsValid(relid))
-	{
-		MemoryContext old = MemoryContextSwitchTo(context);
-		Batch batch = {relid, tuplestore_begin_heap(false, false, work_mem)};
-
-		MemoryContextSwitchTo(old);
-		for (; relid == batch.relid && batch.bytes < BATCH_BYTES;
-			 relid = next_value(values))
-			add_to_batch(&batch, values->slot);
-
-		MemoryContextSwitchTo(context);
-		update_batch(values, &batch);
-		tuplestore_end(batch.rows);
-		MemoryContextSwitchTo(old);
-		MemoryContextReset(context);
-	}
-	MemoryContextDelete(context);
+	update_in_batches(values);
 	store_query(
 		"SELECT schemaevo._check_constraints_after_update($1::oid, $2, $3::jsonb)",
 		3, root, values->column, before);
-}
-
-static void
-report_disorder(const NewValues *values)
-{
-	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("the rows of table \"%s\" did not keep their order",
-				   values->table->qualified));
 }
 
 static void
@@ -222,10 +225,11 @@ add_differences(NewValues *values, Oid relid, NewValues *differences)
 	{
 		bool isnull;
 		Datum present = slot_getattr(scan->slot, attnum, &isnull);
+		ItemPointerData old_tid;
 		NullableDatum wanted;
 		MemoryContext old;
 
-		if (next_value(values) != relid)
+		if (next_row(values, &old_tid) != relid)
 			report_disorder(values);
 		wanted = (NullableDatum){slot->tts_values[NEW_VALUE],
 								 slot->tts_isnull[NEW_VALUE]};
@@ -262,15 +266,12 @@ static void
 run_alter(NewValues *values, const char *alter, const char *using,
 		  bool loses_nothing)
 {
-	Rewrite *rewrite =
-		MemoryContextAlloc(CurTransactionContext, sizeof(Rewrite));
-
-	*rewrite = (Rewrite){values, loses_nothing};
 	scan_keep_rewrites_in_order();
-	xact_push(&rewrites, rewrite);
+	begin_writing(values, values->table,
+				  loses_nothing ? RESTORING_WITHOUT_LOSS : RESTORING_WITH_LOSS);
 	restore_run_approved(values->table->owner,
 						 psprintf("%s USING %s", alter, using));
-	pfree(xact_pop(&rewrites));
+	pfree(xact_pop(&writings));
 }
 
 /*
@@ -281,11 +282,10 @@ run_alter(NewValues *values, const char *alter, const char *using,
 void
 write_by_rewrite(NewValues *values, const char *alter, bool loses_nothing)
 {
-	run_alter(values, alter,
-			  psprintf("schemaevo.restored_value(NULL::%s, tableoid, ctid)",
-					   type_get(values->type, -1).name),
-			  loses_nothing);
-	if (OidIsValid(next_value(values)))
+	ItemPointerData tid;
+
+	run_alter(values, alter, value_sql(values), loses_nothing);
+	if (OidIsValid(next_row(values, &tid)))
 		report_disorder(values);
 }
 
@@ -300,41 +300,33 @@ write_cast(NewValues *values, const char *alter, const char *cast)
 Restoring
 write_restoring(Oid relid, const char *column)
 {
-	Rewrite *rewrite = xact_top(&rewrites);
+	Writing *writing = xact_top(&writings);
 
-	if (rewrite == NULL || rewrite->values->table->relid != relid ||
-		strcmp(rewrite->values->column, column) != 0)
+	if (writing == NULL || writing->values->table->relid != relid ||
+		strcmp(writing->values->column, column) != 0)
 		return NOT_RESTORING;
-	return rewrite->loses_nothing ? RESTORING_WITHOUT_LOSS :
-									RESTORING_WITH_LOSS;
+	return writing->restoring;
 }
 
 /* restored_value(type anyelement, relid oid, tid tid) */
 Datum
 schemaevo_restored_value(PG_FUNCTION_ARGS)
 {
-	Rewrite *rewrite = xact_top(&rewrites);
-	NewValues *values = rewrite ? rewrite->values : NULL;
-	TupleTableSlot *slot;
-	MemoryContext old;
+	Writing *writing = xact_top(&writings);
+	NewValues *values = writing ? writing->values : NULL;
+	ItemPointerData tid;
 	Oid relid;
 
 	if (values == NULL || PG_ARGISNULL(1) || PG_ARGISNULL(2) ||
-		GetUserId() != values->table->owner ||
+		GetUserId() != writing->role ||
 		get_fn_expr_argtype(fcinfo->flinfo, 0) != values->type)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("only schemaevo.restore() can use this function"));
 
-	/* The slot's row has to outlast the caller's context. */
-	slot = values->slot;
-	old = MemoryContextSwitchTo(slot->tts_mcxt);
-	relid = next_value(values);
-	MemoryContextSwitchTo(old);
+	relid = next_row(values, &tid);
 	if (!OidIsValid(relid) || relid != PG_GETARG_OID(1) ||
-		!ItemPointerEquals(
-			(ItemPointer) DatumGetPointer(slot->tts_values[NEW_TID]),
-			(ItemPointer) PG_GETARG_POINTER(2)))
+		!ItemPointerEquals(&tid, (ItemPointer) PG_GETARG_POINTER(2)))
 		report_disorder(values);
-	fcinfo->isnull = slot->tts_isnull[NEW_VALUE];
-	return slot->tts_values[NEW_VALUE];
+	fcinfo->isnull = values->slot->tts_isnull[NEW_VALUE];
+	return values->slot->tts_values[NEW_VALUE];
 }

@@ -6,7 +6,7 @@
 #define SCHEMAEVO_OWNER_H
 
 #include "nodes/parsenodes.h"
-#include "utils/queryenvironment.h"
+#include "utils/array.h"
 
 #include "util/attempt.h"
 
@@ -15,7 +15,7 @@ extern void owner_call(Oid owner, Attempt work, void *argument);
 
 /* owner_update.c */
 extern uint64 owner_update_quietly(const char *sql, const char *settings,
-								   QueryEnvironment *environment);
+								   ArrayType *tids);
 
 /* For the hooks. */
 extern void owner_check_call(Oid function);

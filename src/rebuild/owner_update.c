@@ -31,8 +31,7 @@ PG_FUNCTION_INFO_V1(schemaevo_update_as_owner);
 
 /* Returns the number of rows that it changed. */
 static uint64
-execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params,
-			 QueryEnvironment *environment)
+execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params)
 {
 	QueryDesc *query;
 	uint64 processed;
@@ -40,7 +39,7 @@ execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params,
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	query = CreateQueryDesc(plan, sql, GetActiveSnapshot(), InvalidSnapshot,
-							None_Receiver, params, environment, 0);
+							None_Receiver, params, NULL, 0);
 	ExecutorStart(query, 0);
 	compat_executor_run(query);
 	processed = query->estate->es_processed;
@@ -53,23 +52,22 @@ execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params,
 
 /*
  * Returns the number of rows that it changed. The statement is analyzed with
- * the caller's rights, so it must have no literal of a user's type. Its $1 is a
- * jsonb.
+ * the caller's rights, so it must have no literal of a user's type. The
+ * argument is its $1.
  */
 static uint64
-update_as_owner(const char *sql, const char *settings, ParamListInfo params,
-				QueryEnvironment *environment)
+update_as_owner(const char *sql, const char *settings, Oid type, Datum argument)
 {
-	Oid type = JSONBOID;
+	ParamListInfo params = makeParamList(1);
 	uint64 updated = 0;
 	RangeTblEntry *target;
 	Query *query;
 	List *plans;
 	ListCell *cell;
 
-	query =
-		parse_analyze_fixedparams(linitial_node(RawStmt, pg_parse_query(sql)),
-								  sql, &type, 1, environment);
+	params->params[0] = (ParamExternData){.value = argument, .ptype = type};
+	query = parse_analyze_fixedparams(
+		linitial_node(RawStmt, pg_parse_query(sql)), sql, &type, 1, NULL);
 	if (query->commandType != CMD_UPDATE)
 		elog(ERROR, "expected an UPDATE: %s", sql);
 	target = rt_fetch(query->resultRelation, query->rtable);
@@ -84,7 +82,7 @@ update_as_owner(const char *sql, const char *settings, ParamListInfo params,
 		PlannedStmt *plan = lfirst(cell);
 		uint64 processed = plan->commandType == CMD_UTILITY ?
 							   0 :
-							   execute_plan(plan, sql, params, environment);
+							   execute_plan(plan, sql, params);
 
 		if (plan->canSetTag)
 			updated = processed;
@@ -95,18 +93,16 @@ update_as_owner(const char *sql, const char *settings, ParamListInfo params,
 }
 
 /*
- * Run an UPDATE that joins a range of ctids to a relation of the
- * environment, and count the rows. Ordinary triggers stay quiet, as for
- * replicated rows, and so do those of foreign keys and deferrable constraints.
+ * Run an UPDATE of the rows whose ctids are in $1, in their order, and count
+ * them. Ordinary triggers stay quiet, as for replicated rows, and so do those
+ * of foreign keys and deferrable constraints.
  */
 uint64
-owner_update_quietly(const char *sql, const char *settings,
-					 QueryEnvironment *environment)
+owner_update_quietly(const char *sql, const char *settings, ArrayType *tids)
 {
 	static const char *const wanted[][2] = {
 		{"session_replication_role", "replica"},
-		{"enable_hashjoin", "on"},
-		{"enable_nestloop", "off"},
+		{"enable_seqscan", "off"},
 		{"enable_tidscan", "on"},
 	};
 	int level = NewGUCNestLevel();
@@ -117,7 +113,8 @@ owner_update_quietly(const char *sql, const char *settings,
 		(void) set_config_option(wanted[i][0], wanted[i][1], PGC_SUSET,
 								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 								 false);
-	updated = update_as_owner(sql, settings, NULL, environment);
+	updated =
+		update_as_owner(sql, settings, TIDARRAYOID, PointerGetDatum(tids));
 	AtEOXact_GUC(true, level);
 	return updated;
 }
@@ -126,12 +123,9 @@ owner_update_quietly(const char *sql, const char *settings,
 Datum
 schemaevo_update_as_owner(PG_FUNCTION_ARGS)
 {
-	ParamListInfo params = makeParamList(1);
-
 	calls_require_superuser();
-	params->params[0] =
-		(ParamExternData){.value = PG_GETARG_DATUM(2), .ptype = JSONBOID};
 	PG_RETURN_INT64((int64) update_as_owner(
 		text_to_cstring(PG_GETARG_TEXT_PP(0)),
-		JsonbToCString(NULL, &PG_GETARG_JSONB_P(1)->root, 0), params, NULL));
+		JsonbToCString(NULL, &PG_GETARG_JSONB_P(1)->root, 0), JSONBOID,
+		PG_GETARG_DATUM(2)));
 }

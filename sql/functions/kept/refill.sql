@@ -186,7 +186,7 @@ CREATE OR REPLACE FUNCTION schemaevo._refill_rows(
 
 CREATE OR REPLACE FUNCTION schemaevo.restored_value(type anyelement, relid oid, tid tid) RETURNS anyelement
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_restored_value';
-COMMENT ON FUNCTION schemaevo.restored_value IS 'part of restore(): a row''s value, in the USING that it runs as the table''s owner';
+COMMENT ON FUNCTION schemaevo.restored_value IS 'part of restore(): a row''s value, in the statements that it runs as the table''s owner';
 
 -- What a restore has left off because newer rows have the keys of that many values.
 CREATE OR REPLACE FUNCTION schemaevo._left_for_newer_rows(k schemaevo._kept, replaced bigint) RETURNS jsonb

@@ -78,6 +78,16 @@ CREATE TYPE hook AS (name text, handler regproc, filter tsquery, body xml);
 SELECT comes_back('hook', 'DROP v',
                   $$('é', 'abs(int)'::regprocedure::oid, 'a & (b & c)', '<?xml version="1.0"?><a/>')::hook$$);
 
+CREATE DOMAIN operator AS regoper;
+SELECT comes_back('operator[]', 'DROP v', $$ARRAY['+(int, int)'::regoperator::oid::operator]$$);
+
+CREATE DOMAIN ratio AS float8;
+CALL start_with('ratio[]', $$'{NaN}'$$);
+ALTER TABLE t DROP v;
+DROP TABLE copy;
+ALTER DOMAIN ratio ADD CHECK (VALUE <> 'NaN');
+SELECT matches(restore('t', 'v'), 'left off: type .* violates check', 'stored bytes do not get past a new constraint');
+
 CREATE TABLE renamed ();
 CALL start_with('regclass', $$'renamed'$$);
 ALTER TABLE t DROP v;
