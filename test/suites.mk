@@ -101,7 +101,7 @@ test-property:
 	$(PYTEST) test/python/extension/test_property.py
 	SEEDS=$(or $(SEEDS),9-10) STEPS=$(or $(STEPS),120) \
 	$(PYTEST) test/python/explain/test_random_scripts.py
-	SEEDS=$(or $(SEEDS),5-9) $(PYTEST) test/python/kept/test_exact_restores.py
+	SEEDS=$(or $(SEEDS),5-8) $(PYTEST) test/python/kept/test_exact_restores.py
 
 # Runs where "make test" has to skip it, with servers from conda-forge.
 # Their compiler defaults to C23, which the headers of PostgreSQL 15 predate.

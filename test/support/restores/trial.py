@@ -62,6 +62,8 @@ class Trial:
             f"CREATE ROLE {ADMIN}; SELECT schemaevo.grant_admin('{ADMIN}');",
             f"SET ROLE {OWNER};",
             *([SHARED] if "kinds" in steps or "public." in steps else []),
+            *(["-- For lc_monetary, see CURRENCIES in values.py."]
+              if "lc_monetary" in steps else []),
             steps, "TABLE trial.before; TABLE trial.t;"])
 
     def run(self, sql: str, user: str = "postgres") -> list[tuple[Any, ...]]:
