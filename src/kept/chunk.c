@@ -42,6 +42,8 @@
 /* A chunk ends with the value that takes it past this many bytes. */
 #define CHUNK_BYTES (128 * 1024)
 
+#define MAX_NUMBER_BYTES 10
+
 /* The difference of two such integers still fits in a head. */
 #define MAX_INTEGER_DIGITS 18
 
@@ -146,12 +148,17 @@ open_values(LOCKMODE mode)
 	return rel;
 }
 
-static void
+static inline void
 put_number(StringInfo out, uint64 number)
 {
-	for (; number >= 0x80; number >>= 7)
-		appendStringInfoCharMacro(out, (char) (number | 0x80));
-	appendStringInfoCharMacro(out, (char) number);
+	char *next;
+
+	if (out->maxlen - out->len <= MAX_NUMBER_BYTES)
+		enlargeStringInfo(out, MAX_NUMBER_BYTES);
+	for (next = out->data + out->len; number >= 0x80; number >>= 7)
+		*next++ = (char) (number | 0x80);
+	*next++ = (char) number;
+	out->len = (int) (next - out->data);
 }
 
 static uint64

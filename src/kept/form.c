@@ -17,6 +17,7 @@
 #include "access/transam.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -203,11 +204,32 @@ form_of(Oid type, int32 typmod)
 	return form;
 }
 
+/*
+ * Most keys are integers, and most values strings. Their output functions would
+ * be a large part of a copy's time.
+ */
+static Field
+write_text(Oid type, FmgrInfo *output, Datum value)
+{
+	if (type == INT4OID || type == INT8OID)
+	{
+		char *digits = palloc(MAXINT8LEN + 1);
+
+		return (Field){digits, pg_lltoa(type == INT4OID ? DatumGetInt32(value) :
+														  DatumGetInt64(value),
+										digits)};
+	}
+	if (type == TEXTOID || type == VARCHAROID)
+		return field_from_datum(value, false);
+	return field_of(OutputFunctionCall(output, value));
+}
+
 /* A value's usual text, which is for comparing and not for reading back. */
 Field
 form_text(ValueForm *form, Datum value, bool isnull)
 {
-	return field_of(isnull ? NULL : OutputFunctionCall(&form->output, value));
+	return isnull ? field_of(NULL) :
+					write_text(form->type, &form->output, value);
 }
 
 /* A value as one of another type, which better_written_as() pairs with its own.
@@ -261,10 +283,10 @@ form_write(ValueForm *form, Datum value, bool isnull, Field *text,
 	*text = *binary = field_of(NULL);
 	if (isnull)
 		return;
-	*text = field_of(OutputFunctionCall(&form->exact_output,
-										form->written_as == form->type ?
-											value :
-											relabel(value, form->written_as)));
+	*text = write_text(form->written_as, &form->exact_output,
+					   form->written_as == form->type ?
+						   value :
+						   relabel(value, form->written_as));
 	if (is_inexact(form, text->data))
 		*binary = write_binary(form, value);
 }

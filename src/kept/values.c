@@ -69,6 +69,7 @@ struct ValueCopy
 	const Conversion *conversion; /* NULL if it drops an attribute */
 	ValueForm *new_form;
 	char *repeatable_sql; /* NULL if a restore could not repeat it */
+	bool is_fixed_cast; /* the server's own, and no setting affects it */
 	bool keeps_all; /* even those that could be left out */
 	bool has_needed; /* one that could not */
 	int64 altered; /* of those, the ones that are not the same number */
@@ -105,7 +106,8 @@ has_fixed_scale(const ValueForm *form)
  * it has the same text and that text is all there is to both.
  */
 static bool
-can_leave_out(const ValueCopy *copy, Field text, Field binary)
+can_leave_out(const ValueCopy *copy, Field text, Field binary,
+			  bool is_same_number)
 {
 	const ValueForm *from = copy->old_form;
 	const ValueForm *to = copy->new_form;
@@ -116,8 +118,7 @@ can_leave_out(const ValueCopy *copy, Field text, Field binary)
 	if (copy->conversion == NULL)
 		return false;
 	if (has_fixed_scale(from) && has_fixed_scale(to))
-		return form_same(form_trim_number(old[FIELD_OLD]),
-						 form_trim_number(text));
+		return is_same_number;
 	if (from->type == to->type)
 		return form_same(old[FIELD_OLD], text) &&
 			   form_same(old[FIELD_BINARY], binary);
@@ -160,18 +161,20 @@ read_new_value(ValueCopy *copy, NullableDatum converted)
 	ValueForm *form = copy->new_form;
 	Field text;
 	Field binary;
+	bool is_same_number;
 
 	form_write(form, converted.value, converted.isnull, &text, &binary);
 	copy->value.fields[FIELD_NEW] =
 		form->written_as == form->type ?
 			text :
 			form_text(form, converted.value, converted.isnull);
-	if (can_leave_out(copy, text, binary))
+	is_same_number = copy->old_form->is_number && form->is_number &&
+					 form_same(form_trim_number(copy->value.fields[FIELD_OLD]),
+							   form_trim_number(text));
+	if (can_leave_out(copy, text, binary, is_same_number))
 		return copy->keeps_all && !converted.isnull;
 	copy->has_needed = true;
-	if (!copy->old_form->is_number || !form->is_number ||
-		!form_same(form_trim_number(copy->value.fields[FIELD_OLD]),
-				   form_trim_number(text)))
+	if (!is_same_number)
 		copy->altered++;
 	return true;
 }
@@ -253,21 +256,33 @@ read_batch(ValueCopy *copy, RowScan *scan, ExprState *conversion,
 	return more;
 }
 
+/* For a conversion that can run under our settings, and so needs no batches. */
 static void
-copy_converted(ValueCopy *copy, const Source *source, RowScan *scan)
+copy_cast(ValueCopy *copy, const Source *source, RowScan *scan, ExprState *cast,
+		  ExprContext *context)
 {
-	EState *estate = CreateExecutorState();
-	ExprContext *context = GetPerTupleExprContext(estate);
-	ExprState *conversion =
-		ExecPrepareExpr((Expr *) conversion_expression(
-							copy->conversion, scan->rel, source->attnum),
-						estate);
+	scan_enter_text_settings();
+	while (scan_next(scan))
+	{
+		NullableDatum converted;
+
+		converted.value =
+			ExecEvalExprSwitchContext(cast, context, &converted.isnull);
+		keep_row(copy, source, scan->slot, &converted);
+		ResetExprContext(context);
+	}
+	scan_leave_text_settings();
+}
+
+static void
+copy_in_batches(ValueCopy *copy, const Source *source, RowScan *scan,
+				ExprState *conversion, ExprContext *context)
+{
 	TupleTableSlot *slot =
 		MakeSingleTupleTableSlot(RelationGetDescr(scan->rel), &TTSOpsHeapTuple);
 	PendingRow *batch = palloc(sizeof(PendingRow) * BATCH_ROWS);
 	bool more = true;
 
-	context->ecxt_scantuple = scan->slot;
 	while (more)
 	{
 		int count;
@@ -284,6 +299,23 @@ copy_converted(ValueCopy *copy, const Source *source, RowScan *scan)
 		ResetExprContext(context);
 	}
 	ExecDropSingleTupleTableSlot(slot);
+}
+
+static void
+copy_converted(ValueCopy *copy, const Source *source, RowScan *scan)
+{
+	EState *estate = CreateExecutorState();
+	ExprContext *context = GetPerTupleExprContext(estate);
+	ExprState *conversion =
+		ExecPrepareExpr((Expr *) conversion_expression(
+							copy->conversion, scan->rel, source->attnum),
+						estate);
+
+	context->ecxt_scantuple = scan->slot;
+	if (copy->is_fixed_cast)
+		copy_cast(copy, source, scan, conversion, context);
+	else
+		copy_in_batches(copy, source, scan, conversion, context);
 	FreeExecutorState(estate);
 }
 
@@ -501,6 +533,11 @@ plan_conversion(ValueCopy *copy, const Column *column)
 	}
 	else
 		copy->keeps_all = relation != TYPE_SAME && relation != TYPE_WIDER;
+	copy->is_fixed_cast = copy->repeatable_sql != NULL &&
+						  conversion->is_plain &&
+						  conversion->from.oid < FirstGenbkiObjectId &&
+						  conversion->to.oid < FirstGenbkiObjectId &&
+						  !contain_mutable_functions(expression);
 	copy->new_form = form_of(conversion->to.oid, conversion->to.typmod);
 	relation_close(rel, NoLock);
 }
