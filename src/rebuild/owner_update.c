@@ -9,16 +9,21 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_publication.h"
 #include "executor/executor.h"
+#include "optimizer/optimizer.h"
 #include "parser/analyze.h"
 #include "parser/parse_relation.h"
 #include "parser/parsetree.h"
+#include "rewrite/rewriteHandler.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/jsonb.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "util/calls.h"
@@ -28,6 +33,51 @@
 #include "rebuild/owner.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_update_as_owner);
+
+static bool
+reads_any(Node *expression, const Bitmapset *columns)
+{
+	Bitmapset *read = NULL;
+
+	pull_varattnos(expression, 1, &read);
+	return bms_overlap(read, columns) ||
+		   bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber,
+						 read);
+}
+
+/*
+ * An old row may break a NOT VALID check, and must still get a value back or
+ * have one erased. So prepare the checks ahead of the executor, less those that
+ * the UPDATE cannot affect. A subscriber would make them all, and stop.
+ */
+static void
+skip_unaffected_checks(ResultRelInfo *target, EState *estate)
+{
+	Relation rel = target->ri_RelationDesc;
+	TupleConstr *constraints = RelationGetDescr(rel)->constr;
+	PublicationDesc publications;
+	Bitmapset *updated;
+	ExprState **states;
+
+	if (constraints == NULL || constraints->num_check == 0)
+		return;
+	RelationBuildPublicationDesc(rel, &publications);
+	if (publications.pubactions.pubupdate)
+		return;
+
+	updated = ExecGetAllUpdatedCols(target, estate);
+	states = MemoryContextAllocZero(
+		estate->es_query_cxt, sizeof(ExprState *) * constraints->num_check);
+	for (int i = 0; i < constraints->num_check; i++)
+	{
+		ConstrCheck *check = &constraints->check[i];
+		Node *expression = compat_check_expression(check, rel);
+
+		if (check->ccvalid || reads_any(expression, updated))
+			states[i] = ExecPrepareExpr((Expr *) expression, estate);
+	}
+	compat_check_states(target) = states;
+}
 
 /* Returns the number of rows that it changed. */
 static uint64
@@ -41,6 +91,10 @@ execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params)
 	query = CreateQueryDesc(plan, sql, GetActiveSnapshot(), InvalidSnapshot,
 							None_Receiver, params, NULL, 0);
 	ExecutorStart(query, 0);
+	if (plan->commandType == CMD_UPDATE && plan->canSetTag)
+		skip_unaffected_checks(
+			castNode(ModifyTableState, query->planstate)->resultRelInfo,
+			query->estate);
 	compat_executor_run(query);
 	processed = query->estate->es_processed;
 	ExecutorFinish(query);

@@ -147,6 +147,17 @@ typedef RangeTblEntry CompatPermission;
 #endif
 
 #if PG_VERSION_NUM >= 180000
+#define compat_check_states(target) ((target)->ri_CheckConstraintExprs)
+#define compat_check_expression(check, rel) \
+	((check)->ccenforced ? expand_generated_columns_in_expr( \
+							   stringToNode((check)->ccbin), rel, 1) : \
+						   NULL)
+#else
+#define compat_check_states(target) ((target)->ri_ConstraintExprs)
+#define compat_check_expression(check, rel) stringToNode((check)->ccbin)
+#endif
+
+#if PG_VERSION_NUM >= 180000
 #define compat_is_enforced(constraint) ((constraint)->conenforced)
 #define compat_has_period(constraint) ((constraint)->conperiod)
 #define compat_index_beginscan(rel, index, snapshot, nkeys) \
