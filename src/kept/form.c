@@ -84,8 +84,7 @@ sign(ValueForm *form, uint32 number)
 	appendBinaryStringInfo(&form->signature, (char *) &number, sizeof(number));
 }
 
-/* Stored bytes are not checked, so a domain may not have gained a constraint.
- */
+/* Stored bytes are not checked, so a new constraint must void them. */
 static void
 sign_constraints(ValueForm *form, Oid domain)
 {
@@ -232,8 +231,7 @@ form_text(ValueForm *form, Datum value, bool isnull)
 					write_text(form->type, &form->output, value);
 }
 
-/* A value as one of another type, which better_written_as() pairs with its own.
- */
+/* A value as one of the type that better_written_as() pairs with its own. */
 static Datum
 relabel(Datum value, Oid type)
 {

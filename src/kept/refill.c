@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/transam.h"
 #include "catalog/pg_inherits.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -67,6 +68,7 @@ typedef struct Reading
 	Oid type;
 	ValueForm *form;
 	bool has_binary; /* the binary forms are good here */
+	bool is_in_doubt; /* the type may be another that has taken its name */
 } Reading;
 
 typedef struct Refill
@@ -133,24 +135,36 @@ type_argument(FunctionCallInfo fcinfo, int n, TypeRef otherwise)
 }
 
 static Reading
-reading_as(HeapTupleHeader entry, TypeRef type)
+reading_as(HeapTupleHeader entry, TypeRef type, bool is_in_doubt)
 {
 	ValueForm *form = form_of(type.oid, type.typmod);
 
 	return (Reading){DatumGetInt64(entry_column(entry, "id")), type.oid, form,
 					 !form->is_local ||
-						 origin_is_here(entry_json(entry, "origin"))};
+						 origin_is_here(entry_json(entry, "origin")),
+					 is_in_doubt};
 }
 
+/* Raises an error if a value does not read as the type, or reads as another. */
 static Datum
 read_value(const Reading *reading, Field text, Field binary)
 {
-	return form_read(reading->form, text,
-					 reading->has_binary ? binary : field_of(NULL));
+	Datum value = form_read(reading->form, text,
+							reading->has_binary ? binary : field_of(NULL));
+	Field written;
+
+	/* What an OID names may have been renamed. */
+	if (!reading->is_in_doubt || reading->form->names_objects)
+		return value;
+	form_write(reading->form, value, false, &written, &binary);
+	if (!form_same(written, text))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("the type now called %s would alter a kept value",
+					   format_type_be(reading->type)));
+	return value;
 }
 
-/* A conversion that left a number the same may have changed how it is written.
- */
+/* A number may be written in another way once its column has another type. */
 static MatchColumn *
 match_column(const Table *table, int field, char *name, const char *kept_type)
 {
@@ -354,7 +368,10 @@ schemaevo_refill_rows(PG_FUNCTION_ARGS)
 	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
 	describe_reversal(fcinfo, reversal);
-	refill.reading = reading_as(entry, reversal->old_type);
+	refill.reading =
+		reading_as(entry, reversal->old_type,
+				   !PG_ARGISNULL(ARG_OLD_TYPE) &&
+					   reversal->old_type.oid >= FirstNormalObjectId);
 	refill.relids = tables_with_rows(reversal->table->relid);
 	refill.matches = match_rows(
 		refill.reading.kept_id, refill.relids, match_columns(entry, reversal),
@@ -388,7 +405,6 @@ schemaevo_refill_rows(PG_FUNCTION_ARGS)
 		(bool[RESULT_NATTS]){0})));
 }
 
-/* Raises an error if a value does not read as the type, or reads as another. */
 static void
 read_all_values(void *argument)
 {
@@ -404,8 +420,6 @@ read_all_values(void *argument)
 		Field kept = value->fields[FIELD_OLD];
 		MemoryContext old;
 		Datum datum;
-		Field text;
-		Field binary;
 
 		if (kept.data == NULL)
 			continue;
@@ -413,12 +427,6 @@ read_all_values(void *argument)
 		datum = read_value(reading, kept, value->fields[FIELD_BINARY]);
 		if (getBaseType(reading->type) != reading->type)
 			domain_check(datum, false, reading->type, NULL, NULL);
-		form_write(reading->form, datum, false, &text, &binary);
-
-		/* What an OID names may have been renamed. */
-		if (!reading->form->names_objects && !form_same(text, kept))
-			ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-					errmsg("the type would alter a kept value"));
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(row_context);
 	}
@@ -435,7 +443,7 @@ schemaevo_values_fit(PG_FUNCTION_ARGS)
 
 	calls_require_superuser();
 	reading = reading_as(PG_GETARG_HEAPTUPLEHEADER(0),
-						 type_argument(fcinfo, 1, (TypeRef){0}));
+						 type_argument(fcinfo, 1, (TypeRef){0}), true);
 	role_enter(get_role_oid(NameStr(*PG_GETARG_NAME(2)), false),
 			   SCAN_TEXT_SETTINGS);
 	fits = way_back_attempt(read_all_values, &reading);

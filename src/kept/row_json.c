@@ -4,8 +4,8 @@
  *
  * A value is shown as to_jsonb() would show it. If its type's input function or
  * jsonb refuses it, it is shown as a string. If even that is too large, a short
- * note stands for it. Only the server knows all that it refuses, so each shape
- *is tried in a subtransaction.
+ * note stands for it. Only the server knows all that it refuses, so each
+ * shape is tried in a subtransaction.
  */
 #include "postgres.h"
 

@@ -526,6 +526,9 @@ plan_conversion(ValueCopy *copy, const Column *column)
 	if (expression != NULL && !contain_volatile_functions(expression) &&
 		!needs_more_than_column(expression, &attnum))
 	{
+		/* A restore casts to the new type itself, whatever its name by then. */
+		while (IsA(expression, CoerceToDomain))
+			expression = (Node *) ((CoerceToDomain *) expression)->arg;
 		scan_enter_text_settings();
 		copy->repeatable_sql =
 			conversion_deparse(expression, copy->change->table);

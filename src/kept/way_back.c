@@ -235,6 +235,14 @@ parse_conversion(void *argument)
 									   EXPR_KIND_ALTER_COL_TRANSFORM);
 }
 
+static bool
+holds_labels(Oid type)
+{
+	Oid element = get_base_element_type(type);
+
+	return type_is_enum(getBaseType(OidIsValid(element) ? element : type));
+}
+
 /* NULL if it can't be repeated. */
 static Node *
 conversion_again(WayBack *way)
@@ -249,9 +257,13 @@ conversion_again(WayBack *way)
 	if (stored.old_value == NULL)
 		return NULL;
 
-	/* A type that it names may have been renamed, as in a swap of enums. */
+	/*
+	 * A type that it names may have been renamed. In a swap of enums, a label
+	 * still means what it says. Of any other conversion, nothing is known.
+	 */
 	if (stored.sql != NULL && !way_back_attempt(parse_conversion, &stored))
-		way->is_plain = true;
+		way->is_plain |= holds_labels(reversal->old_type.oid) ||
+						 holds_labels(reversal->new_type.oid);
 	if (stored.expression == NULL && way->is_plain)
 		stored.expression = stored.old_value;
 	return cast_to(coerce(stored.expression, reversal->new_type.oid,
