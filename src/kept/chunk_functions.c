@@ -15,10 +15,14 @@
 #include "util/calls.h"
 #include "util/compat.h"
 #include "kept/form.h"
+#include "kept/scan.h"
+#include "kept/way_back.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_values_of);
 PG_FUNCTION_INFO_V1(schemaevo_delete_values);
 PG_FUNCTION_INFO_V1(schemaevo_replace_values);
+PG_FUNCTION_INFO_V1(schemaevo_mark_replaced);
+PG_FUNCTION_INFO_V1(schemaevo_key_text);
 
 /* The columns of _values_of(). */
 enum
@@ -122,6 +126,14 @@ delete_value(KeptValue *value, void *argument)
 	return false;
 }
 
+static bool
+mark_replaced(KeptValue *value, void *argument)
+{
+	value->row_number = ROW_NUMBER_REPLACED;
+	advance(argument);
+	return true;
+}
+
 static Field
 field_in(const Datum *values, const bool *nulls, int column)
 {
@@ -217,4 +229,46 @@ Datum
 schemaevo_replace_values(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_INT64(edit_values(fcinfo, COLUMN_COUNT, replace_value));
+}
+
+/* _mark_replaced(entry, query, argument) */
+Datum
+schemaevo_mark_replaced(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(edit_values(fcinfo, 1, mark_replaced));
+}
+
+/* An old value, on its way to the text that a key would have. */
+typedef struct KeyText
+{
+	ValueForm *form;
+	Field text;
+} KeyText;
+
+static void
+write_as_key(void *argument)
+{
+	KeyText *key = argument;
+
+	key->text = form_text(
+		key->form, form_read(key->form, key->text, field_of(NULL)), false);
+}
+
+/* _key_text(old_value, type) */
+Datum
+schemaevo_key_text(PG_FUNCTION_ARGS)
+{
+	KeyText key = {form_of(PG_GETARG_OID(1), -1),
+				   field_from_datum(PG_GETARG_DATUM(0), false)};
+
+	calls_require_superuser();
+
+	/* Only some of the server's own types get here, so no user's code runs. */
+	if (key.form->written_as != key.form->type)
+	{
+		scan_enter_text_settings();
+		(void) way_back_attempt(write_as_key, &key);
+		scan_leave_text_settings();
+	}
+	return field_to_datum(key.text, &fcinfo->isnull);
 }

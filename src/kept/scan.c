@@ -25,9 +25,11 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/role.h"
+#include "kept/origin.h"
 #include "kept/scan.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_scan);
+PG_FUNCTION_INFO_V1(schemaevo_scan_by_age);
 
 /*
  * Start reading one table, with all that has committed, whatever the isolation
@@ -148,22 +150,28 @@ text_array(TupleTableSlot *slot, int count, const ScanColumn *columns)
 											  TYPALIGN_INT));
 }
 
+/* With no origin, no row is known to be newer. */
 static void
-return_rows(ReturnSetInfo *result, Oid relid, List *names)
+return_rows(ReturnSetInfo *result, Oid relid, List *names, Jsonb *origin,
+			bool newer)
 {
 	MemoryContext row_context = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo row", ALLOCSET_DEFAULT_SIZES);
 	RowScan *scan = scan_begin(relid);
 	ScanColumn *columns = scan_columns(scan->rel, names);
+	RowAges *ages = origin_row_ages(origin, scan->rel);
 
 	while (scan_next(scan))
 	{
-		MemoryContext old = MemoryContextSwitchTo(row_context);
 		Datum values[3] = {ObjectIdGetDatum(relid),
-						   PointerGetDatum(&scan->slot->tts_tid),
-						   text_array(scan->slot, list_length(names), columns)};
+						   PointerGetDatum(&scan->slot->tts_tid)};
 		bool nulls[3] = {0};
+		MemoryContext old;
 
+		if (origin_row_is_newer(ages, scan->slot) != newer)
+			continue;
+		old = MemoryContextSwitchTo(row_context);
+		values[2] = text_array(scan->slot, list_length(names), columns);
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(row_context);
@@ -172,30 +180,51 @@ return_rows(ReturnSetInfo *result, Oid relid, List *names)
 	MemoryContextDelete(row_context);
 }
 
+static List *
+names_in(ArrayType *array)
+{
+	List *names = NIL;
+	Datum *elements;
+	int count;
+
+	deconstruct_array(array, TEXTOID, -1, false, TYPALIGN_INT, &elements, NULL,
+					  &count);
+	for (int i = 0; i < count; i++)
+		names = lappend(names, TextDatumGetCString(elements[i]));
+	return names;
+}
+
 /* _scan(relid, columns): rows of (relid, tid, texts) from a table's tree. */
 Datum
 schemaevo_scan(PG_FUNCTION_ARGS)
 {
-	List *names = NIL;
+	List *names = names_in(PG_GETARG_ARRAYTYPE_P(1));
 	List *tree;
-	Datum *elements;
-	int count;
 	ListCell *cell;
 
 	calls_require_superuser();
 	InitMaterializedSRF(fcinfo, 0);
-	deconstruct_array(PG_GETARG_ARRAYTYPE_P(1), TEXTOID, -1, false,
-					  TYPALIGN_INT, &elements, NULL, &count);
-	for (int i = 0; i < count; i++)
-		names = lappend(names, TextDatumGetCString(elements[i]));
-
 	scan_enter_text_settings();
 	tree = find_all_inheritors(PG_GETARG_OID(0), AccessShareLock, NULL);
 	foreach(cell, tree)
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION &&
 			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)
 			return_rows((ReturnSetInfo *) fcinfo->resultinfo, lfirst_oid(cell),
-						names);
+						names, NULL, false);
+	scan_leave_text_settings();
+	return (Datum) 0;
+}
+
+/* _scan_by_age(member, columns, origin, newer) */
+Datum
+schemaevo_scan_by_age(PG_FUNCTION_ARGS)
+{
+	calls_require_superuser();
+	InitMaterializedSRF(fcinfo, 0);
+	scan_enter_text_settings();
+	return_rows((ReturnSetInfo *) fcinfo->resultinfo, PG_GETARG_OID(0),
+				names_in(PG_GETARG_ARRAYTYPE_P(1)), PG_GETARG_JSONB_P(2),
+				PG_GETARG_BOOL(3));
 	scan_leave_text_settings();
 	return (Datum) 0;
 }

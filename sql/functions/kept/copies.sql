@@ -229,6 +229,8 @@ DECLARE
     fields schemaevo._shared_field[] := ARRAY(SELECT schemaevo._shared_fields(holder, source));
     tests text;
     strangers text[];
+    fuller_type regtype := CASE WHEN source.key_columns IS NOT NULL THEN schemaevo._type_with_fuller_text(source) END;
+    comparable text := 'kept_row';
 BEGIN
     -- A value that has been converted in between is in that conversion's entry, which
     -- is a source in its turn. Here the same text would be another row's.
@@ -237,7 +239,7 @@ BEGIN
                ' (SELECT ARRAY[%3$s] FROM kept GROUP BY 1 HAVING bool_and(is_meant))%4$s',
                positions[1], list.held, list.kept,
                (SELECT string_agg(format(
-                           ' AND NOT EXISTS (SELECT FROM schemaevo._values_of(%s) WHERE %s -> ''old'' = copy -> %L)',
+                           ' AND NOT EXISTS (SELECT FROM schemaevo._values_as_keys(%s) WHERE %s -> ''old'' = copy -> %L)',
                            id, schemaevo._value_json_sql('{old}', ARRAY[(fields[positions[1]]).type], '{0}'),
                            positions[1]), '')
                 FROM unnest((fields[positions[1]]).conversions) AS id)), ' UNION ')
@@ -252,14 +254,23 @@ BEGIN
         tests := concat_ws(' UNION ', tests, schemaevo._matching_copies_sql(source, fields, names));
     END IF;
 
+    IF fuller_type IS NOT NULL THEN
+        comparable := format(
+            '(SELECT kept_row || %s FROM (VALUES (''{}''::text[], schemaevo._key_text(kept_text, %L), NULL))'
+            ' AS v (row_key, old_value, new_value))',
+            schemaevo._value_json_sql(ARRAY[source.column_name], ARRAY[source.old_type], '{0}'), fuller_type);
+    END IF;
+
     -- Tables that inherit from one parent can have the same keys.
     strangers := ARRAY(SELECT schemaevo._own_tables(holder) EXCEPT SELECT schemaevo._own_tables(source)
                        EXCEPT SELECT source.table_name);
     RETURN (SELECT format(
-                'WITH kept AS MATERIALIZED (SELECT kept_row, %s AS is_meant FROM (%s) AS kept),'
-                ' held AS MATERIALIZED (SELECT ordinal, %s AS copy FROM schemaevo._values_of(%s)'
+                'WITH kept AS MATERIALIZED (SELECT %s AS kept_row, %s AS is_meant FROM (%s) AS kept),'
+                ' held AS MATERIALIZED (SELECT ordinal, %s AS copy FROM schemaevo._values_as_keys(%s)'
                 '                       WHERE (row_key[%L] = ANY (%L)) IS NOT TRUE) %s',
-                condition, schemaevo._rows_sql(source, names || array_agg(name)),
+                comparable, condition,
+                schemaevo._rows_sql(source, names || array_agg(name),
+                                    CASE WHEN fuller_type IS NOT NULL THEN source.column_name END),
                 schemaevo._value_json_sql(array_agg(ordinality::text), array_agg(type), array_agg(place)), holder.id,
                 array_position(holder.key_names, 'tableoid'), strangers, tests)
             FROM unnest(fields) WITH ORDINALITY);
@@ -314,9 +325,10 @@ BEGIN
     FROM schemaevo._fields_of(holder) AS h JOIN schemaevo._fields_of(source) AS s USING (kept_name)
     WHERE h.place >= 0 AND s.place >= 0;
     PERFORM schemaevo._replace_values(holder.id, format(
-        'SELECT h.ordinal, %s, h.old_value, h.new_value FROM schemaevo._values_of(%s) AS h'
-        ' JOIN (SELECT ARRAY[%s] AS image, min(new_value) AS became FROM schemaevo._values_of(%s) GROUP BY 1) AS s'
-        ' ON s.image = ARRAY[%s] ORDER BY h.ordinal',
+        'SELECT h.ordinal, %1$s, exact.old_value, h.new_value'
+        ' FROM schemaevo._values_as_keys(%2$s) AS h JOIN schemaevo._values_of(%2$s) AS exact USING (ordinal)'
+        ' JOIN (SELECT ARRAY[%3$s] AS image, min(new_value) AS became FROM schemaevo._values_as_keys(%4$s)'
+        '       GROUP BY 1) AS s ON s.image = ARRAY[%5$s] ORDER BY h.ordinal',
         format(new_key, 's.became'), holder.id, images.kept, source.id, images.held));
     UPDATE schemaevo._kept SET key_types[place] = source.new_type WHERE id = holder.id AND NOT source.was_restored;
 END

@@ -62,7 +62,7 @@ $$;
 -- wait for each other, so there this converts the entry's keys instead, which it
 -- can as both entries have the whole old key.
 CREATE OR REPLACE FUNCTION schemaevo._check_converted_keys(k schemaevo._kept) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_nestloop = off SET jit = off AS $$
 DECLARE
     other schemaevo._kept;
     siblings bigint[];
@@ -83,7 +83,7 @@ BEGIN
         WITH old_rows AS (
             SELECT e.id, e.live_column, e.key_columns, v.*, image,
                    row_number() OVER (PARTITION BY e.id, image ORDER BY ordinal) AS twin
-            FROM schemaevo._kept AS e, schemaevo._values_of(e.id) AS v,
+            FROM schemaevo._kept AS e, schemaevo._values_as_keys(e.id) AS v,
                  LATERAL (SELECT array_agg(value ORDER BY name)
                           FROM (SELECT DISTINCT * FROM unnest(e.key_names || e.column_name, row_key || old_value)
                                ) AS c (name, value)) AS i (image)
@@ -93,12 +93,65 @@ BEGIN
                      FROM unnest(own.key_columns, own.row_key) WITH ORDINALITY AS c (name, value, position),
                           array_position(columns, name) AS place
                      ORDER BY position),
-               own.old_value, own.new_value
+               exact.old_value, own.new_value
         FROM old_rows AS own
+        JOIN schemaevo._values_of(($1 -> 'own')::bigint) AS exact USING (ordinal)
         JOIN (SELECT image, twin, array_agg(live_column) AS columns, array_agg(new_value) AS became
               FROM old_rows WHERE id <> ($1 -> 'own')::bigint GROUP BY image, twin) AS sibling USING (image, twin)
         WHERE own.id = ($1 -> 'own')::bigint ORDER BY own.ordinal
     $sql$, jsonb_build_object('own', k.id, 'siblings', siblings));
+END
+$$;
+
+-- _scan() for one table: the rows that are known to be newer than an origin, or the rest.
+CREATE OR REPLACE FUNCTION schemaevo._scan_by_age(member oid, columns text[], origin jsonb, newer boolean,
+                                                  OUT relid oid, OUT tid tid, OUT texts text[])
+    RETURNS SETOF record LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_scan_by_age';
+
+-- Notes in an entry which of its keys only newer rows have, in some locked tables.
+CREATE OR REPLACE FUNCTION schemaevo._note_reused_keys_of(k schemaevo._kept, members oid[]) RETURNS void
+LANGUAGE plpgsql SET enable_nestloop = off SET jit = off AS $$
+DECLARE
+    columns text[] := array_remove(k.key_columns, NULL);
+    kept_key text := (
+        SELECT string_agg(CASE place WHEN schemaevo._own_key_place(k) THEN 'new_value'
+                                     ELSE format('row_key[%s]', place) END, ', ' ORDER BY place)
+        FROM unnest(k.key_columns) WITH ORDINALITY AS key (name, place) WHERE name IS NOT NULL);
+    live_keys text := format('SELECT texts FROM unnest(%L::oid[]) AS member,'
+                             ' schemaevo._scan_by_age(member, ARRAY(SELECT jsonb_array_elements_text($1 -> 0)), $1 -> 1,',
+                             members);
+BEGIN
+    -- Its keys say nothing about the rows until those columns are restored.
+    IF columns = '{}' OR k.is_keyed AND columns <> k.key_columns OR EXISTS (SELECT FROM schemaevo._converted_keys(k))
+       OR EXISTS (SELECT FROM unnest(members) AS member
+                  WHERE NOT columns <@ (schemaevo._all_column_names(member) || '{tableoid}'))
+    THEN
+        RETURN;
+    END IF;
+
+    -- The vault is not read unless there is a newer row.
+    PERFORM schemaevo._mark_replaced(k.id, format(
+        'WITH newer AS MATERIALIZED (%1$s true))'
+        ' SELECT ordinal FROM schemaevo._values_of(%2$s) WHERE EXISTS (TABLE newer)'
+        ' AND ARRAY[%3$s] IN (TABLE newer EXCEPT %1$s false) WHERE NOT %4$L) ORDER BY ordinal',
+        live_keys, k.id, kept_key, k.is_keyed), jsonb_build_array(columns, k.origin));
+END
+$$;
+
+-- Call this before updating or rewriting the rows of a locked tree, after which their
+-- headers no longer tell which are newer than an entry. One entry may be left out.
+CREATE OR REPLACE FUNCTION schemaevo._note_reused_keys(root oid, but bigint DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    tree text[] := ARRAY(SELECT schemaevo._tree_of(root)::text);
+    k schemaevo._kept;
+    members oid[];
+BEGIN
+    FOR k IN SELECT * FROM schemaevo._kept WHERE origin -> 'tables' ?| tree AND id IS DISTINCT FROM but ORDER BY id LOOP
+        members := ARRAY(SELECT oid FROM schemaevo._tree_of(schemaevo._table_of(k)) AS own (oid) JOIN pg_class USING (oid)
+                         WHERE oid::text = ANY (tree) AND relkind = 'r' AND relpersistence <> 't');
+        PERFORM schemaevo._note_reused_keys_of(k, members) WHERE members <> '{}';
+    END LOOP;
 END
 $$;
 

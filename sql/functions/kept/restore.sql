@@ -139,6 +139,7 @@ BEGIN
         PERFORM schemaevo._refuse_restore(k, 'the table has been dropped', 'Restore it first.');
     ELSE
         EXECUTE format('LOCK %s', relid);
+        PERFORM schemaevo._note_reused_keys(relid, but => k.id) WHERE k.retired_as IS NULL;
         BEGIN
             left_off := CASE k.kind WHEN 'column' THEN schemaevo._restore_column(k, relid, trust_keys)
                                     ELSE schemaevo._restore_values(k, relid, using_expression, trust_keys) END;

@@ -24,6 +24,33 @@ CREATE OR REPLACE FUNCTION schemaevo._delete_values(entry bigint, query text, ar
 CREATE OR REPLACE FUNCTION schemaevo._replace_values(entry bigint, query text, argument jsonb DEFAULT NULL)
     RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_replace_values';
 
+-- The same for noting that a newer row has the values' keys.
+CREATE OR REPLACE FUNCTION schemaevo._mark_replaced(entry bigint, query text, argument jsonb DEFAULT NULL)
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_mark_replaced';
+
+-- The type of an entry's old values, if their text says more than the same value's does
+-- in a row key, as better_written_as() in form.c has it. Otherwise null.
+CREATE OR REPLACE FUNCTION schemaevo._type_with_fuller_text(k schemaevo._kept) RETURNS regtype
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE base (type) AS (
+        SELECT to_regtype(k.old_type)::oid UNION ALL SELECT typbasetype FROM base JOIN pg_type ON oid = type)
+    SELECT type FROM base WHERE type = ANY ('{xml, xml[], regproc, regproc[], regoper, regoper[]}'::regtype[])
+$$;
+
+-- An old value of such a type, as a row key would have it.
+CREATE OR REPLACE FUNCTION schemaevo._key_text(old_value text, type regtype) RETURNS text
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_key_text';
+
+-- _values_of(), for comparing the old values with another entry's keys.
+CREATE OR REPLACE FUNCTION schemaevo._values_as_keys(entry bigint)
+RETURNS TABLE (ordinal bigint, row_key text[], old_value text, new_value text) LANGUAGE sql STABLE AS $$
+    SELECT v.ordinal, v.row_key,
+           coalesce(schemaevo._key_text(v.old_value, (SELECT schemaevo._type_with_fuller_text(k)
+                                                      FROM schemaevo._kept AS k WHERE id = entry)), v.old_value),
+           v.new_value
+    FROM schemaevo._values_of(entry) AS v
+$$;
+
 -- The disk space of an entry's values. A row takes about 80 bytes besides its data,
 -- with its index entry. TOAST adds about 75 to each piece of 2 kB.
 CREATE OR REPLACE FUNCTION schemaevo._value_bytes(entry bigint) RETURNS bigint

@@ -150,6 +150,25 @@ SELECT restores_all('moved', col) FROM unnest('{code, cost, price, note}'::text[
 SELECT results_eq('SELECT cost, note FROM moved', $$VALUES (1.25, 'n')$$,
                   'entries find their columns again after those were renamed, archived and restored');
 
+CREATE DOMAIN price AS numeric(8, 4);
+CALL start_with('price', '1.2345');
+DROP TABLE copy;
+ALTER TABLE t ALTER v TYPE numeric(8, 2);
+ALTER DOMAIN price RENAME TO fine_price;
+CREATE DOMAIN price AS numeric(8, 2);
+SELECT throws_like($$SELECT restore('t', 'v')$$, '%: the type now called %.price would alter a kept value');
+DROP DOMAIN price;
+ALTER DOMAIN fine_price RENAME TO price;
+SELECT restores_all('t', 'v');
+SELECT is(values_of_t(), '1.2345', 'a type that has taken the name of the old one rounds nothing');
+
+CREATE TABLE paper (body xml, note text);
+INSERT INTO paper VALUES ('<?xml version="1.0"?><a/>', 'long');
+ALTER TABLE paper ALTER body TYPE xml USING xml '<b/>', ALTER note TYPE varchar(2) USING left(note, 2);
+SELECT restores_all('paper', col) FROM unnest('{note, body}'::text[]) AS col;
+SELECT results_eq('SELECT body::text, note FROM paper', $$VALUES ('<?xml version="1.0"?><a/>', 'long')$$,
+                  'a converted value is known in a key, where its text is shorter');
+
 ---- Rows written since
 
 CALL start_with('bigint', '1700000000');
@@ -175,6 +194,18 @@ INSERT INTO t VALUES (3, 700);
 SELECT throws_like($$SELECT restore('t', 'v')$$, '%no way back%', 'a cast does not undo an expression');
 SELECT restore_with('t', 'v', 'using_expression => ''v / 100.0''') \gset
 SELECT is(values_of_t(), '1.25 0.00 7.00');
+
+CREATE DOMAIN cents AS int;
+CALL start_with('numeric(6, 2)', '1.25', '0');
+ALTER TABLE t ALTER v TYPE cents USING (v * 100)::cents;
+ALTER DOMAIN cents RENAME TO pence;
+INSERT INTO t VALUES (3, 700);
+SELECT throws_like($$SELECT restore('t', 'v')$$, '%: 1 row written since%', 'nor once the new type has another name');
+CALL start_with('numeric(6, 2)', '1.25');
+ALTER TABLE t ALTER v TYPE int USING v::pence * 100;
+ALTER DOMAIN pence RENAME TO cents;
+INSERT INTO t VALUES (3, 700);
+SELECT throws_like($$SELECT restore('t', 'v')$$, '%: 1 row written since%', 'or one that it names on the way');
 
 CALL start_with('int', '5', '0');
 ALTER TABLE t ALTER v TYPE int USING v * 100;
@@ -252,7 +283,32 @@ INSERT INTO t VALUES (1, 1);
 SELECT restore('t', 'v') \gset
 SELECT is(values_of_t(), '1', 'a row is new after TRUNCATE, though it has the converted value');
 
+CREATE TABLE account (id int PRIMARY KEY, secret text, cost numeric, note text);
+CREATE TABLE keyless (LIKE account);
+CREATE FUNCTION after_reuse(tab text) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format($sql$INSERT INTO %1$I VALUES (1, 'ann', 1, 'n'), (2, 'bob', 2, 'n');
+                        ALTER TABLE %1$I DROP secret;
+                        DELETE FROM %1$I WHERE id = 1;
+                        INSERT INTO %1$I VALUES (1, 1, 'n');
+                        ALTER TABLE %1$I DROP note$sql$, tab);
+    PERFORM restore(tab, col) FROM unnest('{note, secret}'::text[]) AS col;
+    RETURN (SELECT jsonb_agg(r -> 'secret' ORDER BY r -> 'id') FROM rows_of(tab::regclass) AS r);
+END
+$$;
+SELECT is(after_reuse(tab), '[null, "bob"]', tab || ': one restore does not hide a new row from the next')
+FROM unnest('{account, keyless}'::text[]) AS tab;
+
 ---- Constraints
+
+CALL start_with('text', $$'a'$$);
+ALTER TABLE t ADD CHECK (id > 1) NOT VALID;
+ALTER TABLE t DROP v;
+SELECT restores_all('t', 'v');
+SELECT is(values_of_t(), 'a', 'a row gets its value though it breaks a NOT VALID check on another column');
+ALTER TABLE t ALTER v TYPE text USING upper(v);
+ALTER TABLE t ADD CONSTRAINT shouts CHECK (v = upper(v)) NOT VALID;
+SELECT throws_like($$SELECT restore('t', 'v')$$, '%violates check constraint "shouts"', 'but no value breaks one');
 
 CALL start_with('text UNIQUE', $$'a'$$);
 ALTER TABLE t ALTER v TYPE text USING upper(v);

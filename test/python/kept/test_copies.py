@@ -315,3 +315,43 @@ def test_the_change_stream_does_not_get_the_value(db, drop):
     db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
     assert db.admin.value("SELECT relreplident FROM pg_class"
                           " WHERE relname = 'item'") == "f"
+
+
+@pytest.mark.parametrize("type_, secret, other", [
+    ("xml", '<?xml version="1.0"?><secret/>', "<other/>"),
+    ("xml[]", '{"<?xml version=\\"1.0\\"?><secret/>"}', "{<other/>}"),
+    ("regproc", "pi", "now")])
+def test_a_key_with_shorter_text_than_its_value_is_found(db, type_, secret,
+                                                         other):
+    drop_by(db, "archive")
+    run(db, f"CREATE TABLE visit (note text, mark {type_})",
+        f"INSERT INTO visit VALUES ('note 1', '{secret}'),"
+        f" ('note 2', '{other}')", NARROW, "ALTER TABLE visit DROP mark")
+    notes, marks = entries(db)
+    shown = db.admin.value("SELECT r -> 'mark' FROM schemaevo.kept_rows(%s) r"
+                           " WHERE r ->> 'note' = '1'", marks)
+    assert erase(db, marks, mark=shown) == 1
+    assert kept(db, notes, "note") == ["note 2"]
+
+
+def test_purge_takes_xml_out_of_a_key_from_the_same_statement(db):
+    run(db, "CREATE TABLE visit (note text, mark xml)",
+        """INSERT INTO visit VALUES ('note 1', '<?xml version="1.0"?><a/>')""",
+        NARROW + ", ALTER mark TYPE text USING 'gone'")
+    notes, marks = entries(db)
+    purge(db, marks)
+    assert kept(db, notes, "mark") == ["gone"]
+
+
+def test_a_row_that_breaks_a_not_valid_check_is_erased(db):
+    run(db, VISIT, "ALTER TABLE visit ADD CHECK (seen > 0) NOT VALID",
+        "ALTER TABLE visit DROP ssn")
+    entry, = entries(db)
+    assert erase(db, entry, ssn="secret1") == 1
+    assert kept(db, entry, "ssn") == ["secret2"]
+
+    # A subscriber would stop at the row.
+    run(db, "ALTER TABLE visit REPLICA IDENTITY FULL")
+    db.admin.run("CREATE PUBLICATION visits FOR TABLE visit")
+    db.admin.fails("23514", "SELECT schemaevo.erase(%s, %s, 'asked')", entry,
+                   '{"ssn": "secret2"}')
