@@ -55,7 +55,7 @@ CREATE TABLE schemaevo._kept_value (
     row_key text[] NOT NULL,
     old_value text,
     new_value text,
-    -- Or else many.
+    -- Or else many. A large value has its text above, and no count.
     value_count integer,
     chunk bytea,
     PRIMARY KEY (kept_id, ordinal)

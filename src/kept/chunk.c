@@ -4,8 +4,11 @@
  *
  * A row of schemaevo._kept_value holds a chunk of values, which the server
  * compresses, under the last of their ordinals. It is inserted so that logical
- * decoding skips it, and is never updated. A row with no chunk holds one value
- * in columns of its own, which is how version 0.1.0 wrote them.
+ * decoding skips it, and is never updated.
+ *
+ * A row with no count holds one value's text in columns of its own, which is
+ * how version 0.1.0 wrote them. A large value is still written so, with the
+ * rest of it in the chunk: a dump doubles a bytea, and fails on a row of 1 GB.
  *
  * A chunk keeps like things together, so that they compress well:
  *
@@ -41,6 +44,9 @@
 
 /* A chunk ends with the value that takes it past this many bytes. */
 #define CHUNK_BYTES (128 * 1024)
+
+/* The text of a larger value does not go into a chunk. */
+#define LARGE_VALUE_BYTES ((Size) 16 * 1024 * 1024)
 
 #define MAX_NUMBER_BYTES 10
 
@@ -134,6 +140,20 @@ field_from_datum(Datum datum, bool isnull)
 		return field_of(NULL);
 	bytes = DatumGetTextPP(datum);
 	return (Field){text_to_cstring(bytes), (int) VARSIZE_ANY_EXHDR(bytes)};
+}
+
+/* A value's row key as a text[]. */
+Datum
+chunk_row_key(const KeptValue *value)
+{
+	int count = value->nfields - FIELD_KEY;
+	Datum *key = palloc(sizeof(Datum) * count);
+	bool *nulls = palloc(sizeof(bool) * count);
+
+	for (int i = 0; i < count; i++)
+		key[i] = field_to_datum(value->fields[FIELD_KEY + i], &nulls[i]);
+	return PointerGetDatum(construct_md_array(
+		key, nulls, 1, &count, (int[]){1}, TEXTOID, -1, false, TYPALIGN_INT));
 }
 
 static Relation
@@ -247,9 +267,12 @@ pack_chunk(Chunk *chunk)
 	return (bytea *) out.data;
 }
 
-/* Insert the chunk, if it has any values, and start afresh. */
+/*
+ * Insert the chunk, if it has any values, and start afresh. "large" is NULL, or
+ * has the text of its only value.
+ */
 static void
-flush_chunk(ChunkWriter *writer)
+flush_chunk(ChunkWriter *writer, const KeptValue *large)
 {
 	Datum values[VALUE_NATTS] = {0};
 	bool nulls[VALUE_NATTS] = {[VALUE_OLD] = true, [VALUE_NEW] = true};
@@ -266,6 +289,15 @@ flush_chunk(ChunkWriter *writer)
 	values[VALUE_ROW_KEY] = PointerGetDatum(construct_empty_array(TEXTOID));
 	values[VALUE_COUNT] = Int32GetDatum(writer->chunk.count);
 	values[VALUE_CHUNK] = PointerGetDatum(pack_chunk(&writer->chunk));
+	if (large != NULL)
+	{
+		values[VALUE_ROW_KEY] = chunk_row_key(large);
+		values[VALUE_OLD] =
+			field_to_datum(large->fields[FIELD_OLD], &nulls[VALUE_OLD]);
+		values[VALUE_NEW] =
+			field_to_datum(large->fields[FIELD_NEW], &nulls[VALUE_NEW]);
+		nulls[VALUE_COUNT] = true;
+	}
 
 	rel = open_values(RowExclusiveLock);
 	index = index_open(store_relid("_kept_value_pkey"), RowExclusiveLock);
@@ -312,15 +344,11 @@ start_chunk(ChunkWriter *writer, int nfields)
 	MemoryContextSwitchTo(old);
 }
 
-/* Add a value, whose ordinal is greater than the last one's. */
-void
-chunk_write(ChunkWriter *writer, const KeptValue *value)
+static void
+put_value(ChunkWriter *writer, const KeptValue *value)
 {
 	Chunk *chunk = &writer->chunk;
 
-	Assert(value->ordinal > chunk->last_ordinal && value->nfields >= FIELD_KEY);
-	if (writer->bytes >= CHUNK_BYTES || chunk->nfields != value->nfields)
-		flush_chunk(writer);
 	if (chunk->count++ == 0)
 		start_chunk(writer, value->nfields);
 
@@ -331,17 +359,41 @@ chunk_write(ChunkWriter *writer, const KeptValue *value)
 	chunk->last_ordinal = value->ordinal;
 	chunk->last_row_number = value->row_number;
 	for (int i = 0; i < value->nfields; i++)
-	{
 		put_field(&chunk->sections[i], value->fields[i]);
-		writer->bytes += value->fields[i].length + 1;
+}
+
+/* Add a value, whose ordinal is greater than the last one's. */
+void
+chunk_write(ChunkWriter *writer, const KeptValue *value)
+{
+	Size bytes = 0;
+
+	Assert(value->ordinal > writer->chunk.last_ordinal &&
+		   value->nfields >= FIELD_KEY);
+	for (int i = 0; i < value->nfields; i++)
+		bytes += value->fields[i].length + 1;
+	if (writer->bytes >= CHUNK_BYTES || bytes > LARGE_VALUE_BYTES ||
+		writer->chunk.nfields != value->nfields)
+		flush_chunk(writer, NULL);
+
+	if (bytes > LARGE_VALUE_BYTES)
+	{
+		Field rest[FIELD_KEY] = {[FIELD_BINARY] = value->fields[FIELD_BINARY]};
+
+		put_value(writer, &(KeptValue){value->ordinal, value->row_number,
+									   FIELD_KEY, rest});
+		flush_chunk(writer, value);
+		return;
 	}
+	put_value(writer, value);
+	writer->bytes += bytes;
 }
 
 /* Store what is left, and make all of it visible. */
 void
 chunk_end_write(ChunkWriter *writer)
 {
-	flush_chunk(writer);
+	flush_chunk(writer, NULL);
 	MemoryContextDelete(writer->context);
 	pfree(writer);
 	CommandCounterIncrement();
@@ -435,10 +487,14 @@ unpack_chunk(ChunkReader *reader, const bytea *packed)
 	reader->value.fields = palloc(sizeof(Field) * chunk->nfields);
 }
 
+static KeptValue *next_value(ChunkReader *reader);
+
 static void
 read_single_value(ChunkReader *reader, const Datum *values, const bool *nulls)
 {
 	KeptValue *value = &reader->value;
+	KeptValue *rest = next_value(reader);
+	Field binary = rest ? rest->fields[FIELD_BINARY] : field_of(NULL);
 	Datum *key;
 	bool *key_nulls;
 	int key_length;
@@ -446,16 +502,18 @@ read_single_value(ChunkReader *reader, const Datum *values, const bool *nulls)
 	deconstruct_array(DatumGetArrayTypeP(values[VALUE_ROW_KEY]), TEXTOID, -1,
 					  false, TYPALIGN_INT, &key, &key_nulls, &key_length);
 	value->ordinal = DatumGetInt64(values[VALUE_ORDINAL]);
-	value->row_number = ROW_NUMBER_UNKNOWN;
+	value->row_number = rest ? rest->row_number : ROW_NUMBER_UNKNOWN;
 	value->nfields = FIELD_KEY + key_length;
 	value->fields = palloc0(sizeof(Field) * value->nfields);
 	value->fields[FIELD_OLD] =
 		field_from_datum(values[VALUE_OLD], nulls[VALUE_OLD]);
+	value->fields[FIELD_BINARY] = binary;
 	value->fields[FIELD_NEW] =
 		field_from_datum(values[VALUE_NEW], nulls[VALUE_NEW]);
 	for (int i = 0; i < key_length; i++)
 		value->fields[FIELD_KEY + i] = field_from_datum(key[i], key_nulls[i]);
 	reader->chunk.count = 1;
+	reader->is_packed = false;
 }
 
 /* Move to the next row that has an ordinal of at least "least", if any. */
@@ -485,7 +543,7 @@ next_row(ChunkReader *reader, int64 least)
 	reader->is_packed = !nulls[VALUE_CHUNK];
 	if (reader->is_packed)
 		unpack_chunk(reader, DatumGetByteaPP(values[VALUE_CHUNK]));
-	else
+	if (nulls[VALUE_COUNT] || nulls[VALUE_CHUNK])
 		read_single_value(reader, values, nulls);
 	MemoryContextSwitchTo(old);
 	return true;
@@ -642,7 +700,7 @@ chunk_edit(int64 kept_id, NextEdit next, ValueEditor editor, void *argument)
 
 		/* A chunk may not span the rows that are left as they are. */
 		if (reader->rows_passed > 0)
-			flush_chunk(writer);
+			flush_chunk(writer, NULL);
 		simple_heap_delete(reader->rel, &reader->row->t_self);
 		while ((value = next_value(reader)) != NULL)
 		{

@@ -52,6 +52,7 @@ field_of(const char *text)
 
 extern Datum field_to_datum(Field field, bool *isnull);
 extern Field field_from_datum(Datum datum, bool isnull);
+extern Datum chunk_row_key(const KeptValue *value);
 
 extern ChunkWriter *chunk_begin_write(int64 kept_id);
 extern void chunk_write(ChunkWriter *writer, const KeptValue *value);

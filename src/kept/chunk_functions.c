@@ -49,18 +49,11 @@ typedef struct Edits
 static void
 return_value(ReturnSetInfo *result, const KeptValue *value)
 {
-	int count = value->nfields - FIELD_KEY;
-	Datum *key = palloc(sizeof(Datum) * count);
-	bool *key_nulls = palloc(sizeof(bool) * count);
 	Datum values[COLUMN_COUNT];
 	bool nulls[COLUMN_COUNT] = {0};
 
-	for (int i = 0; i < count; i++)
-		key[i] = field_to_datum(value->fields[FIELD_KEY + i], &key_nulls[i]);
 	values[COLUMN_ORDINAL] = Int64GetDatum(value->ordinal);
-	values[COLUMN_ROW_KEY] = PointerGetDatum(
-		construct_md_array(key, key_nulls, 1, &count, (int[]){1}, TEXTOID, -1,
-						   false, TYPALIGN_INT));
+	values[COLUMN_ROW_KEY] = chunk_row_key(value);
 	values[COLUMN_OLD] =
 		field_to_datum(value->fields[FIELD_OLD], &nulls[COLUMN_OLD]);
 	values[COLUMN_NEW] =

@@ -325,10 +325,9 @@ BEGIN
     FROM schemaevo._fields_of(holder) AS h JOIN schemaevo._fields_of(source) AS s USING (kept_name)
     WHERE h.place >= 0 AND s.place >= 0;
     PERFORM schemaevo._replace_values(holder.id, format(
-        'SELECT h.ordinal, %1$s, exact.old_value, h.new_value'
-        ' FROM schemaevo._values_as_keys(%2$s) AS h JOIN schemaevo._values_of(%2$s) AS exact USING (ordinal)'
-        ' JOIN (SELECT ARRAY[%3$s] AS image, min(new_value) AS became FROM schemaevo._values_as_keys(%4$s)'
-        '       GROUP BY 1) AS s ON s.image = ARRAY[%5$s] ORDER BY h.ordinal',
+        'SELECT h.ordinal, %s, h.exact_value, h.new_value FROM schemaevo._values_as_keys(%s) AS h'
+        ' JOIN (SELECT ARRAY[%s] AS image, min(new_value) AS became FROM schemaevo._values_as_keys(%s) GROUP BY 1) AS s'
+        ' ON s.image = ARRAY[%s] ORDER BY h.ordinal',
         format(new_key, 's.became'), holder.id, images.kept, source.id, images.held));
     UPDATE schemaevo._kept SET key_types[place] = source.new_type WHERE id = holder.id AND NOT source.was_restored;
 END

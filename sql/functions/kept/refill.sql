@@ -93,9 +93,8 @@ BEGIN
                      FROM unnest(own.key_columns, own.row_key) WITH ORDINALITY AS c (name, value, position),
                           array_position(columns, name) AS place
                      ORDER BY position),
-               exact.old_value, own.new_value
+               own.exact_value, own.new_value
         FROM old_rows AS own
-        JOIN schemaevo._values_of(($1 -> 'own')::bigint) AS exact USING (ordinal)
         JOIN (SELECT image, twin, array_agg(live_column) AS columns, array_agg(new_value) AS became
               FROM old_rows WHERE id <> ($1 -> 'own')::bigint GROUP BY image, twin) AS sibling USING (image, twin)
         WHERE own.id = ($1 -> 'own')::bigint ORDER BY own.ordinal

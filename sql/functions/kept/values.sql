@@ -41,14 +41,18 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._key_text(old_value text, type regtype) RETURNS text
     LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_key_text';
 
--- _values_of(), for comparing the old values with another entry's keys.
+-- _values_of(), for comparing old_value with another entry's keys. exact_value is the
+-- old value as it is kept.
 CREATE OR REPLACE FUNCTION schemaevo._values_as_keys(entry bigint)
-RETURNS TABLE (ordinal bigint, row_key text[], old_value text, new_value text) LANGUAGE sql STABLE AS $$
-    SELECT v.ordinal, v.row_key,
-           coalesce(schemaevo._key_text(v.old_value, (SELECT schemaevo._type_with_fuller_text(k)
-                                                      FROM schemaevo._kept AS k WHERE id = entry)), v.old_value),
-           v.new_value
-    FROM schemaevo._values_of(entry) AS v
+RETURNS TABLE (ordinal bigint, row_key text[], old_value text, new_value text, exact_value text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    type regtype := (SELECT schemaevo._type_with_fuller_text(k) FROM schemaevo._kept AS k WHERE id = entry);
+BEGIN
+    RETURN QUERY
+    SELECT v.ordinal, v.row_key, coalesce(schemaevo._key_text(v.old_value, type), v.old_value), v.new_value, v.old_value
+    FROM schemaevo._values_of(entry) AS v;
+END
 $$;
 
 -- The disk space of an entry's values. A row takes about 80 bytes besides its data,

@@ -344,5 +344,19 @@ SELECT is(count(*), 11984::bigint) FROM many WHERE v = md5(id::text);
 UPDATE schemaevo._kept_value SET chunk = substr(chunk, 1, 40) WHERE kept_id = :entry;
 SELECT throws_ok(format('SELECT schemaevo.kept_rows(%s)', :entry), 'XX001', 'a chunk of kept values is corrupt');
 
+SET LOCAL ROLE gate_owner;
+CALL start_with('text', $$'first'$$, $$repeat('long', 4200000)$$, $$'last'$$);
+ALTER TABLE t DROP v;
+RESET ROLE;
+SELECT cmp_ok(max(length(chunk)), '<', 100, 'a large value stays text, which a dump does not double')
+FROM schemaevo._kept_value WHERE kept_id = kept_id('t', 'v');
+DELETE FROM t WHERE id = 2;
+INSERT INTO t VALUES (2);
+SELECT matches(restore('t', 'v'), 'left off: 1 of the values');
+UPDATE t SET id = id;
+SELECT matches(restore('t', 'v'), 'rows inserted later', 'with all else that is known of it');
+SELECT restore_with('t', 'v', 'trust_keys => true') \gset
+SELECT is(differing(), 0::bigint);
+
 SELECT * FROM finish();
 ROLLBACK;
