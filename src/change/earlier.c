@@ -38,6 +38,7 @@ typedef struct Mark
 	const EarlierColumn *column;
 	EarlierMark kind;
 	int line;
+	const char *source; /* a column that the UPDATE read, or NULL */
 } Mark;
 
 static Earlier in_transaction;
@@ -119,7 +120,7 @@ earlier_mark(Earlier *earlier, const EarlierColumn *column, EarlierMark mark)
 	Assert(column != NULL);
 	if (find_mark(earlier, column, mark) == NULL)
 		*(Mark *) push(earlier, &earlier->marks, sizeof(Mark)) =
-			(Mark){column, mark, earlier->line};
+			(Mark){column, mark, earlier->line, NULL};
 }
 
 /* The line of a script that gave a column a mark, or 0 if none did. */
@@ -226,7 +227,7 @@ earlier_unpaired(const Earlier *earlier, List *columns)
 		EarlierColumn *column = lfirst(cell);
 
 		if (find_mark(earlier, column, MARK_UPDATED) ||
-			find_mark(earlier, column, MARK_RENAMED_BY_HAND))
+			find_mark(earlier, column, MARK_COPIED))
 			continue;
 		if (find_mark(earlier, column, MARK_GUESSED))
 			guessed = lappend(guessed, column);
@@ -268,6 +269,8 @@ note_add(Earlier *earlier, const Change *add)
 {
 	Column *column = table_column(add->table, add->column);
 	EarlierColumn *added;
+	MemoryContext old;
+	ListCell *cell;
 
 	/* A generated column cannot be given old values. */
 	if (column == NULL || column->generated)
@@ -278,31 +281,48 @@ note_add(Earlier *earlier, const Change *add)
 	added->had_default = add->cls == CLASS_ADD_COLUMN_DEFAULT;
 	added->has_descendants = add->table->has_children ||
 							 add->table->relkind == RELKIND_PARTITIONED_TABLE;
+	old = MemoryContextSwitchTo(context_of(earlier));
+	foreach(cell, add->reached)
+		added->reached =
+			lappend_oid(added->reached, ((Table *) lfirst(cell))->relid);
+	MemoryContextSwitchTo(old);
 	if (add->is_part)
 		earlier_mark(earlier, added, MARK_GUESSED);
 }
 
-/* An add, an UPDATE and a drop are a whole rename, and part of no other. */
-static void
-note_rename_by_hand(Earlier *earlier, const Table *table,
-					const EarlierColumn *dropped)
+/* Whether an UPDATE that set an added column has read one of some name. */
+static bool
+has_source(const Earlier *earlier, const EarlierColumn *added, const char *name)
 {
 	ListCell *cell;
 
-	foreach(cell, earlier_adds(earlier, table))
+	foreach(cell, earlier->marks.items)
 	{
-		EarlierColumn *added = lfirst(cell);
+		const Mark *mark = lfirst(cell);
 
-		if (find_mark(earlier, added, MARK_UPDATED) &&
-			!find_mark(earlier, added, MARK_RENAMED_BY_HAND) &&
-			strcmp(earlier_live_column(added, table)->type.name,
-				   dropped->type) == 0)
-		{
-			earlier_mark(earlier, added, MARK_RENAMED_BY_HAND);
-			earlier_mark(earlier, dropped, MARK_RENAMED_BY_HAND);
-			return;
-		}
+		if (mark->column == added && mark->source != NULL &&
+			strcmp(mark->source, name) == 0)
+			return true;
 	}
+	return false;
+}
+
+/*
+ * Whether a drop completes a rename that the migration has made by hand. Only
+ * an UPDATE that read the column shows that: any other leaves its values free
+ * for a later add.
+ */
+static bool
+was_copied(const Earlier *earlier, const Change *drop)
+{
+	ListCell *cell;
+
+	foreach(cell, earlier_adds(earlier, drop->table))
+		if (has_source(earlier, lfirst(cell), drop->column) &&
+			strcmp(earlier_live_column(lfirst(cell), drop->table)->type.name,
+				   drop->old_type) == 0)
+			return true;
+	return false;
 }
 
 static void
@@ -319,8 +339,8 @@ note_drop(Earlier *earlier, const Change *drop)
 	dropped->action = drop->action;
 	if (drop->is_part)
 		earlier_mark(earlier, dropped, MARK_GUESSED);
-	else if (!drop->cascaded)
-		note_rename_by_hand(earlier, drop->table, dropped);
+	if (was_copied(earlier, drop))
+		earlier_mark(earlier, dropped, MARK_COPIED);
 }
 
 /* Note the Changes of a statement that has run, or has been simulated. */
@@ -344,11 +364,23 @@ earlier_note_changes(Earlier *earlier, List *changes)
 	}
 }
 
+static void
+mark_sources(Earlier *earlier, const EarlierColumn *added, List *read)
+{
+	ListCell *cell;
+
+	foreach(cell, read)
+		if (!has_source(earlier, added, lfirst(cell)))
+			*(Mark *) push(earlier, &earlier->marks, sizeof(Mark)) =
+				(Mark){added, MARK_UPDATED, earlier->line,
+					   MemoryContextStrdup(context_of(earlier), lfirst(cell))};
+}
+
 /*
  * Returns whether the column could still be one that was added to an ancestor.
  */
 static bool
-mark_updated(Earlier *earlier, Oid relid, AttrNumber attnum)
+mark_updated(Earlier *earlier, Oid relid, AttrNumber attnum, List *read)
 {
 	bool may_be_inherited = false;
 	ListCell *cell;
@@ -358,7 +390,10 @@ mark_updated(Earlier *earlier, Oid relid, AttrNumber attnum)
 		EarlierColumn *added = lfirst(cell);
 
 		if (added->relid == relid && added->attnum == attnum)
+		{
 			earlier_mark(earlier, added, MARK_UPDATED);
+			mark_sources(earlier, added, read);
+		}
 		else
 			may_be_inherited |= added->has_descendants;
 	}
@@ -368,18 +403,21 @@ mark_updated(Earlier *earlier, Oid relid, AttrNumber attnum)
 /*
  * Note an UPDATE that sets a column of a table, whether or not it finds a row.
  * It also counts for the ancestors from which the table has that column.
+ * "read" has the names of the columns that its statement reads, as C strings.
  */
 void
-earlier_note_update(Earlier *earlier, const Table *table, const char *column)
+earlier_note_update(Earlier *earlier, const Table *table, const char *column,
+					List *read)
 {
 	Column *found = table_column(table, column);
 	ListCell *cell;
 
 	check_stack_depth();
-	if (found != NULL && mark_updated(earlier, table->relid, found->attnum) &&
+	if (found != NULL &&
+		mark_updated(earlier, table->relid, found->attnum, read) &&
 		found->inherited_count > 0)
 		foreach(cell, table_parents(table))
-			earlier_note_update(earlier, lfirst(cell), column);
+			earlier_note_update(earlier, lfirst(cell), column, read);
 }
 
 /* For explain: note a statement that may have set any column. */
@@ -394,12 +432,12 @@ earlier_note_unseen_update(Earlier *earlier)
 }
 
 static void
-note_updated_attribute(Oid relid, AttrNumber attnum)
+note_updated_attribute(Oid relid, AttrNumber attnum, List *read)
 {
 	HeapTuple tuple;
 	Form_pg_attribute form;
 
-	if (!mark_updated(&in_transaction, relid, attnum))
+	if (!mark_updated(&in_transaction, relid, attnum, read))
 		return;
 	tuple =
 		SearchSysCache2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum));
@@ -408,8 +446,36 @@ note_updated_attribute(Oid relid, AttrNumber attnum)
 	form = (Form_pg_attribute) GETSTRUCT(tuple);
 	if (form->attinhcount > 0)
 		earlier_note_update(&in_transaction, table_get(relid),
-							NameStr(form->attname));
+							NameStr(form->attname), read);
 	ReleaseSysCache(tuple);
+}
+
+/* The names of the columns that a plan reads, from any table. */
+static List *
+columns_read(const PlannedStmt *plan)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, compat_plan_permissions(plan))
+	{
+		const CompatPermission *needed = lfirst(cell);
+		int member = -1;
+
+		if ((needed->requiredPerms & ACL_SELECT) == 0)
+			continue;
+		while ((member = bms_next_member(needed->selectedCols, member)) >= 0)
+		{
+			char *name = get_attname(
+				needed->relid,
+				(AttrNumber) (member + FirstLowInvalidHeapAttributeNumber),
+				true);
+
+			if (name != NULL)
+				names = lappend(names, name);
+		}
+	}
+	return names;
 }
 
 /*
@@ -429,12 +495,16 @@ earlier_note_plan(const PlannedStmt *plan)
 	{
 		const CompatPermission *needed = lfirst(cell);
 		int member = -1;
+		List *read;
 
 		if ((needed->requiredPerms & ACL_UPDATE) == 0)
 			continue;
+		read = columns_read(plan);
 		while ((member = bms_next_member(needed->updatedCols, member)) >= 0)
 			note_updated_attribute(
 				needed->relid,
-				(AttrNumber) (member + FirstLowInvalidHeapAttributeNumber));
+				(AttrNumber) (member + FirstLowInvalidHeapAttributeNumber),
+				read);
+		list_free_deep(read);
 	}
 }

@@ -16,11 +16,11 @@ typedef struct EarlierColumn
 {
 	Oid relid;
 
-	/* An added column, which may since have been renamed, retyped or dropped.
-	 */
+	/* An added column. It may since have been renamed, retyped or dropped. */
 	AttrNumber attnum;
 	bool had_default; /* when it was added */
 	bool has_descendants; /* its table had, or is partitioned */
+	List *reached; /* the OIDs of the tables that it was added to */
 
 	/* A dropped column. */
 	char *name;
@@ -37,7 +37,7 @@ typedef enum EarlierMark
 	MARK_MAPPED, /* a mapping has filled it, or carried its values away */
 	MARK_UPDATED, /* an UPDATE has set the added column */
 	MARK_MAYBE_UPDATED, /* for explain: code that it cannot follow may have */
-	MARK_RENAMED_BY_HAND /* it was part of an add, an UPDATE and a drop */
+	MARK_COPIED /* an UPDATE filled an added column from the dropped one */
 } EarlierMark;
 
 extern Earlier *earlier_in_transaction(void);
@@ -46,7 +46,7 @@ extern void earlier_set_line(Earlier *earlier, int line);
 
 extern void earlier_note_changes(Earlier *earlier, List *changes);
 extern void earlier_note_update(Earlier *earlier, const Table *table,
-								const char *column);
+								const char *column, List *read);
 extern void earlier_note_unseen_update(Earlier *earlier);
 extern void earlier_note_plan(const PlannedStmt *plan);
 extern void earlier_mark(Earlier *earlier, const EarlierColumn *column,

@@ -106,14 +106,28 @@ simulate_nothing(Node *statement)
 {
 }
 
+static bool
+collect_column_names(Node *node, void *names)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, ColumnRef) &&
+		IsA(llast(((ColumnRef *) node)->fields), String))
+		*(List **) names = lappend(*(List **) names,
+								   strVal(llast(((ColumnRef *) node)->fields)));
+	return raw_expression_tree_walker(node, collect_column_names, names);
+}
+
 static void
-note_assignments(const RangeVar *relation, List *targets)
+note_assignments(Node *query, const RangeVar *relation, List *targets)
 {
 	Table *table = targets ? table_get(sketch_find_table(relation)) : NULL;
+	List *read = NIL;
 	ListCell *cell;
 
 	if (table == NULL)
 		return;
+	(void) collect_column_names(query, &read);
 
 	/* The sketch does not know what a view's columns stand for. */
 	if (table->relkind == RELKIND_VIEW)
@@ -121,7 +135,7 @@ note_assignments(const RangeVar *relation, List *targets)
 	else
 		foreach(cell, targets)
 			earlier_note_update(sketch->earlier, table,
-								lfirst_node(ResTarget, cell)->name);
+								lfirst_node(ResTarget, cell)->name, read);
 }
 
 /*
@@ -134,10 +148,10 @@ simulate_assignments(Node *node)
 	ListCell *cell;
 
 	if (IsA(node, UpdateStmt))
-		note_assignments(((UpdateStmt *) node)->relation,
+		note_assignments(node, ((UpdateStmt *) node)->relation,
 						 ((UpdateStmt *) node)->targetList);
 	else if (IsA(node, InsertStmt) && ((InsertStmt *) node)->onConflictClause)
-		note_assignments(((InsertStmt *) node)->relation,
+		note_assignments(node, ((InsertStmt *) node)->relation,
 						 ((InsertStmt *) node)->onConflictClause->targetList);
 	else if (IsA(node, MergeStmt))
 		foreach(cell, ((MergeStmt *) node)->mergeWhenClauses)
@@ -145,7 +159,7 @@ simulate_assignments(Node *node)
 			MergeWhenClause *clause = lfirst_node(MergeWhenClause, cell);
 
 			if (clause->commandType == CMD_UPDATE)
-				note_assignments(((MergeStmt *) node)->relation,
+				note_assignments(node, ((MergeStmt *) node)->relation,
 								 clause->targetList);
 		}
 }

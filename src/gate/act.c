@@ -67,6 +67,28 @@ alters_values(const Change *change)
 		   change->action != ACTION_ALLOW;
 }
 
+/*
+ * Of two subcommands that convert one column, each reads the old row and only
+ * the last one's result is stored.
+ */
+static bool
+is_overridden(List *changes, const Change *change)
+{
+	const Change *last = change;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *other = lfirst(cell);
+
+		if (other->operation == OP_ALTER_TYPE && alters_values(other) &&
+			other->table->relid == change->table->relid &&
+			strcmp(other->column, change->column) == 0)
+			last = other;
+	}
+	return change->operation == OP_ALTER_TYPE && last != change;
+}
+
 /* A statement that drops two attributes of a column's type alters it once. */
 static void
 keep_altered(Frame *frame, Change *change)
@@ -131,7 +153,7 @@ act_before(Frame *frame)
 	{
 		Change *change = lfirst(cell);
 
-		if (alters_values(change))
+		if (alters_values(change) && !is_overridden(capture->changes, change))
 			keep_altered(frame, change);
 		if (!change_is_drop(change))
 			continue;

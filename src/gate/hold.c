@@ -195,17 +195,36 @@ advice(const char *usual)
 
 /* The first line has to tell of moved values and of repeats. */
 static char *
-with_terms(char *summary, const char *request)
+with_terms(char *summary, const char *request, int64 id)
 {
 	char *terms =
-		store_value("SELECT schemaevo._describe_terms($1::jsonb)", 1, request);
+		store_value("SELECT schemaevo._describe_terms($1::jsonb, $2::bigint)",
+					2, request, store_id_text(id));
 
 	return terms ? psprintf("%s (%s)", summary, terms) : summary;
 }
 
-static char *
-how_to_go_on(const char *request, int64 id, const char *origin)
+/* On its own, the statement would not make the change that was proposed. */
+static bool
+depends_on_earlier(List *refused)
 {
+	ListCell *cell;
+
+	foreach(cell, refused)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->earlier != NULL || change->occurrence > 1)
+			return true;
+	}
+	return false;
+}
+
+static char *
+how_to_go_on(List *refused, const char *request, int64 id, const char *origin)
+{
+	const char *again =
+		depends_on_earlier(refused) ? "whole transaction" : "statement";
 	char *calls = store_value(
 		"SELECT schemaevo._mapping_hint('approve', $2::bigint,"
 		" CASE WHEN $1::jsonb #>> '{strictest, action}' = 'block' THEN '...' END, guess)"
@@ -215,10 +234,10 @@ how_to_go_on(const char *request, int64 id, const char *origin)
 
 	if (calls != NULL)
 		return psprintf(
-			"The approval has to name a mapping. Then run the statement again.\n%s",
-			calls);
+			"The approval has to name a mapping. Then run the %s again.\n%s",
+			again, calls);
 	if (strcmp(origin, ORIGIN_ALONE) != 0)
-		return "Once it is approved, run the statement again.";
+		return psprintf("Once it is approved, run the %s again.", again);
 	return psprintf(
 		"Once it is approved, run the statement again. An admin can also run it now with schemaevo.apply(" INT64_FORMAT
 		").",
@@ -278,7 +297,7 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 				advice(
 					"No approval lifts this. An admin can change the rule with schemaevo.set_policy().")));
 
-	summary = with_terms(summary, request);
+	summary = with_terms(summary, request, id);
 	if (id == 0)
 		ereport(
 			ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
@@ -286,7 +305,7 @@ hold_refuse(const Capture *capture, const char *statement, const char *origin)
 				"%s needs approval, but its proposal could not be stored (%s); file it with schemaevo.propose()",
 				summary, failure),
 			errdetail_internal("%s", detail));
-	hint = how_to_go_on(request, id, origin);
+	hint = how_to_go_on(refused, request, id, origin);
 	ereport(ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
 			errmsg("%s is waiting for schemaevo.approve(" INT64_FORMAT ")",
 				   summary, id),

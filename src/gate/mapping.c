@@ -397,9 +397,18 @@ may_have_own_values(const Mapping *mapping, List *tree)
 	return mapping->add == NULL || is_merged(tree, mapping->new_name);
 }
 
+/* Whether a table has brought the column along, since it was added. */
+static bool
+has_joined(const Table *table, const Mapping *mapping)
+{
+	return mapping->add == NULL &&
+		   !list_member_oid(mapping->earlier->reached, table->relid);
+}
+
 /*
  * Whether the fill would overwrite a value in one table. A row that is older
- * than the column has none of its own, unless the column is "merged".
+ * than the column only shows its default. That is a value of its own if the
+ * column is "merged", or the table has joined since.
  */
 static bool
 overwrites_in(const Table *table, const Mapping *mapping, const Column *from,
@@ -408,13 +417,14 @@ overwrites_in(const Table *table, const Mapping *mapping, const Column *from,
 	RowScan *scan = scan_begin(table->relid);
 	AttrNumber source = get_attnum(table->relid, from->name);
 	AttrNumber target = get_attnum(table->relid, to->name);
+	bool is_own_default = merged || has_joined(table, mapping);
 	bool found = false;
 
 	while (!found && scan_next(scan))
 	{
 		TupleTableSlot *slot = scan->slot;
 
-		if (!merged && TTS_IS_BUFFERTUPLE(slot) &&
+		if (!is_own_default && TTS_IS_BUFFERTUPLE(slot) &&
 			HeapTupleHeaderGetNatts(
 				ExecFetchSlotHeapTuple(slot, false, NULL)->t_data) < target)
 			continue;

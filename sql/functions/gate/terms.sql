@@ -31,12 +31,15 @@ CREATE OR REPLACE FUNCTION schemaevo._occurrences_covered(occurrences jsonb, sig
     LANGUAGE sql IMMUTABLE
     RETURN coalesce((occurrences ->> signature)::integer, 1);
 
--- The column "terms" of the view _proposal_now, for a proposal that is not filed yet.
-CREATE OR REPLACE FUNCTION schemaevo._describe_terms(request jsonb) RETURNS text
+-- The column "terms" of the view _proposal_now, for a request whose proposal the caller
+-- may not see. One that was filed before can be for a higher count than the request.
+CREATE OR REPLACE FUNCTION schemaevo._describe_terms(request jsonb, proposal bigint) RETURNS text
     LANGUAGE sql STABLE
     RETURN nullif(concat_ws(
         '; ', 'values would move ' || schemaevo._describe_moves(schemaevo._proposed_mapping(request)),
-        (SELECT max(value::integer) FROM jsonb_each_text(schemaevo._occurrences_of(request -> 'changes')))
+        (SELECT max(value::integer) FROM jsonb_each_text(coalesce(
+            (SELECT occurrences FROM schemaevo._proposal WHERE id = proposal),
+            schemaevo._occurrences_of(request -> 'changes'))))
         || ' times in one transaction'), '');
 
 -- A hint with the two calls of approve() or apply() that name a mapping. The reason may be null.

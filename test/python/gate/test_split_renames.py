@@ -93,6 +93,10 @@ PAIRS = [
     (ADD + "ALTER TABLE t ADD d int; UPDATE t SET b = a;" + DROP, "a>d", True),
     (ADD + "UPDATE t SET b = a;" + DROP + "ALTER TABLE t ADD d int;"
      "UPDATE t SET d = c; ALTER TABLE t DROP c;", "", True),
+    (ADD + "UPDATE t1 SET b = o.a FROM t AS o;" + DROP
+     + "ALTER TABLE t ADD d int;", "", True),
+    (ADD + "UPDATE t SET b = c;" + DROP + "ALTER TABLE t ADD d int;", "a>d",
+     True),
     (DROP + "ALTER TABLE t ADD a int; ALTER TABLE t DROP c;"
      "ALTER TABLE t ADD c bigint;", "a>a c>c", True),
 
@@ -201,6 +205,18 @@ def test_values_written_in_between_are_not_lost(db):
     db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept"
                  " WHERE kind = 'values'")
     assert db.owner.values("SELECT b FROM t ORDER BY id") == [None, 8, 9]
+
+
+def test_default_of_a_table_attached_in_between_is_kept(db):
+    db.owner.run("CREATE TABLE t2 (LIKE t); INSERT INTO t2 VALUES (2, 7);"
+                 "ALTER TABLE t2 ADD b int DEFAULT 8")
+    script = (ADD + "ALTER TABLE t ATTACH PARTITION t2 FOR VALUES IN (2);"
+              + DROP)
+    decide(db, db.owner.held(script), {"a": "b"})
+    db.owner.run(script)
+    assert db.owner.values("SELECT b FROM t ORDER BY id") == [5, 7]
+    db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert db.owner.values("SELECT b FROM t ORDER BY id") == [None, 8]
 
 
 def test_what_is_built_in_between_stays(db):

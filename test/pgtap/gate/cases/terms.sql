@@ -105,6 +105,8 @@ FROM schemaevo.pending WHERE id = :twice;
 SELECT is((refusal(:'cents' || :'cents')).message, format('%s is waiting for schemaevo.approve(%s)', summary, id),
           'as does the first line')
 FROM schemaevo.pending WHERE id = :twice;
+SELECT is((refusal(:'cents' || :'cents')).hint, 'Once it is approved, run the whole transaction again.',
+          'the statement alone would be another change');
 SELECT judged(:'cents', 'convert_type applied');
 SELECT is(verdict(:'cents'), 'convert_type applied', 'a rolled-back savepoint gives the use back');
 SELECT matches(admin('approve(%s, ''twice'')', :'twice'), ' 2 times in one transaction,');
@@ -123,6 +125,10 @@ SELECT results_eq(format('SELECT id, occurrences FROM schemaevo.pending WHERE ta
                   format('VALUES (%s::bigint, 3)', :p), 'propose() files one proposal for a script''s count');
 SELECT is(array_agg(proposal_id), array_fill(:p::bigint, '{3}'), 'and finds it again')
 FROM schemaevo.propose(repeat(:'tens', 3));
+SELECT proposed(repeat('ALTER TABLE price ALTER q TYPE bigint USING q * 5;', 2)) AS fives \gset
+SELECT alike((refusal('ALTER TABLE price ALTER q TYPE bigint USING q * 5')).message,
+             format('%% (2 times in one transaction) is waiting for schemaevo.approve(%s)', :fives),
+             'the first line has the count of the proposal that it names');
 SELECT isnt(proposed(repeat(:'tens', 4)), :p::bigint, 'a count that somebody may have read is not raised');
 SELECT admin('approve(%s, ''tens'')', :'p') \gset
 SELECT judged(repeat(:'tens', 3), 'convert_type applied, convert_type applied, convert_type applied');
@@ -138,6 +144,15 @@ INSERT INTO plain VALUES (1, 1.5);
 CALL migrate('ALTER TABLE plain ALTER a TYPE smallint; ALTER TABLE plain ALTER a TYPE int; ALTER TABLE plain ALTER a TYPE smallint');
 SELECT is(array_agg(occurrences), '{NULL}', 'other changes are not counted')
 FROM schemaevo.proposals WHERE table_name = :'here' || '.plain';
+
+CREATE TABLE doubled (id int PRIMARY KEY, p int);
+INSERT INTO doubled VALUES (1, 5);
+CALL migrate('ALTER TABLE doubled ALTER p TYPE int USING p * 2, ALTER p TYPE int USING p * 100');
+SELECT is((SELECT p FROM doubled), 500, 'of two conversions in one statement, the last one counts');
+SELECT is(count(*), 1::bigint, 'and the old values are kept once')
+FROM schemaevo.kept WHERE table_name = :'here' || '.doubled';
+SELECT restore('doubled', 'p') \gset
+SELECT is((SELECT p FROM doubled), 5, 'for a restore');
 
 SELECT admin('open_window(%L, ''1 hour'', ''deploy'')', :'me') \gset
 SELECT judged(:'cents' || :'cents', 'convert_type applied, convert_type applied');
