@@ -155,6 +155,10 @@ BEGIN
         ELSIF item ->> 'name' = ANY (unrepeatable) AND schemaevo._has_rows(d.relid) THEN
             PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
                                                'the source''s conversion could not be repeated exactly');
+        ELSIF mapped_here IS NOT NULL AND (item -> 'not_null')::boolean
+              AND EXISTS (SELECT FROM schemaevo._scan(d.relid, ARRAY[item ->> 'name']) WHERE texts[1] IS NULL) THEN
+            PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
+                                               'the source gave its default to rows whose old value was NULL');
         ELSIF mapped_here IS NULL AND item ->> 'old_rows' = 'differ' AND schemaevo._has_rows(d.relid) THEN
             PERFORM schemaevo._note_divergence(d.relid, item ->> 'name',
                                                'the source gave old rows values that no row change carries');

@@ -38,6 +38,19 @@ def test_another_mapping_opens_a_seam(pair):
     assert ("amount", "replication") in pair.target.open_seams()
 
 
+def test_default_in_place_of_a_null_opens_a_seam(pair):
+    link = pair.link()
+    run_approved(pair, DROP + "INSERT INTO item VALUES (3, 'tea');"
+                 "ALTER TABLE item ADD amount int NOT NULL DEFAULT 4",
+                 "mapping")
+    link.approve("replace_column")
+    link.sync()
+    assert pair.target.open_seams() == [("amount", "replication")]
+    pair.target.fill_from_source("amount")
+    assert pair.target.sql(
+        "SELECT amount FROM item ORDER BY id") == [(10,), (20,), (4,)]
+
+
 def test_rename_by_hand_is_not_held(pair):
     link = pair.link()
     pair.source.sql(ADD + "UPDATE item SET amount = qty;" + DROP, "app")
