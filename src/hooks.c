@@ -39,6 +39,7 @@
 #include "record/listener.h"
 #include "record/record.h"
 #include "record/renames.h"
+#include "rebuild/event_triggers.h"
 #include "rebuild/owner.h"
 #include "kept/kept.h"
 #include "kept/origin.h"
@@ -458,6 +459,7 @@ static bool
 on_function_lookup(Oid function)
 {
 	return owner_watches_function(function) ||
+		   event_triggers_watch_function(function) ||
 		   (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function));
 }
 
@@ -468,6 +470,7 @@ on_function_call(FmgrHookEventType event, FmgrInfo *function, Datum *state)
 		owner_check_call(function->fn_oid);
 	if (next_fmgr_hook != NULL)
 		next_fmgr_hook(event, function, state);
+	event_triggers_note_call(event, function->fn_oid);
 }
 
 /* The statement that an event trigger fires for, or NULL to leave it alone. */

@@ -8,10 +8,13 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/table.h"
 #include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_func.h"
+#include "utils/snapmgr.h"
 
 #include "util/compat.h"
 #include "util/json.h"
@@ -133,6 +136,22 @@ describe_revocation(StringInfo json, Node *statement)
 	return true;
 }
 
+/* Whether anything is kept. This costs far less than planning a query. */
+static bool
+has_entries(void)
+{
+	Relation rel = table_open(store_relid("_kept"), AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	SysScanDesc scan =
+		systable_beginscan(rel, InvalidOid, false, snapshot, 0, NULL);
+	bool found = HeapTupleIsValid(systable_getnext(scan));
+
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(rel, AccessShareLock);
+	return found;
+}
+
 /*
  * If a user's statement that is about to run revokes privileges, take those out
  * of all recipes. Between installing a package and updating the extension this
@@ -147,11 +166,15 @@ revoke_in_recipes(Node *statement)
 		return;
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
-	if (!describe_revocation(&json, statement) || !store_is_current())
+	if (!describe_revocation(&json, statement) || !store_is_current() ||
+		!has_entries())
 		return;
 	appendStringInfoChar(&json, '}');
-	store_query("UPDATE schemaevo._kept AS k"
-				" SET recipe = schemaevo._revoke_in_recipe(k, $1::jsonb)"
-				" WHERE schemaevo._revoke_in_recipe(k, $1::jsonb) IS NOT NULL",
-				1, json.data);
+	store_query(
+		"UPDATE schemaevo._kept AS k"
+		" SET recipe = schemaevo._revoke_in_recipe(k, $1::jsonb)"
+		" WHERE CASE WHEN schemaevo._may_revoke_in(recipe,"
+		" (SELECT schemaevo._revocation_targets($1::jsonb)))"
+		" THEN schemaevo._revoke_in_recipe(k, $1::jsonb) IS NOT NULL END",
+		1, json.data);
 }

@@ -155,6 +155,7 @@ foreign_key_check_rows(Oid relid, const char *name, Oid owner)
 
 	Assert(key.contype == CONSTRAINT_FOREIGN);
 	role_enter(owner, NULL);
+	role_lift_forced_security();
 	target = table_open(key.confrelid, RowShareLock);
 	foreach(cell, tables)
 	{

@@ -437,8 +437,7 @@ execute_subcommand(RawStmt *raw, const char *sql)
 	CommandCounterIncrement();
 }
 
-/* Replace the ACL that a new object got from the superuser's default
- * privileges. */
+/* Give a new object its owner's default privileges, not the superuser's. */
 static void
 apply_default_privileges(const ObjectAddress *object, Oid owner)
 {

@@ -1,7 +1,6 @@
 /*
  * recheck.c
- *	  Checks the constraints that an UPDATE with triggers turned off has
- *skipped.
+ *	  Checks the constraints that an UPDATE without triggers has skipped.
  *
  * Foreign keys and deferrable unique and exclusion constraints are enforced by
  * triggers, so session_replication_role = replica turns them off. All other

@@ -138,6 +138,22 @@ role_enter(Oid role, const char *settings)
 	}
 }
 
+/*
+ * Until the latest switch is undone, let owners see all their tables' rows. The
+ * server validates a foreign key with a query, and FORCE ROW LEVEL SECURITY
+ * would hide rows from that. An owner may turn FORCE off, so it gains nothing.
+ */
+void
+role_lift_forced_security(void)
+{
+	Oid user;
+	int context;
+
+	Assert(xact_top(&switches) != NULL);
+	GetUserIdAndSecContext(&user, &context);
+	SetUserIdAndSecContext(user, context | SECURITY_NOFORCE_RLS);
+}
+
 /* Undo the latest switch, and any setting that was changed under it. */
 void
 role_leave(void)
@@ -243,6 +259,8 @@ role_run_ungated(Oid role, const char *sql, const char *search_path)
 		elog(ERROR, "expected a single statement: %s", sql);
 	current = xact_top(&switches);
 	current->ungated = linitial_node(RawStmt, parsed)->stmt;
+	if (IsA(current->ungated, AlterTableStmt))
+		role_lift_forced_security();
 
 	SPI_connect();
 	if (SPI_execute(sql, false, 0) < 0)

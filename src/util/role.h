@@ -12,6 +12,7 @@
 
 extern void role_enter_internal(void);
 extern void role_enter(Oid role, const char *settings);
+extern void role_lift_forced_security(void);
 extern void role_leave(void);
 extern bool role_is_internal(void);
 extern Oid role_caller(void);

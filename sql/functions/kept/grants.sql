@@ -34,11 +34,15 @@ CREATE OR REPLACE FUNCTION schemaevo._noted_role(step jsonb, role_name text) RET
     LANGUAGE sql STABLE
     RETURN CASE WHEN step ->> 'oids_from' = schemaevo._oid_source() THEN (step -> 'oids' ->> role_name)::oid END;
 
--- The old name of one of a step's roles that is known to have another now, or null.
-CREATE OR REPLACE FUNCTION schemaevo._renamed_role(step jsonb) RETURNS text
+-- Why a policy's step cannot be run for the roles that now have its roles' names, or
+-- null. A restrictive policy may bind a new role, but must not let go of the old.
+CREATE OR REPLACE FUNCTION schemaevo._policy_role_problem(step jsonb) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT min(name) FROM jsonb_object_keys(step -> 'oids') AS name
-    JOIN pg_roles ON oid = schemaevo._noted_role(step, name) AND rolname <> name
+    SELECT min(CASE WHEN rolname <> name THEN format('role "%s" has been renamed', name)
+                    WHEN noted <> to_regrole(quote_ident(name)) AND schemaevo._is_permissive(step)
+                    THEN format('role "%s" is not the role that had that name', name) END)
+    FROM jsonb_object_keys(step -> 'oids') AS name CROSS JOIN schemaevo._noted_role(step, name) AS noted
+    LEFT JOIN pg_roles ON oid = noted
 $$;
 
 -- The element of a step's "uses" for a table, by its name at the time. If the step
@@ -113,6 +117,13 @@ CREATE OR REPLACE FUNCTION schemaevo._revokes_for(revocation jsonb, grantor text
            OR coalesce(pg_has_role(revocation ->> 'revoker', to_regrole(quote_ident(grantor)), 'USAGE'),
                        (SELECT rolsuper FROM pg_roles WHERE rolname = revocation ->> 'revoker'));
 
+-- The name that steps have for one of a revocation's objects.
+CREATE OR REPLACE FUNCTION schemaevo._revoked_object(revocation jsonb, object oid) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN CASE revocation ->> 'object_type' WHEN 'ROUTINE' THEN object::regprocedure::text
+                                             WHEN 'TYPE' THEN object::regtype::text
+                                             ELSE object::regclass::text END;
+
 -- Whether a revocation covers an object, which is in one of some schemas. With a
 -- null "object", it is covered only as one of all in its schema.
 CREATE OR REPLACE FUNCTION schemaevo._revokes_on(revocation jsonb, object_type text, object text, schemas text[])
@@ -120,10 +131,7 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT NOT revocation ? 'object_type'
            OR revocation ->> 'object_type' = object_type AND coalesce(revocation -> 'schemas' ?| schemas, false)
            OR EXISTS (SELECT FROM jsonb_array_elements_text(revocation -> 'oids') AS id
-                      WHERE object = CASE revocation ->> 'object_type'
-                                         WHEN 'ROUTINE' THEN id::oid::regprocedure::text
-                                         WHEN 'TYPE' THEN id::oid::regtype::text
-                                         ELSE id::oid::regclass::text END)
+                      WHERE object = schemaevo._revoked_object(revocation, id::oid))
 $$;
 
 -- Those of a grant step's privileges that a revocation takes.
@@ -228,6 +236,65 @@ BEGIN
 END
 $$;
 
+-- Steps after DROP OWNED, which takes its roles out of permissive policies, and drops
+-- those that have no other role. A restrictive policy stays, since it gives nothing.
+CREATE OR REPLACE FUNCTION schemaevo._revoke_from_policies(steps jsonb, revocation jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    step jsonb;
+    policy jsonb;
+    head text;
+    roles record;
+    dropped jsonb := '[]';  -- objects, whose comments go too
+    edited jsonb[] := '{}';
+BEGIN
+    FOR step IN SELECT jsonb_array_elements(steps) LOOP
+        IF schemaevo._is_permissive(step) THEN
+            policy := schemaevo._policy_in(step ->> 'sql');
+            head := format('CREATE POLICY %I ON %I.%I AS PERMISSIVE FOR %s TO ', policy ->> 'name', policy ->> 'schema',
+                           policy ->> 'table', upper(policy ->> 'command'));
+            SELECT string_agg(quoted, ', ' ORDER BY position) AS before,
+                   string_agg(quoted, ', ' ORDER BY position) FILTER (WHERE NOT is_revoked) AS after,
+                   array_agg(name) FILTER (WHERE is_revoked) AS revoked INTO roles
+            FROM jsonb_array_elements_text(policy -> 'roles') WITH ORDINALITY AS r (name, position),
+                 quote_ident(name) AS quoted, schemaevo._revokes_from(revocation, step, name) AS is_revoked;
+
+            IF roles.after IS NULL THEN
+                dropped := dropped || (step -> 'object');
+            ELSIF roles.revoked IS NOT NULL THEN
+                step := step || jsonb_strip_nulls(jsonb_build_object(
+                    'sql', head || roles.after || substr(step ->> 'sql', length(head || roles.before) + 1),
+                    'oids', (step -> 'oids') - roles.revoked));
+            END IF;
+        END IF;
+        CONTINUE WHEN dropped ? (step ->> 'object');
+        edited := array_append(edited, step);
+    END LOOP;
+    RETURN to_jsonb(edited);
+END
+$$;
+
+-- The variables for _may_revoke_in(), which say what a revocation names.
+CREATE OR REPLACE FUNCTION schemaevo._revocation_targets(revocation jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_build_object(
+            'is_by_name', revocation ? 'oids', 'objects', jsonb_agg(object), 'on', jsonb_agg(type || ' ' || object),
+            'tables', jsonb_agg((SELECT id FROM schemaevo._table WHERE name = schemaevo._name_of(objid::oid))))
+        FROM jsonb_array_elements_text(revocation -> 'oids') AS objid,
+             schemaevo._revoked_object(revocation, objid::oid) AS object,
+             unnest('{TABLE, SEQUENCE, ROUTINE}'::text[]) AS type);
+END
+$$;
+
+-- False if a revocation cannot concern a recipe. Every REVOKE asks this of every entry.
+CREATE OR REPLACE FUNCTION schemaevo._may_revoke_in(recipe jsonb, targets jsonb) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN jsonb_path_match(recipe, '!($is_by_name == true && $.version == 2) || exists ($.steps[*] ? (
+        @.step == "grant" && (@.on == $on[*] || @.uses[*].table_id == $tables[*])
+        || @.type == $objects[*] || @.name == $objects[*]))', targets) IS NOT FALSE;
+
 -- An entry's recipe after a revocation, or null if that does not change it. The
 -- revocation comes from src/kept/revoke.c, and for DROP OWNED has only the first
 -- two of these members:
@@ -249,12 +316,16 @@ DECLARE
     edited jsonb[] := '{}';
     roles jsonb;
 BEGIN
-    -- Every REVOKE comes here for every entry, and mostly concerns none of its roles.
+    IF NOT revocation ? 'revoker' THEN
+        steps := schemaevo._revoke_from_policies(steps, revocation);
+    END IF;
+
+    -- A REVOKE on a whole schema comes here for every entry, and often concerns none of its roles.
     SELECT jsonb_build_object('names', jsonb_agg(name), 'oids', jsonb_agg(to_regrole(quote_ident(name))::oid))
     INTO roles FROM jsonb_array_elements_text(revocation -> 'grantees') AS name;
     IF NOT jsonb_path_exists(steps, '$[*] ? (@.grantee == $names[*] || @.oids.* == $oids[*]
                                              || @.step == "create_type" || @.object_type == "ROUTINE")', roles) THEN
-        RETURN NULL;
+        RETURN nullif(jsonb_set(recipe, '{steps}', steps), recipe);
     END IF;
 
     FOR step, place IN
@@ -370,8 +441,8 @@ BEGIN
         RETURN step || jsonb_build_object('users', ARRAY(
             SELECT name FROM jsonb_array_elements_text(step -> 'users') AS name
             WHERE (schemaevo._noted_role(step, name) <> to_regrole(quote_ident(name))) IS NOT TRUE));
-    ELSIF schemaevo._is_policy(step) AND schemaevo._renamed_role(step) IS NOT NULL THEN
-        problem := format('role "%s" has been renamed', schemaevo._renamed_role(step));
+    ELSIF schemaevo._is_policy(step) AND schemaevo._policy_role_problem(step) IS NOT NULL THEN
+        problem := schemaevo._policy_role_problem(step);
     ELSIF step ->> 'step' <> 'grant' OR grantee = step ->> 'role' THEN
         RETURN step;
     ELSIF schemaevo._noted_role(step, grantee) <> to_regrole(quote_ident(grantee)) THEN

@@ -12,6 +12,8 @@
 --
 -- A step with SQL has "lc_monetary", the setting that its amounts of money are
 -- written for. grants.sql describes the further members of a step that grants.
+-- That of a permissive policy has "restricted_by", the names of the restrictive
+-- policies that its table had, if any.
 
 -- The recipe that has these steps.
 CREATE OR REPLACE FUNCTION schemaevo._recipe_of(steps jsonb) RETURNS jsonb
@@ -57,6 +59,15 @@ LANGUAGE sql STABLE AS $$
     WHERE g.oid = trigger AND g.tgfoid = 'schemaevo.guard'::regproc
 $$;
 
+-- The member "restricted_by" for a policy, or null. Placeholders are left out.
+CREATE OR REPLACE FUNCTION schemaevo._restrictions_beside(policy oid) RETURNS name[]
+LANGUAGE sql STABLE AS $$
+    SELECT array_agg(other.polname ORDER BY other.polname)
+    FROM pg_policy AS own JOIN pg_policy AS other USING (polrelid)
+    WHERE own.oid = policy AND own.polpermissive AND NOT other.polpermissive
+      AND NOT other.polname ^@ 'schemaevo_withheld_'
+$$;
+
 -- The steps for one object that a drop takes. Tables and columns that are not
 -- its roots have none here: they are kept under entries of their own.
 CREATE OR REPLACE FUNCTION schemaevo._dropped_object_steps(classid oid, objid oid, objsubid int, is_root boolean,
@@ -76,6 +87,10 @@ BEGIN
         RETURN QUERY SELECT schemaevo._column_steps(objid, objsubid, false) WHERE is_root;
     ELSIF c.relkind IN ('r', 'p') AND c.relpersistence <> 't' THEN
         RETURN QUERY SELECT schemaevo._table_steps(c);
+    ELSIF classid = 'pg_policy'::regclass THEN
+        RETURN QUERY
+        SELECT step || jsonb_strip_nulls(jsonb_build_object('restricted_by', schemaevo._restrictions_beside(objid)))
+        FROM schemaevo._object_steps(classid, objid, standalone) AS step;
     ELSIF guarded.attname IS NULL THEN
         RETURN QUERY SELECT schemaevo._object_steps(classid, objid, standalone);
     -- A column that is only inherited is guarded if the parent's still is by then.

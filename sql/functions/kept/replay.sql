@@ -127,28 +127,6 @@ BEGIN
 END
 $$;
 
--- Whether a step's error came from somebody's event trigger, and so says nothing of
--- its part. This tries the step without those triggers, and undoes it.
-CREATE OR REPLACE FUNCTION schemaevo._failed_in_event_trigger(step jsonb, undo text[], code text) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT EXISTS (SELECT FROM pg_event_trigger WHERE evtenabled = 'O') THEN
-        RETURN false;
-    END IF;
-    SET LOCAL session_replication_role = replica;
-    PERFORM schemaevo._run_under_old_names(step, undo);
-    RAISE SQLSTATE 'SEUND';
-EXCEPTION
-    WHEN SQLSTATE 'SEUND' THEN
-        RETURN true;
-    -- The classes that _try_step() catches.
-    WHEN SQLSTATE '42000' OR SQLSTATE '3F000' OR SQLSTATE '0LP01' OR SQLSTATE '2BP01' OR SQLSTATE '55000'
-      OR SQLSTATE '0A000' OR SQLSTATE '23000' OR SQLSTATE '22000' OR SQLSTATE '21000' OR SQLSTATE '54000'
-      OR SQLSTATE 'P0000' OR SQLSTATE '2F000' OR SQLSTATE '38000' OR SQLSTATE 'SE000' THEN
-        RETURN SQLSTATE <> code;
-END
-$$;
-
 -- Runs a step as _run_under_old_names() does. If its part no longer fits the
 -- database, it changes nothing, and "why" is the error's message. Any other error
 -- is raised, and so undoes the restore.
@@ -157,7 +135,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     error_schema text;
 BEGIN
+    PERFORM schemaevo._watch_event_triggers();
     undo := schemaevo._run_under_old_names(step, undo);
+    PERFORM schemaevo._event_trigger_error();
 EXCEPTION
     -- These belong to classes that are named below, but may not happen next time.
     WHEN lock_not_available OR object_in_use OR cant_change_runtime_param OR unsafe_new_enum_value_usage
@@ -171,10 +151,11 @@ EXCEPTION
       OR plpgsql_error OR assert_failure OR sql_routine_exception OR external_routine_exception
       -- The policy holds or denies it.
       OR SQLSTATE 'SE001' OR SQLSTATE 'SE002' THEN
-        -- Two transactions that create the same name meet in a catalog's unique index.
         GET STACKED DIAGNOSTICS error_schema = SCHEMA_NAME;
-        IF SQLSTATE = '23505' AND error_schema IN ('pg_catalog', 'schemaevo') OR schemaevo._limits_access(step)
-           OR schemaevo._failed_in_event_trigger(step, undo, SQLSTATE) THEN
+        -- An event trigger's error says nothing of the part. And two transactions
+        -- that create the same name meet in a catalog's unique index.
+        IF schemaevo._event_trigger_error() = SQLSTATE OR schemaevo._limits_access(step)
+           OR SQLSTATE = '23505' AND error_schema IN ('pg_catalog', 'schemaevo') THEN
             RAISE;
         END IF;
         why := SQLERRM;
@@ -194,7 +175,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- One attempt at _replay_steps(), which withholds the tables that _withheld_tables()
--- gave. "missing" has the steps of the policies that did not come back, with
+-- gave. "missing" has the steps of the policies that could not come back, with
 -- "awaits" for those that another entry will bring.
 CREATE OR REPLACE FUNCTION schemaevo._replay_once(entry bigint, steps jsonb, undo text[], withheld jsonb,
                                                   OUT left_off jsonb[], OUT missing jsonb[])
@@ -206,6 +187,7 @@ DECLARE
     failure jsonb;
     reason jsonb;
     not_created jsonb := '{}';  -- failures, by object
+    held_back jsonb := '{}';  -- the reasons for withheld policies, by object
     waiting jsonb[] := '{}';
     done text[] := '{}';
     why text;
@@ -217,7 +199,8 @@ BEGIN
         awaited := schemaevo._awaited_entry(step -> 'uses', entry);
         awaits := awaited.id;
         failure := CASE WHEN not_created <> '{}' THEN schemaevo._earlier_failure(step, not_created) END;
-        reason := CASE WHEN withheld <> '{}' THEN schemaevo._withholding(step, withheld) END;
+        reason := CASE WHEN withheld <> '{}'
+                       THEN coalesce(held_back -> (step ->> 'object'), schemaevo._withholding(step, withheld)) END;
         IF awaits IS NOT NULL THEN
             failure := jsonb_build_object('what', step -> 'what', 'why', format(
                 'it comes back with %s, kept under id %s', schemaevo._describe_entry(awaited), awaits));
@@ -255,10 +238,14 @@ BEGIN
         IF schemaevo._is_policy(step) THEN
             PERFORM schemaevo._add_placeholder(entry, step);
             statement := concat_ws('; ', statement, schemaevo._drop_placeholder_sql(step));
-            -- It may need a function that comes back with another entry, which then has it too.
-            awaits := coalesce(awaits, (SELECT min(kept_id) FROM schemaevo._policies_kept_elsewhere(entry) AS other
-                                        WHERE other.kept_step -> 'id' = step -> 'id'));
-            missing := array_append(missing, step || jsonb_build_object('awaits', awaits));
+            IF reason IS NOT NULL THEN
+                held_back := held_back || jsonb_build_object(step ->> 'object', reason);
+            ELSE
+                -- It may need a function that comes back with another entry, which then has it too.
+                awaits := coalesce(awaits, (SELECT min(kept_id) FROM schemaevo._policies_kept_elsewhere(entry) AS other
+                                            WHERE other.kept_step -> 'id' = step -> 'id'));
+                missing := array_append(missing, step || jsonb_build_object('awaits', awaits));
+            END IF;
         END IF;
         left_off := array_append(left_off, failure || jsonb_build_object('statement', statement));
     END LOOP;
@@ -281,17 +268,19 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._replay_steps(entry bigint, steps jsonb, undo text[] DEFAULT '{}') RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    withheld jsonb := schemaevo._withheld_tables(entry, steps, '{}');
+    missing jsonb[] := '{}';
+    newly_missing jsonb[];
     attempt record;
 BEGIN
     LOOP
         BEGIN
-            attempt := schemaevo._replay_once(entry, steps, undo, withheld);
-            IF NOT EXISTS (SELECT FROM unnest(attempt.missing) AS step, schemaevo._table_of_policy(step) AS relid
-                           WHERE NOT withheld ? relid::oid::text) THEN
+            attempt := schemaevo._replay_once(entry, steps, undo, schemaevo._withheld_tables(entry, steps, missing));
+            newly_missing := ARRAY(SELECT step FROM unnest(attempt.missing) AS step
+                           WHERE step -> 'id' NOT IN (SELECT known -> 'id' FROM unnest(missing) AS known));
+            IF newly_missing = '{}' THEN
                 RETURN to_jsonb(attempt.left_off);
             END IF;
-            withheld := withheld || schemaevo._withheld_tables(entry, steps, attempt.missing);
+            missing := missing || newly_missing;
             RAISE SQLSTATE 'SEUND';
         EXCEPTION WHEN SQLSTATE 'SEUND' THEN
             NULL;

@@ -189,6 +189,10 @@ BEGIN
 END
 $$;
 
+-- As _run_as(), but no policy hides a row from the check of the parent's foreign keys.
+CREATE OR REPLACE FUNCTION schemaevo._join_parent_as(role_name name, statement text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_join_parent_as';
+
 -- Runs an attach_partition or inherit step. It goes through the gate, which gives
 -- the table the columns that its parent has retired meanwhile.
 CREATE OR REPLACE FUNCTION schemaevo._run_parent_step(step jsonb) RETURNS void
@@ -203,7 +207,7 @@ BEGIN
     PERFORM schemaevo._put_guard(child, attname) FROM pg_attribute
     WHERE attrelid = parent AND attname = ANY (inherited_columns) AND schemaevo._is_retired(parent, attnum);
 
-    PERFORM schemaevo._run_as(schemaevo._owner_of(parent), schemaevo._recipe_step_sql(step));
+    PERFORM schemaevo._join_parent_as(schemaevo._owner_of(parent), schemaevo._recipe_step_sql(step));
 
     -- INHERIT leaves them all marked as the child's own, and no command undoes that.
     UPDATE pg_attribute SET attislocal = false

@@ -16,6 +16,14 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._update_as_owner(statement text, settings jsonb, argument jsonb)
     RETURNS bigint LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_update_as_owner';
 
+-- Starts to watch for errors in users' event triggers.
+CREATE OR REPLACE FUNCTION schemaevo._watch_event_triggers() RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_watch_event_triggers';
+
+-- Stops that, and returns the SQLSTATE of the latest such error, or null.
+CREATE OR REPLACE FUNCTION schemaevo._event_trigger_error() RETURNS text
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_event_trigger_error';
+
 -- Revokes all privileges on a relation and its columns, if need be also the owner's.
 CREATE OR REPLACE FUNCTION schemaevo._reset_table_grants(relation regclass, from_owner boolean) RETURNS void
 LANGUAGE plpgsql AS $$

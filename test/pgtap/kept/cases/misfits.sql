@@ -15,6 +15,8 @@ END
 $$;
 CREATE EVENT TRIGGER frozen ON ddl_command_end EXECUTE FUNCTION no_alters();
 SELECT throws_ok($$SELECT restore('item')$$, 'P0001', 'frozen', 'an event trigger''s error undoes the restore');
+ALTER EVENT TRIGGER frozen ENABLE ALWAYS;
+SELECT throws_ok($$SELECT restore('item')$$, 'P0001', 'frozen', 'also if it is always enabled');
 CREATE OR REPLACE FUNCTION no_alters() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
 SET ROLE access_owner;
 
@@ -67,3 +69,31 @@ SELECT is(admin('restore(id) FROM schemaevo.kept'), 'restored table u.top', 'a s
 SELECT is(seen_by('a', 'u.seen'), '1', 'a table comes back in its renamed schema');
 ALTER SCHEMA u RENAME TO s;
 SELECT is_as_remembered('with all that it had');
+
+-- Forced row security hides no row from the check of a foreign key.
+CALL start_afresh();
+CREATE TABLE tag (id numeric PRIMARY KEY);
+CREATE TABLE top (id int PRIMARY KEY, tag numeric REFERENCES tag) PARTITION BY LIST (id);
+CREATE TABLE leaf PARTITION OF top DEFAULT;
+CREATE TABLE item (id int PRIMARY KEY, tag numeric REFERENCES tag);
+INSERT INTO tag VALUES (1), (2), (3);
+INSERT INTO top VALUES (1, 2);
+INSERT INTO item VALUES (1, 1.0), (2, 3);
+SELECT format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY', name)
+FROM unnest('{tag, leaf, item}'::text[]) AS name \gexec
+DROP TABLE tag CASCADE;
+SELECT restores('tag');
+ALTER TABLE tag DISABLE ROW LEVEL SECURITY;
+DROP TABLE leaf, item;
+DELETE FROM tag WHERE id > 1;
+SELECT alike(restore(name), '%left off: %violates foreign key constraint%', 'an orphan is found in ' || name)
+FROM unnest('{leaf, item}'::text[]) AS name;
+
+CALL start_afresh();
+CREATE TABLE tag (id numeric(4, 1) PRIMARY KEY);
+CREATE TABLE item (id int PRIMARY KEY, tag numeric(4, 1));
+INSERT INTO tag VALUES (1);
+INSERT INTO item VALUES (1, 1.2);
+ALTER TABLE item ALTER tag TYPE int;
+ALTER TABLE item ADD FOREIGN KEY (tag) REFERENCES tag, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+SELECT throws_like($$SELECT restore('item', 'tag')$$, 'cannot restore %foreign key constraint%', 'and after a rewrite');

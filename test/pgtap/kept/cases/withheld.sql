@@ -113,3 +113,70 @@ SELECT restore('top') \gset
 SELECT is(held_on('top'), 'nothing', 'a permissive policy holds grants back too');
 SELECT restores('allowed');
 SELECT is_as_remembered('a materialized view is filled once the policy is back');
+
+-- A live table loses a permissive and a restrictive policy to different entries.
+CREATE PROCEDURE public.make_lists() LANGUAGE plpgsql AS $$
+BEGIN
+    CALL start_afresh();
+    CREATE TABLE wide AS SELECT generate_series(1, 2) AS id;
+    CREATE TABLE narrow AS SELECT 1 AS id;
+    CREATE TABLE doc (id int PRIMARY KEY, is_open boolean DEFAULT true, tenant int);
+    INSERT INTO doc (id, tenant) VALUES (1, 1), (2, 2), (3, 3);
+    ALTER TABLE doc ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY third ON doc USING (id = 3);
+    CREATE POLICY lets ON doc USING (is_open AND id IN (TABLE wide));
+    COMMENT ON POLICY lets ON doc IS 'it comes with its policy';
+    CREATE POLICY limits ON doc AS RESTRICTIVE USING (tenant = 3 OR tenant IN (TABLE narrow));
+    GRANT SELECT ON doc, wide, narrow TO access_a;
+END
+$$;
+CALL make_lists();
+CALL remember();
+DROP TABLE narrow, wide CASCADE;
+SELECT alike(restore('wide'), '%policy lets on table s.doc (withheld until policy limits%', 'a permissive policy waits');
+SELECT is(seen_by('a', 'doc'), '3', 'and the live table is neither opened nor closed');
+SELECT restores('narrow');
+SELECT is_as_remembered('both policies come back together');
+
+ALTER TABLE doc DROP is_open CASCADE;
+ALTER TABLE doc DROP tenant CASCADE;
+SELECT restore('doc', 'is_open') \gset
+SELECT is(seen_by('a', 'doc'), '3', 'so does one that went with a column');
+SELECT restores('doc', 'tenant');
+SELECT is_as_remembered('until the other column is back');
+
+DROP TABLE narrow CASCADE;
+DROP TABLE wide CASCADE;
+SELECT restores('wide');
+SELECT is(seen_by('a', 'doc'), '1 2 3', 'a restriction that had gone before is not waited for');
+
+CALL make_lists();
+ALTER POLICY limits ON doc USING (tenant IN (TABLE narrow INTERSECT TABLE wide));
+DROP TABLE narrow, wide CASCADE;
+SELECT purge('narrow') \gset
+SELECT alike(restore('wide'), '%policy lets on table s.doc (withheld, since policy limits%', 'a restriction may never fit');
+SELECT is(seen_by('a', 'doc'), '3', 'and then the permissive policy stays off');
+
+CALL make_lists();
+DROP TABLE narrow, wide CASCADE;
+SELECT purge('narrow') \gset
+SELECT restore('wide') \gset
+SELECT is(seen_by('a', 'doc'), '3', 'as it does if the restriction has been purged');
+
+-- A permissive policy gives its roles access, as a grant does.
+CALL start_afresh();
+CREATE TABLE doc AS SELECT generate_series(1, 2) AS id;
+ALTER TABLE doc ENABLE ROW LEVEL SECURITY;
+CREATE POLICY "shared, TO" ON doc FOR SELECT TO access_b, access_a USING (id = 1);
+CREATE POLICY alone ON doc TO access_b USING (id = 2);
+COMMENT ON POLICY alone ON doc IS 'it goes with its policy';
+GRANT SELECT ON doc TO PUBLIC;
+DROP TABLE doc;
+SELECT as_admin('DROP OWNED BY access_b') \gset
+SELECT restores('doc');
+SELECT is(seen_by('a', 'doc') || ', ' || seen_by('b', 'doc'), '1, none', 'DROP OWNED takes a role out of kept policies');
+ALTER POLICY "shared, TO" ON doc TO access_b;
+DROP TABLE doc;
+SELECT as_admin('DROP ROLE access_b; CREATE ROLE access_b') \gset
+SELECT alike(restore('doc'), '%on table s.doc (role "access_b" is not the role that had that name)%',
+             'nor does a new role of the same name get them');
