@@ -47,7 +47,7 @@ CREATE INDEX _kept_table ON schemaevo._kept (table_id);
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept', '');
 
 -- The values of archived columns, and those that conversions altered. Only
--- src/kept/chunk.c, which has the format, writes here.
+-- src/kept/chunk.c writes here.
 CREATE TABLE schemaevo._kept_value (
     kept_id bigint,
     ordinal bigint,  -- of the row's last value

@@ -8,7 +8,7 @@
  * even if it converts their key.
  *
  * A value is left out only if way_back.c is certain to get it from what it
- * becomes; see can_leave_out().
+ * becomes.
  */
 #include "postgres.h"
 
@@ -21,7 +21,6 @@
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
-#include "utils/float.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/tuplestore.h"
@@ -37,6 +36,7 @@
 #include "kept/kept.h"
 #include "kept/origin.h"
 #include "kept/scan.h"
+#include "kept/way_back.h"
 #include "kept/write.h"
 
 /*
@@ -86,54 +86,16 @@ typedef struct Source
 } Source;
 
 static bool
-floats_are_equal(Field wide, Field narrow)
-{
-	return float8_eq(DatumGetFloat8(DirectFunctionCall1(
-						 float8in, CStringGetDatum(wide.data))),
-					 DatumGetFloat4(DirectFunctionCall1(
-						 float4in, CStringGetDatum(narrow.data))));
-}
-
-static bool
-has_fixed_scale(const ValueForm *form)
-{
-	return form->is_number && (form->type != NUMERICOID || form->typmod >= 0);
-}
-
-/*
- * Whether the old value can be had from the new one's forms: it is the very
- * same value, or it is the same number and each type says how to write that, or
- * it has the same text and that text is all there is to both.
- */
-static bool
 can_leave_out(const ValueCopy *copy, Field text, Field binary,
 			  bool is_same_number)
 {
-	const ValueForm *from = copy->old_form;
-	const ValueForm *to = copy->new_form;
 	const Field *old = copy->value.fields;
 
 	if (old[FIELD_OLD].data == NULL || text.data == NULL)
 		return old[FIELD_OLD].data == text.data;
-	if (copy->conversion == NULL)
-		return false;
-	if (has_fixed_scale(from) && has_fixed_scale(to))
-		return is_same_number;
-	if (from->type == to->type)
-		return form_same(old[FIELD_OLD], text) &&
-			   form_same(old[FIELD_BINARY], binary);
-	if (old[FIELD_BINARY].data != NULL || binary.data != NULL)
-		return false;
-
-	/* Trailing spaces mean nothing there, and don't come back. */
-	if (to->type == BPCHAROID && text.length > 0 &&
-		text.data[text.length - 1] == ' ')
-		return false;
-
-	/* 0.1 is written alike in both, and is not the same number. */
-	if (from->type == FLOAT8OID && to->type == FLOAT4OID)
-		return floats_are_equal(old[FIELD_OLD], text);
-	return form_same(old[FIELD_OLD], text);
+	return copy->conversion != NULL &&
+		   way_back_is_certain(copy->old_form, old, copy->new_form, text,
+							   binary, is_same_number);
 }
 
 static void

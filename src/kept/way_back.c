@@ -29,6 +29,8 @@
 #include "parser/parse_expr.h"
 #include "parser/parse_relation.h"
 #include "utils/datum.h"
+#include "utils/float.h"
+#include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
@@ -138,7 +140,53 @@ read_as(Node *value, TypeRef type)
 	return cast_to((Node *) io, type);
 }
 
-/* The reverse of can_leave_out() in values.c, but for numbers. */
+static bool
+floats_are_equal(Field wide, Field narrow)
+{
+	return float8_eq(DatumGetFloat8(DirectFunctionCall1(
+						 float8in, CStringGetDatum(wide.data))),
+					 DatumGetFloat4(DirectFunctionCall1(
+						 float4in, CStringGetDatum(narrow.data))));
+}
+
+static bool
+has_fixed_scale(const ValueForm *form)
+{
+	return form->is_number && (form->type != NUMERICOID || form->typmod >= 0);
+}
+
+/*
+ * Whether the old value can be had from the new one's forms: it is the very
+ * same value, or it is the same number and each type says how to write that, or
+ * it has the same text and that text is all there is to both. "old" has
+ * the fields of a KeptValue.
+ */
+bool
+way_back_is_certain(const ValueForm *from, const Field *old,
+					const ValueForm *to, Field text, Field binary,
+					bool is_same_number)
+{
+	Assert(old[FIELD_OLD].data != NULL && text.data != NULL);
+	if (has_fixed_scale(from) && has_fixed_scale(to))
+		return is_same_number;
+	if (from->type == to->type)
+		return form_same(old[FIELD_OLD], text) &&
+			   form_same(old[FIELD_BINARY], binary);
+	if (old[FIELD_BINARY].data != NULL || binary.data != NULL)
+		return false;
+
+	/* Trailing spaces mean nothing there, and don't come back. */
+	if (to->type == BPCHAROID && text.length > 0 &&
+		text.data[text.length - 1] == ' ')
+		return false;
+
+	/* 0.1 is written alike in both, and is not the same number. */
+	if (from->type == FLOAT8OID && to->type == FLOAT4OID)
+		return floats_are_equal(old[FIELD_OLD], text);
+	return form_same(old[FIELD_OLD], text);
+}
+
+/* Gets back each value that way_back_is_certain() of, but for numbers. */
 static Node *
 by_text(const Reversal *reversal)
 {

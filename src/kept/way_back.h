@@ -11,6 +11,7 @@
 
 #include "util/attempt.h"
 #include "catalog/table.h"
+#include "kept/form.h"
 
 /* A conversion to undo. */
 typedef struct Reversal
@@ -44,6 +45,9 @@ typedef struct WayBackResult
 	bool alters_values; /* converting again would not give some row's value */
 } WayBackResult;
 
+extern bool way_back_is_certain(const ValueForm *from, const Field *old,
+								const ValueForm *to, Field text, Field binary,
+								bool is_same_number);
 extern bool way_back_attempt(Attempt work, void *argument);
 extern WayBack *way_back_begin(const Reversal *reversal);
 extern Datum way_back_widen(WayBack *way, Datum old_value);
