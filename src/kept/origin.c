@@ -2,9 +2,9 @@
  * origin.c
  *	  Where and when an entry's values were kept.
  *
- * A key can be used again: a row is deleted, or its table truncated, and
- *another is inserted. The other row must not get the first one's value. Its
- *header gives it away, for as long as it is the version that the INSERT made.
+ * A key can be used again, once its row is deleted or its table truncated. The
+ * new row must not get the old one's value. Its header gives it away, for as
+ * long as it is the version that the INSERT made.
  *
  * Rows are also inserted when a table is copied, and must not then be taken for
  * new ones. So an origin has the file that each table had, and is brought up to
@@ -17,7 +17,6 @@
 
 #include "access/htup_details.h"
 #include "access/table.h"
-#include "access/transam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "utils/lsyscache.h"
@@ -29,6 +28,7 @@
 #include "util/json.h"
 #include "util/store.h"
 #include "util/xact.h"
+#include "catalog/row_header.h"
 #include "catalog/table.h"
 #include "kept/origin.h"
 #include "kept/scan.h"
@@ -46,7 +46,7 @@ typedef struct Mark
 
 struct RowAges
 {
-	FullTransactionId now;
+	uint64 now;
 	Mark kept;
 	Mark copied; /* when rows may last have been copied to the table's file */
 };
@@ -75,8 +75,7 @@ add_mark(StringInfo json, Oid relid)
 	TransactionId current = GetCurrentTransactionId();
 
 	json_add(json, store_oid_text(relid),
-			 psprintf(MARK_FORMAT, file_of(relid),
-					  U64FromFullTransactionId(ReadNextFullTransactionId()),
+			 psprintf(MARK_FORMAT, file_of(relid), row_header_next_xid(),
 					  GetTopTransactionId(), current,
 					  GetCurrentCommandId(true)));
 }
@@ -125,38 +124,12 @@ find_mark(Jsonb *origin, Oid relid, Mark *mark)
 	return true;
 }
 
-/*
- * The transaction that made a row version, with its epoch, or 0 if that is not
- * known. A frozen row's could be from any epoch.
- */
-static uint64
-inserter_of(HeapTupleHeader header, FullTransactionId now)
-{
-	TransactionId xid = HeapTupleHeaderGetRawXmin(header);
-
-	if (!TransactionIdIsNormal(xid) || (HeapTupleHeaderXminFrozen(header) &&
-										EpochFromFullTransactionId(now) > 0))
-		return 0;
-	return U64FromFullTransactionId(now) -
-		   (TransactionId) (XidFromFullTransactionId(now) - xid);
-}
-
-/* An attempt to delete a row, though it is rolled back, overwrites this. */
-static CommandId
-command_of(HeapTupleHeader header)
-{
-	if (HeapTupleHeaderXminFrozen(header) ||
-		TransactionIdIsValid(HeapTupleHeaderGetRawXmax(header)))
-		return InvalidCommandId;
-	return HeapTupleHeaderGetRawCommandId(header);
-}
-
 static bool
-is_after(HeapTupleHeader header, const Mark *mark, FullTransactionId now)
+is_after(HeapTupleHeader header, const Mark *mark, uint64 now)
 {
-	uint64 inserter = inserter_of(header, now);
+	uint64 inserter = row_header_writer(header, now);
 	TransactionId xid = (TransactionId) inserter;
-	CommandId command = command_of(header);
+	CommandId command = row_header_command(header);
 
 	return inserter != 0 &&
 		   (inserter >= mark->next_xid ||
@@ -179,7 +152,7 @@ has_older_row(Oid relid, const RowAges *ages)
 
 	while (!found && scan_next(scan))
 	{
-		uint64 inserter = inserter_of(header_of(scan->slot), ages->now);
+		uint64 inserter = row_header_writer(header_of(scan->slot), ages->now);
 
 		found = inserter != 0 && inserter < ages->kept.next_xid &&
 				!is_after(header_of(scan->slot), &ages->kept, ages->now);
@@ -193,7 +166,7 @@ has_older_row(Oid relid, const RowAges *ages)
  * for each index. So no copy was made after the oldest of those rows.
  */
 static Mark
-last_possible_copy(Relation rel, FullTransactionId now)
+last_possible_copy(Relation rel, uint64 now)
 {
 	List *relids =
 		lappend_oid(RelationGetIndexList(rel), RelationGetRelid(rel));
@@ -210,8 +183,8 @@ last_possible_copy(Relation rel, FullTransactionId now)
 		if (!HeapTupleIsValid(tuple))
 			elog(ERROR, "cache lookup failed for relation %u",
 				 lfirst_oid(cell));
-		inserter = inserter_of(tuple->t_data, now);
-		command = command_of(tuple->t_data);
+		inserter = row_header_writer(tuple->t_data, now);
+		command = row_header_command(tuple->t_data);
 		if (inserter != 0 &&
 			(inserter + 1 < oldest.next_xid ||
 			 (inserter + 1 == oldest.next_xid && command < oldest.command)))
@@ -236,7 +209,7 @@ origin_row_ages(Jsonb *origin, Relation rel)
 	if (!origin_is_here(origin) || !find_mark(origin, relid, &ages->kept) ||
 		rel->rd_tableam != GetHeapamTableAmRoutine())
 		return NULL;
-	ages->now = ReadNextFullTransactionId();
+	ages->now = row_header_next_xid();
 	if (ages->kept.file != file_of(relid) && !has_older_row(relid, ages))
 		ages->copied = last_possible_copy(rel, ages->now);
 	return ages;

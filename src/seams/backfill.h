@@ -59,8 +59,8 @@ typedef struct KeptAges
 typedef struct Evidence
 {
 	bool key_tells_old; /* a row within the seam's bound is old */
-	bool
-		key_tells_new; /* one beyond it, with a key from the sequence, is new */
+	bool bound_is_exact; /* or else an updated row beyond it may be old */
+	bool key_tells_new; /* one beyond it, if the sequence gave it, is new */
 	Oid vacuumed_file; /* the table's, if VACUUM FULL or CLUSTER made it */
 	List *kept_ages; /* of KeptAges, for a backfill from kept values */
 } Evidence;

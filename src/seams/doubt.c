@@ -50,6 +50,21 @@ doubt_hint(const Backfill *backfill, const Seam *seam)
 		doubt_call(backfill, backfill->expression, predicate));
 }
 
+/* If so, the table has not been copied as a whole since the seam opened. */
+static bool
+has_untouched_row(const Batch *batch)
+{
+	bool found;
+
+	fill_enter(batch, false);
+	fill_query(psprintf("SELECT FROM %s AS %s WHERE %s LIMIT 1",
+						batch->seam->table_name, batch->alias,
+						verdict_test(batch, VERDICT_OLD, VERDICT_OLD)));
+	found = SPI_processed > 0;
+	fill_leave();
+	return found;
+}
+
 /* The columns of the query in weigh_key(). */
 enum
 {
@@ -59,23 +74,35 @@ enum
 };
 
 /*
- * Stops trusting the key where a row's header contradicts it. Returns whether
- * any row may be in doubt, whatever it holds.
+ * Sets what the key tells, which is less where a row's header contradicts it.
+ * Returns whether any row may be in doubt, whatever it holds.
+ *
+ * An old row beyond an inexact bound shows as such only while it is untouched.
+ * A new row with a value passes for old once another seam's backfill has
+ * written it, so that is no contradiction.
  */
 static bool
 weigh_key(Evidence *evidence, const Batch *batch)
 {
+	char *is_old = verdict_test(batch, VERDICT_OLD, VERDICT_OLD);
 	bool is_contradicted;
 	bool has_doubt;
 
-	fill_enter(batch, false);
-	fill_query(psprintf(
-		"SELECT bool_or(verdict = %d), bool_or(verdict = %d AND is_within),"
-		"       bool_or(verdict >= %d AND NOT is_within)"
-		" FROM (SELECT %s, %s FROM %s AS %s) AS seen (verdict, is_within)"
-		" WHERE verdict <> %d OR NOT is_within",
-		VERDICT_DOUBTFUL, VERDICT_NEW, VERDICT_OLD, verdict_sql(batch),
-		batch->bound, batch->seam->table_name, batch->alias, VERDICT_OLD));
+	evidence->bound_is_exact = survey_bound_is_exact(batch->seam);
+	evidence->key_tells_new =
+		evidence->bound_is_exact || has_untouched_row(batch);
+	evidence->key_tells_old = verdict_sequence_is_past_bound(batch->judge);
+
+	fill_enter(batch, true);
+	fill_query(
+		psprintf("SELECT pg_catalog.bool_or(%s), pg_catalog.bool_or(%s AND %s),"
+				 "       pg_catalog.bool_or(NOT %s AND (%s AND %s OR %s))"
+				 " FROM %s AS %s WHERE NOT (%s AND %s)",
+				 verdict_test(batch, VERDICT_DOUBTFUL, VERDICT_DOUBTFUL),
+				 batch->bound, verdict_test(batch, VERDICT_NEW, VERDICT_NEW),
+				 batch->bound, batch->unfilled, is_old,
+				 verdict_test(batch, VERDICT_FILLED, VERDICT_FILLED),
+				 batch->seam->table_name, batch->alias, batch->bound, is_old));
 	has_doubt = fill_result(SEEN_DOUBT);
 	if (fill_result(SEEN_NEW_WITHIN_BOUND))
 		evidence->key_tells_old = false;
@@ -170,8 +197,6 @@ doubt_check(Backfill *backfill, Batch *batch)
 	if (fill_derives(backfill, seam))
 		evidence->kept_ages = derive_find_ages(seam);
 	batch->judge = verdict_prepare(batch);
-	evidence->key_tells_new = true;
-	evidence->key_tells_old = verdict_sequence_is_past_bound(batch->judge);
 	if (seam->key_column != NULL)
 		may_have_doubt = weigh_key(evidence, batch);
 	else

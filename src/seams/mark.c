@@ -5,10 +5,10 @@
  * No key or value says whether the application has written a row, and a trigger
  * that recorded it would slow every write. A row's header says it for free:
  *
- * - A row with fewer attributes than an added column's number has not been
- *   written since the column was added.
- * - Nor has a row whose xmin is from before the seam. This outlasts freezing
- *   and VACUUM FULL, which keep the raw xmin.
+ * - A row whose xmin is from before the seam has not been written since. This
+ *   outlasts freezing and VACUUM FULL, which keep the raw xmin.
+ * - Where the xmin does not tell, neither has a row with fewer attributes than
+ *   an added column's number.
  * - A later row without HEAP_UPDATED was inserted, unless all were copied.
  *
  * So a seam stores a mark: the transaction ids, table and file at its opening.
@@ -21,18 +21,20 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/tableam.h"
-#include "access/transam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "parser/parse_relation.h"
+#include "storage/lock.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "util/compat.h"
 #include "util/store.h"
+#include "catalog/row_header.h"
 #include "seams/mark.h"
 
 /* The columns of schemaevo._seam_writer, and of its key. */
@@ -67,7 +69,7 @@ struct Mark
 	uint64 oldest; /* all before this one had ended */
 	uint64 next; /* this one had not begun */
 	uint64 opener;
-	CommandId command; /* the opener's last before the seam */
+	CommandId command; /* its last before the seam, or 0 if it had no rows */
 
 	uint64 newest; /* the next id when last read, which takes a lock */
 
@@ -75,21 +77,6 @@ struct Mark
 	uint64 writer;
 	RowHistory writer_left;
 };
-
-static uint64
-next_xid(void)
-{
-	return U64FromFullTransactionId(ReadNextFullTransactionId());
-}
-
-/* The latest id before "next" that has these 32 bits, or 0 if none has. */
-static uint64
-with_epoch(TransactionId xid, uint64 next)
-{
-	uint32 age = (uint32) next - xid;
-
-	return TransactionIdIsNormal(xid) && age <= next ? next - age : 0;
-}
 
 /*
  * Returns text that changes when a dump is loaded or a server upgraded, and so
@@ -101,18 +88,30 @@ mark_origin(Oid relid)
 	return psprintf(UINT64_FORMAT "/%u", GetSystemIdentifier(), relid);
 }
 
+/* Whether this transaction may have written or copied any of a table's rows. */
+static bool
+may_have_own_rows(Relation root)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, RelationGetRelid(root));
+	return root->rd_rel->relhassubclass || compat_file_is_new(root) ||
+		   compat_lock_held(&tag, RowExclusiveLock);
+}
+
 /* Returns the mark for a seam that opens now. The table must be locked. */
 char *
 mark_take(Oid relid, const char *column)
 {
 	Relation root = table_open(relid, NoLock);
 	TransactionId opener = GetCurrentTransactionId();
-	uint64 next = next_xid();
+	uint64 next = row_header_next_xid();
 	char *mark = psprintf(
 		"%s %d %u " UINT64_FORMAT " " UINT64_FORMAT " " UINT64_FORMAT " %u",
 		mark_origin(relid), attnameAttNum(root, column, false),
-		root->rd_rel->relfilenode, with_epoch(RecentXmin, next), next,
-		with_epoch(opener, next), GetCurrentCommandId(true));
+		root->rd_rel->relfilenode, row_header_add_epoch(RecentXmin, next), next,
+		row_header_add_epoch(opener, next),
+		may_have_own_rows(root) ? GetCurrentCommandId(true) : 0);
 
 	table_close(root, NoLock);
 	return mark;
@@ -137,8 +136,7 @@ mark_replace(int64 seam_id, const char *mark)
 				2, store_id_text(seam_id), mark);
 }
 
-/* Reads the mark of a column's seam. It has none after a dump, or from 0.1.0.
- */
+/* Reads a column's seam's mark. There is none after a dump, or from 0.1.0. */
 Mark *
 mark_read(const Seam *seam)
 {
@@ -196,8 +194,8 @@ mark_outlived_rewrite(const Mark *mark, Relation root)
 	while (!found && (tuple = systable_getnext(scan)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
-		found = with_epoch(HeapTupleHeaderGetRawXmin(tuple->t_data),
-						   next_xid()) < mark->oldest;
+		found = row_header_add_epoch(HeapTupleHeaderGetRawXmin(tuple->t_data),
+									 row_header_next_xid()) < mark->oldest;
 	}
 	systable_endscan(scan);
 	return found;
@@ -243,64 +241,85 @@ look_up_writer(Mark *mark, uint64 xid)
 	return mark->writer_left;
 }
 
-/* Sets "is_later", unless a deleter has overwritten the row's command id. */
-static bool
-compare_command(const Mark *mark, HeapTupleHeader header, bool *is_later)
+/* Returns a transaction id after the row's, reading one only if it must. */
+static uint64
+next_after(Mark *mark, HeapTupleHeader header)
 {
-	if ((header->t_infomask & HEAP_COMBOCID) != 0 ||
-		(TransactionIdIsValid(HeapTupleHeaderGetRawXmax(header)) &&
-		 !HEAP_XMAX_IS_LOCKED_ONLY(header->t_infomask)))
+	if (mark->newest == 0 ||
+		TransactionIdFollowsOrEquals(HeapTupleHeaderGetRawXmin(header),
+									 (TransactionId) mark->newest))
+		mark->newest = row_header_next_xid();
+	return mark->newest;
+}
+
+/* Whether this version of a row is known to be from after the seam opened. */
+static bool
+is_later(Mark *mark, HeapTupleHeader header)
+{
+	uint64 writer = row_header_writer(header, next_after(mark, header));
+	CommandId command;
+
+	if (mark->next == 0)
 		return false;
-	*is_later = HeapTupleHeaderGetRawCommandId(header) > mark->command;
-	return true;
+	if (writer != mark->opener)
+		return writer >= mark->next;
+	command = row_header_command(header);
+	return mark->command == 0 ||
+		   (command != InvalidCommandId && command > mark->command);
 }
 
 /*
- * Returns what has happened to a row of the seam's table, or of a descendant.
- * "attnum" is the seam's column there.
+ * Whether this version of a row is known to have been there when the seam
+ * opened. The row is of the seam's table, or of a descendant, and "attnum" is
+ * the seam's column there.
  */
+bool
+mark_row_is_original(Mark *mark, Relation leaf, AttrNumber attnum,
+					 HeapTupleHeader header)
+{
+	uint64 next;
+
+	/* INSERT ... SELECT * can store a short row as it finds it. */
+	if (mark->counts_attributes && HeapTupleHeaderGetNatts(header) < attnum)
+		return !is_later(mark, header);
+
+	/* A descendant may have joined with values of its own in the column. */
+	next = next_after(mark, header);
+	if (row_header_add_epoch(HeapTupleHeaderGetRawXmin(header), next) <
+		mark->oldest)
+		return RelationGetRelid(leaf) == mark->relid ||
+			   !mark->is_for_added_column;
+
+	/* InvalidCommandId is greater than any. */
+	return row_header_command(header) <= mark->command &&
+		   row_header_writer(header, next) == mark->opener;
+}
+
+/* Returns what has happened to a row. See mark_row_is_original(). */
 RowHistory
 mark_row_history(Mark *mark, Relation leaf, AttrNumber attnum,
 				 HeapTupleHeader header)
 {
-	bool is_root = RelationGetRelid(leaf) == mark->relid;
-	TransactionId raw_xmin = HeapTupleHeaderGetRawXmin(header);
 	bool is_updated = (header->t_infomask & HEAP_UPDATED) != 0;
 	RowHistory unproved = is_updated ? ROW_UPDATED : ROW_COPIED;
 	RowHistory noted;
-	bool is_later;
-	uint64 xmin;
+	uint64 writer;
 
-	if (mark->counts_attributes && HeapTupleHeaderGetNatts(header) < attnum)
+	if (mark_row_is_original(mark, leaf, attnum, header))
 		return ROW_UNTOUCHED;
-
-	if (mark->newest == 0 ||
-		TransactionIdFollowsOrEquals(raw_xmin, (TransactionId) mark->newest))
-		mark->newest = next_xid();
-	xmin = with_epoch(raw_xmin, mark->newest);
-
-	/* A descendant may have joined with values of its own in the column. */
-	if (xmin < mark->oldest)
-		return is_root || !mark->is_for_added_column ? ROW_UNTOUCHED : unproved;
-
-	/* A frozen row may be from an earlier epoch than it seems. */
-	if (xmin == 0 ||
-		(HeapTupleHeaderXminFrozen(header) && xmin > (uint64) PG_UINT32_MAX))
+	writer = row_header_writer(header, next_after(mark, header));
+	if (writer == 0 || writer < mark->oldest)
 		return unproved;
 
-	is_later = xmin >= mark->next;
-	if (xmin == mark->opener && compare_command(mark, header, &is_later) &&
-		!is_later)
-		return ROW_UNTOUCHED;
-
 	/* A backfill's triggers may have inserted rows. */
-	noted = look_up_writer(mark, xmin);
+	noted = look_up_writer(mark, writer);
 	if (noted == ROW_UNTOUCHED || (noted == ROW_FILLED && is_updated))
 		return noted;
 
 	/* An update that moves a row to another partition inserts it there. */
-	if (is_later && !is_updated && is_root && !leaf->rd_rel->relispartition &&
-		mark_is_of_file(mark, leaf))
+	if (!is_updated && is_later(mark, header) &&
+		RelationGetRelid(leaf) == mark->relid &&
+		!leaf->rd_rel->relispartition && mark_is_of_file(mark, leaf))
 		return ROW_INSERTED;
 	return unproved;
 }
@@ -338,7 +357,8 @@ mark_note_writer(int64 seam_id, TransactionId xid, bool filled)
 				" VALUES ($1::bigint, $2::bigint, $3::boolean)"
 				" ON CONFLICT DO NOTHING",
 				3, store_id_text(seam_id),
-				psprintf(UINT64_FORMAT, with_epoch(xid, next_xid())),
+				psprintf(UINT64_FORMAT,
+						 row_header_add_epoch(xid, row_header_next_xid())),
 				filled ? "true" : "false");
 }
 

@@ -15,8 +15,7 @@
 
 typedef enum RowHistory
 {
-	ROW_UNTOUCHED, /* it was there, and only backfills of other seams wrote it
-					*/
+	ROW_UNTOUCHED, /* it was there, and only other seams' backfills wrote it */
 	ROW_FILLED, /* a backfill of this seam wrote it last */
 	ROW_INSERTED, /* it was not there */
 	ROW_UPDATED, /* it has been updated, and may have been inserted first */
@@ -35,6 +34,8 @@ extern bool mark_outlived_rewrite(const Mark *mark, Relation root);
 extern void mark_trust_file(Mark *mark, Oid file);
 extern RowHistory mark_row_history(Mark *mark, Relation leaf, AttrNumber attnum,
 								   HeapTupleHeader header);
+extern bool mark_row_is_original(Mark *mark, Relation leaf, AttrNumber attnum,
+								 HeapTupleHeader header);
 extern bool mark_proves_all(Mark *mark, Relation leaf, AttrNumber attnum);
 extern void mark_note_writer(int64 seam_id, TransactionId xid, bool filled);
 extern void mark_note_subtransactions(int64 seam_id);

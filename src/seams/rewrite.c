@@ -5,6 +5,9 @@
  * A rewrite gives every row a new header, after which none looks untouched.
  * So the untouched rows are counted before it. If afterwards no more rows than
  * that look unfilled, they are the same rows, and the seam gets a new mark.
+ *
+ * The statement holds its exclusive lock meanwhile, so only a small table is
+ * counted. A larger one's rows are left in doubt.
  */
 #include "postgres.h"
 
@@ -16,6 +19,7 @@
 #include "catalog/partition.h"
 #include "commands/event_trigger.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
@@ -32,6 +36,9 @@
 #include "seams/mark.h"
 #include "seams/survey.h"
 #include "seams/upkeep.h"
+
+/* The limit on a table's pages, times its seams: a few milliseconds' work. */
+#define MAX_COUNTED_PAGES 1024
 
 /* One seam's rows, counted. */
 typedef struct Count
@@ -59,11 +66,12 @@ typedef void (*RowCounter)(Count *count, Relation leaf, HeapTuple tuple);
 
 static XactStack rewrites;
 
+/* A row that another seam's backfill has written may not look unfilled. */
 static void
 count_untouched(Count *count, Relation leaf, HeapTuple tuple)
 {
-	count->untouched += mark_row_history(count->mark, leaf, count->attnum,
-										 tuple->t_data) == ROW_UNTOUCHED;
+	count->untouched +=
+		mark_row_is_original(count->mark, leaf, count->attnum, tuple->t_data);
 }
 
 static bool
@@ -140,10 +148,11 @@ scan_leaves(Oid relid, List *counts, RowCounter counter)
 	return rows;
 }
 
-/* Whether all the table's rows are in heaps that the statement has locked. */
+/* Whether the table is small, and in heaps that the statement has locked. */
 static bool
-can_count(Oid relid)
+can_count(Oid relid, int seams)
 {
+	int64 pages = 0;
 	ListCell *cell;
 
 	foreach(cell, survey_leaves(relid, NoLock))
@@ -157,8 +166,10 @@ can_count(Oid relid)
 			return false;
 		leaf = table_open(lfirst_oid(cell), NoLock);
 		is_heap = leaf->rd_tableam == GetHeapamTableAmRoutine();
+		if (is_heap)
+			pages += RelationGetNumberOfBlocks(leaf);
 		table_close(leaf, NoLock);
-		if (!is_heap)
+		if (!is_heap || pages * seams > MAX_COUNTED_PAGES)
 			return false;
 	}
 	return true;
@@ -209,7 +220,8 @@ seams_before_rewrite(const Node *statement, Oid relid)
 	}
 	MemoryContextSwitchTo(outer);
 
-	if (rewrite->counts != NIL && can_count(relid))
+	if (rewrite->counts != NIL &&
+		can_count(relid, list_length(rewrite->counts)))
 		rewrite->rows = scan_leaves(relid, rewrite->counts, count_untouched);
 	else
 		rewrite->counts = NIL;

@@ -569,6 +569,22 @@ survey_key(Seam *seam, Relation root, List *leaves)
 }
 
 /*
+ * Whether a seam's bound was read from its table's key. If it is only the
+ * sequence's position, an old row may be beyond it.
+ */
+bool
+survey_bound_is_exact(const Seam *seam)
+{
+	Relation root = table_open(seam->relid, NoLock);
+	KeyIndex key;
+	bool leads = find_key_index(root, &key) &&
+				 key.columns[0] == find_column(root, seam->key_column);
+
+	table_close(root, NoLock);
+	return leads;
+}
+
+/*
  * Returns the sequence that feeds a seam's key now, or InvalidOid if there is
  * none that runs the same way as it did, without cycling. "is_cached" tells
  * whether sessions can hold values that it gave long ago.

@@ -30,6 +30,7 @@ extern Oid survey_key_index(Relation rel);
 extern void survey_column(Seam *seam, Relation root, List *leaves,
 						  bool with_default);
 extern void survey_key(Seam *seam, Relation root, List *leaves);
+extern bool survey_bound_is_exact(const Seam *seam);
 extern Oid survey_key_sequence(const Seam *seam, bool *is_cached);
 extern void survey_last_key(Oid sequence, int64 *key);
 extern char *survey_text(Datum value, Oid type);

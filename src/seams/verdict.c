@@ -309,8 +309,7 @@ check_spared(Judge *judge, HeapTuple tuple, HeapTupleHeader header)
 		RowHistory history =
 			mark_row_history(other->mark, judge->leaf, other->attnum, header);
 
-		/* Where the value shows that a row is filled, that need not be noted.
-		 */
+		/* The value shows that such a row is filled, without a note. */
 		if (history == ROW_FILLED &&
 			(holds == HOLDS_NULL || holds == HOLDS_STAND_IN))
 			continue;
@@ -340,6 +339,7 @@ static Verdict
 decide(Judge *judge, RowHistory history, NullableDatum key)
 {
 	const Backfill *backfill = judge->batch->backfill;
+	const Evidence *evidence = &backfill->evidence;
 	const Seam *seam = judge->own.seam;
 	bool is_found_by_key = fill_derives(backfill, seam);
 
@@ -358,12 +358,16 @@ decide(Judge *judge, RowHistory history, NullableDatum key)
 
 	if (!key.isnull &&
 		is_beyond(seam, DatumGetInt64(key.value), seam->key_bound))
-		return backfill->evidence.key_tells_new &&
+	{
+		if (history == ROW_UPDATED && !evidence->bound_is_exact)
+			return VERDICT_DOUBTFUL;
+		return evidence->key_tells_new &&
 					   has_been_given(judge, DatumGetInt64(key.value)) ?
 				   VERDICT_NEW :
 				   VERDICT_DOUBTFUL;
+	}
 	if (seam->holds == HOLDS_NULL &&
-		(is_found_by_key || (!key.isnull && backfill->evidence.key_tells_old)))
+		(is_found_by_key || (!key.isnull && evidence->key_tells_old)))
 		return VERDICT_PRESUMED;
 
 	/* Widening the column again, which comes first, copies all the rows. */

@@ -155,8 +155,8 @@ def test_it_follows_renames_between_batches(db):
 def test_a_write_that_it_waits_for_is_kept(db, key, may_differ):
     make(db, key)
     if may_differ:
-        db.run("UPDATE t SET b = 0;"
-               "SELECT schemaevo._open_seam('t'::regclass, 'b', true, 'x')")
+        db.run("UPDATE t SET b = 0")
+        db.run("SELECT schemaevo._open_seam('t'::regclass, 'b', true, 'x')")
     with db.paused(55, STEERED) as (_, run):
         written = db.run(
             "UPDATE t SET b = -1 WHERE a IN (SELECT a FROM t"

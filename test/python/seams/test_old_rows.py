@@ -307,3 +307,76 @@ def test_an_archived_value_does_not_go_to_a_key_reused_before_the_seam(db):
     db.backfill()
     assert unfilled(db) == [2]
     assert db.seam("status") == "closed"
+
+
+@pytest.mark.parametrize("add", [
+    "b int DEFAULT 0", "b int DEFAULT 0, ALTER a TYPE bigint"])
+def test_an_attempt_to_delete_a_new_row_does_not_make_it_old(db, add):
+    for upkeep in each_table(db, ["SELECT FROM t FOR KEY SHARE",
+                                  "VACUUM FREEZE t"]):
+        make(db, UUID, 10, f"{add}; INSERT INTO t (a, b) VALUES (11, 0)")
+        db.run("BEGIN; UPDATE t SET b = 1 WHERE false;"
+               "DELETE FROM t WHERE a = 11; ROLLBACK")
+        db.run(upkeep)
+        if "ALTER" in add:
+            asks(db)
+        else:
+            db.backfill("a")
+            assert unfilled(db) == [11]
+
+
+def test_nor_does_replaying_the_log(db):
+    make(db, UUID, 10, "b int DEFAULT 0; INSERT INTO t (a, b) VALUES (11, 0)")
+    db.run("CREATE TABLE u AS SELECT 1 AS a")
+    db.run("ALTER TABLE u ADD b int DEFAULT 0, ALTER a TYPE bigint;"
+           "INSERT INTO u VALUES (2, 0)")
+    db.server.stop("immediate")
+    db.server.start()
+    again = db.session()
+    with pytest.raises(errors.ObjectNotInPrerequisiteState,
+                       match="needs a predicate"):
+        again.backfill("a")
+    again.run("CALL schemaevo.backfill(%s, 'a')",
+              again.value("SELECT min(id) FROM schemaevo.seams"))
+    assert unfilled(again) == [11]
+
+
+def test_a_rewrite_does_not_count_a_new_row_in_place_of_a_filled_one(db):
+    make(db, UUID, 10, "c int DEFAULT 0, ADD b int DEFAULT 0")
+    db.run("UPDATE t SET b = a, c = 0 WHERE a = 3")
+    db.run("CALL schemaevo.backfill(%s, 'a', predicate => 'true')",
+           db.value("SELECT min(id) FROM schemaevo.seams"))
+    db.run("INSERT INTO t (a, b) VALUES (11, 0)")
+    db.run("ALTER TABLE t ALTER a TYPE bigint")
+    asks(db)
+
+
+def test_filling_a_later_column_does_not_discredit_the_bound(db):
+    make(db, SERIAL, 10, "c int; INSERT INTO t (a, c) VALUES (11, 11)")
+    db.run("ALTER TABLE t ADD b int")
+    db.backfill("a")
+    db.run("INSERT INTO t (a) VALUES (12); UPDATE t SET b = a WHERE a = 12")
+    db.run("CALL schemaevo.backfill(%s, 'a')",
+           db.value("SELECT min(id) FROM schemaevo.seams"))
+    assert db.run("SELECT a FROM t WHERE c IS NULL") == [(12,)]
+
+
+def test_an_old_row_that_the_sequence_has_overtaken_is_not_missed(db):
+    for write in each_table(db, ["UPDATE t SET a = a WHERE id = 1000",
+                                 "ALTER TABLE t ADD c float DEFAULT random()"]):
+        db.run("CREATE TABLE t (a int, id serial, PRIMARY KEY (a, id));"
+               "INSERT INTO t VALUES (1, DEFAULT), (3, DEFAULT), (2, 1000)")
+        db.run("ALTER TABLE t ADD b int")
+        seam = db.seam("id")
+        db.run(f"SELECT setval('t_id_seq', 1000); {write}")
+        with pytest.raises(errors.ObjectNotInPrerequisiteState,
+                           match="needs a predicate"):
+            db.run("CALL schemaevo.backfill(%s, 'a')", seam)
+
+
+def test_a_new_row_that_is_an_image_of_a_short_one_is_left_alone(db):
+    make(db, "id int", 2)
+    db.run("INSERT INTO t SELECT * FROM t")
+    db.backfill("a")
+    assert unfilled(db) == [1, 2]
+    assert db.seam("status") == "closed"
