@@ -57,6 +57,11 @@ CONVERSIONS = """
         ALTER epoch TYPE timestamptz USING to_timestamp(epoch),
         ALTER ratio TYPE real;"""
 
+CENTS = "ALTER TABLE t ALTER p TYPE int USING p * 100;"
+GUESSED = "ALTER TABLE t DROP a, ADD z int;"
+SAME_NAME = "ALTER TABLE t DROP b, ADD b varchar;"
+CORRECTED = "ALTER TABLE t DROP c, DROP d, ADD e date;"
+
 DECISIONS = """
     SELECT schemaevo.grant_admin('dba');
     SELECT schemaevo.set_policy('add_column', 'deny', 'public.ruled');
@@ -166,6 +171,7 @@ class World:
         Db.named(target, "nosy", "bare").sql(
             "CREATE VIEW nosy AS SELECT state FROM schemaevo._proposal_now")
         self.grant_everything()
+        self.approve_things()
         self.old = Db.named(target, "updated", "bare")
         self.keep_things()
         self.leave_work_unfinished()
@@ -192,6 +198,17 @@ class World:
         self.granted_dump = self.server.folder / "granted.custom"
         self.server.run("pg_dump", "-Fcustom", "-f", self.granted_dump,
                         "granted")
+
+    def approve_things(self):
+        db = Db.named(self.server, "approved", "bare")
+        db.sql("CREATE TABLE t (p int, a int, b text, c date, d date);"
+               "INSERT INTO t VALUES (5, 6, 'b', NULL, '2000-01-01')", "app")
+        for statement, mapping in ((CENTS, "NULL"), (GUESSED, "NULL"),
+                                   (SAME_NAME, "NULL"),
+                                   (CORRECTED, """'{"d": "e"}'""")):
+            db.fails("SE001", statement, "app")
+            db.sql(f"SELECT schemaevo.approve(id, 'fine', {mapping})"
+                   " FROM schemaevo.pending")
 
     def keep_things(self):
         """A twin without the extension drops nothing, and has the renames."""
@@ -409,6 +426,18 @@ def test_proposals_keep_their_state(db):
     db.sql(f"SELECT schemaevo.apply({db.proposal('c')},"
            """ mapping => '{"c": "mapped"}')""", "dba")
     assert db.sql("SELECT pending, approved, mapped FROM asked") == "2|3|4"
+
+
+def test_approvals_cover_one_conversion_and_no_guess(world):
+    db = Db(world.server, "approved")
+    db.sql(UPDATE)
+    assert "2 times" in db.fails("SE001", f"BEGIN; {CENTS} {CENTS}", "app")
+    guess = db.proposal("a")
+    assert f"approve({guess})" in db.fails("SE001", GUESSED, "app")
+    db.fails("22023", f"SELECT schemaevo.approve({guess})")
+    db.sql(f"SELECT schemaevo.approve({guess}, mapping => '{{}}')")
+    db.sql(CENTS + GUESSED + SAME_NAME + CORRECTED, "app")
+    assert db.sql("SELECT p, z, b, e FROM t") == "500||b|2000-01-01"
 
 
 def test_converted_values_come_back_as_far_as_they_were_kept(db):
