@@ -131,6 +131,10 @@ describe_revocation(StringInfo json, Node *statement)
 	add_privileges(json, stmt->privileges);
 	json_add(json, "object_type", type_in_steps(stmt->objtype));
 	add_objects(json, stmt);
+	if (stmt->objtype == OBJECT_FUNCTION)
+		json_add(json, "spares", "PROCEDURE");
+	else if (stmt->objtype == OBJECT_PROCEDURE)
+		json_add(json, "spares", "FUNCTION");
 	json_add(json, "revoker", GetUserNameFromId(GetUserId(), false));
 	json_add_bool(json, "only_option", stmt->grant_option);
 	return true;

@@ -24,12 +24,12 @@ BEGIN
     RETURN step || jsonb_build_object('oids_from', schemaevo._oid_source(), 'oids', (
         SELECT coalesce(jsonb_object_agg(name, to_regrole(quote_ident(name))::oid), '{}')
         FROM jsonb_array_elements_text(coalesce(step -> 'users', schemaevo._policy_in(step ->> 'sql') -> 'roles',
-                                                jsonb_build_array(step -> 'grantee'))) AS name
+                                                jsonb_build_array(step -> 'grantee', step -> 'role'))) AS name
         WHERE name <> 'public'));
 END
 $$;
 
--- The OID that a step's grantee had, or null if that is not known.
+-- The OID that one of a step's roles had, or null if that is not known.
 CREATE OR REPLACE FUNCTION schemaevo._noted_role(step jsonb, role_name text) RETURNS oid
     LANGUAGE sql STABLE
     RETURN CASE WHEN step ->> 'oids_from' = schemaevo._oid_source() THEN (step -> 'oids' ->> role_name)::oid END;
@@ -110,6 +110,15 @@ BEGIN
 END
 $$;
 
+-- The present name of the role that a step runs as. If that was the table's owner and
+-- has gone, it is the table's present owner.
+CREATE OR REPLACE FUNCTION schemaevo._present_role(k schemaevo._kept, step jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce((SELECT rolname FROM pg_roles WHERE oid = schemaevo._noted_role(step, step ->> 'role')),
+                    (SELECT rolname FROM pg_roles WHERE rolname = step ->> 'role'),
+                    CASE step ->> 'role' WHEN k.owner_name THEN schemaevo._owner_of(schemaevo._table_of(k)) END)
+$$;
+
 -- Whether a revocation's role may take back what a role has granted.
 CREATE OR REPLACE FUNCTION schemaevo._revokes_for(revocation jsonb, grantor text) RETURNS boolean
     LANGUAGE sql STABLE
@@ -141,13 +150,13 @@ DECLARE
     g record := schemaevo._grant_in(step);
     relid regclass := schemaevo._live_table(g.use);
     schemas text[] := ARRAY[g.schema, step ->> 'schema_now'];
-    grantor text := step ->> 'role';
+    grantor text := schemaevo._present_role(k, step);
     column_name text := g.column_name;
 BEGIN
     IF relid IS NOT NULL THEN
         g.object := relid;
         schemas := ARRAY[(parse_ident(g.object))[1]];
-        grantor := CASE grantor WHEN k.owner_name THEN schemaevo._owner_of(relid) ELSE grantor END;
+        grantor := CASE step ->> 'role' WHEN k.owner_name THEN schemaevo._owner_of(relid) ELSE grantor END;
         column_name := (SELECT name FROM schemaevo._kept_column WHERE id = (g.use ->> 'column_id')::bigint);
     -- A table that has the name of an archived one is another table.
     ELSIF g.use IS NOT NULL OR g.object_type = 'TABLE' AND NOT step ? 'uses' THEN
@@ -217,11 +226,11 @@ $$;
 
 -- A create_type or reset_grants step after a revocation. Those give USAGE on a type,
 -- and the server's default of EXECUTE for everybody, without a grant step.
-CREATE OR REPLACE FUNCTION schemaevo._revoke_implied_grant(steps jsonb, step jsonb, revocation jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION schemaevo._revoke_implied_grant(k schemaevo._kept, steps jsonb, step jsonb, revocation jsonb)
+RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 DECLARE
     object text := coalesce(step ->> 'type', step ->> 'name');
-    owner text := jsonb_path_query_first(steps, '$[*] ? (@.object == $object).role', step) #>> '{}';
+    owner text := schemaevo._present_role(k, jsonb_path_query_first(steps, '$[*] ? (@.object == $object)', step));
 BEGIN
     IF (revocation -> 'only_option')::boolean OR NOT schemaevo._revokes_for(revocation, owner)
        OR NOT schemaevo._revokes_on(revocation, coalesce(step ->> 'object_type', 'TYPE'), object,
@@ -303,6 +312,7 @@ CREATE OR REPLACE FUNCTION schemaevo._may_revoke_in(recipe jsonb, targets jsonb)
 --   privileges     objects with a "name" and "columns", either absent for all
 --   object_type    TABLE, SEQUENCE, ROUTINE or TYPE
 --   oids, schemas  the objects, or the schemas that they are all in
+--   spares         FUNCTION or PROCEDURE, if it names only the other kind of routine
 --   revoker        the role that runs the statement
 --   only_option    whether it says GRANT OPTION FOR
 CREATE OR REPLACE FUNCTION schemaevo._revoke_in_recipe(k schemaevo._kept, revocation jsonb) RETURNS jsonb
@@ -315,6 +325,8 @@ DECLARE
     grants jsonb;
     edited jsonb[] := '{}';
     roles jsonb;
+    spared text[] := ARRAY(SELECT s ->> 'object' FROM jsonb_array_elements(steps) AS s
+                           WHERE s ->> 'sql' ^@ ('CREATE ' || (revocation ->> 'spares')));
 BEGIN
     IF NOT revocation ? 'revoker' THEN
         steps := schemaevo._revoke_from_policies(steps, revocation);
@@ -333,7 +345,8 @@ BEGIN
         WHERE s ->> 'step' = 'create_type'
               OR s @> '{"object_type": "ROUTINE", "from_owner": false}' AND revocation -> 'grantees' ? 'public'
     LOOP
-        steps := jsonb_set(steps, ARRAY[place::text], schemaevo._revoke_implied_grant(steps, step, revocation));
+        CONTINUE WHEN step ->> 'object' = ANY (spared);
+        steps := jsonb_set(steps, ARRAY[place::text], schemaevo._revoke_implied_grant(k, steps, step, revocation));
     END LOOP;
 
     -- Each object's grants are edited by themselves, and then put back in their places.
@@ -343,7 +356,8 @@ BEGIN
         WHERE s ->> 'step' = 'grant' GROUP BY s -> 'on'
     LOOP
         FOR step IN SELECT jsonb_array_elements(grants) LOOP
-            CONTINUE WHEN NOT schemaevo._revokes_from(revocation, step, step ->> 'grantee');
+            CONTINUE WHEN step ->> 'object' = ANY (spared)
+                          OR NOT schemaevo._revokes_from(revocation, step, step ->> 'grantee');
             grants := schemaevo._revoke_from_step(grants, step ->> 'id', schemaevo._revoked_privileges(k, step, revocation),
                                                   revocation @> '{"only_option": true}');
         END LOOP;

@@ -13,7 +13,8 @@
 -- A step with SQL has "lc_monetary", the setting that its amounts of money are
 -- written for. grants.sql describes the further members of a step that grants.
 -- That of a permissive policy has "restricted_by", the names of the restrictive
--- policies that its table had, if any.
+-- policies that its table had, if any. In a column's recipe, the steps for a view's
+-- index, trigger or the like have "is_on_view".
 
 -- The recipe that has these steps.
 CREATE OR REPLACE FUNCTION schemaevo._recipe_of(steps jsonb) RETURNS jsonb
@@ -68,6 +69,15 @@ LANGUAGE sql STABLE AS $$
       AND NOT other.polname ^@ 'schemaevo_withheld_'
 $$;
 
+-- Whether an object belongs to a view or a materialized view.
+CREATE OR REPLACE FUNCTION schemaevo._is_on_view(class oid, object oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_depend JOIN pg_class AS c ON (c.tableoid, c.oid) = (refclassid, refobjid)
+                   WHERE (classid, objid) = (class, object) AND deptype = 'a' AND relkind IN ('v', 'm'));
+END
+$$;
+
 -- The steps for one object that a drop takes. Tables and columns that are not
 -- its roots have none here: they are kept under entries of their own.
 CREATE OR REPLACE FUNCTION schemaevo._dropped_object_steps(classid oid, objid oid, objsubid int, is_root boolean,
@@ -91,6 +101,8 @@ BEGIN
         RETURN QUERY
         SELECT step || jsonb_strip_nulls(jsonb_build_object('restricted_by', schemaevo._restrictions_beside(objid)))
         FROM schemaevo._object_steps(classid, objid, standalone) AS step;
+    ELSIF NOT standalone AND schemaevo._is_on_view(classid, objid) THEN
+        RETURN QUERY SELECT schemaevo._object_steps(classid, objid, standalone) || '{"is_on_view": true}';
     ELSIF guarded.attname IS NULL THEN
         RETURN QUERY SELECT schemaevo._object_steps(classid, objid, standalone);
     -- A column that is only inherited is guarded if the parent's still is by then.

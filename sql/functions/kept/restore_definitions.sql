@@ -26,14 +26,23 @@ END
 $$;
 
 -- The steps of an entry's recipe, with a role in place of the table's owner at the time.
+-- A column's views and routines run with their owner's rights, so they pass to that role
+-- only if their own has gone.
+--
 -- A retired column still has its grants, less any that have been revoked. And the step
 -- by which 0.1.0 computed a generated column would overwrite its kept values.
 CREATE OR REPLACE FUNCTION schemaevo._steps_for_owner(k schemaevo._kept, owner text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
-    SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
-               'role', CASE step ->> 'role' WHEN k.owner_name THEN owner END,
-               'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN owner END))
-           ORDER BY position), '[]')
+    WITH staying (object) AS (
+        SELECT step -> 'object' FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) AS step
+        WHERE k.kind = 'column' AND to_regrole(quote_ident(k.owner_name)) IS NOT NULL
+          AND (step @> '{"step": "reset_grants", "stage": "dependents"}' OR step ? 'is_on_view'))
+    SELECT coalesce(jsonb_agg(
+               CASE WHEN step -> 'object' IN (TABLE staying) THEN step
+                    ELSE step || jsonb_strip_nulls(jsonb_build_object(
+                        'role', CASE step ->> 'role' WHEN k.owner_name THEN owner END,
+                        'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN owner END)) END
+               ORDER BY position), '[]')
     FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)
     WHERE (k.retired_as IS NULL OR NOT schemaevo._grants_own_column(step)) AND step ->> 'stage' <> 'generated_values'
 $$;

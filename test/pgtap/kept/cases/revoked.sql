@@ -96,3 +96,34 @@ DROP TABLE item CASCADE;
 SELECT as_admin('DROP ROLE access_b; CREATE ROLE access_b') \gset
 SELECT alike(restore('item'), '%role "access_b" is not the role that had that name%', 'a new role is told from the old');
 SELECT is(held_on('item'), 'a SELECT', 'and gets nothing');
+
+CALL start_afresh();
+CREATE TABLE item (id int);
+CREATE FUNCTION count_items() RETURNS bigint RETURN (SELECT count(*) FROM item);
+GRANT SELECT ON item TO access_a, access_b;
+DROP TABLE item CASCADE;
+REVOKE ALL ON ALL PROCEDURES IN SCHEMA s FROM PUBLIC;
+RESET ROLE;
+ALTER ROLE access_owner RENAME TO access_old;
+SET ROLE access_old;
+REVOKE ALL ON ALL TABLES IN SCHEMA s FROM access_a;
+RESET ROLE;
+ALTER ROLE access_old RENAME TO access_owner;
+SET ROLE access_owner;
+SELECT restores('item');
+SELECT is(held_on('item'), 'b SELECT', 'an owner can revoke under a new name');
+SELECT ok(has_function_privilege('access_a', 'count_items()', 'EXECUTE'), 'a REVOKE on procedures spares a function');
+
+-- The table passes to a superuser while its column is kept.
+CALL start_afresh();
+CREATE TABLE item (id int PRIMARY KEY, qty int CHECK (qty > 0));
+CREATE FUNCTION total() RETURNS bigint SECURITY DEFINER RETURN (SELECT sum(qty) FROM item);
+CREATE VIEW seen AS TABLE item;
+ALTER VIEW seen ALTER qty SET DEFAULT 1;
+ALTER TABLE item DROP qty CASCADE;
+RESET ROLE;
+ALTER TABLE item OWNER TO CURRENT_USER;
+SELECT restores('item', 'qty');
+SELECT is(ARRAY[proowner, relowner]::regrole[], '{access_owner, access_owner}', 'no code comes to run with its rights')
+FROM pg_proc AS p, pg_class AS c WHERE p.oid = 'total'::regproc AND c.oid = 'seen'::regclass;
+SET ROLE access_owner;
