@@ -29,7 +29,16 @@ CREATE OR REPLACE FUNCTION schemaevo._reset_table_grants(relation regclass, from
 LANGUAGE plpgsql AS $$
 DECLARE
     holder oid;
+    column_name name;
 BEGIN
+    -- CASCADE reaches a grant on a column only from an option on that same column.
+    FOR holder, column_name IN
+        SELECT DISTINCT grantor, attname FROM pg_class JOIN pg_attribute ON attrelid = oid, aclexplode(attacl)
+        WHERE oid = relation AND NOT attisdropped AND grantor <> relowner
+    LOOP
+        EXECUTE format('GRANT ALL (%I) ON %s TO %s WITH GRANT OPTION', column_name, relation,
+                       schemaevo._role_sql(holder));
+    END LOOP;
     FOR holder IN
         SELECT grantee FROM pg_class, aclexplode(relacl)
         WHERE oid = relation AND grantee <> relowner

@@ -114,6 +114,23 @@ SELECT restores('item');
 SELECT is(held_on('item'), 'b SELECT', 'an owner can revoke under a new name');
 SELECT ok(has_function_privilege('access_a', 'count_items()', 'EXECUTE'), 'a REVOKE on procedures spares a function');
 
+-- A column is granted by an option on the whole table.
+CALL start_afresh();
+CREATE TABLE item (id int);
+GRANT SELECT, UPDATE ON item TO access_a WITH GRANT OPTION;
+SET ROLE access_a;
+GRANT SELECT (id), UPDATE (id) ON item TO access_b;
+SET ROLE access_owner;
+DROP TABLE item;
+SELECT is_empty($$SELECT attacl FROM pg_attribute JOIN pg_class ON oid = attrelid
+                  WHERE relnamespace = 'schemaevo_vault'::regnamespace AND attacl IS NOT NULL$$,
+                'that grant does not stay on the table in the vault');
+SET ROLE access_a;
+REVOKE UPDATE ON ALL TABLES IN SCHEMA s FROM access_b;
+SET ROLE access_owner;
+SELECT restores('item');
+SELECT is(held_on('item'), 'a SELECT*, a UPDATE*, b SELECT id', 'and comes back only as far as it was not revoked');
+
 -- The table passes to a superuser while its column is kept.
 CALL start_afresh();
 CREATE TABLE item (id int PRIMARY KEY, qty int CHECK (qty > 0));
