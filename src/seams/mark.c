@@ -31,6 +31,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "util/compat.h"
 #include "util/store.h"
@@ -322,6 +323,24 @@ mark_row_history(Mark *mark, Relation leaf, AttrNumber attnum,
 		!leaf->rd_rel->relispartition && mark_is_of_file(mark, leaf))
 		return ROW_INSERTED;
 	return unproved;
+}
+
+/*
+ * Whether a sequence is likely to have been restarted since the seam opened, as
+ * by TRUNCATE ... RESTART IDENTITY. That gives it a new file.
+ */
+bool
+mark_precedes_restart(Mark *mark, Oid sequence)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(sequence));
+	bool restarted;
+
+	if (!HeapTupleIsValid(tuple))
+		return true;
+	restarted = ((Form_pg_class) GETSTRUCT(tuple))->relfilenode != sequence &&
+				is_later(mark, tuple->t_data);
+	ReleaseSysCache(tuple);
+	return restarted;
 }
 
 /* Whether a scan finds no row of the leaf that was updated or copied. */

@@ -36,6 +36,7 @@ extern RowHistory mark_row_history(Mark *mark, Relation leaf, AttrNumber attnum,
 								   HeapTupleHeader header);
 extern bool mark_row_is_original(Mark *mark, Relation leaf, AttrNumber attnum,
 								 HeapTupleHeader header);
+extern bool mark_precedes_restart(Mark *mark, Oid sequence);
 extern bool mark_proves_all(Mark *mark, Relation leaf, AttrNumber attnum);
 extern void mark_note_writer(int64 seam_id, TransactionId xid, bool filled);
 extern void mark_note_subtransactions(int64 seam_id);

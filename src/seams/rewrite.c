@@ -37,7 +37,7 @@
 #include "seams/survey.h"
 #include "seams/upkeep.h"
 
-/* The limit on a table's pages, times its seams: a few milliseconds' work. */
+/* The limit on a table's pages, times its seams: about 10 ms of work. */
 #define MAX_COUNTED_PAGES 1024
 
 /* One seam's rows, counted. */

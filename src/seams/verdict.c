@@ -126,12 +126,13 @@ has_been_given(Judge *judge, int64 key)
 	return !is_beyond(seam, key, judge->last_key);
 }
 
-/* Whether every key that the sequence gives is beyond the seam's bound. */
+/* Whether the sequence has given only keys beyond the bound since the seam. */
 bool
 verdict_sequence_is_past_bound(Judge *judge)
 {
 	return !judge->sequence_is_cached &&
-		   has_been_given(judge, judge->own.seam->key_bound);
+		   has_been_given(judge, judge->own.seam->key_bound) &&
+		   !mark_precedes_restart(judge->own.mark, judge->sequence);
 }
 
 /* Lets the queries that follow ask for verdicts, until verdict_leave(). */

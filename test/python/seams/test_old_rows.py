@@ -380,3 +380,17 @@ def test_a_new_row_that_is_an_image_of_a_short_one_is_left_alone(db):
     db.backfill("a")
     assert unfilled(db) == [1, 2]
     assert db.seam("status") == "closed"
+
+
+def test_keys_that_a_restarted_sequence_gives_again_are_not_old(db):
+    make(db, SERIAL, 3)
+    db.run("TRUNCATE t RESTART IDENTITY")
+    db.run("INSERT INTO t (a, b) SELECT generate_series(1, 5), NULL")
+    asks(db)
+
+
+def test_a_grant_on_the_sequence_is_not_taken_for_a_restart(db):
+    make(db, SERIAL, 3)
+    db.run("GRANT USAGE ON t_id_seq TO app; UPDATE t SET a = a")
+    db.backfill("a")
+    assert unfilled(db) == []
