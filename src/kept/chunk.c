@@ -16,8 +16,10 @@
 #include "access/genam.h"
 #include "access/heapam.h"
 #include "access/table.h"
+#include "access/toast_internals.h"
 #include "access/xact.h"
 #include "catalog/index.h"
+#include "common/pg_lzcompress.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -33,6 +35,8 @@
 
 /* A chunk ends with the value that takes it past this many bytes. */
 #define CHUNK_BYTES (128 * 1024)
+
+#define MIN_PERCENT_SAVED 3
 
 /* The text of a larger value does not go into a chunk. */
 #define LARGE_VALUE_BYTES ((Size) 16 * 1024 * 1024)
@@ -124,6 +128,33 @@ open_values(LOCKMODE mode)
 }
 
 /*
+ * A server without lz4 tries pglz, and throws its work away unless that saves a
+ * quarter. A chunk is read so seldom that less is worth having.
+ */
+static Datum
+compress_chunk(bytea *packed)
+{
+#ifndef USE_LZ4
+	PGLZ_Strategy strategy = *PGLZ_strategy_default;
+	int32 size = (int32) (VARSIZE(packed) - VARHDRSZ);
+	char *compressed = palloc(VARHDRSZ_COMPRESSED + PGLZ_MAX_OUTPUT(size));
+	int32 length;
+
+	strategy.min_comp_rate = MIN_PERCENT_SAVED;
+	length = pglz_compress(VARDATA(packed), size,
+						   compressed + VARHDRSZ_COMPRESSED, &strategy);
+	if (length >= 0)
+	{
+		SET_VARSIZE_COMPRESSED(compressed, VARHDRSZ_COMPRESSED + length);
+		TOAST_COMPRESS_SET_SIZE_AND_COMPRESS_METHOD(compressed, size,
+													TOAST_PGLZ_COMPRESSION_ID);
+		return PointerGetDatum(compressed);
+	}
+#endif
+	return PointerGetDatum(packed);
+}
+
+/*
  * Insert the chunk, if it has any values, and start afresh. "large" is NULL, or
  * has the text of its only value.
  */
@@ -144,7 +175,7 @@ flush_chunk(ChunkWriter *writer, const KeptValue *large)
 	values[VALUE_ORDINAL] = Int64GetDatum(writer->last_ordinal);
 	values[VALUE_ROW_KEY] = PointerGetDatum(construct_empty_array(TEXTOID));
 	values[VALUE_COUNT] = Int32GetDatum(writer->count);
-	values[VALUE_CHUNK] = PointerGetDatum(pack_end(writer->chunk));
+	values[VALUE_CHUNK] = compress_chunk(pack_end(writer->chunk));
 	if (large != NULL)
 	{
 		values[VALUE_ROW_KEY] = chunk_row_key(large);
