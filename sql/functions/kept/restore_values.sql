@@ -136,6 +136,10 @@ BEGIN
                 RAISE;
             END IF;
             may_update := false;
+        WHEN undefined_function OR undefined_object OR cannot_coerce THEN
+            PERFORM schemaevo._refuse_restore(k, SQLERRM, format(
+                'Drop any check or index that does not suit type %s, or correct using_expression.',
+                coalesce(final_type, type)));
         END;
     END LOOP;
 
