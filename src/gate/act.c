@@ -15,6 +15,7 @@
 
 #include "util/compat.h"
 #include "util/names.h"
+#include "util/store.h"
 #include "catalog/conversion.h"
 #include "rebuild/views.h"
 #include "kept/kept.h"
@@ -132,6 +133,25 @@ drop_expressions_early(const Capture *capture)
 	}
 }
 
+/* A rewrite hides which rows are newer than the values in the vault. */
+static void
+note_reused_keys(const Frame *frame)
+{
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, frame->capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->rewrites || frame->mappings != NIL)
+			relids = list_append_unique_oid(relids, change->table->relid);
+	}
+	foreach(cell, relids)
+		store_query("SELECT schemaevo._note_reused_keys($1::oid)", 1,
+					store_oid_text(lfirst_oid(cell)));
+}
+
 /*
  * Keep whatever the statement would lose, and set the outcome of each drop.
  * Columns are retired and tables archived here, before the server runs what is
@@ -147,6 +167,7 @@ act_before(Frame *frame)
 
 	Assert(capture->failure == NULL);
 	mapping_prepare(frame);
+	note_reused_keys(frame);
 
 	/* All that reads comes first, while every key and definition stands. */
 	foreach(cell, capture->changes)

@@ -276,6 +276,14 @@ INSERT INTO t VALUES (2);
 SELECT restore('t', 'v') \gset
 SELECT is(values_of_t(), 'ann null cy', 'a rewrite makes no row new');
 
+CALL start_with('text', $$'ann'$$, $$'bob'$$);
+ALTER TABLE t DROP v;
+DELETE FROM t WHERE id = 1;
+INSERT INTO t VALUES (1);
+ALTER TABLE t ALTER id TYPE bigint;
+SELECT restore('t', 'v') \gset
+SELECT is(values_of_t(), 'null bob', 'and no new row old');
+
 CALL start_with('numeric', '1.25');
 ALTER TABLE t ALTER v TYPE int;
 TRUNCATE t;
@@ -309,6 +317,10 @@ SELECT is(values_of_t(), 'a', 'a row gets its value though it breaks a NOT VALID
 ALTER TABLE t ALTER v TYPE text USING upper(v);
 ALTER TABLE t ADD CONSTRAINT shouts CHECK (v = upper(v)) NOT VALID;
 SELECT throws_like($$SELECT restore('t', 'v')$$, '%violates check constraint "shouts"', 'but no value breaks one');
+
+CALL start_with('text', $$'05'$$);
+ALTER TABLE t ALTER v TYPE int USING v::int, ADD CHECK (v > 0);
+SELECT throws_like($$SELECT restore('t', 'v')$$, 'cannot restore %: operator does not exist: text > integer');
 
 CALL start_with('text UNIQUE', $$'a'$$);
 ALTER TABLE t ALTER v TYPE text USING upper(v);
