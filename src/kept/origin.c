@@ -46,6 +46,7 @@ typedef struct Mark
 
 struct RowAges
 {
+	bool joined_later; /* a partition, none of whose rows was there */
 	uint64 now;
 	Mark kept;
 	Mark copied; /* when rows may last have been copied to the table's file */
@@ -206,8 +207,16 @@ origin_row_ages(Jsonb *origin, Relation rel)
 	RowAges *ages = palloc0(sizeof(RowAges));
 	Oid relid = RelationGetRelid(rel);
 
-	if (!origin_is_here(origin) || !find_mark(origin, relid, &ages->kept) ||
-		rel->rd_tableam != GetHeapamTableAmRoutine())
+	if (!origin_is_here(origin))
+		return NULL;
+
+	/* No update can move a row to another partition and leave it its key. */
+	if (!find_mark(origin, relid, &ages->kept))
+	{
+		ages->joined_later = true;
+		return rel->rd_rel->relispartition ? ages : NULL;
+	}
+	if (rel->rd_tableam != GetHeapamTableAmRoutine())
 		return NULL;
 	ages->now = row_header_next_xid();
 	if (ages->kept.file != file_of(relid) && !has_older_row(relid, ages))
@@ -223,6 +232,8 @@ origin_row_is_newer(const RowAges *ages, TupleTableSlot *slot)
 
 	if (ages == NULL)
 		return false;
+	if (ages->joined_later)
+		return true;
 	header = header_of(slot);
 	return (header->t_infomask & HEAP_UPDATED) == 0 &&
 		   is_after(header, &ages->kept, ages->now) &&

@@ -276,6 +276,19 @@ INSERT INTO t VALUES (2);
 SELECT restore('t', 'v') \gset
 SELECT is(values_of_t(), 'ann null cy', 'a rewrite makes no row new');
 
+CREATE TABLE parts (id int PRIMARY KEY, v text) PARTITION BY LIST (id);
+CREATE TABLE part1 PARTITION OF parts FOR VALUES IN (1);
+CREATE TABLE part2 PARTITION OF parts FOR VALUES IN (2);
+INSERT INTO parts VALUES (1, 'ann'), (2, 'bob');
+ALTER TABLE parts DROP v;
+ALTER TABLE parts DETACH PARTITION part1;
+CREATE TABLE part1_again PARTITION OF parts FOR VALUES IN (1);
+INSERT INTO parts VALUES (1);
+UPDATE parts SET id = id;
+SELECT matches(restore('parts', 'v'), 'left off: 1 of the values \(rows inserted later have their keys');
+SELECT results_eq('SELECT v FROM parts ORDER BY id', $$VALUES (NULL), ('bob')$$,
+                  'every row of a later partition is new');
+
 CALL start_with('text', $$'ann'$$, $$'bob'$$);
 ALTER TABLE t DROP v;
 DELETE FROM t WHERE id = 1;
