@@ -363,7 +363,7 @@ def test_filling_a_later_column_does_not_discredit_the_bound(db):
 
 def test_an_old_row_that_the_sequence_has_overtaken_is_not_missed(db):
     for write in each_table(db, ["UPDATE t SET a = a WHERE id = 1000",
-                                 "ALTER TABLE t ADD c float DEFAULT random()"]):
+                                 "ALTER TABLE t ADD c serial"]):
         db.run("CREATE TABLE t (a int, id serial, PRIMARY KEY (a, id));"
                "INSERT INTO t VALUES (1, DEFAULT), (3, DEFAULT), (2, 1000)")
         db.run("ALTER TABLE t ADD b int")
