@@ -1,6 +1,7 @@
 -- Keeps the grants in recipes true as privileges are revoked and roles replaced.
 --
--- A stored step that grants, or creates a policy, has these further members:
+-- A stored step that grants, or creates a policy, view, routine or the like, has these
+-- further members:
 --
 --   oids        the OIDs of its roles, by name; recipes from 0.1.0 lack this
 --   oids_from   where those were read; see _oid_source()
@@ -14,17 +15,19 @@ LANGUAGE sql STABLE AS $$
     SELECT format('%s/%s', system_identifier, 'schemaevo._kept'::regclass::oid) FROM pg_control_system()
 $$;
 
--- A step with "oids" and "oids_from", if it grants anything or creates a policy.
+-- A step with "oids" and "oids_from", if it is of a kind that has them.
 CREATE OR REPLACE FUNCTION schemaevo._with_role_oids(step jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF step ->> 'step' NOT IN ('grant', 'create_type') AND NOT schemaevo._is_policy(step) THEN
+    IF step ->> 'step' NOT IN ('grant', 'create_type') AND NOT schemaevo._is_policy(step)
+       AND NOT step @> '{"stage": "dependents", "creates": true}' THEN
         RETURN step;
     END IF;
     RETURN step || jsonb_build_object('oids_from', schemaevo._oid_source(), 'oids', (
         SELECT coalesce(jsonb_object_agg(name, to_regrole(quote_ident(name))::oid), '{}')
-        FROM jsonb_array_elements_text(coalesce(step -> 'users', schemaevo._policy_in(step ->> 'sql') -> 'roles',
-                                                jsonb_build_array(step -> 'grantee', step -> 'role'))) AS name
+        FROM jsonb_array_elements_text(
+            CASE WHEN schemaevo._is_policy(step) THEN schemaevo._policy_in(step ->> 'sql') -> 'roles'
+                 ELSE coalesce(step -> 'users', jsonb_build_array(step -> 'grantee', step -> 'role')) END) AS name
         WHERE name <> 'public'));
 END
 $$;

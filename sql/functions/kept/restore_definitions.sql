@@ -33,17 +33,22 @@ $$;
 -- by which 0.1.0 computed a generated column would overwrite its kept values.
 CREATE OR REPLACE FUNCTION schemaevo._steps_for_owner(k schemaevo._kept, owner text)
 RETURNS jsonb LANGUAGE sql STABLE AS $$
-    WITH staying (object) AS (
-        SELECT step -> 'object' FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) AS step
-        WHERE k.kind = 'column' AND to_regrole(quote_ident(k.owner_name)) IS NOT NULL
-          AND (step @> '{"step": "reset_grants", "stage": "dependents"}' OR step ? 'is_on_view'))
-    SELECT coalesce(jsonb_agg(
-               CASE WHEN step -> 'object' IN (TABLE staying) THEN step
-                    ELSE step || jsonb_strip_nulls(jsonb_build_object(
-                        'role', CASE step ->> 'role' WHEN k.owner_name THEN owner END,
-                        'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN owner END)) END
-               ORDER BY position), '[]')
-    FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)
+    WITH steps AS (
+        SELECT * FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) WITH ORDINALITY AS s (step, position)),
+    staying (object) AS (
+        SELECT step -> 'object' FROM steps
+        WHERE k.kind = 'column' AND (step @> '{"step": "reset_grants", "stage": "dependents"}' OR step ? 'is_on_view')),
+    -- The old owner's present name, if it is still there.
+    former (name) AS MATERIALIZED (
+        SELECT coalesce((SELECT min(rolname::text) FROM steps, pg_roles
+                         WHERE step ? 'creates' AND oid = schemaevo._noted_role(step, k.owner_name)),
+                        (SELECT rolname FROM pg_roles WHERE rolname = k.owner_name), owner))
+    SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
+               'role', CASE step ->> 'role' WHEN k.owner_name THEN heir END,
+               'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN heir END))
+           ORDER BY position), '[]')
+    FROM steps,
+         LATERAL (SELECT CASE WHEN step -> 'object' IN (TABLE staying) THEN (TABLE former) ELSE owner END) AS h (heir)
     WHERE (k.retired_as IS NULL OR NOT schemaevo._grants_own_column(step)) AND step ->> 'stage' <> 'generated_values'
 $$;
 

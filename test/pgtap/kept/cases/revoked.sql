@@ -144,3 +144,19 @@ SELECT restores('item', 'qty');
 SELECT is(ARRAY[proowner, relowner]::regrole[], '{access_owner, access_owner}', 'no code comes to run with its rights')
 FROM pg_proc AS p, pg_class AS c WHERE p.oid = 'total'::regproc AND c.oid = 'seen'::regclass;
 SET ROLE access_owner;
+
+-- The same, and its old owner is renamed.
+CALL start_afresh();
+CREATE TABLE item (id int PRIMARY KEY, qty int);
+CREATE FUNCTION total() RETURNS bigint SECURITY DEFINER RETURN (SELECT sum(qty) FROM item);
+CREATE VIEW seen AS TABLE item;
+GRANT SELECT ON seen TO access_a;
+ALTER TABLE item DROP qty CASCADE;
+RESET ROLE;
+ALTER TABLE item OWNER TO CURRENT_USER;
+ALTER ROLE access_owner RENAME TO access_old;
+SELECT restores('item', 'qty');
+ALTER ROLE access_old RENAME TO access_owner;
+SELECT is(ARRAY[proowner, relowner]::regrole[], '{access_owner, access_owner}', 'a renamed role has not gone')
+FROM pg_proc AS p, pg_class AS c WHERE p.oid = 'total'::regproc AND c.oid = 'seen'::regclass;
+SET ROLE access_owner;
