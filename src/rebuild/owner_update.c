@@ -13,6 +13,8 @@
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_publication.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
 #include "executor/executor.h"
 #include "optimizer/optimizer.h"
 #include "parser/analyze.h"
@@ -23,12 +25,14 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/jsonb.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "util/calls.h"
 #include "util/compat.h"
 #include "util/role.h"
+#include "util/store.h"
 #include "catalog/table.h"
 #include "rebuild/owner.h"
 
@@ -45,6 +49,24 @@ reads_any(Node *expression, const Bitmapset *columns)
 						 read);
 }
 
+/* Whether a user's trigger that is not kept quiet could set any column. */
+static bool
+has_before_trigger(const TriggerDesc *triggers)
+{
+	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+	{
+		const Trigger *trigger = &triggers->triggers[i];
+
+		if (TRIGGER_TYPE_MATCHES(trigger->tgtype, TRIGGER_TYPE_ROW,
+								 TRIGGER_TYPE_BEFORE, TRIGGER_TYPE_UPDATE) &&
+			(trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
+			 trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA) &&
+			get_func_namespace(trigger->tgfoid) != store_namespace())
+			return true;
+	}
+	return false;
+}
+
 /*
  * An old row may break a NOT VALID check, and must still get a value back or
  * have one erased. So prepare the checks ahead of the executor, less those that
@@ -59,7 +81,8 @@ skip_unaffected_checks(ResultRelInfo *target, EState *estate)
 	Bitmapset *updated;
 	ExprState **states;
 
-	if (constraints == NULL || constraints->num_check == 0)
+	if (constraints == NULL || constraints->num_check == 0 ||
+		has_before_trigger(target->ri_TrigDesc))
 		return;
 	RelationBuildPublicationDesc(rel, &publications);
 	if (publications.pubactions.pubupdate)

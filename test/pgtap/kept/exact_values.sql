@@ -331,6 +331,15 @@ ALTER TABLE t ALTER v TYPE text USING upper(v);
 ALTER TABLE t ADD CONSTRAINT shouts CHECK (v = upper(v)) NOT VALID;
 SELECT throws_like($$SELECT restore('t', 'v')$$, '%violates check constraint "shouts"', 'but no value breaks one');
 
+CALL start_with('text', $$'a'$$);
+ALTER TABLE t DROP v, ADD n int DEFAULT 1, ADD CONSTRAINT small CHECK (n < 2) NOT VALID;
+CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n := NEW.n + 1; RETURN NEW; END';
+CREATE TRIGGER bump BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION bump();
+ALTER TABLE t ENABLE ALWAYS TRIGGER bump;
+SELECT throws_like($$SELECT restore('t', 'v')$$, '%violates check constraint "small"', 'nor does a trigger');
+ALTER TABLE t ENABLE TRIGGER bump;
+SELECT restores_all('t', 'v');
+
 CALL start_with('text', $$'05'$$);
 ALTER TABLE t ALTER v TYPE int USING v::int, ADD CHECK (v > 0);
 SELECT throws_like($$SELECT restore('t', 'v')$$, 'cannot restore %: operator does not exist: text > integer');
