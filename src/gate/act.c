@@ -82,7 +82,7 @@ is_overridden(List *changes, const Change *change)
 	{
 		Change *other = lfirst(cell);
 
-		if (other->operation == OP_ALTER_TYPE && alters_values(other) &&
+		if (other->operation == OP_ALTER_TYPE &&
 			other->table->relid == change->table->relid &&
 			strcmp(other->column, change->column) == 0)
 			last = other;

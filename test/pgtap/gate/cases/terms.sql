@@ -153,6 +153,9 @@ SELECT is(count(*), 1::bigint, 'and the old values are kept once')
 FROM schemaevo.kept WHERE table_name = :'here' || '.doubled';
 SELECT restore('doubled', 'p') \gset
 SELECT is((SELECT p FROM doubled), 5, 'for a restore');
+CALL migrate('ALTER TABLE doubled ALTER p TYPE int USING p * 3, ALTER p TYPE bigint');
+SELECT is((p, kept_id('doubled', 'p'))::text, '(5,)', 'if the last one only widens, there is nothing to keep')
+FROM doubled;
 
 SELECT admin('open_window(%L, ''1 hour'', ''deploy'')', :'me') \gset
 SELECT judged(:'cents' || :'cents', 'convert_type applied, convert_type applied');
