@@ -133,7 +133,10 @@ drop_expressions_early(const Capture *capture)
 	}
 }
 
-/* A rewrite hides which rows are newer than the values in the vault. */
+/*
+ * A rewrite hides which rows are newer than the values in the vault. Finding
+ * them first would hold the lock for longer, so only small tables get that.
+ */
 static void
 note_reused_keys(const Frame *frame)
 {
@@ -148,8 +151,9 @@ note_reused_keys(const Frame *frame)
 			relids = list_append_unique_oid(relids, change->table->relid);
 	}
 	foreach(cell, relids)
-		store_query("SELECT schemaevo._note_reused_keys($1::oid)", 1,
-					store_oid_text(lfirst_oid(cell)));
+		store_query(
+			"SELECT schemaevo._note_reused_keys($1::oid, most_bytes => 8 * 1024 * 1024)",
+			1, store_oid_text(lfirst_oid(cell)));
 }
 
 /*

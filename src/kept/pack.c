@@ -25,6 +25,8 @@
 
 #define MAX_NUMBER_BYTES 10
 
+#define MIN_HEX_DIGITS 16
+
 /* The difference of two such integers still fits in a head. */
 #define MAX_INTEGER_DIGITS 18
 
@@ -32,7 +34,8 @@ typedef enum HeadKind
 {
 	HEAD_NULL,
 	HEAD_BYTES, /* the number is the length of the body */
-	HEAD_INTEGER /* the text is an integer: this much more than the last */
+	HEAD_INTEGER, /* the text is an integer: this much more than the last */
+	HEAD_HEX /* the body in hex; twice its length, plus 1 if \x comes first */
 } HeadKind;
 
 #define HEAD_KIND_BITS 2
@@ -106,6 +109,44 @@ is_integer(Field field, int64 *number)
 	return true;
 }
 
+/*
+ * Hashes, tokens and the text of a bytea are twice as long as they need be, and
+ * the server's compression finds little in them. Returns false for other text.
+ */
+static bool
+put_hex(Sections *out, Field field)
+{
+	/* 0x10 marks a digit. */
+	static const uint8 digits[256] = {
+		['0'] = 0x10, 0x11, 0x12,		  0x13, 0x14, 0x15, 0x16, 0x17,
+		0x18,		  0x19, ['a'] = 0x1a, 0x1b, 0x1c, 0x1d, 0x1e, 0x1f};
+	const uint8 *next = (const uint8 *) field.data;
+	bool has_prefix;
+	int length;
+	char *body;
+
+	if (field.length < MIN_HEX_DIGITS || field.length % 2 != 0)
+		return false;
+	has_prefix = next[0] == '\\' && next[1] == 'x';
+	next += has_prefix ? 2 : 0;
+	length = field.length / 2 - has_prefix;
+	enlargeStringInfo(&out->bodies, length);
+	body = out->bodies.data + out->bodies.len;
+	for (int i = 0; i < length; i++, next += 2)
+	{
+		uint8 high = digits[next[0]];
+		uint8 low = digits[next[1]];
+
+		if ((high & low & 0x10) == 0)
+			return false;
+		body[i] = (char) (high << 4 | (low & 0x0f));
+	}
+	out->bodies.len += length;
+	put_number(&out->heads,
+			   ((uint64) length * 2 + has_prefix) << HEAD_KIND_BITS | HEAD_HEX);
+	return true;
+}
+
 static void
 put_field(Sections *out, Field field)
 {
@@ -120,7 +161,7 @@ put_field(Sections *out, Field field)
 									HEAD_INTEGER);
 		out->last_integer = number;
 	}
-	else
+	else if (!put_hex(out, field))
 	{
 		put_number(&out->heads,
 				   (uint64) field.length << HEAD_KIND_BITS | HEAD_BYTES);
@@ -283,6 +324,19 @@ unpack_begin(const bytea *packed)
 	return chunk;
 }
 
+static void
+get_hex(StringInfo in, uint64 number, StringInfo buffer)
+{
+	const char *body = get_bytes(in, number / 2);
+
+	if (number % 2 != 0)
+		appendStringInfoString(buffer, "\\x");
+	enlargeStringInfo(buffer, (int) number);
+	buffer->len +=
+		(int) hex_encode(body, number / 2, buffer->data + buffer->len);
+	buffer->data[buffer->len] = '\0';
+}
+
 static Field
 get_field(Sections *in, StringInfo buffer)
 {
@@ -290,7 +344,7 @@ get_field(Sections *in, StringInfo buffer)
 	uint64 number = head >> HEAD_KIND_BITS;
 
 	resetStringInfo(buffer);
-	switch (head & HEAD_KIND_MASK)
+	switch ((HeadKind) (head & HEAD_KIND_MASK))
 	{
 		case HEAD_NULL:
 			return field_of(NULL);
@@ -303,8 +357,9 @@ get_field(Sections *in, StringInfo buffer)
 			enlargeStringInfo(buffer, MAXINT8LEN);
 			buffer->len = pg_lltoa(in->last_integer, buffer->data);
 			break;
-		default:
-			report_corruption();
+		case HEAD_HEX:
+			get_hex(&in->bodies, number, buffer);
+			break;
 	}
 	return (Field){buffer->data, buffer->len};
 }

@@ -139,8 +139,9 @@ $$;
 
 -- Call this before updating or rewriting the rows of a locked tree, after which their
 -- headers no longer tell which are newer than an entry. One entry may be left out.
-CREATE OR REPLACE FUNCTION schemaevo._note_reused_keys(root oid, but bigint DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql AS $$
+-- With "most_bytes", it stops before it would have read more than that.
+CREATE OR REPLACE FUNCTION schemaevo._note_reused_keys(root oid, but bigint DEFAULT NULL, most_bytes bigint DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     tree text[] := ARRAY(SELECT schemaevo._tree_of(root)::text);
     k schemaevo._kept;
@@ -149,6 +150,9 @@ BEGIN
     FOR k IN SELECT * FROM schemaevo._kept WHERE origin -> 'tables' ?| tree AND id IS DISTINCT FROM but ORDER BY id LOOP
         members := ARRAY(SELECT oid FROM schemaevo._tree_of(schemaevo._table_of(k)) AS own (oid) JOIN pg_class USING (oid)
                          WHERE oid::text = ANY (tree) AND relkind = 'r' AND relpersistence <> 't');
+        most_bytes := most_bytes - schemaevo._value_bytes(k.id)
+                      - (SELECT coalesce(sum(pg_relation_size(member)), 0) FROM unnest(members) AS member);
+        EXIT WHEN most_bytes < 0;
         PERFORM schemaevo._note_reused_keys_of(k, members) WHERE members <> '{}';
     END LOOP;
 END

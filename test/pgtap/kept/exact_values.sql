@@ -74,6 +74,8 @@ SELECT comes_back('regproc[]', 'DROP v', $$ARRAY['abs(int)'::regprocedure::oid, 
 SELECT comes_back('json', 'DROP v', $$'{"a": "\ud83d",  "a": "\u0000"}'$$);
 SELECT comes_back('text', 'DROP v', $$'0'$$, $$'-0'$$, $$'007'$$, $$'-'$$, $$''$$, $$'-999999999999999999'$$,
                   $$'999999999999999999'$$, $$'9999999999999999999'$$, $$repeat('long', 100000)$$, $$'last'$$);
+SELECT comes_back('text', 'DROP v', $$md5('')$$, $$upper(md5(''))$$, $$md5('') || 'g0'$$, $$md5('') || '0'$$,
+                  $$'\x' || md5('')$$, $$'\x\x' || md5('')$$, $$repeat('0', 20)$$);
 CREATE TYPE hook AS (name text, handler regproc, filter tsquery, body xml);
 SELECT comes_back('hook', 'DROP v',
                   $$('é', 'abs(int)'::regprocedure::oid, 'a & (b & c)', '<?xml version="1.0"?><a/>')::hook$$);
