@@ -270,6 +270,13 @@ origin_settle(void)
 		pfree(note);
 	}
 	appendStringInfoChar(&marks, '}');
-	store_query("SELECT schemaevo._renew_marks($1, $2::jsonb)", 2,
-				database_identity(), marks.data);
+
+	/* A SQL function would not see past the transaction's snapshot. */
+	store_query(
+		"UPDATE schemaevo._kept SET origin = jsonb_set(origin, '{tables}',"
+		" (SELECT jsonb_object_agg(key, coalesce($2::jsonb -> key, value))"
+		"  FROM jsonb_each(origin -> 'tables')))"
+		" WHERE origin ->> 'database' = $1"
+		" AND origin -> 'tables' ?| ARRAY(SELECT jsonb_object_keys($2::jsonb))",
+		2, database_identity(), marks.data);
 }

@@ -105,8 +105,17 @@ read_old_value(ValueCopy *copy, const Source *source, TupleTableSlot *slot)
 	bool isnull;
 	Datum value = slot_getattr(slot, source->attnum, &isnull);
 
-	form_write(copy->old_form, value, isnull, &fields[FIELD_OLD],
-			   &fields[FIELD_BINARY]);
+	/* A string that is only to be stored needs no copy. */
+	if (!isnull && copy->change == NULL && copy->old_form->type == TEXTOID)
+	{
+		text *string = DatumGetTextPP(value);
+
+		fields[FIELD_OLD] =
+			(Field){VARDATA_ANY(string), (int) VARSIZE_ANY_EXHDR(string)};
+	}
+	else
+		form_write(copy->old_form, value, isnull, &fields[FIELD_OLD],
+				   &fields[FIELD_BINARY]);
 }
 
 static void

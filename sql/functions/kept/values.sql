@@ -88,15 +88,6 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._values_fit(k schemaevo._kept, type text, role_name name) RETURNS boolean
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_values_fit';
 
--- Brings origins up to date with the tables that a statement has rewritten.
-CREATE OR REPLACE FUNCTION schemaevo._renew_marks(database text, marks jsonb) RETURNS void
-LANGUAGE sql AS $$
-    UPDATE schemaevo._kept
-    SET origin = jsonb_set(origin, '{tables}', (SELECT jsonb_object_agg(key, coalesce(marks -> key, value))
-                                                FROM jsonb_each(origin -> 'tables')))
-    WHERE origin ->> 'database' = database AND origin -> 'tables' ?| ARRAY(SELECT jsonb_object_keys(marks))
-$$;
-
 -- The key of a value from an inheritance tree ends in the name of its row's table.
 -- This follows a rename of a table or of a schema. Names are quoted as in SQL.
 CREATE OR REPLACE FUNCTION schemaevo._rename_table_in_keys(old_name text, new_name text, is_schema boolean)
