@@ -132,17 +132,14 @@ sorter_begin(int natts, const Oid *types, int nkeys)
 	return sorter;
 }
 
-/* "nulls" may be NULL if there are none. */
 static void
 sorter_put(Sorter *sorter, const Datum *values, const bool *nulls)
 {
 	TupleTableSlot *slot = ExecClearTuple(sorter->in);
+	int natts = slot->tts_tupleDescriptor->natts;
 
-	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
-	{
-		slot->tts_values[i] = values[i];
-		slot->tts_isnull[i] = nulls != NULL && nulls[i];
-	}
+	memcpy(slot->tts_values, values, sizeof(Datum) * natts);
+	memcpy(slot->tts_isnull, nulls, sizeof(bool) * natts);
 	ExecStoreVirtualTuple(slot);
 	if (sorter->sort != NULL)
 		tuplesort_puttupleslot(sorter->sort, slot);
@@ -344,7 +341,7 @@ static void
 add_unplaced(Matches *matches, Datum ordinal, bool replaced)
 {
 	sorter_put(matches->unplaced, (Datum[]){ordinal, BoolGetDatum(replaced)},
-			   NULL);
+			   (bool[UNPLACED_NATTS]){0});
 }
 
 static Sorter *
@@ -396,7 +393,7 @@ sort_live_rows(Matches *matches)
 			ObjectIdGetDatum(row->tts_tableOid),
 			PointerGetDatum(&row->tts_tid)};
 
-		sorter_put(sorter, values, NULL);
+		sorter_put(sorter, values, (bool[LIVE_NATTS]){0});
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(matches->row_context);
 	}

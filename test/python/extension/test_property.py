@@ -115,6 +115,15 @@ OBSTACLES = {
         WHERE k.id = %(id)s AND other.kind = 'values'
           AND other.live_column = ANY (k.key_columns)
           AND quote_ident(other.live_column) = %(name)s""",
+    "the column has been converted again": """
+        SELECT FROM schemaevo._kept AS k
+        JOIN schemaevo._kept AS later USING (table_id, live_column)
+        WHERE k.id = %(id)s AND later.id > k.id""",
+    "the converted values find the rows for .*": """
+        SELECT FROM schemaevo._kept AS k
+        JOIN schemaevo._kept AS other USING (table_id)
+        WHERE k.id = %(id)s AND other.id <> k.id
+          AND k.live_column = ANY (other.key_columns)""",
     "(key )?column (?P<name>.*), which (finds the rows|tells the rows apart), "
     "has been dropped": """
         SELECT FROM schemaevo._kept, unnest(key_names, key_columns) AS c (n, c)
@@ -156,8 +165,19 @@ def check_misfit(admin, kept):
     admin.run("ROLLBACK TO attempt")
 
 
-def check_obstacle(admin, kept, message):
+def check_written_since(admin, kept, count, rows_then):
+    """After a conversion these steps only insert, each time with new ids."""
+    column = admin.value("SELECT quote_ident(%s)", kept.live_column)
+    rows = admin.values(
+        f"SELECT id FROM {kept.table} WHERE num_nulls({column}) = 0")
+    assert count <= len(set(rows) - rows_then)
+
+
+def check_obstacle(admin, kept, message, rows_then):
     obstacle = message.partition(": ")[2]
+    if found := re.match(r"(\d+) rows? written since", obstacle):
+        check_written_since(admin, kept, int(found[1]), rows_then)
+        return
     if re.match(MISFIT, obstacle):
         check_misfit(admin, kept)
         return
@@ -191,6 +211,7 @@ class Twins:
         self.tables = []
         self.cells = {}
         self.lost = []
+        self.rows_when_kept = {}
 
     def take(self, step):
         refusal = attempt(self.stock.owner, step.by_hand or step.sql)
@@ -226,6 +247,10 @@ class Twins:
                 cell for place, cell in before.items()
                 if place not in self.cells
                 or not is_same_value(cell.text, self.cells[place].text)]
+        for number in self.guarded.admin.values(
+                "SELECT id FROM schemaevo.kept WHERE id > %s", last_kept):
+            self.rows_when_kept[number] = {
+                cell.row for cell in self.cells.values()}
         self.check_live()
         self.check_kept()
         if " ALTER " in step.sql and " TYPE " in step.sql:
@@ -269,7 +294,8 @@ class Twins:
                 report = admin.value("SELECT schemaevo.restore(%s)", number)
             except psycopg2.errors.ObjectNotInPrerequisiteState as error:
                 admin.run("ROLLBACK TO attempt")
-                check_obstacle(admin, kept, error.diag.message_primary)
+                check_obstacle(admin, kept, error.diag.message_primary,
+                               self.rows_when_kept.get(number))
             else:
                 check_restored(admin, kept, report)
                 restored += 1
