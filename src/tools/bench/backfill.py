@@ -25,7 +25,7 @@ class Shape:
 
 
 SHAPES = [
-    Shape("serial key", "id bigserial PRIMARY KEY", "n"),
+    Shape("serial key", "id bigserial PRIMARY KEY", "nextval('sale_id_seq')"),
     Shape("uuid key", "id uuid PRIMARY KEY", "md5(n::text)::uuid"),
     Shape("no key", "id bigint", "n"),
 ]
