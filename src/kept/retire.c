@@ -13,7 +13,6 @@
 #include "catalog/heap.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_attrdef.h"
-#include "parser/parser.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -24,6 +23,7 @@
 #include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
+#include "catalog/expression.h"
 #include "record/record.h"
 #include "record/renames.h"
 #include "rebuild/owner.h"
@@ -91,14 +91,10 @@ static void
 add_generation(void *argument)
 {
 	Generation *generation = argument;
-	List *parsed = raw_parser(psprintf("SELECT %s", generation->expression),
-							  RAW_PARSE_DEFAULT);
-	SelectStmt *select =
-		castNode(SelectStmt, linitial_node(RawStmt, parsed)->stmt);
-	RawColumnDefault raw = {
-		.attnum = generation->attnum,
-		.raw_default = linitial_node(ResTarget, select->targetList)->val,
-		.generated = ATTRIBUTE_GENERATED_STORED};
+	RawColumnDefault raw = {.attnum = generation->attnum,
+							.raw_default =
+								expression_parse(generation->expression),
+							.generated = ATTRIBUTE_GENERATED_STORED};
 
 	AddRelationNewConstraints(generation->rel, list_make1(&raw), NIL, false,
 							  true, false, NULL);
