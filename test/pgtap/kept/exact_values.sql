@@ -359,6 +359,15 @@ CREATE TABLE entry (v int REFERENCES t (v));
 INSERT INTO entry VALUES (2);
 SELECT throws_like($$SELECT restore('t', 'v')$$, '%could come to refer to other rows%', 'and gives no row another parent');
 
+---- More rows than one UPDATE takes, and than fit in memory
+
+CREATE TABLE long AS SELECT n AS id, -n AS v FROM generate_series(1, 50002) AS n;
+ALTER TABLE long DROP v;
+SET LOCAL work_mem = '64kB';
+SELECT restores_all('long', 'v');
+RESET work_mem;
+SELECT is(count(*), 50002::bigint, 'each batch goes on where the last one ended') FROM long WHERE v = -id;
+
 ---- Chunks
 
 CREATE TABLE many AS SELECT n AS id, md5(n::text) AS v FROM generate_series(1, 12000) AS n;
