@@ -10,6 +10,7 @@
 #include "nodes/nodes.h"
 
 struct Capture;
+struct LockSet;
 
 typedef void (*StatementStep)(Node *statement);
 
@@ -20,6 +21,12 @@ typedef struct StatementKind
 
 	/* Lists the statement's changes. Without it, the gate does not judge. */
 	void (*capture)(struct Capture *capture, Node *statement);
+
+	/*
+	 * Lists the locks that the server is going to take, and takes none. Without
+	 * it, the statement waits in the server's queue.
+	 */
+	void (*locks)(struct LockSet *set, Node *statement);
 
 	/*
 	 * Gets retired columns out of the statement's way, or refuses it. If the
