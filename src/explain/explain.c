@@ -31,6 +31,10 @@ enum
 	ROW_PROPOSAL,
 	ROW_LINE,
 	ROW_NOTE,
+	ROW_LOCK_MODE,
+	ROW_SCANS,
+	ROW_TABLE_BYTES,
+	ROW_SAFER,
 	ROW_NATTS
 };
 
@@ -47,6 +51,7 @@ typedef struct Reading
 	Oid role;
 	const char *origin; /* of the proposals to file, or NULL for none */
 	const ScriptStatement *statement;
+	const char *safer; /* steps with its result that block less, or NULL */
 
 	/* For propose(), of the script's present transaction. All are C strings. */
 	List *used; /* the ids of the proposals that it relies on */
@@ -85,6 +90,10 @@ put_row(const Reading *reading, const Change *change, bool is_sure,
 						  change == NULL || change->proposal_id == 0},
 		[ROW_LINE] = {Int32GetDatum(reading->statement->line), false},
 		[ROW_NOTE] = text_or_null(note),
+		[ROW_LOCK_MODE] = {.isnull = true},
+		[ROW_SCANS] = {.isnull = true},
+		[ROW_TABLE_BYTES] = {.isnull = true},
+		[ROW_SAFER] = text_or_null(reading->safer),
 	};
 	Datum values[ROW_NATTS];
 	bool nulls[ROW_NATTS];

@@ -4,7 +4,8 @@
 -- effect is unknown. An error in the first statement is raised.
 CREATE OR REPLACE FUNCTION schemaevo.explain(script text)
     RETURNS TABLE (table_name text, column_name text, change_class text, action text,
-                   rewrites boolean, line integer, note text)
+                   rewrites boolean, line integer, note text,
+                   lock_mode text, scans boolean, table_bytes bigint, safer text)
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_explain';
 COMMENT ON FUNCTION schemaevo.explain IS 'what the gate would decide about a script; runs nothing';
 
@@ -12,6 +13,7 @@ COMMENT ON FUNCTION schemaevo.explain IS 'what the gate would decide about a scr
 -- transaction. Only an admin may name a role that it cannot SET ROLE to.
 CREATE OR REPLACE FUNCTION schemaevo.propose(script text, role_name text DEFAULT current_user)
     RETURNS TABLE (table_name text, column_name text, change_class text, action text,
-                   rewrites boolean, proposal_id bigint, line integer, note text)
+                   rewrites boolean, proposal_id bigint, line integer, note text,
+                   lock_mode text, scans boolean, table_bytes bigint, safer text)
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_propose';
 COMMENT ON FUNCTION schemaevo.propose IS 'the same as explain(), and files a proposal for each statement that would be held';
