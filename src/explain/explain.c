@@ -15,6 +15,7 @@
 #include "gate/approval.h"
 #include "gate/hold.h"
 #include "explain/predict.h"
+#include "explain/safer.h"
 #include "explain/script.h"
 #include "explain/settings.h"
 #include "explain/simulate.h"
@@ -51,6 +52,7 @@ typedef struct Reading
 	Oid role;
 	const char *origin; /* of the proposals to file, or NULL for none */
 	const ScriptStatement *statement;
+	SaferHistory *history;
 	const char *safer; /* steps with its result that block less, or NULL */
 
 	/* For propose(), of the script's present transaction. All are C strings. */
@@ -238,6 +240,8 @@ read_statement(Reading *reading)
 
 	uncertain_begin_statement(reading->statement->line);
 	prediction = predict(tree);
+	reading->safer =
+		safer_steps(reading->history, reading->statement, prediction);
 	if (prediction.capture->failure != NULL)
 		report_failure(reading, prediction.capture);
 	else
@@ -275,6 +279,7 @@ read_script(Reading *reading, List *statements)
 									 reading};
 	ListCell *cell;
 
+	reading->history = safer_begin();
 	settings_begin();
 	PG_TRY();
 	{

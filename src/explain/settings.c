@@ -179,6 +179,16 @@ settings_check_roles(void)
 			uncertain_add_everything();
 }
 
+/* The value that one of the applied settings will have after a commit. */
+const char *
+settings_after_commit(const char *name)
+{
+	for (size_t i = 0; i < lengthof(applied); i++)
+		if (strcmp(name, applied[i]) == 0)
+			return after_commit[i];
+	elog(ERROR, "setting \"%s\" is not applied by explain", name);
+}
+
 /* Undoes each SET LOCAL, as the end of a transaction does. */
 void
 settings_commit(void)

@@ -1,15 +1,17 @@
 /*
  * backfill.c
- *	  The backfill procedure: its checks, and a transaction for each batch.
+ *	  The backfill procedures: their checks, and a transaction for each batch.
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "pgstat.h"
+#include "rewrite/rewriteHandler.h"
 #include "storage/latch.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
@@ -18,11 +20,14 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/rls.h"
+#include "utils/ruleutils.h"
 #include "utils/timestamp.h"
 
 #include "util/attempt.h"
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
@@ -44,7 +49,11 @@
 
 #define WAIT_NOTICE_MS 10000
 
+/* Without a key, each round misses the rows that are updated during it. */
+#define MAX_DEFAULT_ROUNDS 10
+
 PG_FUNCTION_INFO_V1(schemaevo_backfill);
+PG_FUNCTION_INFO_V1(schemaevo_backfill_default);
 
 /* The attempts that have failed since a batch last committed. */
 typedef struct Setbacks
@@ -86,38 +95,115 @@ pause_argument(FunctionCallInfo fcinfo, int n)
 	return (int64) (seconds * USECS_PER_SEC);
 }
 
-/* backfill(seam_id, expression, batch_size, predicate, pause) */
+/* Given the numbers of the arguments that both procedures have. */
 static Backfill *
-read_arguments(FunctionCallInfo fcinfo)
+make_backfill(FunctionCallInfo fcinfo, int batch_size, int pause)
 {
 	Backfill *backfill = palloc0(sizeof(Backfill));
 
-	if (PG_ARGISNULL(0))
-		report_invalid("seam_id", "not be null");
-	if (PG_ARGISNULL(2) || PG_GETARG_INT32(2) < 1)
+	if (PG_ARGISNULL(batch_size) || PG_GETARG_INT32(batch_size) < 1)
 		report_invalid("batch_size", "be at least 1");
-	backfill->seam_id = PG_GETARG_INT64(0);
-	backfill->expression = sql_argument(fcinfo, 1, "expression");
-	backfill->batch_size = PG_GETARG_INT32(2);
-	backfill->predicate = sql_argument(fcinfo, 3, "predicate");
-	backfill->pause = pause_argument(fcinfo, 4);
+	backfill->batch_size = PG_GETARG_INT32(batch_size);
+	backfill->pause = pause_argument(fcinfo, pause);
 	backfill->author = GetUserId();
 	backfill->settings = role_settings();
 	backfill->pairs = pairs_create();
 	return backfill;
 }
 
+/* backfill(seam_id, expression, batch_size, predicate, pause) */
+static Backfill *
+read_arguments(FunctionCallInfo fcinfo)
+{
+	Backfill *backfill;
+
+	if (PG_ARGISNULL(0))
+		report_invalid("seam_id", "not be null");
+	backfill = make_backfill(fcinfo, 2, 4);
+	backfill->seam_id = PG_GETARG_INT64(0);
+	backfill->expression = sql_argument(fcinfo, 1, "expression");
+	backfill->predicate = sql_argument(fcinfo, 3, "predicate");
+	return backfill;
+}
+
+/* A column's default as SQL. The table must be locked. */
+static char *
+default_of(Relation rel, const char *column)
+{
+	AttrNumber attnum = get_attnum(RelationGetRelid(rel), column);
+	Node *value;
+
+	if (attnum <= 0)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("column \"%s\" of relation \"%s\" does not exist",
+					   column, RelationGetRelationName(rel)));
+	value = build_column_default(rel, attnum);
+	if (value == NULL ||
+		!TupleDescAttr(RelationGetDescr(rel), attnum - 1)->atthasdef)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("column \"%s\" of relation \"%s\" has no default",
+					   column, RelationGetRelationName(rel)));
+	return deparse_expression(value,
+							  deparse_context_for(RelationGetRelationName(rel),
+												  RelationGetRelid(rel)),
+							  false, false);
+}
+
+/* backfill_default(table_name, column_name, batch_size, pause) */
+static Backfill *
+read_default_arguments(FunctionCallInfo fcinfo)
+{
+	Backfill *backfill = make_backfill(fcinfo, 2, 3);
+	Oid relid;
+	char *column;
+	Relation rel;
+
+	if (PG_ARGISNULL(0))
+		report_invalid("table_name", "not be null");
+	if (PG_ARGISNULL(1))
+		report_invalid("column_name", "not be null");
+	relid = PG_GETARG_OID(0);
+	column = NameStr(*PG_GETARG_NAME(1));
+	if (!compat_class_ownercheck(relid, GetUserId()))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relid));
+
+	rel = table_open(relid, AccessShareLock);
+	EnsurePortalSnapshotExists();
+	backfill->expression = default_of(rel, column);
+	backfill->seam_id = store_text_id(store_value(
+		"SELECT max(s.id) FROM schemaevo._seam AS s"
+		" JOIN schemaevo._table AS t ON t.id = s.table_id"
+		" WHERE t.name = $1 AND s.column_name = $2 AND s.status = 'open'"
+		"   AND s.hidden_by IS NULL AND s.cause = 'add_column' AND s.holds = $3",
+		3, names_of_relation(relid), column, seam_holds_name(HOLDS_NULL)));
+	if (backfill->seam_id == 0)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg(
+				"column \"%s\" of relation \"%s\" has no rows that await its default",
+				column, RelationGetRelationName(rel)),
+			errdetail("It has no open seam from being added without a value."));
+	table_close(rel, NoLock);
+
+	/* An old row that has been updated since, and is still NULL, gets it too.
+	 */
+	backfill->predicate = "true";
+	return backfill;
+}
+
 static void
-require_own_transactions(FunctionCallInfo fcinfo)
+require_own_transactions(FunctionCallInfo fcinfo, const char *procedure)
 {
 	if (fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
 		((CallContext *) fcinfo->context)->atomic || IsSubTransaction())
 		ereport(
 			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-			errmsg("schemaevo.backfill cannot run inside a transaction block"),
+			errmsg("schemaevo.%s cannot run inside a transaction block",
+				   procedure),
 			errdetail("It commits after each batch."),
 			errhint(
 				"Send the CALL on its own with autocommit on, and not from a function or an exception block."));
+	PreventCommandIfReadOnly(procedure);
 }
 
 /*
@@ -463,26 +549,14 @@ report_end(const Backfill *backfill, bool closed)
 			0);
 }
 
-/*
- * CALL backfill(seam_id, expression, batch_size, predicate, pause). It commits
- * after each batch, so an error leaves the earlier batches done.
- */
-Datum
-schemaevo_backfill(PG_FUNCTION_ARGS)
+/* Returns whether the seam closed. SPI must be connected, and not atomic. */
+static bool
+run_backfill(Backfill *backfill)
 {
-	ErrorContextCallback callback = {.previous = error_context_stack,
-									 .callback = explain_error};
-	Backfill *backfill;
+	ErrorContextCallback callback = {error_context_stack, explain_error,
+									 backfill};
 	volatile bool closed = false;
 
-	calls_require_admin("backfill");
-	require_own_transactions(fcinfo);
-	PreventCommandIfReadOnly("backfill");
-
-	/* What is allocated from here on outlives the commits. */
-	SPI_connect_ext(SPI_OPT_NONATOMIC);
-	backfill = read_arguments(fcinfo);
-	callback.arg = backfill;
 	PG_TRY();
 	{
 		prepare(backfill);
@@ -499,6 +573,44 @@ schemaevo_backfill(PG_FUNCTION_ARGS)
 
 	release_seam(backfill->seam_id);
 	report_end(backfill, closed);
+	return closed;
+}
+
+/*
+ * CALL backfill(seam_id, expression, batch_size, predicate, pause). It commits
+ * after each batch, so an error leaves the earlier batches done.
+ */
+Datum
+schemaevo_backfill(PG_FUNCTION_ARGS)
+{
+	calls_require_admin("backfill");
+	require_own_transactions(fcinfo, "backfill");
+
+	/* What is allocated from here on outlives the commits. */
+	SPI_connect_ext(SPI_OPT_NONATOMIC);
+	(void) run_backfill(read_arguments(fcinfo));
+	SPI_finish();
+	PG_RETURN_VOID();
+}
+
+/*
+ * CALL backfill_default(table_name, column_name, batch_size, pause): a backfill
+ * of a new column with its own default, for the table's owner. It either closes
+ * the seam or raises an error, so that a script does not go on over a gap.
+ */
+Datum
+schemaevo_backfill_default(PG_FUNCTION_ARGS)
+{
+	require_own_transactions(fcinfo, "backfill_default");
+	SPI_connect_ext(SPI_OPT_NONATOMIC);
+	for (int round = 1; !run_backfill(read_default_arguments(fcinfo)); round++)
+		if (round == MAX_DEFAULT_ROUNDS)
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("could not give every old row its default"),
+				errdetail(
+					"Other sessions kept moving rows that were still NULL."),
+				errhint("Call schemaevo.backfill_default() again."));
 	SPI_finish();
 	PG_RETURN_VOID();
 }

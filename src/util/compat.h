@@ -160,11 +160,17 @@ typedef RangeTblEntry CompatPermission;
 #if PG_VERSION_NUM >= 180000
 #define compat_is_enforced(constraint) ((constraint)->conenforced)
 #define compat_has_period(constraint) ((constraint)->conperiod)
+#define compat_without_overlaps(written) ((written)->without_overlaps)
+
+/* Whether a foreign key on or to a partitioned table can be validated later. */
+#define COMPAT_PARTITIONED_NOT_VALID true
 #define compat_index_beginscan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
 #else
 #define compat_is_enforced(constraint) true
 #define compat_has_period(constraint) false
+#define compat_without_overlaps(written) false
+#define COMPAT_PARTITIONED_NOT_VALID false
 #define compat_index_beginscan(rel, index, snapshot, nkeys) \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif

@@ -134,6 +134,12 @@ CREATE OR REPLACE PROCEDURE schemaevo.backfill(seam_id bigint, expression text D
 COMMENT ON PROCEDURE schemaevo.backfill IS
     'fill a seam''s rows from an expression or its suggested source, committing by batch';
 
+CREATE OR REPLACE PROCEDURE schemaevo.backfill_default(table_name regclass, column_name name,
+                                                       batch_size integer DEFAULT 10000, pause interval DEFAULT '0')
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_backfill_default';
+COMMENT ON PROCEDURE schemaevo.backfill_default IS
+    'give the rows that are older than a column its default, committing by batch; for the table''s owner';
+
 -- Its name has no underscore, as a backfill's statements run with their author's rights.
 CREATE OR REPLACE FUNCTION schemaevo.backfill_verdict(leaf oid, address tid, key bigint) RETURNS integer
     LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_backfill_verdict';

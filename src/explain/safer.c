@@ -1,0 +1,266 @@
+/*
+ * safer.c
+ *	  Steps that give a statement's result, and block the application less.
+ *
+ * This file decides whether a statement gets steps, and writes them out. The
+ * other safer*.c files plan them. All read the catalog as the script's earlier
+ * statements would leave it, and abandon the plan at the first doubt.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_trigger.h"
+#include "parser/parser.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+
+#include "util/compat.h"
+#include "explain/safer_plan.h"
+#include "explain/settings.h"
+#include "explain/uncertain.h"
+
+/* Returns a statement's steps, or NIL if there is nothing to gain. */
+typedef List *(*Planner)(SaferPlan *plan, Node *statement);
+
+/* The settings that a script can change, and that give its text a meaning. */
+static const char *const carried[] = {"search_path", "timezone"};
+
+/*
+ * Starts a script, before any of its settings apply. The current memory context
+ * must outlast the script.
+ */
+SaferHistory *
+safer_begin(void)
+{
+	SaferHistory *history = palloc0(sizeof(SaferHistory));
+
+	for (size_t i = 0; i < lengthof(carried); i++)
+		history->settings =
+			lappend(history->settings,
+					pstrdup(GetConfigOption(carried[i], false, false)));
+	return history;
+}
+
+/* Notes that a step makes a change which the gate will judge. */
+void
+plan_add_change(SaferPlan *plan, ChangeClass cls, List *reached)
+{
+	Change *change = change_make(cls, OP_UNKNOWN, linitial(reached), NULL);
+
+	change->reached = reached;
+	plan->changes = lappend(plan->changes, change);
+}
+
+/* Whether any of some Tables has rows that other sessions could be using. */
+bool
+plan_has_old_rows(List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		const Table *table = lfirst(cell);
+
+		if ((table->relkind == RELKIND_RELATION ||
+			 table->relkind == RELKIND_MATVIEW) &&
+			!table->is_temporary && !table_is_new(table))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Abandons the plan unless whoever may alter a parent may also name one of its
+ * partitions in a step. The statement itself reaches it with no such right.
+ */
+void
+plan_require_rights(SaferPlan *plan, const Table *parent,
+					const Table *partition)
+{
+	Oid role = has_privs_of_role(sketch->role, parent->owner) ? sketch->role :
+																parent->owner;
+
+	if (partition->relkind == RELKIND_FOREIGN_TABLE ||
+		!has_privs_of_role(role, partition->owner) ||
+		(partition->namespace != parent->namespace &&
+		 !current_catalog->owns_schema(partition->namespace, role) &&
+		 !sketch_may_use_schema(partition->namespace, role)))
+		plan->abandoned = true;
+}
+
+/* The change of a class that the statement itself makes, or NULL. */
+static const Change *
+own_change(const SaferPlan *plan, ChangeClass cls)
+{
+	ListCell *cell;
+
+	foreach(cell, plan->capture->changes)
+		if (((Change *) lfirst(cell))->cls == cls)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* Whether the gate would be no stricter with a step than with the statement. */
+static bool
+passes_gate(const SaferPlan *plan)
+{
+	ListCell *cell;
+
+	if (plan->changes != NIL)
+		policy_judge(sketch->policy, plan->changes);
+	foreach(cell, plan->changes)
+	{
+		const Change *change = lfirst(cell);
+		const Change *own = own_change(plan, change->cls);
+
+		if (change->action > (own ? own->action : ACTION_ALLOW))
+			return false;
+	}
+	return true;
+}
+
+static void
+append_setting(StringInfo script, const char *name, const char *value)
+{
+	appendStringInfo(script, "SELECT pg_catalog.set_config(%s, %s, false);\n",
+					 quote_literal_cstr(name), quote_literal_cstr(value));
+}
+
+/*
+ * The steps run under the settings that the script has given the statement, and
+ * leave those that its next commit would.
+ */
+static char *
+write_script(const SaferHistory *history, List *steps)
+{
+	StringInfoData script;
+	StringInfoData ending;
+
+	initStringInfo(&script);
+	initStringInfo(&ending);
+	for (size_t i = 0; i < lengthof(carried); i++)
+	{
+		char *value = pstrdup(GetConfigOption(carried[i], false, false));
+		const char *lasting = settings_after_commit(carried[i]);
+		bool is_local = strcmp(value, lasting) != 0;
+
+		if (is_local || strcmp(value, list_nth(history->settings, i)) != 0)
+			append_setting(&script, carried[i], value);
+		if (is_local)
+			append_setting(&ending, carried[i], lasting);
+	}
+	appendStringInfo(&script, "%s;\n%s", plan_join(steps, ";\n"), ending.data);
+	return pnstrdup(script.data, script.len - 1);
+}
+
+static Planner
+planner_for(const Node *statement)
+{
+	if (IsA(statement, AlterTableStmt))
+		return plan_alter_table;
+	if (IsA(statement, IndexStmt))
+		return plan_create_index;
+	if (IsA(statement, ReindexStmt))
+		return plan_reindex;
+	if (IsA(statement, DropStmt) &&
+		((const DropStmt *) statement)->removeType == OBJECT_INDEX)
+		return plan_drop_index;
+	return NULL;
+}
+
+/* The table whose updates a statement may make run other code, or NULL. */
+static const RangeVar *
+watched_by(const Node *statement)
+{
+	const CreateTrigStmt *trigger = (const CreateTrigStmt *) statement;
+	const RuleStmt *rule = (const RuleStmt *) statement;
+
+	if (IsA(statement, CreateTrigStmt) && TRIGGER_FOR_UPDATE(trigger->events))
+		return trigger->relation;
+	if (IsA(statement, RuleStmt) && rule->event == CMD_UPDATE)
+		return rule->relation;
+	if (IsA(statement, AlterTableStmt))
+	{
+		const AlterTableStmt *alter = (const AlterTableStmt *) statement;
+		ListCell *cell;
+
+		foreach(cell, alter->cmds)
+			if (lfirst_node(AlterTableCmd, cell)->subtype ==
+				AT_ForceRowSecurity)
+				return alter->relation;
+	}
+	return NULL;
+}
+
+static bool
+adds_default_partition(const Node *statement)
+{
+	const PartitionBoundSpec *bound = NULL;
+
+	if (IsA(statement, CreateStmt) || IsA(statement, CreateForeignTableStmt))
+		bound = ((const CreateStmt *) statement)->partbound;
+	else if (IsA(statement, AlterTableStmt))
+	{
+		AlterTableCmd *cmd =
+			linitial(((const AlterTableStmt *) statement)->cmds);
+
+		if (cmd->subtype == AT_AttachPartition)
+			bound = castNode(PartitionCmd, cmd->def)->bound;
+	}
+	return bound != NULL && bound->is_default;
+}
+
+static void
+note_history(SaferHistory *history, const Node *statement, List *names)
+{
+	const RangeVar *watched = watched_by(statement);
+	MemoryContext old = MemoryContextSwitchTo(sketch->context);
+	ListCell *cell;
+
+	if (watched != NULL)
+		history->watched =
+			lappend_oid(history->watched, sketch_find_table(watched));
+	history->added_default_partition |= adds_default_partition(statement);
+	history->changed_publications |= IsA(statement, CreatePublicationStmt) ||
+									 IsA(statement, AlterPublicationStmt);
+
+	/* The first name is that of the index itself, which the sketch has. */
+	for_each_from(cell, IsA(statement, IndexStmt) ? names : NIL, 1)
+	{
+		PlannedName *copy = palloc(sizeof(PlannedName));
+
+		*copy = *(PlannedName *) lfirst(cell);
+		copy->name = pstrdup(copy->name);
+		history->index_names = lappend(history->index_names, copy);
+	}
+	MemoryContextSwitchTo(old);
+}
+
+/*
+ * A script for psql that gives a statement's result and blocks less, or NULL.
+ * Call it for each statement in turn, before that is simulated.
+ */
+char *
+safer_steps(SaferHistory *history, const ScriptStatement *statement,
+			Prediction prediction)
+{
+	Planner planner = planner_for(statement->tree);
+	SaferPlan plan = {.history = history, .capture = prediction.capture};
+	List *steps = NIL;
+
+	if (planner != NULL && prediction.capture->failure == NULL &&
+		prediction.uncertain_since == 0)
+	{
+		/* Parsed alone, the tree has its locations in the statement's text. */
+		List *parsed = raw_parser(statement->text, RAW_PARSE_DEFAULT);
+
+		plan.tokens = tokens_scan(statement->text);
+		steps = planner(&plan, linitial_node(RawStmt, parsed)->stmt);
+	}
+	note_history(history, statement->tree, plan.names);
+
+	if (steps == NIL || plan.abandoned || uncertain_cause() != 0 ||
+		!passes_gate(&plan))
+		return NULL;
+	return write_script(history, steps);
+}

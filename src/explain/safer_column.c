@@ -1,0 +1,321 @@
+/*
+ * safer_column.c
+ *	  Takes out of an ADD COLUMN whatever would make it read or write each row.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/partition.h"
+#include "catalog/pg_publication.h"
+#include "catalog/pg_rewrite.h"
+#include "catalog/pg_trigger.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/syscache.h"
+
+#include "util/compat.h"
+#include "util/names.h"
+#include "util/settings.h"
+#include "catalog/expression.h"
+#include "catalog/retired.h"
+#include "explain/safer_plan.h"
+#include "explain/simulate.h"
+
+/* Whether the statement adds a column, and doesn't just find it there. */
+bool
+alter_adds_column(const AlterPlan *alter, const char *name)
+{
+	return capture_find(alter->plan->capture, OP_ADD_COLUMN, alter->table,
+						name) != NULL;
+}
+
+static bool
+is_update_trigger(HeapTuple tuple)
+{
+	Form_pg_trigger form = (Form_pg_trigger) GETSTRUCT(tuple);
+
+	/* One with a list of columns cannot name a new one. */
+	return TRIGGER_FOR_UPDATE(form->tgtype) && !form->tgisinternal &&
+		   form->tgattr.dim1 == 0 && form->tgfoid != guard_function();
+}
+
+static bool
+is_update_rule(HeapTuple tuple)
+{
+	return ((Form_pg_rewrite) GETSTRUCT(tuple))->ev_type - '0' == CMD_UPDATE;
+}
+
+/* Whether a catalog has a row for a table that passes a test. */
+static bool
+has_row(Oid catalog_id, Oid index_id, AttrNumber attnum, Oid relid,
+		bool (*test)(HeapTuple))
+{
+	Relation catalog = table_open(catalog_id, AccessShareLock);
+	bool found = false;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, attnum, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, index_id, true, NULL, 1, &key);
+	while (!found && HeapTupleIsValid(tuple = systable_getnext(scan)))
+		found = test(tuple);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+/* Whether an UPDATE would do more than set the column, or pass over rows. */
+static bool
+is_watched(const SaferPlan *plan, const Table *table)
+{
+	HeapTuple tuple =
+		SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table->relid));
+
+	return list_member_oid(plan->history->watched, table->relid) ||
+		   (HeapTupleIsValid(tuple) &&
+			((Form_pg_class) GETSTRUCT(tuple))->relforcerowsecurity) ||
+		   has_row(TriggerRelationId, TriggerRelidNameIndexId,
+				   Anum_pg_trigger_tgrelid, table->relid, is_update_trigger) ||
+		   has_row(RewriteRelationId, RewriteRelRulenameIndexId,
+				   Anum_pg_rewrite_ev_class, table->relid, is_update_rule);
+}
+
+/* Whether an old row might fail a constraint as soon as it is updated. */
+static bool
+has_unchecked_rows(const Table *table)
+{
+	List *constraints = current_catalog->constraints(table);
+	ListCell *cell;
+
+	foreach(cell, constraints)
+	{
+		TableConstraint *constraint = lfirst(cell);
+
+		if (!constraint->is_validated && constraint->type != CONSTRAINT_FOREIGN)
+			return true;
+	}
+	return false;
+}
+
+/* Whether a publication may have a table, by itself or through an ancestor. */
+static bool
+may_be_published(const SaferPlan *plan, const Table *table)
+{
+	List *parents = table->is_partition ? table_parents(table) : NIL;
+
+	return plan->history->changed_publications ||
+		   GetAllTablesPublications() != NIL ||
+		   GetSchemaPublications(table->namespace) != NIL ||
+		   GetRelationPublications(table->relid) != NIL ||
+		   (parents != NIL && may_be_published(plan, linitial(parents)));
+}
+
+/* The server refuses to update a published table that has no identity. */
+static bool
+has_identity(const Table *table)
+{
+	Oid index;
+	char kind = current_catalog->replica_identity(table, &index);
+
+	return kind == REPLICA_IDENTITY_FULL ||
+		   (kind == REPLICA_IDENTITY_INDEX && table_get(index) != NULL) ||
+		   (kind == REPLICA_IDENTITY_DEFAULT && table_key(table, NULL) != NIL);
+}
+
+/* Whether updating every row gives what a rewrite would, and no more. */
+static bool
+can_backfill(const AlterPlan *alter, const char *column)
+{
+	Table *top = alter->table;
+	ListCell *cell;
+
+	/* The backfill finds its rows by the seam that the gate opens. */
+	if (schemaevo_mode == MODE_OFF ||
+		alter_find(alter, AT_ColumnDefault, column) != NULL ||
+		capture_find(alter->plan->capture, OP_ADD_COLUMN, top, column)
+				->action != ACTION_ALLOW)
+		return false;
+	foreach(cell, alter->reached)
+	{
+		Table *table = lfirst(cell);
+		Column *merged = table_column(table, column);
+
+		if (table != top)
+			plan_require_rights(alter->plan, top, table);
+		if (table->is_temporary || (merged != NULL && !merged->retired) ||
+			is_watched(alter->plan, table) || has_unchecked_rows(table) ||
+			(table->relkind == RELKIND_RELATION && !has_identity(table) &&
+			 may_be_published(alter->plan, table)))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Set in the same statement, a default serves new rows at once and leaves the
+ * old ones NULL.
+ */
+static char *
+set_default_and_backfill(AlterPlan *alter, const char *column,
+						 const Clause *clause)
+{
+	SaferPlan *plan = alter->plan;
+
+	alter->is_better = true;
+	plan->abandoned |= !can_backfill(alter, column);
+	plan_add_change(plan, CLASS_ADD_COLUMN, alter->reached);
+	plan_add_change(plan, CLASS_RELAX_CONSTRAINT, alter->reached);
+	alter->backfills = lappend(
+		alter->backfills, psprintf("CALL schemaevo.backfill_default(%s, %s)",
+								   quote_literal_cstr(alter->table->qualified),
+								   quote_literal_cstr(column)));
+	return psprintf("ALTER COLUMN %s SET %s", names_quote(column),
+					plan_text(plan, clause->first, clause->limit));
+}
+
+/* Whether a clause only qualifies the one before it, as DEFERRABLE does. */
+static bool
+is_attribute(ConstrType type)
+{
+	return type >= CONSTR_ATTR_DEFERRABLE;
+}
+
+/* The first token of the next clause or COLLATE after a location. */
+static int
+next_clause(const SaferPlan *plan, const ColumnDef *def, int location,
+			int limit)
+{
+	ListCell *cell;
+
+	if (def->collClause != NULL && def->collClause->location > location)
+		limit = plan_token_at(plan, def->collClause->location);
+	foreach(cell, def->constraints)
+	{
+		Constraint *constraint = lfirst(cell);
+
+		if (constraint->location > location &&
+			!is_attribute(constraint->contype))
+			return Min(limit, plan_token_at(plan, constraint->location));
+	}
+	return limit;
+}
+
+/* A column's Clauses, each with the attributes that follow it. */
+static List *
+read_clauses(SaferPlan *plan, const ColumnDef *def, int limit)
+{
+	List *clauses = NIL;
+	ListCell *cell;
+
+	foreach(cell, def->constraints)
+	{
+		Constraint *constraint = lfirst(cell);
+		Clause *last = clauses ? llast(clauses) : NULL;
+
+		if (!is_attribute(constraint->contype))
+			clauses = lappend(
+				clauses, clause_make(plan, constraint, def->colname,
+									 next_clause(plan, def,
+												 constraint->location, limit)));
+		else if (last != NULL &&
+				 plan_token_at(plan, constraint->location) < last->limit)
+			compat_apply_enforcement(last->constraint, constraint->contype);
+		else
+			plan->abandoned = true;
+	}
+	return clauses;
+}
+
+static int
+count_clauses(List *clauses, ConstrType type)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, clauses)
+		count += ((Clause *) lfirst(cell))->constraint->contype == type;
+	return count;
+}
+
+/* Whether a new column makes a rewrite for no reason but its own DEFAULT. */
+static bool
+rewrites_for_default(const ColumnDef *def, List *clauses)
+{
+	bool is_serial;
+	TypeRef type = definition_type(def, &is_serial);
+
+	return !is_serial && !type_has_constraints(type.oid) &&
+		   current_catalog->domain_default(type.oid) == DEFAULT_NONE &&
+		   count_clauses(clauses, CONSTR_DEFAULT) == 1 &&
+		   count_clauses(clauses, CONSTR_IDENTITY) == 0 &&
+		   count_clauses(clauses, CONSTR_GENERATED) == 0;
+}
+
+/* Whether a clause has the server read the rows, once they have the column. */
+static bool
+reads_rows(const Clause *clause, bool is_backfilled)
+{
+	ConstrType type = clause->constraint->contype;
+
+	return type == CONSTR_NOTNULL ?
+			   is_backfilled :
+			   type == CONSTR_CHECK || type == CONSTR_FOREIGN ||
+				   type == CONSTR_UNIQUE || type == CONSTR_PRIMARY;
+}
+
+/*
+ * Plans the ADD COLUMN that some tokens spell. Returns the Clauses that it has
+ * taken out, which the caller must add as constraints of the table.
+ */
+List *
+alter_add_column(AlterPlan *alter, ColumnDef *def, int first, int limit)
+{
+	SaferPlan *plan = alter->plan;
+	const Change *change =
+		capture_find(plan->capture, OP_ADD_COLUMN, alter->table, def->colname);
+	List *clauses = change ? read_clauses(plan, def, limit) : NIL;
+	bool is_backfilled = change != NULL && change->rewrites;
+	List *kept = NIL;
+	List *taken = NIL;
+	char *set_default = NULL;
+	ListCell *cell;
+
+	/* The server would merge two keys that have the same index. */
+	if ((is_backfilled && !rewrites_for_default(def, clauses)) ||
+		count_clauses(clauses, CONSTR_UNIQUE) +
+				count_clauses(clauses, CONSTR_PRIMARY) >
+			1)
+	{
+		plan->abandoned = true;
+		return NIL;
+	}
+
+	foreach(cell, clauses)
+	{
+		Clause *clause = lfirst(cell);
+		int start = plan_token_at(plan, clause->constraint->location);
+
+		clause->is_all_null = count_clauses(clauses, CONSTR_DEFAULT) == 0;
+		if (is_backfilled && clause->constraint->contype == CONSTR_DEFAULT)
+			set_default = set_default_and_backfill(alter, def->colname, clause);
+		else if (reads_rows(clause, is_backfilled))
+			taken = lappend(taken, clause);
+		else
+			continue;
+		if (first < start)
+			kept = lappend(kept, plan_text(plan, first, start));
+		first = clause->limit;
+	}
+	if (first < limit)
+		kept = lappend(kept, plan_text(plan, first, limit));
+
+	alter->column_commands =
+		lappend(alter->column_commands, plan_join(kept, " "));
+	if (set_default != NULL)
+		alter->column_commands = lappend(alter->column_commands, set_default);
+	return taken;
+}
