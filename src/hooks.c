@@ -32,7 +32,9 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/role.h"
+#include "util/settings.h"
 #include "util/store.h"
 #include "change/capture.h"
 #include "change/kind.h"
@@ -47,6 +49,7 @@
 #include "gate/backstop.h"
 #include "gate/gate.h"
 #include "gate/hold.h"
+#include "gate/locking.h"
 #include "gate/temporary.h"
 #include "explain/simulate.h"
 #include "seams/upkeep.h"
@@ -406,9 +409,18 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 	}
 }
 
+/* Whether it blocks a table, and does not announce that with an event. */
+static bool
+locks_unannounced(Node *statement)
+{
+	return (IsA(statement, TruncateStmt) || IsA(statement, ClusterStmt) ||
+			IsA(statement, ReindexStmt)) &&
+		   !command_tag_event_trigger_ok(CreateCommandTag(statement));
+}
+
 /*
- * For statements that fire no event trigger: those inside CREATE SCHEMA, and
- * commands such as PREPARE in a consumer's check.
+ * For statements that fire no event trigger: those inside CREATE SCHEMA,
+ * commands such as PREPARE in a consumer's check, and TRUNCATE and its like.
  */
 static void
 on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
@@ -420,6 +432,13 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	const StatementKind *element = NULL;
 
 	check_vet_command(statement);
+	if (locks_unannounced(statement) && !XactReadOnly && !IsInParallelMode() &&
+		schemaevo_mode != MODE_OFF &&
+		is_enabled(EVT_DDLCommandStart, "_command_start"))
+	{
+		lock_begin_statement();
+		(void) locking_take(statement, NULL);
+	}
 	if (context == PROCESS_UTILITY_SUBCOMMAND && elements_contain(statement))
 	{
 		element = kind_of(statement);
@@ -496,8 +515,13 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	 * REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
 	 */
 	renames_settle();
-	if (!role_is_ungated(statement))
+	if (role_is_ungated(statement))
+		(void) locking_take(statement, NULL);
+	else
+	{
+		lock_begin_statement();
 		revoke_in_recipes(statement);
+	}
 	if (!gate_is_exempt(statement))
 	{
 		const StatementKind *kind = kind_of(statement);

@@ -19,6 +19,8 @@ int schemaevo_mode = MODE_ENFORCE;
 int schemaevo_notify = NOTIFY_AUTO;
 int schemaevo_approval_lifetime = 24 * 60 * 60;
 int schemaevo_apply_lock_timeout = 5000;
+int schemaevo_lock_slice = 100;
+int schemaevo_blocking_timeout = 5000;
 int schemaevo_max_pending = 1000;
 
 static const struct config_enum_entry modes[] = {
@@ -57,6 +59,18 @@ define_settings(void)
 		"Sets how long apply() waits for a lock when lock_timeout is not set.",
 		NULL, &schemaevo_apply_lock_timeout, schemaevo_apply_lock_timeout, 1,
 		INT_MAX, PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.lock_slice",
+		"Sets how long others queue, at a time, behind DDL that waits for a lock.",
+		"0 leaves the DDL in the queue until it has the lock.",
+		&schemaevo_lock_slice, schemaevo_lock_slice, 0, INT_MAX / 20,
+		PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.blocking_timeout",
+		"Sets how long DDL may wait for a lock while others wait for one that it holds.",
+		"0 turns the timeout off.", &schemaevo_blocking_timeout,
+		schemaevo_blocking_timeout, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL,
+		NULL, NULL);
 	DefineCustomIntVariable(
 		"schemaevo.max_pending",
 		"Sets how many proposals of one role can wait for a decision.", NULL,

@@ -6,11 +6,11 @@
 
 #include "access/xact.h"
 #include "catalog/pg_class.h"
-#include "storage/lmgr.h"
 #include "storage/sinval.h"
 
 #include "util/attempt.h"
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/statement.h"
 #include "catalog/retired.h"
 #include "change/capture.h"
@@ -67,7 +67,7 @@ capture_statement(Node *statement, Oid role, const Earlier *earlier)
 		kind_of(statement)->capture(capture, statement);
 
 	if (capture->table != NULL && capture->table->governed)
-		UnlockRelationOid(capture->table->relid, AccessShareLock);
+		lock_release(capture->table->relid, AccessShareLock);
 	if (capture->failure != NULL)
 		capture->changes = NIL;
 	else if (capture->changes != NIL && statement_is_from_restore())
@@ -179,7 +179,7 @@ capture_table(Capture *capture, RangeVar *name, bool missing_ok)
 
 		if (table->governed)
 		{
-			LockRelationOid(table->relid, AccessShareLock);
+			lock_relation(table->relid, AccessShareLock);
 			if (invalidations != SharedInvalidMessageCounter)
 			{
 				Table *now = table_find(name);
@@ -187,7 +187,7 @@ capture_table(Capture *capture, RangeVar *name, bool missing_ok)
 				if (now == NULL || now->relid != table->relid ||
 					!now->governed || now->owner != table->owner)
 				{
-					UnlockRelationOid(table->relid, AccessShareLock);
+					lock_release(table->relid, AccessShareLock);
 					continue;
 				}
 				table = now;

@@ -30,6 +30,7 @@
 
 #include "util/calls.h"
 #include "util/json.h"
+#include "util/lock.h"
 #include "downstream/trial.h"
 
 typedef struct Statement
@@ -175,6 +176,12 @@ rename_and_work(void *argument)
 	trial->work(trial->argument);
 }
 
+static void
+retry_trial(void *trial)
+{
+	lock_retrying(rename_and_work, trial);
+}
+
 /*
  * Does the work and rolls it back, so the locks that it takes don't stay.
  * Returns its error or NULL. The error's position is in the work's own SQL.
@@ -208,7 +215,7 @@ trial_with_renames(Jsonb *renames, Attempt work, void *argument)
 		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
 				errmsg("cannot work out edits during recovery"),
 				errhint("Ask the primary server."));
-	error = attempt_and_undo(rename_and_work, &trial);
+	error = attempt_and_undo(retry_trial, &trial);
 	if (error != NULL)
 		ReThrowError(error);
 }

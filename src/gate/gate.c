@@ -7,11 +7,10 @@
 
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "storage/sinval.h"
 #include "utils/memutils.h"
 
-#include "util/compat.h"
+#include "util/lock.h"
 #include "util/role.h"
 #include "util/settings.h"
 #include "util/statement.h"
@@ -24,6 +23,7 @@
 #include "gate/frame.h"
 #include "gate/gate.h"
 #include "gate/hold.h"
+#include "gate/locking.h"
 #include "gate/message.h"
 
 static XactStack frames;
@@ -53,42 +53,6 @@ judge(Node *statement)
 	if (capture->changes != NIL)
 		policy_judge(NULL, capture->changes);
 	return capture;
-}
-
-static bool
-lock_table(Oid relid, LOCKMODE mode)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
-	if (mode == NoLock || compat_lock_held(&tag, mode))
-		return false;
-	LockRelationOid(relid, mode);
-	return true;
-}
-
-/* Take the statement's own locks. Returns whether any was new. */
-static bool
-lock_reached(const Capture *capture)
-{
-	bool any_new = false;
-	ListCell *cell;
-
-	foreach(cell, capture->changes)
-	{
-		Change *change = lfirst(cell);
-		ListCell *next;
-
-		/* The server takes a partition's parent first. */
-		if (change->cls == CLASS_DROP_PARTITION)
-			any_new |= lock_table(
-				((Table *) linitial(table_parents(change->table)))->relid,
-				capture->lockmode);
-		foreach(next, change->reached)
-			any_new |=
-				lock_table(((Table *) lfirst(next))->relid, capture->lockmode);
-	}
-	return any_new;
 }
 
 static void
@@ -141,10 +105,9 @@ decide(Node *statement)
 	{
 		uint64 invalidations = SharedInvalidMessageCounter;
 		Capture *capture = judge(statement);
+		bool changes = capture->changes != NIL;
 
-		if (capture->changes == NIL)
-			return capture;
-		if (is_concurrent_drop(statement) && !enforcing)
+		if (is_concurrent_drop(statement) && !(changes && enforcing))
 			return capture;
 		if (is_concurrent_drop(statement))
 			ereport(
@@ -154,7 +117,7 @@ decide(Node *statement)
 					((Change *) linitial(capture->changes))->table->qualified),
 				errhint("Change the table's replica identity first."));
 
-		if (enforcing)
+		if (changes && enforcing)
 		{
 			approval_find(capture->changes, GetUserId(),
 						  approval_conversions_made(), NIL);
@@ -162,11 +125,11 @@ decide(Node *statement)
 				refuse(capture, wrote_before);
 		}
 
-		if (lock_reached(capture) &&
-			(capture->cascade != NULL ||
+		if (locking_take(statement, capture) &&
+			((changes && capture->cascade != NULL) ||
 			 invalidations != SharedInvalidMessageCounter))
 			continue;
-		if (approval_spend(capture->changes, GetUserId()))
+		if (!changes || approval_spend(capture->changes, GetUserId()))
 			return capture;
 	}
 }
@@ -223,6 +186,7 @@ open_frame(Capture *capture)
 		foreach(cell, capture->changes)
 			((Change *) lfirst(cell))->outcome = OUTCOME_OBSERVED;
 	act_around_kept(frame);
+	frame->lock_wait = lock_time_waited();
 }
 
 /* Returns false for a statement that is going to fail. */
@@ -266,7 +230,10 @@ gate_begin_statement(Node *statement)
 {
 	Assert(!gate_is_exempt(statement));
 	last_statement = NULL;
-	return !capture_applies(statement) || gate_statement(statement);
+	if (capture_applies(statement))
+		return gate_statement(statement);
+	(void) locking_take(statement, NULL);
+	return true;
 }
 
 /* The table that capture found for a running statement, or InvalidOid. */
@@ -294,7 +261,7 @@ close_frame(Frame *frame)
 	(void) xact_pop(&frames);
 	renames_settle();
 	if (capture->changes != NIL)
-		record_changes(capture->changes, frame->text);
+		record_changes(capture->changes, frame->text, frame->lock_wait);
 
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(frame->context);

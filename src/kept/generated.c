@@ -19,6 +19,7 @@
 #include "utils/tuplestore.h"
 
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/role.h"
 #include "util/store.h"
 #include "record/record.h"
@@ -217,7 +218,7 @@ schemaevo_update_stale_rows(PG_FUNCTION_ARGS)
 	List *tree;
 	ListCell *cell;
 
-	kept_lock_tree(root);
+	lock_tree(root->relid, AccessExclusiveLock);
 	tree = table_tree(root);
 	foreach(cell, tree)
 	{

@@ -16,6 +16,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/names.h"
 #include "util/store.h"
 #include "util/xact.h"
@@ -165,7 +166,7 @@ inheritance_before_joining(Table *parent, Table *child, bool as_partition)
 	if (as_partition && child->relkind != RELKIND_PARTITIONED_TABLE &&
 		(table_children(child) != NIL || table_parents(child) != NIL))
 		return;
-	kept_lock_tree(child);
+	lock_tree(child->relid, AccessExclusiveLock);
 
 	/* A live column of an inheritance child stays live. */
 	foreach(cell, columns)

@@ -8,12 +8,12 @@
 #include "catalog/pg_inherits.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "util/calls.h"
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/store.h"
 #include "record/record.h"
 #include "rebuild/definitions.h"
@@ -57,14 +57,6 @@ kept_table_argument(FunctionCallInfo fcinfo)
 	if (table == NULL)
 		elog(ERROR, "cache lookup failed for relation %u", PG_GETARG_OID(0));
 	return table;
-}
-
-/* Lock a table and all its descendants exclusively. */
-void
-kept_lock_tree(Table *table)
-{
-	LockRelationOid(table->relid, AccessExclusiveLock);
-	(void) find_all_inheritors(table->relid, AccessExclusiveLock, NULL);
 }
 
 /*
@@ -186,7 +178,7 @@ schemaevo_adopt(PG_FUNCTION_ARGS)
 	Column *column;
 
 	calls_require_superuser();
-	LockRelationOid(PG_GETARG_OID(0), ShareRowExclusiveLock);
+	lock_relation(PG_GETARG_OID(0), ShareRowExclusiveLock);
 	table = table_get(PG_GETARG_OID(0));
 	column = table ? table_column(table, name) : NULL;
 	if (column == NULL || !column->retired)

@@ -24,7 +24,6 @@ extern int64 kept_adopt(Table *table, const Column *column);
 extern bool kept_in_vault(const ObjectAddress *address);
 extern char *kept_name_with_id(const char *name, const char *infix, int64 id);
 extern Table *kept_table_argument(FunctionCallInfo fcinfo);
-extern void kept_lock_tree(Table *table);
 extern void kept_run(const Table *table, const char *format, ...)
 	pg_attribute_printf(2, 3);
 

@@ -20,6 +20,7 @@
 
 #include "util/calls.h"
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
@@ -215,7 +216,7 @@ origin_of(Table *table, const char *name)
 		if (column != NULL && column->retired)
 			return origin_of(lfirst(cell), name);
 	}
-	kept_lock_tree(table);
+	lock_tree(table->relid, AccessExclusiveLock);
 	return table_get(table->relid);
 }
 
@@ -311,7 +312,7 @@ call_on_column(FunctionCallInfo fcinfo, void (*function)(Table *, const char *))
 {
 	Table *table = kept_table_argument(fcinfo);
 
-	kept_lock_tree(table);
+	lock_tree(table->relid, AccessExclusiveLock);
 	function(table, text_to_cstring(PG_GETARG_TEXT_PP(1)));
 	PG_RETURN_VOID();
 }

@@ -10,43 +10,42 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/store.h"
 #include "rebuild/definitions.h"
 
+/* List the locks that dropping a Cascade's views will take. A LockLister. */
+void
+definitions_list_locks(LockSet *set, void *cascade)
+{
+	List *objects = ((Cascade *) cascade)->objects;
+
+	for (int i = list_length(objects) - 1; i >= 0; i--)
+	{
+		ObjectAddress *address =
+			&((DoomedObject *) list_nth(objects, i))->address;
+		char relkind = address->classId == RelationRelationId ?
+						   get_rel_relkind(address->objectId) :
+						   '\0';
+
+		if (relkind == RELKIND_VIEW || relkind == RELKIND_MATVIEW)
+			lockset_add(set, address->objectId, AccessExclusiveLock);
+	}
+}
+
 /*
- * Lock a cascade's views as dropping them will, so that nobody replaces one or
- * builds on it after it has been read. Returns whether any lock is new. If so,
- * somebody may have done that already, and the cascade must be worked out
- * again.
+ * Take them, so that nobody replaces a view or builds on it after it has been
+ * read. Returns whether any lock is new. If so, somebody may have done that
+ * already, and the cascade must be worked out again.
  */
 bool
-definitions_lock(const Cascade *cascade)
+definitions_lock(Cascade *cascade)
 {
-	bool any_new = false;
-
-	for (int i = list_length(cascade->objects) - 1; i >= 0; i--)
-	{
-		DoomedObject *object = list_nth(cascade->objects, i);
-		Oid relid = object->address.objectId;
-		char relkind = object->address.classId == RelationRelationId ?
-						   get_rel_relkind(relid) :
-						   '\0';
-		LOCKTAG tag;
-
-		SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
-		if ((relkind == RELKIND_VIEW || relkind == RELKIND_MATVIEW) &&
-			!compat_lock_held(&tag, AccessExclusiveLock))
-		{
-			LockRelationOid(relid, AccessExclusiveLock);
-			any_new = true;
-		}
-	}
-	return any_new;
+	return lock_all(definitions_list_locks, cascade);
 }
 
 /*

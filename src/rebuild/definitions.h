@@ -5,13 +5,15 @@
 #ifndef SCHEMAEVO_DEFINITIONS_H
 #define SCHEMAEVO_DEFINITIONS_H
 
+#include "util/lockset.h"
 #include "catalog/cascade.h"
 
 /* order.c */
 extern char *order_objects(const Cascade *cascade);
 
 /* definitions.c */
-extern bool definitions_lock(const Cascade *cascade);
+extern void definitions_list_locks(LockSet *set, void *cascade);
+extern bool definitions_lock(Cascade *cascade);
 extern char *definitions_read(const char *reader, const char *objects);
 extern void definitions_drop(const Cascade *cascade, bool with_roots);
 

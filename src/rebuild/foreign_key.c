@@ -19,7 +19,6 @@
 #include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/fmgrprotos.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -28,6 +27,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/lock.h"
 #include "util/role.h"
 #include "catalog/cascade.h"
 #include "rebuild/foreign_key.h"
@@ -56,11 +56,15 @@ foreign_key_tables(Oid relid, LOCKMODE mode)
 	List *tables;
 	ListCell *cell;
 
-	if (mode != NoLock)
-		LockRelationOid(relid, mode);
 	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
+	{
+		if (mode != NoLock)
+			lock_relation(relid, mode);
 		return list_make1_oid(relid);
-	tables = find_all_inheritors(relid, mode, NULL);
+	}
+	if (mode != NoLock)
+		lock_tree(relid, mode);
+	tables = find_all_inheritors(relid, NoLock, NULL);
 	foreach(cell, tables)
 		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_RELATION)
 			tables = foreach_delete_current(tables, cell);

@@ -24,6 +24,7 @@
 #include "util/calls.h"
 #include "util/compat.h"
 #include "util/json.h"
+#include "util/lock.h"
 #include "util/role.h"
 #include "catalog/cascade.h"
 #include "rebuild/foreign_key.h"
@@ -123,11 +124,11 @@ add_deferrable_indexes(Skipped *skipped, Relation rel, List *changed)
 static Skipped
 lock_skipped(Oid relid, const char *column)
 {
-	List *tree = find_all_inheritors(relid, ShareRowExclusiveLock, NULL);
 	Skipped skipped = {0};
 	ListCell *cell;
 
-	foreach(cell, tree)
+	lock_tree(relid, ShareRowExclusiveLock);
+	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
 	{
 		Relation rel = table_open(lfirst_oid(cell), NoLock);
 		List *changed =

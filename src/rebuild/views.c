@@ -88,6 +88,13 @@ checked_cascade(List *views)
 	return cascade;
 }
 
+/* List the locks that views_cascade() would take, or fail as it would. */
+void
+views_list_locks(LockSet *set, List *views)
+{
+	definitions_list_locks(set, checked_cascade(views));
+}
+
 /*
  * The cascade of some views, given by OID, with all its views locked. Fails
  * unless the current user may drop all of it, and all of it can be created

@@ -6,6 +6,7 @@
 #ifndef SCHEMAEVO_VIEWS_H
 #define SCHEMAEVO_VIEWS_H
 
+#include "util/lockset.h"
 #include "catalog/cascade.h"
 
 /* An object whose definition does not fit the column's new type. */
@@ -16,6 +17,7 @@ typedef struct RebuildFailure
 	int sqlerrcode;
 } RebuildFailure;
 
+extern void views_list_locks(LockSet *set, List *views);
 extern Cascade *views_cascade(List *views);
 extern char *views_take_down(const Cascade *cascade);
 extern RebuildFailure *views_put_back(const char *steps);

@@ -36,6 +36,7 @@ enum
 	LOG_OUTCOME,
 	LOG_STATEMENT,
 	LOG_DETAIL,
+	LOG_LOCK_WAIT,
 	LOG_NATTS
 };
 
@@ -66,7 +67,7 @@ schemaevo_announce(PG_FUNCTION_ARGS)
 }
 
 static void
-log_change(const Change *change, const char *statement)
+log_change(const Change *change, const char *statement, Interval *lock_wait)
 {
 	Datum values[LOG_NATTS] = {0};
 	bool nulls[LOG_NATTS] = {0};
@@ -95,6 +96,7 @@ log_change(const Change *change, const char *statement)
 		CStringGetTextDatum(change_outcome_name(change->outcome));
 	values[LOG_STATEMENT] = CStringGetTextDatum(statement);
 	values[LOG_DETAIL] = JsonbPGetDatum(json_parse(detail.data));
+	values[LOG_LOCK_WAIT] = IntervalPGetDatum(lock_wait);
 	store_insert("_change", LOG_NATTS, values, nulls);
 }
 
@@ -131,7 +133,7 @@ start_lineage(const Change *change)
  * must have been through record_prepare().
  */
 void
-record_changes(List *changes, const char *statement)
+record_changes(List *changes, const char *statement, Interval *lock_wait)
 {
 	ListCell *cell;
 
@@ -140,7 +142,7 @@ record_changes(List *changes, const char *statement)
 		Change *change = lfirst(cell);
 
 		Assert(change->id != 0 && change->table_id != 0);
-		log_change(change, statement);
+		log_change(change, statement, lock_wait);
 		record_notify("change", change->id);
 		if (change->cls == CLASS_CHANGE_KEY)
 			start_lineage(change);

@@ -14,13 +14,13 @@
 #include "replication/walreceiver.h"
 #include "replication/worker_internal.h"
 #include "storage/latch.h"
-#include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/inval.h"
 #include "utils/wait_event.h"
 
 #include "util/calls.h"
 #include "util/compat.h"
+#include "util/lock.h"
 #include "replication/replication.h"
 
 #define SYNC_POLL_MS 20
@@ -96,10 +96,10 @@ schemaevo_settle_sync(PG_FUNCTION_ARGS)
 	Oid relid = PG_GETARG_OID(1);
 
 	calls_require_superuser();
-	LockRelationOid(relid, ShareLock);
+	lock_relation(relid, ShareLock);
 	if (table_state(subscription, relid) != SUBREL_STATE_FINISHEDCOPY)
 		PG_RETURN_VOID();
-	UnlockRelationOid(relid, ShareLock);
+	lock_release(relid, ShareLock);
 
 	for (int waited = 0;
 		 table_state(subscription, relid) == SUBREL_STATE_FINISHEDCOPY &&

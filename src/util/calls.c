@@ -4,7 +4,7 @@
  *
  * SECURITY DEFINER would hide who the caller is: the session's role is not the
  * answer when an admin is running another role's stored SQL. So a public
- * function f is declared with one of the two entry points here, which notes
+ * function f is declared with one of the entry points here, which notes
  * the caller and runs _f, of the same signature, with internal rights.
  */
 #include "postgres.h"
@@ -24,10 +24,13 @@
 #include "util/calls.h"
 #include "util/compat.h"
 #include "util/json.h"
+#include "util/lock.h"
 #include "util/role.h"
 #include "util/store.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_for_admins);
+PG_FUNCTION_INFO_V1(schemaevo_locking_for_admins);
+PG_FUNCTION_INFO_V1(schemaevo_locking_internal);
 PG_FUNCTION_INFO_V1(schemaevo_for_anyone);
 PG_FUNCTION_INFO_V1(schemaevo_is_admin);
 PG_FUNCTION_INFO_V1(schemaevo_caller);
@@ -123,6 +126,49 @@ schemaevo_for_admins(PG_FUNCTION_ARGS)
 {
 	calls_require_admin(get_func_name(fcinfo->flinfo->fn_oid));
 	return call_body(fcinfo);
+}
+
+typedef struct Call
+{
+	FunctionCallInfo fcinfo;
+	Datum result;
+} Call;
+
+static void
+run_call(void *argument)
+{
+	Call *call = argument;
+
+	call->result = call_body(call->fcinfo);
+}
+
+static Datum
+call_body_retrying(FunctionCallInfo fcinfo)
+{
+	Call call = {fcinfo, (Datum) 0};
+
+	Assert(!fcinfo->flinfo->fn_retset);
+	lock_retrying(run_call, &call);
+	return call.result;
+}
+
+/*
+ * The same for one that locks users' tables, and returns no set. Its body may
+ * be undone and run again; see lock_retrying().
+ */
+Datum
+schemaevo_locking_for_admins(PG_FUNCTION_ARGS)
+{
+	calls_require_admin(get_func_name(fcinfo->flinfo->fn_oid));
+	return call_body_retrying(fcinfo);
+}
+
+/* The entry point of an internal function of that kind. */
+Datum
+schemaevo_locking_internal(PG_FUNCTION_ARGS)
+{
+	calls_require_superuser();
+	return call_body_retrying(fcinfo);
 }
 
 /* The entry point of a public function whose body does its own checks. */

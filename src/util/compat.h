@@ -41,6 +41,8 @@
 #define compat_database_aclcheck(oid, role, mode) \
 	object_aclcheck(DatabaseRelationId, oid, role, mode)
 #define compat_can_set_role member_can_set_role
+#define compat_backend_status(index) \
+	(&pgstat_get_local_beentry_by_index(index)->backendStatus)
 #define compat_parse_type_name(text) typeStringToTypeName(text, NULL)
 #define compat_file_is_new(rel) \
 	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
@@ -49,6 +51,7 @@
 #define compat_extension_ownercheck pg_extension_ownercheck
 #define compat_database_aclcheck pg_database_aclcheck
 #define compat_can_set_role is_member_of_role
+#define compat_backend_status pgstat_fetch_stat_beentry
 #define compat_parse_type_name typeStringToTypeName
 #define compat_file_is_new(rel) \
 	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
@@ -64,11 +67,14 @@
 #define compat_event_triggers_enabled() event_triggers
 #define compat_local_transaction_id() (MyProc->vxid.lxid)
 #define compat_lock_held(tag, mode) LockHeldByMe(tag, mode, false)
+#define compat_lock_vxid(lock) ((lock)->vxid)
 #else
 #define compat_is_set_expression(subtype) false
 #define compat_event_triggers_enabled() true
 #define compat_local_transaction_id() (MyProc->lxid)
 #define compat_lock_held LockHeldByMe
+#define compat_lock_vxid(lock) \
+	((VirtualTransactionId){(lock)->backend, (lock)->lxid})
 #endif
 
 #if PG_VERSION_NUM >= 180000

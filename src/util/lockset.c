@@ -33,8 +33,9 @@ lockset_add(LockSet *set, Oid relid, LOCKMODE mode)
 }
 
 /*
- * The same for a table and all its partitions or children. find_all_inheritors()
- * would raise an error if one of them were dropped meanwhile.
+ * The same for a table and all its partitions or children.
+ * find_all_inheritors() would raise an error if one of them were dropped
+ * meanwhile.
  */
 void
 lockset_add_tree(LockSet *set, Oid relid, LOCKMODE mode)
@@ -84,4 +85,52 @@ lockset_deny(LockSet *set, Oid relid, AclResult denial)
 		return;
 	set->denied_relid = relid;
 	set->denial = denial;
+}
+
+/* Whether two locks are the same. */
+bool
+lockset_same(const RelationLock *a, const RelationLock *b)
+{
+	return a->relid == b->relid && a->mode == b->mode;
+}
+
+/* Whether a list of RelationLocks has this one. */
+bool
+lockset_contains(List *locks, const RelationLock *lock)
+{
+	ListCell *cell;
+
+	foreach(cell, locks)
+		if (lockset_same(lfirst(cell), lock))
+			return true;
+	return false;
+}
+
+/* Whether two such lists have the same locks, in the same order. */
+bool
+lockset_equal(List *a, List *b)
+{
+	ListCell *in_a;
+	ListCell *in_b;
+
+	forboth(in_a, a, in_b, b)
+		if (!lockset_same(lfirst(in_a), lfirst(in_b)))
+			return false;
+	return list_length(a) == list_length(b);
+}
+
+/* A deep copy of such a list. */
+List *
+lockset_copy(List *locks)
+{
+	LockSet copy = {0};
+	ListCell *cell;
+
+	foreach(cell, locks)
+	{
+		RelationLock *lock = lfirst(cell);
+
+		lockset_add(&copy, lock->relid, lock->mode);
+	}
+	return copy.locks;
 }

@@ -29,4 +29,9 @@ extern void lockset_add(LockSet *set, Oid relid, LOCKMODE mode);
 extern void lockset_add_tree(LockSet *set, Oid relid, LOCKMODE mode);
 extern void lockset_deny(LockSet *set, Oid relid, AclResult denial);
 
+extern bool lockset_same(const RelationLock *a, const RelationLock *b);
+extern bool lockset_contains(List *locks, const RelationLock *lock);
+extern bool lockset_equal(List *a, List *b);
+extern List *lockset_copy(List *locks);
+
 #endif /* SCHEMAEVO_LOCKSET_H */

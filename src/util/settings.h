@@ -27,6 +27,8 @@ extern int schemaevo_mode;
 extern int schemaevo_notify;
 extern int schemaevo_approval_lifetime; /* seconds */
 extern int schemaevo_apply_lock_timeout; /* milliseconds */
+extern int schemaevo_lock_slice; /* milliseconds */
+extern int schemaevo_blocking_timeout; /* milliseconds */
 extern int schemaevo_max_pending;
 
 #endif /* SCHEMAEVO_SETTINGS_H */

@@ -120,13 +120,11 @@ BEGIN
         AS r (passed boolean, output text);
 -- A trial is there to find whatever keeps the patch from being put in place.
 EXCEPTION WHEN OTHERS THEN
-    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+    -- A lock timeout's detail is another session's query, which not all readers may see.
+    IF SQLSTATE <> '55P03' THEN
+        GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+    END IF;
     passed := false;
     output := concat_ws(E'\nDETAIL: ', 'ERROR: ' || SQLERRM, nullif(detail, ''));
 END
 $$;
-
--- Applies schemaevo.apply_lock_timeout, until the end of the public call.
-CREATE OR REPLACE FUNCTION schemaevo._limit_lock_waits() RETURNS text
-    LANGUAGE sql
-    RETURN set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);

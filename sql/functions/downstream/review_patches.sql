@@ -119,7 +119,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.apply_patch(patch_id bigint)
-    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
 COMMENT ON FUNCTION schemaevo.apply_patch IS
     'applies a proposed patch, and returns the id of the change that records it, for propose_patches';
 

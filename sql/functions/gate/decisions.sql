@@ -95,9 +95,7 @@ BEGIN
     END IF;
     PERFORM schemaevo._give_approval('apply', proposal, why, new_mapping);
 
-    IF current_setting('lock_timeout') = '0' THEN
-        PERFORM set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);
-    END IF;
+    PERFORM schemaevo._limit_lock_waits();
     -- The admin's temporary tables must not stand in for the author's.
     PERFORM schemaevo._run_as(p.proposed_by, p.statement, p.settings || jsonb_build_object(
         'search_path', concat_ws(', ', nullif(btrim(p.settings ->> 'search_path'), ''), 'pg_temp')));
@@ -111,7 +109,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.apply(proposal_id bigint, reason text DEFAULT NULL,
                                 mapping jsonb DEFAULT NULL)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
 COMMENT ON FUNCTION schemaevo.apply IS 'approves a held statement and runs it now, as its author';
 
 CREATE OR REPLACE FUNCTION schemaevo._reject(proposal bigint, why text) RETURNS text

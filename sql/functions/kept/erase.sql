@@ -161,7 +161,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._erase(entry bigint, match jsonb, why text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    k schemaevo._kept := schemaevo._locked_entry(entry, 'SHARE ROW EXCLUSIVE');
+    k schemaevo._kept := schemaevo._locked_entry(entry, 'ShareRowExclusiveLock');
     copies jsonb;
     other record;
     erased bigint;
@@ -196,6 +196,6 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.erase(kept_id bigint, match jsonb, reason text)
-    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
 COMMENT ON FUNCTION schemaevo.erase IS
     'destroys those kept_rows() that contain the match, and counts them; other entries'' copies of them go too';

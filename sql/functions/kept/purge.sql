@@ -89,34 +89,71 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.purge(kept_id bigint, reason text)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
 COMMENT ON FUNCTION schemaevo.purge IS 'destroys a kept thing';
 
--- The body of purge_older_than().
+-- Purges an entry, and returns whether it did. It leaves one whose values are also in
+-- another entry.
+CREATE OR REPLACE FUNCTION schemaevo._purge_if_free(k schemaevo._kept, why text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    blockers text := schemaevo._purge_obstacles(k);
+BEGIN
+    IF blockers IS NULL THEN
+        PERFORM schemaevo.purge(k.id, why);
+    ELSE
+        RAISE WARNING 'did not purge %, because its values are also in %', schemaevo._describe_entry(k), blockers
+            USING HINT = 'It is purged once each such entry is old enough too.';
+    END IF;
+    RETURN blockers IS NULL;
+END
+$$;
+
+-- Reports what a purge has skipped because of a lock, and shortens its later waits.
+CREATE OR REPLACE FUNCTION schemaevo._skip_locked(what text, error text, patience integer) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE WARNING 'did not purge %, because it could not be locked', what
+        USING ERRCODE = 'lock_not_available', DETAIL = error, HINT = 'The next call tries again.';
+    PERFORM set_config('lock_timeout', greatest(patience / 10, 1)::text, true);
+END
+$$;
+
+-- The body of purge_older_than(). The tables that it has done stay locked until the
+-- commit, so it waits only one slice for the next, and less once it has skipped one.
 CREATE OR REPLACE FUNCTION schemaevo._purge_older_than(age interval, why text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
+    slice constant integer := (SELECT coalesce(nullif(setting, '0'), boot_val) FROM pg_settings
+                               WHERE name = 'schemaevo.lock_slice');
+    patience constant integer := (SELECT least(slice, nullif(setting::integer, 0)) FROM pg_settings
+                                  WHERE name = 'lock_timeout');
+    unlisted schemaevo._unlisted;
     entry bigint;
     k schemaevo._kept;
-    blockers text;
     purged bigint := 0;
 BEGIN
     PERFORM schemaevo._require('age', age), schemaevo._require('reason', why);
     IF age < '0' THEN
         RAISE EXCEPTION 'age must not be negative' USING ERRCODE = 'invalid_parameter_value';
     END IF;
-    PERFORM schemaevo._adopt(relid, column_name) FROM schemaevo._unlisted;
+    PERFORM set_config('lock_timeout', patience::text, true);
+    FOR unlisted IN SELECT * FROM schemaevo._unlisted LOOP
+        BEGIN
+            PERFORM schemaevo._adopt(unlisted.relid, unlisted.column_name);
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM schemaevo._skip_locked(format('column %I of table %s', unlisted.column_name,
+                                                  unlisted.relid::regclass), SQLERRM, patience);
+        END;
+    END LOOP;
     FOREACH entry IN ARRAY ARRAY(SELECT id FROM schemaevo._listed WHERE kept_at <= clock_timestamp() - age
                                  ORDER BY purge_order) LOOP
         k := schemaevo._entry(entry);
-        blockers := schemaevo._purge_obstacles(k);
-        IF blockers IS NULL THEN
-            PERFORM schemaevo._purge(entry, why);
-            purged := purged + 1;
-        ELSE
-            RAISE WARNING 'did not purge %, because its values are also in %', schemaevo._describe_entry(k), blockers
-                USING HINT = 'It is purged once each such entry is old enough too.';
-        END IF;
+        BEGIN
+            purged := purged + schemaevo._purge_if_free(k, why)::integer;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM schemaevo._skip_locked(schemaevo._describe_entry(k), SQLERRM, patience);
+        END;
     END LOOP;
     RETURN purged;
 END

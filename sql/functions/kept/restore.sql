@@ -119,9 +119,7 @@ BEGIN
             USING ERRCODE = 'invalid_parameter_value';
     END IF;
     -- The table first, as DDL takes them.
-    IF relid IS NOT NULL THEN
-        EXECUTE format('LOCK %s', relid);
-    END IF;
+    PERFORM schemaevo._lock_tree(relid);
     k := schemaevo._locked_entry(entry);
     relid := schemaevo._table_of(k);
     entry := k.id;
@@ -138,7 +136,7 @@ BEGIN
     ELSIF relid IS NULL THEN
         PERFORM schemaevo._refuse_restore(k, 'the table has been dropped', 'Restore it first.');
     ELSE
-        EXECUTE format('LOCK %s', relid);
+        PERFORM schemaevo._lock_tree(relid);
         PERFORM schemaevo._note_reused_keys(relid, but => k.id) WHERE k.retired_as IS NULL;
         BEGIN
             left_off := CASE k.kind WHEN 'column' THEN schemaevo._restore_column(k, relid, trust_keys)
@@ -187,5 +185,5 @@ $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.restore(kept_id bigint, new_owner text DEFAULT NULL,
                                              using_expression text DEFAULT NULL, trust_keys boolean DEFAULT false)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
 COMMENT ON FUNCTION schemaevo.restore IS 'brings a kept thing back, and says what had to be left off';

@@ -137,14 +137,14 @@ $$;
 
 -- The same, locked against others' changes. A retired column's table is locked in
 -- the given mode.
-CREATE OR REPLACE FUNCTION schemaevo._locked_entry(entry bigint, mode text DEFAULT 'ACCESS EXCLUSIVE')
+CREATE OR REPLACE FUNCTION schemaevo._locked_entry(entry bigint, mode text DEFAULT 'AccessExclusiveLock')
 RETURNS schemaevo._kept LANGUAGE plpgsql AS $$
 DECLARE
     k schemaevo._kept := schemaevo._entry(entry);
 BEGIN
     -- The table first, as the gate takes them.
     IF k.retired_as IS NOT NULL THEN
-        EXECUTE format('LOCK %s IN %s MODE', schemaevo._table_of(k), mode);
+        PERFORM schemaevo._lock_tree(schemaevo._table_of(k), mode);
     END IF;
     IF entry < 0 THEN
         entry := schemaevo._adopt(schemaevo._table_of(schemaevo._entry(entry)), k.retired_as);

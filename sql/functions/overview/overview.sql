@@ -38,6 +38,21 @@ LANGUAGE sql STABLE AS $$
           GROUP BY fault) AS faults (fault, names)
 $$;
 
+-- Each statement that waits for a lock, in words. Its text follows pg_stat_activity's rule.
+CREATE OR REPLACE FUNCTION schemaevo._waiting_statements() RETURNS SETOF text
+LANGUAGE sql AS $$
+    SELECT pg_stat_clear_snapshot();
+    SELECT concat(format('process %s (role %I) wants %s on %s', w.pid, a.usename, w.mode, w.relid::regclass),
+                  ', in a statement that began ' || round(extract(epoch FROM clock_timestamp() - a.query_start), 1)
+                  || ' s ago',
+                  ', behind process ' || nullif(array_to_string(pg_blocking_pids(w.pid), ', '), ''),
+                  CASE WHEN pg_has_role(schemaevo._caller(), a.usesysid, 'USAGE')
+                         OR pg_has_role(schemaevo._caller(), 'pg_read_all_stats', 'USAGE')
+                       THEN ': ' || nullif(a.query, '') END)
+    FROM schemaevo._lock_waiters() AS w JOIN pg_stat_activity AS a USING (pid)
+    ORDER BY a.query_start, w.pid
+$$;
+
 -- The body of status().
 CREATE OR REPLACE FUNCTION schemaevo._status() RETURNS TABLE (item text, value text)
 LANGUAGE plpgsql AS $$
@@ -55,6 +70,7 @@ BEGIN
         ('kept', (SELECT format('%s (%s)', count(*), pg_size_pretty(coalesce(sum(bytes), 0)))
                   FROM schemaevo.kept)),
         ('open seams', (SELECT count(*)::text FROM schemaevo.seams WHERE status IN ('open', 'filling')));
+    RETURN QUERY SELECT 'waiting for a lock', * FROM schemaevo._waiting_statements();
 
     IF schemaevo.is_admin() THEN
         RETURN QUERY

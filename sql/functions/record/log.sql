@@ -12,7 +12,7 @@ ALTER TABLE schemaevo._table ENABLE ALWAYS TRIGGER invalidate_caches;
 -- have it by now. Without a live table, the row is for those it then concerned.
 CREATE OR REPLACE VIEW schemaevo.changes WITH (security_barrier) AS
 SELECT c.id, c.changed_at, c.role_name, c.table_name, c.column_name, c.change_class,
-       c.action, c.outcome, c.statement, c.proposal_id, c.detail
+       c.action, c.outcome, c.statement, c.proposal_id, c.detail, c.lock_wait
 FROM schemaevo._change AS c
 LEFT JOIN schemaevo._table AS t ON t.id = c.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
 WHERE schemaevo.may_see(t.name, c.role_name)
@@ -30,6 +30,7 @@ COMMENT ON COLUMN schemaevo.changes.outcome IS 'applied, retired, archived, held
 COMMENT ON COLUMN schemaevo.changes.statement IS 'the text of this statement alone';
 COMMENT ON COLUMN schemaevo.changes.proposal_id IS 'the proposal that held it or let it through';
 COMMENT ON COLUMN schemaevo.changes.detail IS 'the operation, with its names, types and keys';
+COMMENT ON COLUMN schemaevo.changes.lock_wait IS 'how long the statement waited for its locks';
 
 -- The id of a table by its stored name, made if it has none yet.
 CREATE OR REPLACE FUNCTION schemaevo._table_id(table_name text) RETURNS bigint
@@ -49,9 +50,9 @@ DECLARE
     logged bigint;
 BEGIN
     INSERT INTO schemaevo._change AS c (table_id, role_name, table_name, column_name,
-                                        change_class, action, outcome, statement, detail)
+                                        change_class, action, outcome, statement, detail, lock_wait)
     VALUES (table_id, schemaevo._caller(), table_name, column_name, change_class,
-            'allow', 'applied', statement, detail)
+            'allow', 'applied', statement, detail, schemaevo._time_waited())
     RETURNING c.id INTO logged;
     PERFORM schemaevo._announce('change', logged);
     RETURN logged;

@@ -219,7 +219,7 @@ END
 $$;
 
 -- Applies a message to each table that it is for, once, and records the outcomes.
-CREATE OR REPLACE FUNCTION schemaevo._deliver(sub schemaevo._local_subscription, message jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo.__deliver(sub schemaevo._local_subscription, message jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     d schemaevo._delivery := (sub.oid, (message ->> 'id')::uuid, message, NULL::oid, sub.owner);
@@ -237,8 +237,7 @@ BEGIN
             USING ERRCODE = 'feature_not_supported', HINT = 'Update schemaevo on this server.';
     END IF;
 
-    -- Readers queue behind a statement that waits for its lock.
-    PERFORM set_config('lock_timeout', current_setting('schemaevo.apply_lock_timeout'), true);
+    PERFORM schemaevo._limit_lock_waits();
 
     IF operation = 'begin_vault' THEN
         PERFORM schemaevo._make_placeholder(message ->> 'name', schemaevo._strings(message -> 'columns'));
@@ -288,6 +287,10 @@ BEGIN
     END IF;
 END
 $$;
+
+-- The same, undone and done again if it has to wait for a lock.
+CREATE OR REPLACE FUNCTION schemaevo._deliver(sub schemaevo._local_subscription, message jsonb) RETURNS void
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_internal';
 
 -- Takes a row of the outbox from the apply worker. If the message can't be applied
 -- yet, it notes why and raises the error, so that the subscription waits.

@@ -1,0 +1,39 @@
+/*
+ * blockers.h
+ *	  Who keeps this backend from some locks, and who waits for it.
+ */
+#ifndef SCHEMAEVO_BLOCKERS_H
+#define SCHEMAEVO_BLOCKERS_H
+
+#include "datatype/timestamp.h"
+#include "storage/lock.h"
+
+#include "util/lockset.h"
+
+/* A transaction that holds a conflicting lock, or is in the queue for one. */
+typedef struct Blocker
+{
+	VirtualTransactionId vxid;
+	int pid; /* of its parallel leader, if any; 0 once it is prepared */
+	RelationLock wanted; /* one of our locks that it is in the way of */
+	bool is_waiting; /* for any lock */
+	bool waits_for_us;
+} Blocker;
+
+/* The lock table at one moment. */
+typedef struct Blockers
+{
+	List *holders; /* Blockers, one for each transaction */
+	List *queued; /* the same, without those that wait for us */
+
+	/* Since when somebody has waited for a lock that we hold, or 0. */
+	TimestampTz waited_for_since;
+} Blockers;
+
+extern Blockers blockers_find(List *locks);
+extern Blocker *blockers_member(List *blockers, VirtualTransactionId vxid);
+extern Blocker *blockers_oldest(List *blockers, int64 *age_ms);
+extern bool blockers_is_autovacuum(const Blocker *blocker);
+extern char *blockers_describe(const Blocker *blocker, char **query);
+
+#endif /* SCHEMAEVO_BLOCKERS_H */

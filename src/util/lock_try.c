@@ -1,0 +1,291 @@
+/*
+ * lock_try.c
+ *	  The ways in which to try once for some locks.
+ *
+ * The only way out of a lock's queue is an error, so a wait runs in a
+ * subtransaction, under a lock_timeout of its own. A lock that is free costs
+ * none.
+ *
+ * A subtransaction that commits hands its locks to the transaction's resource
+ * owner. Those taken at once are put there too, so that lock_give_back() finds
+ * both.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "miscadmin.h"
+#include "storage/latch.h"
+#include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "utils/resowner.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "util/attempt.h"
+#include "util/lock_try.h"
+
+/* A wait for a relation or, without one, for the end of a transaction. */
+typedef struct Wait
+{
+	const RelationLock *lock;
+	VirtualTransactionId vxid;
+	int ms;
+	bool checks_deadlock;
+} Wait;
+
+typedef struct Try
+{
+	List *locks;
+	RelationLock *first;
+	TimestampTz deadline;
+	bool crossed;
+} Try;
+
+/* Release one hold on each of these RelationLocks, which a try has taken. */
+void
+lock_give_back(List *locks)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+	ListCell *cell;
+
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	foreach(cell, locks)
+	{
+		RelationLock *lock = lfirst(cell);
+
+		UnlockRelationOid(lock->relid, lock->mode);
+	}
+	CurrentResourceOwner = owner;
+}
+
+static bool
+is_held_by_others(const RelationLock *lock)
+{
+	LOCKTAG tag;
+	int count;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, lock->relid);
+	pfree(GetLockConflicts(&tag, lock->mode, &count));
+	return count > 0;
+}
+
+/*
+ * A standby keeps an exclusive lock that the primary has given back, until the
+ * transaction ends. So look before taking one that may have to be given back.
+ */
+static bool
+look_free(List *locks)
+{
+	RelationLock *exclusive = NULL;
+	ListCell *cell;
+
+	foreach(cell, locks)
+	{
+		RelationLock *lock = lfirst(cell);
+
+		if (exclusive != NULL && lock->relid != exclusive->relid &&
+			is_held_by_others(lock))
+			return false;
+		if (lock->mode == AccessExclusiveLock)
+			exclusive = lock;
+	}
+	return true;
+}
+
+/* Take all of these RelationLocks if that needs no wait, and otherwise none. */
+bool
+lock_try_at_once(List *locks)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+	int taken = 0;
+
+	if (!look_free(locks))
+		return false;
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	for (; taken < list_length(locks); taken++)
+	{
+		RelationLock *lock = list_nth(locks, taken);
+
+		if (!ConditionalLockRelationOid(lock->relid, lock->mode))
+			break;
+	}
+	CurrentResourceOwner = owner;
+	if (taken == list_length(locks))
+		return true;
+	lock_give_back(list_truncate(list_copy(locks), taken));
+	return false;
+}
+
+/* Queue for a lock in the server's way, for as long as lock_timeout allows. */
+void
+lock_try_staying(const RelationLock *lock)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+
+	CurrentResourceOwner = CurTransactionResourceOwner;
+	LockRelationOid(lock->relid, lock->mode);
+	CurrentResourceOwner = owner;
+}
+
+/*
+ * Wait, or raise the server's lock timeout. The server looks for a deadlock at
+ * once or not at all. It would also log each check as a long wait.
+ */
+static void
+wait_or_raise(void *argument)
+{
+	const Wait *wait = argument;
+	int lock_timeout = LockTimeout;
+	int deadlock_timeout = DeadlockTimeout;
+	bool logs_waits = log_lock_waits;
+
+	PG_TRY();
+	{
+		LockTimeout = Max(wait->ms, 1);
+		DeadlockTimeout = wait->checks_deadlock ? 1 : INT_MAX;
+		log_lock_waits = false;
+		if (wait->lock != NULL)
+			LockRelationOid(wait->lock->relid, wait->lock->mode);
+		else
+			(void) VirtualXactLock(wait->vxid, true);
+
+		/* A timeout that came with the grant must not hit the statement. */
+		CHECK_FOR_INTERRUPTS();
+	}
+	PG_FINALLY();
+	{
+		LockTimeout = lock_timeout;
+		DeadlockTimeout = deadlock_timeout;
+		log_lock_waits = logs_waits;
+	}
+	PG_END_TRY();
+}
+
+/* Run work that waits. Returns its lock timeout or NULL; raises other errors.
+ */
+static ErrorData *
+catch_timeout(Attempt work, void *argument, bool keep_locks)
+{
+	bool was_timed = get_timeout_active(STATEMENT_TIMEOUT);
+	ErrorData *error = keep_locks ? attempt_and_keep(work, argument) :
+									attempt_and_undo(work, argument);
+
+	if (error == NULL)
+		return NULL;
+	if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+		ReThrowError(error);
+
+	/* Of two timeouts that fire together, the server forgets the later. */
+	if (was_timed && !get_timeout_active(STATEMENT_TIMEOUT))
+		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+				errmsg("canceling statement due to statement timeout"));
+	return error;
+}
+
+static int
+time_left(const Try *try)
+{
+	return (int) TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+												 try->deadline);
+}
+
+static bool
+has_holder_waiting_for_us(RelationLock *lock)
+{
+	ListCell *cell;
+
+	foreach(cell, blockers_find(list_make1(lock)).holders)
+		if (((Blocker *) lfirst(cell))->waits_for_us)
+			return true;
+	return false;
+}
+
+/* Queue for a lock while holding others. Its holders may want those. */
+static void
+take_later_lock(Try *try, RelationLock *lock)
+{
+	Wait wait = {.lock = lock, .ms = time_left(try)};
+
+	if (!has_holder_waiting_for_us(lock) &&
+		catch_timeout(wait_or_raise, &wait, true) == NULL)
+		return;
+	try->crossed = has_holder_waiting_for_us(lock);
+	*try->first = *lock;
+	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+			errmsg_internal("could not obtain all locks in time"));
+}
+
+static void
+take_in_turn(void *argument)
+{
+	Try *try = argument;
+	Wait wait = {.lock = try->first, .ms = time_left(try)};
+	ListCell *cell;
+
+	wait_or_raise(&wait);
+	foreach(cell, try->locks)
+	{
+		RelationLock *lock = lfirst(cell);
+
+		if (!ConditionalLockRelationOid(lock->relid, lock->mode))
+			take_later_lock(try, lock);
+	}
+	UnlockRelationOid(try->first->relid, try->first->mode);
+}
+
+/*
+ * Queue for each of these RelationLocks in turn, for "ms" in all, and take all
+ * or none. It starts with *first, which must be one of them. On failure that
+ * is set to the one that it did not get, to start with next time.
+ */
+TryResult
+lock_try_in_queue(List *locks, RelationLock *first, int ms)
+{
+	Try try = {locks, first,
+			   TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms), false};
+
+	if (catch_timeout(take_in_turn, &try, true) == NULL)
+		return TRY_TAKEN;
+	return try.crossed ? TRY_CROSSED : TRY_TIMED_OUT;
+}
+
+/*
+ * Queue for a lock only to have the server run its deadlock check. That raises
+ * an error if there is a deadlock, and cancels an autovacuum that is in the way
+ * unless it is preventing wraparound.
+ */
+void
+lock_try_deadlock_check(const RelationLock *lock, int ms)
+{
+	Wait wait = {.lock = lock, .ms = ms, .checks_deadlock = true};
+
+	(void) catch_timeout(wait_or_raise, &wait, false);
+}
+
+/* Sleep for up to "ms". */
+void
+lock_try_pause(int ms)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 ms, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}
+
+/*
+ * Wait up to "ms" for a holder's transaction to end. Nobody queues behind that,
+ * and pg_blocking_pids() shows it.
+ */
+void
+lock_try_outlasting(const Blocker *holder, int ms)
+{
+	Wait wait = {.vxid = holder->vxid, .ms = ms};
+
+	/* VACUUM and CREATE INDEX CONCURRENTLY keep locks between transactions. */
+	if (VirtualTransactionIdIsValid(holder->vxid))
+		(void) catch_timeout(wait_or_raise, &wait, false);
+	else
+		lock_try_pause(ms);
+}
