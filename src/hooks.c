@@ -51,7 +51,9 @@
 #include "gate/hold.h"
 #include "gate/locking.h"
 #include "gate/temporary.h"
+#include "explain/safer.h"
 #include "explain/simulate.h"
+#include "seams/backfill.h"
 #include "seams/upkeep.h"
 #include "downstream/downstream.h"
 #include "replication/replication.h"
@@ -617,6 +619,7 @@ hooks_init(void)
 	joined_extension_hook = record_table_joined_extension;
 	restore_register_runner(approval_run_for_restore);
 	hold_register_counter(downstream_count_affected);
+	safer_register_backfill(backfill_default_call);
 
 	next_object_access_hook = object_access_hook;
 	object_access_hook = on_object_access;

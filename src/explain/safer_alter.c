@@ -259,7 +259,8 @@ assemble(AlterPlan *alter)
 			if (((Change *) lfirst(cell))->cls == CLASS_CHANGE_KEY &&
 				drops_come_first(alter))
 				return NIL;
-		steps = append_commands(NIL, alter, alter->column_commands);
+		steps =
+			append_commands(alter->sequences, alter, alter->column_commands);
 		steps = list_concat(steps, between);
 		steps = append_commands(steps, alter, alter->commands);
 	}

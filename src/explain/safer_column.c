@@ -11,8 +11,10 @@
 #include "catalog/pg_publication.h"
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_trigger.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -22,6 +24,15 @@
 #include "catalog/retired.h"
 #include "explain/safer_plan.h"
 #include "explain/simulate.h"
+
+static BackfillWriter write_backfill = NULL;
+
+/* Sets how a backfill is called. This must come before any script is read. */
+void
+safer_register_backfill(BackfillWriter writer)
+{
+	write_backfill = writer;
+}
 
 /* Whether the statement adds a column, and doesn't just find it there. */
 bool
@@ -161,7 +172,7 @@ can_backfill(const AlterPlan *alter, const char *column)
  */
 static char *
 set_default_and_backfill(AlterPlan *alter, const char *column,
-						 const Clause *clause)
+						 const char *expression)
 {
 	SaferPlan *plan = alter->plan;
 
@@ -169,12 +180,40 @@ set_default_and_backfill(AlterPlan *alter, const char *column,
 	plan->abandoned |= !can_backfill(alter, column);
 	plan_add_change(plan, CLASS_ADD_COLUMN, alter->reached);
 	plan_add_change(plan, CLASS_RELAX_CONSTRAINT, alter->reached);
+	alter->backfills = lappend(alter->backfills,
+							   write_backfill(alter->table->qualified, column));
+	return psprintf("ALTER COLUMN %s SET DEFAULT %s", names_quote(column),
+					expression);
+}
+
+/* Adds the steps that make a serial column's sequence. Returns its default. */
+static char *
+make_sequence(AlterPlan *alter, char *column, TypeRef type)
+{
+	const Table *table = alter->table;
+	char *name = plan_choose_name(alter->plan, table, list_make1(column), "seq",
+								  true, false);
+	char *sequence = names_qualify(table->schema, name);
+
+	/* It must be as lasting as its table, which the sketch does not track. */
+	if (!plan_index_name_is_free(table, name) ||
+		table_column(table, column) != NULL ||
+		!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(table->relid)) ||
+		get_rel_persistence(table->relid) != RELPERSISTENCE_PERMANENT)
+		alter->plan->abandoned = true;
+
+	alter->sequences =
+		lappend(alter->sequences,
+				psprintf("CREATE SEQUENCE %s AS %s", sequence, type.name));
+	if (sketch->role != table->owner || sketch->other_roles != NIL)
+		alter->sequences = lappend(
+			alter->sequences,
+			psprintf("ALTER SEQUENCE %s OWNER TO %s", sequence,
+					 names_quote(GetUserNameFromId(table->owner, false))));
 	alter->backfills = lappend(
-		alter->backfills, psprintf("CALL schemaevo.backfill_default(%s, %s)",
-								   quote_literal_cstr(alter->table->qualified),
-								   quote_literal_cstr(column)));
-	return psprintf("ALTER COLUMN %s SET %s", names_quote(column),
-					plan_text(plan, clause->first, clause->limit));
+		alter->backfills, psprintf("ALTER SEQUENCE %s OWNED BY %s.%s", sequence,
+								   table->qualified, names_quote(column)));
+	return psprintf("pg_catalog.nextval(%s)", quote_literal_cstr(sequence));
 }
 
 /* Whether a clause only qualifies the one before it, as DEFERRABLE does. */
@@ -241,16 +280,13 @@ count_clauses(List *clauses, ConstrType type)
 	return count;
 }
 
-/* Whether a new column makes a rewrite for no reason but its own DEFAULT. */
+/* Whether a new column makes a rewrite for no reason but its own default. */
 static bool
-rewrites_for_default(const ColumnDef *def, List *clauses)
+rewrites_for_default(TypeRef type, bool is_serial, List *clauses)
 {
-	bool is_serial;
-	TypeRef type = definition_type(def, &is_serial);
-
-	return !is_serial && !type_has_constraints(type.oid) &&
+	return !type_has_constraints(type.oid) &&
 		   current_catalog->domain_default(type.oid) == DEFAULT_NONE &&
-		   count_clauses(clauses, CONSTR_DEFAULT) == 1 &&
+		   count_clauses(clauses, CONSTR_DEFAULT) == (is_serial ? 0 : 1) &&
 		   count_clauses(clauses, CONSTR_IDENTITY) == 0 &&
 		   count_clauses(clauses, CONSTR_GENERATED) == 0;
 }
@@ -267,6 +303,18 @@ reads_rows(const Clause *clause, bool is_backfilled)
 				   type == CONSTR_UNIQUE || type == CONSTR_PRIMARY;
 }
 
+/* The NOT NULL that a serial column has without saying so. */
+static Clause *
+implied_not_null(const ColumnDef *def)
+{
+	Clause *clause = palloc0(sizeof(Clause));
+
+	clause->constraint = makeNode(Constraint);
+	clause->constraint->contype = CONSTR_NOTNULL;
+	clause->column = def->colname;
+	return clause;
+}
+
 /*
  * Plans the ADD COLUMN that some tokens spell. Returns the Clauses that it has
  * taken out, which the caller must add as constraints of the table.
@@ -279,13 +327,15 @@ alter_add_column(AlterPlan *alter, ColumnDef *def, int first, int limit)
 		capture_find(plan->capture, OP_ADD_COLUMN, alter->table, def->colname);
 	List *clauses = change ? read_clauses(plan, def, limit) : NIL;
 	bool is_backfilled = change != NULL && change->rewrites;
+	bool is_serial = false;
+	TypeRef type = change ? definition_type(def, &is_serial) : (TypeRef){0};
 	List *kept = NIL;
 	List *taken = NIL;
-	char *set_default = NULL;
+	char *fill = NULL;
 	ListCell *cell;
 
 	/* The server would merge two keys that have the same index. */
-	if ((is_backfilled && !rewrites_for_default(def, clauses)) ||
+	if ((is_backfilled && !rewrites_for_default(type, is_serial, clauses)) ||
 		count_clauses(clauses, CONSTR_UNIQUE) +
 				count_clauses(clauses, CONSTR_PRIMARY) >
 			1)
@@ -294,14 +344,25 @@ alter_add_column(AlterPlan *alter, ColumnDef *def, int first, int limit)
 		return NIL;
 	}
 
+	if (is_serial)
+	{
+		int at = plan_token_at(plan, def->typeName->location);
+
+		kept = list_make2(plan_text(plan, first, at), type.name);
+		first = plan_skip_name(plan, at);
+		fill = make_sequence(alter, def->colname, type);
+		if (count_clauses(clauses, CONSTR_NOTNULL) == 0)
+			taken = list_make1(implied_not_null(def));
+	}
 	foreach(cell, clauses)
 	{
 		Clause *clause = lfirst(cell);
 		int start = plan_token_at(plan, clause->constraint->location);
 
-		clause->is_all_null = count_clauses(clauses, CONSTR_DEFAULT) == 0;
+		clause->is_all_null =
+			!is_serial && count_clauses(clauses, CONSTR_DEFAULT) == 0;
 		if (is_backfilled && clause->constraint->contype == CONSTR_DEFAULT)
-			set_default = set_default_and_backfill(alter, def->colname, clause);
+			fill = plan_text(plan, clause->first + 1, clause->limit);
 		else if (reads_rows(clause, is_backfilled))
 			taken = lappend(taken, clause);
 		else
@@ -315,7 +376,9 @@ alter_add_column(AlterPlan *alter, ColumnDef *def, int first, int limit)
 
 	alter->column_commands =
 		lappend(alter->column_commands, plan_join(kept, " "));
-	if (set_default != NULL)
-		alter->column_commands = lappend(alter->column_commands, set_default);
+	if (fill != NULL)
+		alter->column_commands =
+			lappend(alter->column_commands,
+					set_default_and_backfill(alter, def->colname, fill));
 	return taken;
 }

@@ -67,6 +67,7 @@ typedef struct AlterPlan
 	char *prefix; /* ALTER TABLE and the table */
 	bool is_better; /* a step has taken over some long work */
 
+	List *sequences; /* steps that make those of serial columns */
 	List *column_commands; /* subcommands that "preparation" depends on */
 	List *backfills; /* steps */
 	List *preparation; /* steps that do the long work of "commands" */

@@ -614,3 +614,11 @@ schemaevo_backfill_default(PG_FUNCTION_ARGS)
 	SPI_finish();
 	PG_RETURN_VOID();
 }
+
+/* The SQL that calls backfill_default(), given a qualified table name. */
+char *
+backfill_default_call(const char *table, const char *column)
+{
+	return psprintf("CALL schemaevo.backfill_default(%s, %s)",
+					quote_literal_cstr(table), quote_literal_cstr(column));
+}

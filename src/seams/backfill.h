@@ -137,6 +137,9 @@ typedef struct Rows
 	const char *argument; /* text for $1, or NULL */
 } Rows;
 
+/* backfill.c */
+extern char *backfill_default_call(const char *table, const char *column);
+
 /* fill.c */
 extern void fill_check_syntax(const char *argument, const char *sql);
 extern Batch *fill_prepare(const Backfill *backfill, Seam *seam, int size);
