@@ -239,21 +239,14 @@ real_children(const Table *table)
 	return find_inheritance_children(table->relid, NoLock);
 }
 
-/* Releases the tuple, which may be invalid. */
+/* Returns NULL for a dropped column. */
 static Column *
-column_from(const Table *table, HeapTuple tuple)
+make_column(const Table *table, Form_pg_attribute form)
 {
-	Form_pg_attribute form;
 	Column *column;
 
-	if (!HeapTupleIsValid(tuple))
-		return NULL;
-	form = (Form_pg_attribute) GETSTRUCT(tuple);
 	if (form->attisdropped)
-	{
-		ReleaseSysCache(tuple);
 		return NULL;
-	}
 	column = palloc0(sizeof(Column));
 	column->name = pstrdup(NameStr(form->attname));
 	column->attnum = form->attnum;
@@ -265,10 +258,21 @@ column_from(const Table *table, HeapTuple tuple)
 	column->identity = form->attidentity;
 	column->inherited_count = form->attinhcount;
 	column->is_local = form->attislocal;
-	ReleaseSysCache(tuple);
-
 	column->retired =
 		table->has_triggers && guard_is_retired(table->relid, column->attnum);
+	return column;
+}
+
+/* Releases the tuple, which may be invalid. */
+static Column *
+column_from(const Table *table, HeapTuple tuple)
+{
+	Column *column;
+
+	if (!HeapTupleIsValid(tuple))
+		return NULL;
+	column = make_column(table, (Form_pg_attribute) GETSTRUCT(tuple));
+	ReleaseSysCache(tuple);
 	return column;
 }
 
@@ -295,6 +299,30 @@ static Column *
 real_column_named(const Table *table, const char *name)
 {
 	return column_from(table, SearchSysCacheAttName(table->relid, name));
+}
+
+/*
+ * A quicker table_column(), for a column that the running statement has added.
+ * That is not in the catalog cache yet, but it is at the end of the table's
+ * descriptor, which the server has just rebuilt.
+ */
+Column *
+table_added_column(const Table *table, const char *name)
+{
+	Relation rel;
+	TupleDesc desc;
+	Column *column = NULL;
+
+	if (current_catalog != &real_catalog)
+		return table_column(table, name);
+
+	rel = relation_open(table->relid, NoLock);
+	desc = RelationGetDescr(rel);
+	for (int i = desc->natts - 1; i >= 0 && column == NULL; i--)
+		if (namestrcmp(&TupleDescAttr(desc, i)->attname, name) == 0)
+			column = make_column(table, TupleDescAttr(desc, i));
+	relation_close(rel, NoLock);
+	return column;
 }
 
 static Column *

@@ -92,6 +92,9 @@ extern List *table_list_in_schema(Oid namespace);
 extern List *table_typed_by(const Table *composite);
 extern Oid table_view_of_rule(Oid rule);
 
+/* real.c */
+extern Column *table_added_column(const Table *table, const char *name);
+
 /* constraints.c */
 extern TableConstraint *table_constraint(const Table *table, const char *name);
 extern List *table_column_names(const Table *table, List *attnums);

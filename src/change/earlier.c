@@ -267,7 +267,7 @@ is_settled(List *changes, const Change *change)
 static void
 note_add(Earlier *earlier, const Change *add)
 {
-	Column *column = table_column(add->table, add->column);
+	Column *column = table_added_column(add->table, add->column);
 	EarlierColumn *added;
 	MemoryContext old;
 	ListCell *cell;

@@ -114,9 +114,9 @@ store_relid(const char *name)
 }
 
 /*
- * A number, never 0, that changes whenever a table with the _edited() trigger
- * is edited. A cache takes it before reading the table, and is valid while it
- * stays the same.
+ * A number, never 0, that changes whenever a table is altered, or one with the
+ * _edited() trigger is edited. A cache takes it before reading the table, and
+ * is valid while it stays the same. It changes to more than any table has had.
  */
 uint64
 store_version(const char *name)

@@ -107,6 +107,24 @@ store_mismatch(const char *name)
 }
 
 /*
+ * store_check_version() for one who has locked a stored table. That scans a
+ * catalog, and is repeated only if the table's definition may have changed
+ * since: every update of the extension makes the table's triggers anew.
+ */
+static void
+check_version_of(const char *table)
+{
+	static uint64 checked = 0;
+	uint64 version = store_version(table);
+
+	if (version > checked)
+	{
+		store_check_version();
+		checked = version;
+	}
+}
+
+/*
  * Insert a row without the executor, for the path that every statement takes.
  * No default, constraint or trigger applies, and the table may have only plain
  * indexes. "natts" must be its number of columns.
@@ -114,11 +132,10 @@ store_mismatch(const char *name)
 void
 store_insert(const char *table, int natts, Datum *values, bool *nulls)
 {
-	Relation rel;
+	Relation rel = table_open(store_relid(table), RowExclusiveLock);
 	HeapTuple tuple;
 
-	store_check_version();
-	rel = table_open(store_relid(table), RowExclusiveLock);
+	check_version_of(table);
 	if (RelationGetNumberOfAttributes(rel) != natts)
 		store_mismatch(table);
 	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
