@@ -36,6 +36,8 @@ def show(paragraph: Paragraph, output: str) -> None:
             print(f"{bold}-- {line}{plain}")
     if output.strip():
         where = "" if paragraph.server == "source" else "@" + paragraph.server
+        if paragraph.session:
+            where += f" [{paragraph.session}]"
         print(f"{paragraph.role}{where}> {output.rstrip()}\n", flush=True)
 
 

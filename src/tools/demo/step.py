@@ -14,7 +14,10 @@ class Paragraph:
     story: list[str]
     role: str
     server: str
+    session: str
     quiet: bool
+    waits: bool
+    resumes: bool
 
 
 def _split(text: str) -> Iterator[tuple[int, list[str]]]:
@@ -35,9 +38,9 @@ def _split(text: str) -> Iterator[tuple[int, list[str]]]:
 
 def read_step(path: Path) -> list[Paragraph]:
     paragraphs = []
-    role, server = "dba", "source"
+    role, server, session = "dba", "source", ""
     for number, lines in _split(path.read_text(encoding="utf-8")):
-        story, shows, fails, quiet = [], [], None, False
+        story, shows, fails, flags = [], [], None, set()
         while lines and lines[0].startswith("--"):
             comment = lines.pop(0)[2:].strip()
             word, _, value = comment.partition(": ")
@@ -45,14 +48,18 @@ def read_step(path: Path) -> list[Paragraph]:
                 role = value
             elif word == "on":
                 server = value
+            elif word == "session":
+                session = value
             elif word == "fails":
                 fails = value
             elif word == "shows":
                 shows.append(value)
-            elif comment == "quiet":
-                quiet = True
+            elif comment in ("quiet", "waits", "resumes"):
+                flags.add(comment)
             else:
                 story.append(comment)
         block = Block(f"{path.name}:{number}", "\n".join(lines), fails, shows)
-        paragraphs.append(Paragraph(block, story, role, server, quiet))
+        paragraphs.append(Paragraph(
+            block, story, role, server, session, quiet="quiet" in flags,
+            waits="waits" in flags, resumes="resumes" in flags))
     return paragraphs

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness import Installation, Server
-from harness.script import Block, run_blocks
+from harness.script import Psql
 
 from .step import Paragraph, read_step
 
@@ -20,21 +20,47 @@ def start_server(stack: ExitStack, installation: Installation) -> Server:
     return server
 
 
-def _blocks_of(paragraphs: list[Paragraph],
-               servers: dict[str, Server]) -> list[Block]:
-    """Their SQL, with a new connection wherever the speaker changes."""
-    blocks = []
-    speaker = ("source", "dba")
-    for paragraph in paragraphs:
+class _Terminal:
+    """A psql that connects anew wherever the speaker changes."""
+
+    def __init__(self, psql: Psql, servers: dict[str, Server]) -> None:
+        self.psql = psql
+        self.servers = servers
+        self.speaker = ("source", "dba")
+
+    def start(self, paragraph: Paragraph) -> None:
         block = paragraph.block
-        if speaker != (paragraph.server, paragraph.role):
-            speaker = (paragraph.server, paragraph.role)
-            conninfo = servers[speaker[0]].conninfo("shop", speaker[1])
+        if self.speaker != (paragraph.server, paragraph.role):
+            self.speaker = (paragraph.server, paragraph.role)
+            conninfo = self.servers[paragraph.server].conninfo(
+                "shop", paragraph.role)
             block = replace(block, sql=(
                 f"\\set QUIET on\n\\connect '{conninfo}'\n\\set QUIET off\n"
                 + block.sql))
-        blocks.append(block)
-    return blocks
+        self.psql.start(block)
+
+    def run(self, paragraph: Paragraph) -> str:
+        """Returns the output, or just the SQL of one that is left waiting."""
+        if not paragraph.resumes:
+            self.start(paragraph)
+        if paragraph.waits:
+            return paragraph.block.sql + "\n(waiting)"
+        return self.psql.finish(paragraph.block)
+
+
+def _run_step(step: list[Paragraph],
+              servers: dict[str, Server]) -> Iterator[tuple[Paragraph, str]]:
+    source = servers["source"]
+    variables = [f"--set={name}={server.conninfo('shop', 'dba')}"
+                 for name, server in servers.items()]
+    with ExitStack() as stack:
+        terminals = {
+            name: _Terminal(stack.enter_context(Psql(
+                source, "--echo-queries", *variables,
+                source.conninfo("shop", "dba"))), servers)
+            for name in {paragraph.session for paragraph in step}}
+        for paragraph in step:
+            yield paragraph, terminals[paragraph.session].run(paragraph)
 
 
 def run_steps(source: Server,
@@ -45,10 +71,5 @@ def run_steps(source: Server,
     with ExitStack() as stack:
         servers = {name: start_server(stack, source.installation)
                    for name in others} | {"source": source}
-        variables = [f"--set={name}={server.conninfo('shop', 'dba')}"
-                     for name, server in servers.items()]
         for step in steps:
-            outputs = run_blocks(source, _blocks_of(step, servers),
-                                 "--echo-queries", *variables,
-                                 source.conninfo("shop", "dba"))
-            yield from zip(step, outputs, strict=True)
+            yield from _run_step(step, servers)

@@ -1,10 +1,10 @@
-"""Run blocks of SQL in one psql session, checking how each one ends."""
+"""Run blocks of SQL in psql, checking how each one ends."""
 
 import re
 import subprocess
-import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .server import Server
@@ -22,13 +22,6 @@ class Block:
     shows: Sequence[str] = ()  # text that its output must have
 
 
-def _script(blocks: Sequence[Block], marker: str) -> str:
-    return "".join(
-        f"\\set ON_ERROR_STOP {'off' if block.fails else 'on'}\n"
-        f"\\set SQLSTATE 00000\n{block.sql}\n\\echo {marker} :SQLSTATE\n"
-        for block in blocks)
-
-
 def _check(block: Block, output: str, sqlstate: str) -> None:
     problem = None
     if sqlstate != (block.fails or "00000"):
@@ -43,32 +36,51 @@ def _check(block: Block, output: str, sqlstate: str) -> None:
         raise ScriptError(f"{block.place}: {problem}:\n{output}")
 
 
-def run_blocks(server: Server, blocks: Sequence[Block],
-               *arguments: str) -> Iterator[str]:
-    """Yield each block's output as it ends. The arguments are psql's."""
-    marker = uuid.uuid4().hex
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as script:
-        script.write(_script(blocks, marker))
-        script.flush()
-        prefix = re.compile(rf"^psql:{re.escape(script.name)}:\d+: ")
-        with subprocess.Popen(
-            ["psql", "-X", "-f", script.name, *arguments],
+class Psql:
+    """A session, as a context manager. The arguments are psql's."""
+
+    def __init__(self, server: Server, *arguments: str) -> None:
+        self._marker = uuid.uuid4().hex
+        self._process = subprocess.Popen(
+            ["psql", "-X", "-f", "-", *arguments],
             env={**server.env, "PGCLIENTENCODING": "UTF8"},
-            cwd=server.folder, encoding="utf-8", stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-        ) as psql:
-            assert psql.stdout
-            try:
-                for block in blocks:
-                    output = ""
-                    for line in psql.stdout:
-                        text, ended, sqlstate = line.partition(marker + " ")
-                        output += prefix.sub("", text)
-                        if ended:
-                            break
-                    else:
-                        raise ScriptError(f"{block.place}: failed:\n{output}")
-                    _check(block, output, sqlstate.strip())
-                    yield output
-            finally:
-                psql.terminate()
+            cwd=server.folder, encoding="utf-8", stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    def __enter__(self) -> "Psql":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.terminate()
+        self._process.communicate()
+
+    def start(self, block: Block) -> None:
+        """Send a block, without waiting for it. Call finish() next."""
+        assert self._process.stdin
+        # If psql has quit, finish() shows why.
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(
+                f"\\set ON_ERROR_STOP {'off' if block.fails else 'on'}\n"
+                f"\\set SQLSTATE 00000\n{block.sql}\n"
+                f"\\echo {self._marker} :SQLSTATE\n")
+            self._process.stdin.flush()
+
+    def finish(self, block: Block) -> str:
+        """Wait for the block that was started, and return its output."""
+        assert self._process.stdout
+        output = ""
+        for line in self._process.stdout:
+            text, ended, sqlstate = line.partition(self._marker + " ")
+            output += re.sub(r"^psql:<stdin>:\d+: ", "", text)
+            if ended:
+                _check(block, output, sqlstate.strip())
+                return output
+        raise ScriptError(f"{block.place}: failed:\n{output}")
+
+
+def run_blocks(server: Server, blocks: Sequence[Block]) -> Iterator[str]:
+    """Run them in one session, and yield each one's output as it ends."""
+    with Psql(server) as psql:
+        for block in blocks:
+            psql.start(block)
+            yield psql.finish(block)
