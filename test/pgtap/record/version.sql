@@ -11,7 +11,7 @@ ALTER TABLE item ADD a int;
 -- What matters of an update: a new version, and the stored tables' triggers.
 UPDATE pg_extension SET extversion = '99' WHERE extname = 'schemaevo';
 SET LOCAL schemaevo.mode = off;
-ALTER TABLE schemaevo._change ENABLE ALWAYS TRIGGER protect;
+DROP TRIGGER protect ON schemaevo._change;
 RESET schemaevo.mode;
 
 SELECT throws_like('ALTER TABLE item ADD b int', 'extension schemaevo is at version 99 %',
