@@ -168,9 +168,12 @@ planner_for(const Node *statement)
 	return NULL;
 }
 
-/* The table whose updates a statement may make run other code, or NULL. */
+/*
+ * The table on which a statement may change what an UPDATE does, or who may run
+ * one; or NULL.
+ */
 static const RangeVar *
-watched_by(const Node *statement)
+changes_updates_of(const Node *statement)
 {
 	const CreateTrigStmt *trigger = (const CreateTrigStmt *) statement;
 	const RuleStmt *rule = (const RuleStmt *) statement;
@@ -186,7 +189,8 @@ watched_by(const Node *statement)
 
 		foreach(cell, alter->cmds)
 			if (lfirst_node(AlterTableCmd, cell)->subtype ==
-				AT_ForceRowSecurity)
+					AT_ForceRowSecurity ||
+				lfirst_node(AlterTableCmd, cell)->subtype == AT_ChangeOwner)
 				return alter->relation;
 	}
 	return NULL;
@@ -213,13 +217,13 @@ adds_default_partition(const Node *statement)
 static void
 note_history(SaferHistory *history, const Node *statement, List *names)
 {
-	const RangeVar *watched = watched_by(statement);
+	const RangeVar *changed = changes_updates_of(statement);
 	MemoryContext old = MemoryContextSwitchTo(sketch->context);
 	ListCell *cell;
 
-	if (watched != NULL)
-		history->watched =
-			lappend_oid(history->watched, sketch_find_table(watched));
+	if (changed != NULL)
+		history->unfillable =
+			lappend_oid(history->unfillable, sketch_find_table(changed));
 	history->added_default_partition |= adds_default_partition(statement);
 	history->changed_publications |= IsA(statement, CreatePublicationStmt) ||
 									 IsA(statement, AlterPublicationStmt);

@@ -79,16 +79,29 @@ has_row(Oid catalog_id, Oid index_id, AttrNumber attnum, Oid relid,
 	return found;
 }
 
-/* Whether an UPDATE would do more than set the column, or pass over rows. */
+/* An owner can have revoked these from itself. */
 static bool
-is_watched(const SaferPlan *plan, const Table *table)
+lacks_privileges(const Table *table)
+{
+	AclMode needed = ACL_SELECT | ACL_UPDATE;
+
+	return !superuser_arg(sketch->role) &&
+		   pg_class_aclmask(table->relid, table->owner, needed, ACLMASK_ALL) !=
+			   needed;
+}
+
+/* Whether an UPDATE would do more than set the column, or not reach all rows.
+ */
+static bool
+hinders_updates(const SaferPlan *plan, const Table *table)
 {
 	HeapTuple tuple =
 		SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table->relid));
 
-	return list_member_oid(plan->history->watched, table->relid) ||
+	return list_member_oid(plan->history->unfillable, table->relid) ||
 		   (HeapTupleIsValid(tuple) &&
-			((Form_pg_class) GETSTRUCT(tuple))->relforcerowsecurity) ||
+			(((Form_pg_class) GETSTRUCT(tuple))->relforcerowsecurity ||
+			 lacks_privileges(table))) ||
 		   has_row(TriggerRelationId, TriggerRelidNameIndexId,
 				   Anum_pg_trigger_tgrelid, table->relid, is_update_trigger) ||
 		   has_row(RewriteRelationId, RewriteRelRulenameIndexId,
@@ -158,7 +171,7 @@ can_backfill(const AlterPlan *alter, const char *column)
 		if (table != top)
 			plan_require_rights(alter->plan, top, table);
 		if (table->is_temporary || (merged != NULL && !merged->retired) ||
-			is_watched(alter->plan, table) || has_unchecked_rows(table) ||
+			hinders_updates(alter->plan, table) || has_unchecked_rows(table) ||
 			(table->relkind == RELKIND_RELATION && !has_identity(table) &&
 			 may_be_published(alter->plan, table)))
 			return false;

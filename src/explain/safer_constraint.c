@@ -324,13 +324,14 @@ add_foreign_key(AlterPlan *alter, const Clause *clause)
 	char *body;
 
 	/* Older servers leave a key's parts for the partitions unvalidated. */
-	if (target == NULL ||
-		(target->relkind == RELKIND_PARTITIONED_TABLE &&
-		 !COMPAT_PARTITIONED_NOT_VALID && !constraint->skip_validation))
+	if (target == NULL || (target->relkind == RELKIND_PARTITIONED_TABLE &&
+						   !COMPAT_PARTITIONED_NOT_VALID))
 	{
 		plan->abandoned = true;
 		return;
 	}
+	plan->abandoned |=
+		alter->has_late_key && target->relid == alter->table->relid;
 	body = psprintf("%s%s %s%s%s",
 					clause->column ?
 						psprintf("FOREIGN KEY (%s) ", names_join(columns)) :
@@ -441,14 +442,7 @@ add_partitioned_key(AlterPlan *alter, const IndexRecipe *recipe,
 	foreach(cell, alter->plan->capture->changes)
 		if (((Change *) lfirst(cell))->cls == CLASS_CHANGE_KEY)
 			alter->plan->abandoned = true;
-	foreach(cell, alter->stmt->cmds)
-	{
-		Node *def = lfirst_node(AlterTableCmd, cell)->def;
-
-		if (def != NULL && IsA(def, Constraint) &&
-			((Constraint *) def)->contype == CONSTR_FOREIGN)
-			alter->plan->abandoned = true;
-	}
+	alter->has_late_key = true;
 	foreach(cell, is_primary ? recipe->keys : NIL)
 	{
 		Column *column = table_column(alter->table, lfirst(cell));

@@ -340,30 +340,58 @@ can_reindex(List *tables)
 	return any;
 }
 
-/* Plans a ReindexStmt for one index or one table. */
-List *
-plan_reindex(SaferPlan *plan, Node *statement)
+static List *
+reindex_schema(SaferPlan *plan, const char *name)
 {
-	ReindexStmt *stmt = castNode(ReindexStmt, statement);
-	bool of_index = stmt->kind == REINDEX_OBJECT_INDEX;
-	Table *named = stmt->relation ? table_find(stmt->relation) : NULL;
+	Oid namespace = current_catalog->find_schema(name);
+	List *tables = namespace == PG_CATALOG_NAMESPACE || !OidIsValid(namespace) ?
+					   NIL :
+					   table_list_in_schema(namespace);
+	int next = 1;
+
+	if (!plan_has_old_rows(tables) || !can_reindex(tables))
+		return NIL;
+	if (tokens_is(plan->tokens, next, "("))
+		next = plan_skip_brackets(plan, next);
+	return list_make1(psprintf(
+		"%s CONCURRENTLY %s", plan_text(plan, 0, next + 1), names_quote(name)));
+}
+
+static List *
+reindex_named(SaferPlan *plan, const RangeVar *name, bool of_index)
+{
+	Table *named = table_find(name);
 	Table *table = named && of_index ? indexed_table(named) : named;
 	List *tables;
-	ListCell *cell;
 
 	if (table == NULL || table->relid < FirstNormalObjectId)
 		return NIL;
-	foreach(cell, stmt->params)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, "concurrently") == 0)
-			return NIL;
 	tables = table->relkind == RELKIND_PARTITIONED_TABLE ? table_tree(table) :
 														   list_make1(table);
 	if (!plan_has_old_rows(tables) ||
 		(of_index ? is_left_out(table, named->relid, true) :
 					!can_reindex(tables)))
 		return NIL;
-	return list_make1(psprintf(
-		"%s CONCURRENTLY %s",
-		plan_text(plan, 0, plan_token_at(plan, stmt->relation->location)),
-		named->qualified));
+	return list_make1(
+		psprintf("%s CONCURRENTLY %s",
+				 plan_text(plan, 0, plan_token_at(plan, name->location)),
+				 named->qualified));
+}
+
+/* Plans a ReindexStmt. The system catalogs cannot be done concurrently. */
+List *
+plan_reindex(SaferPlan *plan, Node *statement)
+{
+	ReindexStmt *stmt = castNode(ReindexStmt, statement);
+	ListCell *cell;
+
+	foreach(cell, stmt->params)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "concurrently") == 0)
+			return NIL;
+	if (stmt->kind == REINDEX_OBJECT_SCHEMA)
+		return reindex_schema(plan, stmt->name);
+	if (stmt->relation == NULL)
+		return NIL;
+	return reindex_named(plan, stmt->relation,
+						 stmt->kind == REINDEX_OBJECT_INDEX);
 }

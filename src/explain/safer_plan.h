@@ -15,7 +15,8 @@
 struct SaferHistory
 {
 	List *settings; /* the values that the script started with */
-	List *watched; /* the OIDs of tables that got an UPDATE trigger or rule */
+	List
+		*unfillable; /* the OIDs of tables that a backfill may no longer suit */
 	List *index_names; /* PlannedNames of partitions' new indexes */
 	bool changed_publications;
 	bool added_default_partition;
@@ -74,6 +75,7 @@ typedef struct AlterPlan
 	List *commands; /* the other subcommands */
 	List *completion; /* steps */
 
+	bool has_late_key; /* a key that only "completion" adds */
 	List *checked; /* the names of columns that have a check for nulls */
 	List *check_drops; /* subcommands that remove those checks */
 } AlterPlan;
