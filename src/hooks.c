@@ -38,6 +38,7 @@
 #include "util/store.h"
 #include "change/capture.h"
 #include "change/kind.h"
+#include "change/locks.h"
 #include "record/listener.h"
 #include "record/record.h"
 #include "record/renames.h"
@@ -76,6 +77,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_AlterTableStmt,
 		.capture = capture_alter_table,
+		.locks = locks_alter_table,
 		.kept_before = kept_before_alter_table,
 		.kept_before_failure = kept_before_failing_alter_table,
 		.kept_after = kept_after_alter_table,
@@ -86,6 +88,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_RenameStmt,
 		.capture = capture_rename,
+		.locks = locks_rename,
 		.kept_before = kept_before_rename,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_rename,
@@ -94,6 +97,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_AlterObjectSchemaStmt,
 		.capture = capture_set_schema,
+		.locks = locks_set_schema,
 		.pipeline_after = watch_after_rename,
 		.simulate = simulate_set_schema,
 	},
@@ -106,11 +110,13 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_AlterExtensionContentsStmt,
 		.capture = capture_join_extension,
+		.locks = locks_extension_member,
 		.simulate = simulate_extension_member,
 	},
 	{
 		.tag = T_DropStmt,
 		.capture = capture_drop,
+		.locks = locks_drop,
 		.kept_before = kept_before_drop,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_drop,
@@ -119,6 +125,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_DropOwnedStmt,
 		.capture = capture_drop_owned,
+		.locks = locks_drop_owned,
 		.pipeline_after = watch_after_drop,
 		.simulate = simulate_drop_owned,
 	},
@@ -126,6 +133,7 @@ static const StatementKind statement_kinds[] = {
 	/* Statements that make tables and views. */
 	{
 		.tag = T_CreateStmt,
+		.locks = locks_create_table,
 		.kept_before = inheritance_before_create,
 		.kept_after = inheritance_after_create,
 		.may_use_temporary = temporary_in_create_table,
@@ -134,6 +142,7 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_CreateForeignTableStmt,
+		.locks = locks_create_table,
 		.kept_before = inheritance_before_create,
 		.kept_after = inheritance_after_create,
 		.simulate = simulate_create_table,
@@ -148,6 +157,7 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_CreateSchemaStmt,
+		.locks = locks_create_schema,
 		.kept_before = elements_begin,
 		.kept_after = elements_end,
 		.pipeline_after = watch_after_create,
@@ -155,6 +165,7 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_ViewStmt,
+		.locks = locks_create_view,
 		.kept_before = star_hide_in_view,
 		.may_use_temporary = temporary_in_view,
 		.simulate = simulate_create_view,
@@ -163,44 +174,52 @@ static const StatementKind statement_kinds[] = {
 	/* Statements that could build on a retired column, or touch its guard. */
 	{
 		.tag = T_IndexStmt,
+		.locks = locks_create_index,
 		.kept_before = kept_before_create_index,
 		.may_use_temporary = temporary_never,
 		.simulate = simulate_create_index,
 	},
 	{
 		.tag = T_CreateStatsStmt,
+		.locks = locks_create_statistics,
 		.kept_before = kept_before_create_statistics,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_CreatePolicyStmt,
+		.locks = locks_create_policy,
 		.kept_before = kept_before_create_policy,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterPolicyStmt,
+		.locks = locks_alter_policy,
 		.kept_before = kept_before_alter_policy,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterDomainStmt,
+		.locks = locks_alter_domain,
 		.kept_before = kept_before_alter_domain,
 		.simulate = simulate_alter_domain,
 	},
 	{
 		.tag = T_CreateTrigStmt,
+		.locks = locks_create_trigger,
 		.kept_before = kept_before_create_trigger,
 		.may_use_temporary = temporary_never,
 		.simulate = simulate_create_trigger,
 	},
 	{
 		.tag = T_AlterObjectDependsStmt,
+		.locks = locks_depends,
 		.kept_before = kept_before_depends,
 	},
 
 	/* Publications and subscriptions. */
 	{
 		.tag = T_AlterPublicationStmt,
+		.locks = locks_alter_publication,
 		.pipeline_after = watch_after_publication,
 		.simulate = simulate_nothing,
 	},
@@ -222,6 +241,68 @@ static const StatementKind statement_kinds[] = {
 		.simulate = simulate_nothing,
 	},
 
+	/* Other statements that lock relations. */
+	{
+		.tag = T_AlterOwnerStmt,
+		.locks = locks_alter_owner,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_AlterSeqStmt,
+		.locks = locks_alter_sequence,
+		.simulate = simulate_alter_sequence,
+	},
+	{
+		.tag = T_AlterTableMoveAllStmt,
+		.locks = locks_move_all,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_ClusterStmt,
+		.locks = locks_cluster,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_CreatePublicationStmt,
+		.locks = locks_create_publication,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_CreateSeqStmt,
+		.locks = locks_create_sequence,
+		.simulate = simulate_create_sequence,
+	},
+	{
+		.tag = T_ReassignOwnedStmt,
+		.locks = locks_reassign_owned,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_RefreshMatViewStmt,
+		.locks = locks_refresh,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_ReindexStmt,
+		.locks = locks_reindex,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_RuleStmt,
+		.locks = locks_create_rule,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_SecLabelStmt,
+		.locks = locks_security_label,
+		.simulate = simulate_nothing,
+	},
+	{
+		.tag = T_TruncateStmt,
+		.locks = locks_truncate,
+		.simulate = simulate_nothing,
+	},
+
 	/* Common statements that are listed only to spare them a check. */
 	{
 		.tag = T_CreateFunctionStmt,
@@ -230,6 +311,7 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_CommentStmt,
+		.locks = locks_comment,
 		.may_use_temporary = temporary_never,
 		.simulate = simulate_nothing,
 	},
@@ -253,8 +335,6 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_CallStmt, .simulate = simulate_call},
 	{.tag = T_VariableSetStmt, .simulate = simulate_set},
 	{.tag = T_TransactionStmt, .simulate = simulate_transaction},
-	{.tag = T_CreateSeqStmt, .simulate = simulate_create_sequence},
-	{.tag = T_AlterSeqStmt, .simulate = simulate_alter_sequence},
 	{.tag = T_CreateEnumStmt, .simulate = simulate_create_enum},
 	{.tag = T_CreateDomainStmt, .simulate = simulate_create_domain},
 	{.tag = T_CompositeTypeStmt, .simulate = simulate_create_composite},
@@ -269,22 +349,18 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_AlterDefaultPrivilegesStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterForeignServerStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterOpFamilyStmt, .simulate = simulate_nothing},
-	{.tag = T_AlterOwnerStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterRoleStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterRoleSetStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterStatsStmt, .simulate = simulate_nothing},
-	{.tag = T_AlterTableMoveAllStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterTSConfigurationStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterTSDictionaryStmt, .simulate = simulate_nothing},
 	{.tag = T_AlterUserMappingStmt, .simulate = simulate_nothing},
 	{.tag = T_CheckPointStmt, .simulate = simulate_nothing},
 	{.tag = T_ClosePortalStmt, .simulate = simulate_nothing},
-	{.tag = T_ClusterStmt, .simulate = simulate_nothing},
 	{.tag = T_ConstraintsSetStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateForeignServerStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateOpClassStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateOpFamilyStmt, .simulate = simulate_nothing},
-	{.tag = T_CreatePublicationStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateRoleStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateUserMappingStmt, .simulate = simulate_nothing},
 	{.tag = T_DeallocateStmt, .simulate = simulate_nothing},
@@ -296,12 +372,6 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_LockStmt, .simulate = simulate_nothing},
 	{.tag = T_NotifyStmt, .simulate = simulate_nothing},
 	{.tag = T_PrepareStmt, .simulate = simulate_nothing},
-	{.tag = T_ReassignOwnedStmt, .simulate = simulate_nothing},
-	{.tag = T_RefreshMatViewStmt, .simulate = simulate_nothing},
-	{.tag = T_ReindexStmt, .simulate = simulate_nothing},
-	{.tag = T_RuleStmt, .simulate = simulate_nothing},
-	{.tag = T_SecLabelStmt, .simulate = simulate_nothing},
-	{.tag = T_TruncateStmt, .simulate = simulate_nothing},
 	{.tag = T_UnlistenStmt, .simulate = simulate_nothing},
 	{.tag = T_VacuumStmt, .simulate = simulate_nothing},
 	{.tag = T_VariableShowStmt, .simulate = simulate_nothing},

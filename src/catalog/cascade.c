@@ -106,6 +106,20 @@ cascade_reaches(const Cascade *cascade, Oid classid, Oid oid, int subid)
 	return cascade_find(cascade, classid, oid, subid) != NULL;
 }
 
+/*
+ * Whether one of the cascade's objects makes the drop fail without CASCADE. A
+ * column is no obstacle if its whole table goes.
+ */
+bool
+cascade_is_obstacle(const Cascade *cascade, const DoomedObject *object)
+{
+	const ObjectAddress *address = &object->address;
+
+	return !object->automatic &&
+		   (address->objectSubId == 0 ||
+			!cascade_reaches(cascade, address->classId, address->objectId, 0));
+}
+
 /* Kept data is not there as far as the user's drop is concerned. */
 static bool
 stop_at_kept(Cascade *cascade, const ObjectAddress *address)

@@ -34,6 +34,8 @@ extern DoomedObject *cascade_find(const Cascade *cascade, Oid classid, Oid oid,
 								  int subid);
 extern bool cascade_reaches(const Cascade *cascade, Oid classid, Oid oid,
 							int subid);
+extern bool cascade_is_obstacle(const Cascade *cascade,
+								const DoomedObject *object);
 extern ObjectAddress *cascade_address(Oid classid, Oid oid, int subid);
 extern List *cascade_dependents(Oid classid, Oid oid, int subid);
 extern List *cascade_dependencies(Oid classid, Oid oid);

@@ -28,6 +28,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "util/catalog_scan.h"
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/store.h"
@@ -36,28 +37,6 @@
 #include "catalog/retired.h"
 
 JoinedExtensionHook joined_extension_hook = NULL;
-
-/*
- * Copies of the rows of a catalog that have an OID in an index's first column.
- */
-static List *
-rows_with_oid(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
-{
-	Relation catalog = table_open(catalog_id, AccessShareLock);
-	List *tuples = NIL;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(oid));
-	scan = systable_beginscan(catalog, index, true, NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		tuples = lappend(tuples, heap_copytuple(tuple));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return tuples;
-}
 
 static Oid
 real_find_schema(const char *name)
@@ -218,8 +197,8 @@ real_is_new(const Table *table)
 static List *
 real_parents(const Table *table)
 {
-	List *tuples = rows_with_oid(InheritsRelationId, InheritsRelidSeqnoIndexId,
-								 Anum_pg_inherits_inhrelid, table->relid);
+	List *tuples = catalog_scan(InheritsRelationId, InheritsRelidSeqnoIndexId,
+								Anum_pg_inherits_inhrelid, table->relid);
 	List *relids = NIL;
 	ListCell *cell;
 
@@ -378,8 +357,8 @@ static List *
 real_constraints(const Table *table)
 {
 	List *constraints =
-		rows_with_oid(ConstraintRelationId, ConstraintRelidTypidNameIndexId,
-					  Anum_pg_constraint_conrelid, table->relid);
+		catalog_scan(ConstraintRelationId, ConstraintRelidTypidNameIndexId,
+					 Anum_pg_constraint_conrelid, table->relid);
 	ListCell *cell;
 
 	foreach(cell, constraints)
@@ -480,8 +459,8 @@ real_domain_has_constraints(Oid domain)
 	not_null = ((Form_pg_type) GETSTRUCT(tuple))->typnotnull;
 	ReleaseSysCache(tuple);
 	return not_null ||
-		   rows_with_oid(ConstraintRelationId, ConstraintTypidIndexId,
-						 Anum_pg_constraint_contypid, domain) != NIL;
+		   catalog_scan(ConstraintRelationId, ConstraintTypidIndexId,
+						Anum_pg_constraint_contypid, domain) != NIL;
 }
 
 static DefaultKind

@@ -49,11 +49,7 @@ capture_drop_roots(Capture *capture, List *roots, DropBehavior behavior)
 		DoomedObject *object = lfirst(cell);
 		ObjectAddress *address = &object->address;
 
-		/* A column is no obstacle if its whole table goes. */
-		if (object->automatic ||
-			(address->objectSubId != 0 &&
-			 cascade_reaches(capture->cascade, address->classId,
-							 address->objectId, 0)))
+		if (!cascade_is_obstacle(capture->cascade, object))
 			continue;
 		if (capture->failure == NULL)
 			capture_fail(capture, ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST,

@@ -189,4 +189,31 @@ typedef RangeTblEntry CompatPermission;
 	EvalPlanQualInit(state, estate, NULL, NIL, -1)
 #endif
 
+/* What decides the locks that a statement takes. */
+#if PG_VERSION_NUM >= 170000
+#define COMPAT_PARTITIONS_SHARE_IDENTITY true
+#define COMPAT_ACL_MAINTAIN ACL_MAINTAIN
+#else
+#define COMPAT_PARTITIONS_SHARE_IDENTITY false
+#define COMPAT_ACL_MAINTAIN ACL_NO_RIGHTS
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define COMPAT_NOT_NULL_IS_CONSTRAINT true
+#define COMPAT_ATTACH_VALIDATES_KEYS true
+#define compat_alters_enforcement(cmd, constraint) \
+	(castNode(ATAlterConstraint, (cmd)->def)->alterEnforceability && \
+	 castNode(ATAlterConstraint, (cmd)->def)->is_enforced != \
+		 (constraint)->conenforced)
+#define compat_alters_inheritance(cmd, constraint) \
+	(castNode(ATAlterConstraint, (cmd)->def)->alterInheritability && \
+	 castNode(ATAlterConstraint, (cmd)->def)->noinherit != \
+		 (constraint)->connoinherit)
+#else
+#define COMPAT_NOT_NULL_IS_CONSTRAINT false
+#define COMPAT_ATTACH_VALIDATES_KEYS false
+#define compat_alters_enforcement(cmd, constraint) false
+#define compat_alters_inheritance(cmd, constraint) false
+#endif
+
 #endif /* SCHEMAEVO_COMPAT_H */

@@ -6,15 +6,12 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
-#include "miscadmin.h"
-#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "util/catalog_scan.h"
 #include "util/lockset.h"
 
 /* Add a lock. InvalidOid, for a relation that was not found, adds nothing. */
@@ -33,43 +30,74 @@ lockset_add(LockSet *set, Oid relid, LOCKMODE mode)
 }
 
 /*
- * The same for a table and all its partitions or children.
- * find_all_inheritors() would raise an error if one of them were dropped
- * meanwhile.
+ * The OIDs of a relation's partitions or direct children, but for any that is
+ * being detached. find_inheritance_children() would raise an error if the
+ * relation had been dropped meanwhile.
  */
-void
-lockset_add_tree(LockSet *set, Oid relid, LOCKMODE mode)
+List *
+lockset_children(Oid relid)
 {
 	HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
 	bool has_children;
-	Relation inherits;
-	ScanKeyData key;
-	SysScanDesc scan;
+	List *rows;
+	List *children = NIL;
+	ListCell *cell;
 
 	if (!HeapTupleIsValid(row))
-		return;
+		return NIL;
 	has_children = ((Form_pg_class) GETSTRUCT(row))->relhassubclass;
 	ReleaseSysCache(row);
-
-	lockset_add(set, relid, mode);
 	if (!has_children)
-		return;
+		return NIL;
 
-	check_stack_depth();
-	inherits = table_open(InheritsRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_inherits_inhparent, BTEqualStrategyNumber,
-				F_OIDEQ, ObjectIdGetDatum(relid));
-	scan = systable_beginscan(inherits, InheritsParentIndexId, true, NULL, 1,
-							  &key);
-	while (HeapTupleIsValid(row = systable_getnext(scan)))
+	rows = catalog_scan(InheritsRelationId, InheritsParentIndexId,
+						Anum_pg_inherits_inhparent, relid);
+	foreach(cell, rows)
 	{
-		Form_pg_inherits child = (Form_pg_inherits) GETSTRUCT(row);
+		Form_pg_inherits child = lfirst_form(cell);
 
 		if (!child->inhdetachpending)
-			lockset_add_tree(set, child->inhrelid, mode);
+			children = lappend_oid(children, child->inhrelid);
 	}
-	systable_endscan(scan);
-	table_close(inherits, AccessShareLock);
+	list_free_deep(rows);
+	list_sort(children, list_oid_cmp);
+	return children;
+}
+
+/* The OIDs of a relation and all its descendants, each once, parents first. */
+List *
+lockset_tree(Oid relid)
+{
+	List *tree = list_make1_oid(relid);
+
+	for (int i = 0; i < list_length(tree); i++)
+	{
+		List *children = lockset_children(list_nth_oid(tree, i));
+
+		/* Only plain inheritance can reach a table by two paths. */
+		if (children != NIL && get_rel_relispartition(linitial_oid(children)))
+			tree = list_concat(tree, children);
+		else
+			tree = list_concat_unique_oid(tree, children);
+	}
+	return tree;
+}
+
+/* Add a lock for each of a list of OIDs. */
+void
+lockset_add_all(LockSet *set, const List *relids, LOCKMODE mode)
+{
+	ListCell *cell;
+
+	foreach(cell, relids)
+		lockset_add(set, lfirst_oid(cell), mode);
+}
+
+/* Add a lock for a relation and for each of its descendants. */
+void
+lockset_add_tree(LockSet *set, Oid relid, LOCKMODE mode)
+{
+	lockset_add_all(set, lockset_tree(relid), mode);
 }
 
 /*

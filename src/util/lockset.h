@@ -26,8 +26,12 @@ typedef struct LockSet
 } LockSet;
 
 extern void lockset_add(LockSet *set, Oid relid, LOCKMODE mode);
+extern void lockset_add_all(LockSet *set, const List *relids, LOCKMODE mode);
 extern void lockset_add_tree(LockSet *set, Oid relid, LOCKMODE mode);
 extern void lockset_deny(LockSet *set, Oid relid, AclResult denial);
+
+extern List *lockset_children(Oid relid);
+extern List *lockset_tree(Oid relid);
 
 extern bool lockset_same(const RelationLock *a, const RelationLock *b);
 extern bool lockset_contains(List *locks, const RelationLock *lock);

@@ -1,0 +1,17 @@
+/*
+ * catalog_scan.h
+ *	  The rows of a system catalog that have a given OID in one column.
+ */
+#ifndef SCHEMAEVO_CATALOG_SCAN_H
+#define SCHEMAEVO_CATALOG_SCAN_H
+
+#include "access/htup_details.h"
+#include "nodes/pg_list.h"
+
+/* The fixed part of the row in a cell of catalog_scan()'s result. */
+#define lfirst_form(cell) ((void *) GETSTRUCT((HeapTuple) lfirst(cell)))
+
+extern List *catalog_scan(Oid catalog_id, Oid index, AttrNumber column,
+						  Oid oid);
+
+#endif /* SCHEMAEVO_CATALOG_SCAN_H */
