@@ -39,6 +39,7 @@
 #include "change/capture.h"
 #include "change/kind.h"
 #include "change/locks.h"
+#include "change/scans.h"
 #include "record/listener.h"
 #include "record/record.h"
 #include "record/renames.h"
@@ -53,6 +54,7 @@
 #include "gate/locking.h"
 #include "gate/temporary.h"
 #include "explain/safer.h"
+#include "explain/blocking.h"
 #include "explain/simulate.h"
 #include "seams/backfill.h"
 #include "seams/upkeep.h"
@@ -77,12 +79,14 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_AlterTableStmt,
 		.capture = capture_alter_table,
+		.scans = scans_alter_table,
 		.locks = locks_alter_table,
 		.kept_before = kept_before_alter_table,
 		.kept_before_failure = kept_before_failing_alter_table,
 		.kept_after = kept_after_alter_table,
 		.may_use_temporary = temporary_in_alter_table,
 		.pipeline_after = watch_after_alter_table,
+		.blocking = blocking_alter_table,
 		.simulate = simulate_alter_table,
 	},
 	{
@@ -92,6 +96,7 @@ static const StatementKind statement_kinds[] = {
 		.kept_before = kept_before_rename,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_rename,
+		.blocking = blocking_rename,
 		.simulate = simulate_rename,
 	},
 	{
@@ -99,6 +104,7 @@ static const StatementKind statement_kinds[] = {
 		.capture = capture_set_schema,
 		.locks = locks_set_schema,
 		.pipeline_after = watch_after_rename,
+		.blocking = blocking_set_schema,
 		.simulate = simulate_set_schema,
 	},
 	{
@@ -120,6 +126,7 @@ static const StatementKind statement_kinds[] = {
 		.kept_before = kept_before_drop,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_drop,
+		.blocking = blocking_drop,
 		.simulate = simulate_drop,
 	},
 	{
@@ -133,18 +140,22 @@ static const StatementKind statement_kinds[] = {
 	/* Statements that make tables and views. */
 	{
 		.tag = T_CreateStmt,
+		.scans = scans_create_table,
 		.locks = locks_create_table,
 		.kept_before = inheritance_before_create,
 		.kept_after = inheritance_after_create,
 		.may_use_temporary = temporary_in_create_table,
 		.pipeline_after = watch_after_create,
+		.blocking = blocking_create_table,
 		.simulate = simulate_create_table,
 	},
 	{
 		.tag = T_CreateForeignTableStmt,
+		.scans = scans_create_table,
 		.locks = locks_create_table,
 		.kept_before = inheritance_before_create,
 		.kept_after = inheritance_after_create,
+		.blocking = blocking_create_table,
 		.simulate = simulate_create_table,
 	},
 	{
@@ -174,6 +185,7 @@ static const StatementKind statement_kinds[] = {
 	/* Statements that could build on a retired column, or touch its guard. */
 	{
 		.tag = T_IndexStmt,
+		.scans = scans_create_index,
 		.locks = locks_create_index,
 		.kept_before = kept_before_create_index,
 		.may_use_temporary = temporary_never,
@@ -189,16 +201,19 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_CreatePolicyStmt,
 		.locks = locks_create_policy,
 		.kept_before = kept_before_create_policy,
+		.blocking = blocking_define_part,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterPolicyStmt,
 		.locks = locks_alter_policy,
 		.kept_before = kept_before_alter_policy,
+		.blocking = blocking_define_part,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_AlterDomainStmt,
+		.scans = scans_alter_domain,
 		.locks = locks_alter_domain,
 		.kept_before = kept_before_alter_domain,
 		.simulate = simulate_alter_domain,
@@ -208,6 +223,7 @@ static const StatementKind statement_kinds[] = {
 		.locks = locks_create_trigger,
 		.kept_before = kept_before_create_trigger,
 		.may_use_temporary = temporary_never,
+		.blocking = blocking_define_part,
 		.simulate = simulate_create_trigger,
 	},
 	{
@@ -254,12 +270,14 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_AlterTableMoveAllStmt,
+		.scans = scans_move_all,
 		.locks = locks_move_all,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_ClusterStmt,
 		.locks = locks_cluster,
+		.blocking = blocking_cluster,
 		.simulate = simulate_nothing,
 	},
 	{
@@ -280,16 +298,19 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_RefreshMatViewStmt,
 		.locks = locks_refresh,
+		.blocking = blocking_refresh,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_ReindexStmt,
+		.scans = scans_reindex,
 		.locks = locks_reindex,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_RuleStmt,
 		.locks = locks_create_rule,
+		.blocking = blocking_define_part,
 		.simulate = simulate_nothing,
 	},
 	{
@@ -300,6 +321,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_TruncateStmt,
 		.locks = locks_truncate,
+		.blocking = blocking_truncate,
 		.simulate = simulate_nothing,
 	},
 
@@ -369,11 +391,19 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_FetchStmt, .simulate = simulate_nothing},
 	{.tag = T_GrantRoleStmt, .simulate = simulate_nothing},
 	{.tag = T_ListenStmt, .simulate = simulate_nothing},
-	{.tag = T_LockStmt, .simulate = simulate_nothing},
+	{
+		.tag = T_LockStmt,
+		.blocking = blocking_lock_table,
+		.simulate = simulate_nothing,
+	},
 	{.tag = T_NotifyStmt, .simulate = simulate_nothing},
 	{.tag = T_PrepareStmt, .simulate = simulate_nothing},
 	{.tag = T_UnlistenStmt, .simulate = simulate_nothing},
-	{.tag = T_VacuumStmt, .simulate = simulate_nothing},
+	{
+		.tag = T_VacuumStmt,
+		.blocking = blocking_vacuum,
+		.simulate = simulate_nothing,
+	},
 	{.tag = T_VariableShowStmt, .simulate = simulate_nothing},
 };
 

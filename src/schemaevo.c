@@ -22,6 +22,7 @@ int schemaevo_apply_lock_timeout = 5000;
 int schemaevo_lock_slice = 100;
 int schemaevo_blocking_timeout = 5000;
 int schemaevo_max_pending = 1000;
+int schemaevo_large_table = 1024 * 1024;
 
 static const struct config_enum_entry modes[] = {
 	{"enforce", MODE_ENFORCE, false},
@@ -71,6 +72,11 @@ define_settings(void)
 		"0 turns the timeout off.", &schemaevo_blocking_timeout,
 		schemaevo_blocking_timeout, 0, INT_MAX, PGC_USERSET, GUC_UNIT_MS, NULL,
 		NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.large_table",
+		"Sets the size above which a scan that blocks writes is a long lock.",
+		NULL, &schemaevo_large_table, schemaevo_large_table, 0, INT_MAX,
+		PGC_SUSET, GUC_UNIT_KB, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"schemaevo.max_pending",
 		"Sets how many proposals of one role can wait for a decision.", NULL,

@@ -4,10 +4,13 @@
  */
 #include "postgres.h"
 
+#include "catalog/dependency.h"
+#include "catalog/pg_depend.h"
 #include "nodes/makefuncs.h"
 
 #include "util/compat.h"
 #include "util/names.h"
+#include "catalog/cascade.h"
 #include "catalog/overlay.h"
 #include "catalog/table.h"
 
@@ -121,4 +124,80 @@ table_replica_identity(const Table *table)
 	Table *index = table_get(oid);
 
 	return table_identity_sql(kind, index ? index->name : NULL);
+}
+
+/* The table on whose columns, or on which, an object depends in some way. */
+static Table *
+table_depended_on(Oid classid, Oid oid, DependencyType type)
+{
+	List *rows = cascade_dependencies(classid, oid);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+
+		/* A foreign key also depends on the index that it uses. */
+		if (row->refclassid == RelationRelationId &&
+			row->deptype == (char) type &&
+			(type == DEPENDENCY_AUTO || row->refobjsubid > 0))
+			return table_get(row->refobjid);
+	}
+	return NULL;
+}
+
+/* The table of a constraint, trigger, policy, rule or default, or NULL. */
+Table *
+table_of_part(Oid classid, Oid oid)
+{
+	return table_depended_on(classid, oid, DEPENDENCY_AUTO);
+}
+
+/* A table's constraint by its OID, or NULL. Sets *table to that table. */
+TableConstraint *
+table_constraint_at(Oid oid, Table **table)
+{
+	List *constraints;
+	ListCell *cell;
+
+	*table = table_of_part(ConstraintRelationId, oid);
+	constraints = *table ? current_catalog->constraints(*table) : NIL;
+	foreach(cell, constraints)
+		if (((TableConstraint *) lfirst(cell))->oid == oid)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* The table that a foreign key refers to. NULL for any other constraint. */
+Table *
+table_referenced_by(const TableConstraint *key)
+{
+	return key->type == CONSTRAINT_FOREIGN ?
+			   table_depended_on(ConstraintRelationId, key->oid,
+								 DEPENDENCY_NORMAL) :
+			   NULL;
+}
+
+/* The OIDs of the foreign keys that refer to a column, or with 0 to any. */
+List *
+table_referencing(const Table *table, AttrNumber attnum)
+{
+	List *rows = cascade_dependents(RelationRelationId, table->relid, attnum);
+	List *keys = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+		TableConstraint *key;
+		Table *referencing;
+
+		if (row->classid != ConstraintRelationId ||
+			row->deptype != DEPENDENCY_NORMAL)
+			continue;
+		key = table_constraint_at(row->objid, &referencing);
+		if (key != NULL && key->type == CONSTRAINT_FOREIGN)
+			keys = list_append_unique_oid(keys, key->oid);
+	}
+	return keys;
 }

@@ -157,7 +157,12 @@ conversion_rewrites(const Conversion *conversion)
 	TypeRef to = type_base(conversion->to);
 	Node *expression;
 
-	if (!conversion->is_plain || type_has_constraints(conversion->to.oid))
+	if (!conversion->is_plain)
+		return true;
+	if (conversion->from.oid == conversion->to.oid &&
+		conversion->from.typmod == conversion->to.typmod)
+		return false;
+	if (type_has_constraints(conversion->to.oid))
 		return true;
 
 	/* A value of a domain comes with no length that the planner could trust. */

@@ -104,3 +104,12 @@ expression_parse(const char *sql)
 				errmsg("\"%s\" is not a single expression", sql));
 	return linitial_node(ResTarget, select->targetList)->val;
 }
+
+/* Whether the server is going to check the values that are stored. */
+bool
+domain_is_validated_by(const AlterDomainStmt *stmt)
+{
+	if (stmt->subtype == 'C')
+		return !castNode(Constraint, stmt->def)->skip_validation;
+	return stmt->subtype == 'O' || stmt->subtype == 'V';
+}

@@ -18,8 +18,10 @@
 #define SCHEMAEVO_OVERLAY_H
 
 #include "catalog/objectaddress.h"
+#include "storage/lockdefs.h"
 
 #include "catalog/conversion.h"
+#include "catalog/indexes.h"
 #include "catalog/table.h"
 #include "catalog/types.h"
 
@@ -65,6 +67,18 @@ typedef struct CatalogOverlay
 
 	/* The numbers of an index's key columns, with 0 for an expression. */
 	List *(*index_columns)(Oid index);
+	IndexShape *(*index_shape)(Oid index);
+
+	/* The ANDed clauses of a check constraint, resolved. Some may be missing. */
+	List *(*check_clauses)(Oid constraint);
+
+	/* Partitions. A key is a list of resolved expressions, or NIL if unknown. */
+	List *(*partition_key)(const Table *parent);
+	PartitionBoundSpec *(*partition_bound)(const Table *partition);
+	Oid (*default_partition)(const Table *parent);
+
+	/* The strongest lock, from SHARE up, that the transaction has, or NoLock. */
+	LOCKMODE (*blocking_lock)(const Table *table);
 
 	/* Types. */
 	char *(*type_name)(Oid type, int32 typmod); /* as in TypeRef */

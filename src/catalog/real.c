@@ -12,11 +12,14 @@
 #include "catalog/dependency.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
 #include "commands/extension.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_expr.h"
@@ -32,6 +35,7 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/store.h"
+#include "catalog/bounds.h"
 #include "catalog/expression.h"
 #include "catalog/overlay.h"
 #include "catalog/retired.h"
@@ -165,6 +169,9 @@ real_table(Oid relid)
 	table->owner = form->relowner;
 	table->rowtype = form->reltype;
 	table->relkind = form->relkind;
+	table->tablespace = form->reltablespace;
+	table->access_method = form->relam;
+	table->is_unlogged = form->relpersistence == RELPERSISTENCE_UNLOGGED;
 	table->is_temporary = form->relpersistence == RELPERSISTENCE_TEMP;
 	table->is_partition = form->relispartition;
 	table->is_typed = OidIsValid(form->reloftype);
@@ -404,6 +411,39 @@ real_index_columns(Oid index)
 	return attnums;
 }
 
+static List *
+real_check_clauses(Oid constraint)
+{
+	HeapTuple tuple =
+		SearchSysCacheCopy1(CONSTROID, ObjectIdGetDatum(constraint));
+	bool isnull = true;
+	Datum stored = HeapTupleIsValid(tuple) ?
+					 SysCacheGetAttr(CONSTROID, tuple,
+									 Anum_pg_constraint_conbin, &isnull) :
+					 (Datum) 0;
+
+	return isnull ? NIL :
+					make_ands_implicit(stringToNode(TextDatumGetCString(stored)));
+}
+
+static Oid
+real_default_partition(const Table *parent)
+{
+	return get_default_partition_oid(parent->relid);
+}
+
+static LOCKMODE
+real_blocking_lock(const Table *table)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, table->relid);
+	for (LOCKMODE mode = AccessExclusiveLock; mode >= ShareLock; mode--)
+		if (compat_lock_held(&tag, mode))
+			return mode;
+	return NoLock;
+}
+
 static char *
 real_type_name(Oid type, int32 typmod)
 {
@@ -585,6 +625,12 @@ const CatalogOverlay real_catalog = {
 	.replica_identity = real_replica_identity,
 	.table_identified_by = real_table_identified_by,
 	.index_columns = real_index_columns,
+	.index_shape = index_read_shape,
+	.check_clauses = real_check_clauses,
+	.partition_key = bounds_read_key,
+	.partition_bound = bounds_read,
+	.default_partition = real_default_partition,
+	.blocking_lock = real_blocking_lock,
 	.type_name = real_type_name,
 	.type_shape = real_type_shape,
 	.domain_has_constraints = real_domain_has_constraints,

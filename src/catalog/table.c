@@ -167,6 +167,14 @@ table_tree(Table *table)
 	return tree;
 }
 
+/* The same, but without the children of plain inheritance. */
+List *
+table_with_partitions(Table *table)
+{
+	return table->relkind == RELKIND_PARTITIONED_TABLE ? table_tree(table) :
+														 list_make1(table);
+}
+
 /* Whether the policy applies to any of a list of Tables. */
 bool
 table_any_governed(List *tables)

@@ -20,6 +20,9 @@ typedef struct Table
 	Oid owner;
 	Oid rowtype;
 	char relkind;
+	Oid tablespace; /* InvalidOid for the database's */
+	Oid access_method;
+	bool is_unlogged;
 	bool governed; /* the policy applies to it */
 	bool is_temporary;
 	bool in_vault;
@@ -86,6 +89,7 @@ extern List *table_columns_storing(Oid type);
 extern List *table_kept_columns_storing(Oid type);
 
 extern List *table_tree(Table *table);
+extern List *table_with_partitions(Table *table);
 extern List *table_parents(const Table *table);
 extern List *table_children(const Table *table);
 extern List *table_list_in_schema(Oid namespace);
@@ -100,6 +104,10 @@ extern TableConstraint *table_constraint(const Table *table, const char *name);
 extern List *table_column_names(const Table *table, List *attnums);
 extern List *table_key(const Table *table, char **constraint);
 extern bool table_proves_not_null(const Table *table, const Column *column);
+extern Table *table_referenced_by(const TableConstraint *key);
+extern Table *table_of_part(Oid classid, Oid oid);
+extern TableConstraint *table_constraint_at(Oid oid, Table **table);
+extern List *table_referencing(const Table *table, AttrNumber attnum);
 extern List *table_index_columns(const Table *table, const char *index);
 extern char *table_replica_identity(const Table *table);
 extern char *table_identity_sql(char kind, const char *index);

@@ -8,8 +8,10 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
 #include "utils/builtins.h"
 #include "utils/datetime.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "util/compat.h"
@@ -346,4 +348,15 @@ schemaevo_holds_all_of(PG_FUNCTION_ARGS)
 			compat_parse_type_name(text_to_cstring(PG_GETARG_TEXT_PP(i))));
 	relation = type_compare(types[1], types[0]);
 	PG_RETURN_BOOL(relation == TYPE_SAME || relation == TYPE_WIDER);
+}
+
+/* The operator class that an index on a type gets by default, or InvalidOid. */
+Oid
+type_default_opclass(TypeRef type, Oid method)
+{
+	Oid base = type_base(type).oid;
+
+	return SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(base)) ?
+			   GetDefaultOpClass(base, method) :
+			   InvalidOid;
 }

@@ -45,6 +45,7 @@ extern TypeRef type_find(const TypeName *name);
 extern TypeRef type_base(TypeRef type);
 extern Oid type_innermost(Oid oid);
 extern bool type_has_constraints(Oid oid);
+extern Oid type_default_opclass(TypeRef type, Oid method);
 extern TypeRelation type_compare(TypeRef from, TypeRef to);
 
 #endif /* SCHEMAEVO_TYPES_H */

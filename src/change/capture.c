@@ -20,7 +20,9 @@
 bool
 capture_applies(const Node *statement)
 {
-	return kind_of(statement)->capture != NULL;
+	const StatementKind *kind = kind_of(statement);
+
+	return kind->capture != NULL || kind->scans != NULL;
 }
 
 /*
@@ -63,7 +65,7 @@ capture_statement(Node *statement, Oid role, const Earlier *earlier)
 	capture->earlier = earlier;
 	capture->lockmode = AccessExclusiveLock;
 
-	if (capture_applies(statement))
+	if (kind_of(statement)->capture != NULL)
 		kind_of(statement)->capture(capture, statement);
 
 	if (capture->table != NULL && capture->table->governed)
@@ -112,7 +114,7 @@ capture_catching(Node *statement, Oid role, const Earlier *earlier)
 	Capture *capture;
 	ErrorData *error;
 
-	if (!capture_applies(statement))
+	if (kind_of(statement)->capture == NULL)
 		return capture_statement(statement, role, earlier);
 
 	error = attempt_and_keep(call_capture, &call);

@@ -11,6 +11,7 @@
 #include "catalog/table.h"
 #include "change/change.h"
 #include "change/earlier.h"
+#include "change/footprint.h"
 
 typedef struct Capture
 {
@@ -19,6 +20,7 @@ typedef struct Capture
 	const Earlier *earlier; /* what its transaction has added and dropped */
 
 	List *changes;
+	Footprint footprint; /* from long_lock_judge() */
 
 	/* Why the server itself will refuse the statement, if it will. */
 	int failure_code;
@@ -62,6 +64,7 @@ extern void capture_stored_uses(Capture *capture, Oid type, ChangeClass cls,
 								const char *new_name);
 
 extern void capture_alter_table(Capture *capture, Node *statement);
+extern Change *capture_classify_column(Table *table, const ColumnDef *def);
 extern void capture_add_column(Capture *capture, List *reached,
 							   AlterTableCmd *cmd);
 extern void capture_add_constraint(Capture *capture, List *reached,

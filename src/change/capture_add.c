@@ -9,16 +9,21 @@
 #include "catalog/overlay.h"
 #include "change/capture.h"
 
-static void
-classify_default(Change *change, const ColumnDef *def, TypeRef type,
-				 bool is_serial)
+/*
+ * The change that adds a column to a table, which is in no capture yet. A
+ * column's own default takes the place of its domain's.
+ */
+Change *
+capture_classify_column(Table *table, const ColumnDef *def)
 {
+	bool is_serial;
+	TypeRef type = definition_type(def, &is_serial);
 	DefaultKind of_domain = current_catalog->domain_default(type.oid);
 	bool has_default = is_serial || of_domain != DEFAULT_NONE;
+	bool varies = is_serial || of_domain == DEFAULT_VOLATILE;
+	Change *change;
 	ListCell *cell;
 
-	change->rewrites = is_serial || of_domain == DEFAULT_VOLATILE ||
-					   type_has_constraints(type.oid);
 	foreach(cell, def->constraints)
 	{
 		Constraint *constraint = lfirst(cell);
@@ -26,18 +31,21 @@ classify_default(Change *change, const ColumnDef *def, TypeRef type,
 		if (constraint->contype == CONSTR_DEFAULT)
 		{
 			has_default = !expression_is_null(constraint->raw_expr);
-			change->rewrites |=
-				current_catalog->default_is_volatile(constraint->raw_expr);
+			varies = current_catalog->default_is_volatile(constraint->raw_expr);
 		}
 		else if (constraint->contype == CONSTR_IDENTITY ||
 				 constraint->contype == CONSTR_GENERATED)
 		{
 			has_default = true;
-			change->rewrites |= !compat_constraint_is_virtual(constraint);
+			varies = !compat_constraint_is_virtual(constraint);
 		}
 	}
-	if (has_default)
-		change->cls = CLASS_ADD_COLUMN_DEFAULT;
+	change =
+		change_make(has_default ? CLASS_ADD_COLUMN_DEFAULT : CLASS_ADD_COLUMN,
+					OP_ADD_COLUMN, table, def->colname);
+	change->new_type = type.name;
+	change->rewrites = type_has_constraints(type.oid) || varies;
+	return change;
 }
 
 /*
@@ -50,8 +58,6 @@ capture_add_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 	Table *table = linitial(reached);
 	ColumnDef *def = castNode(ColumnDef, cmd->def);
 	Column *existing = table_column(table, def->colname);
-	bool is_serial;
-	TypeRef type;
 	Change *change;
 	ListCell *cell;
 
@@ -74,12 +80,10 @@ capture_add_column(Capture *capture, List *reached, AlterTableCmd *cmd)
 		capture_fail(capture, ERRCODE_WRONG_OBJECT_TYPE,
 					 "cannot add column to a partition");
 
-	type = definition_type(def, &is_serial);
-	change = capture_add(capture, CLASS_ADD_COLUMN, OP_ADD_COLUMN, reached,
-						 def->colname);
+	change = capture_classify_column(table, def);
+	change->reached = reached;
 	change->cmd = cmd;
-	change->new_type = type.name;
-	classify_default(change, def, type, is_serial);
+	capture->changes = lappend(capture->changes, change);
 
 	/* The server won't fill a new column while the row type is stored. */
 	if (change->cls == CLASS_ADD_COLUMN_DEFAULT)

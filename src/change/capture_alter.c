@@ -583,6 +583,7 @@ capture_alter_table(Capture *capture, Node *statement)
 
 	if (table == NULL)
 		return;
+	capture->lockmode = AlterTableGetLockLevel(stmt->cmds);
 	targets = list_make1(table);
 	if (table->relkind == RELKIND_COMPOSITE_TYPE &&
 		stmt->objtype == OBJECT_TYPE)
@@ -592,7 +593,6 @@ capture_alter_table(Capture *capture, Node *statement)
 	else if (table_is_table(table) && stmt->objtype != OBJECT_TABLE)
 		capture_fail(capture, ERRCODE_WRONG_OBJECT_TYPE, "\"%s\" is a table",
 					 table->name);
-	capture->lockmode = AlterTableGetLockLevel(stmt->cmds);
 
 	foreach(cell, targets)
 	{

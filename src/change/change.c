@@ -4,8 +4,11 @@
  */
 #include "postgres.h"
 
+#include "storage/lock.h"
+
 #include "util/json.h"
 #include "util/names.h"
+#include "catalog/size.h"
 #include "catalog/table.h"
 #include "change/change.h"
 
@@ -25,6 +28,7 @@ static const char *const class_names[] = {
 	[CLASS_CHANGE_KEY] = "change_key",
 	[CLASS_TIGHTEN_CONSTRAINT] = "tighten_constraint",
 	[CLASS_RELAX_CONSTRAINT] = "relax_constraint",
+	[CLASS_LONG_LOCK] = "long_lock",
 	[CLASS_UNKNOWN] = "unknown",
 };
 
@@ -67,6 +71,7 @@ static const char *const operation_names[] = {
 	[OP_SET_DEFAULT] = "set_default",
 	[OP_DROP_DEFAULT] = "drop_default",
 	[OP_SET_COLLATION] = "set_collation",
+	[OP_LONG_LOCK] = "long_lock",
 	[OP_UNKNOWN] = "unknown",
 };
 
@@ -133,7 +138,10 @@ change_needs_approval(const Change *change)
 	return change->action == ACTION_CONFIRM || change->action == ACTION_BLOCK;
 }
 
-/* The first of the judged changes that have the strictest action, or NULL. */
+/*
+ * The first of the judged changes that have the strictest action, or NULL. Any
+ * other change says more about its statement than a long lock does.
+ */
 Change *
 change_strictest(List *changes)
 {
@@ -144,7 +152,10 @@ change_strictest(List *changes)
 	{
 		Change *change = lfirst(cell);
 
-		if (strictest == NULL || change->action > strictest->action)
+		if (strictest == NULL || change->action > strictest->action ||
+			(change->action == strictest->action &&
+			 strictest->cls == CLASS_LONG_LOCK &&
+			 change->cls != CLASS_LONG_LOCK))
 			strictest = change;
 	}
 	return strictest;
@@ -226,6 +237,15 @@ describe_part(const Change *change)
 	}
 }
 
+/* In words, what has to wait for a lock on a table. */
+const char *
+change_blocked_by(LOCKMODE mode)
+{
+	if (mode == AccessExclusiveLock)
+		return "reads and writes";
+	return mode >= ShareLock ? "writes" : "neither reads nor writes";
+}
+
 /* A noun phrase, such as: drop of column "qty" on table "public.item" */
 char *
 change_describe(const Change *change)
@@ -244,6 +264,10 @@ change_describe(const Change *change)
 		case OP_JOIN_EXTENSION:
 			return psprintf("addition of table \"%s\" to extension \"%s\"",
 							table, change->object);
+		case OP_LONG_LOCK:
+			return psprintf("long lock on table \"%s\" (%s; blocks %s during %s)",
+							table, size_pretty(change->table_bytes),
+							change_blocked_by(change->lock_mode), change->object);
 		case OP_DROP_TABLE:
 			return psprintf("drop of %s \"%s\"",
 							change->cls == CLASS_DROP_PARTITION ? "partition" :
@@ -303,5 +327,12 @@ change_append_detail(StringInfo json, const Change *change)
 		json_add_bool(json, "part_of_replacement", true);
 	if (change->rewrites)
 		json_add_bool(json, "rewrites", true);
+	if (change->cls == CLASS_LONG_LOCK)
+	{
+		json_add(json, "lock_mode",
+				 GetLockmodeName(DEFAULT_LOCKMETHOD, change->lock_mode));
+		json_add_id(json, "table_bytes", change->table_bytes);
+		json_add(json, "summary", change_describe(change));
+	}
 	appendStringInfoChar(json, '}');
 }

@@ -7,6 +7,7 @@
 
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
+#include "storage/lockdefs.h"
 
 typedef enum ChangeClass
 {
@@ -25,6 +26,7 @@ typedef enum ChangeClass
 	CLASS_CHANGE_KEY,
 	CLASS_TIGHTEN_CONSTRAINT,
 	CLASS_RELAX_CONSTRAINT,
+	CLASS_LONG_LOCK,
 	CLASS_UNKNOWN /* no rule can name it: always blocked */
 } ChangeClass;
 
@@ -82,6 +84,7 @@ typedef enum ChangeOperation
 	OP_SET_DEFAULT,
 	OP_DROP_DEFAULT,
 	OP_SET_COLLATION,
+	OP_LONG_LOCK,
 	OP_UNKNOWN
 } ChangeOperation;
 
@@ -114,6 +117,10 @@ typedef struct Change
 	struct Conversion *conversion; /* for a change of type */
 	struct EarlierColumn *earlier; /* a replace_column's half from before */
 
+	/* Of a long lock, whose "object" is what it is held for. */
+	LOCKMODE lock_mode;
+	int64 table_bytes; /* of the tables that are read */
+
 	/* From the decision. */
 	ChangeAction action;
 	int occurrence; /* of a held conversion in its transaction, from 1 */
@@ -141,6 +148,7 @@ extern bool change_is_drop(const Change *change);
 extern bool change_needs_approval(const Change *change);
 extern Change *change_strictest(List *changes);
 
+extern const char *change_blocked_by(LOCKMODE mode);
 extern char *change_describe(const Change *change);
 extern char *change_signature(const Change *change);
 extern void change_append_detail(StringInfo json, const Change *change);

@@ -22,6 +22,9 @@ typedef struct StatementKind
 	/* Lists the statement's changes. Without it, the gate does not judge. */
 	void (*capture)(struct Capture *capture, Node *statement);
 
+	/* Lists its scans and rewrites. Without it, it is never a long lock. */
+	void (*scans)(struct Capture *capture, Node *statement);
+
 	/*
 	 * Lists the locks that the server is going to take, and takes none. Without
 	 * it, the statement waits in the server's queue.
@@ -49,10 +52,14 @@ typedef struct StatementKind
 
 	StatementStep pipeline_after;
 
+	/* Explain runs "capture", "scans" and then these, and no other step. */
+
+	/* Lists the locks on tables that "scans" has not. */
+	void (*blocking)(struct Capture *capture, Node *statement);
+
 	/*
-	 * For explain, which runs this after "capture" and no other step: changes
-	 * its sketch of the catalog as the statement would. Without it, the
-	 * statement and all that follow it are "unknown".
+	 * Changes explain's sketch of the catalog as the statement would. Without
+	 * it, the statement and all that follow it are "unknown".
 	 */
 	StatementStep simulate;
 } StatementKind;

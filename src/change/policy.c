@@ -73,6 +73,7 @@ static const ChangeAction defaults[NUM_POLICY_CLASSES] = {
 	[CLASS_CHANGE_KEY] = ACTION_BLOCK,
 	[CLASS_TIGHTEN_CONSTRAINT] = ACTION_ALLOW,
 	[CLASS_RELAX_CONSTRAINT] = ACTION_ALLOW,
+	[CLASS_LONG_LOCK] = ACTION_ALLOW,
 };
 
 static MemoryContext cache_context = NULL;

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
@@ -12,8 +13,10 @@
 #include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
+#include "catalog/size.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
+#include "explain/blocking.h"
 #include "explain/predict.h"
 #include "explain/safer.h"
 #include "explain/script.h"
@@ -52,6 +55,7 @@ typedef struct Reading
 	Oid role;
 	const char *origin; /* of the proposals to file, or NULL for none */
 	const ScriptStatement *statement;
+	Prediction prediction;
 	SaferHistory *history;
 	const char *safer; /* steps with its result that block less, or NULL */
 
@@ -71,30 +75,41 @@ text_or_null(const char *value)
 						   value == NULL};
 }
 
+static NullableDatum
+bool_or_null(bool value, bool is_known)
+{
+	return (NullableDatum){BoolGetDatum(value), !is_known};
+}
+
 /*
- * Unless "is_sure", the row's class and action are "unknown". There need then
- * be no change.
+ * A row has a change, or an access, or both. Unless "is_sure", its class and
+ * action are "unknown", and it may have neither.
  */
 static void
-put_row(const Reading *reading, const Change *change, bool is_sure,
-		const char *note)
+put_row(const Reading *reading, const Change *change, const TableAccess *access,
+		bool is_sure, const char *note)
 {
 	const char *unknown = change_class_name(CLASS_UNKNOWN);
+	Table *table = change ? change->table : access ? access->table : NULL;
+	const char *cls = change ? change_class_name(change->cls) : NULL;
+	ChangeAction action = change ? change->action : ACTION_ALLOW;
 	NullableDatum row[ROW_NATTS] = {
-		[ROW_TABLE] = text_or_null(change ? change->table->qualified : NULL),
+		[ROW_TABLE] = text_or_null(table ? table->qualified : NULL),
 		[ROW_COLUMN] = text_or_null(change ? change->column : NULL),
-		[ROW_CLASS] =
-			text_or_null(is_sure ? change_class_name(change->cls) : unknown),
-		[ROW_ACTION] = text_or_null(
-			is_sure ? change_action_name(change->action) : unknown),
-		[ROW_REWRITES] = {BoolGetDatum(is_sure && change->rewrites), !is_sure},
+		[ROW_CLASS] = text_or_null(is_sure ? cls : unknown),
+		[ROW_ACTION] =
+			text_or_null(is_sure ? change_action_name(action) : unknown),
+		[ROW_REWRITES] = bool_or_null(
+			change ? change->rewrites : access && access->rewrites, is_sure),
 		[ROW_PROPOSAL] = {Int64GetDatum(change ? change->proposal_id : 0),
 						  change == NULL || change->proposal_id == 0},
 		[ROW_LINE] = {Int32GetDatum(reading->statement->line), false},
 		[ROW_NOTE] = text_or_null(note),
-		[ROW_LOCK_MODE] = {.isnull = true},
-		[ROW_SCANS] = {.isnull = true},
-		[ROW_TABLE_BYTES] = {.isnull = true},
+		[ROW_LOCK_MODE] = text_or_null(
+			access ? GetLockmodeName(DEFAULT_LOCKMETHOD, access->mode) : NULL),
+		[ROW_SCANS] = bool_or_null(access && access->scanned != NIL, is_sure),
+		[ROW_TABLE_BYTES] = {Int64GetDatum(table ? size_of_tables(table_tree(table)) : 0),
+							 table == NULL},
 		[ROW_SAFER] = text_or_null(reading->safer),
 	};
 	Datum values[ROW_NATTS];
@@ -185,7 +200,7 @@ report_failure(const Reading *reading, const Capture *capture)
 		capture->failure_code == ERRCODE_INSUFFICIENT_PRIVILEGE)
 		ereport(ERROR, errcode(capture->failure_code),
 				errmsg_internal("%s", capture->failure));
-	put_row(reading, NULL, false,
+	put_row(reading, NULL, NULL, false,
 			psprintf("it may fail: %s", capture->failure));
 }
 
@@ -197,32 +212,106 @@ describe_uncertainty(const Reading *reading, int line)
 	return psprintf("it depends on what line %d does", line);
 }
 
+/* A verdict that rests on an uncertain line is only the probable one. */
 static void
-report_changes(const Reading *reading, Prediction prediction)
+put_verdict(const Reading *reading, const Change *change,
+			const TableAccess *access, int uncertain_since, const char *note)
 {
-	List *changes = prediction.capture->changes;
-	char *uncertainty =
-		prediction.uncertain_since != 0 ?
-			describe_uncertainty(reading, prediction.uncertain_since) :
-			NULL;
+	if (uncertain_since != 0)
+		note = psprintf(
+			"%s; probably %s: %s",
+			describe_uncertainty(reading, uncertain_since),
+			change_action_name(change ? change->action : ACTION_ALLOW), note);
+	put_row(reading, change, access, uncertain_since == 0, note);
+}
+
+/* Doubt about a lock that the policy allows anyway leaves the action known. */
+static void
+put_lock(const Reading *reading, const Change *change,
+		 const TableAccess *access, const char *note)
+{
+	int since = reading->prediction.uncertain_since;
+	int doubt = reading->prediction.footprint_uncertain_since;
+
+	if (since == 0 && doubt != 0)
+	{
+		if (change != NULL && change->action != ACTION_ALLOW)
+			since = doubt;
+		else
+			note = psprintf("%s; probably: %s",
+							describe_uncertainty(reading, doubt), note);
+	}
+	put_verdict(reading, change, access, since, note);
+}
+
+static char *
+describe_access(const TableAccess *access)
+{
+	char *lock = psprintf("lock on table \"%s\", which blocks %s",
+						  access->table->qualified,
+						  change_blocked_by(access->mode));
+
+	return access->scanned == NIL ?
+			   lock :
+			   psprintf("%s during %s", lock, footprint_causes(access));
+}
+
+/* Returns the accesses whose locks and rewrites these rows have shown. */
+static List *
+report_changes(const Reading *reading, bool long_locks)
+{
+	const Capture *capture = reading->prediction.capture;
+	List *shown = NIL;
 	ListCell *cell;
 
-	if (changes == NIL && uncertainty != NULL)
-		put_row(reading, NULL, false, uncertainty);
-
-	foreach(cell, changes)
+	foreach(cell, capture->changes)
 	{
 		Change *change = lfirst(cell);
-		char *note = change_describe(change);
+		TableAccess *access;
 
 		/* A replacement stands for its drop and its addition. */
-		if (change->is_part && change->action < ACTION_CONFIRM)
+		if ((change->is_part && change->action < ACTION_CONFIRM) ||
+			long_locks != (change->cls == CLASS_LONG_LOCK))
 			continue;
-		if (uncertainty != NULL)
-			note = psprintf("%s; probably %s: %s", uncertainty,
-							change_action_name(change->action), note);
-		put_row(reading, change, uncertainty == NULL, note);
+		access = blocking_access_to(&capture->footprint, change->table);
+		if (long_locks)
+			put_lock(reading, change, access, change_describe(change));
+		else
+			put_verdict(reading, change, access,
+						reading->prediction.uncertain_since,
+						change_describe(change));
+		if (access != NULL && access->table->relid == change->table->relid &&
+			(change->rewrites || !access->rewrites))
+			shown = lappend(shown, access);
 	}
+	return shown;
+}
+
+static void
+report_statement(void *argument)
+{
+	const Reading *reading = argument;
+	const Capture *capture = reading->prediction.capture;
+	int since = reading->prediction.uncertain_since;
+	List *shown = report_changes(reading, false);
+	bool has_row = capture->changes != NIL;
+	ListCell *cell;
+
+	shown = list_concat(shown, report_changes(reading, true));
+	foreach(cell, capture->footprint.accesses)
+	{
+		TableAccess *access = lfirst(cell);
+
+		if (list_member_ptr(shown, access) ||
+			!blocking_concerns_others(&capture->footprint, access))
+			continue;
+		put_lock(reading, NULL, access, describe_access(access));
+		has_row = true;
+	}
+	if (!has_row && since != 0)
+		put_row(reading, NULL, NULL, false,
+				describe_uncertainty(reading, since));
+	blocking_remember(capture);
 }
 
 /*
@@ -251,7 +340,8 @@ read_statement(Reading *reading)
 			file_proposal(reading, prediction.capture);
 			use_proposals(reading, prediction.capture);
 		}
-		report_changes(reading, prediction);
+		reading->prediction = prediction;
+		(void) uncertain_apart(report_statement, reading);
 	}
 
 	old = MemoryContextSwitchTo(sketch->context);
@@ -259,7 +349,7 @@ read_statement(Reading *reading)
 	MemoryContextSwitchTo(old);
 	uncertain_end_statement();
 	if (unknown != NULL)
-		put_row(reading, NULL, false, unknown);
+		put_row(reading, NULL, NULL, false, unknown);
 }
 
 static void

@@ -373,6 +373,80 @@ overlay_index_columns(Oid index)
 								 real_catalog.index_columns(index);
 }
 
+static IndexShape *
+overlay_index_shape(Oid index)
+{
+	SketchTable *sketched = sketch_table(index);
+
+	return sketched && sketched->is_invented ? sketched->index_shape :
+											   real_catalog.index_shape(index);
+}
+
+static List *
+overlay_check_clauses(Oid constraint)
+{
+	SketchObject *object =
+		sketch_object(ConstraintRelationId, constraint, false);
+
+	return object && object->check_clauses ?
+			   list_copy(object->check_clauses) :
+			   real_catalog.check_clauses(constraint);
+}
+
+static List *
+overlay_partition_key(const Table *parent)
+{
+	SketchTable *sketched = sketch_table(parent->relid);
+
+	return sketched && sketched->is_invented ?
+			   list_copy(sketched->partition_key) :
+			   real_catalog.partition_key(parent);
+}
+
+static PartitionBoundSpec *
+overlay_partition_bound(const Table *partition)
+{
+	SketchTable *sketched = sketch_table(partition->relid);
+
+	return sketched && sketched->bound ?
+			   sketched->bound :
+			   real_catalog.partition_bound(partition);
+}
+
+static Oid
+overlay_default_partition(const Table *parent)
+{
+	SketchTable *sketched = sketch_table(parent->relid);
+	Oid real = real_catalog.default_partition(parent);
+	ListCell *cell;
+
+	if (sketched == NULL)
+		return real;
+	foreach(cell, sketched->children)
+	{
+		Oid relid = lfirst_oid(cell);
+		SketchTable *child = sketch_table(relid);
+
+		if (!sketch_is_gone(RelationRelationId, relid) &&
+			(child && child->bound ? child->bound->is_default : relid == real))
+			return relid;
+	}
+	return InvalidOid;
+}
+
+static LOCKMODE
+overlay_blocking_lock(const Table *table)
+{
+	SketchObject *object =
+		sketch_object(RelationRelationId, table->relid, false);
+	LOCKMODE mode =
+		sketch->transaction == 0 ? real_catalog.blocking_lock(table) : NoLock;
+
+	if (object != NULL && object->locked_in == sketch->transaction)
+		mode = Max(mode, object->lock);
+	return mode;
+}
+
 static char *
 overlay_type_name(Oid type, int32 typmod)
 {
@@ -556,6 +630,12 @@ const CatalogOverlay sketch_overlay = {
 	.replica_identity = overlay_replica_identity,
 	.table_identified_by = overlay_table_identified_by,
 	.index_columns = overlay_index_columns,
+	.index_shape = overlay_index_shape,
+	.check_clauses = overlay_check_clauses,
+	.partition_key = overlay_partition_key,
+	.partition_bound = overlay_partition_bound,
+	.default_partition = overlay_default_partition,
+	.blocking_lock = overlay_blocking_lock,
 	.type_name = overlay_type_name,
 	.type_shape = overlay_type_shape,
 	.domain_has_constraints = overlay_domain_has_constraints,

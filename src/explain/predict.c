@@ -15,6 +15,8 @@
 
 #include "util/compat.h"
 #include "util/role.h"
+#include "change/scans.h"
+#include "explain/blocking.h"
 #include "explain/predict.h"
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
@@ -265,6 +267,30 @@ check_replacements(const Capture *capture)
 	}
 }
 
+static void
+find_footprint(void *capture)
+{
+	long_lock_judge(capture, sketch->policy);
+	blocking_complete(capture);
+}
+
+/* The line that puts the statement's changes in doubt, or 0. */
+static int
+find_uncertainty(Node *statement, const Capture *capture)
+{
+	if (is_never_a_change(statement))
+		return 0;
+
+	/* If it gets through after all, we don't know what it will have done. */
+	if (capture->failure != NULL)
+		uncertain_rely_on(uncertain_line());
+	if (uncertain_cause() != 0 && reaches_unnamed(statement))
+		uncertain_add_everything();
+	if (uncertain_cause() == 0 && capture->changes != NIL)
+		return uncertain_doubt();
+	return uncertain_cause();
+}
+
 /*
  * What the gate would make of a statement, if the script's role ran it on the
  * database that the sketch shows. For a script's first statement, the server's
@@ -277,6 +303,7 @@ predict(Node *statement)
 	Oid owner = sketch->role == GetUserId() && role_is_admin(sketch->role) ?
 					BOOTSTRAP_SUPERUSERID :
 					sketch->role;
+	Prediction prediction;
 	Capture *capture;
 
 	if (sketch->has_history)
@@ -284,21 +311,15 @@ predict(Node *statement)
 	else
 		capture =
 			capture_statement(copyObject(statement), owner, sketch->earlier);
-	capture->role = sketch->role;
 	capture_split_renames(capture);
 	if (capture->changes != NIL)
 		policy_judge(sketch->policy, capture->changes);
 	check_replacements(capture);
 
-	if (is_never_a_change(statement))
-		return (Prediction){capture, 0};
-
-	/* If it gets through after all, we don't know what it will have done. */
-	if (capture->failure != NULL)
-		uncertain_rely_on(uncertain_line());
-	if (uncertain_cause() != 0 && reaches_unnamed(statement))
-		uncertain_add_everything();
-	if (uncertain_cause() == 0 && capture->changes != NIL)
-		return (Prediction){capture, uncertain_doubt()};
-	return (Prediction){capture, uncertain_cause()};
+	prediction.capture = capture;
+	prediction.uncertain_since = find_uncertainty(statement, capture);
+	prediction.footprint_uncertain_since =
+		uncertain_apart(find_footprint, capture);
+	capture->role = sketch->role;
+	return prediction;
 }

@@ -13,6 +13,7 @@ typedef struct Prediction
 
 	/* A line whose unseen effects could make this wrong, or 0. */
 	int uncertain_since;
+	int footprint_uncertain_since; /* the same, for its locks and scans */
 } Prediction;
 
 extern Prediction predict(Node *statement);

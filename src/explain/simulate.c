@@ -275,6 +275,7 @@ forget_transaction(void)
 {
 	sketch->earlier = earlier_copy(NULL);
 	sketch->conversions = sketch->savepoints = NIL;
+	sketch->transaction++;
 }
 
 static void
@@ -366,6 +367,7 @@ simulate_new_relation(const RangeVar *name, char relkind, bool if_not_exists)
 						sketch->temp_namespace :
 						sketch_creation_schema(name->schemaname);
 	Table *existing = table_get(sketch_find_table_in(namespace, name->relname));
+	SketchTable *added;
 
 	if (if_not_exists)
 	{
@@ -376,7 +378,9 @@ simulate_new_relation(const RangeVar *name, char relkind, bool if_not_exists)
 		if (existing != NULL)
 			return NULL;
 	}
-	return sketch_add_table(namespace, name->relname, relkind);
+	added = sketch_add_table(namespace, name->relname, relkind);
+	added->table.is_unlogged = name->relpersistence == RELPERSISTENCE_UNLOGGED;
+	return added;
 }
 
 static bool

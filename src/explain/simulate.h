@@ -116,8 +116,6 @@ extern void constraint_rename(SketchTable *table, TableConstraint *constraint,
 /* simulate_index.c */
 extern SketchTable *index_add(const SketchTable *table, const char *name,
 							  List *attnums);
-extern List *index_list_depending(List *indexes, Oid classid, Oid oid);
-extern List *index_list(const Table *table);
 extern TableConstraint *index_constraint(Oid index, SketchTable **table);
 extern List *index_element_names(List *elements);
 

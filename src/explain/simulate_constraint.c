@@ -11,6 +11,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "catalog/proof.h"
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
 
@@ -226,6 +227,10 @@ constraint_copy(SketchTable *table, const Table *source,
 	ListCell *cell;
 
 	copy->no_inherit = model->no_inherit;
+	sketch_object(ConstraintRelationId, copy->oid, true)->check_clauses =
+		(List *) proof_translate(
+			(Node *) current_catalog->check_clauses(model->oid), source,
+			&table->table);
 	sketch_depend_on_columns(address_of(copy), table->table.relid,
 							 attnums_of(table, including), DEPENDENCY_AUTO);
 	foreach(cell, rows)
@@ -516,6 +521,9 @@ add_check(SketchTable *table, Constraint *written, bool recurse)
 	check = put_constraint(table, written->conname, CONSTRAINT_CHECK,
 						   column_names_in(written->raw_expr), NULL);
 	check->no_inherit = written->is_no_inherit;
+	check->is_validated = !written->skip_validation;
+	sketch_object(ConstraintRelationId, check->oid, true)->check_clauses =
+		proof_resolve_check(&table->table, written->raw_expr);
 	table->calls_functions |= column_depend_on_expression(
 		address_of(check), NULL, written->raw_expr, DEPENDENCY_AUTO);
 	if (recurse)
@@ -585,6 +593,7 @@ add_constraint(SketchTable *table, Constraint *written, bool recurse)
 		case CONSTR_FOREIGN:
 			added = put_constraint(table, written->conname, CONSTRAINT_FOREIGN,
 								   strings_of(written->fk_attrs), NULL);
+			added->is_validated = !written->skip_validation;
 			depend_on_target(added, written);
 			break;
 		default:

@@ -19,42 +19,9 @@ index_add(const SketchTable *table, const char *name, List *attnums)
 
 	index->indexed_table = table->table.relid;
 	index->index_attnums = attnums;
+	index->index_shape = index_shape_on(
+		&table->table, table_column_names(&table->table, attnums), NIL);
 	return index;
-}
-
-/*
- * Adds to a list of OIDs those of the indexes that depend directly on an
- * object.
- */
-List *
-index_list_depending(List *indexes, Oid classid, Oid oid)
-{
-	List *rows = cascade_dependents(classid, oid, 0);
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		Form_pg_depend row = lfirst(cell);
-
-		if (row->classid == RelationRelationId &&
-			current_catalog->index_columns(row->objid) != NIL)
-			indexes = list_append_unique_oid(indexes, row->objid);
-	}
-	return indexes;
-}
-
-/* The OIDs of a table's indexes, those of its constraints first. */
-List *
-index_list(const Table *table)
-{
-	List *constraints = current_catalog->constraints(table);
-	List *indexes = NIL;
-	ListCell *cell;
-
-	foreach(cell, constraints)
-		indexes = index_list_depending(indexes, ConstraintRelationId,
-									   ((TableConstraint *) lfirst(cell))->oid);
-	return index_list_depending(indexes, RelationRelationId, table->relid);
 }
 
 /* The constraint that an index serves, or NULL. Sets *table to its table. */
@@ -111,6 +78,7 @@ simulate_create_index(Node *statement)
 	List *elements =
 		list_concat_copy(stmt->indexParams, stmt->indexIncludingParams);
 	List *attnums = NIL;
+	SketchTable *index;
 	ObjectAddress *address;
 	char *name;
 	ListCell *cell;
@@ -133,13 +101,11 @@ simulate_create_index(Node *statement)
 
 		attnums = lappend_int(attnums, column ? column->column.attnum : 0);
 	}
-	address =
-		cascade_address(RelationRelationId,
-						index_add(table, name,
-								  list_truncate(list_copy(attnums),
-												list_length(stmt->indexParams)))
-							->table.relid,
-						0);
+	index = index_add(
+		table, name,
+		list_truncate(list_copy(attnums), list_length(stmt->indexParams)));
+	index->index_shape = index_shape_of_statement(found, stmt);
+	address = cascade_address(RelationRelationId, index->table.relid, 0);
 	sketch_depend_on_columns(address, found->relid, attnums, DEPENDENCY_AUTO);
 	foreach(cell, elements)
 		(void) column_depend_on_expression(address, table,

@@ -7,6 +7,8 @@
 #include "miscadmin.h"
 
 #include "util/compat.h"
+#include "catalog/bounds.h"
+#include "change/scans.h"
 #include "explain/opaque.h"
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
@@ -57,9 +59,11 @@ is_in_tree(const Table *table, Table *root)
 	return false;
 }
 
+/* "bound" is NULL for plain inheritance. */
 static void
-join_parent(SketchTable *child, const Table *parent, bool as_partition)
+join_parent(SketchTable *child, const Table *parent, PartitionBoundSpec *bound)
 {
+	bool as_partition = bound != NULL;
 	SketchTable *edited = sketch_edit_table(parent);
 	List *columns = columns_for(child, parent);
 	ListCell *cell;
@@ -81,6 +85,7 @@ join_parent(SketchTable *child, const Table *parent, bool as_partition)
 	edited->children = lappend_oid(edited->children, child->table.relid);
 	child->parents = lappend_oid(child->parents, parent->relid);
 	child->table.is_partition = as_partition;
+	child->bound = bound;
 	sketch_depend(address_of(&child->table), address_of(parent),
 				  as_partition ? DEPENDENCY_AUTO : DEPENDENCY_NORMAL);
 
@@ -276,13 +281,16 @@ simulate_create_table(Node *statement)
 		Table *parent = table_find(lfirst(cell));
 
 		if (parent != NULL)
-			join_parent(table, parent, stmt->partbound != NULL);
+			join_parent(table, parent, stmt->partbound);
 		else
 			uncertain_add_name(table->table.name);
 	}
 	add_elements(table, stmt->tableElts);
 	if (stmt->partspec != NULL)
+	{
 		tie_partition_key(table, stmt->partspec);
+		table->partition_key = bounds_resolve_key(&table->table, stmt->partspec);
+	}
 }
 
 /* Simulates a CompositeTypeStmt. */
@@ -525,9 +533,10 @@ change_parent(SketchTable *table, const AlterTableCmd *cmd)
 	if (other == NULL)
 		uncertain_add_name(table->table.name);
 	else if (cmd->subtype == AT_AttachPartition)
-		join_parent(sketch_edit_table(other), &table->table, true);
+		join_parent(sketch_edit_table(other), &table->table,
+					((PartitionCmd *) cmd->def)->bound);
 	else if (cmd->subtype == AT_AddInherit)
-		join_parent(table, other, false);
+		join_parent(table, other, NULL);
 	else if (of_partition)
 		leave_parent(sketch_edit_table(other), &table->table);
 	else
@@ -583,6 +592,12 @@ alter(SketchTable *table, AlterTableCmd *cmd, bool recurse)
 		case AT_AddOf:
 		case AT_DropOf:
 			(void) set_row_type(table, (TypeName *) cmd->def);
+			break;
+		case AT_SetLogged:
+		case AT_SetUnLogged:
+		case AT_SetTableSpace:
+		case AT_SetAccessMethod:
+			(void) scans_set_storage(&table->table, cmd);
 			break;
 		case AT_DisableTrig:
 		case AT_EnableTrig:

@@ -40,10 +40,13 @@ typedef struct SketchTable
 	List *children; /* OIDs, of dropped tables too */
 	char identity; /* as pg_class.relreplident */
 	Oid identity_index;
+	List *partition_key; /* of an invented table, if it is known */
+	PartitionBoundSpec *bound; /* if the script has made it a partition */
 
 	/* For an index. */
 	Oid indexed_table;
 	List *index_attnums;
+	IndexShape *index_shape; /* of an invented one */
 } SketchTable;
 
 typedef struct SketchType
@@ -75,6 +78,9 @@ typedef struct SketchObject
 	SketchTable *table; /* a relation itself, or the table of a constraint */
 	SketchType *type;
 	char *schema_name;
+	List *check_clauses; /* of an invented check */
+	LOCKMODE lock; /* the strongest that the script has taken on a table */
+	int locked_in; /* the transaction that took it */
 
 	/* For sketch_depend.c. */
 	bool has_dependencies; /* which replace the catalog's */
@@ -102,6 +108,8 @@ typedef struct Sketch
 	List *schema_grants; /* for grants.c */
 	bool has_history; /* some statement came before, other than SET or BEGIN */
 	bool has_committed;
+	int transaction; /* how many the script has ended */
+	List *part_names; /* of the triggers, policies and rules that it has made */
 
 	/* The first lines to do these things, or 0. */
 	int made_unseen_types; /* as CREATE EXTENSION does */

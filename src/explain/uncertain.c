@@ -172,6 +172,25 @@ uncertain_doubt(void)
 	return state.doubt;
 }
 
+/*
+ * Runs work that bears on neither the statement's changes nor what it leaves
+ * behind. Returns the first uncertain line that the work has relied on, or 0.
+ */
+int
+uncertain_apart(void (*work)(void *), void *argument)
+{
+	int cause = state.cause;
+	int doubt = state.doubt;
+	int line;
+
+	state.cause = state.doubt = 0;
+	work(argument);
+	line = state.cause != 0 ? state.cause : state.doubt;
+	state.cause = cause;
+	state.doubt = doubt;
+	return line;
+}
+
 /* Whether any single name is uncertain, to spare a search for one. */
 bool
 uncertain_any_name(void)

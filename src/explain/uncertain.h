@@ -28,6 +28,7 @@ extern void uncertain_rely_on(int line);
 extern int uncertain_cause(void);
 extern void uncertain_doubt_verdict(int line);
 extern int uncertain_doubt(void);
+extern int uncertain_apart(void (*work)(void *), void *argument);
 extern bool uncertain_any_name(void);
 
 #endif /* SCHEMAEVO_UNCERTAIN_H */

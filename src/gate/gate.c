@@ -17,6 +17,7 @@
 #include "util/store.h"
 #include "util/xact.h"
 #include "change/policy.h"
+#include "change/scans.h"
 #include "record/record.h"
 #include "record/renames.h"
 #include "gate/approval.h"
@@ -52,6 +53,7 @@ judge(Node *statement)
 		capture_split_renames(capture);
 	if (capture->changes != NIL)
 		policy_judge(NULL, capture->changes);
+	long_lock_judge(capture, NULL);
 	return capture;
 }
 
@@ -210,6 +212,10 @@ gate_statement(Node *statement)
 	MemoryContextSwitchTo(old);
 	if (!keep)
 		MemoryContextDelete(context);
+
+	/* No frame outlives a commit, so such a statement is logged as it starts. */
+	else if (capture->footprint.commits)
+		gate_end_statement(statement);
 	return viable;
 }
 

@@ -174,7 +174,7 @@ explain_refusal(List *refused)
 		add_sentence(
 			&detail,
 			"This transaction has made the same conversion before, as often as was approved.");
-	if (log_is_readable())
+	if (strictest->cls != CLASS_LONG_LOCK && log_is_readable())
 		add_affected(&detail, strictest);
 
 	foreach(cell, refused)

@@ -39,6 +39,9 @@ list_reached(LockSet *set, const Capture *capture)
 		Change *change = lfirst(cell);
 		ListCell *table;
 
+		/* Its mode is its own, and nothing is done to its tables. */
+		if (change->cls == CLASS_LONG_LOCK)
+			continue;
 		foreach(table, change->reached)
 			lockset_add(set, ((Table *) lfirst(table))->relid,
 						capture->lockmode);

@@ -27,6 +27,7 @@
 #include "util/settings.h"
 #include "util/statement.h"
 #include "util/store.h"
+#include "catalog/expression.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
 
@@ -311,15 +312,6 @@ kept_before_alter_policy(Node *statement)
 	before_policy(stmt->table, stmt->qual, stmt->with_check);
 }
 
-/* Whether the server is going to check the values that are stored. */
-static bool
-validates_domain(const AlterDomainStmt *stmt)
-{
-	if (stmt->subtype == 'C')
-		return !castNode(Constraint, stmt->def)->skip_validation;
-	return stmt->subtype == 'O' || stmt->subtype == 'V';
-}
-
 /*
  * The server can't validate a domain inside an array or a composite, and would
  * refuse. So move kept columns of that sort to the vault first.
@@ -330,7 +322,7 @@ kept_before_alter_domain(Node *statement)
 	AlterDomainStmt *stmt = castNode(AlterDomainStmt, statement);
 	Oid domain;
 
-	if (!validates_domain(stmt))
+	if (!domain_is_validated_by(stmt))
 		return;
 	domain =
 		LookupTypeNameOid(NULL, makeTypeNameFromNameList(stmt->typeName), true);

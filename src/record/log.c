@@ -135,6 +135,7 @@ start_lineage(const Change *change)
 void
 record_changes(List *changes, const char *statement, Interval *lock_wait)
 {
+	List *of_schema = NIL;
 	ListCell *cell;
 
 	foreach(cell, changes)
@@ -144,6 +145,8 @@ record_changes(List *changes, const char *statement, Interval *lock_wait)
 		Assert(change->id != 0 && change->table_id != 0);
 		log_change(change, statement, lock_wait);
 		record_notify("change", change->id);
+		if (change->cls != CLASS_LONG_LOCK)
+			of_schema = lappend(of_schema, change);
 		if (change->cls == CLASS_CHANGE_KEY)
 			start_lineage(change);
 		else if (change->operation == OP_JOIN_EXTENSION)
@@ -153,5 +156,6 @@ record_changes(List *changes, const char *statement, Interval *lock_wait)
 	}
 	CommandCounterIncrement();
 
-	listeners_tell(changes_logged, changes);
+	if (of_schema != NIL)
+		listeners_tell(changes_logged, of_schema);
 }

@@ -65,12 +65,20 @@
 #if PG_VERSION_NUM >= 170000
 #define compat_is_set_expression(subtype) ((subtype) == AT_SetExpression)
 #define compat_event_triggers_enabled() event_triggers
+#define compat_reindex_fires_triggers() true
+#define compat_may_maintain(relid, role) \
+	(pg_class_aclcheck_ext(relid, role, ACL_MAINTAIN, &(bool){false}) == \
+	 ACLCHECK_OK)
+#define compat_may_maintain_all(role) has_privs_of_role(role, ROLE_PG_MAINTAIN)
 #define compat_local_transaction_id() (MyProc->vxid.lxid)
 #define compat_lock_held(tag, mode) LockHeldByMe(tag, mode, false)
 #define compat_lock_vxid(lock) ((lock)->vxid)
 #else
 #define compat_is_set_expression(subtype) false
 #define compat_event_triggers_enabled() true
+#define compat_reindex_fires_triggers() false
+#define compat_may_maintain(relid, role) false
+#define compat_may_maintain_all(role) false
 #define compat_local_transaction_id() (MyProc->lxid)
 #define compat_lock_held LockHeldByMe
 #define compat_lock_vxid(lock) \
@@ -88,6 +96,9 @@
 #define compat_is_not_null(contype) ((contype) == CONSTRAINT_NOTNULL)
 #define compat_altered_constraint(cmd) \
 	(castNode(ATAlterConstraint, (cmd)->def)->conname)
+#define compat_starts_enforcing(cmd) \
+	(castNode(ATAlterConstraint, (cmd)->def)->alterEnforceability && \
+	 castNode(ATAlterConstraint, (cmd)->def)->is_enforced)
 
 static inline void
 compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
@@ -105,6 +116,7 @@ compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
 #define compat_is_not_null(contype) false
 #define compat_altered_constraint(cmd) \
 	(castNode(Constraint, (cmd)->def)->conname)
+#define compat_starts_enforcing(cmd) false
 #define compat_apply_enforcement(constraint, attribute) ((void) 0)
 #endif
 

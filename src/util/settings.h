@@ -30,5 +30,6 @@ extern int schemaevo_apply_lock_timeout; /* milliseconds */
 extern int schemaevo_lock_slice; /* milliseconds */
 extern int schemaevo_blocking_timeout; /* milliseconds */
 extern int schemaevo_max_pending;
+extern int schemaevo_large_table; /* kilobytes */
 
 #endif /* SCHEMAEVO_SETTINGS_H */

@@ -38,7 +38,8 @@ def explain(session: Session,
     for line, note, table, column, cls, action, rewrites in session.run("""
             SELECT line, note, table_name, column_name, change_class, action,
                    rewrites
-            FROM schemaevo.explain(%s)""", script):
+            FROM schemaevo.explain(%s)
+            WHERE change_class IS NOT NULL""", script):
         if action == "unknown":
             lines[line].unknown = note
         else:

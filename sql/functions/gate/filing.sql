@@ -34,7 +34,7 @@ SELECT p.*,
                             -- The very same change, which got through in some other way.
                             ELSE held ->> 'change_class' = c.change_class
                                  AND held ->> 'column_name' IS NOT DISTINCT FROM c.column_name
-                                 AND c.detail @> (held -> 'detail')
+                                 AND c.detail @> ((held -> 'detail') - '{table_bytes, summary}'::text[])
                             END))
             THEN 'stale'
             WHEN guess.is_unconfirmed THEN 'pending'

@@ -253,7 +253,7 @@ BEGIN
                          FROM generate_series(1, i.indnkeyatts) AS n)
         ORDER BY c.relname LIMIT 1;
         EXIT WHEN FOUND;
-        PERFORM schemaevo._run_as(d.role_name, format('CREATE UNIQUE INDEX ON %s (%s)', d.relid::regclass, columns));
+        PERFORM schemaevo._run_received(d, format('CREATE UNIQUE INDEX ON %s (%s)', d.relid::regclass, columns));
     END LOOP;
     RETURN format('USING INDEX %I', found_index);
 END

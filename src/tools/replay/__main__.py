@@ -15,6 +15,7 @@ from pathlib import Path
 
 from harness import Installation, Server
 
+from .blocking import COUNTS
 from .comparison import (DATABASE, Options, Report, Rule, run_guarded,
                          run_stock)
 from .migration import ReplayError, read_history
@@ -38,7 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--mapping", choices=("proposed", "none"), default="proposed",
         help="approve replace_column with the proposed mapping, or with '{}'")
     add("--explain", action="store_true",
-        help="compare explain() of each file with the changes then logged")
+        help="compare explain() of each file with the changes then logged,"
+             " and with the locks, scans and rewrites that happen")
     add("--propose", action="store_true",
         help="propose() and approve each file first; list those still held")
     add("--strict", action="store_true",
@@ -60,6 +62,9 @@ def print_report(name: str, files: int, report: Report,
              f"{report.approvals} approvals", f"{report.purged} purged"]
     if options.explain or options.propose:
         facts.append(f"{len(report.disagreements)} disagreements")
+    if options.explain:
+        print(f"{name}: compared", ", ".join(
+            f"{report.blocking[what]} {what}" for what in COUNTS))
     verdict = "DIFFERENT" if report.difference else "identical"
     print(f"{name}: {verdict} ({', '.join(facts)})", flush=True)
 

@@ -10,6 +10,7 @@ from psycopg2.extensions import connection
 from harness import Server
 
 from .admin import Admin, connect, query
+from .blocking import Watch
 from .migration import Migration, ReplayError, describe
 from .schema import difference, dump_schema
 
@@ -45,6 +46,8 @@ class Report:
     disagreements: list[str] = field(default_factory=list)
     still_held: list[str] = field(default_factory=list)
     difference: str = ""
+    # How many locks, scans and rewrites were compared, and how many differ.
+    blocking: Counter[str] = field(default_factory=Counter)
 
 
 def _create_database(server: Server, options: Options) -> None:
@@ -76,6 +79,8 @@ class _GuardedRun:
 
     def migrate(self, migration: Migration) -> None:
         foreseen = self._explain(migration) if self.options.explain else None
+        watch = (None if foreseen is None
+                 else Watch(self.session, migration.text))
         if self.options.propose:
             self._propose(migration)
         [(last_change,)] = query(
@@ -83,7 +88,8 @@ class _GuardedRun:
             "SELECT coalesce(max(id), 0) FROM schemaevo.changes")
 
         self.admin.holds.clear()
-        migration.run(self.session, self.admin.remedy)
+        migration.run(self.session, self.admin.remedy,
+                      watch.run if watch else None)
 
         if self.admin.holds:
             self.report.held_files.append(migration.name)
@@ -92,12 +98,18 @@ class _GuardedRun:
                     [migration.name, *self.admin.holds]))
         if foreseen is not None:
             self._compare(migration, foreseen, last_change)
+        if watch:
+            self.report.blocking += watch.counts
+            if watch.mistakes:
+                self.report.disagreements.append(
+                    "\n    ".join([migration.name, *watch.mistakes]))
 
     def _explain(self, migration: Migration) -> Changes | None:
         try:
             return Counter(query(self.session, """
                 SELECT table_name, column_name, change_class, action
-                FROM schemaevo.explain(%s)""", migration.text))
+                FROM schemaevo.explain(%s)
+                WHERE change_class IS NOT NULL""", migration.text))
         except psycopg2.Error as error:
             self._note_refusal("explain", migration, error)
             return None

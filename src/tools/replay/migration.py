@@ -14,6 +14,9 @@ from .script import Statement, split
 # Given an error, either makes another attempt worthwhile or returns False.
 Remedy = Callable[[psycopg2.Error], bool]
 
+# Runs a file's statements, in place of sending them as one string.
+Runner = Callable[[list[Statement]], None]
+
 
 class ReplayError(Exception):
     """A history could not be run to its end."""
@@ -28,21 +31,28 @@ class Migration:
     name: str
     text: str
 
-    def run(self, session: connection, remedy: Remedy) -> None:
-        """The session must be in autocommit mode."""
+    def run(self, session: connection, remedy: Remedy,
+            runner: Runner | None = None) -> None:
+        """The session must be in autocommit mode.
+
+        The runner is used only for a file that runs in one transaction.
+        """
         statements = list(split(self.text))
         if "no-transaction" in self.text.partition("\n")[0]:
             self._run_each(session, statements, remedy)
         elif statements:
-            self._run_whole(session, statements, remedy)
+            self._run_whole(session, statements, remedy, runner)
 
     def _run_whole(self, session: connection, statements: list[Statement],
-                   remedy: Remedy) -> None:
+                   remedy: Remedy, runner: Runner | None) -> None:
         while True:
             try:
                 with session.cursor() as cursor:
                     cursor.execute("BEGIN")
-                    cursor.execute(self.text)
+                    if runner:
+                        runner(statements)
+                    else:
+                        cursor.execute(self.text)
                     cursor.execute("COMMIT")
                 return
             except psycopg2.Error as error:

@@ -1,0 +1,13 @@
+/*
+ * size.h
+ *	  How much disk space tables take, read without locks.
+ */
+#ifndef SCHEMAEVO_SIZE_H
+#define SCHEMAEVO_SIZE_H
+
+#include "nodes/pg_list.h"
+
+extern int64 size_of_tables(List *tables);
+extern char *size_pretty(int64 bytes);
+
+#endif /* SCHEMAEVO_SIZE_H */

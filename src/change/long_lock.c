@@ -1,0 +1,98 @@
+/*
+ * long_lock.c
+ *	  Decides, for the gate and for explain, whether a statement blocks writes
+ *	  to a large table while it reads that table in full.
+ */
+#include "postgres.h"
+
+#include "util/settings.h"
+#include "util/statement.h"
+#include "catalog/overlay.h"
+#include "catalog/size.h"
+#include "change/kind.h"
+#include "change/scans.h"
+
+/*
+ * A lock lasts until the commit, so an earlier statement's counts too: VALIDATE
+ * blocks nobody only in a transaction of its own. Nobody else can see a table
+ * that the transaction has made.
+ */
+static LOCKMODE
+lock_during_scan(const TableAccess *access)
+{
+	LOCKMODE mode = access->mode;
+	ListCell *cell;
+
+	foreach(cell, access->scanned)
+	{
+		LOCKMODE held = current_catalog->blocking_lock(lfirst(cell));
+
+		if (held > mode && !table_is_new(lfirst(cell)))
+			mode = held;
+	}
+	return mode;
+}
+
+/* NULL unless the access is a long lock. */
+static Change *
+long_lock_for(const TableAccess *access)
+{
+	LOCKMODE mode = lock_during_scan(access);
+	int64 bytes;
+	Change *change;
+
+	if (mode < ShareLock || !table_any_governed(access->scanned))
+		return NULL;
+	bytes = size_of_tables(access->scanned);
+	if (bytes <= (int64) schemaevo_large_table * 1024)
+		return NULL;
+
+	change = change_make(CLASS_LONG_LOCK, OP_LONG_LOCK, access->table, NULL);
+	change->reached = lcons(access->table, list_copy(access->scanned));
+	change->object = footprint_causes(access);
+	change->rewrites = access->rewrites;
+	change->lock_mode = mode;
+	change->table_bytes = bytes;
+	return change;
+}
+
+/*
+ * Lists the scans of a capture whose changes are judged, and adds a judged
+ * change for each long lock. A NULL policy stands for the stored one.
+ *
+ * They go first, so that a statement's last row in the log is still that of a
+ * change to the schema.
+ */
+void
+long_lock_judge(Capture *capture, const Policy *policy)
+{
+	const StatementKind *kind = kind_of(capture->statement);
+	Footprint *footprint = &capture->footprint;
+	List *locks = NIL;
+	ListCell *cell;
+
+	if (capture->failure != NULL)
+		return;
+	if (kind->scans != NULL)
+		kind->scans(capture, capture->statement);
+	scans_keeping(capture);
+	if (footprint->is_refused || footprint->is_ungated)
+		return;
+
+	foreach(cell, footprint->accesses)
+	{
+		TableAccess *access = lfirst(cell);
+		Change *change;
+
+		/* A dump builds its indexes after it has loaded the rows. */
+		if (access->scanned == NIL || statement_is_from_restore())
+			continue;
+		change = long_lock_for(access);
+		if (change != NULL)
+			locks = lappend(locks, change);
+	}
+	if (locks == NIL)
+		return;
+	policy_judge(policy, locks);
+	capture->changes = list_concat(locks, capture->changes);
+}
