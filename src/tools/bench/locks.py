@@ -7,6 +7,7 @@ once: the first gives the throughput, and the second the waits.
 """
 
 import itertools
+import math
 import random
 import signal
 import statistics
@@ -160,10 +161,12 @@ def pgbench(server: Server, clients: Sequence[str]) -> Iterator[list[Span]]:
         transactions += read_log(folder / f"pgbench_log.{process.pid}")
 
 
-def observe(span: Span, scheduled: list[Span], eager: list[Span]) -> Period:
+def observe(span: Span, scheduled: list[Span], eager: list[Span],
+            ended_by: float = math.inf) -> Period:
+    """The waits are those of all transactions that overlap the span."""
     def waits(transactions: list[Span]) -> list[float]:
         return [each.seconds for each in transactions
-                if span.start <= each.start < span.end]
+                if each.start < span.end and span.start <= each.end < ended_by]
 
     return Period(span.seconds,
                   sum(span.start <= each.end < span.end for each in eager),
@@ -202,7 +205,8 @@ def run_episode(server: Server, migrate: Migrate, migration: Migration,
         raise RuntimeError(f"{migration.sql} did not have to wait")
     if max(each.start for each in scheduled) < done:
         raise RuntimeError("the scheduled clients did not catch up")
-    return Episode(migration, observe(Span(began, sent), scheduled, eager),
+    return Episode(migration,
+                   observe(Span(began, sent), scheduled, eager, ended_by=sent),
                    observe(Span(sent, done), scheduled, eager),
                    done - commit.result())
 
@@ -237,10 +241,11 @@ def report_series(title: str, results: dict[str, list[Episode]]) -> None:
          *([name, *summary(series)] for name, series in results.items()),
          ["target", "150 ms", "", "90%", "", "500 ms"]])
     print_table(
-        title + ": the worst wait, by migration",
-        ["Migration", "Behind a", *results],
+        title + ": by migration",
+        ["Worst wait, and the DDL's delay", "Behind a", *results],
         ([episodes[0].migration.title, episodes[0].migration.holder,
-          *(duration(each.during.worst) for each in episodes)]
+          *(f"{duration(each.during.worst)}, {duration(each.delay)}"
+            for each in episodes)]
          for episodes in zip(*results.values())))
 
 
