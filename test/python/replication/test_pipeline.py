@@ -20,6 +20,21 @@ def test_add_and_widen_arrive_in_order_with_the_rows(pair):
         "SELECT sum(apply_error_count) FROM pg_stat_subscription_stats") == 0
 
 
+def test_a_target_waits_for_its_lock_outside_the_queue(pair):
+    link = pair.link()
+    reader = pair.target.session("app")
+    reader.run("BEGIN; SELECT FROM item")
+    pair.source.sql("ALTER TABLE item ADD n int", "app")
+    pair.target.until(lambda: pair.target.sql(
+        "SELECT FROM pg_locks WHERE locktype = 'virtualxid' AND NOT granted"))
+    assert pair.target.sql(
+        "SET LOCAL lock_timeout = 1; SELECT count(*) FROM item") == [(2,)]
+    reader.run("COMMIT")
+    link.agree()
+    assert pair.target.sql(
+        "SELECT lock_wait > '0' FROM schemaevo.changes") == [(True,)]
+
+
 def test_rename_waits_for_approval_and_loses_no_row(pair):
     link = pair.link()
     pair.source.migrate("ALTER TABLE item RENAME qty TO amount;"
