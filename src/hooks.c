@@ -516,7 +516,7 @@ static bool
 locks_unannounced(Node *statement)
 {
 	return (IsA(statement, TruncateStmt) || IsA(statement, ClusterStmt) ||
-			IsA(statement, ReindexStmt)) &&
+			IsA(statement, ReindexStmt) || IsA(statement, ReassignOwnedStmt)) &&
 		   !command_tag_event_trigger_ok(CreateCommandTag(statement));
 }
 

@@ -30,21 +30,17 @@ list_kept_columns(LockSet *set, List *table_columns)
 
 /* The tables whose changes were judged must stay as they are. */
 static void
-list_reached(LockSet *set, const Capture *capture)
+list_judged(LockSet *set, const Capture *capture)
 {
 	ListCell *cell;
 
 	foreach(cell, capture->changes)
 	{
 		Change *change = lfirst(cell);
-		ListCell *table;
 
-		/* Its mode is its own, and nothing is done to its tables. */
-		if (change->cls == CLASS_LONG_LOCK)
-			continue;
-		foreach(table, change->reached)
-			lockset_add(set, ((Table *) lfirst(table))->relid,
-						capture->lockmode);
+		/* A long lock has a mode of its own, and nothing is done about it. */
+		if (change->cls != CLASS_LONG_LOCK)
+			lockset_add(set, change->table->relid, capture->lockmode);
 	}
 }
 
@@ -65,7 +61,7 @@ list_locks(LockSet *set, void *argument)
 		return;
 
 	if (capture->lockmode != NoLock)
-		list_reached(set, capture);
+		list_judged(set, capture);
 	list_kept_columns(set, capture->kept_in_way);
 	if (capture->cascade != NULL)
 		list_kept_columns(set, capture->cascade->kept);
