@@ -59,12 +59,7 @@ step second_deploy { DO $$ BEGIN PERFORM pg_advisory_xact_lock(1); END $$; }
 
 session admin
 step linger { DO $$ BEGIN PERFORM pg_sleep(0.45); END $$; }
-step cancel
-{
-    DO $$ BEGIN
-        PERFORM pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name LIKE '%/migration';
-    END $$;
-}
+step cancel { SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE state = 'active' AND query ^@ 'SELECT attempt'; }
 
 permutation short_lock_timeout alter_b(*) end long_commit
 permutation short_statement_timeout alter_b(*) end long_commit

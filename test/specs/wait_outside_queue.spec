@@ -35,7 +35,6 @@ teardown
     SET LOCAL client_min_messages = warning;
     DROP TABLE IF EXISTS invoice, customer, former CASCADE;
     DROP FUNCTION attempt, outside_the_queue;
-    DO $$ BEGIN PERFORM schemaevo.purge(id, 'tidying') FROM schemaevo.kept; END $$;
     DELETE FROM schemaevo._change;
 }
 

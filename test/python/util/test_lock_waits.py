@@ -106,14 +106,17 @@ def test_overlapping_transactions_do_not_starve_it(db):
 
 
 def test_it_does_not_queue_behind_an_old_transaction(db):
-    """A queued statement would have asked for a transaction id each time."""
     reader = reading(db)
-    reader.run("SELECT pg_sleep(0.06)")
-    db.owner.run("SET schemaevo.lock_slice = 5")
-    before = db.admin.value("SELECT txid_current()")
-    with waiting(db, db.owner, ADD):
-        assert db.admin.value("SELECT txid_current()") <= before + 2
-        reader.run("COMMIT")
+    reader.run("SELECT pg_sleep(1.01)")
+    application = db.session("app")
+    application.run("SET lock_timeout = 1")
+    work = Background(lambda: db.owner.run(ADD))
+    wait_until(lambda: application.value("""
+        SELECT wait_event = 'virtualxid' FROM item, pg_stat_activity
+        WHERE pid = %s""", db.owner.pid))
+    reader.run("COMMIT")
+    work.finish()
+    assert "extra" in db.owner.columns("item")
 
 
 def test_it_gives_way_to_a_transaction_that_locks_in_the_other_order(db):
@@ -190,7 +193,8 @@ def test_a_restore_lets_go_of_its_table_to_wait_for_another(db):
     writer = db.session("app")
     writer.run("BEGIN; DELETE FROM item WHERE false")
     admin = db.session("postgres")
-    restore = f"SELECT schemaevo.restore({db.kept_id('public.line', 'item_id')})"
+    entry = db.kept_id("public.line", "item_id")
+    restore = f"SELECT schemaevo.restore({entry})"
 
     admin.run("SET lock_timeout = 250")
     assert f"process {writer.pid}" in admin.fails("55P03", restore)
