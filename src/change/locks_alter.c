@@ -37,13 +37,24 @@ lacks_column(Oid relid, const char *name)
 	return attnum == InvalidAttrNumber || guard_is_retired(relid, attnum);
 }
 
+static bool
+still_has_column(const Alteration *alter, const char *name)
+{
+	Oid relid = alter->rel->oid;
+
+	return !lacks_column(relid, name) &&
+		   (alter->dropped == NULL ||
+			!cascade_reaches(alter->dropped, RelationRelationId, relid,
+							 get_attnum(relid, name)));
+}
+
 static void
 add_column(Alteration *alter, AlterTableCmd *cmd)
 {
 	ColumnDef *column = castNode(ColumnDef, cmd->def);
 	ListCell *cell;
 
-	if (cmd->missing_ok && !lacks_column(alter->rel->oid, column->colname))
+	if (cmd->missing_ok && still_has_column(alter, column->colname))
 		return;
 	if (alter->rel->relhassubclass)
 		(void) locks_descend(alter, lacks_column, column->colname);
@@ -304,10 +315,33 @@ run_on_typed_tables(const Alteration *of_type, AlterTableCmd *cmd)
 	}
 }
 
-static bool
-is_concurrent(const AlterTableCmd *cmd)
+/* The server runs all the drops first, in whatever order they are written. */
+static void
+run_pass(Alteration *alter, List *cmds, bool drops)
 {
-	return cmd->subtype == AT_DetachPartition &&
+	ListCell *cell;
+
+	foreach(cell, cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if (drops != (cmd->subtype == AT_DropColumn ||
+					  cmd->subtype == AT_DropConstraint))
+			continue;
+		if (alter->rel->relkind == RELKIND_COMPOSITE_TYPE &&
+			cmd->behavior == DROP_CASCADE)
+			run_on_typed_tables(alter, cmd);
+		run_subcommand(alter, cmd);
+	}
+}
+
+/* DETACH is never given together with another subcommand. */
+static bool
+is_concurrent(List *cmds)
+{
+	const AlterTableCmd *cmd = cmds != NIL ? linitial(cmds) : NULL;
+
+	return cmd != NULL && cmd->subtype == AT_DetachPartition &&
 		   castNode(PartitionCmd, cmd->def)->concurrent;
 }
 
@@ -321,20 +355,16 @@ locks_alter_table(LockSet *set, Node *statement)
 		.rel = locks_find_to_alter(stmt->relation, stmt->objtype),
 		.recurse = stmt->relation->inh,
 	};
-	ListCell *cell;
 
-	if (alter.rel == NULL ||
-		(stmt->cmds != NIL && is_concurrent(linitial(stmt->cmds))))
+	if (alter.rel == NULL)
 		return;
 	alter.mode = AlterTableGetLockLevel(stmt->cmds);
-	lockset_add(set, alter.rel->oid, alter.mode);
-	foreach(cell, stmt->cmds)
+	if (is_concurrent(stmt->cmds))
 	{
-		AlterTableCmd *cmd = lfirst(cell);
-
-		if (alter.rel->relkind == RELKIND_COMPOSITE_TYPE &&
-			cmd->behavior == DROP_CASCADE)
-			run_on_typed_tables(&alter, cmd);
-		run_subcommand(&alter, cmd);
+		locks_detach_concurrently(&alter, linitial(stmt->cmds));
+		return;
 	}
+	lockset_add(set, alter.rel->oid, alter.mode);
+	run_pass(&alter, stmt->cmds, true);
+	run_pass(&alter, stmt->cmds, false);
 }

@@ -233,6 +233,8 @@ locks_new_constraint(Alteration *alter, Constraint *constraint)
 void
 locks_add_constraint(Alteration *alter, AlterTableCmd *cmd)
 {
+	if (COMPAT_ADD_CONSTRAINT_LOCKS_TREE && alter->recurse)
+		lockset_add_tree(alter->set, alter->rel->oid, alter->mode);
 	locks_new_constraint(alter, castNode(Constraint, cmd->def));
 }
 

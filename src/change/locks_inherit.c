@@ -295,3 +295,15 @@ locks_detach(Alteration *alter, AlterTableCmd *cmd)
 	if (locks_detach_keys(set, partition->oid))
 		add_ancestors(set, parent);
 }
+
+/* This is left to the server, unless it is a way to lock a stranger's table. */
+void
+locks_detach_concurrently(Alteration *alter, AlterTableCmd *cmd)
+{
+	Form_pg_class partition =
+		locks_find(castNode(PartitionCmd, cmd->def)->name);
+
+	if (partition != NULL && !locks_owns(partition) &&
+		!is_child(partition->oid, alter->rel->oid))
+		(void) locks_add_as_owner(alter->set, partition, alter->mode);
+}

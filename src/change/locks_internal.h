@@ -59,6 +59,7 @@ extern void locks_inherit(Alteration *alter, AlterTableCmd *cmd);
 extern void locks_disinherit(Alteration *alter, AlterTableCmd *cmd);
 extern void locks_attach(Alteration *alter, AlterTableCmd *cmd);
 extern void locks_detach(Alteration *alter, AlterTableCmd *cmd);
+extern void locks_detach_concurrently(Alteration *alter, AlterTableCmd *cmd);
 
 /* locks_constraint.c */
 extern List *locks_constraints(Oid relid);

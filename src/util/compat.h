@@ -213,6 +213,7 @@ typedef RangeTblEntry CompatPermission;
 #if PG_VERSION_NUM >= 180000
 #define COMPAT_NOT_NULL_IS_CONSTRAINT true
 #define COMPAT_ATTACH_VALIDATES_KEYS true
+#define COMPAT_ADD_CONSTRAINT_LOCKS_TREE true
 #define compat_alters_enforcement(cmd, constraint) \
 	(castNode(ATAlterConstraint, (cmd)->def)->alterEnforceability && \
 	 castNode(ATAlterConstraint, (cmd)->def)->is_enforced != \
@@ -224,6 +225,7 @@ typedef RangeTblEntry CompatPermission;
 #else
 #define COMPAT_NOT_NULL_IS_CONSTRAINT false
 #define COMPAT_ATTACH_VALIDATES_KEYS false
+#define COMPAT_ADD_CONSTRAINT_LOCKS_TREE false
 #define compat_alters_enforcement(cmd, constraint) false
 #define compat_alters_inheritance(cmd, constraint) false
 #endif
