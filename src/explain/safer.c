@@ -69,6 +69,24 @@ plan_has_old_rows(List *tables)
 	return false;
 }
 
+/* Whether a statement reads any old rows of a table, or if NULL of any table.
+ */
+bool
+plan_scans(const Capture *capture, const Table *table)
+{
+	ListCell *cell;
+
+	foreach(cell, capture->footprint.accesses)
+	{
+		const TableAccess *access = lfirst(cell);
+
+		if ((table == NULL || access->table->relid == table->relid) &&
+			plan_has_old_rows(access->scanned))
+			return true;
+	}
+	return false;
+}
+
 /*
  * Abandons the plan unless whoever may alter a parent may also name one of its
  * partitions in a step. The statement itself reaches it with no such right.
@@ -196,24 +214,6 @@ changes_updates_of(const Node *statement)
 	return NULL;
 }
 
-static bool
-adds_default_partition(const Node *statement)
-{
-	const PartitionBoundSpec *bound = NULL;
-
-	if (IsA(statement, CreateStmt) || IsA(statement, CreateForeignTableStmt))
-		bound = ((const CreateStmt *) statement)->partbound;
-	else if (IsA(statement, AlterTableStmt))
-	{
-		AlterTableCmd *cmd =
-			linitial(((const AlterTableStmt *) statement)->cmds);
-
-		if (cmd->subtype == AT_AttachPartition)
-			bound = castNode(PartitionCmd, cmd->def)->bound;
-	}
-	return bound != NULL && bound->is_default;
-}
-
 static void
 note_history(SaferHistory *history, const Node *statement, List *names)
 {
@@ -224,7 +224,6 @@ note_history(SaferHistory *history, const Node *statement, List *names)
 	if (changed != NULL)
 		history->unfillable =
 			lappend_oid(history->unfillable, sketch_find_table(changed));
-	history->added_default_partition |= adds_default_partition(statement);
 	history->changed_publications |= IsA(statement, CreatePublicationStmt) ||
 									 IsA(statement, AlterPublicationStmt);
 
@@ -253,7 +252,9 @@ safer_steps(SaferHistory *history, const ScriptStatement *statement,
 	List *steps = NIL;
 
 	if (planner != NULL && prediction.capture->failure == NULL &&
-		prediction.uncertain_since == 0)
+		!prediction.capture->footprint.is_refused &&
+		prediction.uncertain_since == 0 &&
+		prediction.footprint_uncertain_since == 0)
 	{
 		/* Parsed alone, the tree has its locations in the statement's text. */
 		List *parsed = raw_parser(statement->text, RAW_PARSE_DEFAULT);

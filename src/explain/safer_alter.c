@@ -13,6 +13,7 @@
 
 #include "util/compat.h"
 #include "util/names.h"
+#include "change/scans.h"
 #include "explain/safer_plan.h"
 #include "explain/simulate.h"
 
@@ -107,39 +108,6 @@ is_column_command(const AlterPlan *alter, const AlterTableCmd *cmd)
 			(drops_come_first(alter) || alter_adds_column(alter, cmd->name)));
 }
 
-/*
- * Even without a rewrite, a new type has the server check a column's checks
- * again, and a new collation has it rebuild the column's indexes.
- */
-static bool
-retype_reads_rows(const AlterPlan *alter, const AlterTableCmd *cmd)
-{
-	ListCell *cell;
-
-	foreach(cell, alter->reached)
-	{
-		Table *table = lfirst(cell);
-		Column *column = table_column(table, cmd->name);
-		List *constraints = current_catalog->constraints(table);
-		ListCell *next;
-
-		if (column == NULL || castNode(ColumnDef, cmd->def)->collClause ||
-			column->collation !=
-				current_catalog->type_shape(column->type.oid).collation)
-			return true;
-		foreach(next, constraints)
-		{
-			TableConstraint *constraint = lfirst(next);
-
-			if (constraint->type == CONSTRAINT_CHECK &&
-				list_member_int(constraint->attnums, column->attnum) &&
-				!plan_drops_constraint(alter->plan, table, constraint))
-				return true;
-		}
-	}
-	return false;
-}
-
 /* A validation needs no more than SHARE UPDATE EXCLUSIVE, if it is alone. */
 static void
 validate(AlterPlan *alter, const AlterTableCmd *cmd, char *text)
@@ -169,9 +137,7 @@ plan_subcommand(AlterPlan *alter, const AlterTableCmd *cmd, char *text)
 	}
 	if (cmd->subtype == AT_SetNotNull)
 		alter_prove_not_null(alter, cmd->name);
-	else if (cmd->subtype == AT_AlterColumnType ?
-				 retype_reads_rows(alter, cmd) :
-				 !is_quick(cmd->subtype))
+	else if (cmd->subtype != AT_AlterColumnType && !is_quick(cmd->subtype))
 		alter->plan->abandoned = true;
 
 	if (is_column_command(alter, cmd))
@@ -268,21 +234,29 @@ assemble(AlterPlan *alter)
 	return list_concat(steps, alter->completion);
 }
 
-/* Whether no steps could spare the table a rewrite that the statement makes. */
+/*
+ * Whether the statement reads rows for a reason that no steps can take over: to
+ * change a type, or to keep what it drops.
+ */
 static bool
-must_rewrite(const Capture *capture)
+must_scan(const AlterPlan *alter)
 {
+	Capture part = *alter->plan->capture;
+	List *retypes = NIL;
 	ListCell *cell;
 
-	foreach(cell, capture->changes)
-	{
-		const Change *change = lfirst(cell);
-
-		if (change->rewrites && (change->operation == OP_ALTER_TYPE ||
-								 change->operation == OP_REPLACE_COLUMN))
+	foreach(cell, part.changes)
+		if (((Change *) lfirst(cell))->cls == CLASS_REPLACE_COLUMN)
 			return true;
-	}
-	return false;
+	foreach(cell, alter->stmt->cmds)
+		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_AlterColumnType)
+			retypes = lappend(retypes, lfirst(cell));
+
+	part.footprint = (Footprint){0};
+	if (retypes != NIL)
+		scans_retype(&part, alter->reached, retypes);
+	scans_keeping(&part);
+	return plan_scans(&part, NULL);
 }
 
 /* Plans an AlterTableStmt. */
@@ -297,7 +271,7 @@ plan_alter_table(SaferPlan *plan, Node *statement)
 		return NIL;
 	alter.table = table_find(stmt->relation);
 	if (alter.table == NULL || !alter.table->governed ||
-		must_rewrite(plan->capture))
+		!plan_scans(plan->capture, NULL))
 		return NIL;
 	if (first->subtype == AT_AttachPartition)
 		return plan_attach_partition(plan, alter.table,
@@ -305,7 +279,7 @@ plan_alter_table(SaferPlan *plan, Node *statement)
 
 	alter.reached =
 		stmt->relation->inh ? table_tree(alter.table) : list_make1(alter.table);
-	if (!plan_has_old_rows(alter.reached))
+	if (!plan_has_old_rows(alter.reached) || must_scan(&alter))
 		return NIL;
 	alter.prefix =
 		psprintf("ALTER TABLE %s%s%s", stmt->missing_ok ? "IF EXISTS " : "",

@@ -18,9 +18,9 @@
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 
-#include "util/attempt.h"
 #include "util/compat.h"
 #include "util/names.h"
+#include "catalog/proof.h"
 #include "explain/safer_plan.h"
 #include "explain/simulate.h"
 
@@ -119,22 +119,13 @@ static Bounds
 find_bounds(const Table *parent, PartitionBoundSpec *spec)
 {
 	Bounds bounds = {parent, spec, CurrentMemoryContext, NULL, NULL};
-	ErrorData *error;
-	int category;
 
 	if (spec->is_default || spec->strategy == PARTITION_STRATEGY_HASH ||
 		!are_literals(spec->listdatums) || !are_literals(spec->lowerdatums) ||
 		!are_literals(spec->upperdatums))
 		return bounds;
-	error = attempt_and_undo(read_bounds, &bounds);
-	if (error == NULL)
-		return bounds;
-	category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
-	if (category != ERRCODE_DATA_EXCEPTION &&
-		category != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
-		category != ERRCODE_FEATURE_NOT_SUPPORTED)
-		ReThrowError(error);
-	bounds.inside = NULL;
+	if (!proof_attempt(read_bounds, &bounds))
+		bounds.inside = NULL;
 	return bounds;
 }
 
@@ -148,18 +139,12 @@ has_counterparts(const Table *table, const Table *parent)
 
 	foreach(cell, indexes)
 	{
-		List *attnums = current_catalog->index_columns(lfirst_oid(cell));
-		List *keys = NIL;
-		ListCell *next;
+		IndexShape *shape = current_catalog->index_shape(lfirst_oid(cell));
 
-		foreach(next, attnums)
-		{
-			Column *column = current_catalog->column_at(
-				parent, (AttrNumber) lfirst_int(next));
-
-			keys = lappend(keys, column ? column->name : NULL);
-		}
-		if (!plan_has_free_index(table, keys))
+		if (shape == NULL ||
+			!index_has_counterpart(
+				table, shape,
+				OidIsValid(index_owning_constraint(lfirst_oid(cell)))))
 			return false;
 	}
 	foreach(cell, constraints)
@@ -181,7 +166,7 @@ surround(SaferPlan *plan, List *steps, Table *table, const char *condition)
 	List *tree = table_tree(table);
 	char *name;
 
-	if (!plan_has_old_rows(tree))
+	if (!plan_scans(plan->capture, table))
 		return steps;
 	name =
 		names_quote(plan_choose_interim_name(plan, table, NIL, "bound_check"));
@@ -211,7 +196,6 @@ plan_attach_partition(SaferPlan *plan, const Table *parent,
 	/* The script may have changed the bounds that a partition is under. */
 	if (table == NULL || table->is_partition ||
 		parent->relkind != RELKIND_PARTITIONED_TABLE ||
-		plan->history->added_default_partition ||
 		(sketch_table(parent->relid) != NULL &&
 		 (parent->is_partition || get_rel_relispartition(parent->relid))) ||
 		!has_counterparts(table, parent))
@@ -227,8 +211,8 @@ plan_attach_partition(SaferPlan *plan, const Table *parent,
 						   plan_skip_name(
 							   plan, plan_token_at(plan, cmd->name->location)),
 						   plan->tokens->count)));
-	fallback = table_get(get_default_partition_oid(parent->relid));
-	if (fallback != NULL && fallback->is_partition)
+	fallback = table_get(current_catalog->default_partition(parent));
+	if (fallback != NULL)
 	{
 		plan_require_rights(plan, parent, fallback);
 		steps = surround(plan, steps, fallback, bounds.outside);

@@ -7,14 +7,12 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
-#include "catalog/partition.h"
 #include "catalog/pg_publication.h"
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_trigger.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -208,11 +206,9 @@ make_sequence(AlterPlan *alter, char *column, TypeRef type)
 								  true, false);
 	char *sequence = names_qualify(table->schema, name);
 
-	/* It must be as lasting as its table, which the sketch does not track. */
+	/* Whether an unlogged table's is unlogged depends on the minor release. */
 	if (!plan_index_name_is_free(table, name) ||
-		table_column(table, column) != NULL ||
-		!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(table->relid)) ||
-		get_rel_persistence(table->relid) != RELPERSISTENCE_PERMANENT)
+		table_column(table, column) != NULL || table->is_unlogged)
 		alter->plan->abandoned = true;
 
 	alter->sequences =

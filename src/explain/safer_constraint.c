@@ -7,6 +7,7 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "catalog/expression.h"
+#include "catalog/proof.h"
 #include "explain/safer_plan.h"
 #include "explain/simulate.h"
 
@@ -131,7 +132,8 @@ may_hold_nulls(AlterPlan *alter, const char *name)
 		if (column == NULL || unvalidated_not_null(table, column) != NULL)
 			alter->plan->abandoned = true;
 		else
-			may |= table->relkind == RELKIND_RELATION && !column->not_null;
+			may |= table->relkind == RELKIND_RELATION && !column->not_null &&
+				   !proof_not_null(table, name, alter->plan->capture->cascade);
 	}
 	return may;
 }
@@ -458,6 +460,31 @@ add_partitioned_key(AlterPlan *alter, const IndexRecipe *recipe,
 					plan_index_tree(alter->plan, recipe, alter->table, name));
 }
 
+/*
+ * Where NOT NULL is a constraint, a primary key from an index makes it a
+ * table's own. Returns whether the statement would leave an inherited one as it
+ * is.
+ */
+static bool
+would_localize_not_null(const Table *table, List *columns)
+{
+	List *constraints = current_catalog->constraints(table);
+	ListCell *cell;
+
+	if (table->relkind == RELKIND_PARTITIONED_TABLE)
+		return compat_is_not_null(NOT_NULL_TYPE);
+	foreach(cell, constraints)
+	{
+		TableConstraint *constraint = lfirst(cell);
+		List *names = table_column_names(table, constraint->attnums);
+
+		if (compat_is_not_null(constraint->type) && !constraint->is_local &&
+			names != NIL && names_contain(columns, linitial(names)))
+			return true;
+	}
+	return false;
+}
+
 static void
 add_key(AlterPlan *alter, const Clause *clause)
 {
@@ -475,6 +502,7 @@ add_key(AlterPlan *alter, const Clause *clause)
 		plan->abandoned |=
 			table_key(alter->table, NULL) != NIL &&
 			capture_find(plan->capture, OP_ADD_KEY, alter->table, NULL) != NULL;
+		plan->abandoned |= would_localize_not_null(alter->table, recipe.keys);
 		prepare_primary_key(alter, recipe.keys);
 	}
 	if (alter->table->relkind == RELKIND_PARTITIONED_TABLE)

@@ -4,13 +4,10 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/index.h"
 #include "catalog/pg_depend.h"
-#include "catalog/pg_index.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/syscache.h"
 
 #include "util/compat.h"
 #include "util/names.h"
@@ -76,11 +73,11 @@ has_keys(const Table *table, Oid index, List *keys)
 }
 
 /*
- * Whether a table has an index on some keys, as an IndexRecipe lists them, that
- * a parent's index might take over.
+ * Whether the statement might take over an index that a partition has. Any on
+ * the same keys counts, as a missed one would leave the partition with two.
  */
-bool
-plan_has_free_index(const Table *table, List *keys)
+static bool
+may_reuse_index(const Table *table, List *keys)
 {
 	List *indexes = index_list(table);
 	ListCell *cell;
@@ -133,7 +130,7 @@ plan_index_tree(SaferPlan *plan, const IndexRecipe *recipe, const Table *table,
 			plan_choose_name(plan, partition, recipe->name_parts, recipe->label,
 							 true, recipe->kind != NULL);
 
-		plan->abandoned |= plan_has_free_index(partition, recipe->keys);
+		plan->abandoned |= may_reuse_index(partition, recipe->keys);
 		if (recipe->kind != NULL)
 			plan_add_change(plan, CLASS_TIGHTEN_CONSTRAINT,
 							list_make1(partition));
@@ -251,13 +248,7 @@ indexed_table(const Table *index)
 static bool
 stands_alone(Oid index)
 {
-	List *rows = cascade_dependencies(RelationRelationId, index);
-	ListCell *cell;
-
-	foreach(cell, rows)
-		if (((Form_pg_depend) lfirst(cell))->deptype == DEPENDENCY_INTERNAL)
-			return false;
-	return !is_attached(index) &&
+	return !OidIsValid(index_owning_constraint(index)) && !is_attached(index) &&
 		   cascade_dependents(RelationRelationId, index, 0) == NIL;
 }
 
@@ -303,21 +294,12 @@ plan_drop_index(SaferPlan *plan, Node *statement)
  * is given only its table.
  */
 static bool
-is_left_out(const Table *table, Oid index, bool is_named)
+is_left_out(Oid index, bool is_named)
 {
-	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
-	Table *invented;
-	TableConstraint *constraint;
+	IndexShape *shape = current_catalog->index_shape(index);
 
-	if (HeapTupleIsValid(tuple))
-	{
-		Form_pg_index form = (Form_pg_index) GETSTRUCT(tuple);
-
-		return form->indisexclusion || (!is_named && !form->indisvalid);
-	}
-	invented = table_get(index);
-	constraint = invented ? table_constraint(table, invented->name) : NULL;
-	return constraint != NULL && constraint->type == CONSTRAINT_EXCLUSION;
+	return shape == NULL || shape->is_exclusion ||
+		   (!is_named && !shape->is_valid);
 }
 
 /* Whether the tables have indexes, and all can be rebuilt concurrently. */
@@ -333,7 +315,7 @@ can_reindex(List *tables)
 		ListCell *next;
 
 		foreach(next, indexes)
-			if (is_left_out(lfirst(cell), lfirst_oid(next), false))
+			if (is_left_out(lfirst_oid(next), false))
 				return false;
 		any |= indexes != NIL;
 	}
@@ -369,8 +351,7 @@ reindex_named(SaferPlan *plan, const RangeVar *name, bool of_index)
 	tables = table->relkind == RELKIND_PARTITIONED_TABLE ? table_tree(table) :
 														   list_make1(table);
 	if (!plan_has_old_rows(tables) ||
-		(of_index ? is_left_out(table, named->relid, true) :
-					!can_reindex(tables)))
+		(of_index ? is_left_out(named->relid, true) : !can_reindex(tables)))
 		return NIL;
 	return list_make1(
 		psprintf("%s CONCURRENTLY %s",

@@ -19,7 +19,6 @@ struct SaferHistory
 		*unfillable; /* the OIDs of tables that a backfill may no longer suit */
 	List *index_names; /* PlannedNames of partitions' new indexes */
 	bool changed_publications;
-	bool added_default_partition;
 };
 
 /* A name that the statement gives to an index or a constraint. */
@@ -93,6 +92,7 @@ typedef struct Clause
 /* safer.c */
 extern void plan_add_change(SaferPlan *plan, ChangeClass cls, List *reached);
 extern bool plan_has_old_rows(List *tables);
+extern bool plan_scans(const Capture *capture, const Table *table);
 extern void plan_require_rights(SaferPlan *plan, const Table *parent,
 								const Table *partition);
 
@@ -123,7 +123,6 @@ extern char *plan_build_index(const IndexRecipe *recipe, const Table *table,
 							  const char *name);
 extern char *plan_adopt_index(const IndexRecipe *recipe, const char *name,
 							  const char *index);
-extern bool plan_has_free_index(const Table *table, List *keys);
 extern List *plan_index_tree(SaferPlan *plan, const IndexRecipe *recipe,
 							 const Table *table, const char *name);
 extern List *plan_create_index(SaferPlan *plan, Node *statement);

@@ -31,6 +31,9 @@ def run_steps(source, statement):
     (KEYLESS, "ALTER TABLE item ADD PRIMARY KEY (id)"),
 ], ids=["columns", "key"])
 def test_the_target_follows(pair, schema, statement):
+    version = pair.source.owner.connection.server_version
+    if schema == KEYLESS and version >= 180000:
+        pytest.skip("PostgreSQL 18 has no steps for this")
     for node in (pair.source, pair.target):
         node.migrate(schema)
     link = pair.link(schema="")
