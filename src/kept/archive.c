@@ -14,8 +14,10 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_subscription_rel.h"
+#include "catalog/pg_trigger.h"
 #include "commands/extension.h"
 #include "commands/tablecmds.h"
+#include "utils/rel.h"
 
 #include "util/compat.h"
 #include "util/names.h"
@@ -24,6 +26,45 @@
 #include "record/renames.h"
 #include "kept/kept.h"
 
+/* Make a partition's constraint or trigger one that can be dropped alone. */
+static void
+disown(Oid classid, Oid oid)
+{
+	(void) deleteDependencyRecordsForClass(classid, oid, classid,
+										   DEPENDENCY_PARTITION_PRI);
+	(void) deleteDependencyRecordsForClass(classid, oid, RelationRelationId,
+										   DEPENDENCY_PARTITION_SEC);
+}
+
+/*
+ * DETACH would make these the partition's own, with triggers on the referenced
+ * tables. To drop those would lock tables that DROP TABLE leaves alone.
+ */
+static void
+drop_inherited_foreign_keys(Oid relid)
+{
+	Relation rel = relation_open(relid, NoLock);
+	List *keys = copyObject(RelationGetFKeyList(rel));
+	ObjectAddresses *doomed = new_object_addresses();
+	ListCell *cell;
+
+	foreach(cell, keys)
+	{
+		Oid key = lfirst_node(ForeignKeyCacheInfo, cell)->conoid;
+
+		disown(ConstraintRelationId, key);
+		for (int i = 0; rel->trigdesc && i < rel->trigdesc->numtriggers; i++)
+			if (rel->trigdesc->triggers[i].tgconstraint == key)
+				disown(TriggerRelationId, rel->trigdesc->triggers[i].tgoid);
+		add_exact_object_address(cascade_address(ConstraintRelationId, key, 0),
+								 doomed);
+	}
+	relation_close(rel, NoLock);
+	CommandCounterIncrement();
+	performMultipleDeletions(doomed, DROP_CASCADE, PERFORM_DELETION_QUIETLY);
+	CommandCounterIncrement();
+}
+
 static void
 cut_from_parents(Table *table)
 {
@@ -31,6 +72,8 @@ cut_from_parents(Table *table)
 	Oid extension = getExtensionOfObject(RelationRelationId, table->relid);
 	ListCell *cell;
 
+	if (table->is_partition)
+		drop_inherited_foreign_keys(table->relid);
 	foreach(cell, parents)
 	{
 		Table *parent = lfirst(cell);

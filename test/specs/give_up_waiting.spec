@@ -63,7 +63,7 @@ step cancel { SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE state = 
 
 permutation short_lock_timeout alter_b(*) end long_commit
 permutation short_statement_timeout alter_b(*) end long_commit
-permutation alter_b settle cancel(alter_b) end long_commit
+permutation alter_b settle cancel end long_commit
 
 # A transaction that holds others up gives way, whether by a table or by a row.
 permutation short_blocking_timeout alter_a alter_b read_a end long_commit

@@ -248,3 +248,22 @@ def test_a_scheduled_purge_skips_and_reports_a_locked_table(db):
 
     reader.run("COMMIT")
     assert db.admin.value(purge) == 1
+
+
+def test_a_dropped_partition_leaves_the_referenced_table_alone(db):
+    db.owner.run("""
+        CREATE TABLE line (id int PRIMARY KEY, item_id int REFERENCES item)
+            PARTITION BY RANGE (id);
+        CREATE TABLE old PARTITION OF line FOR VALUES FROM (0) TO (10)
+            PARTITION BY RANGE (id);
+        CREATE TABLE older PARTITION OF old DEFAULT;
+        INSERT INTO line VALUES (1, 1)""")
+    db.admin.run("SELECT schemaevo.set_policy('drop_partition', 'archive')")
+    db.owner.run("BEGIN; DROP TABLE old")
+    assert "item" not in relation_locks(db, db.owner)
+    db.owner.run("COMMIT")
+
+    db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert db.owner.run("TABLE line") == [(1, 1)]
+    db.owner.fails("23503", "INSERT INTO line VALUES (2, 2)")
+    db.owner.fails("23503", "DELETE FROM item")
