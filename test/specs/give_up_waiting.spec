@@ -36,6 +36,7 @@ teardown
 session long
 setup { BEGIN; SET LOCAL deadlock_timeout = '1h'; LOCK b IN ACCESS SHARE MODE; }
 step long_reads_a { SELECT id FROM a; }
+step long_alters_a { ALTER TABLE a ADD y int; ROLLBACK; }
 step long_commit { COMMIT; }
 
 session migration
@@ -76,3 +77,6 @@ permutation short_blocking_timeout observe alter_a alter_b read_a linger long_co
 
 # The deadlock is found, though neither waits in a queue for deadlock_timeout.
 permutation no_blocking_timeout alter_a alter_b settle long_reads_a end long_commit
+
+# So is one between two migrations, which both wait outside the queue.
+permutation no_blocking_timeout alter_a alter_b settle long_alters_a end
