@@ -160,6 +160,7 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_CreateTableAsStmt,
+		.locks = locks_create_as,
 		.kept_before = star_hide_in_create_as,
 		.pipeline_before = watch_before_create_as,
 		.may_use_temporary = temporary_in_create_as,

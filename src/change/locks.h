@@ -25,6 +25,7 @@ extern void locks_alter_table(LockSet *set, Node *statement);
 
 /* locks_create.c */
 extern void locks_create_table(LockSet *set, Node *statement);
+extern void locks_create_as(LockSet *set, Node *statement);
 extern void locks_create_view(LockSet *set, Node *statement);
 extern void locks_create_schema(LockSet *set, Node *statement);
 extern void locks_create_index(LockSet *set, Node *statement);

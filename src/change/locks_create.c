@@ -157,6 +157,21 @@ locks_create_table(LockSet *set, Node *statement)
 		add_new_table(set, stmt, &new);
 }
 
+/*
+ * Lists the locks of a CreateTableAsStmt. Its query has been analyzed, so the
+ * server already holds those on the relations that it names.
+ */
+void
+locks_create_as(LockSet *set, Node *statement)
+{
+	CreateTableAsStmt *stmt = castNode(CreateTableAsStmt, statement);
+	NewRelation new;
+
+	if (!stmt->into->skipData && IsA(stmt->query, Query) &&
+		find_place(stmt->into->rel, &new) && new.existing == NULL)
+		locks_add_execution(set, stmt->query);
+}
+
 /* A view over a temporary relation is temporary, and replaces only such. */
 static bool
 reads_temporary(const LockSet *set, int first)

@@ -218,7 +218,10 @@ lacks_one_index(Oid index)
 	return lacking == 1;
 }
 
-/* An index that this makes valid has its own parent checked in turn. */
+/*
+ * An index that this makes valid has its own parent checked in turn. Some
+ * releases let go of those locks afterwards, but all queue for them.
+ */
 static void
 attach_index(LockSet *set, Oid parent, Form_pg_class index)
 {

@@ -87,7 +87,8 @@ extern List *locks_role_dependents(List *roles, SharedDependencyType type);
 
 /* locks_query.c */
 extern void locks_add_query(LockSet *set, Node *raw, List *hidden);
-extern void locks_add_view_query(LockSet *set, Oid view);
+extern void locks_add_execution(LockSet *set, Node *query);
+extern Node *locks_view_query(Oid view);
 extern bool locks_is_hidden(const RangeVar *name, List *hidden);
 
 #endif /* SCHEMAEVO_LOCKS_INTERNAL_H */

@@ -182,7 +182,7 @@ locks_refresh(LockSet *set, Node *statement)
 		return;
 	lockset_add(set, rel->oid, AccessExclusiveLock);
 	if (rel->relkind == RELKIND_MATVIEW && !stmt->skipData)
-		locks_add_view_query(set, rel->oid);
+		locks_add_execution(set, locks_view_query(rel->oid));
 }
 
 /* The OID by which pg_class knows a tablespace: none for the default. */

@@ -144,8 +144,10 @@ walk_analyzed(Node *node, ViewWalk *walk)
 	return false;
 }
 
-static Node *
-stored_query(Oid view)
+/* The query of a view or materialized view, in a list, or NULL if it is gone.
+ */
+Node *
+locks_view_query(Oid view)
 {
 	HeapTuple rule = SearchSysCache2(RULERELNAME, ObjectIdGetDatum(view),
 									 CStringGetDatum(ViewSelectRuleName));
@@ -160,12 +162,14 @@ stored_query(Oid view)
 	return actions;
 }
 
-/* List the locks for running a view's query, through the views that it uses. */
+/* List the locks for running an analyzed query, through the views it uses. */
 void
-locks_add_view_query(LockSet *set, Oid view)
+locks_add_execution(LockSet *set, Node *query)
 {
-	ViewWalk walk = {set, list_make1_oid(view)};
+	ViewWalk walk = {set, NIL};
 
+	(void) walk_analyzed(query, &walk);
 	for (int i = 0; i < list_length(walk.views); i++)
-		(void) walk_analyzed(stored_query(list_nth_oid(walk.views, i)), &walk);
+		(void) walk_analyzed(locks_view_query(list_nth_oid(walk.views, i)),
+							 &walk);
 }
