@@ -53,9 +53,9 @@ bounds_resolve_key(const Table *parent, const PartitionSpec *spec)
 		ColumnRef column = {.type = T_ColumnRef,
 							.fields = list_make1(makeString(element->name))};
 
-		key = lappend(key, proof_resolve(parent, element->name ?
-													 (Node *) &column :
-													 element->expr));
+		key = lappend(key,
+					  proof_resolve(parent, element->name ? (Node *) &column :
+															element->expr));
 		if (llast(key) == NULL)
 			return NIL;
 	}
@@ -79,7 +79,7 @@ bounds_read_key(const Table *parent)
 		return NIL;
 	form = (Form_pg_partitioned_table) GETSTRUCT(tuple);
 	stored = SysCacheGetAttr(PARTRELID, tuple,
-						   Anum_pg_partitioned_table_partexprs, &isnull);
+							 Anum_pg_partitioned_table_partexprs, &isnull);
 	if (!isnull)
 		expressions = stringToNode(TextDatumGetCString(stored));
 	for (int i = 0; i < form->partnatts; i++)
@@ -98,9 +98,9 @@ bounds_read(const Table *partition)
 		SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(partition->relid));
 	bool isnull = true;
 	Datum stored = HeapTupleIsValid(tuple) ?
-					 SysCacheGetAttr(RELOID, tuple, Anum_pg_class_relpartbound,
-									 &isnull) :
-					 (Datum) 0;
+					   SysCacheGetAttr(RELOID, tuple,
+									   Anum_pg_class_relpartbound, &isnull) :
+					   (Datum) 0;
 
 	return isnull ? NULL : stringToNode(TextDatumGetCString(stored));
 }
@@ -125,9 +125,10 @@ give_up(Bounds *bounds)
 static bool
 is_infinite(const Node *datum)
 {
-	return IsA(datum, ColumnRef) || (IsA(datum, PartitionRangeDatum) &&
-									 ((const PartitionRangeDatum *) datum)->kind !=
-										 PARTITION_RANGE_DATUM_VALUE);
+	return IsA(datum, ColumnRef) ||
+		   (IsA(datum, PartitionRangeDatum) &&
+			((const PartitionRangeDatum *) datum)->kind !=
+				PARTITION_RANGE_DATUM_VALUE);
 }
 
 static bool
@@ -141,7 +142,7 @@ is_maximum(const Node *datum)
 }
 
 static Node *
-compare(Bounds *bounds, int position, char *operator, Node *datum)
+compare(Bounds *bounds, int position, char *operator, Node * datum)
 {
 	ParseState *pstate = make_parsestate(NULL);
 	Node *key = copyObject(list_nth(bounds->key, position));
@@ -155,8 +156,9 @@ compare(Bounds *bounds, int position, char *operator, Node *datum)
 		value = proof_resolve(bounds->table, datum);
 	if (value == NULL || proof_is_users_type(type_get(type, -1)))
 		return give_up(bounds);
-	value = coerce_to_target_type(pstate, value, exprType(value), type, -1,
-								  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+	value =
+		coerce_to_target_type(pstate, value, exprType(value), type, -1,
+							  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
 	if (value == NULL)
 		return give_up(bounds);
 	comparison = (Node *) make_op(
@@ -190,10 +192,10 @@ within_end(Bounds *bounds, List *datums, int position, bool is_upper)
 					   datum);
 	return combine(
 		OR_EXPR,
-		list_make2(compare(bounds, position, is_upper ? "<" : ">", datum),
-				   combine(AND_EXPR,
-						   list_make2(compare(bounds, position, "=", datum),
-									  rest))));
+		list_make2(
+			compare(bounds, position, is_upper ? "<" : ">", datum),
+			combine(AND_EXPR,
+					list_make2(compare(bounds, position, "=", datum), rest))));
 }
 
 static Node *
@@ -283,9 +285,9 @@ work_out(void *argument)
 		PartitionBoundSpec *bound = current_catalog->partition_bound(table);
 
 		table = linitial(table_parents(table));
-		clauses = lappend(clauses,
-						  proof_translate(within_bound(bounds, table, bound),
-										  table, bounds->parent));
+		clauses =
+			lappend(clauses, proof_translate(within_bound(bounds, table, bound),
+											 table, bounds->parent));
 	}
 	bounds->result = combine(AND_EXPR, clauses);
 }

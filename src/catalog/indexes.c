@@ -144,12 +144,11 @@ index_shape_of_statement(const Table *table, const IndexStmt *stmt)
 	{
 		IndexElem *element = lfirst_node(IndexElem, cell);
 
-		add_column(shape,
-				   element->name ? table_column(table, element->name) : NULL,
-				   element->opclass ? strVal(llast(element->opclass)) : NULL,
-				   element->collation ?
-					   get_collation_oid(element->collation, true) :
-					   InvalidOid);
+		add_column(
+			shape, element->name ? table_column(table, element->name) : NULL,
+			element->opclass ? strVal(llast(element->opclass)) : NULL,
+			element->collation ? get_collation_oid(element->collation, true) :
+								 InvalidOid);
 	}
 	return shape;
 }
@@ -254,10 +253,9 @@ are_alike(const IndexShape *a, const IndexShape *b)
 			one->collation != other->collation)
 			return false;
 	}
-	return a->is_plain ||
-		   (a->expressions != NULL && b->expressions != NULL &&
-			equal(proof_translate(a->expressions, of_a, of_b),
-				  proof_translate(b->expressions, of_b, of_b)));
+	return a->is_plain || (a->expressions != NULL && b->expressions != NULL &&
+						   equal(proof_translate(a->expressions, of_a, of_b),
+								 proof_translate(b->expressions, of_b, of_b)));
 }
 
 /*

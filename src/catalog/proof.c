@@ -19,6 +19,7 @@
 #include "optimizer/optimizer.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
+#include "utils/lsyscache.h"
 
 #include "util/attempt.h"
 #include "util/compat.h"
@@ -41,7 +42,8 @@ proof_attempt(void (*work)(void *), void *argument)
 	if (category != ERRCODE_DATA_EXCEPTION &&
 		category != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
 		category != ERRCODE_FEATURE_NOT_SUPPORTED &&
-		error->sqlerrcode != ERRCODE_UNDEFINED_SCHEMA)
+		error->sqlerrcode != ERRCODE_UNDEFINED_SCHEMA &&
+		error->sqlerrcode != ERRCODE_UNSAFE_NEW_ENUM_VALUE_USAGE)
 		ReThrowError(error);
 	return false;
 }
@@ -61,21 +63,26 @@ referenced_column(const Table *table, const ColumnRef *reference)
 	return IsA(name, String) ? table_column(table, strVal(name)) : NULL;
 }
 
-/* Whether reading a literal of this type could run a user's function. */
+/*
+ * Whether reading a literal of this type could run a user's function, or the
+ * server does not know the type yet.
+ */
 bool
 proof_is_users_type(TypeRef type)
 {
 	Oid base = type_base(type).oid;
 
-	return base >= FirstGenbkiObjectId &&
-		   current_catalog->type_shape(base).kind != TYPTYPE_ENUM;
+	return real_catalog.type_shape(type.oid).kind == '\0' ||
+		   (base >= FirstGenbkiObjectId &&
+			real_catalog.type_shape(base).kind != TYPTYPE_ENUM);
 }
 
 static bool
 is_null_test(const Node *raw)
 {
 	return IsA(raw, NullTest) ||
-		   (IsA(raw, A_Expr) && ((const A_Expr *) raw)->kind == AEXPR_DISTINCT &&
+		   (IsA(raw, A_Expr) &&
+			((const A_Expr *) raw)->kind == AEXPR_DISTINCT &&
 			IsA(((const A_Expr *) raw)->rexpr, A_Const) &&
 			((const A_Const *) ((const A_Expr *) raw)->rexpr)->isnull);
 }
@@ -95,7 +102,9 @@ is_unsafe_to_resolve(Node *raw, void *table)
 	{
 		Column *column = referenced_column(table, (ColumnRef *) raw);
 
-		return column == NULL || proof_is_users_type(column->type);
+		return column == NULL || proof_is_users_type(column->type) ||
+			   (OidIsValid(column->collation) &&
+				get_collation_name(column->collation) == NULL);
 	}
 	if (IsA(raw, TypeCast))
 	{
@@ -146,8 +155,8 @@ resolve(void *argument)
 }
 
 /*
- * Resolves a raw expression over a table's columns. Returns NULL if it is wrong,
- * or is more than comparisons of columns and literals.
+ * Resolves a raw expression over a table's columns. Returns NULL if it is
+ * wrong, or is more than comparisons of columns and literals.
  */
 Node *
 proof_resolve(const Table *table, Node *raw)

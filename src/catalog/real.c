@@ -418,12 +418,13 @@ real_check_clauses(Oid constraint)
 		SearchSysCacheCopy1(CONSTROID, ObjectIdGetDatum(constraint));
 	bool isnull = true;
 	Datum stored = HeapTupleIsValid(tuple) ?
-					 SysCacheGetAttr(CONSTROID, tuple,
-									 Anum_pg_constraint_conbin, &isnull) :
-					 (Datum) 0;
+					   SysCacheGetAttr(CONSTROID, tuple,
+									   Anum_pg_constraint_conbin, &isnull) :
+					   (Datum) 0;
 
-	return isnull ? NIL :
-					make_ands_implicit(stringToNode(TextDatumGetCString(stored)));
+	return isnull ?
+			   NIL :
+			   make_ands_implicit(stringToNode(TextDatumGetCString(stored)));
 }
 
 static Oid

@@ -265,9 +265,10 @@ change_describe(const Change *change)
 			return psprintf("addition of table \"%s\" to extension \"%s\"",
 							table, change->object);
 		case OP_LONG_LOCK:
-			return psprintf("long lock on table \"%s\" (%s; blocks %s during %s)",
-							table, size_pretty(change->table_bytes),
-							change_blocked_by(change->lock_mode), change->object);
+			return psprintf(
+				"long lock on table \"%s\" (%s; blocks %s during %s)", table,
+				size_pretty(change->table_bytes),
+				change_blocked_by(change->lock_mode), change->object);
 		case OP_DROP_TABLE:
 			return psprintf("drop of %s \"%s\"",
 							change->cls == CLASS_DROP_PARTITION ? "partition" :

@@ -33,7 +33,8 @@ extern void scans_index_build(TableAccess *access, Table *table,
 							  const IndexShape *shape, bool of_constraint,
 							  const char *cause);
 extern void scans_foreign_key(Footprint *footprint, TableAccess *access,
-							  List *columns, Table *referenced, const char *cause);
+							  List *columns, Table *referenced,
+							  const char *cause);
 extern void scans_retype(Capture *capture, List *reached, List *cmds);
 extern void scans_attach(Capture *capture, Table *parent,
 						 const PartitionCmd *cmd);

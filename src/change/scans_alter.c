@@ -128,10 +128,10 @@ add_indexed(const Target *target, const Constraint *constraint, List *keys)
 static void
 add_constraint(const Target *target, const Constraint *constraint, char *column)
 {
-	List *columns =
-		column ? list_make1(column) :
-				 strings_of(constraint->fk_attrs ? constraint->fk_attrs :
-												   constraint->keys);
+	List *columns = column ?
+						list_make1(column) :
+						strings_of(constraint->fk_attrs ? constraint->fk_attrs :
+														  constraint->keys);
 	List *reached = constraint->is_no_inherit ? list_make1(target->table) :
 												reached_by(target);
 

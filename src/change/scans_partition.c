@@ -164,7 +164,8 @@ copy_foreign_keys(Footprint *footprint, TableAccess *access,
 						  "the validation of its parent's foreign keys" :
 						  NULL};
 
-		/* A key to a partitioned table has a part for each of its partitions. */
+		/* A key to a partitioned table has a part for each of its partitions.
+		 */
 		if (key.referenced != NULL &&
 			(model->is_local || !key.referenced->is_partition))
 			add_foreign_key(&key, access->table, true);

@@ -83,7 +83,8 @@ keeps_file(const Retype *retype, const Table *table, Oid index)
 		if (foreach_current_index(cell) >= shape->key_count ||
 			key->attnum != column->attnum)
 			continue;
-		if ((key->opclass == NULL && changes_operators(retype, shape->method)) ||
+		if ((key->opclass == NULL &&
+			 changes_operators(retype, shape->method)) ||
 			(!OidIsValid(key->collation) &&
 			 retype->collation != column->collation))
 			return false;
@@ -105,8 +106,7 @@ rebuild_index(Capture *capture, TableAccess *access, const Retype *retype,
 	if (survives(capture, RelationRelationId, index) &&
 		!keeps_file(retype, table, index))
 		footprint_scan(
-			access,
-			table_with_partitions(table),
+			access, table_with_partitions(table),
 			psprintf("an index build for column \"%s\"", retype->column));
 }
 
@@ -123,8 +123,7 @@ rebuild_foreign_key(Capture *capture, const Retype *retype, Table *table,
 	if (key->is_validated &&
 		(any_rewrite || changes_operators(retype, BTREE_AM_OID)))
 		footprint_scan(
-			access,
-			table_with_partitions(table),
+			access, table_with_partitions(table),
 			psprintf("the validation of a foreign key for column \"%s\"",
 					 retype->column));
 }
@@ -144,8 +143,11 @@ rebuild_constraint(Capture *capture, TableAccess *access, const Retype *retype,
 		rebuild_foreign_key(capture, retype, table, constraint, any_rewrite);
 	if (access->rewrites)
 		return;
-	if (constraint->type == CONSTRAINT_CHECK && constraint->is_validated)
-		footprint_scan(access, list_make1(table),
+	if (constraint->type == CONSTRAINT_CHECK && constraint->is_validated &&
+		constraint->is_local)
+		footprint_scan(access,
+					   constraint->no_inherit ? list_make1(table) :
+												table_tree(table),
 					   psprintf("the validation of a check on column \"%s\"",
 								retype->column));
 	foreach(cell, indexes)

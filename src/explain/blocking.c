@@ -57,29 +57,56 @@ lock_referenced(Capture *capture, const Table *table, LOCKMODE mode)
 		(void) lock(capture, table_referenced_by(lfirst(cell)), mode);
 }
 
-static List *
-referencing_tables(const Table *table)
+/* The tables whose foreign keys refer to a table, or to what it is part of. */
+static void
+lock_referencing(Capture *capture, const Table *table, LOCKMODE mode)
 {
 	List *keys = table_referencing(table, 0);
-	List *tables = NIL;
 	ListCell *cell;
 
+	check_stack_depth();
 	foreach(cell, keys)
-		tables = lappend(tables,
-						 table_of_part(ConstraintRelationId, lfirst_oid(cell)));
-	return tables;
+		(void) lock(capture,
+					table_of_part(ConstraintRelationId, lfirst_oid(cell)),
+					mode);
+	if (table->is_partition && table_parents(table) != NIL)
+		lock_referencing(capture, linitial(table_parents(table)), mode);
 }
 
 /* A new partition gets triggers for its parent's keys, in both directions. */
 static void
 lock_for_new_partition(Capture *capture, const Table *parent)
 {
-	List *referencing = referencing_tables(parent);
+	lock_referenced(capture, parent, ShareRowExclusiveLock);
+	lock_referencing(capture, parent, ShareRowExclusiveLock);
+}
+
+/* A retired column gives up its name, in the table that it comes from. */
+static void
+lock_to_free_name(Capture *capture, Table *table, const char *name)
+{
+	Column *column = table ? table_column(table, name) : NULL;
+	List *parents;
 	ListCell *cell;
 
-	lock_referenced(capture, parent, ShareRowExclusiveLock);
-	foreach(cell, referencing)
-		(void) lock(capture, lfirst(cell), ShareRowExclusiveLock);
+	if (column == NULL || !column->retired)
+		return;
+	check_stack_depth();
+	(void) lock(capture, table, AccessExclusiveLock);
+	parents = table_parents(table);
+	foreach(cell, parents)
+		lock_to_free_name(capture, lfirst(cell), name);
+}
+
+static void
+lock_for_new_child(Capture *capture, Table *parent, List *elements)
+{
+	ListCell *cell;
+
+	foreach(cell, elements)
+		if (IsA(lfirst(cell), ColumnDef))
+			lock_to_free_name(capture, parent,
+							  lfirst_node(ColumnDef, cell)->colname);
 }
 
 /* Given a Constraint, or a ColumnDef that may have some. */
@@ -126,6 +153,9 @@ blocking_alter_table(Capture *capture, Node *statement)
 	{
 		AlterTableCmd *cmd = lfirst(cell);
 
+		if (cmd->subtype == AT_AddColumn)
+			lock_to_free_name(capture, table,
+							  castNode(ColumnDef, cmd->def)->colname);
 		if (cmd->subtype == AT_AddConstraint ||
 			(cmd->subtype == AT_AddColumn && !is_skipped_addition(table, cmd)))
 			lock_for_new_keys(capture, cmd->def);
@@ -153,6 +183,10 @@ blocking_create_table(Capture *capture, Node *statement)
 		(void) lock(capture, parent, AccessExclusiveLock);
 		lock_for_new_partition(capture, parent);
 	}
+	else
+		foreach(cell, stmt->inhRelations)
+			lock_for_new_child(capture, table_find(lfirst(cell)),
+							   stmt->tableElts);
 	foreach(cell, stmt->tableElts)
 		lock_for_new_keys(capture, lfirst(cell));
 }
@@ -169,6 +203,7 @@ lock_for_dropped_relation(Capture *capture, Table *table, bool is_whole,
 	{
 		(void) lock(capture, linitial(table_parents(table)), mode);
 		lock_default_partition(capture, linitial(table_parents(table)));
+		lock_referencing(capture, linitial(table_parents(table)), mode);
 	}
 }
 
@@ -191,7 +226,9 @@ lock_for_dropped(Capture *capture, const ObjectAddress *address, LOCKMODE mode)
 			table_constraint_at(address->objectId, &table);
 
 		(void) lock(capture, table, mode);
-		if (constraint != NULL)
+
+		/* A partition's copy of a key has no triggers at the other end. */
+		if (constraint != NULL && constraint->inherited_count == 0)
 			(void) lock(capture, table_referenced_by(constraint), mode);
 	}
 	else if (classid == TriggerRelationId || classid == PolicyRelationId ||
@@ -207,6 +244,8 @@ lock_for_cascade(Capture *capture, const Cascade *cascade, LOCKMODE mode)
 	foreach(cell, cascade->objects)
 		lock_for_dropped(capture, &((DoomedObject *) lfirst(cell))->address,
 						 mode);
+	foreach(cell, cascade->kept)
+		(void) lock(capture, ((TableColumn *) lfirst(cell))->table, mode);
 }
 
 static void
@@ -272,6 +311,8 @@ blocking_rename(Capture *capture, Node *statement)
 
 	if (is_part(stmt->renameType))
 		note_part(stmt->newname);
+	if (stmt->renameType == OBJECT_COLUMN)
+		lock_to_free_name(capture, capture->table, stmt->newname);
 	if (stmt->renameType != OBJECT_INDEX)
 		(void) lock_named(capture, stmt->relation, AccessExclusiveLock);
 }
@@ -329,14 +370,8 @@ blocking_truncate(Capture *capture, Node *statement)
 
 	/* The list grows as it is walked. */
 	foreach(cell, capture->footprint.accesses)
-	{
-		List *tables =
-			referencing_tables(((TableAccess *) lfirst(cell))->table);
-		ListCell *next;
-
-		foreach(next, tables)
-			(void) lock(capture, lfirst(next), AccessExclusiveLock);
-	}
+		lock_referencing(capture, ((TableAccess *) lfirst(cell))->table,
+						 AccessExclusiveLock);
 }
 
 /* The step for a LockStmt. */
@@ -459,6 +494,11 @@ blocking_complete(Capture *capture)
 		if (change->cls != CLASS_LONG_LOCK && capture->lockmode != NoLock &&
 			blocking_access_to(&capture->footprint, change->table) == NULL)
 			(void) lock(capture, change->table, capture->lockmode);
+
+		/* To be archived it is detached, and then loses its own keys. */
+		if (change->cls == CLASS_DROP_PARTITION &&
+			change->action != ACTION_ALLOW)
+			lock_referenced(capture, change->table, AccessExclusiveLock);
 	}
 	if (kind->blocking != NULL)
 		kind->blocking(capture, capture->statement);

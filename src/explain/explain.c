@@ -108,7 +108,8 @@ put_row(const Reading *reading, const Change *change, const TableAccess *access,
 		[ROW_LOCK_MODE] = text_or_null(
 			access ? GetLockmodeName(DEFAULT_LOCKMETHOD, access->mode) : NULL),
 		[ROW_SCANS] = bool_or_null(access && access->scanned != NIL, is_sure),
-		[ROW_TABLE_BYTES] = {Int64GetDatum(table ? size_of_tables(table_tree(table)) : 0),
+		[ROW_TABLE_BYTES] = {Int64GetDatum(
+								 table ? size_of_tables(table_tree(table)) : 0),
 							 table == NULL},
 		[ROW_SAFER] = text_or_null(reading->safer),
 	};
@@ -247,9 +248,9 @@ put_lock(const Reading *reading, const Change *change,
 static char *
 describe_access(const TableAccess *access)
 {
-	char *lock = psprintf("lock on table \"%s\", which blocks %s",
-						  access->table->qualified,
-						  change_blocked_by(access->mode));
+	char *lock =
+		psprintf("lock on table \"%s\", which blocks %s",
+				 access->table->qualified, change_blocked_by(access->mode));
 
 	return access->scanned == NIL ?
 			   lock :

@@ -16,13 +16,32 @@
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
 
+/* A foreign key to a partitioned table goes with any one of its partitions. */
+static void
+remove_keys_to_ancestors(const Table *table)
+{
+	while (table->is_partition && table_parents(table) != NIL)
+	{
+		List *keys;
+		ListCell *cell;
+
+		table = linitial(table_parents(table));
+		keys = table_referencing(table, 0);
+		foreach(cell, keys)
+			simulate_drop_object(ConstraintRelationId, lfirst_oid(cell), 0);
+	}
+}
+
 static void
 remove_relation(Oid relid)
 {
 	Table *table = table_get(relid);
 
 	if (table != NULL)
+	{
 		uncertain_note_change(table->name);
+		remove_keys_to_ancestors(table);
+	}
 	sketch_remove(RelationRelationId, relid);
 }
 

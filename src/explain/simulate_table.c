@@ -289,7 +289,8 @@ simulate_create_table(Node *statement)
 	if (stmt->partspec != NULL)
 	{
 		tie_partition_key(table, stmt->partspec);
-		table->partition_key = bounds_resolve_key(&table->table, stmt->partspec);
+		table->partition_key =
+			bounds_resolve_key(&table->table, stmt->partspec);
 	}
 }
 

@@ -213,7 +213,8 @@ gate_statement(Node *statement)
 	if (!keep)
 		MemoryContextDelete(context);
 
-	/* No frame outlives a commit, so such a statement is logged as it starts. */
+	/* No frame outlives a commit, so such a statement is logged as it starts.
+	 */
 	else if (capture->footprint.commits)
 		gate_end_statement(statement);
 	return viable;

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from replay.script import split
+from replay.script import Statement, split
 
 from .session import Session
 
@@ -20,20 +20,28 @@ class Explained:
     unknown: str | None = None  # the reason
 
 
+def as_script(transactions: list[str]) -> tuple[str, list[list[Statement]]]:
+    """One script, and each transaction's statements with their lines in it."""
+    statements: list[list[Statement]] = []
+    script = ""
+    for transaction in transactions:
+        statements.append([])
+        for statement in split(transaction):
+            text = statement.text.strip().removesuffix(";")
+            statements[-1].append(Statement(script.count("\n") + 1, text))
+            script += f"{text};\n"
+        script += "COMMIT;\n"
+    return script, statements
+
+
 def explain(session: Session,
             transactions: list[str]) -> list[list[Explained]]:
     """Explains these as one script. Returns a list for each transaction."""
-    lines: dict[int, Explained] = {}
-    explained: list[list[Explained]] = []
-    script = ""
-    for transaction in transactions:
-        explained.append([])
-        for statement in split(transaction):
-            each = Explained(statement.text.strip().removesuffix(";"))
-            explained[-1].append(each)
-            lines[script.count("\n") + 1] = each
-            script += f"{each.statement};\n"
-        script += "COMMIT;\n"
+    script, statements = as_script(transactions)
+    lines = {each.line: Explained(each.text)
+             for transaction in statements for each in transaction}
+    explained = [[lines[each.line] for each in transaction]
+                 for transaction in statements]
 
     for line, note, table, column, cls, action, rewrites in session.run("""
             SELECT line, note, table_name, column_name, change_class, action,

@@ -61,25 +61,33 @@ def _strongest(modes: set[str]) -> int:
 
 
 class Watch:
-    """Runs one script's statements, and notes where explain() was wrong."""
+    """Runs one script's statements, and notes where explain() was wrong.
 
-    def __init__(self, session: connection, script: str) -> None:
+    explain() supposes that a replacement gets its mapping. Unless it will,
+    "keep_mappings" must be false, and such a statement counts as unknown.
+    """
+
+    def __init__(self, session: connection, script: str,
+                 keep_mappings: bool = True) -> None:
         self.session = session
         self.said: dict[int, dict[str, Effect]] = defaultdict(
             lambda: defaultdict(Effect))
         self.unknown: set[int] = set()
         self.counts: Counter[str] = Counter()
-        self.mistakes: list[str] = []
-        for line, table, action, mode, scans, rewrites in query(session, """
-                SELECT line, table_name, action, lock_mode, scans, rewrites
+        self.mistakes: list[tuple[str, str]] = []  # a table, and what
+        for line, table, cls, mode, scans, rewrites in query(session, """
+                SELECT line, table_name, change_class,
+                       lock_mode, scans, rewrites
                 FROM schemaevo.explain(%s)""", script):
-            if action == "unknown":
+            if cls == "unknown" or (cls == "replace_column"
+                                    and not keep_mappings):
                 self.unknown.add(line)
             elif mode is not None:
                 effect = self.said[line][table]
                 effect.modes.add(mode)
                 effect.scans |= scans
-                effect.rewrites |= rewrites
+                # A partitioned table without partitions has nothing to rewrite.
+                effect.rewrites |= rewrites and scans
 
     def run(self, statements: list[Statement]) -> None:
         """Call it in a transaction, and again if that has to start over."""
@@ -117,13 +125,16 @@ class Watch:
     def _compare(self, line: int, tags: list[str], before: dict[int, _Table],
                  after: dict[int, _Table], older: set[int]) -> None:
         done: dict[int, Effect] = defaultdict(Effect)
+        held: dict[int, set[str]] = defaultdict(set)
         for oid, old in before.items():
             row = self._row_for(line, oid, before)
             new = after.get(oid)
             if new is None:
                 if row == oid:
                     done[row].modes.add("AccessExclusiveLock")
+                    held[row].add("AccessExclusiveLock")
             elif row or oid in older:
+                held[row] |= new.modes
                 effect = done[row or oid]
                 effect.modes |= new.modes - old.modes
                 effect.scans |= new.scans > old.scans
@@ -135,9 +146,8 @@ class Watch:
         is_ddl = all(tag.startswith(_DDL) for tag in tags)
         for oid, effect in done.items():
             said = self.said[line].get(before[oid].name, Effect())
-            held = after[oid].modes if oid in after else effect.modes
             wrong = []
-            if (not said.modes <= held or _strongest(effect.modes)
+            if (not said.modes <= held[oid] or _strongest(effect.modes)
                     > max(_strongest(said.modes), 0)):
                 wrong.append("lock")
             if effect.rewrites != said.rewrites:
@@ -151,9 +161,9 @@ class Watch:
                                rewrites=said.rewrites)
             self.counts.update(f"wrong {what}s" for what in wrong)
             if wrong:
-                self.mistakes.append(
-                    f"line {line}: {before[oid].name}: {', '.join(wrong)}:"
-                    f" explained {said}, but saw {effect}")
+                self.mistakes.append((
+                    before[oid].name, f"{' and '.join(wrong)} on line {line}:"
+                    f" explained {said}, but saw {effect}"))
 
     def _is_looked_up(self, oid: int, scanned: set[int]) -> bool:
         """Whether another table that was scanned refers to this one.

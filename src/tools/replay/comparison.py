@@ -79,8 +79,8 @@ class _GuardedRun:
 
     def migrate(self, migration: Migration) -> None:
         foreseen = self._explain(migration) if self.options.explain else None
-        watch = (None if foreseen is None
-                 else Watch(self.session, migration.text))
+        watch = None if foreseen is None else Watch(
+            self.session, migration.text, self.options.keep_mappings)
         if self.options.propose:
             self._propose(migration)
         [(last_change,)] = query(
@@ -101,8 +101,8 @@ class _GuardedRun:
         if watch:
             self.report.blocking += watch.counts
             if watch.mistakes:
-                self.report.disagreements.append(
-                    "\n    ".join([migration.name, *watch.mistakes]))
+                self.report.disagreements.append("\n    ".join(
+                    [migration.name, *map(": ".join, watch.mistakes)]))
 
     def _explain(self, migration: Migration) -> Changes | None:
         try:

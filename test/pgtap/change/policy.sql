@@ -18,7 +18,8 @@ SELECT is(jsonb_object_agg(change_class, action), '{
     "rename_column": "confirm", "replace_column": "confirm", "rename_table": "confirm",
     "rename_value": "confirm", "drop_column": "retire", "drop_table": "archive",
     "drop_partition": "confirm", "narrow_type": "block", "convert_type": "block",
-    "change_key": "block", "tighten_constraint": "allow", "relax_constraint": "allow"}',
+    "change_key": "block", "tighten_constraint": "allow", "relax_constraint": "allow",
+    "long_lock": "allow"}',
     'the defaults') FROM schemaevo.policy WHERE scope = '*';
 
 -- Each action.

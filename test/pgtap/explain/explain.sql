@@ -25,7 +25,7 @@ SELECT FROM schemaevo.grant_admin('explain_admin');
 SELECT format('GRANT CREATE ON DATABASE %I TO explain_owner', current_database()) \gexec
 CREATE FUNCTION public.verdicts(script text) RETURNS text LANGUAGE sql AS $$
     SELECT string_agg(concat_ws(' ', table_name, column_name, change_class, action), '; ')
-    FROM schemaevo.explain(script)
+    FROM schemaevo.explain(script) WHERE change_class IS NOT NULL
 $$;
 
 SET ROLE explain_owner;

@@ -2,8 +2,9 @@
 
 A script is tried out on a database without the extension, explained in one
 call on its guarded twin, and then run there. So a late statement is judged on
-a sketch of dozens of earlier ones. SEEDS=FIRST-LAST and STEPS=N in the
-environment ask for a longer search.
+a sketch of dozens of earlier ones. Its verdicts are compared with the log, and
+its locks, scans and rewrites with the server's. SEEDS=FIRST-LAST and STEPS=N in
+the environment ask for a longer search.
 """
 
 import os
@@ -12,10 +13,12 @@ import psycopg2
 import pytest
 
 from replay.admin import Admin
+from replay.blocking import Watch
 from support.database import Database
 from support.random_ddl import TABLES, Generator, Step, read_tables
 from support.seeds import seeds
-from support.verdicts import check_against_log, explain, last_change
+from support.verdicts import (as_script, check_against_log, explain,
+                              last_change)
 
 STEPS = 2 * int(os.environ.get("STEPS", "70"))
 
@@ -24,6 +27,17 @@ RULES = (("drop_column", "archive", "public.t1"),
          ("add_column", "confirm", "public.t2"),
          ("widen_type", "confirm", "side.*"),
          ("rename_column", "allow", "side.t3"))
+
+# explain() takes a column that the script has retired to be gone, and so misses
+# the locks and copies with which the extension moves it out of the way.
+RETIRED_IN = """
+    WITH RECURSIVE tree (relid) AS (
+        SELECT to_regclass(table_name)::oid FROM schemaevo.kept
+        WHERE column_name IS NOT NULL AND change_id > %s
+        UNION
+        SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = relid)
+    SELECT (pg_identify_object('pg_class'::regclass, relid, 0)).identity
+    FROM tree"""
 
 
 class ScriptGenerator(Generator):
@@ -195,12 +209,15 @@ def make_script(generator, stock, length, with_blocks):
     return transactions
 
 
-def run_approved(guarded, sql):
+def run_approved(guarded, watch, statements):
     admin = Admin(guarded.admin.connection, False)
     while True:
         try:
-            return guarded.owner.run(sql)
+            guarded.owner.run("BEGIN")
+            watch.run(statements)
+            return guarded.owner.run("COMMIT")
         except psycopg2.Error as error:
+            guarded.owner.run("ROLLBACK")
             if not admin.remedy(error):
                 raise
 
@@ -221,10 +238,17 @@ def test_random_scripts(cluster, seed):
             steps += len(script)
             print("-- a script")
 
-            for sql, explained in zip(script, explain(guarded.owner, script)):
+            mark = last_change(guarded.admin)
+            text, transactions = as_script(script)
+            watch = Watch(guarded.owner.connection, text, keep_mappings=False)
+            for sql, statements, explained in zip(
+                    script, transactions, explain(guarded.owner, script)):
                 print(f"{sql};")
                 since = last_change(guarded.admin)
-                run_approved(guarded, sql)
+                retired = guarded.admin.values(RETIRED_IN, mark)
+                run_approved(guarded, watch, statements)
+                assert [(table, mistake) for table, mistake in watch.mistakes
+                        if not with_blocks and table not in retired] == []
                 check_against_log(guarded.admin, explained, since)
                 verdicts += sum(each.verdicts.total() for each in explained)
                 if not with_blocks:

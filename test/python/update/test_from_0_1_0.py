@@ -86,6 +86,7 @@ USERS_OWN = """
     REVOKE SELECT ON schemaevo.windows FROM PUBLIC;
     GRANT SELECT ON schemaevo.windows TO clerk WITH GRANT OPTION;
     REVOKE EXECUTE ON FUNCTION schemaevo.change_classes FROM PUBLIC;
+    REVOKE EXECUTE ON FUNCTION schemaevo.propose FROM PUBLIC;
     GRANT USAGE ON SCHEMA schemaevo_vault TO clerk;
     SELECT schemaevo.grant_admin('dba');
     CREATE TRIGGER mine AFTER INSERT ON schemaevo._window
@@ -168,6 +169,9 @@ class World:
         self.source.sql("CREATE EXTENSION schemaevo")
         Db.named(target, "bare").sql("CREATE EXTENSION schemaevo")
         Db.named(target, "compared", "bare").sql(USERS_OWN)
+        Db.named(target, "explaining", "bare").sql(ITEM + """
+            CREATE VIEW plan AS
+            SELECT * FROM schemaevo.explain('ALTER TABLE item ADD a int')""")
         Db.named(target, "nosy", "bare").sql(
             "CREATE VIEW nosy AS SELECT state FROM schemaevo._proposal_now")
         self.grant_everything()
@@ -568,6 +572,14 @@ def test_an_update_gives_what_a_fresh_install_gives(world):
     dump = updated.dump("--schema-only")
     assert_same(fresh.dump("--schema-only"), dump)
     assert "GRANT SELECT ON TABLE schemaevo._change TO clerk;" in dump
+
+
+def test_a_view_over_explain_keeps_its_columns(world):
+    db = Db(world.server, "explaining")
+    db.sql(UPDATE)
+    assert db.sql("SELECT action, count(*) FROM plan, json_each(to_json(plan))"
+                  " GROUP BY action") == "allow|7"
+    Db.named(world.server, "explaining_again").sql(db.dump())
 
 
 def test_an_object_that_uses_an_internal_one_stops_the_update(world):

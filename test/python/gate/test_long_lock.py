@@ -1,0 +1,173 @@
+"""The class long_lock: a scan that blocks writes to a large table."""
+
+import pytest
+
+from support.database import OWNER, Database
+from support.session import raises
+
+INDEX = "CREATE INDEX big_n ON big (n)"
+CHECK = "ALTER TABLE big ADD CONSTRAINT c CHECK (n > 0) NOT VALID"
+VALIDATE = "ALTER TABLE big VALIDATE CONSTRAINT c"
+
+
+@pytest.fixture
+def db(cluster):
+    """Has a large table, "big", and two small partitions of a large "parts"."""
+    with Database.create(cluster) as database:
+        database.admin.run(f"""
+            ALTER DATABASE {database.name} SET schemaevo.large_table = '64kB'""")
+        database.disconnect()
+        database.owner.run("""
+            CREATE TABLE small (n int);
+            INSERT INTO small VALUES (1);
+            CREATE TABLE big AS
+                SELECT i AS id, i AS n FROM generate_series(1, 3000) AS i;
+            CREATE TABLE parts (n int) PARTITION BY RANGE (n);
+            CREATE TABLE p1 PARTITION OF parts FOR VALUES FROM (1) TO (801);
+            CREATE TABLE p2 PARTITION OF parts FOR VALUES FROM (801) TO (1601);
+            INSERT INTO parts SELECT generate_series(1, 1600)""")
+        yield database
+    assert not cluster.faults()
+
+
+def set_policy(db, action, scope="*"):
+    db.admin.run("SELECT schemaevo.set_policy('long_lock', %s, %s)",
+                 action, scope)
+
+
+def long_locks(db):
+    return db.admin.run("""
+        SELECT table_name, outcome FROM schemaevo.changes
+        WHERE change_class = 'long_lock' ORDER BY id""")
+
+
+def test_it_is_allowed_and_logged(db):
+    size, pretty = db.owner.run(
+        "SELECT s, pg_size_pretty(s) FROM pg_table_size('big') AS s")[0]
+    for statement in (INDEX, "CREATE INDEX ON small (n)",
+                      "CREATE INDEX ON p1 (n)", "ALTER TABLE parts ADD x int",
+                      "ALTER TABLE parts ADD y serial"):
+        db.owner.run(statement)
+    assert db.owner.log() == [
+        ("long_lock", "applied"), ("add_column", "applied"),
+        ("long_lock", "applied"), ("add_column_default", "applied")]
+    assert db.owner.run("""
+        SELECT detail -> 'table_bytes', detail ->> 'lock_mode',
+               detail ->> 'summary'
+        FROM schemaevo.history('big')""") == [(
+            size, "ShareLock",
+            f'long lock on table "public.big" ({pretty}; blocks writes during'
+            ' the build of index "big_n" on (n))')]
+    assert db.admin.run("""
+        SELECT count(*) FROM schemaevo.changes AS c,
+                             schemaevo.propose_patches(c.id)
+        WHERE change_class = 'long_lock'""") == [(0,)]
+
+
+def test_only_a_superuser_says_what_is_large(db):
+    set_policy(db, "deny")
+    db.owner.fails("SE002", INDEX)
+    db.owner.fails("42501", "SET schemaevo.large_table = '1TB'")
+    size = db.admin.value("SELECT pg_table_size('big')")
+    db.admin.run(f"SET schemaevo.large_table = '{size}B'; {INDEX}")
+    assert long_locks(db) == [("public.big", "denied")]
+
+
+def test_an_approval_outlasts_growth_and_covers_no_other_work(db):
+    set_policy(db, "confirm", "public.big")
+    db.owner.run("CREATE INDEX ON parts (n)")
+    proposal = db.owner.held(INDEX)
+    db.owner.run("INSERT INTO big SELECT * FROM big")
+    assert db.owner.held(INDEX) == proposal
+    db.approve(proposal)
+    db.owner.run("INSERT INTO big SELECT * FROM big")
+    assert db.owner.held("CREATE INDEX other ON big (id)") != proposal
+    db.owner.run("create index BIG_N on public.big using btree (n)")
+    db.owner.run("DROP INDEX big_n")
+    assert db.owner.held(INDEX) != proposal
+
+
+def test_apply_propose_and_windows(db):
+    set_policy(db, "block")
+    db.admin.run("SELECT schemaevo.apply(%s, 'at night')", db.owner.held(INDEX))
+    assert db.owner.value("SELECT to_regclass('big_n') IS NOT NULL")
+
+    script = """ALTER TABLE big RENAME n TO m;
+                ALTER TABLE big ALTER m TYPE bigint, ALTER id SET NOT NULL;
+                CREATE UNIQUE INDEX ON big (m)"""
+    db.owner.run("SELECT FROM schemaevo.propose(%s)", script)
+    for proposal in db.pending():
+        db.approve(proposal)
+    db.owner.run(script)
+
+    db.admin.run("SELECT schemaevo.open_window(%s, '1 hour', 'night')", OWNER)
+    db.owner.run("ALTER TABLE big SET UNLOGGED")
+    assert [outcome for _, outcome in long_locks(db)] == [
+        "held", "applied", "held", "held", "applied", "applied", "applied"]
+
+
+def test_it_weakens_no_other_class(db):
+    narrow = "ALTER TABLE big ALTER n TYPE smallint"
+    assert "narrowing" in db.owner.fails("SE001", narrow).splitlines()[0]
+    set_policy(db, "deny")
+    db.owner.fails("SE002", narrow)
+
+
+def test_the_weak_forms_pass_unless_the_transaction_blocks_already(db):
+    set_policy(db, "deny")
+    db.owner.run("CREATE INDEX CONCURRENTLY ON big (n)")
+    db.owner.run("REINDEX TABLE CONCURRENTLY big")
+    verdicts = "SELECT action FROM schemaevo.explain(%s)"
+    assert db.owner.values(verdicts, f"{CHECK}; {VALIDATE}") == [
+        "allow", "deny"]
+    with raises("SE002", "blocks reads and writes during the validation"):
+        db.owner.run(f"{CHECK}; {VALIDATE}")
+    assert db.owner.values(verdicts, f"{CHECK}; COMMIT; {VALIDATE}") == [
+        "allow", "allow"]
+    db.owner.run(CHECK)
+    db.owner.run(
+        f"BEGIN; SAVEPOINT s; LOCK big; ROLLBACK TO s; {VALIDATE}; COMMIT")
+
+
+def test_the_copy_of_a_dropped_column_counts(db):
+    set_policy(db, "deny")
+    db.owner.run("ALTER TABLE big DROP id")
+    db.admin.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    assert 'a copy of column "n"' in db.owner.fails(
+        "SE002", "ALTER TABLE big DROP n")
+
+
+def test_what_the_server_refuses_gets_no_proposal(db):
+    db.owner.run(INDEX)
+    set_policy(db, "confirm")
+    db.admin.run("CREATE TABLE theirs AS TABLE big")
+    db.owner.fails("42501", "CREATE INDEX ON theirs (n)")
+    db.owner.fails("42703", "CREATE INDEX ON big (missing)")
+    db.owner.fails("42P07", INDEX)
+    db.owner.run("CREATE INDEX IF NOT EXISTS big_n ON big (n)")
+    assert db.pending() == []
+
+
+def test_a_dump_loads_and_the_observe_mode_holds_nothing(db):
+    db.owner.run(f"{INDEX}; ALTER TABLE big ADD PRIMARY KEY (id)")
+    set_policy(db, "deny")
+    dump = db.server.run("pg_dump", db.name).stdout
+    with Database.create(db.server, guarded=False) as copy:
+        db.server.sql(f"SET schemaevo.large_table = 0;\n{dump}", copy.name)
+        assert long_locks(copy) == long_locks(db)
+    db.admin.run("SET schemaevo.mode = observe; CREATE INDEX ON big (id)")
+    assert long_locks(db)[-1] == ("public.big", "observed")
+
+
+def test_reindex_is_held_where_it_fires_an_event_trigger(db):
+    db.owner.run(f"{INDEX}; CREATE INDEX ON parts (n)")
+    set_policy(db, "confirm")
+    is_gated = db.owner.connection.server_version >= 170000
+    for statement in ("REINDEX INDEX big_n", "REINDEX TABLE parts"):
+        assert db.owner.values("SELECT action FROM schemaevo.explain(%s)",
+                               statement) == ["confirm" if is_gated else "allow"]
+        if is_gated:
+            db.approve(db.owner.held(statement))
+        db.owner.run(statement)
+    assert [outcome for _, outcome in long_locks(db)[2:]] == (
+        ["held", "applied"] * 2 if is_gated else [])
