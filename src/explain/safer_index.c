@@ -6,6 +6,7 @@
 
 #include "catalog/index.h"
 #include "catalog/pg_depend.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
@@ -89,6 +90,36 @@ may_reuse_index(const Table *table, List *keys)
 	return false;
 }
 
+/*
+ * A partition that the script has added got a copy of each of its parent's
+ * indexes, which the sketch lacks. Returns whether one might have a name that
+ * was chosen for a new index: by starting with the same key, or by being cut.
+ */
+static bool
+may_have_unseen_name(const Table *parent, const Table *partition,
+					 const IndexRecipe *recipe, const char *name)
+{
+	SketchTable *sketched = sketch_table(partition->relid);
+	List *indexes = sketched && sketched->bound && recipe->kind == NULL ?
+						index_list(parent) :
+						NIL;
+	Column *first = linitial(recipe->keys) ?
+						table_column(parent, linitial(recipe->keys)) :
+						NULL;
+	ListCell *cell;
+
+	foreach(cell, indexes)
+	{
+		List *attnums = current_catalog->index_columns(lfirst_oid(cell));
+
+		if (!OidIsValid(index_owning_constraint(lfirst_oid(cell))) &&
+			(strlen(name) >= NAMEDATALEN - MAX_MULTIBYTE_CHAR_LEN ||
+			 linitial_int(attnums) == (first ? first->attnum : 0)))
+			return true;
+	}
+	return false;
+}
+
 static List *
 index_leaf(const IndexRecipe *recipe, const Table *table, const char *name)
 {
@@ -130,7 +161,8 @@ plan_index_tree(SaferPlan *plan, const IndexRecipe *recipe, const Table *table,
 			plan_choose_name(plan, partition, recipe->name_parts, recipe->label,
 							 true, recipe->kind != NULL);
 
-		plan->abandoned |= may_reuse_index(partition, recipe->keys);
+		plan->abandoned |= may_reuse_index(partition, recipe->keys) ||
+						   may_have_unseen_name(table, partition, recipe, part);
 		if (recipe->kind != NULL)
 			plan_add_change(plan, CLASS_TIGHTEN_CONSTRAINT,
 							list_make1(partition));

@@ -266,6 +266,7 @@ WITHOUT_STEPS = [
         "CREATE INDEX ON t ((t.id + 1))",
         "CREATE INDEX ON ONLY t (id)",
         "CREATE INDEX ON t (id); CREATE INDEX ON t (id) WHERE a > 0",
+        "CREATE TABLE t3 PARTITION OF t DEFAULT; CREATE INDEX ON t (b)",
         "DROP INDEX i",
         "ALTER TABLE t ATTACH PARTITION loose"
         " FOR VALUES FROM (1000) TO (2000)"]),
