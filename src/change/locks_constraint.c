@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
@@ -42,22 +41,10 @@ locks_constraint(Oid relid, const char *name)
 static Form_pg_constraint
 not_null_constraint(Oid relid, const char *column)
 {
-	AttrNumber attnum = get_attnum(relid, column);
-	List *rows = locks_constraints(relid);
-	ListCell *cell;
+	HeapTuple tuple = compat_find_not_null(relid, get_attnum(relid, column));
 
-	foreach(cell, rows)
-	{
-		Form_pg_constraint constraint = lfirst_form(cell);
-		bool isnull;
-		Datum key = SysCacheGetAttr(CONSTROID, lfirst(cell),
-									Anum_pg_constraint_conkey, &isnull);
-
-		if (compat_is_not_null(constraint->contype) &&
-			*(int16 *) ARR_DATA_PTR(DatumGetArrayTypeP(key)) == attnum)
-			return constraint;
-	}
-	return NULL;
+	return HeapTupleIsValid(tuple) ? (Form_pg_constraint) GETSTRUCT(tuple) :
+									 NULL;
 }
 
 static bool

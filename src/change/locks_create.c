@@ -5,9 +5,9 @@
  */
 #include "postgres.h"
 
-#include "catalog/catalog.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
+#include "utils/varlena.h"
 
 #include "util/compat.h"
 #include "change/locks_internal.h"
@@ -16,6 +16,8 @@
 typedef struct NewRelation
 {
 	const char *name;
+	bool is_temporary;
+	bool is_element; /* of CREATE SCHEMA, whose schema is searched first */
 	Oid schema; /* InvalidOid if that is yet to be made */
 	Form_pg_class existing; /* or NULL */
 	List *hidden; /* as for locks_is_hidden() */
@@ -29,7 +31,7 @@ find_place(const RangeVar *name, NewRelation *new)
 							strcmp(name->schemaname, "pg_temp") == 0 :
 							name->relpersistence == RELPERSISTENCE_TEMP;
 
-	*new = (NewRelation){.name = name->relname};
+	*new = (NewRelation){.name = name->relname, .is_temporary = is_temporary};
 	if (is_temporary)
 		new->schema = LookupNamespaceNoError("pg_temp");
 	else
@@ -58,30 +60,45 @@ find_before(const NewRelation *new, const RangeVar *name)
 	return locks_is_hidden(name, new->hidden) ? NULL : locks_find(name);
 }
 
-/* What it means afterwards, or NULL if that is the new relation itself. */
+/*
+ * Whether the search path has a new relation's schema before another. This goes
+ * by the setting, since the temporary schema may be yet to be made.
+ */
+static bool
+comes_before(const NewRelation *new, Oid other)
+{
+	List *path;
+	bool has_passed = isTempNamespace(other);
+	ListCell *cell;
+
+	if (!SplitIdentifierString(pstrdup(namespace_search_path), ',', &path))
+		return false;
+	foreach(cell, path)
+	{
+		const char *name = lfirst(cell);
+		Oid schema;
+
+		if (strcmp(name, "$user") == 0)
+			name = GetUserNameFromId(GetUserId(), false);
+		schema = LookupNamespaceNoError(name);
+		if (new->is_temporary ? strcmp(name, "pg_temp") == 0 :
+								schema == new->schema)
+			return !has_passed;
+		has_passed |= schema == other;
+	}
+	return new->is_temporary;
+}
+
+/* What a name means once it is made, or NULL for the new relation itself. */
 static Form_pg_class
 find_after(const NewRelation *new, const RangeVar *name)
 {
 	Form_pg_class rel = find_before(new, name);
-	List *path;
-	ListCell *cell;
 
 	if (rel == NULL || name->schemaname != NULL ||
 		strcmp(name->relname, new->name) != 0)
 		return rel;
-
-	/* A schema that is yet to be made will come first. */
-	if (!OidIsValid(new->schema))
-		return NULL;
-	path = fetch_search_path(true);
-	foreach(cell, path)
-	{
-		if (lfirst_oid(cell) == new->schema)
-			return NULL;
-		if (lfirst_oid(cell) == rel->relnamespace)
-			break;
-	}
-	return rel;
+	return new->is_element || comes_before(new, rel->relnamespace) ? NULL : rel;
 }
 
 static void
@@ -223,6 +240,7 @@ add_schema_elements(LockSet *set, List *elements)
 		{
 			CreateStmt *table = lfirst(cell);
 			NewRelation new = {.name = table->relation->relname,
+							   .is_element = true,
 							   .hidden = made};
 
 			add_new_table(set, table, &new);
@@ -283,10 +301,13 @@ locks_create_trigger(LockSet *set, Node *statement)
 {
 	CreateTrigStmt *stmt = castNode(CreateTrigStmt, statement);
 	Form_pg_class rel = locks_find(stmt->relation);
-	bool allowed =
-		locks_add_with_right(set, rel, ShareRowExclusiveLock, ACL_TRIGGER);
+	bool allowed;
 
-	if (rel != NULL && stmt->constrrel != NULL)
+	if (rel == NULL)
+		return;
+	allowed =
+		locks_add_with_right(set, rel, ShareRowExclusiveLock, ACL_TRIGGER);
+	if (stmt->constrrel != NULL)
 		allowed &= locks_add_with_right(set, locks_find(stmt->constrrel),
 										AccessShareLock, ACL_TRIGGER);
 	if (allowed && stmt->row)

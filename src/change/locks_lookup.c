@@ -1,6 +1,6 @@
 /*
  * locks_lookup.c
- *	  Finds the relations that a statement names, and the user's rights on them.
+ *	  Finds the relations that a statement names, and the user's rights.
  *
  * The server's functions for this raise an error for a relation that has just
  * been dropped, or a schema that is out of bounds. These return NULL or false,

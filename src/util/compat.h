@@ -214,6 +214,7 @@ typedef RangeTblEntry CompatPermission;
 #define COMPAT_NOT_NULL_IS_CONSTRAINT true
 #define COMPAT_ATTACH_VALIDATES_KEYS true
 #define COMPAT_ADD_CONSTRAINT_LOCKS_TREE true
+#define compat_find_not_null findNotNullConstraintAttnum
 #define compat_alters_enforcement(cmd, constraint) \
 	(castNode(ATAlterConstraint, (cmd)->def)->alterEnforceability && \
 	 castNode(ATAlterConstraint, (cmd)->def)->is_enforced != \
@@ -226,6 +227,7 @@ typedef RangeTblEntry CompatPermission;
 #define COMPAT_NOT_NULL_IS_CONSTRAINT false
 #define COMPAT_ATTACH_VALIDATES_KEYS false
 #define COMPAT_ADD_CONSTRAINT_LOCKS_TREE false
+#define compat_find_not_null(relid, attnum) NULL
 #define compat_alters_enforcement(cmd, constraint) false
 #define compat_alters_inheritance(cmd, constraint) false
 #endif

@@ -50,7 +50,7 @@ def _keeps_out(modes: set[str]) -> frozenset[int]:
 
 def _strongest(modes: set[str]) -> set[str]:
     return {mode for mode in modes
-            if not any(_CONFLICTS[mode] < _CONFLICTS[other] for other in modes)}
+            if not any(_CONFLICTS[mode] < _CONFLICTS[it] for it in modes)}
 
 
 class Observer:
@@ -86,8 +86,8 @@ class Observer:
     def differences(self, ours: Locks, stocks: Locks) -> Differences:
         """Each relation on which two sets of locks differ, with both modes.
 
-        Stock may also have ACCESS SHARE on a sequence, which some releases take
-        as they store an expression that names it.
+        Stock may also have ACCESS SHARE on a sequence, which some releases
+        take as they store an expression that names it.
         """
         sequences = {relation.name for relation in self.relations.values()
                      if relation.is_sequence}

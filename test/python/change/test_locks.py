@@ -99,6 +99,8 @@ LOCKED_FIRST = {
     "ALTER TABLE memo ADD x int REFERENCES theirs.shared (secret)": "42501",
     "CREATE TABLE x (id int REFERENCES private)": "42501",
     "CREATE TEMP TABLE x (id int REFERENCES private)": "42P16",
+    "SET LOCAL search_path = public, pg_temp;"
+    " CREATE TEMP TABLE private (id int REFERENCES private)": "42P16",
     "CREATE SCHEMA x CREATE TABLE x (id int REFERENCES private)": "42501",
     "CREATE SCHEMA x AUTHORIZATION crew"
     " CREATE TABLE x (id int REFERENCES theirs.shared)": "42501",
@@ -224,9 +226,10 @@ def test_a_statement_that_will_fail_locks_no_more_than_it_gets_to(twins):
     guarded = Observer(twins[0].owner)
     stock = impatient(twins[1])
     for statement, error, locked in FAILING:
-        assert set(guarded.up_front(statement)) == set(locked.split()), statement
+        expected = set(locked.split())
+        assert set(guarded.up_front(statement)) == expected, statement
         stock.fails(error, statement)
-        for name in set(locked.split()) - {"pair", "customer_id_seq"}:
+        for name in expected - {"pair"}:  # ALTER TABLE can't hold a type
             with holding(twins[1], name):
                 stock.fails("55P03", statement)
 
