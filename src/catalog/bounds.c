@@ -19,6 +19,7 @@
 #include "parser/parse_collate.h"
 #include "parser/parse_oper.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -141,31 +142,74 @@ is_maximum(const Node *datum)
 		   PARTITION_RANGE_DATUM_MAXVALUE;
 }
 
+/* A bound's value, in the base type of a key's expression. NULL if unknown. */
 static Node *
-compare(Bounds *bounds, int position, char *operator, Node * datum)
+value_of(const Bounds *bounds, const Node *key, Node *datum)
 {
-	ParseState *pstate = make_parsestate(NULL);
-	Node *key = copyObject(list_nth(bounds->key, position));
-	Oid type = type_base(type_get(exprType(key), -1)).oid;
+	TypeRef type = type_base(type_get(exprType(key), -1));
 	Node *value = datum;
-	Node *comparison;
 
 	if (IsA(datum, PartitionRangeDatum))
 		value = ((PartitionRangeDatum *) datum)->value;
 	else if (!IsA(datum, Const))
 		value = proof_resolve(bounds->table, datum);
-	if (value == NULL || proof_is_users_type(type_get(type, -1)))
-		return give_up(bounds);
-	value =
-		coerce_to_target_type(pstate, value, exprType(value), type, -1,
-							  COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+	if (value == NULL || proof_is_users_type(type_get(exprType(key), -1)))
+		return NULL;
+	return coerce_to_target_type(NULL, value, exprType(value), type.oid, -1,
+								 COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+}
+
+static List *
+operator_named(char *name)
+{
+	return list_make2(makeString("pg_catalog"), makeString(name));
+}
+
+static Node *
+with_collations(Expr *expression)
+{
+	assign_expr_collations(NULL, (Node *) expression);
+	return (Node *) expression;
+}
+
+static Node *
+compare(Bounds *bounds, int position, char *name, Node *datum)
+{
+	Node *key = copyObject(list_nth(bounds->key, position));
+	Node *value = value_of(bounds, key, datum);
+
 	if (value == NULL)
 		return give_up(bounds);
-	comparison = (Node *) make_op(
-		pstate, list_make2(makeString("pg_catalog"), makeString(operator)), key,
-		value, NULL, -1);
-	assign_expr_collations(pstate, comparison);
-	return comparison;
+	return with_collations(make_op(make_parsestate(NULL), operator_named(name),
+								   key, value, NULL, -1));
+}
+
+/* The prover matches an IN list with another, and not with a series of ORs. */
+static Node *
+is_among(Bounds *bounds, List *datums)
+{
+	Node *key = copyObject(linitial(bounds->key));
+	ArrayExpr *array = makeNode(ArrayExpr);
+	ListCell *cell;
+
+	if (datums == NIL)
+		return makeBoolConst(false, false);
+	foreach(cell, datums)
+	{
+		Node *value = value_of(bounds, key, lfirst(cell));
+
+		if (value == NULL)
+			return give_up(bounds);
+		array->elements = lappend(array->elements, value);
+	}
+	array->element_typeid = exprType(linitial(array->elements));
+	array->array_typeid = get_array_type(array->element_typeid);
+	array->location = -1;
+	if (!OidIsValid(array->array_typeid))
+		return give_up(bounds);
+	return with_collations(make_scalar_array_op(make_parsestate(NULL),
+												operator_named("="), true, key,
+												(Node *) array, -1));
 }
 
 /* That the key, from some column on, is within one end of a range. */
@@ -233,11 +277,12 @@ within_list(Bounds *bounds, List *datums)
 									   expression_is_null(lfirst(cell)))
 			has_null = true;
 		else
-			choices = lappend(choices, compare(bounds, 0, "=", lfirst(cell)));
+			choices = lappend(choices, lfirst(cell));
 	if (has_null)
-		return combine(OR_EXPR, lcons(proof_null_test(key, IS_NULL), choices));
+		return combine(OR_EXPR, list_make2(proof_null_test(key, IS_NULL),
+										   is_among(bounds, choices)));
 	return combine(AND_EXPR, list_make2(proof_null_test(key, IS_NOT_NULL),
-										combine(OR_EXPR, choices)));
+										is_among(bounds, choices)));
 }
 
 /* The condition for one bound, over the columns of the partitioned table. */

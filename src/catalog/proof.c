@@ -77,26 +77,37 @@ proof_is_users_type(TypeRef type)
 			real_catalog.type_shape(base).kind != TYPTYPE_ENUM);
 }
 
+/*
+ * Whether a raw expression only asks if a column is null, which works for any
+ * type. IS NULL asks that of a row's fields, and the parser can't tell that a
+ * script's own type is a row.
+ */
 static bool
-is_null_test(const Node *raw)
+is_null_test(const Node *raw, const Table *table)
 {
-	return IsA(raw, NullTest) ||
-		   (IsA(raw, A_Expr) &&
-			((const A_Expr *) raw)->kind == AEXPR_DISTINCT &&
-			IsA(((const A_Expr *) raw)->rexpr, A_Const) &&
-			((const A_Const *) ((const A_Expr *) raw)->rexpr)->isnull);
+	const A_Expr *distinct = (const A_Expr *) raw;
+	Column *column;
+
+	if (IsA(raw, A_Expr))
+		return distinct->kind == AEXPR_DISTINCT &&
+			   IsA(distinct->lexpr, ColumnRef) &&
+			   IsA(distinct->rexpr, A_Const) &&
+			   ((const A_Const *) distinct->rexpr)->isnull;
+	if (!IsA(raw, NullTest) || !IsA(((const NullTest *) raw)->arg, ColumnRef))
+		return false;
+	column =
+		referenced_column(table, (ColumnRef *) ((const NullTest *) raw)->arg);
+	return column != NULL &&
+		   current_catalog->type_shape(type_base(column->type).oid).kind !=
+			   TYPTYPE_COMPOSITE;
 }
 
 /* Whether a raw expression is more than comparisons of columns and literals. */
 static bool
 is_unsafe_to_resolve(Node *raw, void *table)
 {
-	if (raw == NULL || IsA(raw, A_Const) || IsA(raw, TypeName))
-		return false;
-	if (is_null_test(raw) &&
-		IsA(IsA(raw, NullTest) ? (Node *) ((NullTest *) raw)->arg :
-								 ((A_Expr *) raw)->lexpr,
-			ColumnRef))
+	if (raw == NULL || IsA(raw, A_Const) || IsA(raw, TypeName) ||
+		is_null_test(raw, table))
 		return false;
 	if (IsA(raw, ColumnRef))
 	{

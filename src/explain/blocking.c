@@ -131,6 +131,19 @@ lock_for_detach(Capture *capture, const Table *parent, const PartitionCmd *cmd)
 	lock_referenced(capture, parent, ShareRowExclusiveLock);
 }
 
+/* A foreign key has triggers at its other end only while it is enforced. */
+static void
+lock_for_enforcement(Capture *capture, const AlterTableCmd *cmd)
+{
+	TableConstraint *key =
+		table_constraint(capture->table, compat_altered_constraint(cmd));
+
+	if (key != NULL && compat_names_enforcement(cmd))
+		(void) lock(capture, table_referenced_by(key),
+					compat_starts_enforcing(cmd) ? ShareRowExclusiveLock :
+												   AccessExclusiveLock);
+}
+
 static bool
 is_skipped_addition(const Table *table, const AlterTableCmd *cmd)
 {
@@ -159,6 +172,8 @@ blocking_alter_table(Capture *capture, Node *statement)
 		if (cmd->subtype == AT_AddConstraint ||
 			(cmd->subtype == AT_AddColumn && !is_skipped_addition(table, cmd)))
 			lock_for_new_keys(capture, cmd->def);
+		else if (cmd->subtype == AT_AlterConstraint)
+			lock_for_enforcement(capture, cmd);
 		else if (cmd->subtype == AT_AttachPartition)
 			lock_for_new_partition(capture, table);
 		else if (cmd->subtype == AT_DetachPartition ||
@@ -494,11 +509,6 @@ blocking_complete(Capture *capture)
 		if (change->cls != CLASS_LONG_LOCK && capture->lockmode != NoLock &&
 			blocking_access_to(&capture->footprint, change->table) == NULL)
 			(void) lock(capture, change->table, capture->lockmode);
-
-		/* To be archived it is detached, and then loses its own keys. */
-		if (change->cls == CLASS_DROP_PARTITION &&
-			change->action != ACTION_ALLOW)
-			lock_referenced(capture, change->table, AccessExclusiveLock);
 	}
 	if (kind->blocking != NULL)
 		kind->blocking(capture, capture->statement);

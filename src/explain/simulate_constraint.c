@@ -7,6 +7,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_depend.h"
+#include "catalog/pg_trigger.h"
 #include "miscadmin.h"
 #include "utils/syscache.h"
 
@@ -333,6 +334,7 @@ constraint_disinherit(SketchTable *child, const Table *parent)
 {
 	List *constraints = current_catalog->constraints(parent);
 	List *indexes = index_list(&child->table);
+	List *parts = cascade_dependents(RelationRelationId, child->table.relid, 0);
 	ListCell *cell;
 
 	foreach(cell, constraints)
@@ -347,6 +349,10 @@ constraint_disinherit(SketchTable *child, const Table *parent)
 							  ((TableConstraint *) lfirst(cell))->oid);
 	foreach(cell, indexes)
 		forget_partition_ties(RelationRelationId, lfirst_oid(cell));
+	foreach(cell, parts)
+		if (((Form_pg_depend) lfirst(cell))->classid == TriggerRelationId)
+			forget_partition_ties(TriggerRelationId,
+								  ((Form_pg_depend) lfirst(cell))->objid);
 	drop_references_to(child, parent);
 }
 

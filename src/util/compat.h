@@ -96,8 +96,10 @@
 #define compat_is_not_null(contype) ((contype) == CONSTRAINT_NOTNULL)
 #define compat_altered_constraint(cmd) \
 	(castNode(ATAlterConstraint, (cmd)->def)->conname)
+#define compat_names_enforcement(cmd) \
+	(castNode(ATAlterConstraint, (cmd)->def)->alterEnforceability)
 #define compat_starts_enforcing(cmd) \
-	(castNode(ATAlterConstraint, (cmd)->def)->alterEnforceability && \
+	(compat_names_enforcement(cmd) && \
 	 castNode(ATAlterConstraint, (cmd)->def)->is_enforced)
 
 static inline void
@@ -116,6 +118,7 @@ compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
 #define compat_is_not_null(contype) false
 #define compat_altered_constraint(cmd) \
 	(castNode(Constraint, (cmd)->def)->conname)
+#define compat_names_enforcement(cmd) false
 #define compat_starts_enforcing(cmd) false
 #define compat_apply_enforcement(constraint, attribute) ((void) 0)
 #endif

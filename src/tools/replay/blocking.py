@@ -1,7 +1,7 @@
 """Compare what explain() says a script blocks with what the server does.
 
 Each statement is watched inside its transaction: its locks in pg_locks, its
-scans in the transaction's statistics, and its rewrites in pg_class.relfilenode.
+scans in the transaction's statistics, and its rewrites in pg_class.
 A lock that an earlier statement already took shows only that explain() did not
 invent it.
 """
@@ -86,7 +86,7 @@ class Watch:
                 effect = self.said[line][table]
                 effect.modes.add(mode)
                 effect.scans |= scans
-                # A partitioned table without partitions has nothing to rewrite.
+                # A table with no partitions yet has nothing to rewrite.
                 effect.rewrites |= rewrites and scans
 
     def run(self, statements: list[Statement]) -> None:

@@ -39,6 +39,9 @@ SCHEMA = """
     CREATE TABLE base (n int);
     CREATE TABLE heir () INHERITS (base);
     INSERT INTO heir VALUES (1);
+    CREATE TABLE worn (id int, old int);
+    INSERT INTO worn VALUES (1, 1);
+    ALTER TABLE worn DROP old;
     CREATE MATERIALIZED VIEW mv AS SELECT 1 AS id;
     CREATE UNIQUE INDEX ON mv (id);"""
 
@@ -75,7 +78,8 @@ CASES = [
 
     ("t AE scan", HAS_N),
     ("t AE", f"{HAS_N} NOT VALID"),
-    ("t SUE scan", f"{HAS_N} NOT VALID", "ALTER TABLE t VALIDATE CONSTRAINT c"),
+    ("t SUE scan", f"{HAS_N} NOT VALID",
+     "ALTER TABLE t VALIDATE CONSTRAINT c"),
     ("t SUE", HAS_N, "ALTER TABLE t VALIDATE CONSTRAINT c"),
     ("t AE scan", REQUIRE_N),
     ("t AE", "ALTER TABLE t ALTER id SET NOT NULL"),
@@ -88,9 +92,13 @@ CASES = [
     ("t AE scan", "ALTER TABLE t ADD CHECK (n > 0)", REQUIRE_N),
     ("t AE scan", "ALTER TABLE t ADD CHECK (p IS NOT NULL)",
      "ALTER TABLE t ALTER p SET NOT NULL"),
+    ("t AE scan", "CREATE TYPE r AS (a int)",
+     "ALTER TABLE t ADD x r DEFAULT '(1)' CHECK (x IS NOT NULL)",
+     "ALTER TABLE t ALTER x SET NOT NULL"),
     ("t AE", "ALTER TABLE t ADD CHECK (p IS DISTINCT FROM NULL)",
      "ALTER TABLE t ALTER p SET NOT NULL"),
-    ("t AE", "CREATE TYPE e AS ENUM ('a')", "ALTER TABLE t ADD x e DEFAULT 'a'",
+    ("t AE", "CREATE TYPE e AS ENUM ('a')",
+     "ALTER TABLE t ADD x e DEFAULT 'a'",
      "ALTER TABLE t ADD CHECK (x = 'a' AND x IS NOT NULL)",
      "ALTER TABLE t ALTER x SET NOT NULL"),
     ("base AE", "ALTER TABLE base ADD CHECK (n IS NOT NULL)",
@@ -162,13 +170,20 @@ CASES = [
     ("loose AE, lt SUE, rest AE scan",
      "ALTER TABLE loose ADD CHECK (s IS NOT NULL AND s = 'a')",
      "ALTER TABLE lt ATTACH PARTITION loose FOR VALUES IN ('a', 'b')"),
+    ("loose AE, lt SUE, rest AE",
+     "ALTER TABLE loose ADD CHECK (s IS NULL OR s IN ('a', 'b'))",
+     "ALTER TABLE rest ADD CHECK (s IS NOT NULL AND s NOT IN ('a', 'b'))",
+     "ALTER TABLE lt ATTACH PARTITION loose FOR VALUES IN ('a', 'b', NULL)"),
+    ("t AE", "ALTER TABLE t ADD CHECK (m IS NOT NULL AND m = 'sad')",
+     "CREATE TABLE x (LIKE t) PARTITION BY LIST (m)",
+     "ALTER TABLE x ATTACH PARTITION t FOR VALUES IN ('sad')"),
     ("lt AE, rest AE scan",
      "CREATE TABLE x PARTITION OF lt FOR VALUES IN ('a')"),
     ("lt AE", "ALTER TABLE rest ADD CHECK (s <> 'a')",
      "CREATE TABLE x PARTITION OF lt FOR VALUES IN ('a')"),
     ("pt AE", "ALTER TABLE pt DETACH PARTITION p1"),
     ("p1 AE, pt AE", "DROP TABLE p1"),
-    ("p1 AE, pt AE, up AE", f"ALTER TABLE pt {CODE_KEY}", "DROP TABLE p1"),
+    ("p1 AE, pt AE", f"ALTER TABLE pt {CODE_KEY}", "DROP TABLE p1"),
     ("pt AE, up SRE", f"ALTER TABLE pt {CODE_KEY}",
      "ALTER TABLE pt DETACH PARTITION p1"),
     ("pt AE, up SRE", f"ALTER TABLE pt {CODE_KEY}",
@@ -181,6 +196,8 @@ CASES = [
     ("base AE scan", "ALTER TABLE ONLY base DROP n"),
     ("t AE scan", "DROP TYPE pair CASCADE"),
     ("t AE scan", "ALTER TYPE pair DROP ATTRIBUTE b"),
+    ("worn AE", "CREATE TABLE x (old text) INHERITS (worn)"),
+    ("worn AE scan", "CREATE TYPE r AS (id int)", "ALTER TABLE worn OF r"),
     ("down AE, up AE", "DROP TABLE down"),
     ("down AE, up AE", "DROP TABLE up CASCADE"),
 
@@ -218,6 +235,8 @@ CASES_18 = [
     ("t AE", f"{HAS_N} NOT ENFORCED"),
     ("loose AE scan, up SRE", IDLE_KEY,
      "ALTER TABLE loose ALTER CONSTRAINT c ENFORCED"),
+    ("down AE, up AE",
+     "ALTER TABLE down ALTER CONSTRAINT down_up_fkey NOT ENFORCED"),
     ("t AE", "ALTER TABLE t ADD x int GENERATED ALWAYS AS (n)"),
     ("t AE scan", "ALTER TABLE t ADD x int NOT NULL GENERATED ALWAYS AS (n)"),
     ("t AE rewrite", "ALTER TABLE t ADD x int GENERATED ALWAYS AS (n) STORED",

@@ -3,8 +3,8 @@
 A script is tried out on a database without the extension, explained in one
 call on its guarded twin, and then run there. So a late statement is judged on
 a sketch of dozens of earlier ones. Its verdicts are compared with the log, and
-its locks, scans and rewrites with the server's. SEEDS=FIRST-LAST and STEPS=N in
-the environment ask for a longer search.
+its locks, scans and rewrites with the server's. SEEDS=FIRST-LAST and STEPS=N
+in the environment ask for a longer search.
 """
 
 import os
@@ -28,12 +28,12 @@ RULES = (("drop_column", "archive", "public.t1"),
          ("widen_type", "confirm", "side.*"),
          ("rename_column", "allow", "side.t3"))
 
-# explain() takes a column that the script has retired to be gone, and so misses
-# the locks and copies with which the extension moves it out of the way.
-RETIRED_IN = """
+# explain() does not keep track of the columns that a script retires or moves
+# out of the way, so it can be wrong about the locks and copies for those.
+WITH_KEPT_COLUMNS = """
     WITH RECURSIVE tree (relid) AS (
         SELECT to_regclass(table_name)::oid FROM schemaevo.kept
-        WHERE column_name IS NOT NULL AND change_id > %s
+        WHERE column_name IS NOT NULL
         UNION
         SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = relid)
     SELECT (pg_identify_object('pg_class'::regclass, relid, 0)).identity
@@ -238,14 +238,13 @@ def test_random_scripts(cluster, seed):
             steps += len(script)
             print("-- a script")
 
-            mark = last_change(guarded.admin)
             text, transactions = as_script(script)
             watch = Watch(guarded.owner.connection, text, keep_mappings=False)
             for sql, statements, explained in zip(
                     script, transactions, explain(guarded.owner, script)):
                 print(f"{sql};")
                 since = last_change(guarded.admin)
-                retired = guarded.admin.values(RETIRED_IN, mark)
+                retired = guarded.admin.values(WITH_KEPT_COLUMNS)
                 run_approved(guarded, watch, statements)
                 assert [(table, mistake) for table, mistake in watch.mistakes
                         if not with_blocks and table not in retired] == []

@@ -12,10 +12,10 @@ VALIDATE = "ALTER TABLE big VALIDATE CONSTRAINT c"
 
 @pytest.fixture
 def db(cluster):
-    """Has a large table, "big", and two small partitions of a large "parts"."""
+    """Table big is large, and so are the two partitions of parts in sum."""
     with Database.create(cluster) as database:
-        database.admin.run(f"""
-            ALTER DATABASE {database.name} SET schemaevo.large_table = '64kB'""")
+        database.admin.run(f"ALTER DATABASE {database.name}"
+                           " SET schemaevo.large_table = '64kB'")
         database.disconnect()
         database.owner.run("""
             CREATE TABLE small (n int);
@@ -89,7 +89,7 @@ def test_an_approval_outlasts_growth_and_covers_no_other_work(db):
 
 def test_apply_propose_and_windows(db):
     set_policy(db, "block")
-    db.admin.run("SELECT schemaevo.apply(%s, 'at night')", db.owner.held(INDEX))
+    db.admin.run("SELECT schemaevo.apply(%s, 'night')", db.owner.held(INDEX))
     assert db.owner.value("SELECT to_regclass('big_n') IS NOT NULL")
 
     script = """ALTER TABLE big RENAME n TO m;
@@ -163,9 +163,10 @@ def test_reindex_is_held_where_it_fires_an_event_trigger(db):
     db.owner.run(f"{INDEX}; CREATE INDEX ON parts (n)")
     set_policy(db, "confirm")
     is_gated = db.owner.connection.server_version >= 170000
+    action = "confirm" if is_gated else "allow"
     for statement in ("REINDEX INDEX big_n", "REINDEX TABLE parts"):
-        assert db.owner.values("SELECT action FROM schemaevo.explain(%s)",
-                               statement) == ["confirm" if is_gated else "allow"]
+        assert db.owner.value("SELECT action FROM schemaevo.explain(%s)",
+                              statement) == action
         if is_gated:
             db.approve(db.owner.held(statement))
         db.owner.run(statement)
