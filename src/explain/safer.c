@@ -69,8 +69,7 @@ plan_has_old_rows(List *tables)
 	return false;
 }
 
-/* Whether a statement reads any old rows of a table, or if NULL of any table.
- */
+/* Whether a statement reads old rows of a table, or given NULL, of any. */
 bool
 plan_scans(const Capture *capture, const Table *table)
 {

@@ -88,8 +88,7 @@ lacks_privileges(const Table *table)
 			   needed;
 }
 
-/* Whether an UPDATE would do more than set the column, or not reach all rows.
- */
+/* Whether an UPDATE would do more than set the column, or miss some rows. */
 static bool
 hinders_updates(const SaferPlan *plan, const Table *table)
 {

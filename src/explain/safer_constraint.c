@@ -103,8 +103,9 @@ unvalidated_not_null(const Table *table, const Column *column)
 	{
 		TableConstraint *constraint = lfirst(cell);
 
-		if (compat_is_not_null(constraint->type) && !constraint->is_validated &&
-			list_member_int(constraint->attnums, column->attnum))
+		if (!constraint->is_validated &&
+			list_member_int(constraint->attnums, column->attnum) &&
+			compat_is_not_null(constraint->type))
 			return constraint;
 	}
 	return NULL;
@@ -478,8 +479,9 @@ would_localize_not_null(const Table *table, List *columns)
 		TableConstraint *constraint = lfirst(cell);
 		List *names = table_column_names(table, constraint->attnums);
 
-		if (compat_is_not_null(constraint->type) && !constraint->is_local &&
-			names != NIL && names_contain(columns, linitial(names)))
+		if (!constraint->is_local && names != NIL &&
+			names_contain(columns, linitial(names)) &&
+			compat_is_not_null(constraint->type))
 			return true;
 	}
 	return false;

@@ -103,9 +103,8 @@ may_have_unseen_name(const Table *parent, const Table *partition,
 	List *indexes = sketched && sketched->bound && recipe->kind == NULL ?
 						index_list(parent) :
 						NIL;
-	Column *first = linitial(recipe->keys) ?
-						table_column(parent, linitial(recipe->keys)) :
-						NULL;
+	char *key = recipe->keys ? linitial(recipe->keys) : NULL;
+	Column *first = key ? table_column(parent, key) : NULL;
 	ListCell *cell;
 
 	foreach(cell, indexes)
