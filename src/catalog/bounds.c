@@ -84,10 +84,11 @@ bounds_read_key(const Table *parent)
 	if (!isnull)
 		expressions = stringToNode(TextDatumGetCString(stored));
 	for (int i = 0; i < form->partnatts; i++)
-		key = lappend(key, form->partattrs.values[i] == 0 ?
-							   list_nth(expressions, used++) :
-							   makeVar(1, form->partattrs.values[i], UNKNOWNOID,
-									   -1, InvalidOid, 0));
+		key =
+			lappend(key, form->partattrs.values[i] == 0 && expressions != NIL ?
+							 list_nth(expressions, used++) :
+							 makeVar(1, form->partattrs.values[i], UNKNOWNOID,
+									 -1, InvalidOid, 0));
 	return (List *) proof_translate((Node *) key, parent, parent);
 }
 

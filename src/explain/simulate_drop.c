@@ -40,7 +40,8 @@ remove_relation(Oid relid)
 	if (table != NULL)
 	{
 		uncertain_note_change(table->name);
-		remove_keys_to_ancestors(table);
+		if (table_is_table(table))
+			remove_keys_to_ancestors(table);
 	}
 	sketch_remove(RelationRelationId, relid);
 }

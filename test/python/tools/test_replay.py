@@ -40,6 +40,7 @@ def test_history_ends_in_the_stock_schema(cluster, options):
 def test_explain_and_propose_foresee_the_history(cluster):
     report = run(cluster, SHOP, Options(explain=True, propose=True))
     assert report.disagreements == []
+    assert all(report.blocking[what] for what in ("locks", "rewrites"))
     assert report.still_held == []
     assert not report.difference
 

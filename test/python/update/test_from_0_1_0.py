@@ -579,7 +579,7 @@ def test_a_view_over_explain_keeps_its_columns(world):
     db.sql(UPDATE)
     assert db.sql("SELECT action, count(*) FROM plan, json_each(to_json(plan))"
                   " GROUP BY action") == "allow|7"
-    Db.named(world.server, "explaining_again").sql(db.dump())
+    Db.named(world.server, "explaining_again").sql("\n".join(db.dump()))
 
 
 def test_an_object_that_uses_an_internal_one_stops_the_update(world):
