@@ -178,7 +178,7 @@ CASES = {
         f"""CREATE TABLE t (id int, a int, b varchar(9)) PARTITION BY LIST (b);
             CREATE TABLE rest PARTITION OF t DEFAULT;
             INSERT INTO t SELECT n, n, 'b' FROM {SERIES};""" + LOOSE,
-        "ALTER TABLE t ATTACH PARTITION loose FOR VALUES IN ('x', 'y')"),
+        "ALTER TABLE t ATTACH PARTITION loose FOR VALUES IN ('x', 'y', NULL)"),
 
     "attach with the indexes in place": (
         PARTS + "ALTER TABLE t ADD PRIMARY KEY (id);" + LOOSE
@@ -193,6 +193,10 @@ CASES = {
               ALTER TABLE u ADD CHECK (z > -2); CREATE INDEX u_z_key ON u (b);
               ALTER TABLE u ADD CHECK (z > 0), ADD UNIQUE (z),
                   ALTER c SET NOT NULL"""),
+    "after a new type": (
+        T, """CREATE TYPE mood AS ENUM ('ok');
+              ALTER TABLE t ADD m mood DEFAULT 'ok';
+              ALTER TABLE t ALTER m SET NOT NULL, ADD CHECK (m = 'ok')"""),
     "after a new partition": (
         PARTS, """CREATE TABLE t3 PARTITION OF t DEFAULT;
                   CREATE INDEX ON t (b); CREATE INDEX ON t (a)"""),
