@@ -25,8 +25,7 @@ CREATE TABLE schemaevo._change (
     action text NOT NULL,
     outcome text NOT NULL,
     statement text NOT NULL,
-    detail jsonb NOT NULL,
-    lock_wait interval
+    detail jsonb NOT NULL
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._change', '');
 

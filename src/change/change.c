@@ -322,6 +322,7 @@ change_append_detail(StringInfo json, const Change *change)
 	json_add(json, "mapped_to", change->mapped_to);
 	json_add_id(json, "kept_id", change->kept_id);
 	json_add_id(json, "window_id", change->window_id);
+	json_add_id(json, "lock_wait_us", change->lock_wait);
 	if (change->cascaded)
 		json_add_bool(json, "cascaded", true);
 	if (change->is_part)

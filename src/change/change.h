@@ -131,6 +131,7 @@ typedef struct Change
 	int64 id;
 	int64 table_id;
 	ChangeOutcome outcome;
+	int64 lock_wait; /* its statement's, in microseconds */
 	int64 kept_id;
 	char *mapped_from; /* the dropped column that filled this added one */
 	char *mapped_to; /* the earlier statement's column that this drop filled */

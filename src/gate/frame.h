@@ -5,8 +5,6 @@
 #ifndef SCHEMAEVO_FRAME_H
 #define SCHEMAEVO_FRAME_H
 
-#include "datatype/timestamp.h"
-
 #include "change/capture.h"
 
 typedef struct Frame
@@ -14,7 +12,6 @@ typedef struct Frame
 	MemoryContext context;
 	Capture *capture;
 	char *text; /* of the statement, if it has changes */
-	Interval *lock_wait; /* how long it has waited for its locks */
 	List *permitted; /* addresses of the tables and columns that may go */
 	List *copies; /* of altered values, to finish once they are altered */
 	List *mappings; /* columns to fill once they have been added */

@@ -188,7 +188,8 @@ open_frame(Capture *capture)
 		foreach(cell, capture->changes)
 			((Change *) lfirst(cell))->outcome = OUTCOME_OBSERVED;
 	act_around_kept(frame);
-	frame->lock_wait = lock_time_waited();
+	foreach(cell, capture->changes)
+		((Change *) lfirst(cell))->lock_wait = lock_time_waited();
 }
 
 /* Returns false for a statement that is going to fail. */
@@ -268,7 +269,7 @@ close_frame(Frame *frame)
 	(void) xact_pop(&frames);
 	renames_settle();
 	if (capture->changes != NIL)
-		record_changes(capture->changes, frame->text, frame->lock_wait);
+		record_changes(capture->changes, frame->text);
 
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(frame->context);

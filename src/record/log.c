@@ -36,7 +36,6 @@ enum
 	LOG_OUTCOME,
 	LOG_STATEMENT,
 	LOG_DETAIL,
-	LOG_LOCK_WAIT,
 	LOG_NATTS
 };
 
@@ -67,7 +66,7 @@ schemaevo_announce(PG_FUNCTION_ARGS)
 }
 
 static void
-log_change(const Change *change, const char *statement, Interval *lock_wait)
+log_change(const Change *change, const char *statement)
 {
 	Datum values[LOG_NATTS] = {0};
 	bool nulls[LOG_NATTS] = {0};
@@ -96,7 +95,6 @@ log_change(const Change *change, const char *statement, Interval *lock_wait)
 		CStringGetTextDatum(change_outcome_name(change->outcome));
 	values[LOG_STATEMENT] = CStringGetTextDatum(statement);
 	values[LOG_DETAIL] = JsonbPGetDatum(json_parse(detail.data));
-	values[LOG_LOCK_WAIT] = IntervalPGetDatum(lock_wait);
 	store_insert("_change", LOG_NATTS, values, nulls);
 }
 
@@ -133,7 +131,7 @@ start_lineage(const Change *change)
  * must have been through record_prepare().
  */
 void
-record_changes(List *changes, const char *statement, Interval *lock_wait)
+record_changes(List *changes, const char *statement)
 {
 	List *of_schema = NIL;
 	ListCell *cell;
@@ -143,7 +141,7 @@ record_changes(List *changes, const char *statement, Interval *lock_wait)
 		Change *change = lfirst(cell);
 
 		Assert(change->id != 0 && change->table_id != 0);
-		log_change(change, statement, lock_wait);
+		log_change(change, statement);
 		record_notify("change", change->id);
 		if (change->cls != CLASS_LONG_LOCK)
 			of_schema = lappend(of_schema, change);

@@ -5,13 +5,10 @@
 #ifndef SCHEMAEVO_RECORD_H
 #define SCHEMAEVO_RECORD_H
 
-#include "datatype/timestamp.h"
-
 #include "change/change.h"
 
 extern void record_prepare(List *changes);
-extern void record_changes(List *changes, const char *statement,
-						   Interval *lock_wait);
+extern void record_changes(List *changes, const char *statement);
 extern void record_notify(const char *kind, int64 id);
 extern int64 record_table_id(const struct Table *table);
 extern int64 record_find_table(const char *name);

@@ -15,7 +15,6 @@
 #include "storage/proc.h"
 #include "storage/sinval.h"
 #include "utils/builtins.h"
-#include "utils/timestamp.h"
 
 #include "util/calls.h"
 #include "util/compat.h"
@@ -52,14 +51,11 @@ lock_begin_statement(void)
 	times_of = GetCurrentStatementStartTimestamp();
 }
 
-/* How long the present statement, or the retried work, has waited for locks. */
-Interval *
+/* Microseconds that the present statement, or the retried work, has waited. */
+int64
 lock_time_waited(void)
 {
-	Interval *interval = palloc0(sizeof(Interval));
-
-	interval->time = times.waited;
-	return interval;
+	return times.waited;
 }
 
 static bool
@@ -254,5 +250,5 @@ schemaevo_time_waited(PG_FUNCTION_ARGS)
 {
 	if (retry == NULL)
 		PG_RETURN_NULL();
-	PG_RETURN_INTERVAL_P(lock_time_waited());
+	PG_RETURN_INT64(lock_time_waited());
 }

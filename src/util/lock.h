@@ -5,8 +5,6 @@
 #ifndef SCHEMAEVO_LOCK_H
 #define SCHEMAEVO_LOCK_H
 
-#include "datatype/timestamp.h"
-
 #include "util/attempt.h"
 #include "util/lockset.h"
 
@@ -19,6 +17,6 @@ extern void lock_relation(Oid relid, LOCKMODE mode);
 extern void lock_release(Oid relid, LOCKMODE mode);
 extern void lock_tree(Oid relid, LOCKMODE mode);
 extern void lock_retrying(Attempt work, void *argument);
-extern Interval *lock_time_waited(void);
+extern int64 lock_time_waited(void);
 
 #endif /* SCHEMAEVO_LOCK_H */

@@ -12,7 +12,8 @@ ALTER TABLE schemaevo._table ENABLE ALWAYS TRIGGER invalidate_caches;
 -- have it by now. Without a live table, the row is for those it then concerned.
 CREATE OR REPLACE VIEW schemaevo.changes WITH (security_barrier) AS
 SELECT c.id, c.changed_at, c.role_name, c.table_name, c.column_name, c.change_class,
-       c.action, c.outcome, c.statement, c.proposal_id, c.detail, c.lock_wait
+       c.action, c.outcome, c.statement, c.proposal_id, c.detail,
+       coalesce((c.detail ->> 'lock_wait_us')::bigint, 0) * interval '1 microsecond' AS lock_wait
 FROM schemaevo._change AS c
 LEFT JOIN schemaevo._table AS t ON t.id = c.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
 WHERE schemaevo.may_see(t.name, c.role_name)
@@ -50,9 +51,10 @@ DECLARE
     logged bigint;
 BEGIN
     INSERT INTO schemaevo._change AS c (table_id, role_name, table_name, column_name,
-                                        change_class, action, outcome, statement, detail, lock_wait)
+                                        change_class, action, outcome, statement, detail)
     VALUES (table_id, schemaevo._caller(), table_name, column_name, change_class,
-            'allow', 'applied', statement, detail, schemaevo._time_waited())
+            'allow', 'applied', statement,
+            detail || jsonb_strip_nulls(jsonb_build_object('lock_wait_us', nullif(schemaevo._time_waited(), 0))))
     RETURNING c.id INTO logged;
     PERFORM schemaevo._announce('change', logged);
     RETURN logged;

@@ -4,8 +4,8 @@
 CREATE OR REPLACE FUNCTION schemaevo._lock_tree(relid oid, mode text DEFAULT 'AccessExclusiveLock') RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_lock_tree';
 
--- How long the running call has waited, if it is one that gives way to others.
-CREATE OR REPLACE FUNCTION schemaevo._time_waited() RETURNS interval
+-- How many microseconds the running call has waited, if it is one that gives way to others.
+CREATE OR REPLACE FUNCTION schemaevo._time_waited() RETURNS bigint
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_time_waited';
 
 -- Unless lock_timeout is set, applies schemaevo.apply_lock_timeout until the end of
