@@ -540,7 +540,7 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 		is_enabled(EVT_DDLCommandStart, "_command_start"))
 	{
 		lock_begin_statement();
-		(void) locking_take(statement, NULL);
+		locking_take(statement);
 	}
 	if (context == PROCESS_UTILITY_SUBCOMMAND && elements_contain(statement))
 	{
@@ -619,7 +619,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	 */
 	renames_settle();
 	if (role_is_ungated(statement))
-		(void) locking_take(statement, NULL);
+		locking_take(statement);
 	else
 	{
 		lock_begin_statement();

@@ -1,7 +1,6 @@
 /*
  * locks_create.c
- *	  The locks on existing relations for making a new object, or redefining
- *one.
+ *	  The locks on existing relations for making or redefining an object.
  */
 #include "postgres.h"
 

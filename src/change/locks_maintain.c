@@ -1,7 +1,6 @@
 /*
  * locks_maintain.c
- *	  The locks of the statements that empty, rebuild or move a relation's
- *files.
+ *	  The locks for emptying, rebuilding or moving a relation's files.
  */
 #include "postgres.h"
 

@@ -144,8 +144,7 @@ walk_analyzed(Node *node, ViewWalk *walk)
 	return false;
 }
 
-/* The query of a view or materialized view, in a list, or NULL if it is gone.
- */
+/* The query of a view or materialized view, in a list; NULL if it is gone. */
 Node *
 locks_view_query(Oid view)
 {

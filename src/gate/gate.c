@@ -102,6 +102,7 @@ decide(Node *statement)
 {
 	bool enforcing = schemaevo_mode == MODE_ENFORCE;
 	bool wrote_before = TransactionIdIsValid(GetTopTransactionIdIfAny());
+	List *held = NIL;
 
 	for (;;)
 	{
@@ -127,7 +128,7 @@ decide(Node *statement)
 				refuse(capture, wrote_before);
 		}
 
-		if (locking_take(statement, capture) &&
+		if (locking_take_captured(capture, &held) &&
 			((changes && capture->cascade != NULL) ||
 			 invalidations != SharedInvalidMessageCounter))
 			continue;
@@ -240,7 +241,7 @@ gate_begin_statement(Node *statement)
 	last_statement = NULL;
 	if (capture_applies(statement))
 		return gate_statement(statement);
-	(void) locking_take(statement, NULL);
+	locking_take(statement);
 	return true;
 }
 

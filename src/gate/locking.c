@@ -14,8 +14,9 @@
 
 typedef struct Subject
 {
-	Node *statement;
 	const Capture *capture;
+	bool is_listed;
+	List *servers; /* the server's locks, as first listed */
 } Subject;
 
 static void
@@ -45,20 +46,38 @@ list_judged(LockSet *set, const Capture *capture)
 }
 
 static void
-list_locks(LockSet *set, void *argument)
+list_statement(LockSet *set, void *statement)
 {
-	const Subject *subject = argument;
+	const StatementKind *kind = kind_of(statement);
+
+	if (kind->locks != NULL)
+		kind->locks(set, statement);
+}
+
+/*
+ * If the server's locks change during a wait, as when another table takes over
+ * a name, the capture is out of date. Its tables are then not waited for.
+ */
+static void
+list_captured(LockSet *set, void *argument)
+{
+	Subject *subject = argument;
 	const Capture *capture = subject->capture;
-	const StatementKind *kind = kind_of(subject->statement);
-	bool acts = capture != NULL && capture->failure == NULL;
+	LockSet views = {0};
+
+	list_statement(set, capture->statement);
+	if (!subject->is_listed)
+	{
+		subject->servers = lockset_copy(set->locks);
+		subject->is_listed = true;
+	}
+	else if (!lockset_equal(set->locks, subject->servers))
+		return;
 
 	/* A query locks a view before its tables. */
-	if (acts && capture->views != NIL && schemaevo_mode == MODE_ENFORCE)
-		views_list_locks(set, capture->views);
-	if (kind->locks != NULL)
-		kind->locks(set, subject->statement);
-	if (!acts)
-		return;
+	if (capture->views != NIL && schemaevo_mode == MODE_ENFORCE)
+		views_list_locks(&views, capture->views);
+	set->locks = list_concat(views.locks, set->locks);
 
 	if (capture->lockmode != NoLock)
 		list_judged(set, capture);
@@ -67,14 +86,25 @@ list_locks(LockSet *set, void *argument)
 		list_kept_columns(set, capture->cascade->kept);
 }
 
+/* Take the locks that the server needs for a statement. */
+void
+locking_take(Node *statement)
+{
+	List *held = NIL;
+
+	(void) lock_all(list_statement, statement, &held);
+}
+
 /*
- * Take the locks that the server needs for a statement, and those that the gate
- * needs to act on its capture, which may be NULL. Returns whether any is new.
+ * The same, with those that the gate needs to act on the statement's capture.
+ * The result and "held" are as for lock_all().
  */
 bool
-locking_take(Node *statement, const Capture *capture)
+locking_take_captured(const Capture *capture, List **held)
 {
-	Subject subject = {statement, capture};
+	Subject subject = {.capture = capture};
 
-	return lock_all(list_locks, &subject);
+	if (capture->failure != NULL)
+		return lock_all(list_statement, capture->statement, held);
+	return lock_all(list_captured, &subject, held);
 }

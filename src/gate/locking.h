@@ -7,6 +7,7 @@
 
 #include "change/capture.h"
 
-extern bool locking_take(Node *statement, const Capture *capture);
+extern void locking_take(Node *statement);
+extern bool locking_take_captured(const Capture *capture, List **held);
 
 #endif /* SCHEMAEVO_LOCKING_H */

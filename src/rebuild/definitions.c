@@ -45,7 +45,9 @@ definitions_list_locks(LockSet *set, void *cascade)
 bool
 definitions_lock(Cascade *cascade)
 {
-	return lock_all(definitions_list_locks, cascade);
+	List *held = NIL;
+
+	return lock_all(definitions_list_locks, cascade, &held);
 }
 
 /*

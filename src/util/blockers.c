@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_authid.h"
+#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
 #include "storage/procarray.h"
@@ -60,6 +61,15 @@ conflicting_mode(const LOCKTAG *tag, LOCKMASK ours, LOCKMASK theirs)
 	return mode;
 }
 
+static bool
+is_kept_out_by_us(const LOCKTAG *tag, LOCKMODE wanted)
+{
+	for (LOCKMODE mode = AccessShareLock; mode <= MaxLockMode; mode++)
+		if (DoLockModesConflict(mode, wanted) && compat_lock_held(tag, mode))
+			return true;
+	return false;
+}
+
 /*
  * An advisory lock does not count. Migration tools hold one to make a second
  * deploy wait for the first, which must not then give up because of that.
@@ -67,13 +77,25 @@ conflicting_mode(const LOCKTAG *tag, LOCKMASK ours, LOCKMASK theirs)
 static bool
 is_waiting_for_us(const LockInstanceData *lock)
 {
-	if (lock->locktag.locktag_type == LOCKTAG_ADVISORY)
+	return lock->locktag.locktag_type != LOCKTAG_ADVISORY &&
+		   is_kept_out_by_us(&lock->locktag, lock->waitLockMode);
+}
+
+/* Whether it is the notice of a backend that waits for us outside the queue. */
+static bool
+is_notice_to_us(const LockInstanceData *lock)
+{
+	const LOCKTAG *notice = &lock->locktag;
+	LOCKMODE mode = notice->locktag_field4 - NOTICE_SUBID;
+	LOCKTAG tag;
+
+	if (notice->locktag_type != LOCKTAG_OBJECT ||
+		notice->locktag_field2 != RelationRelationId ||
+		mode < AccessShareLock || mode > MaxLockMode ||
+		lock->leaderPid == MyProcPid)
 		return false;
-	for (LOCKMODE mode = AccessShareLock; mode <= MaxLockMode; mode++)
-		if (DoLockModesConflict(mode, lock->waitLockMode) &&
-			compat_lock_held(&lock->locktag, mode))
-			return true;
-	return false;
+	SET_LOCKTAG_RELATION(tag, notice->locktag_field1, notice->locktag_field3);
+	return is_kept_out_by_us(&tag, mode);
 }
 
 /* The Blocker in a list that is this transaction, or NULL. */
@@ -156,6 +178,9 @@ blockers_find(List *locks)
 	for (int i = 0; i < table->nelements; i++)
 		if (table->locks[i].waitLockMode != NoLock)
 			note_waiter(&found, &table->locks[i]);
+		else if (found.waited_for_since == 0 &&
+				 is_notice_to_us(&table->locks[i]))
+			found.waited_for_since = GetCurrentTimestamp();
 	return found;
 }
 

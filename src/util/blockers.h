@@ -10,6 +10,13 @@
 
 #include "util/lockset.h"
 
+/*
+ * A backend that waits outside the queue posts a notice. That is a lock which
+ * conflicts with nothing, on an imaginary column of the relation: this number
+ * plus the mode. _lock_waiters() reads it too.
+ */
+#define NOTICE_SUBID 24000
+
 /* A transaction that holds a conflicting lock, or is in the queue for one. */
 typedef struct Blocker
 {

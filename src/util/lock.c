@@ -95,9 +95,13 @@ give_way(void)
 /*
  * Take all the listed locks, until the end of the transaction. Returns whether
  * any of them is new, in which case the catalog may have changed.
+ *
+ * A caller that then looks at the catalog again calls this again. "*held" is
+ * NIL at first, and gets the locks. If others are listed next time, it gives
+ * these back before it waits for those.
  */
 bool
-lock_all(LockLister list, void *argument)
+lock_all(LockLister list, void *argument, List **held)
 {
 	LockRequest request = {list, argument, &times, LockTimeout, retry != NULL};
 	uint64 invalidations = SharedInvalidMessageCounter;
@@ -111,6 +115,10 @@ lock_all(LockLister list, void *argument)
 		lock_begin_statement();
 
 	list(&set, argument);
+	if (lockset_equal(set.locks, *held))
+		return false;
+	lock_give_back(*held);
+
 	any_new = any_is_new(set.locks);
 	taken = lock_try_at_once(set.locks) &&
 			(invalidations == SharedInvalidMessageCounter ||
@@ -129,6 +137,7 @@ lock_all(LockLister list, void *argument)
 		retry->timeout = LockTimeout;
 		give_way();
 	}
+	*held = set.locks;
 	return any_new;
 }
 
@@ -143,8 +152,9 @@ void
 lock_relation(Oid relid, LOCKMODE mode)
 {
 	RelationLock lock = {relid, mode};
+	List *held = NIL;
 
-	(void) lock_all(list_one, &lock);
+	(void) lock_all(list_one, &lock, &held);
 }
 
 /* Undo one lock_relation() of the same subtransaction. */
@@ -169,8 +179,9 @@ void
 lock_tree(Oid relid, LOCKMODE mode)
 {
 	RelationLock root = {relid, mode};
+	List *held = NIL;
 
-	(void) lock_all(list_tree, &root);
+	(void) lock_all(list_tree, &root, &held);
 }
 
 static void

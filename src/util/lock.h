@@ -12,7 +12,7 @@
 typedef void (*LockLister)(LockSet *set, void *argument);
 
 extern void lock_begin_statement(void);
-extern bool lock_all(LockLister list, void *argument);
+extern bool lock_all(LockLister list, void *argument, List **held);
 extern void lock_relation(Oid relid, LOCKMODE mode);
 extern void lock_release(Oid relid, LOCKMODE mode);
 extern void lock_tree(Oid relid, LOCKMODE mode);

@@ -13,6 +13,7 @@
 #include "postgres.h"
 
 #include <limits.h>
+#include <signal.h>
 
 #include "miscadmin.h"
 #include "storage/latch.h"
@@ -40,8 +41,15 @@ typedef struct Try
 	List *locks;
 	RelationLock *first;
 	TimestampTz deadline;
+	bool checks_deadlock;
 	bool crossed;
 } Try;
+
+/* The server's handler of SIGINT, while on_interrupt() stands in for it. */
+static struct sigaction server_action;
+
+/* Whether another process sent one during the latest wait. */
+static volatile sig_atomic_t cancel_requested = false;
 
 /* Release one hold on each of these RelationLocks, which a try has taken. */
 void
@@ -130,6 +138,34 @@ lock_try_staying(const RelationLock *lock)
 }
 
 /*
+ * A cancel request and a lock timeout are both a SIGINT. If they come together,
+ * the server reports the timeout alone. Only the sender tells them apart.
+ */
+static void
+on_interrupt(int number, siginfo_t *info, void *context)
+{
+	if (info->si_pid != MyProcPid)
+		cancel_requested = true;
+	server_action.sa_handler(number);
+}
+
+static void
+watch_for_cancel(void)
+{
+	struct sigaction action;
+
+	cancel_requested = false;
+	sigaction(SIGINT, NULL, &server_action);
+	if (server_action.sa_handler == SIG_IGN ||
+		(server_action.sa_flags & SA_SIGINFO) != 0)
+		return;
+	action = server_action;
+	action.sa_sigaction = on_interrupt;
+	action.sa_flags |= SA_SIGINFO;
+	sigaction(SIGINT, &action, NULL);
+}
+
+/*
  * Wait, or raise the server's lock timeout. The server looks for a deadlock at
  * once or not at all. It would also log each check as a long wait.
  */
@@ -141,6 +177,7 @@ wait_or_raise(void *argument)
 	int deadlock_timeout = DeadlockTimeout;
 	bool logs_waits = log_lock_waits;
 
+	watch_for_cancel();
 	PG_TRY();
 	{
 		LockTimeout = Max(wait->ms, 1);
@@ -159,21 +196,20 @@ wait_or_raise(void *argument)
 		LockTimeout = lock_timeout;
 		DeadlockTimeout = deadlock_timeout;
 		log_lock_waits = logs_waits;
+		sigaction(SIGINT, &server_action, NULL);
 	}
 	PG_END_TRY();
 }
 
-/* Run work that waits. Returns its lock timeout or NULL; raises other errors.
- */
-static ErrorData *
-catch_timeout(Attempt work, void *argument, bool keep_locks)
+/* Run work that waits. Returns false on a lock timeout; raises other errors. */
+static bool
+finishes_in_time(Attempt work, void *argument)
 {
 	bool was_timed = get_timeout_active(STATEMENT_TIMEOUT);
-	ErrorData *error = keep_locks ? attempt_and_keep(work, argument) :
-									attempt_and_undo(work, argument);
+	ErrorData *error = attempt_and_keep(work, argument);
 
 	if (error == NULL)
-		return NULL;
+		return true;
 	if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
 
@@ -181,7 +217,10 @@ catch_timeout(Attempt work, void *argument, bool keep_locks)
 	if (was_timed && !get_timeout_active(STATEMENT_TIMEOUT))
 		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
 				errmsg("canceling statement due to statement timeout"));
-	return error;
+	if (cancel_requested)
+		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+				errmsg("canceling statement due to user request"));
+	return false;
 }
 
 static int
@@ -209,7 +248,7 @@ take_later_lock(Try *try, RelationLock *lock)
 	Wait wait = {.lock = lock, .ms = time_left(try)};
 
 	if (!has_holder_waiting_for_us(lock) &&
-		catch_timeout(wait_or_raise, &wait, true) == NULL)
+		finishes_in_time(wait_or_raise, &wait))
 		return;
 	try->crossed = has_holder_waiting_for_us(lock);
 	*try->first = *lock;
@@ -221,7 +260,9 @@ static void
 take_in_turn(void *argument)
 {
 	Try *try = argument;
-	Wait wait = {.lock = try->first, .ms = time_left(try)};
+	Wait wait = {.lock = try->first,
+				 .ms = time_left(try),
+				 .checks_deadlock = try->checks_deadlock};
 	ListCell *cell;
 
 	wait_or_raise(&wait);
@@ -239,29 +280,23 @@ take_in_turn(void *argument)
  * Queue for each of these RelationLocks in turn, for "ms" in all, and take all
  * or none. It starts with *first, which must be one of them. On failure that
  * is set to the one that it did not get, to start with next time.
+ *
+ * "checks_deadlock" has the server run its deadlock check in the first queue.
+ * That raises an error, or undoes a deadlock by letting us pass others. It also
+ * cancels an autovacuum that is in the way, unless that prevents wraparound.
  */
 TryResult
-lock_try_in_queue(List *locks, RelationLock *first, int ms)
+lock_try_in_queue(List *locks, RelationLock *first, int ms,
+				  bool checks_deadlock)
 {
 	Try try = {locks, first,
-			   TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms), false};
+			   TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms),
+			   checks_deadlock, false};
 
-	if (catch_timeout(take_in_turn, &try, true) == NULL)
+	Assert(lockset_contains(locks, first));
+	if (finishes_in_time(take_in_turn, &try))
 		return TRY_TAKEN;
 	return try.crossed ? TRY_CROSSED : TRY_TIMED_OUT;
-}
-
-/*
- * Queue for a lock only to have the server run its deadlock check. That raises
- * an error if there is a deadlock, and cancels an autovacuum that is in the way
- * unless it is preventing wraparound.
- */
-void
-lock_try_deadlock_check(const RelationLock *lock, int ms)
-{
-	Wait wait = {.lock = lock, .ms = ms, .checks_deadlock = true};
-
-	(void) catch_timeout(wait_or_raise, &wait, false);
 }
 
 /* Sleep for up to "ms". */
@@ -285,7 +320,7 @@ lock_try_outlasting(const Blocker *holder, int ms)
 
 	/* VACUUM and CREATE INDEX CONCURRENTLY keep locks between transactions. */
 	if (VirtualTransactionIdIsValid(holder->vxid))
-		(void) catch_timeout(wait_or_raise, &wait, false);
+		(void) finishes_in_time(wait_or_raise, &wait);
 	else
 		lock_try_pause(ms);
 }

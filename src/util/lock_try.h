@@ -16,8 +16,8 @@ typedef enum TryResult
 
 extern bool lock_try_at_once(List *locks);
 extern void lock_try_staying(const RelationLock *lock);
-extern TryResult lock_try_in_queue(List *locks, RelationLock *first, int ms);
-extern void lock_try_deadlock_check(const RelationLock *lock, int ms);
+extern TryResult lock_try_in_queue(List *locks, RelationLock *first, int ms,
+								   bool checks_deadlock);
 extern void lock_try_outlasting(const Blocker *holder, int ms);
 extern void lock_try_pause(int ms);
 extern void lock_give_back(List *locks);

@@ -42,12 +42,6 @@
 
 #define DEADLOCK_CHECK_MS 10
 
-/*
- * A waiting backend holds a lock that conflicts with nothing, on an imaginary
- * column of the relation: this number plus the mode. _lock_waiters() reads it.
- */
-#define NOTICE_SUBID 24000
-
 typedef struct Waiter
 {
 	const LockRequest *request;
@@ -56,6 +50,7 @@ typedef struct Waiter
 	TimestampTz counted; /* up to when the request's times are right */
 	TimestampTz checked; /* for a deadlock */
 	bool logged;
+	bool is_waited_for; /* at the latest look */
 
 	RelationLock awaited; /* the lock that is shown as waited for */
 	char *description; /* of that */
@@ -120,6 +115,10 @@ post_notice(Waiter *waiter, const RelationLock *lock)
 		MemoryContextStrdup(waiter->context, describe_lock(lock));
 }
 
+/*
+ * If somebody waited for us at this look and at the one before, all the time
+ * between counts. Those who give up and come back would otherwise add little.
+ */
 static void
 count_time(Waiter *waiter, TimestampTz waited_for_since)
 {
@@ -128,7 +127,14 @@ count_time(Waiter *waiter, TimestampTz waited_for_since)
 
 	times->waited += Max(now - waiter->counted, 0);
 	if (waited_for_since != 0)
-		times->blocking += Max(now - Max(waited_for_since, waiter->counted), 0);
+	{
+		TimestampTz since = waiter->is_waited_for ?
+								waiter->counted :
+								Max(waited_for_since, waiter->counted);
+
+		times->blocking += Max(now - since, 0);
+	}
+	waiter->is_waited_for = waited_for_since != 0;
 	waiter->counted = now;
 }
 
@@ -159,7 +165,8 @@ static int
 limited(const Waiter *waiter, int64 ms)
 {
 	ms = Min(ms, lock_time_left(waiter));
-	ms = Min(ms, blocking_time_left(waiter));
+	if (waiter->is_waited_for)
+		ms = Min(ms, blocking_time_left(waiter));
 	return (int) Max(ms, 1);
 }
 
@@ -221,10 +228,10 @@ log_long_wait(Waiter *waiter, const Blockers *blockers)
 
 /*
  * Have the server look for a deadlock, if it is time to. There can be one only
- * behind somebody who is waiting too. Returns whether that took any time.
+ * behind somebody who is waiting too. Returns whether that got us the locks.
  */
 static bool
-check_deadlock(Waiter *waiter, const Blockers *blockers)
+check_deadlock(Waiter *waiter, List *locks, const Blockers *blockers)
 {
 	List *suspects = NIL;
 	ListCell *cell;
@@ -241,10 +248,15 @@ check_deadlock(Waiter *waiter, const Blockers *blockers)
 			suspects = lappend(suspects, &blocker->wanted);
 	}
 	foreach(cell, suspects)
-		lock_try_deadlock_check(lfirst(cell), DEADLOCK_CHECK_MS);
-	if (suspects != NIL)
+	{
+		RelationLock first = *(RelationLock *) lfirst(cell);
+
+		if (lock_try_in_queue(locks, &first, DEADLOCK_CHECK_MS, true) ==
+			TRY_TAKEN)
+			return true;
 		waiter->checked = GetCurrentTimestamp();
-	return suspects != NIL;
+	}
+	return false;
 }
 
 static void
@@ -281,7 +293,10 @@ longest_slice(void)
 	return MOST_GROWTH * schemaevo_lock_slice;
 }
 
-/* Call it when the old holders have just gone. */
+/*
+ * Call it when the old holders have just gone. Each further try prolongs the
+ * wait of anyone whom our earlier statements block, so then it grows at once.
+ */
 static int
 next_slice(const Waiter *waiter)
 {
@@ -290,6 +305,8 @@ next_slice(const Waiter *waiter)
 		return schemaevo_lock_slice;
 	if (waiter->result == TRY_CROSSED)
 		return waiter->slice;
+	if (waiter->is_waited_for)
+		return longest_slice();
 	return Min(2 * waiter->slice, longest_slice());
 }
 
@@ -313,7 +330,7 @@ use_slice(Waiter *waiter, List *locks, const Blockers *blockers)
 		waiter->missed = *(RelationLock *) linitial(locks);
 	waiter->joined = GetCurrentTimestamp();
 	waiter->result = lock_try_in_queue(locks, &waiter->missed,
-									   limited(waiter, waiter->slice));
+									   limited(waiter, waiter->slice), false);
 	waiter->left = GetCurrentTimestamp();
 	return waiter->result == TRY_TAKEN;
 }
@@ -331,8 +348,7 @@ stay_in_queue(Waiter *waiter, List *locks)
 	}
 }
 
-/* Wait for a while, in or outside the queue. Returns whether it got the locks.
- */
+/* Wait a while, in or outside the queue. Returns whether it got the locks. */
 static bool
 wait_a_round(Waiter *waiter, List *locks)
 {
@@ -348,8 +364,8 @@ wait_a_round(Waiter *waiter, List *locks)
 	check_timeouts(waiter, &blockers);
 	log_long_wait(waiter, &blockers);
 
-	if (check_deadlock(waiter, &blockers))
-		return false;
+	if (check_deadlock(waiter, locks, &blockers))
+		return true;
 	if (holder != NULL)
 		lock_try_outlasting(holder, limited(waiter, LOOK_EVERY_MS));
 	else if (rest > 0)

@@ -1,0 +1,127 @@
+"""What can happen to a statement while it waits outside the queue."""
+
+import os
+import signal
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from support.session import Background, raises
+
+ADD = "ALTER TABLE item ADD extra int"
+
+
+def holding(db, sql):
+    """A session whose open transaction has run this."""
+    session = db.session("app")
+    session.run(f"BEGIN; {sql}")
+    return session
+
+
+def start(db, session, sql, event="virtualxid"):
+    work = Background(lambda: session.run(sql))
+    db.admin.wait_for(session, event)
+    return work
+
+
+@contextmanager
+def repeating(steps):
+    """Runs each function over and over, in a thread of its own."""
+    stop = threading.Event()
+
+    def repeat(step):
+        while not stop.is_set():
+            step()
+
+    threads = [Background(lambda step=step: repeat(step)) for step in steps]
+    try:
+        yield
+    finally:
+        stop.set()
+    for thread in threads:
+        thread.finish()
+
+
+def test_a_cancel_that_comes_with_the_end_of_a_try_is_not_lost(db):
+    reader = holding(db, "TABLE item")
+    db.owner.run("SET lock_timeout = '3s'")
+    work = start(db, db.owner, ADD)
+    os.kill(db.owner.pid, signal.SIGSTOP)
+    try:
+        db.admin.run("SELECT pg_sleep(0.25), pg_cancel_backend(%s)",
+                     db.owner.pid)
+    finally:
+        os.kill(db.owner.pid, signal.SIGCONT)
+    with raises("57014", "user request"):
+        work.finish()
+    reader.run("COMMIT")
+
+
+def test_it_passes_a_queued_lock_to_undo_a_deadlock(db):
+    """The server grants the lock, by reordering the queue."""
+    db.owner.run("CREATE TABLE other (id int)")
+    reader = holding(db, "TABLE item")
+    migration = db.session("postgres")
+    migration.run("SET deadlock_timeout = 50; BEGIN; LOCK other")
+    locker = db.session("postgres")
+    locker.run("SET deadlock_timeout = '1h'")
+    locking = start(db, locker, "BEGIN; LOCK item; COMMIT", "Lock")
+    reading = start(db, reader, "TABLE other; COMMIT", "Lock")
+    migration.run("CREATE INDEX ON item (qty); COMMIT")
+    reading.finish()
+    locking.finish()
+
+
+def test_blocking_timeout_counts_waiters_that_come_and_go(db):
+    db.owner.run("CREATE TABLE other (id int)")
+    holding(db, "TABLE item")
+    impatient = db.session("app")
+    impatient.run("SET lock_timeout = 20")
+    db.owner.run("SET schemaevo.blocking_timeout = 500;"
+                 "SET lock_timeout = '2s'")
+    db.owner.run("BEGIN; LOCK other; SAVEPOINT s")
+    with repeating([lambda: impatient.fails("55P03", "TABLE other")]):
+        error = db.owner.fails("55P03", ADD)
+    assert "blocking_timeout" in error
+
+
+def test_blocking_timeout_counts_another_migration(db):
+    db.owner.run("CREATE TABLE other (id int)")
+    holding(db, "TABLE item")
+    db.owner.run("SET schemaevo.blocking_timeout = 100;"
+                 "SET lock_timeout = '2s'")
+    db.owner.run("BEGIN; ALTER TABLE other ADD x int")
+    second = start(db, db.session("app"), "ALTER TABLE other ADD y int")
+    assert "blocking_timeout" in db.owner.fails("55P03", ADD)
+    second.finish()
+
+
+def test_blocking_timeout_does_not_shorten_a_slice(db):
+    reader = holding(db, "TABLE item")
+    db.owner.run("SET schemaevo.blocking_timeout = 1;"
+                 "SET schemaevo.lock_slice = '1min'")
+    work = start(db, db.owner, ADD, "Lock")
+    db.admin.run("SELECT pg_sleep(0.05)")
+    assert db.admin.count("pg_locks", "locktype = 'relation' AND NOT granted")
+    reader.run("COMMIT")
+    work.finish()
+
+
+@pytest.mark.parametrize("statement", [
+    ADD, "ALTER TABLE item DROP note", "DROP TABLE item"])
+def test_it_leaves_alone_a_table_that_has_lost_the_name(db, statement):
+    db.admin.run("SELECT schemaevo.set_policy('drop_table', 'archive')")
+    former = db.admin.value("SELECT 'item'::regclass::oid")
+    swap = db.session("postgres")
+    swap.run("BEGIN; TABLE item")
+    work = start(db, db.owner, f"BEGIN; {statement}")
+    swap.run("""
+        SET LOCAL schemaevo.mode = off;
+        ALTER TABLE item RENAME TO former;
+        CREATE TABLE item (id int PRIMARY KEY, note text);
+        ALTER TABLE item OWNER TO app;
+        COMMIT; BEGIN; TABLE former""")
+    work.finish()
+    assert not db.admin.count(
+        "pg_locks", f"relation = {former} AND pid = {db.owner.pid}")
