@@ -9,6 +9,7 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/transam.h"
+#include "catalog/index.h"
 #include "catalog/pg_authid.h"
 #include "commands/defrem.h"
 #include "commands/tablespace.h"
@@ -51,6 +52,7 @@ static char *
 describe_index(Capture *capture, const Table *table, const IndexStmt *stmt)
 {
 	List *names = NIL;
+	StringInfoData text;
 	ListCell *cell;
 
 	foreach(cell, stmt->indexParams)
@@ -61,10 +63,19 @@ describe_index(Capture *capture, const Table *table, const IndexStmt *stmt)
 			capture->footprint.is_refused = true;
 		names = lappend(names, name ? name : "expression");
 	}
-	if (stmt->idxname == NULL)
-		return psprintf("the build of an index on (%s)", names_join(names));
-	return psprintf("the build of index \"%s\" on (%s)", stmt->idxname,
-					names_join(names));
+	if (!OidIsValid(get_am_oid(stmt->accessMethod, true)))
+		capture->footprint.is_refused = true;
+
+	initStringInfo(&text);
+	appendStringInfo(
+		&text, "the build of %s%s%sindex ", stmt->idxname ? "" : "a new ",
+		stmt->unique ? "unique " : "", stmt->whereClause ? "partial " : "");
+	if (stmt->idxname != NULL)
+		appendStringInfo(&text, "\"%s\" ", stmt->idxname);
+	if (strcmp(stmt->accessMethod, DEFAULT_INDEX_TYPE) != 0)
+		appendStringInfo(&text, "using %s ", stmt->accessMethod);
+	appendStringInfo(&text, "on (%s)", names_join(names));
+	return text.data;
 }
 
 /* The step for an IndexStmt. */

@@ -321,6 +321,10 @@ def test_random_ddl(cluster, seed):
             rule = "SELECT schemaevo.set_policy('drop_column', 'archive');"
             print(rule)
             guarded.admin.run(rule)
+        # Every scan that blocks writes is then logged as a long lock too.
+        guarded.admin.run(f"ALTER DATABASE {guarded.name}"
+                          " SET schemaevo.large_table = 0")
+        guarded.disconnect()
         twins = Twins(stock, guarded)
         generator = Generator(seed, stock.owner)
         for _ in range(STEPS):

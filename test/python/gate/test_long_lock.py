@@ -81,7 +81,10 @@ def test_an_approval_outlasts_growth_and_covers_no_other_work(db):
     assert db.owner.held(INDEX) == proposal
     db.approve(proposal)
     db.owner.run("INSERT INTO big SELECT * FROM big")
-    assert db.owner.held("CREATE INDEX other ON big (id)") != proposal
+    for other in ("CREATE INDEX other ON big (id)", f"{INDEX} WHERE n > 0",
+                  "CREATE UNIQUE INDEX big_n ON big (n)",
+                  "CREATE INDEX big_n ON big USING hash (n)"):
+        assert db.owner.held(other) != proposal
     db.owner.run("create index BIG_N on public.big using btree (n)")
     db.owner.run("DROP INDEX big_n")
     assert db.owner.held(INDEX) != proposal
@@ -143,6 +146,7 @@ def test_what_the_server_refuses_gets_no_proposal(db):
     db.admin.run("CREATE TABLE theirs AS TABLE big")
     db.owner.fails("42501", "CREATE INDEX ON theirs (n)")
     db.owner.fails("42703", "CREATE INDEX ON big (missing)")
+    db.owner.fails("42704", "CREATE INDEX ON big USING missing (n)")
     db.owner.fails("42P07", INDEX)
     db.owner.run("CREATE INDEX IF NOT EXISTS big_n ON big (n)")
     assert db.pending() == []
