@@ -28,6 +28,8 @@ typedef struct Retry
 	void *argument;
 	MemoryContext context;
 	List *needed; /* the RelationLocks that the work has asked for so far */
+	List *ahead; /* those that were taken before this run of it */
+	ResourceOwner owner; /* of those */
 	bool gave_way; /* this run of it is to be undone */
 	int timeout; /* its lock_timeout at that point */
 } Retry;
@@ -157,6 +159,20 @@ lock_relation(Oid relid, LOCKMODE mode)
 	(void) lock_all(list_one, &lock, &held);
 }
 
+/* The work does not know that it holds this from the start of the run. */
+static void
+release_taken_ahead(const RelationLock *lock)
+{
+	ListCell *cell;
+
+	foreach(cell, retry->ahead)
+		if (lockset_same(lfirst(cell), lock))
+		{
+			lock_give_back_from(list_make1(lfirst(cell)), retry->owner);
+			retry->ahead = foreach_delete_current(retry->ahead, cell);
+		}
+}
+
 /* Undo one lock_relation() of the same subtransaction. */
 void
 lock_release(Oid relid, LOCKMODE mode)
@@ -164,6 +180,8 @@ lock_release(Oid relid, LOCKMODE mode)
 	RelationLock lock = {relid, mode};
 
 	lock_give_back(list_make1(&lock));
+	if (retry != NULL)
+		release_taken_ahead(&lock);
 }
 
 static void
@@ -196,11 +214,13 @@ run_once(void *argument)
 {
 	LockRequest request = {list_needed, retry->needed, &times, retry->timeout,
 						   false};
-	LockSet set;
+	LockSet set = {0};
 
 	retry->gave_way = false;
 	if (retry->needed != NIL)
 		(void) lock_wait(&request, &set);
+	retry->ahead = set.locks;
+	retry->owner = CurTransactionResourceOwner;
 	retry->work(retry->argument);
 	if (retry->gave_way)
 		give_way();

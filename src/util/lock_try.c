@@ -51,14 +51,14 @@ static struct sigaction server_action;
 /* Whether another process sent one during the latest wait. */
 static volatile sig_atomic_t cancel_requested = false;
 
-/* Release one hold on each of these RelationLocks, which a try has taken. */
+/* Release one of a resource owner's holds on each of these RelationLocks. */
 void
-lock_give_back(List *locks)
+lock_give_back_from(List *locks, ResourceOwner holder)
 {
 	ResourceOwner owner = CurrentResourceOwner;
 	ListCell *cell;
 
-	CurrentResourceOwner = CurTransactionResourceOwner;
+	CurrentResourceOwner = holder;
 	foreach(cell, locks)
 	{
 		RelationLock *lock = lfirst(cell);
@@ -66,6 +66,13 @@ lock_give_back(List *locks)
 		UnlockRelationOid(lock->relid, lock->mode);
 	}
 	CurrentResourceOwner = owner;
+}
+
+/* The same for those that a try has taken in this subtransaction. */
+void
+lock_give_back(List *locks)
+{
+	lock_give_back_from(locks, CurTransactionResourceOwner);
 }
 
 static bool

@@ -5,6 +5,8 @@
 #ifndef SCHEMAEVO_LOCK_TRY_H
 #define SCHEMAEVO_LOCK_TRY_H
 
+#include "utils/resowner.h"
+
 #include "util/blockers.h"
 
 typedef enum TryResult
@@ -21,5 +23,6 @@ extern TryResult lock_try_in_queue(List *locks, RelationLock *first, int ms,
 extern void lock_try_outlasting(const Blocker *holder, int ms);
 extern void lock_try_pause(int ms);
 extern void lock_give_back(List *locks);
+extern void lock_give_back_from(List *locks, ResourceOwner holder);
 
 #endif /* SCHEMAEVO_LOCK_TRY_H */

@@ -42,10 +42,13 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._waiting_statements() RETURNS SETOF text
 LANGUAGE sql AS $$
     SELECT pg_stat_clear_snapshot();
-    SELECT concat(format('process %s (role %I) wants %s on %s', w.pid, a.usename, w.mode, w.relid::regclass),
+    SELECT concat('process ', w.pid, ' (role ' || quote_ident(a.usename) || ')',
+                  ' wants ', w.mode, ' on ', w.relid::regclass,
                   ', in a statement that began ' || round(extract(epoch FROM clock_timestamp() - a.query_start), 1)
                   || ' s ago',
-                  ', behind process ' || nullif(array_to_string(pg_blocking_pids(w.pid), ', '), ''),
+                  ', behind ' || (SELECT string_agg(DISTINCT CASE b WHEN 0 THEN 'a prepared transaction'
+                                                                    ELSE 'process ' || b END, ', ')
+                                  FROM unnest(pg_blocking_pids(w.pid)) AS b),
                   CASE WHEN pg_has_role(schemaevo._caller(), a.usesysid, 'USAGE')
                          OR pg_has_role(schemaevo._caller(), 'pg_read_all_stats', 'USAGE')
                        THEN ': ' || nullif(a.query, '') END)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.session import Background, raises
+from support.session import Background, raises, wait_until
 
 ADD = "ALTER TABLE item ADD extra int"
 
@@ -125,3 +125,48 @@ def test_it_leaves_alone_a_table_that_has_lost_the_name(db, statement):
     work.finish()
     assert not db.admin.count(
         "pg_locks", f"relation = {former} AND pid = {db.owner.pid}")
+
+
+def test_a_slice_grows_at_once_while_others_wait_for_the_transaction(db):
+    db.owner.run("CREATE TABLE other (id int)")
+    first = holding(db, "TABLE item")
+    second = db.session("app")
+    db.owner.run("SET schemaevo.lock_slice = 300; BEGIN; LOCK other")
+    blocked = start(db, db.session("app"), "TABLE other", "Lock")
+    work = start(db, db.owner, f"{ADD}; COMMIT")
+    second.run("BEGIN; TABLE item")
+    first.run("COMMIT")
+    wait_until(lambda: db.admin.count("pg_locks", f"""
+        pid = {db.owner.pid} AND locktype = 'relation'
+        AND waitstart < clock_timestamp() - interval '700 ms'"""), 5)
+    second.run("COMMIT")
+    work.finish()
+    blocked.finish()
+
+
+def test_retried_work_does_not_keep_a_lock_that_it_has_released(db):
+    """A target's change relies on that, to let a first sync catch up."""
+    proposal = db.owner.held("ALTER TABLE item RENAME qty TO amount")
+    reader = holding(db, "TABLE item")
+    admin = db.session("postgres")
+    work = start(db, admin, f"BEGIN; SELECT schemaevo.apply({proposal})")
+    reader.run("COMMIT")
+    work.finish()
+    assert admin.values("SELECT mode FROM pg_locks WHERE relation = "
+                        "'item'::regclass") == ["AccessExclusiveLock"]
+
+
+def test_status_outlives_the_role_of_a_waiting_statement(db):
+    db.admin.run("CREATE ROLE leaver LOGIN SUPERUSER")
+    reader = holding(db, "TABLE item")
+    session = db.session("leaver")
+    session.run("SET ROLE app")
+    work = start(db, session, ADD)
+    db.admin.run("DROP ROLE leaver")
+    assert db.owner.value(
+        "SELECT value FROM schemaevo.status() WHERE item ^@ 'waiting'"
+    ).startswith(f"process {session.pid} wants AccessExclusiveLock")
+    db.admin.run("SELECT pg_cancel_backend(%s)", session.pid)
+    with raises("57014"):
+        work.finish()
+    reader.run("COMMIT")
