@@ -8,6 +8,7 @@
 #include "access/transam.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_namespace.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -146,27 +147,23 @@ changes_bytes(Node *expression)
 }
 
 /*
- * Whether the server rewrites the table, which it skips where the stored bytes
- * would not change. Only casts between its own types are planned here, since
- * planning calls other people's functions.
+ * Only casts between the server's own types are planned here, since planning
+ * calls other people's functions.
  */
-bool
-conversion_rewrites(const Conversion *conversion)
+static bool
+cast_rewrites(TypeRef source, TypeRef target)
 {
-	TypeRef from = type_base(conversion->from);
-	TypeRef to = type_base(conversion->to);
+	TypeRef from = type_base(source);
+	TypeRef to = type_base(target);
 	Node *expression;
 
-	if (!conversion->is_plain)
-		return true;
-	if (conversion->from.oid == conversion->to.oid &&
-		conversion->from.typmod == conversion->to.typmod)
+	if (source.oid == target.oid && source.typmod == target.typmod)
 		return false;
-	if (type_has_constraints(conversion->to.oid))
+	if (type_has_constraints(target.oid))
 		return true;
 
 	/* A value of a domain comes with no length that the planner could trust. */
-	if (from.oid != conversion->from.oid)
+	if (from.oid != source.oid)
 		from.typmod = -1;
 	if (from.oid >= FirstGenbkiObjectId || to.oid >= FirstGenbkiObjectId)
 		return from.oid != to.oid &&
@@ -176,6 +173,34 @@ conversion_rewrites(const Conversion *conversion)
 		coerce((Node *) makeVar(1, 1, from.oid, from.typmod, InvalidOid, 0), to,
 			   COERCION_EXPLICIT);
 	return expression == NULL || changes_bytes(expression);
+}
+
+/* Whether "raw", cast to a type, is more than the column under other names. */
+static bool
+using_rewrites(const Conversion *conversion, const Node *raw, TypeRef target)
+{
+	TypeRef type;
+
+	check_stack_depth();
+	if (is_column(conversion, raw))
+		return cast_rewrites(conversion->from, target);
+	if (!IsA(raw, TypeCast))
+		return true;
+	type = type_find(((const TypeCast *) raw)->typeName);
+	return cast_rewrites(type, target) ||
+		   using_rewrites(conversion, ((const TypeCast *) raw)->arg, type);
+}
+
+/*
+ * Whether the server rewrites the table, which it skips where the stored bytes
+ * would not change.
+ */
+bool
+conversion_rewrites(const Conversion *conversion)
+{
+	if (conversion->raw == NULL)
+		return cast_rewrites(conversion->from, conversion->to);
+	return using_rewrites(conversion, conversion->raw, conversion->to);
 }
 
 static bool

@@ -132,6 +132,10 @@ CASES = [
     ("loose S", "REINDEX TABLE loose"),
 
     ("t AE", TO_TEXT),
+    ("t AE scan", f"{TO_TEXT} USING s::varchar::text"),
+    ("t AE", "ALTER TABLE t ALTER s TYPE varchar(20) USING s::varchar(20)"),
+    ("t AE rewrite",
+     "ALTER TABLE t ALTER s TYPE varchar(20) USING s::varchar"),
     ("t AE rewrite", "ALTER TABLE t ALTER n TYPE bigint"),
     ("t AE rewrite", "ALTER TABLE t ALTER n TYPE positive"),
     ("t AE", "ALTER TABLE t ADD x positive",
