@@ -32,6 +32,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/inert.h"
 #include "util/lock.h"
 #include "util/role.h"
 #include "util/settings.h"

@@ -23,6 +23,7 @@
 
 #include "util/attempt.h"
 #include "util/compat.h"
+#include "util/inert.h"
 #include "catalog/overlay.h"
 #include "catalog/proof.h"
 
@@ -165,6 +166,13 @@ resolve(void *argument)
 	resolution->result = result;
 }
 
+/* A user's operator can make a literal a domain's, whose checks would run. */
+static void
+resolve_inertly(void *resolution)
+{
+	inert_run(resolve, resolution);
+}
+
 /*
  * Resolves a raw expression over a table's columns. Returns NULL if it is
  * wrong, or is more than comparisons of columns and literals.
@@ -174,7 +182,7 @@ proof_resolve(const Table *table, Node *raw)
 {
 	Resolution resolution = {table, raw, NULL};
 
-	(void) proof_attempt(resolve, &resolution);
+	(void) proof_attempt(resolve_inertly, &resolution);
 	return resolution.result;
 }
 

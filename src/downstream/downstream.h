@@ -13,7 +13,4 @@ extern int64 downstream_count_affected(const Change *change);
 /* check.c */
 extern void check_vet_command(Node *command);
 
-/* inert.c */
-extern void inert_check_call(Oid function);
-
 #endif /* SCHEMAEVO_DOWNSTREAM_H */

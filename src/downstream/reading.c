@@ -25,9 +25,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "util/inert.h"
 #include "util/json.h"
 #include "util/role.h"
-#include "downstream/inert.h"
 #include "downstream/reading.h"
 #include "downstream/trial.h"
 #include "downstream/usage.h"

@@ -345,10 +345,15 @@ def test_a_proof_runs_nobodys_function(shop):
         BEGIN;
         CREATE FUNCTION loud() RETURNS int IMMUTABLE LANGUAGE plpgsql
             AS $$ BEGIN RAISE NOTICE 'called'; RETURN 20; END $$;
+        CREATE DOMAIN noisy AS int CHECK (loud() > 0);
+        CREATE FUNCTION near(int, noisy[]) RETURNS boolean RETURN true;
+        CREATE OPERATOR ### (LEFTARG = int, RIGHTARG = noisy[],
+                             FUNCTION = near);
         ALTER TABLE loose ADD CHECK (k >= loud() AND s IS NOT NULL)""")
     shop.owner.notices.clear()
     scans = shop.owner.values("""
         SELECT scans FROM schemaevo.explain('
+            ALTER TABLE t ADD CHECK (n ### ''{1}'');
             ALTER TABLE loose ALTER s SET NOT NULL;
             ALTER TABLE pt ATTACH PARTITION loose
                 FOR VALUES FROM (loud()) TO (MAXVALUE)')

@@ -5,6 +5,7 @@
 #ifndef SCHEMAEVO_INERT_H
 #define SCHEMAEVO_INERT_H
 
+extern void inert_check_call(Oid function);
 extern void inert_run(void (*work)(void *argument), void *argument);
 
 #endif /* SCHEMAEVO_INERT_H */
