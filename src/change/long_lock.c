@@ -14,8 +14,8 @@
 
 /*
  * A lock lasts until the commit, so an earlier statement's counts too: VALIDATE
- * blocks nobody only in a transaction of its own. Nobody else can see a table
- * that the transaction has made.
+ * blocks nobody only in a transaction of its own. The lock that a transaction
+ * has on a table that it has made does not count.
  */
 static LOCKMODE
 lock_during_scan(const TableAccess *access)
@@ -41,7 +41,9 @@ long_lock_for(const TableAccess *access)
 	int64 bytes;
 	Change *change;
 
-	if (mode < ShareLock || !table_any_governed(access->scanned))
+	/* An archived table has no writers to block. */
+	if (mode < ShareLock || access->table->in_vault ||
+		!table_any_governed(access->scanned))
 		return NULL;
 	bytes = size_of_tables(access->scanned);
 	if (bytes <= (int64) schemaevo_large_table * 1024)
@@ -76,18 +78,17 @@ long_lock_judge(Capture *capture, const Policy *policy)
 	if (kind->scans != NULL)
 		kind->scans(capture, capture->statement);
 	scans_keeping(capture);
-	if (footprint->is_refused || footprint->is_ungated)
+
+	/* A dump builds its indexes after it has loaded the rows. */
+	if (footprint->is_refused || footprint->is_ungated ||
+		statement_is_from_restore())
 		return;
 
 	foreach(cell, footprint->accesses)
 	{
 		TableAccess *access = lfirst(cell);
-		Change *change;
+		Change *change = long_lock_for(access);
 
-		/* A dump builds its indexes after it has loaded the rows. */
-		if (access->scanned == NIL || statement_is_from_restore())
-			continue;
-		change = long_lock_for(access);
 		if (change != NULL)
 			locks = lappend(locks, change);
 	}

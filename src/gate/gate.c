@@ -151,7 +151,8 @@ pin_table(Capture *capture)
 static bool
 needs_frame(const Capture *capture)
 {
-	if (is_concurrent_drop(capture->statement))
+	/* A read-only transaction may REINDEX, and can't write to the log. */
+	if (is_concurrent_drop(capture->statement) || XactReadOnly)
 		return false;
 	if (capture->failure != NULL)
 		return schemaevo_mode == MODE_ENFORCE;
@@ -215,8 +216,7 @@ gate_statement(Node *statement)
 	if (!keep)
 		MemoryContextDelete(context);
 
-	/* No frame outlives a commit, so such a statement is logged as it starts.
-	 */
+	/* No frame outlives a commit, so log such a statement as it starts. */
 	else if (capture->footprint.commits)
 		gate_end_statement(statement);
 	return viable;

@@ -80,6 +80,7 @@ log_change(const Change *change, const char *statement)
 	values[LOG_TRANSACTION_ID] =
 		FullTransactionIdGetDatum(GetTopFullTransactionId());
 	values[LOG_TABLE_ID] = Int64GetDatum(change->table_id);
+	nulls[LOG_TABLE_ID] = change->table_id == 0;
 	values[LOG_PROPOSAL_ID] = Int64GetDatum(change->proposal_id);
 	nulls[LOG_PROPOSAL_ID] = change->proposal_id == 0;
 	values[LOG_ROLE_NAME] =
@@ -98,7 +99,13 @@ log_change(const Change *change, const char *statement)
 	store_insert("_change", LOG_NATTS, values, nulls);
 }
 
-/* Give changes their ids. Call it while their tables still stand. */
+/*
+ * Give changes their ids. Call it while their tables still stand.
+ *
+ * A long lock gives its table no id, for a second index build on that table
+ * would have to wait for the commit of the first. As for a refused attempt, the
+ * log may then have only the table's name.
+ */
 void
 record_prepare(List *changes)
 {
@@ -108,8 +115,16 @@ record_prepare(List *changes)
 	{
 		Change *change = lfirst(cell);
 
-		change->table_id = record_table_id(change->table);
+		if (change->cls != CLASS_LONG_LOCK)
+			change->table_id = record_table_id(change->table);
 		change->id = store_next_id();
+	}
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->cls == CLASS_LONG_LOCK)
+			change->table_id = record_find_table(change->table->qualified);
 	}
 }
 
@@ -140,7 +155,7 @@ record_changes(List *changes, const char *statement)
 	{
 		Change *change = lfirst(cell);
 
-		Assert(change->id != 0 && change->table_id != 0);
+		Assert(change->id != 0);
 		log_change(change, statement);
 		record_notify("change", change->id);
 		if (change->cls != CLASS_LONG_LOCK)

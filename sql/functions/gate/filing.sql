@@ -140,14 +140,14 @@ CREATE OR REPLACE FUNCTION schemaevo._signatures_of(request jsonb) RETURNS text[
                  FROM jsonb_array_elements(request -> 'changes') AS c
                  WHERE c ? 'signature' ORDER BY 1) COLLATE "default";
 
--- What a statement does besides the changes that are held.
+-- What a statement does to the schema besides the changes that are held.
 CREATE OR REPLACE FUNCTION schemaevo._unheld(changes jsonb) RETURNS jsonb
     LANGUAGE sql IMMUTABLE
     RETURN (SELECT coalesce(jsonb_agg(change ORDER BY change), '[]')
             FROM jsonb_array_elements(changes) AS c,
                  jsonb_build_array(c -> 'table_name', c -> 'column_name', c -> 'change_class', c -> 'detail')
                      AS change
-            WHERE NOT c ? 'signature');
+            WHERE NOT c ? 'signature' AND c ->> 'change_class' <> 'long_lock');
 
 -- One that waits, or whose approval would serve. Since apply() runs a whole
 -- statement, two that it could run must also agree in what is not held.

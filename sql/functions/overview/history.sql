@@ -24,8 +24,8 @@ BEGIN
 
     RETURN QUERY
     WITH own AS MATERIALIZED (SELECT * FROM schemaevo._change WHERE table_id = own_id),
-    -- A refused attempt may have only a name. It belongs to whichever table is
-    -- the next to be logged under that name, or else to the one that has it now.
+    -- A refused attempt or a long lock may have only a name. It belongs to whichever table
+    -- is the next to be logged under that name, or else to the one that has it now.
     attempts AS (
         SELECT c.id, c.table_id,
                min(c.id) FILTER (WHERE c.table_id IS NOT NULL) OVER (

@@ -176,3 +176,31 @@ def test_reindex_is_held_where_it_fires_an_event_trigger(db):
         db.owner.run(statement)
     assert [outcome for _, outcome in long_locks(db)[2:]] == (
         ["held", "applied"] * 2 if is_gated else [])
+
+
+def test_growth_files_no_second_proposal_for_another_class(db):
+    narrow = "ALTER TABLE small ALTER n TYPE smallint"
+    proposal = db.owner.held(narrow)
+    for _ in range(2):
+        db.owner.run("INSERT INTO small SELECT n FROM big")
+        assert db.owner.held(narrow) == proposal
+
+
+def test_index_builds_on_one_table_run_side_by_side(db):
+    db.owner.run(f"BEGIN; {INDEX}")
+    db.admin.run("SET lock_timeout = '5s'; CREATE INDEX ON big (id)")
+    db.owner.run("COMMIT")
+    assert db.owner.log() == [("long_lock", "applied")] * 2
+    db.migrate("ALTER TABLE big RENAME TO huge")
+    assert db.owner.count("schemaevo.history('huge')",
+                          "change_class = 'long_lock'") == 2
+
+
+def test_what_was_no_change_still_runs_by_default(db):
+    db.owner.run(INDEX)
+    db.owner.run("BEGIN READ ONLY; REINDEX TABLE big; COMMIT")
+    archived = db.admin.value("SELECT 'big'::regclass::oid")
+    db.migrate("DROP TABLE big")
+    name = db.admin.value("SELECT %s::regclass::text", archived)
+    db.admin.run(f"CREATE INDEX ON {name} (id)")
+    assert long_locks(db) == [("public.big", "applied")]
