@@ -24,7 +24,6 @@ extern Conversion *conversion_make(const Table *table, const Column *column,
 extern Node *conversion_expression(const Conversion *conversion, Relation rel,
 								   AttrNumber attnum);
 extern bool conversion_rewrites(const Conversion *conversion);
-extern char *conversion_digest(const Conversion *conversion);
 extern char *conversion_deparse(Node *expression, const Table *table);
 
 #endif /* SCHEMAEVO_CONVERSION_H */

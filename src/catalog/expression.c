@@ -5,13 +5,20 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parser.h"
+#include "utils/builtins.h"
 #include "utils/catcache.h"
+#include "utils/fmgrprotos.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "util/compat.h"
 #include "catalog/expression.h"
 #include "catalog/overlay.h"
 
@@ -112,4 +119,112 @@ domain_is_validated_by(const AlterDomainStmt *stmt)
 	if (stmt->subtype == 'C')
 		return !castNode(Constraint, stmt->def)->skip_validation;
 	return stmt->subtype == 'O' || stmt->subtype == 'V';
+}
+
+static bool
+function_exists(Oid namespace, const char *name)
+{
+	CatCList *list =
+		SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+	bool exists = false;
+
+	for (int i = 0; i < list->n_members; i++)
+		exists |= ((Form_pg_proc) GETSTRUCT(&list->members[i]->tuple))
+					  ->pronamespace == namespace;
+	ReleaseSysCacheList(list);
+	return exists;
+}
+
+static List *
+qualify_function(List *name)
+{
+	List *path;
+	ListCell *cell;
+	char *fallback = NULL;
+
+	if (list_length(name) != 1)
+		return name;
+	path = fetch_search_path(true);
+	foreach(cell, path)
+	{
+		Oid namespace = lfirst_oid(cell);
+		char *schema = get_namespace_name(namespace);
+		List *qualified = list_make2(makeString(schema), linitial(name));
+
+		if (schema == NULL || isTempNamespace(namespace))
+			continue;
+		if (function_exists(namespace, strVal(linitial(name))))
+			return qualified;
+		/* Where a script that has yet to create it will put it. */
+		if (fallback == NULL && namespace != PG_CATALOG_NAMESPACE)
+			fallback = schema;
+	}
+	return fallback ? list_make2(makeString(fallback), linitial(name)) : name;
+}
+
+/* Give each name in a raw expression one spelling. */
+static bool
+normalize(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, TypeCast))
+	{
+		TypeCast *cast = (TypeCast *) node;
+
+		cast->typeName = makeTypeName(type_find(cast->typeName).name);
+	}
+	else if (IsA(node, FuncCall))
+		((FuncCall *) node)->funcname =
+			qualify_function(((FuncCall *) node)->funcname);
+	else if (IsA(node, ColumnRef))
+		((ColumnRef *) node)->fields =
+			list_make1(llast(((ColumnRef *) node)->fields));
+	return raw_expression_tree_walker(node, normalize, context);
+}
+
+/*
+ * Blank the positions in a node's text form. A space inside a user's string
+ * has a backslash before it, so no string can pass for one of these fields.
+ */
+static char *
+without_locations(const char *text)
+{
+	static const char *const fields[] = {":location ", ":list_start ",
+										 ":list_end ", ":rexpr_list_start ",
+										 ":rexpr_list_end "};
+	StringInfoData result;
+
+	initStringInfo(&result);
+	while (*text != '\0')
+	{
+		for (size_t i = 0; i < lengthof(fields); i++)
+			if (strncmp(text, fields[i], strlen(fields[i])) == 0)
+			{
+				text += strlen(fields[i]);
+				text += strspn(text, "-0123456789");
+			}
+		appendStringInfoChar(&result, *text++);
+	}
+	return result.data;
+}
+
+/*
+ * The hash by which an approval recognizes an expression, or a List of them. It
+ * is made from the raw tree, so that it is the same before a script has created
+ * its table and types as when the script runs.
+ */
+char *
+expression_digest(Node *expression)
+{
+	Node *raw = copyObject(expression);
+	Datum hash;
+
+	Assert(raw != NULL);
+	(void) normalize(raw, NULL);
+	hash = DirectFunctionCall1(
+		sha256_bytea,
+		CStringGetTextDatum(without_locations(nodeToString(raw))));
+	return TextDatumGetCString(
+		DirectFunctionCall2(binary_encode, hash, CStringGetTextDatum("hex")));
 }

@@ -246,7 +246,7 @@ capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd)
 	change->rewrites = conversion_rewrites(conversion) &&
 					   !compat_is_virtual(column->generated);
 	if (!conversion->is_plain)
-		change->using_digest = conversion_digest(conversion);
+		change->using_digest = expression_digest(conversion->raw);
 
 	check_expression(capture, change, column);
 	if (relation != TYPE_WIDER)

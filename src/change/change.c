@@ -336,6 +336,7 @@ change_append_detail(StringInfo json, const Change *change)
 				 GetLockmodeName(DEFAULT_LOCKMETHOD, change->lock_mode));
 		json_add_id(json, "table_bytes", change->table_bytes);
 		json_add(json, "summary", change_describe(change));
+		json_add(json, "digest", change->using_digest);
 		json_add(json, "owner", GetUserNameFromId(change->table->owner, true));
 	}
 	appendStringInfoChar(json, '}');

@@ -117,7 +117,10 @@ typedef struct Change
 	struct Conversion *conversion; /* for a change of type */
 	struct EarlierColumn *earlier; /* a replace_column's half from before */
 
-	/* Of a long lock, whose "object" is what it is held for. */
+	/*
+	 * Of a long lock. Its "object" is what it is held for, and "using_digest"
+	 * stands for the expressions of its checks and indexes.
+	 */
 	LOCKMODE lock_mode;
 	int64 table_bytes; /* of the tables that are read */
 

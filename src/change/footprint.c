@@ -95,6 +95,17 @@ footprint_rewrite(TableAccess *access, List *tables, const char *cause)
 	access->rewrites |= add_scans(access, tables, cause);
 }
 
+/*
+ * Notes a raw expression, or NULL, that is computed for each row. It tells
+ * apart the checks and indexes whose causes read the same.
+ */
+void
+footprint_evaluate(TableAccess *access, Node *raw)
+{
+	if (raw != NULL && !list_member_ptr(access->expressions, raw))
+		access->expressions = lappend(access->expressions, raw);
+}
+
 static int
 compare_causes(const ListCell *a, const ListCell *b)
 {

@@ -7,6 +7,7 @@
 
 #include "util/settings.h"
 #include "util/statement.h"
+#include "catalog/expression.h"
 #include "catalog/overlay.h"
 #include "catalog/size.h"
 #include "change/kind.h"
@@ -33,9 +34,9 @@ lock_during_scan(const TableAccess *access)
 	return mode;
 }
 
-/* NULL unless the access is a long lock. */
+/* A judged change, or NULL unless the access is a long lock. */
 static Change *
-long_lock_for(const TableAccess *access)
+long_lock_for(const TableAccess *access, const Policy *policy)
 {
 	LOCKMODE mode = lock_during_scan(access);
 	int64 bytes;
@@ -55,6 +56,9 @@ long_lock_for(const TableAccess *access)
 	change->rewrites = access->rewrites;
 	change->lock_mode = mode;
 	change->table_bytes = bytes;
+	policy_judge(policy, list_make1(change));
+	if (change_needs_approval(change) && access->expressions != NIL)
+		change->using_digest = expression_digest((Node *) access->expressions);
 	return change;
 }
 
@@ -87,13 +91,10 @@ long_lock_judge(Capture *capture, const Policy *policy)
 	foreach(cell, footprint->accesses)
 	{
 		TableAccess *access = lfirst(cell);
-		Change *change = long_lock_for(access);
+		Change *change = long_lock_for(access, policy);
 
 		if (change != NULL)
 			locks = lappend(locks, change);
 	}
-	if (locks == NIL)
-		return;
-	policy_judge(policy, locks);
 	capture->changes = list_concat(locks, capture->changes);
 }

@@ -85,6 +85,7 @@ scans_create_index(Capture *capture, Node *statement)
 	IndexStmt *stmt = castNode(IndexStmt, statement);
 	Table *table = table_find(stmt->relation);
 	TableAccess *access;
+	ListCell *cell;
 
 	if (table == NULL || table->is_temporary)
 		return;
@@ -98,6 +99,9 @@ scans_create_index(Capture *capture, Node *statement)
 		return;
 	scans_index_build(access, table, index_shape_of_statement(table, stmt),
 					  false, describe_index(capture, table, stmt));
+	foreach(cell, stmt->indexParams)
+		footprint_evaluate(access, lfirst_node(IndexElem, cell)->expr);
+	footprint_evaluate(access, stmt->whereClause);
 }
 
 /* The plain tables and materialized views of users in the server's catalog. */
@@ -294,6 +298,7 @@ scans_alter_domain(Capture *capture, Node *statement)
 	{
 		TableColumn *use = lfirst(cell);
 		Table *top = use->table;
+		TableAccess *access;
 
 		if (top->in_vault)
 			continue;
@@ -301,9 +306,12 @@ scans_alter_domain(Capture *capture, Node *statement)
 			copy_kept_columns(capture, list_make1(use));
 		while (top->is_partition && table_parents(top) != NIL)
 			top = linitial(table_parents(top));
-		footprint_scan(footprint_lock(&capture->footprint, top, ShareLock),
-					   list_make1(use->table),
+		access = footprint_lock(&capture->footprint, top, ShareLock);
+		footprint_scan(access, list_make1(use->table),
 					   psprintf("the validation of domain %s", domain.name));
+		if (stmt->def != NULL)
+			footprint_evaluate(access,
+							   castNode(Constraint, stmt->def)->raw_expr);
 	}
 }
 

@@ -137,6 +137,9 @@ add_constraint(const Target *target, const Constraint *constraint, char *column)
 
 	if (constraint->skip_validation)
 		return;
+	footprint_evaluate(target->access, constraint->raw_expr);
+	footprint_evaluate(target->access, (Node *) constraint->exclusions);
+	footprint_evaluate(target->access, constraint->where_clause);
 	if (constraint->contype == CONSTR_NOTNULL)
 		set_not_null(target, reached, linitial(columns));
 	else if (constraint->contype == CONSTR_CHECK)

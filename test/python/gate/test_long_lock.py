@@ -204,3 +204,20 @@ def test_what_was_no_change_still_runs_by_default(db):
     name = db.admin.value("SELECT %s::regclass::text", archived)
     db.admin.run(f"CREATE INDEX ON {name} (id)")
     assert long_locks(db) == [("public.big", "applied")]
+
+
+@pytest.mark.parametrize("form", [
+    "ALTER TABLE big ADD CHECK (n > {})",
+    "CREATE INDEX ON big ((n + {}))",
+    "CREATE INDEX ON big (n) WHERE id > {}",
+    "ALTER TABLE big ADD EXCLUDE ((n + {}) WITH =)"])
+def test_an_approval_is_for_one_expression(db, form):
+    set_policy(db, "confirm")
+    first, second = form.format("0"), form.format("-1")
+    proposal = db.owner.value(
+        "SELECT max(proposal_id) FROM schemaevo.propose(%s)", first)
+    other = db.owner.held(second)
+    db.approve(proposal)
+    assert db.owner.held(second) == other != proposal
+    db.owner.run("/* reworded */ " + first.replace(" ", "  ").upper())
+    assert db.pending() == [other]
