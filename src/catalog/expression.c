@@ -1,6 +1,6 @@
 /*
  * expression.c
- *	  What can be told from a raw expression or column definition, unresolved.
+ *	  Expressions and column definitions as they are written in SQL.
  */
 #include "postgres.h"
 
@@ -15,7 +15,9 @@
 #include "utils/builtins.h"
 #include "utils/catcache.h"
 #include "utils/fmgrprotos.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -227,4 +229,25 @@ expression_digest(Node *expression)
 		CStringGetTextDatum(without_locations(nodeToString(raw))));
 	return TextDatumGetCString(
 		DirectFunctionCall2(binary_encode, hash, CStringGetTextDatum("hex")));
+}
+
+/*
+ * Returns a resolved expression over a relation as SQL that this session reads
+ * back exactly. The session's own formats might round a float, or give a time
+ * the abbreviation of another zone.
+ */
+char *
+expression_deparse(Node *expression, const char *alias, Oid relid)
+{
+	int level = NewGUCNestLevel();
+	char *sql;
+
+	(void) set_config_option("DateStyle", "ISO", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	(void) set_config_option("extra_float_digits", "3", PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	sql = deparse_expression(expression, deparse_context_for(alias, relid),
+							 false, false);
+	AtEOXact_GUC(false, level);
+	return sql;
 }

@@ -1,6 +1,6 @@
 /*
  * expression.h
- *	  What can be told from a raw expression or column definition, unresolved.
+ *	  Expressions and column definitions as they are written in SQL.
  */
 #ifndef SCHEMAEVO_EXPRESSION_H
 #define SCHEMAEVO_EXPRESSION_H
@@ -14,5 +14,6 @@ extern char *expression_digest(Node *expression);
 extern bool expression_is_null(Node *raw);
 extern bool expression_names_volatile(Node *raw);
 extern Node *expression_parse(const char *sql);
+extern char *expression_deparse(Node *expression, const char *alias, Oid relid);
 
 #endif /* SCHEMAEVO_EXPRESSION_H */

@@ -8,19 +8,30 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "catalog/pg_trigger.h"
 #include "parser/parser.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
 #include "util/compat.h"
+#include "catalog/proof.h"
 #include "explain/safer_plan.h"
 #include "explain/settings.h"
 #include "explain/uncertain.h"
 
 /* Returns a statement's steps, or NIL if there is nothing to gain. */
 typedef List *(*Planner)(SaferPlan *plan, Node *statement);
+
+/* The arguments of plan_read_relation(). */
+typedef struct RelationRead
+{
+	Oid relid;
+	void (*read)(Relation, void *);
+	void *argument;
+} RelationRead;
 
 /* The settings that a script can change, and that give its text a meaning. */
 static const char *const carried[] = {"search_path", "timezone"};
@@ -103,6 +114,34 @@ plan_require_rights(SaferPlan *plan, const Table *parent,
 		 !current_catalog->owns_schema(partition->namespace, role) &&
 		 !sketch_may_use_schema(partition->namespace, role)))
 		plan->abandoned = true;
+}
+
+/* Its subtransaction gives the lock back. */
+static void
+read_relation(void *argument)
+{
+	const RelationRead *request = argument;
+	Relation rel = NULL;
+
+	if (ConditionalLockRelationOid(request->relid, AccessShareLock))
+		rel = try_relation_open(request->relid, NoLock);
+	if (rel == NULL)
+		return;
+	request->read(rel, request->argument);
+	relation_close(rel, NoLock);
+}
+
+/*
+ * Calls a function with a table's real relation, unless the table is busy or
+ * only sketched. An error that proof_attempt() accepts just ends the call.
+ */
+void
+plan_read_relation(const Table *table, void (*read)(Relation, void *),
+				   void *argument)
+{
+	RelationRead request = {table->relid, read, argument};
+
+	(void) proof_attempt(read_relation, &request);
 }
 
 /* The change of a class that the statement itself makes, or NULL. */
@@ -225,6 +264,8 @@ note_history(SaferHistory *history, const Node *statement, List *names)
 			lappend_oid(history->unfillable, sketch_find_table(changed));
 	history->changed_publications |= IsA(statement, CreatePublicationStmt) ||
 									 IsA(statement, AlterPublicationStmt);
+	history->changed_default_privileges |=
+		IsA(statement, AlterDefaultPrivilegesStmt);
 
 	/* The first name is that of the index itself, which the sketch has. */
 	for_each_from(cell, IsA(statement, IndexStmt) ? names : NIL, 1)

@@ -7,20 +7,17 @@
  */
 #include "postgres.h"
 
-#include "access/relation.h"
 #include "catalog/partition.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_utilcmd.h"
 #include "partitioning/partbounds.h"
-#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
 #include "utils/rel.h"
-#include "utils/ruleutils.h"
 
 #include "util/compat.h"
 #include "util/names.h"
-#include "catalog/proof.h"
+#include "catalog/expression.h"
 #include "explain/safer_plan.h"
 #include "explain/simulate.h"
 
@@ -28,7 +25,6 @@ typedef struct Bounds
 {
 	const Table *parent;
 	PartitionBoundSpec *spec;
-	MemoryContext context;
 
 	/* Conditions as SQL, or NULL if they cannot be had. */
 	char *inside; /* that the new partition's rows must meet */
@@ -78,54 +74,41 @@ has_plain_key(const Table *parent, Relation rel)
 }
 
 static char *
-deparse(const Bounds *bounds, List *conditions)
+deparse(const Table *parent, List *conditions)
 {
 	if (conditions == NIL)
 		return NULL;
-	return MemoryContextStrdup(
-		bounds->context,
-		deparse_expression(
-			(Node *) make_ands_explicit(conditions),
-			deparse_context_for(bounds->parent->name, bounds->parent->relid),
-			false, false));
+	return expression_deparse((Node *) make_ands_explicit(conditions),
+							  parent->name, parent->relid);
 }
 
-/* Its subtransaction gives the lock back. */
 static void
-read_bounds(void *argument)
+read_bounds(Relation rel, void *argument)
 {
 	Bounds *bounds = argument;
-	Relation rel = NULL;
 	List *own;
 
-	if (ConditionalLockRelationOid(bounds->parent->relid, AccessShareLock))
-		rel = try_relation_open(bounds->parent->relid, NoLock);
-	if (rel == NULL)
+	if (!has_plain_key(bounds->parent, rel))
 		return;
-	if (has_plain_key(bounds->parent, rel))
-	{
-		own = get_qual_from_partbound(
-			rel,
-			transformPartitionBound(make_parsestate(NULL), rel, bounds->spec));
-		bounds->inside = deparse(
-			bounds, list_concat_copy(own, RelationGetPartitionQual(rel)));
-		bounds->outside = deparse(bounds, get_proposed_default_constraint(own));
-	}
-	relation_close(rel, NoLock);
+	own = get_qual_from_partbound(
+		rel, transformPartitionBound(make_parsestate(NULL), rel, bounds->spec));
+	bounds->inside = deparse(
+		bounds->parent, list_concat_copy(own, RelationGetPartitionQual(rel)));
+	bounds->outside =
+		deparse(bounds->parent, get_proposed_default_constraint(own));
 }
 
 /* Bounds that the server would refuse get no conditions. */
 static Bounds
 find_bounds(const Table *parent, PartitionBoundSpec *spec)
 {
-	Bounds bounds = {parent, spec, CurrentMemoryContext, NULL, NULL};
+	Bounds bounds = {parent, spec, NULL, NULL};
 
 	if (spec->is_default || spec->strategy == PARTITION_STRATEGY_HASH ||
 		!are_literals(spec->listdatums) || !are_literals(spec->lowerdatums) ||
 		!are_literals(spec->upperdatums))
 		return bounds;
-	if (!proof_attempt(read_bounds, &bounds))
-		bounds.inside = NULL;
+	plan_read_relation(parent, read_bounds, &bounds);
 	return bounds;
 }
 

@@ -10,9 +10,12 @@
 #include "catalog/pg_publication.h"
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_trigger.h"
+#include "executor/executor.h"
 #include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/rel.h"
 #include "utils/syscache.h"
 
 #include "util/compat.h"
@@ -124,18 +127,17 @@ has_unchecked_rows(const Table *table)
 
 /* Whether a publication may have a table, by itself or through an ancestor. */
 static bool
-may_be_published(const SaferPlan *plan, const Table *table)
+may_be_published(const Table *table)
 {
 	List *parents = table->is_partition ? table_parents(table) : NIL;
 
-	return plan->history->changed_publications ||
-		   GetAllTablesPublications() != NIL ||
+	return GetAllTablesPublications() != NIL ||
 		   GetSchemaPublications(table->namespace) != NIL ||
 		   GetRelationPublications(table->relid) != NIL ||
-		   (parents != NIL && may_be_published(plan, linitial(parents)));
+		   (parents != NIL && may_be_published(linitial(parents)));
 }
 
-/* The server refuses to update a published table that has no identity. */
+/* Whether a table has a replica identity after the earlier statements. */
 static bool
 has_identity(const Table *table)
 {
@@ -145,6 +147,37 @@ has_identity(const Table *table)
 	return kind == REPLICA_IDENTITY_FULL ||
 		   (kind == REPLICA_IDENTITY_INDEX && table_get(index) != NULL) ||
 		   (kind == REPLICA_IDENTITY_DEFAULT && table_key(table, NULL) != NIL);
+}
+
+/* The relcache knows that a deferrable key is no identity. */
+static void
+check_replica_identity(Relation rel, void *is_accepted)
+{
+	if (rel->rd_rel->relreplident != REPLICA_IDENTITY_FULL &&
+		!OidIsValid(RelationGetReplicaIndex(rel)))
+		return;
+	CheckCmdReplicaIdentity(rel, CMD_UPDATE);
+	*(bool *) is_accepted = true;
+}
+
+/*
+ * Whether a publication might make the server refuse an UPDATE: the table must
+ * have a replica identity that suits the row filters and the column lists.
+ */
+static bool
+publication_hinders(const SaferPlan *plan, const Table *table)
+{
+	bool is_accepted = false;
+
+	if (table->relkind != RELKIND_RELATION)
+		return false;
+	if (plan->history->changed_publications)
+		return true;
+	if (!may_be_published(table))
+		return false;
+	if (has_identity(table))
+		plan_read_relation(table, check_replica_identity, &is_accepted);
+	return !is_accepted;
 }
 
 /* Whether updating every row gives what a rewrite would, and no more. */
@@ -169,8 +202,7 @@ can_backfill(const AlterPlan *alter, const char *column)
 			plan_require_rights(alter->plan, top, table);
 		if (table->is_temporary || (merged != NULL && !merged->retired) ||
 			hinders_updates(alter->plan, table) || has_unchecked_rows(table) ||
-			(table->relkind == RELKIND_RELATION && !has_identity(table) &&
-			 may_be_published(alter->plan, table)))
+			publication_hinders(alter->plan, table))
 			return false;
 	}
 	return true;
@@ -196,6 +228,31 @@ set_default_and_backfill(AlterPlan *alter, const char *column,
 					expression);
 }
 
+/* Whether a role's new sequences in a table's schema come with grants. */
+static bool
+grants_by_default(Oid role, const Table *table)
+{
+	return get_user_default_acl(OBJECT_SEQUENCE, role, table->namespace) !=
+		   NULL;
+}
+
+/*
+ * A serial column's sequence gets the default privileges of the table's owner.
+ * Returns whether one that the script's role makes might get others.
+ */
+static bool
+may_grant_otherwise(const SaferPlan *plan, const Table *table)
+{
+	bool may = plan->history->changed_default_privileges ||
+			   grants_by_default(table->owner, table) ||
+			   grants_by_default(sketch->role, table);
+	ListCell *cell;
+
+	foreach(cell, sketch->other_roles)
+		may |= grants_by_default(get_role_oid(lfirst(cell), true), table);
+	return may;
+}
+
 /* Adds the steps that make a serial column's sequence. Returns its default. */
 static char *
 make_sequence(AlterPlan *alter, char *column, TypeRef type)
@@ -214,10 +271,13 @@ make_sequence(AlterPlan *alter, char *column, TypeRef type)
 		lappend(alter->sequences,
 				psprintf("CREATE SEQUENCE %s AS %s", sequence, type.name));
 	if (sketch->role != table->owner || sketch->other_roles != NIL)
+	{
+		alter->plan->abandoned |= may_grant_otherwise(alter->plan, table);
 		alter->sequences = lappend(
 			alter->sequences,
 			psprintf("ALTER SEQUENCE %s OWNER TO %s", sequence,
 					 names_quote(GetUserNameFromId(table->owner, false))));
+	}
 	alter->backfills = lappend(
 		alter->backfills, psprintf("ALTER SEQUENCE %s OWNED BY %s.%s", sequence,
 								   table->qualified, names_quote(column)));

@@ -11,12 +11,10 @@
 
 #include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/relation.h"
 #include "access/table.h"
 #include "commands/defrem.h"
 #include "mb/pg_wchar.h"
 #include "partitioning/partdesc.h"
-#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 
@@ -251,26 +249,15 @@ plan_choose_interim_name(SaferPlan *plan, const Table *table, List *parts,
 	}
 }
 
-/* The OIDs of a real table's partitions by their bounds, unless it is busy. */
-static List *
-partitions_by_bound(Oid relid)
+/* Lists the OIDs of a table's partitions by their bounds. */
+static void
+list_by_bound(Relation rel, void *argument)
 {
-	List *oids = NIL;
-	Relation rel;
+	PartitionDesc partitions = RelationGetPartitionDesc(rel, true);
+	List **oids = argument;
 
-	if (!ConditionalLockRelationOid(relid, AccessShareLock))
-		return NIL;
-	rel = try_relation_open(relid, NoLock);
-	if (rel != NULL)
-	{
-		PartitionDesc partitions = RelationGetPartitionDesc(rel, true);
-
-		for (int i = 0; i < partitions->nparts; i++)
-			oids = lappend_oid(oids, partitions->oids[i]);
-		relation_close(rel, NoLock);
-	}
-	UnlockRelationOid(relid, AccessShareLock);
-	return oids;
+	for (int i = 0; i < partitions->nparts; i++)
+		*oids = lappend_oid(*oids, partitions->oids[i]);
 }
 
 /*
@@ -281,11 +268,12 @@ List *
 plan_partitions(SaferPlan *plan, const Table *table)
 {
 	List *children = table_children(table);
-	List *order = partitions_by_bound(table->relid);
+	List *order = NIL;
 	List *ordered = NIL;
 	ListCell *cell;
 
 	Assert(table->relkind == RELKIND_PARTITIONED_TABLE);
+	plan_read_relation(table, list_by_bound, &order);
 	foreach(cell, children)
 	{
 		Table *child = lfirst(cell);

@@ -8,6 +8,8 @@
 #ifndef SCHEMAEVO_SAFER_PLAN_H
 #define SCHEMAEVO_SAFER_PLAN_H
 
+#include "utils/relcache.h"
+
 #include "util/tokens.h"
 #include "explain/safer.h"
 #include "explain/sketch.h"
@@ -15,10 +17,10 @@
 struct SaferHistory
 {
 	List *settings; /* the values that the script started with */
-	List
-		*unfillable; /* the OIDs of tables that a backfill may no longer suit */
+	List *unfillable; /* OIDs of tables that a backfill may no longer suit */
 	List *index_names; /* PlannedNames of partitions' new indexes */
 	bool changed_publications;
+	bool changed_default_privileges;
 };
 
 /* A name that the statement gives to an index or a constraint. */
@@ -95,6 +97,8 @@ extern bool plan_has_old_rows(List *tables);
 extern bool plan_scans(const Capture *capture, const Table *table);
 extern void plan_require_rights(SaferPlan *plan, const Table *parent,
 								const Table *partition);
+extern void plan_read_relation(const Table *table,
+							   void (*read)(Relation, void *), void *argument);
 
 /* safer_text.c */
 extern char *plan_text(const SaferPlan *plan, int first, int limit);

@@ -4,26 +4,71 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "explain/safer_plan.h"
 
 /*
- * The text of the tokens from "first" up to but excluding "limit". Whatever
- * lies between two of them, comments included, becomes one space.
+ * Whether a token is a string that psql might end elsewhere than the server
+ * did. psql reads a line at a time, so it takes the continuation of an E'...'
+ * for a plain string. And the meaning of a backslash in a plain one depends on
+ * standard_conforming_strings. Neither matters to $$...$$ or U&'...'.
+ */
+static bool
+needs_requoting(const Tokens *tokens, int index)
+{
+	const Token *token = &tokens->items[index];
+	const char *source = tokens->text + token->start;
+
+	return token->kind == TOKEN_STRING && strchr("'eE", source[0]) != NULL &&
+		   memchr(source, '\\', token->end - token->start) != NULL;
+}
+
+/* A token as it must be written for psql. */
+static char *
+token_text(const Tokens *tokens, int index)
+{
+	const Token *token = &tokens->items[index];
+
+	if (needs_requoting(tokens, index))
+		return quote_literal_cstr(token->value);
+
+	/* The N of N'...' is this keyword only while it touches the quote. */
+	if (token_is(token, "nchar") && needs_requoting(tokens, index + 1))
+		return pstrdup(token->value);
+	return pnstrdup(tokens->text + token->start, token->end - token->start);
+}
+
+/*
+ * Whether a token must be kept apart from the one before it. psql would take
+ * the end of a slice, as in a[1:n], for a variable.
+ */
+static bool
+needs_space(const Tokens *tokens, int index)
+{
+	const Token *before = &tokens->items[index - 1];
+
+	return tokens->items[index].start > before->end || token_is(before, ":") ||
+		   (before->kind == TOKEN_WORD && needs_requoting(tokens, index));
+}
+
+/*
+ * The text of the tokens from "first" up to but excluding "limit", which psql
+ * will pass on unchanged. Whatever lies between two of them, comments included,
+ * becomes one space.
  */
 char *
 plan_text(const SaferPlan *plan, int first, int limit)
 {
-	const Token *items = plan->tokens->items;
 	StringInfoData text;
 
 	Assert(first >= 0 && limit <= plan->tokens->count);
 	initStringInfo(&text);
 	for (int i = first; i < limit; i++)
 	{
-		if (i > first && items[i].start > items[i - 1].end)
+		if (i > first && needs_space(plan->tokens, i))
 			appendStringInfoChar(&text, ' ');
-		appendBinaryStringInfo(&text, plan->tokens->text + items[i].start,
-							   items[i].end - items[i].start);
+		appendStringInfoString(&text, token_text(plan->tokens, i));
 	}
 	return text.data;
 }

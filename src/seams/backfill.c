@@ -22,7 +22,6 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
-#include "utils/ruleutils.h"
 #include "utils/timestamp.h"
 
 #include "util/attempt.h"
@@ -31,6 +30,7 @@
 #include "util/names.h"
 #include "util/role.h"
 #include "util/store.h"
+#include "catalog/expression.h"
 #include "seams/backfill.h"
 #include "seams/survey.h"
 
@@ -143,10 +143,8 @@ default_of(Relation rel, const char *column)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("column \"%s\" of relation \"%s\" has no default",
 					   column, RelationGetRelationName(rel)));
-	return deparse_expression(value,
-							  deparse_context_for(RelationGetRelationName(rel),
-												  RelationGetRelid(rel)),
-							  false, false);
+	return expression_deparse(value, RelationGetRelationName(rel),
+							  RelationGetRelid(rel));
 }
 
 /* backfill_default(table_name, column_name, batch_size, pause) */
@@ -167,7 +165,10 @@ read_default_arguments(FunctionCallInfo fcinfo)
 	if (!compat_class_ownercheck(relid, GetUserId()))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relid));
 
-	rel = table_open(relid, AccessShareLock);
+	rel = try_table_open(relid, AccessShareLock);
+	if (rel == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relid));
 	EnsurePortalSnapshotExists();
 	backfill->expression = default_of(rel, column);
 	backfill->seam_id = store_text_id(store_value(
@@ -185,9 +186,9 @@ read_default_arguments(FunctionCallInfo fcinfo)
 			errdetail("It has no open seam from being added without a value."));
 	table_close(rel, NoLock);
 
-	/* An old row that has been updated since, and is still NULL, gets it too.
-	 */
+	/* An old row in which only other columns were updated must get it too. */
 	backfill->predicate = "true";
+	backfill->is_of_default = true;
 	return backfill;
 }
 
@@ -341,15 +342,19 @@ log_backfill(const Batch *batch, int64 rows_filled)
 
 	store_query(
 		"SELECT schemaevo._log($1::bigint, $2, $3, 'backfill',"
-		"    concat('CALL schemaevo.backfill(', $4, ', ' || quote_literal($5),"
-		"           ', predicate => ' || quote_literal($6), ')'),"
+		"    coalesce($9, concat('CALL schemaevo.backfill(', $4,"
+		"        ', ' || quote_literal($5),"
+		"        ', predicate => ' || quote_literal($6), ')')),"
 		"    jsonb_strip_nulls(jsonb_build_object('seam_id', $4::bigint,"
 		"        'rows_filled', $7::bigint, 'closed', $8::boolean)))",
-		8, store_id_text(backfill->table_id), batch->seam->table_name,
+		9, store_id_text(backfill->table_id), batch->seam->table_name,
 		batch->seam->column, store_id_text(backfill->seam_id),
 		backfill->expression, backfill->predicate,
 		psprintf(INT64_FORMAT, rows_filled),
-		closes_seam(batch) ? "true" : "false");
+		closes_seam(batch) ? "true" : "false",
+		backfill->is_of_default ? backfill_default_call(batch->seam->table_name,
+														batch->seam->column) :
+								  NULL);
 }
 
 /* In the last batch's transaction. */
@@ -360,7 +365,7 @@ finish(Batch *batch)
 
 	log_backfill(batch, backfill->rows_filled + batch->rows_written -
 							batch->rows_left_null);
-	if (batch->leaves_doubt)
+	if (batch->leaves_doubt && !backfill->is_of_default)
 		doubt_warn(batch);
 
 	/*
@@ -603,14 +608,28 @@ schemaevo_backfill_default(PG_FUNCTION_ARGS)
 {
 	require_own_transactions(fcinfo, "backfill_default");
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
-	for (int round = 1; !run_backfill(read_default_arguments(fcinfo)); round++)
-		if (round == MAX_DEFAULT_ROUNDS)
+	for (int round = 1;; round++)
+	{
+		Backfill *backfill = read_default_arguments(fcinfo);
+
+		if (run_backfill(backfill))
+			break;
+
+		/*
+		 * A walk by key has met every row, unless its key changed. So a NULL
+		 * that is left is most likely the application's, and another round
+		 * would overwrite it.
+		 */
+		if (!backfill->walked_pages || round == MAX_DEFAULT_ROUNDS)
 			ereport(
 				ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("could not give every old row its default"),
+				errmsg(
+					"some rows that were written during the backfill are still null"),
 				errdetail(
-					"Other sessions kept moving rows that were still NULL."),
-				errhint("Call schemaevo.backfill_default() again."));
+					"Another session has either written those nulls, or moved the rows before they were filled."),
+				errhint(
+					"To keep the nulls, go on with the next step. To fill them, call schemaevo.backfill_default() again."));
+	}
 	SPI_finish();
 	PG_RETURN_VOID();
 }

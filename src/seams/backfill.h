@@ -74,6 +74,7 @@ typedef struct Backfill
 	Oid relid;
 	char *expression; /* NULL for the suggested source */
 	char *predicate;
+	bool is_of_default; /* the call is to backfill_default() */
 	Oid author;
 	char *settings; /* the author's */
 	int batch_size;
@@ -90,6 +91,7 @@ typedef struct Backfill
 	int64 rows_left_null; /* by this one */
 	int64 values_unused; /* likewise: kept values that went to no row */
 	bool left_unwanted; /* rows outside the predicate */
+	bool walked_pages; /* of some leaf, which misses rows that are updated */
 
 	TimestampTz started_at;
 	int64 seen_at_start;
@@ -120,6 +122,7 @@ typedef struct Batch
 
 	Judge *judge;
 	Position position;
+	bool walks_pages;
 	bool finished;
 	bool leaves_unwanted; /* rows outside the predicate, once finished */
 	bool leaves_doubt; /* other rows that may be the seam's */

@@ -282,6 +282,7 @@ progress_advance(Backfill *backfill, const Batch *batch)
 	backfill->rows_filled += batch->rows_written - batch->rows_left_null;
 	backfill->rows_left_null += batch->rows_left_null;
 	backfill->values_unused += batch->values_unused;
+	backfill->walked_pages |= batch->walks_pages;
 	backfill->left_unwanted = batch->leaves_unwanted;
 	if (!batch->finished && backfill->position.rows_seen > 0)
 		report(backfill);

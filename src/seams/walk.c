@@ -127,6 +127,7 @@ step_in_leaf(Batch *batch, Relation leaf)
 	if (position->walk == NULL || strcmp(position->walk, walk) != 0)
 		position->reached = position->goal = NIL;
 	position->walk = walk;
+	batch->walks_pages = key == NULL;
 	if (key ? keys_step(batch, leaf, key) : step_by_pages(batch, leaf))
 	{
 		position->walk = NULL;

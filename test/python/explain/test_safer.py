@@ -13,7 +13,7 @@ import pytest
 from replay.admin import HELD
 from replay.script import split
 from support.database import Database
-from support.session import Session
+from support.session import Background, Session, raises, wait_until
 from support.snapshot import assert_same
 
 ROWS = 200
@@ -262,6 +262,12 @@ WITHOUT_STEPS = [
     (T + TRIGGER, [VOLATILE]),
     (T + "REVOKE UPDATE ON t FROM app;", [VOLATILE]),
     (T + "CREATE PUBLICATION keyless FOR TABLE t;", [VOLATILE]),
+    (KEYED + "CREATE PUBLICATION filtered FOR TABLE t WHERE (a > 0);",
+     [VOLATILE]),
+    (KEYED + "CREATE PUBLICATION listed FOR TABLE t (a);", [VOLATILE]),
+    (T + "ALTER TABLE t ADD PRIMARY KEY (id) DEFERRABLE;"
+         "CREATE PUBLICATION deferred FOR TABLE t;", [VOLATILE]),
+    (KEYED, ["CREATE PUBLICATION p FOR TABLE t WHERE (a > 0);" + VOLATILE]),
     (FAMILY + "ALTER TABLE kid ADD c uuid;", [VOLATILE]),
     (T + "ALTER TABLE t ADD EXCLUDE (a WITH =);",
      ["REINDEX TABLE t", "REINDEX INDEX t_a_excl"]),
@@ -508,6 +514,81 @@ def test_psql_runs_the_steps_under_the_scripts_path(db, scope, after):
     assert db.owner.values("SELECT c FROM item") == [7]
 
 
+@pytest.mark.parametrize("conforming, value, expected", [
+    ("on", "E'a'\n'\\'; \\echo out\n'", "a'; echo out\n"),
+    ("off", r"'a\'; \\echo out'", r"a'; \echo out"),
+    ("on", r"N'\' || text'\' || U&'\0061' || $$\$$", "\\\\a\\"),
+    ("on", "(ARRAY['a', 'b'])[1:length(USER)]", "{a,b}"),
+], ids=["continued", "backslash", "prefixes", "slice"])
+def test_text_stays_data_for_psql(db, conforming, value, expected):
+    db.owner.run(f"SET standard_conforming_strings = {conforming}")
+    steps = db.owner.value(
+        "SELECT DISTINCT safer FROM schemaevo.explain(%s)",
+        f"ALTER TABLE item ADD c text DEFAULT {value} CHECK (c <> '')")
+    assert db.server.sql(f"\\set length 1\n{steps}", db.name, "app") == ""
+    assert db.owner.values("SELECT c FROM item") == [expected]
+
+
+def test_constants_outlast_lossy_formats(db):
+    moment = "'2020-01-01 00:00+00'::timestamptz"
+    db.owner.run(f"""
+        CREATE TABLE t (at timestamptz) PARTITION BY RANGE (at);
+        CREATE TABLE loose AS SELECT {moment} AS at;
+        SET extra_float_digits = -10; SET DateStyle = 'SQL';
+        SET TimeZone = 'Asia/Kolkata'""")
+    for statement in (
+            "ALTER TABLE item ADD f float DEFAULT float '1.23456789'"
+            f" + 0 * random(), ADD at timestamptz DEFAULT {moment}"
+            " + random() * interval '0'",
+            "ALTER TABLE t ATTACH PARTITION loose"
+            f" FOR VALUES FROM ({moment}) TO (MAXVALUE)"):
+        for step in safer(db.owner, statement).splitlines():
+            db.owner.run(step)
+    assert db.owner.value(
+        f"SELECT f = 1.23456789 AND at = {moment} FROM item")
+
+
+def test_no_steps_that_would_lose_a_sequences_grants(db):
+    serial = "ALTER TABLE item ADD c serial"
+    grant = ("ALTER DEFAULT PRIVILEGES FOR ROLE app"
+             " GRANT USAGE ON SEQUENCES TO PUBLIC;")
+    assert safer(db.admin, serial)
+    assert safer(db.admin, grant + serial) is None
+    db.owner.run(grant)
+    assert safer(db.admin, serial) is None
+    assert safer(db.owner, serial)
+
+
+def test_a_filled_row_that_is_set_to_null_stays_so(db):
+    db.owner.run("""INSERT INTO item VALUES (2);
+                    ALTER TABLE item ADD c int, ALTER c SET DEFAULT 7""")
+    call = "CALL schemaevo.backfill_default('public.item', 'c'"
+    writer = db.session("app")
+    writer.run("BEGIN; SELECT FROM item WHERE id = 2 FOR UPDATE")
+    backfill = Background(lambda: db.owner.run(call + ", batch_size => 1)"))
+    wait_until(lambda: writer.count("item", "c = 7"))
+    writer.run("UPDATE item SET c = NULL WHERE id = 1; COMMIT")
+    with raises("55006", "still null"):
+        backfill.finish()
+    assert writer.values("SELECT c FROM item ORDER BY id") == [None, 7]
+    assert not any("WARNING" in notice for notice in db.owner.notices)
+    assert writer.values("""SELECT statement FROM schemaevo.changes
+                            WHERE change_class = 'backfill'""") == [call + ")"]
+
+
+def test_a_keyless_table_is_filled_despite_updates(db):
+    db.owner.run("CREATE TABLE t AS SELECT generate_series(1, 500) AS id")
+    db.owner.run("ALTER TABLE t ADD c int, ALTER c SET DEFAULT 7")
+    writer = db.session("app")
+    writer.run("BEGIN; SELECT FROM t WHERE id = 500 FOR UPDATE")
+    backfill = Background(lambda: db.owner.run(
+        "CALL schemaevo.backfill_default('t', 'c', batch_size => 100)"))
+    wait_until(lambda: writer.count("t", "c = 7"))
+    writer.run("UPDATE t SET id = 0 WHERE id = 499; COMMIT")
+    backfill.finish()
+    assert writer.count("t", "c = 7") == 500
+
+
 @pytest.mark.parametrize("tables", [T, KEYED], ids=["keyless", "keyed"])
 def test_the_backfill_keeps_what_the_application_wrote(db, tables):
     db.owner.run(tables)
@@ -532,6 +613,7 @@ def test_backfill_default_refuses(db):
     assert "no open seam" in db.owner.fails("55000", call, "stand_in")
     db.owner.fails("42703", call, "missing")
     db.owner.fails("22023", call, None)
+    db.admin.fails("42P01", "CALL schemaevo.backfill_default(0, 'c')")
     db.admin.run("CREATE ROLE clerk LOGIN; GRANT ALL ON item TO clerk")
     db.session("clerk").fails("42501", call, "c")
     db.owner.fails("25001", f"BEGIN; {call}", "c")
