@@ -605,6 +605,21 @@ def test_the_backfill_keeps_what_the_application_wrote(db, tables):
     assert db.owner.values("SELECT status FROM schemaevo.seams") == ["closed"]
 
 
+@pytest.mark.parametrize("settings, expected", [
+    (None, "postgres"),
+    ("", "app"),
+    ("SET check_function_bodies = off; SET row_security = off;"
+     " SET search_path = '';", "app"),
+], ids=["untouched", "replaced", "replaced as a dump would"])
+def test_the_owners_default_gets_no_superuser_rights(db, settings, expected):
+    default = "ALTER c SET DEFAULT current_user"
+    db.admin.run(f"ALTER TABLE item ADD c text, {default}")
+    if settings is not None:
+        db.owner.run(f"{settings} ALTER TABLE ONLY public.item {default}")
+    db.admin.run("CALL schemaevo.backfill_default('item', 'c')")
+    assert db.admin.values("SELECT c FROM item") == [expected]
+
+
 def test_backfill_default_refuses(db):
     call = "CALL schemaevo.backfill_default('item', %s)"
     db.owner.run("ALTER TABLE item ADD bare int, ADD stand_in int DEFAULT 0,"
