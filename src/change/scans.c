@@ -13,9 +13,9 @@
 #include "catalog/pg_authid.h"
 #include "commands/defrem.h"
 #include "commands/tablespace.h"
-#include "commands/user.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "utils/acl.h"
 
 #include "util/compat.h"
 #include "util/names.h"
@@ -48,8 +48,24 @@ scans_name_is_taken(const RangeVar *name)
 		   real_catalog.table(found->relid) == NULL;
 }
 
+/* Whether an index names a column or an access method that does not exist. */
+static bool
+names_missing_object(const Table *table, const IndexStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->indexParams)
+	{
+		char *name = lfirst_node(IndexElem, cell)->name;
+
+		if (name != NULL && table_column(table, name) == NULL)
+			return true;
+	}
+	return !OidIsValid(get_am_oid(stmt->accessMethod, true));
+}
+
 static char *
-describe_index(Capture *capture, const Table *table, const IndexStmt *stmt)
+describe_index(const IndexStmt *stmt)
 {
 	List *names = NIL;
 	StringInfoData text;
@@ -59,12 +75,8 @@ describe_index(Capture *capture, const Table *table, const IndexStmt *stmt)
 	{
 		char *name = lfirst_node(IndexElem, cell)->name;
 
-		if (name != NULL && table_column(table, name) == NULL)
-			capture->footprint.is_refused = true;
 		names = lappend(names, name ? name : "expression");
 	}
-	if (!OidIsValid(get_am_oid(stmt->accessMethod, true)))
-		capture->footprint.is_refused = true;
 
 	initStringInfo(&text);
 	appendStringInfo(
@@ -90,6 +102,10 @@ scans_create_index(Capture *capture, Node *statement)
 	if (table == NULL || table->is_temporary)
 		return;
 	scans_require_owner(capture, table);
+
+	/* A script may make them in a way that the overlay does not follow. */
+	if (current_catalog == &real_catalog && names_missing_object(table, stmt))
+		capture->footprint.is_refused = true;
 	access =
 		footprint_lock(&capture->footprint, table,
 					   stmt->concurrent ? ShareUpdateExclusiveLock : ShareLock);
@@ -98,7 +114,7 @@ scans_create_index(Capture *capture, Node *statement)
 		(table->relkind == RELKIND_PARTITIONED_TABLE && !stmt->relation->inh))
 		return;
 	scans_index_build(access, table, index_shape_of_statement(table, stmt),
-					  false, describe_index(capture, table, stmt));
+					  false, describe_index(stmt));
 	foreach(cell, stmt->indexParams)
 		footprint_evaluate(access, lfirst_node(IndexElem, cell)->expr);
 	footprint_evaluate(access, stmt->whereClause);
@@ -217,12 +233,14 @@ scans_move_all(Capture *capture, Node *statement)
 	AlterTableMoveAllStmt *stmt = castNode(AlterTableMoveAllStmt, statement);
 	AlterTableCmd from = {.subtype = AT_SetTableSpace,
 						  .name = stmt->orig_tablespacename};
-	List *owners = roleSpecsToIds(stmt->roles);
+	List *owners = NIL;
 	List *tables = scans_all_tables();
 	ListCell *cell;
 
 	if (strcmp(stmt->orig_tablespacename, stmt->new_tablespacename) == 0)
 		return;
+	foreach(cell, stmt->roles)
+		owners = lappend_oid(owners, get_rolespec_oid(lfirst(cell), true));
 	foreach(cell, tables)
 	{
 		Table *table = lfirst(cell);

@@ -221,3 +221,15 @@ def test_an_approval_is_for_one_expression(db, form):
     assert db.owner.held(second) == other != proposal
     db.owner.run("/* reworded */ " + first.replace(" ", "  ").upper())
     assert db.pending() == [other]
+
+
+def test_explain_allows_for_what_the_script_makes_unseen(db):
+    set_policy(db, "confirm")
+    assert "probably confirm: long lock" in db.admin.value("""
+        SELECT note FROM schemaevo.explain($$
+            CREATE ROLE mover;
+            ALTER TABLE ALL IN TABLESPACE pg_default OWNED BY mover
+                SET TABLESPACE cold;
+            DO 'BEGIN ALTER TABLE big ADD x int; END';
+            CREATE INDEX ON big USING newer (x)$$)
+        WHERE table_name IS NOT NULL""")
