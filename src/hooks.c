@@ -181,6 +181,7 @@ static const StatementKind statement_kinds[] = {
 		.locks = locks_create_view,
 		.kept_before = star_hide_in_view,
 		.may_use_temporary = temporary_in_view,
+		.blocking = blocking_create_view,
 		.simulate = simulate_create_view,
 	},
 

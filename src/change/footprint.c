@@ -67,7 +67,7 @@ add_scans(TableAccess *access, List *tables, const char *cause)
 	{
 		Table *table = lfirst(cell);
 
-		if (!table_stores_rows(table) && table->relkind != RELKIND_MATVIEW)
+		if (!RELKIND_HAS_STORAGE(table->relkind))
 			continue;
 		any = true;
 		if (!is_scanned(access, table))

@@ -5,7 +5,7 @@
  * change/scans.h has listed those under which the statement reads a table. This
  * adds the rest, and the rewrites of commands that the gate never sees. Unlike
  * the lists that a statement waits by, it reads the sketch, and leaves out
- * views, indexes and the locks that only other DDL would wait for.
+ * sequences and the locks that only other DDL would wait for.
  */
 #include "postgres.h"
 
@@ -153,14 +153,37 @@ is_skipped_addition(const Table *table, const AlterTableCmd *cmd)
 	return cmd->missing_ok && column != NULL && !column->retired;
 }
 
-/* The step for an AlterTableStmt, whose own table is listed already. */
+/* Every query on a table locks all of its indexes, and so waits for these. */
+static void
+alter_index(Capture *capture, List *cmds)
+{
+	Table *index = capture->table;
+	TableAccess *access = lock(capture, index, capture->lockmode);
+	Table copy = *index;
+	ListCell *cell;
+
+	foreach(cell, cmds)
+		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_SetTableSpace &&
+			scans_set_storage(&copy, lfirst(cell)))
+			footprint_rewrite(access, list_make1(index),
+							  "a rewrite for SET TABLESPACE");
+}
+
+/* The step for an AlterTableStmt. If it names a table, that is listed already.
+ */
 void
 blocking_alter_table(Capture *capture, Node *statement)
 {
 	Table *table = capture->table;
 	ListCell *cell;
 
-	if (table == NULL || !table_is_table(table))
+	if (table == NULL)
+		return;
+	if (table->relkind == RELKIND_VIEW)
+		(void) lock(capture, table, capture->lockmode);
+	else if (table->relkind == RELKIND_INDEX && capture->lockmode >= ShareLock)
+		alter_index(capture, castNode(AlterTableStmt, statement)->cmds);
+	if (!table_is_table(table))
 		return;
 	foreach(cell, castNode(AlterTableStmt, statement)->cmds)
 	{
@@ -204,6 +227,17 @@ blocking_create_table(Capture *capture, Node *statement)
 							   stmt->tableElts);
 	foreach(cell, stmt->tableElts)
 		lock_for_new_keys(capture, lfirst(cell));
+}
+
+/* The step for a ViewStmt. */
+void
+blocking_create_view(Capture *capture, Node *statement)
+{
+	ViewStmt *stmt = castNode(ViewStmt, statement);
+
+	if (stmt->replace && stmt->view->relpersistence != RELPERSISTENCE_TEMP &&
+		scans_name_is_taken(stmt->view))
+		(void) lock_named(capture, stmt->view, AccessExclusiveLock);
 }
 
 static void
@@ -533,11 +567,13 @@ blocking_access_to(const Footprint *footprint, const Table *table)
 
 /*
  * Whether an access is worth a row even without a change: other sessions can
- * see its table, and the row of an ancestor does not say as much.
+ * see its relation, and no other row says as much. An ancestor's row may, and
+ * the row of a change stands for the views that go with it.
  */
 bool
-blocking_concerns_others(const Footprint *footprint, const TableAccess *access)
+blocking_concerns_others(const Capture *capture, const TableAccess *access)
 {
+	const Footprint *footprint = &capture->footprint;
 	const Table *table = access->table;
 	SketchTable *sketched = sketch_table(table->relid);
 	List *parents = access->scanned ? NIL : table_parents(table);
@@ -554,8 +590,11 @@ blocking_concerns_others(const Footprint *footprint, const TableAccess *access)
 		if (above != NULL && above->mode >= access->mode)
 			return false;
 	}
+	if (table->relkind == RELKIND_VIEW)
+		return capture->changes == NIL;
 	return table_is_table(table) || table->relkind == RELKIND_MATVIEW ||
-		   table->relkind == RELKIND_FOREIGN_TABLE;
+		   table->relkind == RELKIND_FOREIGN_TABLE ||
+		   table->relkind == RELKIND_INDEX;
 }
 
 /* Notes in the sketch the locks that the script holds from here on. */

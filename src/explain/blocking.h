@@ -10,13 +10,14 @@
 extern void blocking_complete(Capture *capture);
 extern TableAccess *blocking_access_to(const Footprint *footprint,
 									   const Table *table);
-extern bool blocking_concerns_others(const Footprint *footprint,
+extern bool blocking_concerns_others(const Capture *capture,
 									 const TableAccess *access);
 extern void blocking_remember(const Capture *capture);
 
 /* The steps that the table of statement kinds names. */
 extern void blocking_alter_table(Capture *capture, Node *statement);
 extern void blocking_create_table(Capture *capture, Node *statement);
+extern void blocking_create_view(Capture *capture, Node *statement);
 extern void blocking_drop(Capture *capture, Node *statement);
 extern void blocking_rename(Capture *capture, Node *statement);
 extern void blocking_set_schema(Capture *capture, Node *statement);

@@ -248,8 +248,12 @@ put_lock(const Reading *reading, const Change *change,
 static char *
 describe_access(const TableAccess *access)
 {
+	char relkind = access->table->relkind;
+	const char *noun = relkind == RELKIND_VIEW	? "view" :
+					   relkind == RELKIND_INDEX ? "index" :
+												  "table";
 	char *lock =
-		psprintf("lock on table \"%s\", which blocks %s",
+		psprintf("lock on %s \"%s\", which blocks %s", noun,
 				 access->table->qualified, change_blocked_by(access->mode));
 
 	return access->scanned == NIL ?
@@ -304,7 +308,7 @@ report_statement(void *argument)
 		TableAccess *access = lfirst(cell);
 
 		if (list_member_ptr(shown, access) ||
-			!blocking_concerns_others(&capture->footprint, access))
+			!blocking_concerns_others(capture, access))
 			continue;
 		put_lock(reading, NULL, access, describe_access(access));
 		has_row = true;

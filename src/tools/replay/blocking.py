@@ -31,10 +31,11 @@ _TABLES = """
         WHERE pid = pg_backend_pid() AND mode = ANY (%s) GROUP BY relation)
     SELECT c.oid, format('%%I.%%I', n.nspname, c.relname), c.relfilenode,
            pg_stat_get_xact_numscans(c.oid), coalesce(modes, '{}'),
-           ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid)
+           ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid),
+           c.relkind = 'v'
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
     LEFT JOIN held ON held.relation = c.oid
-    WHERE c.relkind IN ('r', 'p', 'm', 'f') AND c.relpersistence <> 't'
+    WHERE c.relkind IN ('r', 'p', 'm', 'f', 'v') AND c.relpersistence <> 't'
       AND c.oid >= 16384 AND n.nspname !~ '^schemaevo'"""
 
 
@@ -45,6 +46,7 @@ class _Table:
     scans: int
     modes: frozenset[str]
     parents: list[int]
+    is_view: bool
 
 
 @dataclass
@@ -73,12 +75,15 @@ class Watch:
         self.said: dict[int, dict[str, Effect]] = defaultdict(
             lambda: defaultdict(Effect))
         self.unknown: set[int] = set()
+        self.changed: set[int] = set()
         self.counts: Counter[str] = Counter()
         self.mistakes: list[tuple[str, str]] = []  # a table, and what
         for line, table, cls, mode, scans, rewrites in query(session, """
                 SELECT line, table_name, change_class,
                        lock_mode, scans, rewrites
                 FROM schemaevo.explain(%s)""", script):
+            if cls is not None:
+                self.changed.add(line)
             if cls == "unknown" or (cls == "replace_column"
                                     and not keep_mappings):
                 self.unknown.add(line)
@@ -111,8 +116,8 @@ class Watch:
             return cursor.statusmessage or ""
 
     def _read_tables(self) -> dict[int, _Table]:
-        return {oid: _Table(name, file, scans, frozenset(modes), parents)
-                for oid, name, file, scans, modes, parents
+        return {oid: _Table(name, file, scans, frozenset(modes), parents, view)
+                for oid, name, file, scans, modes, parents, view
                 in query(self.session, _TABLES, MODES)}
 
     def _row_for(self, line: int, oid: int, tables: dict[int, _Table]) -> int:
@@ -133,7 +138,9 @@ class Watch:
                 if row == oid:
                     done[row].modes.add("AccessExclusiveLock")
                     held[row].add("AccessExclusiveLock")
-            elif row or oid in older:
+            # A change's row stands for the views that are made again.
+            elif row or (oid in older
+                         and not (old.is_view and line in self.changed)):
                 held[row] |= new.modes
                 effect = done[row or oid]
                 effect.modes |= new.modes - old.modes

@@ -42,6 +42,9 @@ SCHEMA = """
     CREATE TABLE worn (id int, old int);
     INSERT INTO worn VALUES (1, 1);
     ALTER TABLE worn DROP old;
+    CREATE TABLE seen (n int);
+    CREATE VIEW v AS TABLE seen;
+    CREATE VIEW over_v AS TABLE v;
     CREATE MATERIALIZED VIEW mv AS SELECT 1 AS id;
     CREATE UNIQUE INDEX ON mv (id);"""
 
@@ -226,6 +229,15 @@ CASES = [
     ("mv AE rewrite", "REFRESH MATERIALIZED VIEW mv"),
     ("down AE, up AE", "TRUNCATE up CASCADE"),
     ("t S", "LOCK t IN SHARE MODE"),
+
+    ("v AE", "CREATE OR REPLACE VIEW v AS SELECT n, 1 AS one FROM seen"),
+    ("", "CREATE OR REPLACE VIEW x AS TABLE seen"),
+    ("v AE", "ALTER VIEW v SET (security_barrier)"),
+    ("v AE", "ALTER VIEW v RENAME TO x"),
+    ("over_v AE", "DROP VIEW over_v"),
+    ("over_v AE, v AE", "DROP VIEW v CASCADE"),
+    ("seen AE", "DROP TABLE seen CASCADE"),
+    ("seen AE rewrite", "ALTER TABLE seen ALTER n TYPE bigint"),
 ]
 
 UNCHECKED_N = "ALTER TABLE t ADD CONSTRAINT c NOT NULL n NOT VALID"
@@ -316,6 +328,8 @@ def test_explain_agrees_with_the_server(shop, case):
     ("mv SUE", "DROP INDEX CONCURRENTLY mv_id_idx"),
     ("p1 AE, pt SUE", "ALTER TABLE pt DETACH PARTITION p1 CONCURRENTLY"),
     ("mv E scan", "REFRESH MATERIALIZED VIEW CONCURRENTLY mv"),
+    ("t_pkey AE rewrite", "ALTER INDEX t_pkey SET TABLESPACE other"),
+    ("", "ALTER INDEX t_pkey SET (fillfactor = 50)"),
     ("pt AE rewrite", "VACUUM FULL pt"),
     ("", "VACUUM (FULL false) t"),
 ])
