@@ -171,7 +171,12 @@ class World:
         Db.named(target, "compared", "bare").sql(USERS_OWN)
         Db.named(target, "explaining", "bare").sql(ITEM + """
             CREATE VIEW plan AS
-            SELECT * FROM schemaevo.explain('ALTER TABLE item ADD a int')""")
+            SELECT * FROM schemaevo.explain('ALTER TABLE item ADD a int');
+            CREATE VIEW numbered AS
+            SELECT * FROM schemaevo.explain('') WITH ORDINALITY;
+            CREATE FUNCTION steps() RETURNS bigint RETURN (
+                SELECT max(ordinality)
+                FROM schemaevo.propose('') WITH ORDINALITY)""")
         Db.named(target, "nosy", "bare").sql(
             "CREATE VIEW nosy AS SELECT state FROM schemaevo._proposal_now")
         self.grant_everything()
@@ -576,7 +581,9 @@ def test_an_update_gives_what_a_fresh_install_gives(world):
 
 def test_a_view_over_explain_keeps_its_columns(world):
     db = Db(world.server, "explaining")
-    db.sql(UPDATE)
+    refusal = db.fails("2BP01", UPDATE)
+    assert "view public.numbered" in refusal and "public.steps" in refusal
+    db.sql(f"DROP VIEW numbered; DROP FUNCTION steps; {UPDATE}")
     assert db.sql("SELECT action, count(*) FROM plan, json_each(to_json(plan))"
                   " GROUP BY action") == "allow|7"
     Db.named(world.server, "explaining_again").sql("\n".join(db.dump()))
