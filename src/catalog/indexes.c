@@ -11,6 +11,7 @@
 #include "catalog/pg_index.h"
 #include "catalog/pg_opclass.h"
 #include "commands/defrem.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/syscache.h"
 
@@ -81,8 +82,8 @@ opclass_name(Oid opclass)
 }
 
 /*
- * Adds a column, or with NULL an expression. An operator class or collation
- * that it would have anyway is left out, as pg_get_indexdef() leaves it out.
+ * Adds a column, or with NULL an unresolved expression. An operator class or
+ * collation that it would have anyway is left out, as by pg_get_indexdef().
  */
 static void
 add_column(IndexShape *shape, const Column *column, char *opclass,
@@ -92,7 +93,7 @@ add_column(IndexShape *shape, const Column *column, char *opclass,
 
 	*added = (IndexColumn){column ? column->attnum : 0, opclass, collation};
 	shape->columns = lappend(shape->columns, added);
-	shape->is_plain &= column != NULL;
+	shape->is_plain &= added->attnum != 0;
 	if (column == NULL)
 		return;
 	if (collation == column->collation)
@@ -126,6 +127,26 @@ index_shape_on(const Table *table, List *keys, List *included)
 	return shape;
 }
 
+/* An IndexShape's "expressions", or NULL if one of them can't be resolved. */
+static Node *
+resolve_expressions(const Table *table, const IndexStmt *stmt)
+{
+	List *keys = NIL;
+	Node *predicate = NULL;
+	ListCell *cell;
+
+	foreach(cell, stmt->indexParams)
+		if (lfirst_node(IndexElem, cell)->expr != NULL)
+			keys = lappend(
+				keys, proof_resolve(table, lfirst_node(IndexElem, cell)->expr));
+	if (stmt->whereClause != NULL)
+		predicate = proof_resolve(table, stmt->whereClause);
+	if (list_member_ptr(keys, NULL) ||
+		(stmt->whereClause != NULL && predicate == NULL))
+		return NULL;
+	return (Node *) list_make2(keys, predicate);
+}
+
 /* The shape of the index that a statement would make on a table. */
 IndexShape *
 index_shape_of_statement(const Table *table, const IndexStmt *stmt)
@@ -140,6 +161,12 @@ index_shape_of_statement(const Table *table, const IndexStmt *stmt)
 	shape->nulls_not_distinct = stmt->nulls_not_distinct;
 	shape->key_count = list_length(stmt->indexParams);
 	shape->is_plain = stmt->whereClause == NULL;
+
+	/* They are needed only to match partitions, which a script may yet attach.
+	 */
+	if (current_catalog != &real_catalog ||
+		table->relkind == RELKIND_PARTITIONED_TABLE)
+		shape->expressions = resolve_expressions(table, stmt);
 	foreach(cell, elements)
 	{
 		IndexElem *element = lfirst_node(IndexElem, cell);
@@ -170,6 +197,17 @@ index_tree(HeapTuple tuple, AttrNumber field)
 	return stored ? stringToNode(TextDatumGetCString(stored)) : NULL;
 }
 
+/* A resolved expression, as a column whose number is 0. */
+static Column *
+column_of_expression(const Node *expression)
+{
+	Column *column = palloc0(sizeof(Column));
+
+	column->type = type_get(exprType(expression), -1);
+	column->collation = exprCollation(expression);
+	return column;
+}
+
 /* The shape of an index in the server's own catalog, or NULL. */
 IndexShape *
 index_read_shape(Oid index)
@@ -180,7 +218,9 @@ index_read_shape(Oid index)
 	IndexShape *shape;
 	oidvector *opclasses;
 	oidvector *collations;
+	List *keys;
 	Node *predicate;
+	int used = 0;
 
 	if (!HeapTupleIsValid(tuple))
 		return NULL;
@@ -192,6 +232,7 @@ index_read_shape(Oid index)
 		index_field(tuple, Anum_pg_index_indclass));
 	collations = (oidvector *) DatumGetPointer(
 		index_field(tuple, Anum_pg_index_indcollation));
+	keys = (List *) index_tree(tuple, Anum_pg_index_indexprs);
 	predicate = index_tree(tuple, Anum_pg_index_indpred);
 
 	shape = index_shape_on(table, NIL, NIL);
@@ -203,10 +244,12 @@ index_read_shape(Oid index)
 	shape->is_valid = form->indisvalid;
 	shape->key_count = form->indnkeyatts;
 	shape->is_plain = predicate == NULL;
-	shape->expressions = (Node *) list_make2(
-		index_tree(tuple, Anum_pg_index_indexprs), predicate);
+	shape->expressions = (Node *) list_make2(keys, predicate);
 	for (int i = 0; i < form->indnatts; i++)
-		add_column(shape, real_catalog.column_at(table, form->indkey.values[i]),
+		add_column(shape,
+				   form->indkey.values[i] == 0 ?
+					   column_of_expression(list_nth(keys, used++)) :
+					   real_catalog.column_at(table, form->indkey.values[i]),
 				   i < shape->key_count ? opclass_name(opclasses->values[i]) :
 										  NULL,
 				   i < shape->key_count ? collations->values[i] : InvalidOid);

@@ -103,7 +103,7 @@ is_null_test(const Node *raw, const Table *table)
 			   TYPTYPE_COMPOSITE;
 }
 
-/* Whether a raw expression is more than comparisons of columns and literals. */
+/* Whether a raw expression has more than calls over columns and literals. */
 static bool
 is_unsafe_to_resolve(Node *raw, void *table)
 {
@@ -128,7 +128,7 @@ is_unsafe_to_resolve(Node *raw, void *table)
 			return true;
 	}
 	else if (!IsA(raw, A_Expr) && !IsA(raw, BoolExpr) && !IsA(raw, NullTest) &&
-			 !IsA(raw, A_ArrayExpr) && !IsA(raw, List))
+			 !IsA(raw, A_ArrayExpr) && !IsA(raw, FuncCall) && !IsA(raw, List))
 		return true;
 	return raw_expression_tree_walker(raw, is_unsafe_to_resolve, table);
 }
@@ -175,7 +175,7 @@ resolve_inertly(void *resolution)
 
 /*
  * Resolves a raw expression over a table's columns. Returns NULL if it is
- * wrong, or is more than comparisons of columns and literals.
+ * wrong, or has more than operators and functions over columns and literals.
  */
 Node *
 proof_resolve(const Table *table, Node *raw)

@@ -120,6 +120,13 @@ CASES = [
     ("pt S scan", "CREATE INDEX ON p1 (s)", "CREATE INDEX ON pt (s)"),
     ("pt S", "CREATE INDEX ON p1 (s)", "CREATE INDEX ON p2 (s)",
      "CREATE INDEX ON pt (s)"),
+    ("pt S", *(f"CREATE INDEX ON {table} (lower(s)) WHERE k > 0 AND s <> ''"
+               for table in ("p1", "p2", "pt"))),
+    ("pt S scan", "CREATE INDEX ON p1 (lower(s))",
+     "CREATE INDEX ON p2 (upper(s))", "CREATE INDEX ON pt (lower(s))"),
+    ("pt S scan", "CREATE INDEX ON p1 (s) WHERE k > 0",
+     "CREATE INDEX ON p2 (s) WHERE k > 1",
+     "CREATE INDEX ON pt (s) WHERE k > 0"),
     ("pt S", "CREATE INDEX ON ONLY pt (s)"),
     ("pt AE scan", "ALTER TABLE pt ADD PRIMARY KEY (k)"),
     ("pt AE", "ALTER TABLE ONLY pt ADD PRIMARY KEY (k)"),
