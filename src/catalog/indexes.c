@@ -162,8 +162,7 @@ index_shape_of_statement(const Table *table, const IndexStmt *stmt)
 	shape->key_count = list_length(stmt->indexParams);
 	shape->is_plain = stmt->whereClause == NULL;
 
-	/* They are needed only to match partitions, which a script may yet attach.
-	 */
+	/* Only partitions are matched, but a script may attach any table. */
 	if (current_catalog != &real_catalog ||
 		table->relkind == RELKIND_PARTITIONED_TABLE)
 		shape->expressions = resolve_expressions(table, stmt);

@@ -169,8 +169,7 @@ alter_index(Capture *capture, List *cmds)
 							  "a rewrite for SET TABLESPACE");
 }
 
-/* The step for an AlterTableStmt. If it names a table, that is listed already.
- */
+/* The step for an AlterTableStmt. A table that it names is listed already. */
 void
 blocking_alter_table(Capture *capture, Node *statement)
 {
