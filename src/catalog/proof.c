@@ -41,6 +41,8 @@ proof_attempt(void (*work)(void *), void *argument)
 		return true;
 	category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 	if (category != ERRCODE_DATA_EXCEPTION &&
+		category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION &&
+		category != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
 		category != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
 		category != ERRCODE_FEATURE_NOT_SUPPORTED &&
 		error->sqlerrcode != ERRCODE_UNDEFINED_SCHEMA &&
@@ -291,6 +293,16 @@ prove(void *argument)
 		true);
 }
 
+/*
+ * Simplifying can bring in a user's function that the clause does not name. The
+ * server's quote_literal() is inlined as a cast to text, which may be a user's.
+ */
+static void
+prove_inertly(void *proof)
+{
+	inert_run_folding(prove, proof);
+}
+
 /* Whether a check goes with a cascade, by itself or with a parent's. */
 static bool
 is_dropped(const Table *table, const TableConstraint *check,
@@ -340,7 +352,7 @@ follows_from(Node *condition, List *premises)
 	if (IsA(condition, Const))
 		return DatumGetBool(((Const *) condition)->constvalue);
 	if (premises != NIL && !runs_users_code(condition, NULL))
-		(void) proof_attempt(prove, &proof);
+		(void) proof_attempt(prove_inertly, &proof);
 	return proof.holds;
 }
 

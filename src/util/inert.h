@@ -7,5 +7,6 @@
 
 extern void inert_check_call(Oid function);
 extern void inert_run(void (*work)(void *argument), void *argument);
+extern void inert_run_folding(void (*work)(void *argument), void *argument);
 
 #endif /* SCHEMAEVO_INERT_H */

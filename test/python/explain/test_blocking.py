@@ -381,3 +381,32 @@ def test_a_proof_runs_nobodys_function(shop):
         WHERE table_name = 'public.loose'""")
     shop.owner.run("ROLLBACK")
     assert (scans, shop.owner.notices) == ([False, True], [])
+
+
+def test_a_proof_runs_no_cast_that_inlining_brings_in(shop):
+    shop.owner.run("""
+        BEGIN;
+        CREATE TYPE tone AS ENUM ('low');
+        CREATE FUNCTION loud(tone) RETURNS text IMMUTABLE STRICT
+            LANGUAGE plpgsql
+            AS $$ BEGIN RAISE NOTICE 'called'; RETURN ''; END $$;
+        CREATE CAST (tone AS text) WITH FUNCTION loud(tone);
+        ALTER TABLE loose ADD CHECK (s <> quote_literal('low'::tone))""")
+    shop.owner.notices.clear()
+    scans = shop.owner.values(
+        "SELECT DISTINCT scans FROM schemaevo.explain(%s)",
+        "ALTER TABLE loose ALTER s SET NOT NULL")
+    shop.owner.run("ROLLBACK")
+    assert (scans, shop.owner.notices) == ([True], [])
+
+
+def test_a_literal_is_not_held_to_a_check_that_the_script_drops(shop):
+    shop.owner.run("""
+        BEGIN;
+        CREATE DOMAIN never AS int CONSTRAINT c CHECK (false);
+        CREATE FUNCTION near(int, never[]) RETURNS boolean RETURN true""")
+    scans = shop.owner.values("SELECT scans FROM schemaevo.explain(%s)", """
+        ALTER DOMAIN never DROP CONSTRAINT c;
+        CREATE INDEX ON t (near(n, '{1}'))""")
+    shop.owner.run("ROLLBACK")
+    assert scans == [True]
