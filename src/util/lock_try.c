@@ -86,6 +86,18 @@ is_held_by_others(const RelationLock *lock)
 	return count > 0;
 }
 
+/* Whether another transaction holds a lock against any of these. */
+bool
+lock_is_any_held(List *locks)
+{
+	ListCell *cell;
+
+	foreach(cell, locks)
+		if (is_held_by_others(lfirst(cell)))
+			return true;
+	return false;
+}
+
 /*
  * A standby keeps an exclusive lock that the primary has given back, until the
  * transaction ends. So look before taking one that may have to be given back.
@@ -164,6 +176,7 @@ watch_for_cancel(void)
 	cancel_requested = false;
 	sigaction(SIGINT, NULL, &server_action);
 	if (server_action.sa_handler == SIG_IGN ||
+		server_action.sa_handler == SIG_DFL ||
 		(server_action.sa_flags & SA_SIGINFO) != 0)
 		return;
 	action = server_action;
@@ -187,6 +200,9 @@ wait_or_raise(void *argument)
 	watch_for_cancel();
 	PG_TRY();
 	{
+		/* A cancel from before the watch must not merge with the timeout. */
+		CHECK_FOR_INTERRUPTS();
+
 		LockTimeout = Max(wait->ms, 1);
 		DeadlockTimeout = wait->checks_deadlock ? 1 : INT_MAX;
 		log_lock_waits = false;

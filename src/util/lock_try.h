@@ -16,6 +16,7 @@ typedef enum TryResult
 	TRY_CROSSED /* a holder of one lock was waiting for another of them */
 } TryResult;
 
+extern bool lock_is_any_held(List *locks);
 extern bool lock_try_at_once(List *locks);
 extern void lock_try_staying(const RelationLock *lock);
 extern TryResult lock_try_in_queue(List *locks, RelationLock *first, int ms,

@@ -361,8 +361,8 @@ wait_a_round(Waiter *waiter, List *locks)
 		shown = linitial(blockers.holders);
 	post_notice(waiter, shown ? &shown->wanted : linitial(locks));
 	count_time(waiter, blockers.waited_for_since);
-	check_timeouts(waiter, &blockers);
 	log_long_wait(waiter, &blockers);
+	check_timeouts(waiter, &blockers);
 
 	if (check_deadlock(waiter, locks, &blockers))
 		return true;
@@ -428,7 +428,8 @@ lock_wait(const LockRequest *request, LockSet *set)
 		*set = (LockSet){0};
 		request->list(set, request->argument);
 
-		taken = lock_try_at_once(set->locks);
+		/* A try that must fail would hold the free ones for a moment. */
+		taken = !lock_is_any_held(set->locks) && lock_try_at_once(set->locks);
 		if (!taken)
 			refuse_if_denied(set);
 		if (!taken && schemaevo_lock_slice == 0)

@@ -34,7 +34,7 @@ teardown
 }
 
 session long
-setup { BEGIN; SET LOCAL deadlock_timeout = '1h'; LOCK b IN ACCESS SHARE MODE; }
+setup { BEGIN; SET LOCAL deadlock_timeout = '1h'; SET LOCAL schemaevo.blocking_timeout = 0; LOCK b IN ACCESS SHARE MODE; }
 step long_reads_a { SELECT id FROM a; }
 step long_alters_a { ALTER TABLE a ADD y int; ROLLBACK; }
 step long_commit { COMMIT; }
@@ -50,6 +50,7 @@ step alter_a { ALTER TABLE a ADD x int; }
 step update_a { UPDATE a SET id = id; }
 step advise { DO $$ BEGIN PERFORM pg_advisory_xact_lock(1); END $$; }
 step alter_b { SELECT attempt('ALTER TABLE b ADD x int'); }
+step alter_b_uncaught { ALTER TABLE b ADD x int; }
 step end { ROLLBACK; }
 
 session application
@@ -63,7 +64,7 @@ step linger { DO $$ BEGIN PERFORM pg_sleep(0.45); END $$; }
 step cancel { SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE state = 'active' AND query ^@ 'SELECT attempt'; }
 
 permutation short_lock_timeout alter_b(*) end long_commit
-permutation short_statement_timeout alter_b(*) end long_commit
+permutation short_statement_timeout alter_b_uncaught(*) end long_commit
 permutation alter_b settle cancel end long_commit
 
 # A transaction that holds others up gives way, whether by a table or by a row.

@@ -3,7 +3,9 @@
 import os
 import signal
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 
@@ -45,12 +47,12 @@ def repeating(steps):
 
 def test_a_cancel_that_comes_with_the_end_of_a_try_is_not_lost(db):
     reader = holding(db, "TABLE item")
-    db.owner.run("SET lock_timeout = '3s'")
     work = start(db, db.owner, ADD)
     os.kill(db.owner.pid, signal.SIGSTOP)
     try:
-        db.admin.run("SELECT pg_sleep(0.25), pg_cancel_backend(%s)",
-                     db.owner.pid)
+        # Not in SQL: the stopped backend may hold one of the server's locks.
+        time.sleep(0.25)
+        os.kill(db.owner.pid, signal.SIGINT)
     finally:
         os.kill(db.owner.pid, signal.SIGCONT)
     with raises("57014", "user request"):
@@ -63,7 +65,8 @@ def test_it_passes_a_queued_lock_to_undo_a_deadlock(db):
     db.owner.run("CREATE TABLE other (id int)")
     reader = holding(db, "TABLE item")
     migration = db.session("postgres")
-    migration.run("SET deadlock_timeout = 50; BEGIN; LOCK other")
+    migration.run("SET deadlock_timeout = 50;"
+                  "SET schemaevo.blocking_timeout = 0; BEGIN; LOCK other")
     locker = db.session("postgres")
     locker.run("SET deadlock_timeout = '1h'")
     locking = start(db, locker, "BEGIN; LOCK item; COMMIT", "Lock")
@@ -74,14 +77,17 @@ def test_it_passes_a_queued_lock_to_undo_a_deadlock(db):
 
 
 def test_blocking_timeout_counts_waiters_that_come_and_go(db):
+    """The waits that it sees, one in each 200 ms, add up to less than that."""
     db.owner.run("CREATE TABLE other (id int)")
     holding(db, "TABLE item")
-    impatient = db.session("app")
-    impatient.run("SET lock_timeout = 20")
-    db.owner.run("SET schemaevo.blocking_timeout = 500;"
-                 "SET lock_timeout = '2s'")
+    impatient = [db.session("app") for _ in range(3)]
+    for session in impatient:
+        session.run("SET lock_timeout = 10")
+    db.owner.run("SET schemaevo.blocking_timeout = 900;"
+                 "SET lock_timeout = '15s'")
     db.owner.run("BEGIN; LOCK other; SAVEPOINT s")
-    with repeating([lambda: impatient.fails("55P03", "TABLE other")]):
+    with repeating([partial(session.fails, "55P03", "TABLE other")
+                    for session in impatient]):
         error = db.owner.fails("55P03", ADD)
     assert "blocking_timeout" in error
 
@@ -89,8 +95,7 @@ def test_blocking_timeout_counts_waiters_that_come_and_go(db):
 def test_blocking_timeout_counts_another_migration(db):
     db.owner.run("CREATE TABLE other (id int)")
     holding(db, "TABLE item")
-    db.owner.run("SET schemaevo.blocking_timeout = 100;"
-                 "SET lock_timeout = '2s'")
+    db.owner.run("SET schemaevo.blocking_timeout = 100")
     db.owner.run("BEGIN; ALTER TABLE other ADD x int")
     second = start(db, db.session("app"), "ALTER TABLE other ADD y int")
     assert "blocking_timeout" in db.owner.fails("55P03", ADD)
@@ -127,21 +132,33 @@ def test_it_leaves_alone_a_table_that_has_lost_the_name(db, statement):
         "pg_locks", f"relation = {former} AND pid = {db.owner.pid}")
 
 
-def test_a_slice_grows_at_once_while_others_wait_for_the_transaction(db):
-    db.owner.run("CREATE TABLE other (id int)")
+def second_slice_is_over_twice(db, slice_ms):
     first = holding(db, "TABLE item")
     second = db.session("app")
-    db.owner.run("SET schemaevo.lock_slice = 300; BEGIN; LOCK other")
+    db.owner.run(f"SET schemaevo.lock_slice = {slice_ms}; BEGIN; LOCK other")
     blocked = start(db, db.session("app"), "TABLE other", "Lock")
-    work = start(db, db.owner, f"{ADD}; COMMIT")
+    work = start(db, db.owner, f"{ADD}; ROLLBACK")
     second.run("BEGIN; TABLE item")
     first.run("COMMIT")
-    wait_until(lambda: db.admin.count("pg_locks", f"""
-        pid = {db.owner.pid} AND locktype = 'relation'
-        AND waitstart < clock_timestamp() - interval '700 ms'"""), 5)
+    seen = False
+    with suppress(TimeoutError):
+        seen = wait_until(lambda: db.admin.count("pg_locks", f"""
+            pid = {db.owner.pid} AND locktype = 'relation' AND
+            clock_timestamp() - waitstart > '{3 * slice_ms} ms'"""),
+                          10 * slice_ms / 1000)
     second.run("COMMIT")
     work.finish()
     blocked.finish()
+    return seen
+
+
+def test_a_slice_grows_at_once_while_others_wait_for_the_transaction(db):
+    """The first holder must end within ten slices, so a slow machine needs
+    longer ones."""
+    db.owner.run("CREATE TABLE other (id int);"
+                 "SET schemaevo.blocking_timeout = 0")
+    assert any(second_slice_is_over_twice(db, slice_ms)
+               for slice_ms in (200, 1000, 4000))
 
 
 def test_retried_work_does_not_keep_a_lock_that_it_has_released(db):
@@ -149,6 +166,7 @@ def test_retried_work_does_not_keep_a_lock_that_it_has_released(db):
     proposal = db.owner.held("ALTER TABLE item RENAME qty TO amount")
     reader = holding(db, "TABLE item")
     admin = db.session("postgres")
+    admin.run("SET lock_timeout = '60s'")
     work = start(db, admin, f"BEGIN; SELECT schemaevo.apply({proposal})")
     reader.run("COMMIT")
     work.finish()

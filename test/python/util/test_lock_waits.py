@@ -121,8 +121,8 @@ def test_it_does_not_queue_behind_an_old_transaction(db):
 
 def test_it_gives_way_to_a_transaction_that_locks_in_the_other_order(db):
     db.owner.run("CREATE TABLE line (item_id int)")
-    writer = db.session("app")
-    writer.run("BEGIN; UPDATE item SET qty = 6")
+    writer = db.session("postgres")
+    writer.run("SET deadlock_timeout = '1h'; BEGIN; UPDATE item SET qty = 6")
     db.owner.run("SET schemaevo.lock_slice = '1s'")
     work = Background(lambda: db.owner.run(
         "ALTER TABLE line ADD FOREIGN KEY (item_id) REFERENCES item"))
