@@ -252,6 +252,18 @@ changes_updates_of(const Node *statement)
 	return NULL;
 }
 
+/* The sketch does not follow privileges, or what a function does. */
+static bool
+may_take_rights(const Node *statement)
+{
+	if (IsA(statement, GrantStmt))
+		return !((const GrantStmt *) statement)->is_grant;
+	return IsA(statement, GrantRoleStmt) || IsA(statement, AlterRoleStmt) ||
+		   IsA(statement, AlterOwnerStmt) ||
+		   IsA(statement, AlterFunctionStmt) ||
+		   IsA(statement, CreateFunctionStmt);
+}
+
 static void
 note_history(SaferHistory *history, const Node *statement, List *names)
 {
@@ -266,6 +278,7 @@ note_history(SaferHistory *history, const Node *statement, List *names)
 									 IsA(statement, AlterPublicationStmt);
 	history->changed_default_privileges |=
 		IsA(statement, AlterDefaultPrivilegesStmt);
+	history->may_have_lost_rights |= may_take_rights(statement);
 
 	/* The first name is that of the index itself, which the sketch has. */
 	for_each_from(cell, IsA(statement, IndexStmt) ? names : NIL, 1)

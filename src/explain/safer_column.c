@@ -86,9 +86,8 @@ lacks_privileges(const Table *table)
 {
 	AclMode needed = ACL_SELECT | ACL_UPDATE;
 
-	return !superuser_arg(sketch->role) &&
-		   pg_class_aclmask(table->relid, table->owner, needed, ACLMASK_ALL) !=
-			   needed;
+	return pg_class_aclmask(table->relid, table->owner, needed, ACLMASK_ALL) !=
+		   needed;
 }
 
 /* Whether an UPDATE would do more than set the column, or miss some rows. */
@@ -270,7 +269,7 @@ make_sequence(AlterPlan *alter, char *column, TypeRef type)
 	alter->sequences =
 		lappend(alter->sequences,
 				psprintf("CREATE SEQUENCE %s AS %s", sequence, type.name));
-	if (sketch->role != table->owner || sketch->other_roles != NIL)
+	if (!plan_runs_as_owner(table))
 	{
 		alter->plan->abandoned |= may_grant_otherwise(alter->plan, table);
 		alter->sequences = lappend(
@@ -400,6 +399,7 @@ alter_add_column(AlterPlan *alter, ColumnDef *def, int first, int limit)
 	List *kept = NIL;
 	List *taken = NIL;
 	char *fill = NULL;
+	Node *raw_fill = NULL;
 	ListCell *cell;
 
 	/* The server would merge two keys that have the same index. */
@@ -430,7 +430,10 @@ alter_add_column(AlterPlan *alter, ColumnDef *def, int first, int limit)
 		clause->is_all_null =
 			!is_serial && count_clauses(clauses, CONSTR_DEFAULT) == 0;
 		if (is_backfilled && clause->constraint->contype == CONSTR_DEFAULT)
+		{
 			fill = plan_text(plan, clause->first + 1, clause->limit);
+			raw_fill = clause->constraint->raw_expr;
+		}
 		else if (reads_rows(clause, is_backfilled))
 			taken = lappend(taken, clause);
 		else
@@ -445,8 +448,11 @@ alter_add_column(AlterPlan *alter, ColumnDef *def, int first, int limit)
 	alter->column_commands =
 		lappend(alter->column_commands, plan_join(kept, " "));
 	if (fill != NULL)
+	{
+		plan->abandoned |= !alter_owner_can_fill(alter, type, raw_fill);
 		alter->column_commands =
 			lappend(alter->column_commands,
 					set_default_and_backfill(alter, def->colname, fill));
+	}
 	return taken;
 }

@@ -21,6 +21,7 @@ struct SaferHistory
 	List *index_names; /* PlannedNames of partitions' new indexes */
 	bool changed_publications;
 	bool changed_default_privileges;
+	bool may_have_lost_rights; /* some role, or a function may act otherwise */
 };
 
 /* A name that the statement gives to an index or a constraint. */
@@ -144,6 +145,11 @@ alter_find(const AlterPlan *alter, AlterTableType subtype, const char *name);
 extern bool alter_adds_column(const AlterPlan *alter, const char *name);
 extern List *alter_add_column(AlterPlan *alter, ColumnDef *def, int first,
 							  int limit);
+
+/* safer_default.c */
+extern bool plan_runs_as_owner(const Table *table);
+extern bool alter_owner_can_fill(const AlterPlan *alter, TypeRef type,
+								 Node *raw);
 
 /* safer_constraint.c */
 extern Clause *clause_make(const SaferPlan *plan, Constraint *constraint,

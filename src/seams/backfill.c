@@ -148,35 +148,6 @@ default_of(Relation rel, const char *column)
 							  RelationGetRelid(rel));
 }
 
-/*
- * The role that a seam's default runs as. That is the caller, as it would be in
- * ADD COLUMN, if the log shows that no lesser role has changed the table since
- * the seam opened. Otherwise the default may be the owner's code, and gets no
- * more than the owner's rights. The table must be locked.
- */
-static Oid
-default_author(Relation rel, int64 seam_id)
-{
-	List *roles = store_query(
-		"SELECT DISTINCT c.role_name FROM schemaevo._seam AS s"
-		" LEFT JOIN schemaevo._change AS opening ON opening.id = s.change_id"
-		" LEFT JOIN schemaevo._change AS c"
-		"     ON c.table_id = s.table_id AND c.id >= opening.id"
-		" WHERE s.id = $1::bigint",
-		1, store_id_text(seam_id));
-	ListCell *cell;
-
-	foreach(cell, roles)
-	{
-		const char *name = ((char **) lfirst(cell))[0];
-		Oid role = name ? get_role_oid(name, true) : InvalidOid;
-
-		if (!OidIsValid(role) || !has_privs_of_role(role, GetUserId()))
-			return rel->rd_rel->relowner;
-	}
-	return GetUserId();
-}
-
 /* backfill_default(table_name, column_name, batch_size, pause) */
 static Backfill *
 read_default_arguments(FunctionCallInfo fcinfo)
@@ -206,7 +177,9 @@ read_default_arguments(FunctionCallInfo fcinfo)
 		" WHERE t.name = $1 AND s.column_name = $2 AND s.status = 'open'"
 		"   AND s.hidden_by IS NULL AND s.cause = 'add_column' AND s.holds = $3",
 		3, names_of_relation(relid), column, seam_holds_name(HOLDS_NULL)));
-	backfill->author = default_author(rel, backfill->seam_id);
+
+	/* The owner can set the default, so it gets no other role's rights. */
+	backfill->author = rel->rd_rel->relowner;
 
 	/* The search path may mean something else to each role. */
 	role_enter(backfill->author, backfill->settings);

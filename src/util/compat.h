@@ -34,6 +34,8 @@
 	object_aclcheck(TypeRelationId, oid, role, mode)
 #define compat_namespace_aclcheck(oid, role, mode) \
 	object_aclcheck(NamespaceRelationId, oid, role, mode)
+#define compat_proc_aclcheck(oid, role, mode) \
+	object_aclcheck(ProcedureRelationId, oid, role, mode)
 #define compat_proc_ownercheck(oid, role) \
 	object_ownercheck(ProcedureRelationId, oid, role)
 #define compat_extension_ownercheck(oid, role) \
@@ -47,6 +49,7 @@
 #define compat_file_is_new(rel) \
 	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
 #else
+#define compat_proc_aclcheck pg_proc_aclcheck
 #define compat_proc_ownercheck pg_proc_ownercheck
 #define compat_extension_ownercheck pg_extension_ownercheck
 #define compat_database_aclcheck pg_database_aclcheck

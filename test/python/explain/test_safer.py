@@ -605,19 +605,60 @@ def test_the_backfill_keeps_what_the_application_wrote(db, tables):
     assert db.owner.values("SELECT status FROM schemaevo.seams") == ["closed"]
 
 
-@pytest.mark.parametrize("settings, expected", [
-    (None, "postgres"),
-    ("", "app"),
-    ("SET check_function_bodies = off; SET row_security = off;"
-     " SET search_path = '';", "app"),
-], ids=["untouched", "replaced", "replaced as a dump would"])
-def test_the_owners_default_gets_no_superuser_rights(db, settings, expected):
-    default = "ALTER c SET DEFAULT current_user"
-    db.admin.run(f"ALTER TABLE item ADD c text, {default}")
-    if settings is not None:
-        db.owner.run(f"{settings} ALTER TABLE ONLY public.item {default}")
-    db.admin.run("CALL schemaevo.backfill_default('item', 'c')")
-    assert db.admin.values("SELECT c FROM item") == [expected]
+def test_a_default_runs_as_the_tables_owner(db):
+    """The log has the owner's change under the parent's name."""
+    db.owner.run("CREATE TABLE parent (); ALTER TABLE item INHERIT parent")
+    db.admin.run("ALTER TABLE item ADD c text, ALTER c SET DEFAULT 'x'")
+    db.owner.run("""ALTER TABLE parent ADD c text;
+                    ALTER TABLE parent ALTER c SET DEFAULT current_user""")
+    db.admin.run("ALTER TABLE item ADD d text,"
+                 " ALTER d SET DEFAULT current_user")
+    for column in "cd":
+        db.admin.run("CALL schemaevo.backfill_default('item', %s)", column)
+    assert db.admin.run("SELECT c, d FROM item") == [("app", "app")]
+
+
+def test_steps_for_another_role_only_if_the_owner_gets_the_same(db):
+    db.admin.run("""
+        CREATE SEQUENCE closed; CREATE SEQUENCE open;
+        CREATE SCHEMA private; CREATE SEQUENCE private.open;
+        GRANT USAGE ON open, private.open TO app;
+        CREATE FUNCTION invoker() RETURNS text
+            LANGUAGE plpgsql AS 'BEGIN RETURN current_user; END';
+        CREATE FUNCTION definer() RETURNS text SECURITY DEFINER
+            LANGUAGE plpgsql AS 'BEGIN RETURN current_user; END';
+        CREATE FUNCTION revoked() RETURNS text SECURITY DEFINER
+            LANGUAGE plpgsql AS 'BEGIN RETURN current_user; END';
+        REVOKE ALL ON FUNCTION revoked FROM PUBLIC""")
+    add = "ALTER TABLE item ADD c text DEFAULT "
+    for value in ("nextval('closed')", "nextval('private.open')", "invoker()",
+                  "revoked()", "current_user || random()",
+                  "getpgusername() || random()"):
+        assert safer(db.admin, add + value) is None, value
+    assert safer(db.owner, add + "invoker()")
+    assert safer(db.admin,
+                 f"REVOKE ALL ON open FROM app; {add} nextval('open')") is None
+
+    for number, value in enumerate((
+            "nextval('open')", "definer()", "gen_random_uuid()",
+            "md5(random()::text) || (random() * 9)::int",
+            "clock_timestamp() + interval '1 day'")):
+        steps = safer(db.admin,
+                      f"ALTER TABLE item ADD c{number} text DEFAULT {value}")
+        for step in steps.splitlines():
+            db.admin.run(step)
+    assert db.admin.run("SELECT c0, c1 FROM item") == [("1", "postgres")]
+
+
+@pytest.mark.parametrize("obstacle", [
+    "ALTER TABLE t1 OWNER TO postgres",
+    "REVOKE UPDATE ON t FROM app",
+    "CREATE SCHEMA private; ALTER TABLE t1 SET SCHEMA private"])
+def test_no_backfill_that_only_a_superuser_could_run(db, obstacle):
+    db.owner.run(PARTS)
+    assert safer(db.admin, VOLATILE)
+    db.admin.run(f"SET LOCAL schemaevo.mode = off; {obstacle}")
+    assert safer(db.admin, VOLATILE) is None
 
 
 def test_backfill_default_refuses(db):
