@@ -72,10 +72,12 @@ def test_status_shows_the_text_only_to_those_who_may_see_it(db):
                            "ORDER BY id") == [True, False]
 
 
-def test_a_long_wait_is_in_the_server_log_once(db):
+@pytest.mark.parametrize("timeout", [50, 350])
+def test_a_long_wait_is_in_the_server_log_once(db, timeout):
     reading(db)
     db.admin.run("SET log_lock_waits = on; SET deadlock_timeout = 10;"
-                 "SET lock_timeout = 350; SET client_min_messages = log")
+                 f"SET lock_timeout = {timeout};"
+                 "SET client_min_messages = log")
     db.admin.fails("55P03", ADD)
     assert len([notice for notice in db.admin.notices
                 if "still waiting for AccessExclusiveLock" in notice]) == 1
