@@ -32,17 +32,6 @@ reached_by(const Target *target)
 											list_make1(target->table);
 }
 
-static List *
-strings_of(List *values)
-{
-	List *strings = NIL;
-	ListCell *cell;
-
-	foreach(cell, values)
-		strings = lappend(strings, strVal(lfirst(cell)));
-	return strings;
-}
-
 static bool
 has_subcommand(const Target *target, AlterTableType subtype, const char *name)
 {
@@ -110,8 +99,8 @@ add_indexed(const Target *target, const Constraint *constraint, List *keys)
 		keys = table_index_columns(table, constraint->indexname);
 	else if (capture_recurses(target->stmt) || table_stores_rows(table))
 	{
-		IndexShape *shape =
-			index_shape_on(table, keys, strings_of(constraint->including));
+		IndexShape *shape = index_shape_on(
+			table, keys, names_from_nodes(constraint->including));
 
 		shape->nulls_not_distinct = constraint->nulls_not_distinct;
 		shape->is_exclusion = constraint->contype == CONSTR_EXCLUSION;
@@ -128,10 +117,10 @@ add_indexed(const Target *target, const Constraint *constraint, List *keys)
 static void
 add_constraint(const Target *target, const Constraint *constraint, char *column)
 {
-	List *columns = column ?
-						list_make1(column) :
-						strings_of(constraint->fk_attrs ? constraint->fk_attrs :
-														  constraint->keys);
+	List *columns =
+		column ? list_make1(column) :
+				 names_from_nodes(constraint->fk_attrs ? constraint->fk_attrs :
+														 constraint->keys);
 	List *reached = constraint->is_no_inherit ? list_make1(target->table) :
 												reached_by(target);
 

@@ -9,13 +9,9 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "commands/defrem.h"
 #include "mb/pg_wchar.h"
 #include "partitioning/partdesc.h"
-#include "utils/fmgroids.h"
 #include "utils/rel.h"
 
 #include "util/compat.h"
@@ -51,13 +47,9 @@ plan_drops_constraint(const SaferPlan *plan, const Table *table,
 }
 
 static bool
-keeps_constraint(const SaferPlan *plan, Oid relid, Oid namespace,
-				 const char *name)
+keeps_constraint(const SaferPlan *plan, const Table *table, const char *name)
 {
-	Table *table = table_get(relid);
-	TableConstraint *constraint = table && table->namespace == namespace ?
-									  table_constraint(table, name) :
-									  NULL;
+	TableConstraint *constraint = table_constraint(table, name);
 
 	return constraint != NULL &&
 		   !plan_drops_constraint(plan, table, constraint);
@@ -67,40 +59,21 @@ keeps_constraint(const SaferPlan *plan, Oid relid, Oid namespace,
 static bool
 is_constraint_name(const SaferPlan *plan, Oid namespace, const char *name)
 {
-	bool found = false;
-	Relation catalog;
-	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple tuple;
+	List *named = sketch_constraints_named(namespace, name);
 	ListCell *cell;
 
-	foreach(cell, sketch->tables)
+	foreach(cell, named)
 	{
-		SketchTable *table = lfirst(cell);
+		Table *table;
+		TableConstraint *constraint =
+			table_constraint_at(lfirst_oid(cell), &table);
 
-		if (sketch_constraint(table, name) != NULL &&
-			keeps_constraint(plan, table->table.relid, namespace, name))
+		/* A domain's constraint has no table. */
+		if (constraint == NULL ||
+			!plan_drops_constraint(plan, table, constraint))
 			return true;
 	}
-
-	catalog = table_open(ConstraintRelationId, AccessShareLock);
-	ScanKeyInit(&keys[0], Anum_pg_constraint_conname, BTEqualStrategyNumber,
-				F_NAMEEQ, CStringGetDatum(name));
-	ScanKeyInit(&keys[1], Anum_pg_constraint_connamespace,
-				BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(namespace));
-	scan = systable_beginscan(catalog, ConstraintNameNspIndexId, true, NULL, 2,
-							  keys);
-	while (!found && HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Form_pg_constraint form = (Form_pg_constraint) GETSTRUCT(tuple);
-
-		found = OidIsValid(form->conrelid) ?
-					keeps_constraint(plan, form->conrelid, namespace, name) :
-					!sketch_is_gone(ConstraintRelationId, form->oid);
-	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return found;
+	return false;
 }
 
 /* The PlannedName in a list that a new one would collide with, or NULL. */
@@ -167,8 +140,7 @@ plan_use_name(SaferPlan *plan, const Table *table, const char *name,
 
 	if ((planned != NULL && (of_index || planned->relid == table->relid)) ||
 		(of_index && is_relation_name(plan, table, name)) ||
-		(of_constraint &&
-		 keeps_constraint(plan, table->relid, table->namespace, name)))
+		(of_constraint && keeps_constraint(plan, table, name)))
 		plan->abandoned = true;
 	return remember_name(plan, table, name, of_index, of_constraint);
 }

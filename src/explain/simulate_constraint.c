@@ -12,6 +12,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
+#include "util/names.h"
 #include "catalog/proof.h"
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
@@ -48,17 +49,6 @@ attnums_of(const SketchTable *table, List *names)
 			attnums = lappend_int(
 				attnums, sketch_column(table, lfirst(cell))->column.attnum);
 	return attnums;
-}
-
-static List *
-strings_of(List *values)
-{
-	List *strings = NIL;
-	ListCell *cell;
-
-	foreach(cell, values)
-		strings = lappend(strings, strVal(lfirst(cell)));
-	return strings;
 }
 
 static char *
@@ -120,7 +110,7 @@ depend_on_target(const TableConstraint *key, const Constraint *written)
 
 	if (target == NULL)
 		return;
-	names = written->pk_attrs ? strings_of(written->pk_attrs) :
+	names = written->pk_attrs ? names_from_nodes(written->pk_attrs) :
 								table_key(target, NULL);
 	foreach(cell, names)
 		if (table_column(target, lfirst(cell)) != NULL)
@@ -539,7 +529,7 @@ add_check(SketchTable *table, Constraint *written, bool recurse)
 static TableConstraint *
 add_indexed(SketchTable *table, Constraint *written, List *columns, char type)
 {
-	List *including = strings_of(written->including);
+	List *including = names_from_nodes(written->including);
 	const char *name = written->conname;
 	SketchTable *index = NULL;
 	TableConstraint *added;
@@ -572,7 +562,7 @@ add_indexed(SketchTable *table, Constraint *written, List *columns, char type)
 static void
 add_constraint(SketchTable *table, Constraint *written, bool recurse)
 {
-	List *columns = strings_of(written->keys);
+	List *columns = names_from_nodes(written->keys);
 	TableConstraint *added;
 	ListCell *cell;
 
@@ -598,7 +588,7 @@ add_constraint(SketchTable *table, Constraint *written, bool recurse)
 			break;
 		case CONSTR_FOREIGN:
 			added = put_constraint(table, written->conname, CONSTRAINT_FOREIGN,
-								   strings_of(written->fk_attrs), NULL);
+								   names_from_nodes(written->fk_attrs), NULL);
 			added->is_validated = !written->skip_validation;
 			depend_on_target(added, written);
 			break;

@@ -29,7 +29,7 @@ typedef enum NameKind
 	NAME_OF_SCHEMA,
 	NAME_OF_TABLE,
 	NAME_OF_TYPE,
-	NAME_OF_CONSTRAINT, /* its entry has the OID of the last table to use it */
+	NAME_OF_CONSTRAINT, /* has an entry if a sketched table has ever used it */
 	NAME_OF_COLLATION
 } NameKind;
 
@@ -494,27 +494,32 @@ sketch_name_constraint(SketchTable *table, TableConstraint *constraint,
 {
 	constraint->name = pstrdup(name);
 	sketch_object(ConstraintRelationId, constraint->oid, true)->table = table;
-	set_name(NAME_OF_CONSTRAINT, table->table.namespace, name,
-			 table->table.relid);
+	set_name(NAME_OF_CONSTRAINT, table->table.namespace, name, InvalidOid);
 }
 
-/* Whether a constraint anywhere in a schema has a name. */
-static bool
-has_constraint_named(Oid namespace, const char *name)
+/* The OIDs of the constraints anywhere in a schema that now have a name. */
+List *
+sketch_constraints_named(Oid namespace, const char *name)
 {
-	NameEntry *entry =
-		name_entry(NAME_OF_CONSTRAINT, namespace, name, HASH_FIND);
-	SketchTable *table = entry ? sketch_table(entry->oid) : NULL;
-	bool found = false;
+	List *tables = name_entry(NAME_OF_CONSTRAINT, namespace, name, HASH_FIND) ?
+					   sketch->tables :
+					   NIL;
+	List *found = NIL;
 	Relation catalog;
 	ScanKeyData keys[2];
 	SysScanDesc scan;
 	HeapTuple tuple;
+	ListCell *cell;
 
-	if (table != NULL)
-		return !sketch_is_gone(RelationRelationId, entry->oid) &&
-			   table->table.namespace == namespace &&
-			   sketch_constraint(table, name) != NULL;
+	foreach(cell, tables)
+	{
+		SketchTable *table = lfirst(cell);
+		TableConstraint *constraint = sketch_constraint(table, name);
+
+		if (constraint != NULL && table->table.namespace == namespace &&
+			!sketch_is_gone(RelationRelationId, table->table.relid))
+			found = lappend_oid(found, constraint->oid);
+	}
 
 	catalog = table_open(ConstraintRelationId, AccessShareLock);
 	ScanKeyInit(&keys[0], Anum_pg_constraint_conname, BTEqualStrategyNumber,
@@ -524,8 +529,13 @@ has_constraint_named(Oid namespace, const char *name)
 	scan = systable_beginscan(catalog, ConstraintNameNspIndexId, true, NULL, 2,
 							  keys);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		found |= !sketch_is_gone(ConstraintRelationId,
-								 ((Form_pg_constraint) GETSTRUCT(tuple))->oid);
+	{
+		Form_pg_constraint form = (Form_pg_constraint) GETSTRUCT(tuple);
+
+		if (sketch_table(form->conrelid) == NULL &&
+			!sketch_is_gone(ConstraintRelationId, form->oid))
+			found = lappend_oid(found, form->oid);
+	}
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return found;
@@ -549,7 +559,7 @@ sketch_choose_name(const SketchTable *table, List *columns, const char *label,
 						  lfirst(cell);
 	name = makeObjectName(table->table.name, middle, label);
 	for (int pass = 1;
-		 has_constraint_named(namespace, name) ||
+		 sketch_constraints_named(namespace, name) != NIL ||
 		 (of_relation && OidIsValid(sketch_find_table_in(namespace, name)));
 		 pass++)
 		name = makeObjectName(table->table.name, middle,

@@ -157,6 +157,7 @@ extern TableConstraint *sketch_constraint(const SketchTable *table,
 extern void sketch_name_constraint(SketchTable *table,
 								   TableConstraint *constraint,
 								   const char *name);
+extern List *sketch_constraints_named(Oid namespace, const char *name);
 extern char *sketch_choose_name(const SketchTable *table, List *columns,
 								const char *label, bool of_relation);
 

@@ -86,6 +86,18 @@ names_contain(List *names, const char *name)
 	return false;
 }
 
+/* The C strings of a list of String nodes. They are not copied. */
+List *
+names_from_nodes(List *nodes)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, nodes)
+		names = lappend(names, strVal(lfirst(cell)));
+	return names;
+}
+
 /* A list of names, quoted and separated by commas. */
 char *
 names_join(List *names)

@@ -236,6 +236,12 @@ CASES = [
     ("mv AE rewrite", "REFRESH MATERIALIZED VIEW mv"),
     ("down AE, up AE", "TRUNCATE up CASCADE"),
     ("t S", "LOCK t IN SHARE MODE"),
+    ("seen AE scan",
+     "ALTER TABLE t ADD CONSTRAINT seen_n_check CHECK (true)",
+     "CREATE TABLE x (CONSTRAINT seen_n_check CHECK (true))", "DROP TABLE x",
+     "ALTER TABLE seen ADD CHECK (n IS NOT NULL)",
+     "ALTER TABLE seen DROP CONSTRAINT IF EXISTS seen_n_check1",
+     "ALTER TABLE seen ALTER n SET NOT NULL"),
 
     ("v AE", "CREATE OR REPLACE VIEW v AS SELECT n, 1 AS one FROM seen"),
     ("", "CREATE OR REPLACE VIEW x AS TABLE seen"),
