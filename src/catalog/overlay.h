@@ -32,7 +32,10 @@ typedef struct CatalogOverlay
 	Oid (*find_relation)(const RangeVar *name);
 	Oid (*find_type_in)(Oid namespace, const char *name);
 
-	/* These raise the server's error instead. */
+	/* The OIDs of the schemas that search_path names and the role may use. */
+	List *(*search_path)(void);
+
+	/* Names too, which raise the server's error if they are not in use. */
 	Oid (*find_type)(const TypeName *name, int32 *typmod);
 	Oid (*find_collation)(List *name);
 

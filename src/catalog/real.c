@@ -61,6 +61,12 @@ real_find_type_in(Oid namespace, const char *name)
 						   ObjectIdGetDatum(namespace));
 }
 
+static List *
+real_search_path(void)
+{
+	return fetch_search_path(false);
+}
+
 static Oid
 real_find_type(const TypeName *name, int32 *typmod)
 {
@@ -608,6 +614,7 @@ const CatalogOverlay real_catalog = {
 	.find_schema = real_find_schema,
 	.find_relation = real_find_relation,
 	.find_type_in = real_find_type_in,
+	.search_path = real_search_path,
 	.find_type = real_find_type,
 	.find_collation = real_find_collation,
 	.find_to_drop = real_find_to_drop,

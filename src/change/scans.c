@@ -41,11 +41,8 @@ scans_name_is_taken(const RangeVar *name)
 
 	if (found == NULL || name->schemaname != NULL)
 		return found != NULL;
-
-	/* A table that only an overlay knows was made with the same search path. */
-	path = fetch_search_path(false);
-	return path == NIL || found->namespace == linitial_oid(path) ||
-		   real_catalog.table(found->relid) == NULL;
+	path = current_catalog->search_path();
+	return path == NIL || found->namespace == linitial_oid(path);
 }
 
 /* Whether an index names a column or an access method that does not exist. */

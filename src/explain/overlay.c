@@ -612,6 +612,7 @@ const CatalogOverlay sketch_overlay = {
 	.find_schema = overlay_find_schema,
 	.find_relation = sketch_find_table,
 	.find_type_in = overlay_find_type_in,
+	.search_path = sketch_search_path,
 	.find_type = overlay_find_type,
 	.find_collation = overlay_find_collation,
 	.find_to_drop = overlay_find_to_drop,

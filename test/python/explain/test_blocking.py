@@ -245,6 +245,8 @@ CASES = [
 
     ("v AE", "CREATE OR REPLACE VIEW v AS SELECT n, 1 AS one FROM seen"),
     ("", "CREATE OR REPLACE VIEW x AS TABLE seen"),
+    ("", "CREATE SCHEMA newer", "SET LOCAL search_path = newer, public",
+     "CREATE OR REPLACE VIEW v AS TABLE seen"),
     ("v AE", "ALTER VIEW v SET (security_barrier)"),
     ("v AE", "ALTER VIEW v RENAME TO x"),
     ("over_v AE", "DROP VIEW over_v"),
