@@ -147,6 +147,37 @@ resolve_expressions(const Table *table, const IndexStmt *stmt)
 	return (Node *) list_make2(keys, predicate);
 }
 
+typedef struct CollationLookup
+{
+	List *name;
+	Oid oid;
+} CollationLookup;
+
+static void
+look_up_collation(void *argument)
+{
+	CollationLookup *lookup = argument;
+
+	lookup->oid = get_collation_oid(lookup->name, false);
+}
+
+/*
+ * The collation that an index's element names, or InvalidOid. A script may yet
+ * create it, or grant the use of its schema. The shape then matches no other.
+ */
+static Oid
+element_collation(IndexShape *shape, const IndexElem *element)
+{
+	CollationLookup lookup = {element->collation, InvalidOid};
+
+	if (lookup.name != NIL && !proof_attempt(look_up_collation, &lookup))
+	{
+		shape->is_plain = false;
+		shape->expressions = NULL;
+	}
+	return lookup.oid;
+}
+
 /* The shape of the index that a statement would make on a table. */
 IndexShape *
 index_shape_of_statement(const Table *table, const IndexStmt *stmt)
@@ -170,11 +201,10 @@ index_shape_of_statement(const Table *table, const IndexStmt *stmt)
 	{
 		IndexElem *element = lfirst_node(IndexElem, cell);
 
-		add_column(
-			shape, element->name ? table_column(table, element->name) : NULL,
-			element->opclass ? strVal(llast(element->opclass)) : NULL,
-			element->collation ? get_collation_oid(element->collation, true) :
-								 InvalidOid);
+		add_column(shape,
+				   element->name ? table_column(table, element->name) : NULL,
+				   element->opclass ? strVal(llast(element->opclass)) : NULL,
+				   element_collation(shape, element));
 	}
 	return shape;
 }

@@ -22,6 +22,7 @@
 #include "util/settings.h"
 #include "catalog/expression.h"
 #include "catalog/overlay.h"
+#include "catalog/proof.h"
 #include "change/scans.h"
 
 /* Notes that the server refuses the statement unless the role owns a table. */
@@ -294,18 +295,34 @@ scans_retired_columns(Capture *capture, Table *table, const Table *keeping)
 	}
 }
 
-/* The step for an AlterDomainStmt. */
+typedef struct DomainLookup
+{
+	List *name;
+	TypeRef type;
+} DomainLookup;
+
+static void
+look_up_domain(void *argument)
+{
+	DomainLookup *lookup = argument;
+
+	lookup->type = type_find(makeTypeNameFromNameList(lookup->name));
+}
+
+/* The step for an AlterDomainStmt. A bad name is for the server to report. */
 void
 scans_alter_domain(Capture *capture, Node *statement)
 {
 	AlterDomainStmt *stmt = castNode(AlterDomainStmt, statement);
+	DomainLookup lookup = {.name = stmt->typeName};
 	TypeRef domain;
 	List *uses;
 	ListCell *cell;
 
-	if (!domain_is_validated_by(stmt))
+	if (!domain_is_validated_by(stmt) ||
+		!proof_attempt(look_up_domain, &lookup))
 		return;
-	domain = type_find(makeTypeNameFromNameList(stmt->typeName));
+	domain = lookup.type;
 	capture->footprint.is_refused =
 		!current_catalog->owns_type(domain.oid, capture->role);
 	uses = table_columns_storing(domain.oid);

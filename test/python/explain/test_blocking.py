@@ -127,6 +127,8 @@ CASES = [
     ("pt S scan", "CREATE INDEX ON p1 (s) WHERE k > 0",
      "CREATE INDEX ON p2 (s) WHERE k > 1",
      "CREATE INDEX ON pt (s) WHERE k > 0"),
+    ("pt S scan", 'CREATE COLLATION newer FROM "C"', "CREATE INDEX ON p1 (s)",
+     "CREATE INDEX ON p2 (s)", "CREATE INDEX ON pt (s COLLATE newer)"),
     ("pt S", "CREATE INDEX ON ONLY pt (s)"),
     ("pt AE scan", "ALTER TABLE pt ADD PRIMARY KEY (k)"),
     ("pt AE", "ALTER TABLE ONLY pt ADD PRIMARY KEY (k)"),

@@ -233,3 +233,13 @@ def test_explain_allows_for_what_the_script_makes_unseen(db):
             DO 'BEGIN ALTER TABLE big ADD x int; END';
             CREATE INDEX ON big USING newer (x)$$)
         WHERE table_name IS NOT NULL""")
+
+
+def test_a_name_that_the_caller_cannot_look_up_stops_no_script(db):
+    db.admin.run("""CREATE SCHEMA shut; CREATE COLLATION shut.c FROM "C";
+                    ALTER TABLE big ADD s text""")
+    explain = "SELECT change_class FROM schemaevo.explain(%s)"
+    assert db.owner.values(
+        explain, "CREATE INDEX ON big (s COLLATE shut.c)") == ["long_lock"]
+    assert db.owner.values(explain, "ALTER DOMAIN missing SET NOT NULL") == []
+    db.owner.fails("42704", "ALTER DOMAIN missing SET NOT NULL")
