@@ -182,6 +182,9 @@ normalize(Node *node, void *context)
 	else if (IsA(node, ColumnRef))
 		((ColumnRef *) node)->fields =
 			list_make1(llast(((ColumnRef *) node)->fields));
+	else if (IsA(node, IndexElem) &&
+			 ((IndexElem *) node)->ordering == SORTBY_ASC)
+		((IndexElem *) node)->ordering = SORTBY_DEFAULT;
 	return raw_expression_tree_walker(node, normalize, context);
 }
 

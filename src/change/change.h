@@ -119,7 +119,7 @@ typedef struct Change
 
 	/*
 	 * Of a long lock. Its "object" is what it is held for, and "using_digest"
-	 * stands for the expressions of its checks and indexes.
+	 * stands for the definitions of its constraints and indexes.
 	 */
 	LOCKMODE lock_mode;
 	int64 table_bytes; /* of the tables that are read */

@@ -96,14 +96,14 @@ footprint_rewrite(TableAccess *access, List *tables, const char *cause)
 }
 
 /*
- * Notes a raw expression, or NULL, that is computed for each row. It tells
- * apart the checks and indexes whose causes read the same.
+ * Notes a raw tree, or NULL, from the definition of a new constraint or index.
+ * It tells apart those whose causes read the same.
  */
 void
-footprint_evaluate(TableAccess *access, Node *raw)
+footprint_distinguish(TableAccess *access, Node *raw)
 {
-	if (raw != NULL && !list_member_ptr(access->expressions, raw))
-		access->expressions = lappend(access->expressions, raw);
+	if (raw != NULL && !list_member_ptr(access->definitions, raw))
+		access->definitions = lappend(access->definitions, raw);
 }
 
 static int

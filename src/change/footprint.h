@@ -17,7 +17,7 @@ typedef struct TableAccess
 	List *scanned; /* the Tables of its tree of which it reads every row */
 	bool rewrites; /* it also writes some of those anew */
 	List *causes; /* of the scans, as noun phrases */
-	List *expressions; /* raw: those of the new checks and indexes */
+	List *definitions; /* raw trees: of the new constraints and indexes */
 } TableAccess;
 
 /* Zeroes are an empty one. */
@@ -37,7 +37,7 @@ extern void footprint_scan(TableAccess *access, List *tables,
 						   const char *cause);
 extern void footprint_rewrite(TableAccess *access, List *tables,
 							  const char *cause);
-extern void footprint_evaluate(TableAccess *access, Node *raw);
+extern void footprint_distinguish(TableAccess *access, Node *raw);
 extern char *footprint_causes(const TableAccess *access);
 
 #endif /* SCHEMAEVO_FOOTPRINT_H */

@@ -57,8 +57,8 @@ long_lock_for(const TableAccess *access, const Policy *policy)
 	change->lock_mode = mode;
 	change->table_bytes = bytes;
 	policy_judge(policy, list_make1(change));
-	if (change_needs_approval(change) && access->expressions != NIL)
-		change->using_digest = expression_digest((Node *) access->expressions);
+	if (change_needs_approval(change) && access->definitions != NIL)
+		change->using_digest = expression_digest((Node *) access->definitions);
 	return change;
 }
 

@@ -95,7 +95,6 @@ scans_create_index(Capture *capture, Node *statement)
 	IndexStmt *stmt = castNode(IndexStmt, statement);
 	Table *table = table_find(stmt->relation);
 	TableAccess *access;
-	ListCell *cell;
 
 	if (table == NULL || table->is_temporary)
 		return;
@@ -113,9 +112,9 @@ scans_create_index(Capture *capture, Node *statement)
 		return;
 	scans_index_build(access, table, index_shape_of_statement(table, stmt),
 					  false, describe_index(stmt));
-	foreach(cell, stmt->indexParams)
-		footprint_evaluate(access, lfirst_node(IndexElem, cell)->expr);
-	footprint_evaluate(access, stmt->whereClause);
+	footprint_distinguish(access, (Node *) stmt->indexParams);
+	footprint_distinguish(access, (Node *) stmt->indexIncludingParams);
+	footprint_distinguish(access, stmt->whereClause);
 }
 
 /* The plain tables and materialized views of users in the server's catalog. */
@@ -342,8 +341,8 @@ scans_alter_domain(Capture *capture, Node *statement)
 		footprint_scan(access, list_make1(use->table),
 					   psprintf("the validation of domain %s", domain.name));
 		if (stmt->def != NULL)
-			footprint_evaluate(access,
-							   castNode(Constraint, stmt->def)->raw_expr);
+			footprint_distinguish(access,
+								  castNode(Constraint, stmt->def)->raw_expr);
 	}
 }
 

@@ -113,6 +113,27 @@ add_indexed(const Target *target, const Constraint *constraint, List *keys)
 			set_not_null(target, reached_by(target), lfirst(cell));
 }
 
+/* A cause has a constraint's name or its columns, and no more. */
+static void
+distinguish(TableAccess *access, const Constraint *constraint, List *columns)
+{
+	Table *referenced =
+		constraint->pktable ? table_find(constraint->pktable) : NULL;
+
+	if (constraint->contype == CONSTR_PRIMARY ||
+		constraint->contype == CONSTR_UNIQUE ||
+		constraint->contype == CONSTR_FOREIGN)
+		footprint_distinguish(
+			access, (Node *) list_make3(
+						makeInteger(constraint->contype),
+						makeString(names_join(columns)),
+						makeString(referenced ? referenced->qualified : "")));
+	footprint_distinguish(access, (Node *) constraint->including);
+	footprint_distinguish(access, constraint->raw_expr);
+	footprint_distinguish(access, (Node *) constraint->exclusions);
+	footprint_distinguish(access, constraint->where_clause);
+}
+
 /* "column" is the new one that the constraint is written in, or NULL. */
 static void
 add_constraint(const Target *target, const Constraint *constraint, char *column)
@@ -126,9 +147,7 @@ add_constraint(const Target *target, const Constraint *constraint, char *column)
 
 	if (constraint->skip_validation)
 		return;
-	footprint_evaluate(target->access, constraint->raw_expr);
-	footprint_evaluate(target->access, (Node *) constraint->exclusions);
-	footprint_evaluate(target->access, constraint->where_clause);
+	distinguish(target->access, constraint, columns);
 	if (constraint->contype == CONSTR_NOTNULL)
 		set_not_null(target, reached, linitial(columns));
 	else if (constraint->contype == CONSTR_CHECK)

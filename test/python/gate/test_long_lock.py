@@ -243,3 +243,29 @@ def test_a_name_that_the_caller_cannot_look_up_stops_no_script(db):
         explain, "CREATE INDEX ON big (s COLLATE shut.c)") == ["long_lock"]
     assert db.owner.values(explain, "ALTER DOMAIN missing SET NOT NULL") == []
     db.owner.fails("42704", "ALTER DOMAIN missing SET NOT NULL")
+
+
+def test_an_approval_is_for_one_index_or_key(db):
+    db.owner.run("""CREATE TABLE one AS TABLE big;
+                    CREATE TABLE two AS TABLE big;
+                    ALTER TABLE one ADD PRIMARY KEY (n);
+                    ALTER TABLE two ADD PRIMARY KEY (n)""")
+    set_policy(db, "confirm")
+    statements = [
+        "CREATE INDEX ON big (n)", "CREATE INDEX ON big (n DESC)",
+        "CREATE INDEX ON big (n) INCLUDE (id)",
+        "CREATE INDEX ON big (n oid_ops)",
+        "ALTER TABLE big ADD CONSTRAINT c UNIQUE (n)",
+        "ALTER TABLE big ADD CONSTRAINT c UNIQUE (id)",
+        "ALTER TABLE big ADD FOREIGN KEY (n) REFERENCES one",
+        "ALTER TABLE big ADD FOREIGN KEY (n) REFERENCES two"]
+    proposals = [db.owner.held(statement) for statement in statements]
+    db.approve(proposals[0])
+    db.approve(proposals[4])
+    db.approve(proposals[6])
+    for at in (1, 2, 3, 5, 7):
+        assert db.owner.held(statements[at]) == proposals[at]
+    db.owner.run("""CREATE INDEX ON big (n ASC);
+                    ALTER TABLE big ADD CONSTRAINT c UNIQUE (n);
+                    ALTER TABLE big ADD FOREIGN KEY (n)
+                        REFERENCES public.one (n)""")
