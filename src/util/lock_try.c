@@ -264,16 +264,25 @@ has_holder_waiting_for_us(RelationLock *lock)
 	return false;
 }
 
-/* Queue for a lock while holding others. Its holders may want those. */
+/*
+ * Queue for a lock while holding others, which its holders may come to want.
+ * Look for that before their deadlock check would, since it aborts them.
+ */
 static void
 take_later_lock(Try *try, RelationLock *lock)
 {
-	Wait wait = {.lock = lock, .ms = time_left(try)};
+	int look_every = DeadlockTimeout - DeadlockTimeout / 4;
 
-	if (!has_holder_waiting_for_us(lock) &&
-		finishes_in_time(wait_or_raise, &wait))
-		return;
-	try->crossed = has_holder_waiting_for_us(lock);
+	for (;;)
+	{
+		Wait wait = {.lock = lock, .ms = Min(time_left(try), look_every)};
+
+		try->crossed = has_holder_waiting_for_us(lock);
+		if (try->crossed || wait.ms == 0)
+			break;
+		if (finishes_in_time(wait_or_raise, &wait))
+			return;
+	}
 	*try->first = *lock;
 	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 			errmsg_internal("could not obtain all locks in time"));

@@ -122,13 +122,16 @@ def test_it_does_not_queue_behind_an_old_transaction(db):
 
 
 def test_it_gives_way_to_a_transaction_that_locks_in_the_other_order(db):
+    """However long the slice, and before the other's deadlock check."""
     db.owner.run("CREATE TABLE line (item_id int)")
     writer = db.session("postgres")
     writer.run("SET deadlock_timeout = '1h'; BEGIN; UPDATE item SET qty = 6")
-    db.owner.run("SET schemaevo.lock_slice = '1s'")
-    work = Background(lambda: db.owner.run(
+    migration = db.session("postgres")
+    migration.run("SET schemaevo.lock_slice = '1h';"
+                  "SET deadlock_timeout = 100")
+    work = Background(lambda: migration.run(
         "ALTER TABLE line ADD FOREIGN KEY (item_id) REFERENCES item"))
-    db.admin.wait_for(db.owner, "Lock")
+    db.admin.wait_for(migration, "Lock")
     writer.run("INSERT INTO line VALUES (1); COMMIT")  # on stock, a deadlock
     work.finish()
     assert db.owner.count("pg_constraint", "contype = 'f'") == 1
