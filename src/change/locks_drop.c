@@ -214,6 +214,22 @@ find_other(const DropStmt *stmt, Node *name, List **roots)
 	return true;
 }
 
+static bool
+are_temporary(List *roots)
+{
+	ListCell *cell;
+
+	foreach(cell, roots)
+	{
+		const ObjectAddress *root = lfirst(cell);
+
+		if (root->classId != RelationRelationId ||
+			!isTempNamespace(get_rel_namespace(root->objectId)))
+			return false;
+	}
+	return true;
+}
+
 /* Lists the locks of a DropStmt. */
 void
 locks_drop(LockSet *set, Node *statement)
@@ -239,7 +255,11 @@ locks_drop(LockSet *set, Node *statement)
 		if (!goes_on)
 			return;
 	}
-	locks_add_drop(set, &dropped, roots, stmt->behavior);
+
+	/* Applications drop these all day, and no other session uses their parts.
+	 */
+	if (stmt->behavior == DROP_CASCADE || !are_temporary(roots))
+		locks_add_drop(set, &dropped, roots, stmt->behavior);
 }
 
 /*
