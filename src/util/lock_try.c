@@ -34,6 +34,7 @@ typedef struct Wait
 	VirtualTransactionId vxid;
 	int ms;
 	bool checks_deadlock;
+	int check_every; /* milliseconds between further checks, or 0 */
 } Wait;
 
 typedef struct Try
@@ -185,9 +186,20 @@ watch_for_cancel(void)
 	sigaction(SIGINT, &action, NULL);
 }
 
+/* A timer that has the server look for a deadlock, if we are in a queue. */
+static TimeoutId
+deadlock_timer(void)
+{
+	static TimeoutId id = MAX_TIMEOUTS;
+
+	if (id == MAX_TIMEOUTS)
+		id = RegisterTimeout(USER_TIMEOUT, CheckDeadLockAlert);
+	return id;
+}
+
 /*
- * Wait, or raise the server's lock timeout. The server looks for a deadlock at
- * once or not at all. It would also log each check as a long wait.
+ * Wait, or raise the server's lock timeout. The server looks for a deadlock
+ * only when the Wait says. It would also log each check as a long wait.
  */
 static void
 wait_or_raise(void *argument)
@@ -206,6 +218,11 @@ wait_or_raise(void *argument)
 		LockTimeout = Max(wait->ms, 1);
 		DeadlockTimeout = wait->checks_deadlock ? 1 : INT_MAX;
 		log_lock_waits = false;
+		if (wait->check_every > 0)
+			enable_timeout_every(deadlock_timer(),
+								 TimestampTzPlusMilliseconds(
+									 GetCurrentTimestamp(), wait->check_every),
+								 wait->check_every);
 		if (wait->lock != NULL)
 			LockRelationOid(wait->lock->relid, wait->lock->mode);
 		else
@@ -216,6 +233,8 @@ wait_or_raise(void *argument)
 	}
 	PG_FINALLY();
 	{
+		if (wait->check_every > 0)
+			disable_timeout(deadlock_timer(), false);
 		LockTimeout = lock_timeout;
 		DeadlockTimeout = deadlock_timeout;
 		log_lock_waits = logs_waits;
@@ -224,15 +243,24 @@ wait_or_raise(void *argument)
 	PG_END_TRY();
 }
 
-/* Run work that waits. Returns false on a lock timeout; raises other errors. */
+/*
+ * Run work that waits. Returns false on a lock timeout, and raises other
+ * errors. Given "deadlocked", a deadlock sets that and returns false too.
+ */
 static bool
-finishes_in_time(Attempt work, void *argument)
+finishes_in_time(Attempt work, void *argument, bool *deadlocked)
 {
 	bool was_timed = get_timeout_active(STATEMENT_TIMEOUT);
 	ErrorData *error = attempt_and_keep(work, argument);
 
 	if (error == NULL)
 		return true;
+	if (deadlocked != NULL &&
+		error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED)
+	{
+		*deadlocked = true;
+		return false;
+	}
 	if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
 
@@ -266,22 +294,22 @@ has_holder_waiting_for_us(RelationLock *lock)
 
 /*
  * Queue for a lock while holding others, which its holders may come to want.
- * Look for that before their deadlock check would, since it aborts them.
+ * Look for that before their deadlock check would, since it aborts them. The
+ * server does the looking: to leave the queue for it would let others pass us.
  */
 static void
 take_later_lock(Try *try, RelationLock *lock)
 {
-	int look_every = DeadlockTimeout - DeadlockTimeout / 4;
+	Wait wait = {.lock = lock,
+				 .ms = time_left(try),
+				 .check_every = DeadlockTimeout - DeadlockTimeout / 4};
 
-	for (;;)
+	try->crossed = has_holder_waiting_for_us(lock);
+	if (!try->crossed && wait.ms > 0)
 	{
-		Wait wait = {.lock = lock, .ms = Min(time_left(try), look_every)};
-
-		try->crossed = has_holder_waiting_for_us(lock);
-		if (try->crossed || wait.ms == 0)
-			break;
-		if (finishes_in_time(wait_or_raise, &wait))
+		if (finishes_in_time(wait_or_raise, &wait, &try->crossed))
 			return;
+		try->crossed |= has_holder_waiting_for_us(lock);
 	}
 	*try->first = *lock;
 	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
@@ -326,7 +354,7 @@ lock_try_in_queue(List *locks, RelationLock *first, int ms,
 			   checks_deadlock, false};
 
 	Assert(lockset_contains(locks, first));
-	if (finishes_in_time(take_in_turn, &try))
+	if (finishes_in_time(take_in_turn, &try, NULL))
 		return TRY_TAKEN;
 	return try.crossed ? TRY_CROSSED : TRY_TIMED_OUT;
 }
@@ -352,7 +380,7 @@ lock_try_outlasting(const Blocker *holder, int ms)
 
 	/* VACUUM and CREATE INDEX CONCURRENTLY keep locks between transactions. */
 	if (VirtualTransactionIdIsValid(holder->vxid))
-		(void) finishes_in_time(wait_or_raise, &wait);
+		(void) finishes_in_time(wait_or_raise, &wait, NULL);
 	else
 		lock_try_pause(ms);
 }

@@ -137,6 +137,23 @@ def test_it_gives_way_to_a_transaction_that_locks_in_the_other_order(db):
     assert db.owner.count("pg_constraint", "contype = 'f'") == 1
 
 
+def test_it_keeps_its_place_in_the_queue_for_a_second_table(db):
+    db.owner.run("CREATE TABLE line (item_id int)")
+    early, late = db.session("app"), db.session("app")
+    early.run("BEGIN; DELETE FROM item WHERE false")
+    migration = db.session("postgres")
+    migration.run("SET schemaevo.lock_slice = '1h';"
+                  "SET deadlock_timeout = 20; SET lock_timeout = '20s'")
+    work = Background(lambda: migration.run(
+        "ALTER TABLE line ADD FOREIGN KEY (item_id) REFERENCES item"))
+    db.admin.wait_for(migration, "Lock")
+    queued = Background(
+        lambda: late.run("BEGIN; DELETE FROM item WHERE false"))
+    early.run("SELECT pg_sleep(0.5); COMMIT")
+    work.finish()
+    queued.finish()
+
+
 def test_an_autovacuum_gives_way(server):
     server.sql("""
         ALTER SYSTEM SET autovacuum = on;
