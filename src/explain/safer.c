@@ -258,6 +258,8 @@ may_take_rights(const Node *statement)
 {
 	if (IsA(statement, GrantStmt))
 		return !((const GrantStmt *) statement)->is_grant;
+	if (IsA(statement, AlterTableStmt))
+		return ((const AlterTableStmt *) statement)->objtype == OBJECT_SEQUENCE;
 	return IsA(statement, GrantRoleStmt) || IsA(statement, AlterRoleStmt) ||
 		   IsA(statement, AlterOwnerStmt) ||
 		   IsA(statement, AlterFunctionStmt) ||

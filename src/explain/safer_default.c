@@ -108,6 +108,7 @@ may_advance(const Node *argument, Oid role)
 		return false;
 	relid = DatumGetObjectId(((const Const *) argument)->constvalue);
 	return sketch_table(relid) == NULL && get_rel_name(relid) != NULL &&
+		   !sketch_is_gone(RelationRelationId, relid) &&
 		   pg_class_aclcheck(relid, role, ACL_USAGE | ACL_UPDATE) ==
 			   ACLCHECK_OK &&
 		   may_use_schema(get_rel_namespace(relid), role);
@@ -129,6 +130,17 @@ call_suits(const FuncExpr *call, Oid role)
 			call->funcformat != COERCE_SQL_SYNTAX);
 }
 
+/*
+ * A user's type, or a relation's name, may be in a schema that a role may not
+ * use. The server's || would also call a user's cast to text.
+ */
+static bool
+literal_suits(const Const *literal)
+{
+	return literal->consttype < FirstGenbkiObjectId &&
+		   literal->consttype != REGCLASSOID;
+}
+
 /* Whether an expression might fail, or give another value, for a role. */
 static bool
 depends_on_role(Node *node, void *argument)
@@ -138,13 +150,17 @@ depends_on_role(Node *node, void *argument)
 
 	if (node == NULL)
 		return false;
+	if (IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid == F_NEXTVAL)
+		return !call_suits((FuncExpr *) node, role);
 	if (IsA(node, FuncExpr))
 		suits = call_suits((FuncExpr *) node, role);
+	else if (IsA(node, Const))
+		suits = literal_suits((Const *) node);
 	else if (IsA(node, OpExpr))
 		suits = ((OpExpr *) node)->opno < FirstGenbkiObjectId &&
 				may_execute(get_opcode(((OpExpr *) node)->opno), role);
 	else
-		suits = IsA(node, Const) || IsA(node, List) || IsA(node, BoolExpr) ||
+		suits = IsA(node, List) || IsA(node, BoolExpr) ||
 				IsA(node, RelabelType) || IsA(node, CoerceViaIO) ||
 				IsA(node, ArrayExpr) || IsA(node, NullTest);
 	return !suits || expression_tree_walker(node, depends_on_role, argument);

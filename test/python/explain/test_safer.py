@@ -623,6 +623,7 @@ def test_steps_for_another_role_only_if_the_owner_gets_the_same(db):
         CREATE SEQUENCE closed; CREATE SEQUENCE open;
         CREATE SCHEMA private; CREATE SEQUENCE private.open;
         GRANT USAGE ON open, private.open TO app;
+        CREATE TYPE private.tone AS ENUM ('low');
         CREATE FUNCTION invoker() RETURNS text
             LANGUAGE plpgsql AS 'BEGIN RETURN current_user; END';
         CREATE FUNCTION definer() RETURNS text SECURITY DEFINER
@@ -633,11 +634,16 @@ def test_steps_for_another_role_only_if_the_owner_gets_the_same(db):
     add = "ALTER TABLE item ADD c text DEFAULT "
     for value in ("nextval('closed')", "nextval('private.open')", "invoker()",
                   "revoked()", "current_user || random()",
-                  "getpgusername() || random()"):
+                  "getpgusername() || random()",
+                  "'low'::private.tone || random()::text",
+                  "concat('private.open'::regclass, random())"):
         assert safer(db.admin, add + value) is None, value
     assert safer(db.owner, add + "invoker()")
-    assert safer(db.admin,
-                 f"REVOKE ALL ON open FROM app; {add} nextval('open')") is None
+    for earlier in ("REVOKE ALL ON open FROM app",
+                    "DROP SEQUENCE open; CREATE SEQUENCE open",
+                    "ALTER SEQUENCE open OWNER TO postgres"):
+        assert safer(db.admin,
+                     f"{earlier}; {add} nextval('open')") is None, earlier
 
     for number, value in enumerate((
             "nextval('open')", "definer()", "gen_random_uuid()",
