@@ -258,6 +258,8 @@ finishes_in_time(Attempt work, void *argument, bool *deadlocked)
 	if (deadlocked != NULL &&
 		error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED)
 	{
+		/* A timeout that came with it must not hit the statement. */
+		CHECK_FOR_INTERRUPTS();
 		*deadlocked = true;
 		return false;
 	}
