@@ -115,6 +115,8 @@ scans_create_index(Capture *capture, Node *statement)
 	footprint_distinguish(access, (Node *) stmt->indexParams);
 	footprint_distinguish(access, (Node *) stmt->indexIncludingParams);
 	footprint_distinguish(access, stmt->whereClause);
+	footprint_distinguish(access,
+						  (Node *) makeBoolean(stmt->nulls_not_distinct));
 }
 
 /* The plain tables and materialized views of users in the server's catalog. */

@@ -113,21 +113,36 @@ add_indexed(const Target *target, const Constraint *constraint, List *keys)
 			set_not_null(target, reached_by(target), lfirst(cell));
 }
 
+/* What a foreign key refers to, spelt in one way; "" for other constraints. */
+static char *
+describe_referenced(const Constraint *constraint)
+{
+	Table *table = constraint->pktable ? table_find(constraint->pktable) : NULL;
+
+	if (table == NULL)
+		return "";
+	return psprintf("%s (%s)", table->qualified,
+					names_join(constraint->pk_attrs ?
+								   names_from_nodes(constraint->pk_attrs) :
+								   table_key(table, NULL)));
+}
+
 /* A cause has a constraint's name or its columns, and no more. */
 static void
 distinguish(TableAccess *access, const Constraint *constraint, List *columns)
 {
-	Table *referenced =
-		constraint->pktable ? table_find(constraint->pktable) : NULL;
-
 	if (constraint->contype == CONSTR_PRIMARY ||
 		constraint->contype == CONSTR_UNIQUE ||
 		constraint->contype == CONSTR_FOREIGN)
 		footprint_distinguish(
-			access, (Node *) list_make3(
-						makeInteger(constraint->contype),
-						makeString(names_join(columns)),
-						makeString(referenced ? referenced->qualified : "")));
+			access,
+			(Node *) list_make4(makeInteger(constraint->contype),
+								makeString(names_join(columns)),
+								makeBoolean(constraint->nulls_not_distinct),
+								makeString(describe_referenced(constraint))));
+	if (constraint->contype == CONSTR_EXCLUSION)
+		footprint_distinguish(access,
+							  (Node *) makeString(constraint->access_method));
 	footprint_distinguish(access, (Node *) constraint->including);
 	footprint_distinguish(access, constraint->raw_expr);
 	footprint_distinguish(access, (Node *) constraint->exclusions);

@@ -248,24 +248,33 @@ def test_a_name_that_the_caller_cannot_look_up_stops_no_script(db):
 def test_an_approval_is_for_one_index_or_key(db):
     db.owner.run("""CREATE TABLE one AS TABLE big;
                     CREATE TABLE two AS TABLE big;
-                    ALTER TABLE one ADD PRIMARY KEY (n);
+                    ALTER TABLE one ADD PRIMARY KEY (n), ADD UNIQUE (id);
                     ALTER TABLE two ADD PRIMARY KEY (n)""")
     set_policy(db, "confirm")
-    statements = [
-        "CREATE INDEX ON big (n)", "CREATE INDEX ON big (n DESC)",
+    add = "ALTER TABLE big ADD"
+    approved = [
+        "CREATE INDEX ON big (n)", "CREATE UNIQUE INDEX ON big (n)",
+        f"{add} CONSTRAINT c UNIQUE (n)",
+        f"{add} EXCLUDE (n WITH =)",
+        f"{add} FOREIGN KEY (n) REFERENCES one"]
+    others = [
+        "CREATE INDEX ON big (n DESC)",
         "CREATE INDEX ON big (n) INCLUDE (id)",
         "CREATE INDEX ON big (n oid_ops)",
-        "ALTER TABLE big ADD CONSTRAINT c UNIQUE (n)",
-        "ALTER TABLE big ADD CONSTRAINT c UNIQUE (id)",
-        "ALTER TABLE big ADD FOREIGN KEY (n) REFERENCES one",
-        "ALTER TABLE big ADD FOREIGN KEY (n) REFERENCES two"]
-    proposals = [db.owner.held(statement) for statement in statements]
-    db.approve(proposals[0])
-    db.approve(proposals[4])
-    db.approve(proposals[6])
-    for at in (1, 2, 3, 5, 7):
-        assert db.owner.held(statements[at]) == proposals[at]
+        "CREATE UNIQUE INDEX ON big (n) NULLS NOT DISTINCT",
+        f"{add} CONSTRAINT c UNIQUE (id)",
+        f"{add} CONSTRAINT c UNIQUE NULLS NOT DISTINCT (n)",
+        f"{add} EXCLUDE USING hash (n WITH =)",
+        f"{add} FOREIGN KEY (n) REFERENCES one (id)",
+        f"{add} FOREIGN KEY (n) REFERENCES two"]
+    proposals = {it: db.owner.held(it) for it in approved + others}
+    assert len(set(proposals.values())) == len(proposals)
+    for statement in approved:
+        db.approve(proposals[statement])
+    for statement in others:
+        assert db.owner.held(statement) == proposals[statement]
     db.owner.run("""CREATE INDEX ON big (n ASC);
                     ALTER TABLE big ADD CONSTRAINT c UNIQUE (n);
+                    ALTER TABLE big ADD EXCLUDE USING btree (n WITH =);
                     ALTER TABLE big ADD FOREIGN KEY (n)
                         REFERENCES public.one (n)""")
