@@ -10,6 +10,8 @@
 
 #include "access/htup_details.h"
 #include "access/transam.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_depend.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -55,10 +57,11 @@ plan_runs_as_owner(const Table *table)
 	return sketch->role == table->owner && sketch->other_roles == NIL;
 }
 
+/* Who may use a schema that the script makes is not known. */
 static bool
 may_use_schema(Oid namespace, Oid role)
 {
-	return current_catalog->owns_schema(namespace, role) ||
+	return SearchSysCacheExists1(NAMESPACEOID, ObjectIdGetDatum(namespace)) &&
 		   sketch_may_use_schema(namespace, role);
 }
 
@@ -96,6 +99,34 @@ may_execute(Oid function, Oid role)
 {
 	return compat_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK &&
 		   may_use_schema(get_func_namespace(function), role);
+}
+
+/* An UPDATE runs all of a table's checks, which ADD COLUMN does not. */
+static bool
+may_run_checks(const Table *table, Oid role)
+{
+	List *constraints = current_catalog->constraints(table);
+	List *rows = NIL;
+	ListCell *cell;
+
+	foreach(cell, constraints)
+	{
+		TableConstraint *constraint = lfirst(cell);
+
+		if (constraint->type == CONSTRAINT_CHECK)
+			rows = list_concat(rows, cascade_dependencies(ConstraintRelationId,
+														  constraint->oid));
+	}
+	foreach(cell, rows)
+	{
+		Form_pg_depend row = lfirst(cell);
+
+		if (row->refclassid == ProcedureRelationId &&
+			compat_proc_aclcheck(row->refobjid, role, ACL_EXECUTE) !=
+				ACLCHECK_OK)
+			return false;
+	}
+	return true;
 }
 
 /* Given the argument of nextval(). The script must have left it as it is. */
@@ -199,9 +230,14 @@ alter_owner_can_fill(const AlterPlan *alter, TypeRef type, Node *raw)
 		if (!may_name_type(((Column *) lfirst(cell))->type.oid, owner))
 			return false;
 	foreach(cell, alter->reached)
-		if (!has_privs_of_role(owner, ((Table *) lfirst(cell))->owner) ||
-			!may_use_schema(((Table *) lfirst(cell))->namespace, owner))
+	{
+		Table *table = lfirst(cell);
+
+		if (!has_privs_of_role(owner, table->owner) ||
+			!may_use_schema(table->namespace, owner) ||
+			!may_run_checks(table, owner))
 			return false;
+	}
 	if (raw == NULL)
 		return true;
 	value = proof_resolve(alter->table, raw);

@@ -659,6 +659,9 @@ def test_steps_for_another_role_only_if_the_owner_gets_the_same(db):
 @pytest.mark.parametrize("obstacle", [
     "ALTER TABLE t1 OWNER TO postgres",
     "REVOKE UPDATE ON t FROM app",
+    "REVOKE ALL ON SCHEMA public FROM PUBLIC, pg_database_owner",
+    "CREATE FUNCTION ok(int) RETURNS bool RETURN true;"
+    " ALTER TABLE t1 ADD CHECK (ok(a)); REVOKE ALL ON FUNCTION ok FROM PUBLIC",
     "CREATE SCHEMA private; ALTER TABLE t1 SET SCHEMA private"])
 def test_no_backfill_that_only_a_superuser_could_run(db, obstacle):
     db.owner.run(PARTS)
