@@ -252,6 +252,18 @@ changes_updates_of(const Node *statement)
 	return NULL;
 }
 
+/* ALTER TABLE takes a sequence too, and a table takes its own along. */
+static bool
+changes_owner(const AlterTableStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_ChangeOwner)
+			return true;
+	return false;
+}
+
 /* The sketch does not follow privileges, or what a function does. */
 static bool
 may_take_rights(const Node *statement)
@@ -259,7 +271,7 @@ may_take_rights(const Node *statement)
 	if (IsA(statement, GrantStmt))
 		return !((const GrantStmt *) statement)->is_grant;
 	if (IsA(statement, AlterTableStmt))
-		return ((const AlterTableStmt *) statement)->objtype == OBJECT_SEQUENCE;
+		return changes_owner((const AlterTableStmt *) statement);
 	return IsA(statement, GrantRoleStmt) || IsA(statement, AlterRoleStmt) ||
 		   IsA(statement, AlterOwnerStmt) ||
 		   IsA(statement, AlterFunctionStmt) ||

@@ -11,7 +11,6 @@
 #include "access/htup_details.h"
 #include "access/transam.h"
 #include "catalog/pg_constraint.h"
-#include "catalog/pg_depend.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -101,29 +100,34 @@ may_execute(Oid function, Oid role)
 		   may_use_schema(get_func_namespace(function), role);
 }
 
+static bool
+is_denied(Oid function, void *role)
+{
+	return compat_proc_aclcheck(function, *(Oid *) role, ACL_EXECUTE) !=
+		   ACLCHECK_OK;
+}
+
+static bool
+calls_denied(Node *node, void *role)
+{
+	return node != NULL && (check_functions_in_node(node, is_denied, role) ||
+							expression_tree_walker(node, calls_denied, role));
+}
+
 /* An UPDATE runs all of a table's checks, which ADD COLUMN does not. */
 static bool
 may_run_checks(const Table *table, Oid role)
 {
 	List *constraints = current_catalog->constraints(table);
-	List *rows = NIL;
 	ListCell *cell;
 
 	foreach(cell, constraints)
 	{
-		TableConstraint *constraint = lfirst(cell);
+		TableConstraint *check = lfirst(cell);
 
-		if (constraint->type == CONSTRAINT_CHECK)
-			rows = list_concat(rows, cascade_dependencies(ConstraintRelationId,
-														  constraint->oid));
-	}
-	foreach(cell, rows)
-	{
-		Form_pg_depend row = lfirst(cell);
-
-		if (row->refclassid == ProcedureRelationId &&
-			compat_proc_aclcheck(row->refobjid, role, ACL_EXECUTE) !=
-				ACLCHECK_OK)
+		if (check->type == CONSTRAINT_CHECK &&
+			calls_denied((Node *) current_catalog->check_clauses(check->oid),
+						 &role))
 			return false;
 	}
 	return true;

@@ -641,7 +641,9 @@ def test_steps_for_another_role_only_if_the_owner_gets_the_same(db):
     assert safer(db.owner, add + "invoker()")
     for earlier in ("REVOKE ALL ON open FROM app",
                     "DROP SEQUENCE open; CREATE SEQUENCE open",
-                    "ALTER SEQUENCE open OWNER TO postgres"):
+                    "ALTER SEQUENCE open OWNER TO postgres",
+                    "ALTER TABLE open OWNER TO postgres",
+                    "ALTER TABLE item ADD CHECK (revoked() <> '')"):
         assert safer(db.admin,
                      f"{earlier}; {add} nextval('open')") is None, earlier
 
