@@ -30,10 +30,12 @@ SELECT judged('ALTER TABLE item ADD NOT NULL note', 'tighten_constraint denied')
 SELECT judged('ALTER TABLE item ADD CONSTRAINT k NOT NULL note NOT VALID', 'tighten_constraint denied');
 SELECT judged('ALTER TABLE parent ALTER CONSTRAINT parent_id_not_null INHERIT', 'tighten_constraint denied');
 SELECT results_eq(
-    $$SELECT line FROM schemaevo.explain('ALTER TABLE item ADD NOT NULL note NOT VALID;
-                                          ALTER TABLE item ALTER note SET NOT NULL;
-                                          ALTER TABLE item ALTER note SET NOT NULL')$$,
-    ARRAY[1, 2], 'explain knows when a script has validated it');
+    $$SELECT line, change_class::text, scans
+      FROM schemaevo.explain('ALTER TABLE item ADD NOT NULL note NOT VALID;
+                              ALTER TABLE item ALTER note SET NOT NULL;
+                              ALTER TABLE item ALTER note SET NOT NULL')$$,
+    $$VALUES (1, 'tighten_constraint', false), (2, 'tighten_constraint', true), (3, NULL, false)$$,
+    'explain knows when a script has validated it');
 \else
 SELECT judged('ALTER TABLE parent ALTER id SET NOT NULL', 'tighten_constraint denied');
 \endif
