@@ -64,6 +64,14 @@ table_key(const Table *table, char **constraint)
 	return key ? table_column_names(table, key->attnums) : NIL;
 }
 
+/* The names of the columns that a new foreign key to a table refers to. */
+List *
+table_referenced_columns(const Table *table, const Constraint *key)
+{
+	return key->pk_attrs ? names_from_nodes(key->pk_attrs) :
+						   table_key(table, NULL);
+}
+
 /*
  * Whether a column is NOT NULL in every row. From PostgreSQL 18 on, the mark on
  * the column may come from a constraint that old rows were never checked for.

@@ -103,6 +103,8 @@ extern Column *table_added_column(const Table *table, const char *name);
 extern TableConstraint *table_constraint(const Table *table, const char *name);
 extern List *table_column_names(const Table *table, List *attnums);
 extern List *table_key(const Table *table, char **constraint);
+extern List *table_referenced_columns(const Table *table,
+									  const Constraint *key);
 extern bool table_proves_not_null(const Table *table, const Column *column);
 extern Table *table_referenced_by(const TableConstraint *key);
 extern Table *table_of_part(Oid classid, Oid oid);

@@ -40,6 +40,8 @@ typedef struct Capture
 
 extern bool capture_applies(const Node *statement);
 extern bool capture_recurses(const AlterTableStmt *stmt);
+extern bool capture_has_subcommand(const AlterTableStmt *stmt,
+								   AlterTableType subtype, const char *name);
 extern Capture *capture_statement(Node *statement, Oid role,
 								  const Earlier *earlier);
 extern Capture *capture_catching(Node *statement, Oid role,

@@ -30,6 +30,24 @@ capture_recurses(const AlterTableStmt *stmt)
 	return stmt->relation->inh || stmt->objtype == OBJECT_TYPE;
 }
 
+/* Whether it has a subcommand of a kind, for a name unless that is NULL. */
+bool
+capture_has_subcommand(const AlterTableStmt *stmt, AlterTableType subtype,
+					   const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+	{
+		const AlterTableCmd *cmd = lfirst(cell);
+
+		if (cmd->subtype == subtype &&
+			(name == NULL || strcmp(cmd->name, name) == 0))
+			return true;
+	}
+	return false;
+}
+
 /* Of a column that is being dropped from one of a child's parents. */
 static bool
 goes_with_parent(const Table *child, const Column *column, List **spared)

@@ -32,21 +32,6 @@ reached_by(const Target *target)
 											list_make1(target->table);
 }
 
-static bool
-has_subcommand(const Target *target, AlterTableType subtype, const char *name)
-{
-	ListCell *cell;
-
-	foreach(cell, target->stmt->cmds)
-	{
-		AlterTableCmd *cmd = lfirst(cell);
-
-		if (cmd->subtype == subtype && strcmp(cmd->name, name) == 0)
-			return true;
-	}
-	return false;
-}
-
 /* The column of a name once the statement's drops are done, or NULL. */
 static Column *
 surviving_column(const Target *target, const Table *table, const char *name)
@@ -54,7 +39,7 @@ surviving_column(const Target *target, const Table *table, const char *name)
 	Column *column = table_column(table, name);
 
 	if (column == NULL || column->retired ||
-		has_subcommand(target, AT_DropColumn, name))
+		capture_has_subcommand(target->stmt, AT_DropColumn, name))
 		return NULL;
 	return column;
 }
@@ -62,7 +47,8 @@ surviving_column(const Target *target, const Table *table, const char *name)
 static void
 set_not_null(const Target *target, List *tables, const char *name)
 {
-	bool is_dropped_first = has_subcommand(target, AT_DropNotNull, name);
+	bool is_dropped_first =
+		capture_has_subcommand(target->stmt, AT_DropNotNull, name);
 	List *unproved = NIL;
 	ListCell *cell;
 
@@ -122,9 +108,7 @@ describe_referenced(const Constraint *constraint)
 	if (table == NULL)
 		return "";
 	return psprintf("%s (%s)", table->qualified,
-					names_join(constraint->pk_attrs ?
-								   names_from_nodes(constraint->pk_attrs) :
-								   table_key(table, NULL)));
+					names_join(table_referenced_columns(table, constraint)));
 }
 
 /* A cause has a constraint's name or its columns, and no more. */

@@ -25,12 +25,6 @@
 #include "explain/uncertain.h"
 
 static bool
-is_real_schema(Oid namespace)
-{
-	return SearchSysCacheExists1(NAMESPACEOID, ObjectIdGetDatum(namespace));
-}
-
-static bool
 is_invented_type(Oid oid)
 {
 	return sketch_type(oid) != NULL && sketch_type(oid)->is_invented;
@@ -177,7 +171,7 @@ overlay_find_to_drop(ObjectType type, Node *name, bool missing_ok, Oid role)
 	{
 		Oid oid = overlay_find_schema(strVal(name));
 
-		if (!is_real_schema(oid))
+		if (!sketch_is_real_schema(oid))
 			return *cascade_address(NamespaceRelationId, oid, 0);
 		name = (Node *) makeString(get_namespace_name(oid));
 	}
@@ -194,14 +188,14 @@ overlay_find_to_drop(ObjectType type, Node *name, bool missing_ok, Oid role)
 static bool
 overlay_owns_schema(Oid namespace, Oid role)
 {
-	return !is_real_schema(namespace) ||
+	return !sketch_is_real_schema(namespace) ||
 		   real_catalog.owns_schema(namespace, role);
 }
 
 static bool
 overlay_may_create_in(Oid namespace, Oid role)
 {
-	return !is_real_schema(namespace) ||
+	return !sketch_is_real_schema(namespace) ||
 		   real_catalog.may_create_in(namespace, role);
 }
 

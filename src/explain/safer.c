@@ -233,35 +233,17 @@ changes_updates_of(const Node *statement)
 {
 	const CreateTrigStmt *trigger = (const CreateTrigStmt *) statement;
 	const RuleStmt *rule = (const RuleStmt *) statement;
+	const AlterTableStmt *alter = (const AlterTableStmt *) statement;
 
 	if (IsA(statement, CreateTrigStmt) && TRIGGER_FOR_UPDATE(trigger->events))
 		return trigger->relation;
 	if (IsA(statement, RuleStmt) && rule->event == CMD_UPDATE)
 		return rule->relation;
-	if (IsA(statement, AlterTableStmt))
-	{
-		const AlterTableStmt *alter = (const AlterTableStmt *) statement;
-		ListCell *cell;
-
-		foreach(cell, alter->cmds)
-			if (lfirst_node(AlterTableCmd, cell)->subtype ==
-					AT_ForceRowSecurity ||
-				lfirst_node(AlterTableCmd, cell)->subtype == AT_ChangeOwner)
-				return alter->relation;
-	}
+	if (IsA(statement, AlterTableStmt) &&
+		(capture_has_subcommand(alter, AT_ForceRowSecurity, NULL) ||
+		 capture_has_subcommand(alter, AT_ChangeOwner, NULL)))
+		return alter->relation;
 	return NULL;
-}
-
-/* ALTER TABLE takes a sequence too, and a table takes its own along. */
-static bool
-changes_owner(const AlterTableStmt *stmt)
-{
-	ListCell *cell;
-
-	foreach(cell, stmt->cmds)
-		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_ChangeOwner)
-			return true;
-	return false;
 }
 
 /* The sketch does not follow privileges, or what a function does. */
@@ -270,8 +252,11 @@ may_take_rights(const Node *statement)
 {
 	if (IsA(statement, GrantStmt))
 		return !((const GrantStmt *) statement)->is_grant;
+
+	/* ALTER TABLE takes a sequence too, and a table takes its own along. */
 	if (IsA(statement, AlterTableStmt))
-		return changes_owner((const AlterTableStmt *) statement);
+		return capture_has_subcommand((const AlterTableStmt *) statement,
+									  AT_ChangeOwner, NULL);
 	return IsA(statement, GrantRoleStmt) || IsA(statement, AlterRoleStmt) ||
 		   IsA(statement, AlterOwnerStmt) ||
 		   IsA(statement, AlterFunctionStmt) ||

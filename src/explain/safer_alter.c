@@ -38,23 +38,6 @@ alter_step(const AlterPlan *alter, const char *format, ...)
 	return step.data;
 }
 
-/* The first subcommand of a kind, for a name unless that is NULL; or NULL. */
-const AlterTableCmd *
-alter_find(const AlterPlan *alter, AlterTableType subtype, const char *name)
-{
-	ListCell *cell;
-
-	foreach(cell, alter->stmt->cmds)
-	{
-		const AlterTableCmd *cmd = lfirst(cell);
-
-		if (cmd->subtype == subtype &&
-			(name == NULL || strcmp(cmd->name, name) == 0))
-			return cmd;
-	}
-	return NULL;
-}
-
 /*
  * Whether a subcommand is quick as it is, and has the same effect wherever the
  * steps put it. Those that the other files rewrite are not asked about.
@@ -92,9 +75,9 @@ is_drop(const AlterTableCmd *cmd)
 static bool
 drops_come_first(const AlterPlan *alter)
 {
-	return alter_find(alter, AT_AlterColumnType, NULL) != NULL ||
-		   (alter_find(alter, AT_AddColumn, NULL) != NULL &&
-			alter_find(alter, AT_DropColumn, NULL) != NULL);
+	return capture_has_subcommand(alter->stmt, AT_AlterColumnType, NULL) ||
+		   (capture_has_subcommand(alter->stmt, AT_AddColumn, NULL) &&
+			capture_has_subcommand(alter->stmt, AT_DropColumn, NULL));
 }
 
 /* A new column's default comes with it, or new rows would go without. */

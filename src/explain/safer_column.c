@@ -188,7 +188,7 @@ can_backfill(const AlterPlan *alter, const char *column)
 
 	/* The backfill finds its rows by the seam that the gate opens. */
 	if (schemaevo_mode == MODE_OFF ||
-		alter_find(alter, AT_ColumnDefault, column) != NULL ||
+		capture_has_subcommand(alter->stmt, AT_ColumnDefault, column) ||
 		capture_find(alter->plan->capture, OP_ADD_COLUMN, top, column)
 				->action != ACTION_ALLOW)
 		return false;

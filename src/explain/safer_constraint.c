@@ -123,7 +123,7 @@ may_hold_nulls(AlterPlan *alter, const char *name)
 		return !is_added_not_null(alter, def);
 
 	/* What proves it now may be dropped by the same statement. */
-	if (alter_find(alter, AT_DropNotNull, name) != NULL)
+	if (capture_has_subcommand(alter->stmt, AT_DropNotNull, name))
 		return true;
 	foreach(cell, alter->reached)
 	{
@@ -196,7 +196,7 @@ alter_prove_not_null(AlterPlan *alter, const char *column)
 	if (constraint == NULL)
 		prove_not_null(alter, column, false);
 	else if (alter->plan->capture->cascade != NULL ||
-			 alter_find(alter, AT_DropNotNull, column) != NULL)
+			 capture_has_subcommand(alter->stmt, AT_DropNotNull, column))
 		alter->plan->abandoned = true;
 	else
 	{

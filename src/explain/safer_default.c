@@ -60,7 +60,7 @@ plan_runs_as_owner(const Table *table)
 static bool
 may_use_schema(Oid namespace, Oid role)
 {
-	return SearchSysCacheExists1(NAMESPACEOID, ObjectIdGetDatum(namespace)) &&
+	return sketch_is_real_schema(namespace) &&
 		   sketch_may_use_schema(namespace, role);
 }
 

@@ -138,8 +138,6 @@ extern List *plan_reindex(SaferPlan *plan, Node *statement);
 extern List *plan_alter_table(SaferPlan *plan, Node *statement);
 extern char *alter_step(const AlterPlan *alter, const char *format, ...)
 	pg_attribute_printf(2, 3);
-extern const AlterTableCmd *
-alter_find(const AlterPlan *alter, AlterTableType subtype, const char *name);
 
 /* safer_column.c */
 extern bool alter_adds_column(const AlterPlan *alter, const char *name);

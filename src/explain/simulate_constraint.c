@@ -110,8 +110,7 @@ depend_on_target(const TableConstraint *key, const Constraint *written)
 
 	if (target == NULL)
 		return;
-	names = written->pk_attrs ? names_from_nodes(written->pk_attrs) :
-								table_key(target, NULL);
+	names = table_referenced_columns(target, written);
 	foreach(cell, names)
 		if (table_column(target, lfirst(cell)) != NULL)
 			attnums = lappend_int(attnums,

@@ -164,6 +164,13 @@ unless_gone(Oid classid, Oid oid)
 	return sketch_is_gone(classid, oid) ? InvalidOid : oid;
 }
 
+/* Whether the server has a schema, as opposed to the script's making it. */
+bool
+sketch_is_real_schema(Oid namespace)
+{
+	return SearchSysCacheExists1(NAMESPACEOID, ObjectIdGetDatum(namespace));
+}
+
 /* The schema that now has a name, or InvalidOid. */
 Oid
 sketch_find_schema(const char *name)
@@ -219,9 +226,8 @@ sketch_search_path_of(const char *role_name)
 		Oid namespace = sketch_find_schema(
 			strcmp(lfirst(cell), "$user") == 0 ? role_name : lfirst(cell));
 
-		if (OidIsValid(namespace) &&
-			(!SearchSysCacheExists1(NAMESPACEOID, namespace) ||
-			 sketch_may_use_schema(namespace, role)))
+		if (OidIsValid(namespace) && (!sketch_is_real_schema(namespace) ||
+									  sketch_may_use_schema(namespace, role)))
 			path = lappend_oid(path, namespace);
 	}
 	return path;

@@ -134,6 +134,7 @@ extern void sketch_note_line(int *first);
 extern SketchObject *sketch_object(Oid classid, Oid oid, bool create);
 extern bool sketch_is_gone(Oid classid, Oid oid);
 
+extern bool sketch_is_real_schema(Oid namespace);
 extern Oid sketch_find_schema(const char *name);
 extern char *sketch_schema_name(Oid namespace);
 extern List *sketch_search_path_of(const char *role_name);

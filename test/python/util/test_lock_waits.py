@@ -121,17 +121,22 @@ def test_it_does_not_queue_behind_an_old_transaction(db):
     assert "extra" in db.owner.columns("item")
 
 
+def queue_for_second_table(db, settings):
+    """A migration that has locked "line", and is in the queue for "item"."""
+    migration = db.session("postgres")
+    migration.run(f"SET schemaevo.lock_slice = '1h'; {settings}")
+    work = Background(lambda: migration.run(
+        "ALTER TABLE line ADD FOREIGN KEY (item_id) REFERENCES item"))
+    db.admin.wait_for(migration, "Lock")
+    return work
+
+
 def test_it_gives_way_to_a_transaction_that_locks_in_the_other_order(db):
     """However long the slice, and before the other's deadlock check."""
     db.owner.run("CREATE TABLE line (item_id int)")
     writer = db.session("postgres")
     writer.run("SET deadlock_timeout = '1h'; BEGIN; UPDATE item SET qty = 6")
-    migration = db.session("postgres")
-    migration.run("SET schemaevo.lock_slice = '1h';"
-                  "SET deadlock_timeout = 100")
-    work = Background(lambda: migration.run(
-        "ALTER TABLE line ADD FOREIGN KEY (item_id) REFERENCES item"))
-    db.admin.wait_for(migration, "Lock")
+    work = queue_for_second_table(db, "SET deadlock_timeout = 100")
     writer.run("INSERT INTO line VALUES (1); COMMIT")  # on stock, a deadlock
     work.finish()
     assert db.owner.count("pg_constraint", "contype = 'f'") == 1
@@ -141,12 +146,8 @@ def test_it_keeps_its_place_in_the_queue_for_a_second_table(db):
     db.owner.run("CREATE TABLE line (item_id int)")
     early, late = db.session("app"), db.session("app")
     early.run("BEGIN; DELETE FROM item WHERE false")
-    migration = db.session("postgres")
-    migration.run("SET schemaevo.lock_slice = '1h';"
-                  "SET deadlock_timeout = 20; SET lock_timeout = '20s'")
-    work = Background(lambda: migration.run(
-        "ALTER TABLE line ADD FOREIGN KEY (item_id) REFERENCES item"))
-    db.admin.wait_for(migration, "Lock")
+    work = queue_for_second_table(
+        db, "SET deadlock_timeout = 20; SET lock_timeout = '20s'")
     queued = Background(
         lambda: late.run("BEGIN; DELETE FROM item WHERE false"))
     early.run("SELECT pg_sleep(0.5); COMMIT")
