@@ -126,6 +126,7 @@ typedef struct Change
 
 	/* From the decision. */
 	ChangeAction action;
+	char *archive_reason; /* why a dropped column may not stay in sight */
 	int occurrence; /* of a held conversion in its transaction, from 1 */
 	int64 proposal_id; /* 0 for none */
 	int64 window_id;

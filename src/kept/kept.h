@@ -99,6 +99,8 @@ extern void elements_end(Node *statement);
 extern void inheritance_before_joining(Table *parent, Table *child,
 									   bool as_partition);
 extern void inheritance_after_leaving(const Table *parent, Table *child);
+
+/* create_table.c */
 extern void inheritance_before_create(Node *statement);
 extern void inheritance_after_create(Node *statement);
 
