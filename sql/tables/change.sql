@@ -1,4 +1,4 @@
--- The rules of the policy.
+-- The rules of the policy, and the list of migration tools.
 
 CREATE TABLE schemaevo._rule (
     scope text COLLATE "C",
@@ -7,3 +7,13 @@ CREATE TABLE schemaevo._rule (
     PRIMARY KEY (scope, change_class)
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._rule', '');
+
+-- An admin's edits to the list of migration tools.
+CREATE TABLE schemaevo._migration_tool (
+    tool text,
+    table_name text,  -- quoted as in SQL
+    columns text[] NOT NULL,
+    is_removed boolean NOT NULL,  -- it stands for a default entry that is off the list
+    PRIMARY KEY (tool, table_name)
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._migration_tool', '');

@@ -22,6 +22,7 @@
 
 #include "catalog/conversion.h"
 #include "catalog/indexes.h"
+#include "catalog/publication.h"
 #include "catalog/table.h"
 #include "catalog/types.h"
 
@@ -31,6 +32,9 @@ typedef struct CatalogOverlay
 	Oid (*find_schema)(const char *name);
 	Oid (*find_relation)(const RangeVar *name);
 	Oid (*find_type_in)(Oid namespace, const char *name);
+
+	/* The OIDs of the relations that have a name, in any schema. */
+	List *(*relations_named)(const char *name);
 
 	/* The OIDs of the schemas that search_path names and the role may use. */
 	List *(*search_path)(void);
@@ -85,6 +89,9 @@ typedef struct CatalogOverlay
 	/* The strongest lock, from SHARE up, that the transaction has, or NoLock.
 	 */
 	LOCKMODE (*blocking_lock)(const Table *table);
+
+	/* The PublicationDefs, in a new list. They may not be changed. */
+	List *(*publications)(void);
 
 	/* Types. */
 	char *(*type_name)(Oid type, int32 typmod); /* as in TypeRef */

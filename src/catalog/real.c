@@ -62,6 +62,19 @@ real_find_type_in(Oid namespace, const char *name)
 }
 
 static List *
+real_relations_named(const char *name)
+{
+	List *rows = catalog_scan_named(RelationRelationId, ClassNameNspIndexId,
+									Anum_pg_class_relname, name);
+	List *relids = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+		relids = lappend_oid(relids, ((Form_pg_class) lfirst_form(cell))->oid);
+	return relids;
+}
+
+static List *
 real_search_path(void)
 {
 	return fetch_search_path(false);
@@ -614,6 +627,7 @@ const CatalogOverlay real_catalog = {
 	.find_schema = real_find_schema,
 	.find_relation = real_find_relation,
 	.find_type_in = real_find_type_in,
+	.relations_named = real_relations_named,
 	.search_path = real_search_path,
 	.find_type = real_find_type,
 	.find_collation = real_find_collation,
@@ -639,6 +653,7 @@ const CatalogOverlay real_catalog = {
 	.partition_bound = bounds_read,
 	.default_partition = real_default_partition,
 	.blocking_lock = real_blocking_lock,
+	.publications = publication_read_all,
 	.type_name = real_type_name,
 	.type_shape = real_type_shape,
 	.domain_has_constraints = real_domain_has_constraints,

@@ -118,6 +118,15 @@ table_parents(const Table *table)
 	return tables_of(current_catalog->parents(table));
 }
 
+/* The table that this one is a partition of, or NULL. */
+Table *
+table_partition_parent(const Table *table)
+{
+	List *parents = table->is_partition ? table_parents(table) : NIL;
+
+	return parents != NIL ? linitial(parents) : NULL;
+}
+
 /* The relations of a schema, as Tables. Indexes are not among them. */
 List *
 table_list_in_schema(Oid namespace)

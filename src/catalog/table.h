@@ -91,6 +91,7 @@ extern List *table_kept_columns_storing(Oid type);
 extern List *table_tree(Table *table);
 extern List *table_with_partitions(Table *table);
 extern List *table_parents(const Table *table);
+extern Table *table_partition_parent(const Table *table);
 extern List *table_children(const Table *table);
 extern List *table_list_in_schema(Oid namespace);
 extern List *table_typed_by(const Table *composite);

@@ -10,6 +10,7 @@
 #include "util/names.h"
 #include "catalog/overlay.h"
 #include "change/capture.h"
+#include "change/misleading.h"
 
 static bool
 is_doomed(const Capture *capture, const Table *table, AttrNumber attnum)
@@ -80,30 +81,40 @@ parent_loses_column(const Capture *capture, const TableColumn *lost)
 }
 
 /*
- * A column can stay, retired, if it leaves its whole tree and nothing else,
- * and its type stays too. An enum can: it moves to the vault.
+ * Why a column can't stay, retired, or NULL if it can. It must leave its whole
+ * tree and nothing else, and its type must stay. An enum can: it moves to the
+ * vault.
  */
-static bool
-can_retire(const Capture *capture, const TableColumn *lost, List *tree)
+static char *
+obstacle_to_retiring(const Capture *capture, const TableColumn *lost,
+					 List *tree)
 {
 	Oid type = type_innermost(lost->column->type.oid);
 	ListCell *cell;
 
-	if (lost->column->inherited_count > 0 ||
-		(cascade_reaches(capture->cascade, TypeRelationId, type, 0) &&
-		 current_catalog->type_shape(type).kind != TYPTYPE_ENUM))
-		return false;
+	if (cascade_reaches(capture->cascade, TypeRelationId, type, 0) &&
+		current_catalog->type_shape(type).kind != TYPTYPE_ENUM)
+		return "its type is dropped too";
+	if (lost->column->inherited_count > 0)
+		return "the guard can't be put on a column that a parent still has";
+	if (!lost->table->governed)
+		return psprintf(
+			"the guard can't be put on table \"%s\", which is not governed",
+			lost->table->qualified);
 	foreach(cell, tree)
 	{
 		Table *table = lfirst(cell);
+		char *reason = misleading_unguardable(table);
 
-		if (table->is_typed || table->is_temporary ||
-			(table == lost->table && !table->governed) ||
-			!loses_column(capture, table, lost->column->name) ||
+		if (reason != NULL)
+			return reason;
+		if (!loses_column(capture, table, lost->column->name) ||
 			table_column(table, lost->column->name)->inherited_count > 1)
-			return false;
+			return psprintf(
+				"the guard can't be put on a column that table \"%s\" has for another reason too",
+				table->qualified);
 	}
-	return true;
+	return NULL;
 }
 
 /* Adds the drop of a table's primary key, unless the capture has it already. */
@@ -139,7 +150,8 @@ lose_column(Capture *capture, const TableColumn *lost, bool named)
 		capture_add(capture, CLASS_DROP_COLUMN, OP_DROP_COLUMN, reached, name);
 	change->old_type = lost->column->type.name;
 	change->cascaded = !named;
-	change->can_retire = can_retire(capture, lost, tree);
+	change->archive_reason = obstacle_to_retiring(capture, lost, tree);
+	change->can_retire = change->archive_reason == NULL;
 
 	foreach(cell, reached)
 	{

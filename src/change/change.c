@@ -132,6 +132,14 @@ change_is_drop(const Change *change)
 		   change->operation == OP_DROP_TABLE;
 }
 
+/* Whether a judged drop of a column ends with its values in the vault. */
+bool
+change_archives_column(const Change *drop)
+{
+	Assert(drop->operation == OP_DROP_COLUMN);
+	return drop->action == ACTION_ARCHIVE || drop->archive_reason != NULL;
+}
+
 /* Whether a judged change is held unless it has been approved. */
 bool
 change_needs_approval(const Change *change)
@@ -319,6 +327,7 @@ change_append_detail(StringInfo json, const Change *change)
 	appendStringInfoChar(json, '{');
 	add_particulars(json, change);
 	json_add(json, "using", change->using_sql);
+	json_add(json, "archive_reason", change->archive_reason);
 	json_add(json, "mapped_from", change->mapped_from);
 	json_add(json, "mapped_to", change->mapped_to);
 	json_add_id(json, "kept_id", change->kept_id);

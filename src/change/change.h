@@ -150,6 +150,7 @@ extern const char *change_outcome_name(ChangeOutcome outcome);
 extern const char *change_operation_name(ChangeOperation operation);
 
 extern bool change_is_drop(const Change *change);
+extern bool change_archives_column(const Change *drop);
 extern bool change_needs_approval(const Change *change);
 extern Change *change_strictest(List *changes);
 

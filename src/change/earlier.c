@@ -336,7 +336,8 @@ note_drop(Earlier *earlier, const Change *drop)
 	dropped->type = MemoryContextStrdup(context_of(earlier), drop->old_type);
 	dropped->cascaded = drop->cascaded;
 	dropped->kept_id = drop->outcome == OUTCOME_RETIRED ? drop->kept_id : 0;
-	dropped->action = drop->action;
+	dropped->action =
+		change_archives_column(drop) ? ACTION_ARCHIVE : drop->action;
 	if (drop->is_part)
 		earlier_mark(earlier, dropped, MARK_GUESSED);
 	if (was_copied(earlier, drop))

@@ -20,6 +20,7 @@
 #include "util/compat.h"
 #include "util/store.h"
 #include "catalog/table.h"
+#include "change/misleading.h"
 #include "change/policy.h"
 #include "change/scope.h"
 
@@ -80,6 +81,7 @@ static MemoryContext cache_context = NULL;
 static uint64 cached_version = 0;
 static Policy *cached_policy = NULL;
 
+PG_FUNCTION_INFO_V1(schemaevo_archive_reason);
 PG_FUNCTION_INFO_V1(schemaevo_change_classes);
 
 static uint64
@@ -306,9 +308,49 @@ action_for(const Policy *policy, ChangeClass cls, const Table *table)
 	return rule ? rule->action : defaults[cls];
 }
 
+/* The governed ones among some Tables that no rule says "retire" for. */
+static List *
+without_retire_rule(const Policy *policy, List *tables)
+{
+	List *result = NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		Table *table = lfirst(cell);
+		const Rule *rule = policy->buckets[CLASS_DROP_COLUMN] ?
+							   rule_for(policy, CLASS_DROP_COLUMN, table) :
+							   NULL;
+
+		if (table->governed && (rule == NULL || rule->action != ACTION_RETIRE))
+			result = lappend(result, table);
+	}
+	return result;
+}
+
+/*
+ * A column that would be retired, at once or when approved, is archived if it
+ * can't stay or would mislead. A virtual one has no values, and simply goes.
+ */
+static void
+judge_retiring(const Policy *policy, Change *drop)
+{
+	if ((drop->action != ACTION_RETIRE && !change_needs_approval(drop)) ||
+		(drop->column != NULL &&
+		 compat_is_virtual(table_column(drop->table, drop->column)->generated)))
+		drop->archive_reason = NULL;
+	else if (drop->can_retire)
+		drop->archive_reason = misleading_reason(
+			without_retire_rule(policy, drop->reached), drop->reached);
+
+	if (drop->action == ACTION_RETIRE && drop->archive_reason != NULL)
+		drop->action = ACTION_ARCHIVE;
+}
+
 /*
  * Sets each change's action, which is the strictest over the governed tables
- * that it reaches. A NULL policy stands for the stored one.
+ * that it reaches, and its archive_reason. A NULL policy stands for the stored
+ * one.
  */
 void
 policy_judge(const Policy *policy, List *changes)
@@ -335,7 +377,32 @@ policy_judge(const Policy *policy, List *changes)
 				change->action = Max(change->action, action);
 			}
 		}
+		if (change->operation == OP_DROP_COLUMN)
+			judge_retiring(policy, change);
 	}
+}
+
+/* archive_reason(relation regclass) returns text */
+Datum
+schemaevo_archive_reason(PG_FUNCTION_ARGS)
+{
+	Table *table = table_get(PG_GETARG_OID(0));
+	Change *drop;
+	ListCell *cell;
+
+	if (table == NULL || !table->governed)
+		PG_RETURN_NULL();
+	drop = change_make(CLASS_DROP_COLUMN, OP_DROP_COLUMN, table, NULL);
+	drop->reached = table_tree(table);
+	foreach(cell, drop->reached)
+		if (drop->archive_reason == NULL)
+			drop->archive_reason = misleading_unguardable(lfirst(cell));
+	drop->can_retire = drop->archive_reason == NULL;
+
+	policy_judge(NULL, list_make1(drop));
+	if (drop->action != ACTION_ARCHIVE || drop->archive_reason == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(drop->archive_reason));
 }
 
 static bool

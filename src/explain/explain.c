@@ -261,6 +261,16 @@ describe_access(const TableAccess *access)
 			   psprintf("%s during %s", lock, footprint_causes(access));
 }
 
+static char *
+describe_change(const Change *change)
+{
+	char *what = change_describe(change);
+
+	return change->archive_reason ? psprintf("%s, archived because %s", what,
+											 change->archive_reason) :
+									what;
+}
+
 /* Returns the accesses whose locks and rewrites these rows have shown. */
 static List *
 report_changes(const Reading *reading, bool long_locks)
@@ -274,8 +284,9 @@ report_changes(const Reading *reading, bool long_locks)
 		Change *change = lfirst(cell);
 		TableAccess *access;
 
-		/* A replacement stands for its drop and its addition. */
-		if ((change->is_part && change->action < ACTION_CONFIRM) ||
+		/* A replacement stands for its parts, unless there is more to say. */
+		if ((change->is_part && change->action < ACTION_CONFIRM &&
+			 change->archive_reason == NULL) ||
 			long_locks != (change->cls == CLASS_LONG_LOCK))
 			continue;
 		access = blocking_access_to(&capture->footprint, change->table);
@@ -284,7 +295,7 @@ report_changes(const Reading *reading, bool long_locks)
 		else
 			put_verdict(reading, change, access,
 						reading->prediction.uncertain_since,
-						change_describe(change));
+						describe_change(change));
 		if (access != NULL && access->table->relid == change->table->relid &&
 			(change->rewrites || !access->rewrites))
 			shown = lappend(shown, access);

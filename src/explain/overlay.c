@@ -87,6 +87,26 @@ overlay_find_type_in(Oid namespace, const char *name)
 	return sketch_find_type_in(namespace, name);
 }
 
+static List *
+overlay_relations_named(const char *name)
+{
+	List *relids = real_catalog.relations_named(name);
+	ListCell *cell;
+
+	uncertain_check_name(name);
+	foreach(cell, relids)
+		if (sketch_table(lfirst_oid(cell)) != NULL)
+			relids = foreach_delete_current(relids, cell);
+	foreach(cell, sketch->tables)
+	{
+		Table *table = &((SketchTable *) lfirst(cell))->table;
+
+		if (strcmp(table->name, name) == 0)
+			relids = lappend_oid(relids, table->relid);
+	}
+	return relids;
+}
+
 /*
  * A type that is missing after other statements is taken to be one that they
  * made unseen. That is to be expected after CREATE EXTENSION, and otherwise
@@ -606,6 +626,7 @@ const CatalogOverlay sketch_overlay = {
 	.find_schema = overlay_find_schema,
 	.find_relation = sketch_find_table,
 	.find_type_in = overlay_find_type_in,
+	.relations_named = overlay_relations_named,
 	.search_path = sketch_search_path,
 	.find_type = overlay_find_type,
 	.find_collation = overlay_find_collation,
@@ -631,6 +652,7 @@ const CatalogOverlay sketch_overlay = {
 	.partition_bound = overlay_partition_bound,
 	.default_partition = overlay_default_partition,
 	.blocking_lock = overlay_blocking_lock,
+	.publications = sketch_publications,
 	.type_name = overlay_type_name,
 	.type_shape = overlay_type_shape,
 	.domain_has_constraints = overlay_domain_has_constraints,

@@ -32,6 +32,7 @@ extern void simulate_alter_sequence(Node *statement);
 extern void simulate_create_index(Node *statement);
 extern void simulate_create_trigger(Node *statement);
 extern void simulate_grant(Node *statement);
+extern void simulate_publication(Node *statement);
 extern void simulate_alter_table(Node *statement);
 extern void simulate_create_enum(Node *statement);
 extern void simulate_alter_enum(Node *statement);
@@ -64,6 +65,9 @@ extern void simulate_view_query(const SketchTable *view, Node *query);
 /* simulate_drop.c */
 extern void simulate_cascade(const Cascade *cascade, DropBehavior behavior);
 extern void simulate_drop_object(Oid classid, Oid oid, int subid);
+
+/* simulate_publication.c */
+extern void simulate_move_publication(const char *name, const char *new_name);
 
 /* simulate_column.c */
 extern SketchColumn *column_add(SketchTable *table, const Column *model);

@@ -209,7 +209,11 @@ simulate_drop(Node *statement)
 {
 	DropStmt *stmt = castNode(DropStmt, statement);
 	const Cascade *cascade = sketch->capture->cascade;
+	ListCell *cell;
 
+	if (stmt->removeType == OBJECT_PUBLICATION)
+		foreach(cell, stmt->objects)
+			simulate_move_publication(strVal(lfirst(cell)), NULL);
 	if (stmt->removeType == OBJECT_TRIGGER)
 	{
 		List *names = linitial(stmt->objects);

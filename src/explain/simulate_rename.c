@@ -187,9 +187,11 @@ simulate_rename(Node *statement)
 			sketch_note_line(&sketch->renamed_signature);
 			opaque_redefine(stmt->newname);
 			break;
+		case OBJECT_PUBLICATION:
+			simulate_move_publication(strVal(stmt->object), stmt->newname);
+			break;
 		case OBJECT_DOMCONSTRAINT:
 		case OBJECT_POLICY:
-		case OBJECT_PUBLICATION:
 		case OBJECT_RULE:
 		case OBJECT_STATISTIC_EXT:
 		case OBJECT_SUBSCRIPTION:

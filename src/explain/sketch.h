@@ -106,6 +106,8 @@ typedef struct Sketch
 	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
 	List *schema_grants; /* for grants.c */
+	List *publications; /* all PublicationDefs, if "has_publications" */
+	bool has_publications; /* the script has changed one */
 	bool has_history; /* some statement came before, other than SET or BEGIN */
 	bool has_committed;
 	int transaction; /* how many the script has ended */
@@ -187,6 +189,9 @@ extern void sketch_remove(Oid classid, Oid oid);
 
 /* grants.c */
 extern bool sketch_may_use_schema(Oid namespace, Oid role);
+
+/* simulate_publication.c */
+extern List *sketch_publications(void);
 
 /* overlay.c */
 extern const CatalogOverlay sketch_overlay;

@@ -53,9 +53,9 @@ outcome_of_drop(const Frame *frame, const Change *change)
 		return OUTCOME_APPLIED;
 	if (mapping_reads(frame, change))
 		return OUTCOME_RETIRED;
-	if (change->can_retire &&
-		(change->action >= ACTION_CONFIRM || change->action == ACTION_RETIRE ||
-		 approval_awaits_column(change, GetUserId())))
+	if (change->action != ACTION_ALLOW && !change_archives_column(change))
+		return OUTCOME_RETIRED;
+	if (change->can_retire && approval_awaits_column(change, GetUserId()))
 		return OUTCOME_RETIRED;
 	return change->action == ACTION_ALLOW ? OUTCOME_APPLIED : OUTCOME_ARCHIVED;
 }

@@ -40,5 +40,6 @@ extern void watch_after_drop(Node *statement);
 extern void watch_after_publication(Node *statement);
 extern void watch_after_subscription(Node *statement);
 extern bool send_is_publishing(void);
+extern bool send_is_pipeline(const char *publication);
 
 #endif /* SCHEMAEVO_REPLICATION_H */

@@ -50,6 +50,16 @@ send_is_publishing(void)
 	return publishing;
 }
 
+/* Whether a publication has been given to publish(). */
+bool
+send_is_pipeline(const char *publication)
+{
+	return send_is_publishing() &&
+		   store_value(
+			   "SELECT true FROM schemaevo._publication WHERE name = $1", 1,
+			   publication) != NULL;
+}
+
 static void
 append_change(StringInfo json, const Change *change)
 {

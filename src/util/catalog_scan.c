@@ -1,6 +1,6 @@
 /*
  * catalog_scan.c
- *	  The rows of a system catalog that have a given OID in one column.
+ *	  The rows of a system catalog that have a given value in one column.
  */
 #include "postgres.h"
 
@@ -10,25 +10,52 @@
 
 #include "util/catalog_scan.h"
 
-/*
- * Copies of those rows, as HeapTuples. The column must be the index's first.
- * With InvalidOid for an index, the whole catalog is read.
- */
-List *
-catalog_scan(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
+static List *
+copy_rows(Oid catalog_id, Oid index, ScanKey key)
 {
 	Relation catalog = table_open(catalog_id, AccessShareLock);
 	List *tuples = NIL;
-	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple tuple;
 
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(oid));
-	scan = systable_beginscan(catalog, index, OidIsValid(index), NULL, 1, &key);
+	scan = systable_beginscan(catalog, index, OidIsValid(index), NULL,
+							  key ? 1 : 0, key);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
 		tuples = lappend(tuples, heap_copytuple(tuple));
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return tuples;
+}
+
+/*
+ * Copies of the rows with an OID, as HeapTuples. The column must be the index's
+ * first. With InvalidOid for an index, the whole catalog is read.
+ */
+List *
+catalog_scan(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(oid));
+	return copy_rows(catalog_id, index, &key);
+}
+
+/* The same for a column of type "name". */
+List *
+catalog_scan_named(Oid catalog_id, Oid index, AttrNumber column,
+				   const char *name)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum(name));
+	return copy_rows(catalog_id, index, &key);
+}
+
+/* Copies of all its rows. */
+List *
+catalog_scan_all(Oid catalog_id)
+{
+	return copy_rows(catalog_id, InvalidOid, NULL);
 }

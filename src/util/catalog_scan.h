@@ -1,6 +1,6 @@
 /*
  * catalog_scan.h
- *	  The rows of a system catalog that have a given OID in one column.
+ *	  The rows of a system catalog that have a given value in one column.
  */
 #ifndef SCHEMAEVO_CATALOG_SCAN_H
 #define SCHEMAEVO_CATALOG_SCAN_H
@@ -13,5 +13,8 @@
 
 extern List *catalog_scan(Oid catalog_id, Oid index, AttrNumber column,
 						  Oid oid);
+extern List *catalog_scan_named(Oid catalog_id, Oid index, AttrNumber column,
+								const char *name);
+extern List *catalog_scan_all(Oid catalog_id);
 
 #endif /* SCHEMAEVO_CATALOG_SCAN_H */

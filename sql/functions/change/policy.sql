@@ -22,22 +22,36 @@ CREATE OR REPLACE FUNCTION schemaevo.change_classes(OUT change_class text, OUT d
     AS 'MODULE_PATHNAME', 'schemaevo_change_classes';
 COMMENT ON FUNCTION schemaevo.change_classes IS 'each class, its default, and the actions that fit it';
 
+-- Public because the view "policy" calls it.
+CREATE OR REPLACE FUNCTION schemaevo.archive_reason(relation regclass) RETURNS text
+    LANGUAGE C STABLE STRICT COST 1000 AS 'MODULE_PATHNAME', 'schemaevo_archive_reason';
+COMMENT ON FUNCTION schemaevo.archive_reason IS
+    'why a column dropped from this table is archived though no rule says so, or null';
+
 -- A rule for one table is a row about that table. The others bind everyone.
 CREATE OR REPLACE VIEW schemaevo.policy WITH (security_barrier) AS
 SELECT '*' AS scope, c.change_class, coalesce(r.action, c.default_action) AS action,
-       r.action IS NULL AS is_default
+       r.action IS NULL AS is_default, NULL::text AS reason
 FROM schemaevo.change_classes() AS c
 LEFT JOIN schemaevo._rule AS r ON r.scope = '*' AND r.change_class = c.change_class
 UNION ALL
-SELECT scope COLLATE "default", change_class, action, false FROM schemaevo._rule
+SELECT scope COLLATE "default", change_class, action, false, NULL FROM schemaevo._rule
 WHERE scope <> '*'
-  AND (NOT schemaevo.scope_is_exact(scope) OR schemaevo.may_see(scope));
+  AND (NOT schemaevo.scope_is_exact(scope) OR schemaevo.may_see(scope))
+UNION ALL
+SELECT t.name, 'drop_column', 'archive', true, reason
+FROM (SELECT c.oid, format('%I.%I', n.nspname, c.relname) COLLATE "default" AS name
+      FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+      WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition) AS t,
+     schemaevo.archive_reason(t.oid) AS reason
+WHERE reason IS NOT NULL AND schemaevo.may_see(t.name);
 
 COMMENT ON VIEW schemaevo.policy IS 'the rules in force, defaults included';
 COMMENT ON COLUMN schemaevo.policy.scope IS 'the tables that the rule is for';
 COMMENT ON COLUMN schemaevo.policy.change_class IS 'the kind of change';
 COMMENT ON COLUMN schemaevo.policy.action IS 'what the gate does with it';
 COMMENT ON COLUMN schemaevo.policy.is_default IS 'whether no set_policy() made it';
+COMMENT ON COLUMN schemaevo.policy.reason IS 'why the default for this table is to archive a dropped column';
 
 -- The actions that fit a class, in that order. Raises an error for an unknown class.
 CREATE OR REPLACE FUNCTION schemaevo._actions_for(class text) RETURNS text[]
