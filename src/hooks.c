@@ -240,7 +240,7 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_AlterPublicationStmt,
 		.locks = locks_alter_publication,
 		.pipeline_after = watch_after_publication,
-		.simulate = simulate_nothing,
+		.simulate = simulate_publication,
 	},
 	{
 		.tag = T_CreateSubscriptionStmt,
@@ -286,7 +286,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_CreatePublicationStmt,
 		.locks = locks_create_publication,
-		.simulate = simulate_nothing,
+		.simulate = simulate_publication,
 	},
 	{
 		.tag = T_CreateSeqStmt,
@@ -720,6 +720,7 @@ hooks_init(void)
 	kind_register(statement_kinds, lengthof(statement_kinds));
 	listeners_register(listeners);
 	joined_extension_hook = record_table_joined_extension;
+	pipeline_hook = send_is_pipeline;
 	restore_register_runner(approval_run_for_restore);
 	hold_register_counter(downstream_count_affected);
 	safer_register_backfill(backfill_default_call);

@@ -355,7 +355,7 @@ copies_values(const Change *change)
 	if (change->action == ACTION_ALLOW || change->column == NULL)
 		return false;
 	if (change->operation == OP_DROP_COLUMN)
-		return !change->can_retire || change->action == ACTION_ARCHIVE;
+		return change_archives_column(change);
 	return change->cls == CLASS_NARROW_TYPE ||
 		   change->cls == CLASS_CONVERT_TYPE;
 }

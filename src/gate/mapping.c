@@ -520,8 +520,8 @@ settle(Table *table, Mapping *mapping)
 	if ((relation != TYPE_SAME && relation != TYPE_WIDER) ||
 		replaced_nulls(table, mapping, from, to))
 	{
-		if ((mapping->drop ? mapping->drop->action :
-							 mapping->earlier->action) != ACTION_ARCHIVE)
+		if (mapping->drop ? !change_archives_column(mapping->drop) :
+							mapping->earlier->action != ACTION_ARCHIVE)
 			return;
 		retire_evict(table, from->name);
 		if (mapping->drop != NULL)
