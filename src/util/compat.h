@@ -154,13 +154,22 @@ compat_apply_enforcement(Constraint *constraint, ConstrType attribute)
 #define compat_check_as_user(query, rte) ((rte)->checkAsUser)
 #endif
 
-/* A plan's list of the privileges that it needs on each relation. */
+/* A plan's or query's list of the privileges that it needs on each relation. */
 #if PG_VERSION_NUM >= 160000
 typedef RTEPermissionInfo CompatPermission;
 #define compat_plan_permissions(plan) ((plan)->permInfos)
+#define compat_query_permissions(query) ((query)->rteperminfos)
 #else
 typedef RangeTblEntry CompatPermission;
 #define compat_plan_permissions(plan) ((plan)->rtable)
+#define compat_query_permissions(query) ((query)->rtable)
+#endif
+
+/* What the columns of a range table entry stand for, if it is a GROUP BY's. */
+#if PG_VERSION_NUM >= 180000
+#define compat_group_expressions(rte) ((rte)->groupexprs)
+#else
+#define compat_group_expressions(rte) NIL
 #endif
 
 #if PG_VERSION_NUM >= 180000
