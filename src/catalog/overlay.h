@@ -19,6 +19,7 @@
 
 #include "catalog/objectaddress.h"
 #include "storage/lockdefs.h"
+#include "utils/acl.h"
 
 #include "catalog/conversion.h"
 #include "catalog/indexes.h"
@@ -32,6 +33,7 @@ typedef struct CatalogOverlay
 	Oid (*find_schema)(const char *name);
 	Oid (*find_relation)(const RangeVar *name);
 	Oid (*find_type_in)(Oid namespace, const char *name);
+	Oid (*find_role)(const RoleSpec *spec);
 
 	/* The OIDs of the relations that have a name, in any schema. */
 	List *(*relations_named)(const char *name);
@@ -54,6 +56,9 @@ typedef struct CatalogOverlay
 	bool (*owns_schema)(Oid namespace, Oid role);
 	bool (*may_create_in)(Oid namespace, Oid role);
 	bool (*owns_type)(Oid type, Oid role);
+
+	/* That of a schema, a relation or its column. Never NULL. */
+	Acl *(*acl)(Oid classid, Oid oid, const char *column, Oid *owner);
 
 	/* Relations of any kind. A Table or Column that does not exist is NULL. */
 	Table *(*table)(Oid relid);
@@ -89,6 +94,16 @@ typedef struct CatalogOverlay
 	/* The strongest lock, from SHARE up, that the transaction has, or NoLock.
 	 */
 	LOCKMODE (*blocking_lock)(const Table *table);
+
+	/* Retired columns: their names, and the OIDs of all tables with any. */
+	List *(*retired_names)(const Table *table);
+	List *(*tables_with_retired)(void);
+
+	/*
+	 * The NamedColumns that a view's column, or with NULL any of them, may show
+	 * with the rights of the view's owner.
+	 */
+	List *(*view_reads)(const Table *view, const char *column);
 
 	/* The PublicationDefs, in a new list. They may not be changed. */
 	List *(*publications)(void);

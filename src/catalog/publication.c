@@ -12,6 +12,7 @@
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/syscache.h"
 
 #include "util/catalog_scan.h"
@@ -72,12 +73,16 @@ stored_listing(Oid publication, Oid relid)
 							ObjectIdGetDatum(publication));
 	ListedTable *listed;
 	Datum attnums;
+	Datum filter;
 	bool isnull;
 
 	if (!HeapTupleIsValid(tuple))
 		return NULL;
 	listed = palloc0(sizeof(ListedTable));
 	listed->relid = relid;
+	filter = SysCacheGetAttr(PUBLICATIONRELMAP, tuple,
+							 Anum_pg_publication_rel_prqual, &isnull);
+	listed->filter = isnull ? NULL : stringToNode(TextDatumGetCString(filter));
 	attnums = SysCacheGetAttr(PUBLICATIONRELMAP, tuple,
 							  Anum_pg_publication_rel_prattrs, &isnull);
 	if (!isnull)
@@ -130,39 +135,56 @@ has_whole_schema(const PublicationDef *publication, Oid namespace)
 }
 
 /*
+ * The table under whose name a publication sends a table's own rows, or NULL if
+ * it does not. A partition also goes out through its ancestors, and with
+ * "via_root" as the topmost published one.
+ */
+static const Table *
+sent_as(const PublicationDef *publication, const Table *table)
+{
+	const Table *result = NULL;
+
+	if (!table_is_table(table) || table->is_temporary || table->is_unlogged)
+		return NULL;
+	for (const Table *member = table; member != NULL;
+		 member = table_partition_parent(member))
+		if (has_whole_schema(publication, member->namespace) ||
+			live_listing(publication, member) != NULL)
+			result = publication->via_root ? member : table;
+	return result;
+}
+
+/*
  * Whether a publication sends a column of a table's own rows, or with NULL, any
- * of them. A partition also goes out through its ancestors.
- *
- * The column list that counts is that of the table under whose name the rows
- * are sent: the partition, or with "via_root" its topmost published ancestor.
+ * of them.
  */
 bool
 publication_carries(const PublicationDef *publication, const Table *table,
 					const char *column)
 {
-	const Table *sent_as = table;
-	bool is_member = false;
+	const Table *sender = sent_as(publication, table);
 	ListedTable *listed;
 	Column *sent;
 
-	if (!table_is_table(table) || table->is_temporary || table->is_unlogged)
-		return false;
-	for (const Table *member = table; member != NULL;
-		 member = table_partition_parent(member))
-		if (has_whole_schema(publication, member->namespace) ||
-			live_listing(publication, member) != NULL)
-		{
-			is_member = true;
-			if (publication->via_root)
-				sent_as = member;
-		}
-	if (!is_member || column == NULL)
-		return is_member;
+	if (sender == NULL || column == NULL)
+		return sender != NULL;
+	listed = live_listing(publication, sender);
+	if (listed == NULL || listed->attnums == NIL)
+		return true;
+	sent = table_column(sender, column);
+	return sent != NULL && list_member_int(listed->attnums, sent->attnum);
+}
 
-	listed = live_listing(publication, sent_as);
-	sent = table_column(sent_as, column);
-	return sent != NULL && (listed == NULL || listed->attnums == NIL ||
-							list_member_int(listed->attnums, sent->attnum));
+/* What limits the rows that a publication sends of a table, or NULL. */
+Node *
+publication_row_filter(const PublicationDef *publication, const Table *table)
+{
+	const Table *sender = sent_as(publication, table);
+	ListedTable *listed = sender ? live_listing(publication, sender) : NULL;
+
+	return listed != NULL && !has_whole_schema(publication, sender->namespace) ?
+			   listed->filter :
+			   NULL;
 }
 
 /* A copy that has its members in its lists, and so can be edited. */
@@ -194,8 +216,8 @@ editable_copy(const PublicationDef *original)
 }
 
 static void
-edit_listing(PublicationDef *publication, const Table *table, List *columns,
-			 bool joins)
+edit_listing(PublicationDef *publication, const Table *table,
+			 const PublicationTable *written, bool joins)
 {
 	ListedTable *listed = palloc0(sizeof(ListedTable));
 	ListCell *cell;
@@ -205,7 +227,8 @@ edit_listing(PublicationDef *publication, const Table *table, List *columns,
 	if (!joins)
 		return;
 	listed->relid = table->relid;
-	foreach(cell, columns)
+	listed->filter = written->whereClause;
+	foreach(cell, written->columns)
 	{
 		Column *column = table_column(table, strVal(lfirst(cell)));
 
@@ -230,7 +253,7 @@ edit_table(PublicationDef *publication, const PublicationTable *written,
 				 table_tree(table) :
 				 list_make1(table);
 	foreach(cell, tables)
-		edit_listing(publication, lfirst(cell), written->columns, joins);
+		edit_listing(publication, lfirst(cell), written, joins);
 	return true;
 }
 
@@ -320,6 +343,20 @@ publication_after(List *publications, const Node *statement, Oid role)
 							(const CreatePublicationStmt *) statement, role);
 	Assert(IsA(statement, AlterPublicationStmt));
 	return after_alter(publications, (const AlterPublicationStmt *) statement);
+}
+
+/* The PublicationObjSpecs that a statement of any kind would publish. */
+List *
+publication_joining(const Node *statement)
+{
+	const AlterPublicationStmt *alter =
+		(const AlterPublicationStmt *) statement;
+
+	if (IsA(statement, CreatePublicationStmt))
+		return ((const CreatePublicationStmt *) statement)->pubobjects;
+	if (IsA(statement, AlterPublicationStmt) && alter->action != AP_DropObjects)
+		return alter->pubobjects;
+	return NIL;
 }
 
 /* Whether a subscription writes to a table by that table's own name. */

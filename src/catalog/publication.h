@@ -12,6 +12,7 @@ typedef struct ListedTable
 {
 	Oid relid;
 	List *attnums; /* its column list, or NIL for all columns */
+	Node *filter; /* its WHERE, resolved if it is from the catalog; or NULL */
 } ListedTable;
 
 typedef struct PublicationDef
@@ -43,6 +44,9 @@ extern PublicationDef *publication_after(List *publications,
 										 const Node *statement, Oid role);
 extern bool publication_carries(const PublicationDef *publication,
 								const Table *table, const char *column);
+extern Node *publication_row_filter(const PublicationDef *publication,
+									const Table *table);
+extern List *publication_joining(const Node *statement);
 extern bool publication_is_received(const Table *table);
 
 #endif /* SCHEMAEVO_PUBLICATION_H */

@@ -36,8 +36,10 @@
 #include "util/names.h"
 #include "util/store.h"
 #include "catalog/bounds.h"
+#include "catalog/exposure.h"
 #include "catalog/expression.h"
 #include "catalog/overlay.h"
+#include "catalog/privileges.h"
 #include "catalog/retired.h"
 
 JoinedExtensionHook joined_extension_hook = NULL;
@@ -627,6 +629,7 @@ const CatalogOverlay real_catalog = {
 	.find_schema = real_find_schema,
 	.find_relation = real_find_relation,
 	.find_type_in = real_find_type_in,
+	.find_role = privileges_find_role,
 	.relations_named = real_relations_named,
 	.search_path = real_search_path,
 	.find_type = real_find_type,
@@ -635,6 +638,7 @@ const CatalogOverlay real_catalog = {
 	.owns_schema = real_owns_schema,
 	.may_create_in = real_may_create_in,
 	.owns_type = real_owns_type,
+	.acl = privileges_read,
 	.table = real_table,
 	.is_new = real_is_new,
 	.parents = real_parents,
@@ -653,6 +657,9 @@ const CatalogOverlay real_catalog = {
 	.partition_bound = bounds_read,
 	.default_partition = real_default_partition,
 	.blocking_lock = real_blocking_lock,
+	.retired_names = exposure_read_retired,
+	.tables_with_retired = exposure_read_tables,
+	.view_reads = exposure_read_view,
 	.publications = publication_read_all,
 	.type_name = real_type_name,
 	.type_shape = real_type_shape,

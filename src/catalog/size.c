@@ -101,6 +101,22 @@ size_of_tables(List *tables)
 	return bytes;
 }
 
+/* Whether none of some Tables has a page for rows. */
+bool
+size_is_zero(List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		char *path = path_of(((Table *) lfirst(cell))->relid);
+
+		if (path != NULL && size_of_fork(path) > 0)
+			return false;
+	}
+	return true;
+}
+
 /* A size as pg_size_pretty() spells it. */
 char *
 size_pretty(int64 bytes)

@@ -8,6 +8,7 @@
 #include "nodes/pg_list.h"
 
 extern int64 size_of_tables(List *tables);
+extern bool size_is_zero(List *tables);
 extern char *size_pretty(int64 bytes);
 
 #endif /* SCHEMAEVO_SIZE_H */

@@ -83,5 +83,12 @@ extern void capture_rename(Capture *capture, Node *statement);
 extern void capture_set_schema(Capture *capture, Node *statement);
 extern void capture_alter_enum(Capture *capture, Node *statement);
 extern void capture_join_extension(Capture *capture, Node *statement);
+extern void capture_grant(Capture *capture, Node *statement);
+extern void capture_owner(Capture *capture, Node *statement);
+extern void capture_publication(Capture *capture, Node *statement);
+extern void capture_table_owner(Capture *capture, const Table *table,
+								RoleSpec *spec);
+extern void capture_set_logged(Capture *capture, Table *table);
+extern void capture_move(Capture *capture, Table *relation, const char *schema);
 
 #endif /* SCHEMAEVO_CAPTURE_H */

@@ -469,7 +469,6 @@ capture_ignores_subcommand(AlterTableType subtype)
 		AT_AddOf,
 		AT_AlterColumnGenericOptions,
 		AT_AttachPartition,
-		AT_ChangeOwner,
 		AT_ClusterOn,
 		AT_DetachPartition,
 		AT_DetachPartitionFinalize,
@@ -499,7 +498,6 @@ capture_ignores_subcommand(AlterTableType subtype)
 		AT_ResetRelOptions,
 		AT_SetAccessMethod,
 		AT_SetCompression,
-		AT_SetLogged,
 		AT_SetOptions,
 		AT_SetRelOptions,
 		AT_SetStatistics,
@@ -553,6 +551,12 @@ capture_subcommand(Capture *capture, List *reached, AlterTableCmd *cmd)
 			break;
 		case AT_AlterConstraint:
 			alter_constraint(capture, reached, cmd);
+			break;
+		case AT_ChangeOwner:
+			capture_table_owner(capture, linitial(reached), cmd->newowner);
+			break;
+		case AT_SetLogged:
+			capture_set_logged(capture, linitial(reached));
 			break;
 		case AT_ReplicaIdentity:
 			set_replica_identity(capture, linitial(reached),

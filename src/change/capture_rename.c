@@ -187,11 +187,16 @@ capture_set_schema(Capture *capture, Node *statement)
 	AlterObjectSchemaStmt *stmt = castNode(AlterObjectSchemaStmt, statement);
 	Table *table;
 
-	if (stmt->objectType != OBJECT_TABLE)
+	if (stmt->objectType == OBJECT_VIEW)
+		table = table_find(stmt->relation);
+	else if (stmt->objectType == OBJECT_TABLE)
+		table = capture_table(capture, stmt->relation, stmt->missing_ok);
+	else
 		return;
-	table = capture_table(capture, stmt->relation, stmt->missing_ok);
-	if (table == NULL || !table->governed ||
-		strcmp(table->schema, stmt->newschema) == 0)
+	if (table == NULL || strcmp(table->schema, stmt->newschema) == 0)
+		return;
+	capture_move(capture, table, stmt->newschema);
+	if (!table->governed)
 		return;
 	check_destination(capture, stmt->newschema, table->name);
 	capture_add(capture, CLASS_RENAME_TABLE, OP_SET_SCHEMA, list_make1(table),

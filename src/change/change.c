@@ -30,6 +30,7 @@ static const char *const class_names[] = {
 	[CLASS_TIGHTEN_CONSTRAINT] = "tighten_constraint",
 	[CLASS_RELAX_CONSTRAINT] = "relax_constraint",
 	[CLASS_LONG_LOCK] = "long_lock",
+	[CLASS_SHARE_RETIRED] = "share_retired",
 	[CLASS_UNKNOWN] = "unknown",
 };
 
@@ -73,6 +74,7 @@ static const char *const operation_names[] = {
 	[OP_DROP_DEFAULT] = "drop_default",
 	[OP_SET_COLLATION] = "set_collation",
 	[OP_LONG_LOCK] = "long_lock",
+	[OP_SHARE_RETIRED] = "share_retired",
 	[OP_UNKNOWN] = "unknown",
 };
 
@@ -130,6 +132,13 @@ change_is_drop(const Change *change)
 {
 	return change->operation == OP_DROP_COLUMN ||
 		   change->operation == OP_DROP_TABLE;
+}
+
+/* Whether it changes the schema as applications are meant to see it. */
+bool
+change_is_of_schema(const Change *change)
+{
+	return change->cls != CLASS_LONG_LOCK && change->cls != CLASS_SHARE_RETIRED;
 }
 
 /* Whether a judged drop of a column ends with its values in the vault. */
@@ -278,6 +287,10 @@ change_describe(const Change *change)
 				"long lock on table \"%s\" (%s; blocks %s during %s)", table,
 				size_pretty(change->table_bytes),
 				change_blocked_by(change->lock_mode), change->object);
+		case OP_SHARE_RETIRED:
+			return psprintf(
+				"sharing of retired column \"%s\" on table \"%s\" with %s",
+				change->column, table, change->object);
 		case OP_DROP_TABLE:
 			return psprintf("drop of %s \"%s\"",
 							change->cls == CLASS_DROP_PARTITION ? "partition" :

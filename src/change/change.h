@@ -27,6 +27,7 @@ typedef enum ChangeClass
 	CLASS_TIGHTEN_CONSTRAINT,
 	CLASS_RELAX_CONSTRAINT,
 	CLASS_LONG_LOCK,
+	CLASS_SHARE_RETIRED,
 	CLASS_UNKNOWN /* no rule can name it: always blocked */
 } ChangeClass;
 
@@ -85,6 +86,7 @@ typedef enum ChangeOperation
 	OP_DROP_DEFAULT,
 	OP_SET_COLLATION,
 	OP_LONG_LOCK,
+	OP_SHARE_RETIRED,
 	OP_UNKNOWN
 } ChangeOperation;
 
@@ -104,7 +106,7 @@ typedef struct Change
 	char *new_schema;
 	char *old_type;
 	char *new_type;
-	char *object; /* the constraint, label, attribute or identity concerned */
+	char *object; /* the constraint, label, attribute, identity or reader */
 	List *old_key; /* column names, as C strings */
 	List *new_key;
 	char *using_sql; /* a USING that is more than a plain cast */
@@ -150,6 +152,7 @@ extern const char *change_outcome_name(ChangeOutcome outcome);
 extern const char *change_operation_name(ChangeOperation operation);
 
 extern bool change_is_drop(const Change *change);
+extern bool change_is_of_schema(const Change *change);
 extern bool change_archives_column(const Change *drop);
 extern bool change_needs_approval(const Change *change);
 extern Change *change_strictest(List *changes);

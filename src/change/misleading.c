@@ -2,8 +2,7 @@
  * misleading.c
  *	  The cases in which a retired column would mislead, and so is archived.
  *
- * Each function returns a reason as a clause that can follow "because", or
- *NULL.
+ * A reason is a clause that can follow "because", and NULL stands for none.
  */
 #include "postgres.h"
 

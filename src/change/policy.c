@@ -75,6 +75,7 @@ static const ChangeAction defaults[NUM_POLICY_CLASSES] = {
 	[CLASS_TIGHTEN_CONSTRAINT] = ACTION_ALLOW,
 	[CLASS_RELAX_CONSTRAINT] = ACTION_ALLOW,
 	[CLASS_LONG_LOCK] = ACTION_ALLOW,
+	[CLASS_SHARE_RETIRED] = ACTION_CONFIRM,
 };
 
 static MemoryContext cache_context = NULL;
@@ -339,7 +340,7 @@ judge_retiring(const Policy *policy, Change *drop)
 		(drop->column != NULL &&
 		 compat_is_virtual(table_column(drop->table, drop->column)->generated)))
 		drop->archive_reason = NULL;
-	else if (drop->can_retire)
+	else if (drop->can_retire && drop->archive_reason == NULL)
 		drop->archive_reason = misleading_reason(
 			without_retire_rule(policy, drop->reached), drop->reached);
 

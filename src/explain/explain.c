@@ -266,6 +266,8 @@ describe_change(const Change *change)
 {
 	char *what = change_describe(change);
 
+	if (change->cls == CLASS_SHARE_RETIRED && change->action != ACTION_DENY)
+		return psprintf("%s, which archives the column", what);
 	return change->archive_reason ? psprintf("%s, archived because %s", what,
 											 change->archive_reason) :
 									what;

@@ -42,6 +42,7 @@ simulate_statement(Node *statement, const Capture *capture)
 	sketch->unknown = NULL;
 	earlier_set_line(sketch->earlier, uncertain_line());
 	run_simulation(statement);
+	simulate_retiring(capture->changes);
 	earlier_note_changes(sketch->earlier, capture->changes);
 	settings_check_roles();
 	sketch->capture = NULL;
@@ -408,7 +409,7 @@ simulate_view_query(const SketchTable *view, Node *query)
 }
 
 /*
- * Simulates a ViewStmt. One that replaces a view changes nothing in the sketch.
+ * Simulates a ViewStmt. One that replaces a view changes only what that shows.
  */
 void
 simulate_create_view(Node *statement)
@@ -419,6 +420,8 @@ simulate_create_view(Node *statement)
 
 	if (view != NULL)
 		simulate_view_query(view, stmt->query);
+	simulate_view_reads(
+		view ? view->table.relid : sketch_find_table(stmt->view), stmt);
 }
 
 /* OWNED BY makes a sequence go with a column, or with NONE stop doing so. */

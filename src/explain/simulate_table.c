@@ -600,6 +600,10 @@ alter(SketchTable *table, AlterTableCmd *cmd, bool recurse)
 		case AT_SetAccessMethod:
 			(void) scans_set_storage(&table->table, cmd);
 			break;
+		case AT_ChangeOwner:
+			simulate_new_owner(RelationRelationId, table->table.relid,
+							   cmd->newowner);
+			break;
 		case AT_DisableTrig:
 		case AT_EnableTrig:
 		case AT_EnableReplicaTrig:

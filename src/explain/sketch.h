@@ -81,6 +81,9 @@ typedef struct SketchObject
 	List *check_clauses; /* of an invented check */
 	LOCKMODE lock; /* the strongest that the script has taken on a table */
 	int locked_in; /* the transaction that took it */
+	List *grants; /* for grants.c */
+	List *reads; /* of a view, if "has_reads"; for simulate_retired.c */
+	bool has_reads;
 
 	/* For sketch_depend.c. */
 	bool has_dependencies; /* which replace the catalog's */
@@ -106,6 +109,8 @@ typedef struct Sketch
 	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
 	List *schema_grants; /* for grants.c */
+	List *new_roles; /* likewise */
+	List *retired; /* NamedColumns that the script has retired */
 	List *publications; /* all PublicationDefs, if "has_publications" */
 	bool has_publications; /* the script has changed one */
 	bool has_history; /* some statement came before, other than SET or BEGIN */
@@ -117,6 +122,7 @@ typedef struct Sketch
 	int made_unseen_types; /* as CREATE EXTENSION does */
 	int renamed_signature; /* of a function, or of a type or schema in one */
 	int changed_volatility; /* of a function that was there before */
+	int changed_membership; /* of a role in another */
 	int stored_view; /* as a column's type */
 	int tied_column; /* to a function, collation or extension */
 
@@ -189,6 +195,19 @@ extern void sketch_remove(Oid classid, Oid oid);
 
 /* grants.c */
 extern bool sketch_may_use_schema(Oid namespace, Oid role);
+extern Oid sketch_find_role(const RoleSpec *spec);
+extern Acl *sketch_acl(Oid classid, Oid oid, const char *column, Oid *owner);
+extern void simulate_new_owner(Oid classid, Oid oid, const RoleSpec *spec);
+extern void simulate_alter_owner(Node *statement);
+extern void simulate_create_role(Node *statement);
+extern void simulate_grant_role(Node *statement);
+
+/* simulate_retired.c */
+extern void simulate_retiring(List *changes);
+extern void simulate_view_reads(Oid relid, const ViewStmt *stmt);
+extern List *sketch_retired_names(const Table *table);
+extern List *sketch_tables_with_retired(void);
+extern List *sketch_view_reads(const Table *view, const char *column);
 
 /* simulate_publication.c */
 extern List *sketch_publications(void);

@@ -21,6 +21,7 @@
 #include "kept/kept.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
+#include "gate/share.h"
 
 /* Tell the backstop that what a change drops may really go. */
 static void
@@ -170,6 +171,8 @@ act_before(Frame *frame)
 	ListCell *cell;
 
 	Assert(capture->failure == NULL);
+	if (!IsA(capture->statement, GrantStmt))
+		share_archive(capture);
 	mapping_prepare(frame);
 	note_reused_keys(frame);
 
@@ -318,6 +321,10 @@ void
 act_after(Frame *frame)
 {
 	ListCell *cell;
+
+	/* A GRANT may name the column. Nobody can use it before the commit. */
+	if (IsA(frame->capture->statement, GrantStmt))
+		share_archive(frame->capture);
 
 	foreach(cell, frame->copies)
 		values_finish(lfirst(cell));

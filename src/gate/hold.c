@@ -170,11 +170,16 @@ explain_refusal(List *refused)
 		add_sentence(
 			&detail,
 			"An approval carries the old values into the new column, unless it is given mapping => '{}'.");
+	if (strictest->cls == CLASS_SHARE_RETIRED &&
+		strictest->action != ACTION_DENY)
+		add_sentence(
+			&detail,
+			"Once approved, the statement archives the column, so that nobody can read it in the table.");
 	if (strictest->occurrence > 1)
 		add_sentence(
 			&detail,
 			"This transaction has made the same conversion before, as often as was approved.");
-	if (strictest->cls != CLASS_LONG_LOCK && log_is_readable())
+	if (change_is_of_schema(strictest) && log_is_readable())
 		add_affected(&detail, strictest);
 
 	foreach(cell, refused)

@@ -40,8 +40,11 @@ list_judged(LockSet *set, const Capture *capture)
 		Change *change = lfirst(cell);
 
 		/* A long lock has a mode of its own, and nothing is done about it. */
-		if (change->cls != CLASS_LONG_LOCK)
+		if (change_is_of_schema(change))
 			lockset_add(set, change->table->relid, capture->lockmode);
+		else if (change->cls == CLASS_SHARE_RETIRED &&
+				 schemaevo_mode == MODE_ENFORCE)
+			lockset_add_tree(set, change->table->relid, AccessExclusiveLock);
 	}
 }
 

@@ -158,7 +158,7 @@ record_changes(List *changes, const char *statement)
 		Assert(change->id != 0);
 		log_change(change, statement);
 		record_notify("change", change->id);
-		if (change->cls != CLASS_LONG_LOCK)
+		if (change_is_of_schema(change))
 			of_schema = lappend(of_schema, change);
 		if (change->cls == CLASS_CHANGE_KEY)
 			start_lineage(change);

@@ -18,7 +18,7 @@ COMMENT ON FUNCTION schemaevo.scope_is_exact IS 'whether a scope names one table
 -- strict to the most.
 CREATE OR REPLACE FUNCTION schemaevo.change_classes(OUT change_class text, OUT default_action text,
                                          OUT actions text[])
-    RETURNS SETOF record LANGUAGE C IMMUTABLE ROWS 16
+    RETURNS SETOF record LANGUAGE C IMMUTABLE ROWS 17
     AS 'MODULE_PATHNAME', 'schemaevo_change_classes';
 COMMENT ON FUNCTION schemaevo.change_classes IS 'each class, its default, and the actions that fit it';
 

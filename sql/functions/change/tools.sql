@@ -14,7 +14,7 @@ VALUES ('Alembic', 'alembic_version', '{}'::text[]),
        ('TypeORM', 'migrations', '{id,timestamp,name}'),
        ('TypeORM', 'typeorm_metadata', '{}');
 
-CREATE OR REPLACE VIEW schemaevo.migration_tools AS
+CREATE OR REPLACE VIEW schemaevo.migration_tools WITH (security_barrier) AS
 SELECT tool, table_name, columns, true AS is_default FROM schemaevo._default_migration_tool
 WHERE (tool, table_name) NOT IN (SELECT tool, table_name FROM schemaevo._migration_tool)
 UNION ALL

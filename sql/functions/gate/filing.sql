@@ -27,7 +27,8 @@ SELECT p.*,
                             WHEN c.change_class IN ('rename_table', 'drop_table', 'drop_partition')
                             THEN true
                             WHEN c.change_class IN ('widen_type', 'narrow_type', 'convert_type',
-                                                    'rename_column', 'replace_column', 'drop_column')
+                                                    'rename_column', 'replace_column', 'drop_column',
+                                                    'share_retired')
                             THEN held ->> 'column_name' = c.column_name
                             WHEN c.change_class = 'change_key'
                             THEN held ->> 'change_class' = 'change_key'

@@ -93,7 +93,7 @@ SELECT is(explained(script), expected, title) FROM (VALUES
     ('a cascade, after a block that may have made dependents',
      'DO $$ BEGIN CREATE TABLE t (); END $$; DROP DOMAIN amount CASCADE', 'unknown unknown'),
     ('statements that are never changes, after anything',
-     'EXECUTE prepared; DROP VIEW labels; DROP TYPE mood; ALTER TABLE item OWNER TO CURRENT_USER', 'unknown'),
+     'EXECUTE prepared; DROP VIEW labels; DROP TYPE mood; ALTER TABLE item SET WITHOUT CLUSTER', 'unknown'),
     ('a cascade through a function to a new generated column',
      'CREATE FUNCTION twice(int) RETURNS int LANGUAGE sql IMMUTABLE RETURN $1 * 2;
       ALTER TABLE item ADD x int GENERATED ALWAYS AS (twice(qty)) STORED; DROP FUNCTION twice CASCADE',

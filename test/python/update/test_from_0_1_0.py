@@ -45,6 +45,10 @@ TABLES = """
     INSERT INTO stock VALUES (1, 12);
     INSERT INTO sale (qty) SELECT generate_series(1, 100);
     ALTER TABLE guarded DROP fax;
+    CREATE TABLE person (id int PRIMARY KEY, name text, ssn text);
+    INSERT INTO person VALUES (1, 'Ann', 'secret');
+    GRANT SELECT ON person TO clerk;
+    ALTER TABLE person DROP ssn;
     ALTER TABLE sale ADD total int;
     CREATE TABLE rekeyed (a int PRIMARY KEY, b int);"""
 
@@ -421,6 +425,28 @@ def test_a_retired_column_is_guarded_and_can_be_purged(db):
     db.sql("SELECT schemaevo.purge(id, 'done with') FROM schemaevo.kept "
            "WHERE table_name = 'public.guarded'", "dba")
     db.fails("42703", "SELECT fax FROM guarded")
+
+
+def test_a_retired_column_gets_no_new_reader(db):
+    assert db.sql("SELECT ssn FROM person", "clerk") == "secret"
+    db.fails("SE001", "GRANT SELECT ON person TO dba", "app")
+    db.sql(f"SELECT schemaevo.apply({db.proposal('ssn')})", "dba")
+    assert db.sql("TABLE person", "dba") == "1|Ann"
+    assert "secret" in db.sql("SELECT schemaevo.kept_rows(id) FROM"
+                              " schemaevo.kept WHERE column_name = 'ssn'")
+
+
+def test_the_migration_tools_are_listed(db):
+    assert db.sql("""
+        BEGIN;
+        SELECT FROM schemaevo.remove_migration_tool('knex');
+        SET ROLE app;
+        CREATE TABLE knex_migrations ();
+        CREATE TABLE _prisma_migrations ();
+        ALTER TABLE person DROP name;
+        SELECT outcome, split_part(detail ->> 'archive_reason', ' ', 1)
+        FROM schemaevo.changes ORDER BY id DESC LIMIT 1;
+        ROLLBACK""").strip() == "archived|Prisma"
 
 
 def test_proposals_keep_their_state(db):

@@ -1,0 +1,218 @@
+/*
+ * simulate_retired.c
+ *	  Follows which columns a script retires, and what its views may show.
+ *
+ * A column that the script drops leaves its SketchTable, as no other verdict
+ * depends on whether it stays. Only its name is remembered here.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "nodes/nodeFuncs.h"
+
+#include "util/names.h"
+#include "catalog/exposure.h"
+#include "explain/simulate.h"
+
+/* What a raw query mentions. */
+typedef struct Mentions
+{
+	List *relations; /* RangeVars */
+	List *names; /* the last parts of its column references */
+	List *rows; /* the names before a star that is inside an expression */
+	bool has_star; /* in a list of targets */
+} Mentions;
+
+static void
+note_retired(const Table *table, const char *name)
+{
+	sketch->retired =
+		lappend(sketch->retired, exposure_column(table->relid, name));
+}
+
+static void
+note_archived(const Table *table, const char *name)
+{
+	SketchTable *edited = sketch_edit_table(table);
+	SketchColumn *column = sketch_column(edited, name);
+	ListCell *cell;
+
+	if (column != NULL && column->column.retired)
+		column_remove(edited, column);
+	foreach(cell, sketch->retired)
+	{
+		NamedColumn *retired = lfirst(cell);
+
+		if (retired->relid == table->relid && strcmp(retired->name, name) == 0)
+			sketch->retired = foreach_delete_current(sketch->retired, cell);
+	}
+}
+
+/*
+ * Notes what a simulated statement's Changes retire and archive. A retired
+ * column is also archived when another takes its name.
+ */
+void
+simulate_retiring(List *changes)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+		const char *name = change->operation == OP_RENAME_COLUMN ?
+							   change->new_name :
+							   change->column;
+		ListCell *next;
+
+		foreach(next, change->reached)
+		{
+			Table *table = table_get(((Table *) lfirst(next))->relid);
+
+			if (table == NULL || name == NULL)
+				continue;
+			if (change->operation == OP_SHARE_RETIRED ||
+				change->operation == OP_ADD_COLUMN ||
+				change->operation == OP_RENAME_COLUMN)
+				note_archived(table, name);
+			else if (change->operation == OP_DROP_COLUMN &&
+					 change->action != ACTION_ALLOW &&
+					 !change_archives_column(change) &&
+					 table_column(table, name) == NULL)
+				note_retired(table, name);
+		}
+	}
+}
+
+/* The overlay's retired_names(). A new child has its parents' too. */
+List *
+sketch_retired_names(const Table *table)
+{
+	SketchTable *sketched = sketch_table(table->relid);
+	List *names = sketched ? NIL : real_catalog.retired_names(table);
+	List *others = NIL;
+	ListCell *cell;
+
+	foreach(cell, sketched ? sketched->columns : NIL)
+		if (((SketchColumn *) lfirst(cell))->column.retired)
+			names =
+				lappend(names, ((SketchColumn *) lfirst(cell))->column.name);
+	foreach(cell, sketch->retired)
+		if (((NamedColumn *) lfirst(cell))->relid == table->relid)
+			others = lappend(others, ((NamedColumn *) lfirst(cell))->name);
+	foreach(cell, sketched ? table_parents(table) : NIL)
+		others = list_concat(others, sketch_retired_names(lfirst(cell)));
+
+	foreach(cell, others)
+		if (!names_contain(names, lfirst(cell)) &&
+			table_column(table, lfirst(cell)) == NULL)
+			names = lappend(names, lfirst(cell));
+	return names;
+}
+
+/* The overlay's tables_with_retired(). */
+List *
+sketch_tables_with_retired(void)
+{
+	List *relids = real_catalog.tables_with_retired();
+	ListCell *cell;
+
+	if (relids == NIL && sketch->retired == NIL)
+		return NIL;
+	foreach(cell, sketch->tables)
+	{
+		Table *table = &((SketchTable *) lfirst(cell))->table;
+
+		if (sketch_retired_names(table) != NIL)
+			relids = list_append_unique_oid(relids, table->relid);
+	}
+	return relids;
+}
+
+static bool
+is_star(Node *node)
+{
+	return node != NULL && IsA(node, ColumnRef) &&
+		   IsA(llast(((ColumnRef *) node)->fields), A_Star);
+}
+
+static bool
+collect_mentions(Node *node, void *context)
+{
+	Mentions *mentions = context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, ResTarget) && is_star(((ResTarget *) node)->val))
+	{
+		mentions->has_star = true;
+		return false;
+	}
+	if (IsA(node, RangeVar))
+		mentions->relations = lappend(mentions->relations, node);
+	else if (IsA(node, ColumnRef))
+	{
+		List *fields = ((ColumnRef *) node)->fields;
+		int count = list_length(fields);
+
+		if (!is_star(node))
+			mentions->names = lappend(mentions->names, strVal(llast(fields)));
+		else if (count > 1)
+			mentions->rows =
+				lappend(mentions->rows, strVal(list_nth(fields, count - 2)));
+	}
+	return raw_expression_tree_walker(node, collect_mentions, context);
+}
+
+/* A star leaves out a table's retired columns, but nothing of a view. */
+static List *
+reads_of(const Mentions *mentions, const RangeVar *name)
+{
+	const char *alias = name->alias ? name->alias->aliasname : name->relname;
+	Table *source = table_find(name);
+	List *reads = NIL;
+	ListCell *cell;
+
+	if (source == NULL)
+		return NIL;
+	if (names_contain(mentions->rows, alias) ||
+		(names_contain(mentions->names, alias) &&
+		 table_column(source, alias) == NULL) ||
+		(mentions->has_star && source->relkind == RELKIND_VIEW))
+		return list_make1(exposure_column(source->relid, NULL));
+	foreach(cell, mentions->names)
+		reads = lappend(reads, exposure_column(source->relid, lfirst(cell)));
+	return reads;
+}
+
+/*
+ * Notes what a new or replaced view may show. Its query is not resolved, so any
+ * name in it is taken for a column of any of its sources.
+ */
+void
+simulate_view_reads(Oid relid, const ViewStmt *stmt)
+{
+	SketchObject *view = sketch_object(RelationRelationId, relid, true);
+	Mentions mentions = {0};
+	ListCell *cell;
+
+	view->has_reads = true;
+	view->reads = NIL;
+	if (!exposure_is_for_invoker(stmt->options))
+		(void) collect_mentions(stmt->query, &mentions);
+	foreach(cell, mentions.relations)
+		view->reads =
+			list_concat(view->reads, reads_of(&mentions, lfirst(cell)));
+}
+
+/* The overlay's view_reads(). */
+List *
+sketch_view_reads(const Table *view, const char *column)
+{
+	SketchObject *object =
+		sketch_object(RelationRelationId, view->relid, false);
+
+	return object != NULL && object->has_reads ?
+			   list_copy(object->reads) :
+			   real_catalog.view_reads(view, column);
+}

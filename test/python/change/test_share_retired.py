@@ -1,0 +1,126 @@
+"""New readers of a retired column: dumps, commits and other sessions."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from harness import Server
+from support.database import Database
+from support.session import Background
+
+GRANT = "GRANT SELECT ON item TO clerk"
+DUMP_SETTINGS = """
+    SET LOCAL check_function_bodies = off; SET LOCAL row_security = off;
+    SELECT set_config('search_path', '', true);"""
+
+# Everyone here could read the columns when they were retired.
+SHARED = """
+    CREATE SCHEMA shop;
+    CREATE TABLE shop.event (id int PRIMARY KEY, ip text)
+        PARTITION BY LIST (id);
+    CREATE TABLE shop.event_1 PARTITION OF shop.event DEFAULT;
+    CREATE VIEW whole AS SELECT to_jsonb(i) FROM item AS i;
+    INSERT INTO shop.event VALUES (1, 'secret');
+    GRANT USAGE ON SCHEMA shop TO clerk;
+    GRANT SELECT ON whole, shop.event, shop.event_1 TO clerk;
+    GRANT SELECT (note) ON item TO clerk;
+    CREATE PUBLICATION feed FOR TABLE item, shop.event;
+    ALTER TABLE item DROP note;
+    ALTER TABLE shop.event DROP ip;"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def clerk(cluster: Server) -> None:
+    cluster.sql("CREATE ROLE clerk LOGIN")
+
+
+@pytest.fixture
+def shared(db: Database) -> Database:
+    db.admin.run("SELECT schemaevo.set_policy('drop_column', 'retire')")
+    db.owner.run(SHARED)
+    return db
+
+
+@pytest.fixture
+def copy(cluster: Server) -> Iterator[Database]:
+    with Database.create(cluster, guarded=False) as database:
+        yield database
+
+
+def assert_still_shared(copy: Database) -> None:
+    clerk = copy.usual("clerk")
+    assert clerk.value("SELECT note FROM item") == "one"
+    assert clerk.value("SELECT ip FROM shop.event_1") == "secret"
+    assert copy.admin.count("pg_publication_rel") == 2
+    assert copy.admin.count("schemaevo.changes",
+                            "change_class = 'share_retired'") == 0
+    copy.owner.held("GRANT SELECT ON item TO PUBLIC")
+
+
+def test_a_plain_dump_is_not_held(shared: Database, copy: Database) -> None:
+    server = shared.server
+    server.sql(server.run("pg_dump", shared.name).stdout, copy.name)
+    assert_still_shared(copy)
+
+
+@pytest.mark.parametrize(
+    "option", ["-1", "-j4", "--use-set-session-authorization"])
+def test_nor_is_pg_restore(shared: Database, copy: Database,
+                           option: str) -> None:
+    server = shared.server
+    archive = server.folder / f"{shared.name}.dump"
+    server.run("pg_dump", "-Fc", "-f", archive, shared.name)
+    server.run("pg_restore", "--exit-on-error", option, "-d", copy.name,
+               archive)
+    assert_still_shared(copy)
+
+
+def test_nor_a_schema_that_its_owner_loads(shared: Database) -> None:
+    server = shared.server
+    script = server.run("pg_dump", "--schema-only", "--schema=shop",
+                        shared.name).stdout
+    with Database.create(server) as other:
+        server.sql(script, other.name, "app")
+        assert other.usual("clerk").values("SELECT ip FROM shop.event") == []
+        other.owner.held("GRANT SELECT ON shop.event TO PUBLIC")
+
+
+def test_a_dumps_settings_are_no_way_round(db: Database) -> None:
+    db.owner.run("ALTER TABLE item DROP note")
+    db.owner.held(DUMP_SETTINGS + "GRANT SELECT ON public.item TO clerk")
+
+
+def test_apply_archives_the_column_for_good(db: Database) -> None:
+    db.owner.run("ALTER TABLE item DROP note")
+    other = db.owner.held("GRANT SELECT ON item TO PUBLIC")
+    db.admin.run("SELECT schemaevo.apply(%s)", db.owner.held(GRANT))
+
+    assert db.usual("clerk").run("TABLE item") == [(1, 5)]
+    assert db.kept_rows("public.item", "note") == [{"id": 1, "note": "one"}]
+    assert db.admin.value("SELECT status FROM schemaevo.proposals"
+                          " WHERE id = %s", other) == "stale"
+    assert db.admin.count("schemaevo.pending") == 0
+    db.owner.run("GRANT SELECT ON item TO PUBLIC")
+
+
+def test_a_deploy_needs_one_round_of_approvals(db: Database) -> None:
+    script = f"ALTER TABLE item DROP note; {GRANT}"
+    db.approve(db.owner.value(
+        "SELECT max(proposal_id) FROM schemaevo.propose(%s)", script))
+    db.owner.run(script)
+    assert db.usual("clerk").run("TABLE item") == [(1, 5)]
+
+
+def test_only_an_approved_grant_waits_for_readers(db: Database) -> None:
+    db.owner.run("ALTER TABLE item DROP note")
+    reader = db.session("app")
+    reader.run("BEGIN; TABLE item")
+    db.owner.run("GRANT INSERT ON item TO clerk")
+    db.approve(db.owner.held(GRANT))
+
+    db.owner.fails("55P03", f"SET LOCAL lock_timeout = '200ms'; {GRANT}")
+    granting = Background(lambda: db.owner.run(GRANT))
+    assert reader.value("SELECT note FROM item") == "one"
+    reader.run("COMMIT")
+    granting.finish()
+    assert db.usual("clerk").run("TABLE item") == [(1, 5)]
