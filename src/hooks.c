@@ -46,6 +46,7 @@
 #include "record/renames.h"
 #include "rebuild/event_triggers.h"
 #include "rebuild/owner.h"
+#include "kept/deferred.h"
 #include "kept/kept.h"
 #include "kept/origin.h"
 #include "gate/approval.h"
@@ -82,6 +83,7 @@ static const StatementKind statement_kinds[] = {
 		.capture = capture_alter_table,
 		.scans = scans_alter_table,
 		.locks = locks_alter_table,
+		.finish_copies = deferred_before_alter_table,
 		.kept_before = kept_before_alter_table,
 		.kept_before_failure = kept_before_failing_alter_table,
 		.kept_after = kept_after_alter_table,
@@ -124,6 +126,7 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_DropStmt,
 		.capture = capture_drop,
 		.locks = locks_drop,
+		.finish_copies = deferred_before_drop,
 		.kept_before = kept_before_drop,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_drop,
@@ -224,6 +227,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_CreateTrigStmt,
 		.locks = locks_create_trigger,
+		.finish_copies = deferred_before_create_trigger,
 		.kept_before = kept_before_create_trigger,
 		.may_use_temporary = temporary_never,
 		.blocking = blocking_define_part,
@@ -275,11 +279,13 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_AlterTableMoveAllStmt,
 		.scans = scans_move_all,
 		.locks = locks_move_all,
+		.finish_copies = deferred_before_move_all,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_ClusterStmt,
 		.locks = locks_cluster,
+		.finish_copies = deferred_before_cluster,
 		.blocking = blocking_cluster,
 		.simulate = simulate_nothing,
 	},
@@ -308,6 +314,7 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_ReindexStmt,
 		.scans = scans_reindex,
 		.locks = locks_reindex,
+		.finish_copies = deferred_before_reindex,
 		.simulate = simulate_nothing,
 	},
 	{
@@ -324,6 +331,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_TruncateStmt,
 		.locks = locks_truncate,
+		.finish_copies = deferred_before_truncate,
 		.blocking = blocking_truncate,
 		.simulate = simulate_nothing,
 	},
@@ -404,6 +412,7 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_UnlistenStmt, .simulate = simulate_nothing},
 	{
 		.tag = T_VacuumStmt,
+		.finish_copies = deferred_before_vacuum,
 		.blocking = blocking_vacuum,
 		.simulate = simulate_nothing,
 	},
@@ -470,11 +479,23 @@ is_enabled(EventTriggerEvent event, const char *function)
 	return false;
 }
 
+/* A read-only transaction may REINDEX or VACUUM, and can't copy anything. */
+static void
+finish_copies(Node *statement)
+{
+	StatementStep step = kind_of(statement)->finish_copies;
+
+	if (step != NULL && !XactReadOnly && deferred_any())
+		step(statement);
+}
+
 /* The drops that the server marks as internal are of its own scratch tables. */
 static void
 on_drop(Oid classid, Oid oid, int subid, const ObjectAccessDrop *drop)
 {
 	backstop_note_hook_works();
+	if (subid == 0 && is_enabled(EVT_SQLDrop, "_sql_drop") && deferred_any())
+		deferred_before_object_drop(oid, drop);
 	if (classid != RelationRelationId ||
 		(drop->dropflags & PERFORM_DELETION_INTERNAL) != 0)
 		return;
@@ -514,12 +535,13 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 	}
 }
 
-/* Whether it blocks a table, and does not announce that with an event. */
+/* Whether it can block a table, and does not announce that with an event. */
 static bool
-locks_unannounced(Node *statement)
+is_unannounced(Node *statement)
 {
 	return (IsA(statement, TruncateStmt) || IsA(statement, ClusterStmt) ||
-			IsA(statement, ReindexStmt) || IsA(statement, ReassignOwnedStmt)) &&
+			IsA(statement, ReindexStmt) || IsA(statement, ReassignOwnedStmt) ||
+			IsA(statement, VacuumStmt)) &&
 		   !command_tag_event_trigger_ok(CreateCommandTag(statement));
 }
 
@@ -537,13 +559,19 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	const StatementKind *element = NULL;
 
 	check_vet_command(statement);
-	if (locks_unannounced(statement) && !XactReadOnly && !IsInParallelMode() &&
-		schemaevo_mode != MODE_OFF &&
+	if (is_unannounced(statement) && !XactReadOnly && !IsInParallelMode() &&
 		is_enabled(EVT_DDLCommandStart, "_command_start"))
 	{
-		lock_begin_statement();
-		locking_take(statement);
+		finish_copies(statement);
+		if (schemaevo_mode != MODE_OFF && !IsA(statement, VacuumStmt))
+		{
+			lock_begin_statement();
+			locking_take(statement);
+		}
 	}
+	if (context == PROCESS_UTILITY_SUBCOMMAND &&
+		deferred_is_cloned_fence(statement))
+		return;
 	if (context == PROCESS_UTILITY_SUBCOMMAND && elements_contain(statement))
 	{
 		element = kind_of(statement);
@@ -620,6 +648,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	 * REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
 	 */
 	renames_settle();
+	finish_copies(statement);
 	if (role_is_ungated(statement))
 		locking_take(statement);
 	else
@@ -636,6 +665,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 		else
 			run_step(kind->kept_before_failure, statement);
 	}
+	finish_copies(statement);
 	PG_RETURN_VOID();
 }
 
@@ -657,6 +687,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 	origin_settle();
 	renames_settle();
 	seams_after_rewrites(statement);
+	deferred_after_statement();
 	PG_RETURN_VOID();
 }
 
@@ -681,6 +712,7 @@ schemaevo_table_rewrite(PG_FUNCTION_ARGS)
 			OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID));
 
 		backstop_check_rewrite();
+		deferred_finish_tables(list_make1(table_get(relid)));
 		origin_note_rewrite(relid);
 		seams_before_rewrite(statement, relid);
 	}

@@ -23,6 +23,7 @@ int schemaevo_lock_slice = 100;
 int schemaevo_blocking_timeout = 5000;
 int schemaevo_max_pending = 1000;
 int schemaevo_large_table = 1024 * 1024;
+int schemaevo_small_table = 2 * 1024;
 
 static const struct config_enum_entry modes[] = {
 	{"enforce", MODE_ENFORCE, false},
@@ -77,6 +78,12 @@ define_settings(void)
 		"Sets the size above which a scan that blocks writes is a long lock.",
 		NULL, &schemaevo_large_table, schemaevo_large_table, 0, INT_MAX,
 		PGC_SUSET, GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.small_table",
+		"Sets the size up to which an archived column is copied under the drop's lock.",
+		"A larger table's is copied afterwards.", &schemaevo_small_table,
+		schemaevo_small_table, 0, INT_MAX, PGC_SUSET, GUC_UNIT_KB, NULL, NULL,
+		NULL);
 	DefineCustomIntVariable(
 		"schemaevo.max_pending",
 		"Sets how many proposals of one role can wait for a decision.", NULL,

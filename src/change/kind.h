@@ -32,6 +32,12 @@ typedef struct StatementKind
 	void (*locks)(struct LockSet *set, Node *statement);
 
 	/*
+	 * Finishes the copies of archived columns that the statement would spoil.
+	 * It runs in every mode, both before the locks are taken and after.
+	 */
+	StatementStep finish_copies;
+
+	/*
 	 * Gets retired columns out of the statement's way, or refuses it. If the
 	 * server is going to refuse it anyway, the second runs instead.
 	 */

@@ -18,7 +18,6 @@
 #include "access/table.h"
 #include "access/toast_internals.h"
 #include "access/xact.h"
-#include "catalog/index.h"
 #include "common/pg_lzcompress.h"
 #include "miscadmin.h"
 #include "utils/array.h"
@@ -57,6 +56,7 @@ enum
 struct ChunkWriter
 {
 	int64 kept_id;
+	ReturnSetInfo *result; /* where the rows go, if not to the vault */
 	MemoryContext context; /* reset for each chunk */
 	Chunk *chunk; /* NULL until it has a value */
 	int count;
@@ -118,10 +118,8 @@ chunk_row_key(const KeptValue *value)
 static Relation
 open_values(LOCKMODE mode)
 {
-	Relation rel;
+	Relation rel = table_open(store_relid("_kept_value"), mode);
 
-	store_check_version();
-	rel = table_open(store_relid("_kept_value"), mode);
 	if (RelationGetNumberOfAttributes(rel) != VALUE_NATTS)
 		store_mismatch("_kept_value");
 	return rel;
@@ -164,9 +162,6 @@ flush_chunk(ChunkWriter *writer, const KeptValue *large)
 	Datum values[VALUE_NATTS] = {0};
 	bool nulls[VALUE_NATTS] = {[VALUE_OLD] = true, [VALUE_NEW] = true};
 	MemoryContext old;
-	Relation rel;
-	Relation index;
-	HeapTuple tuple;
 
 	if (writer->chunk == NULL)
 		return;
@@ -186,15 +181,15 @@ flush_chunk(ChunkWriter *writer, const KeptValue *large)
 		nulls[VALUE_COUNT] = true;
 	}
 
-	rel = open_values(RowExclusiveLock);
-	index = index_open(store_relid("_kept_value_pkey"), RowExclusiveLock);
-	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
-	heap_insert(rel, tuple, GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL,
-				NULL);
-	index_insert(index, values, nulls, &tuple->t_self, rel, UNIQUE_CHECK_YES,
-				 false, BuildIndexInfo(index));
-	index_close(index, NoLock);
-	table_close(rel, NoLock);
+	if (writer->result != NULL)
+		tuplestore_putvalues(writer->result->setResult, writer->result->setDesc,
+							 values, nulls);
+	else
+	{
+		store_check_version();
+		store_insert_undecoded("_kept_value", "_kept_value_pkey", VALUE_NATTS,
+							   values, nulls);
+	}
 
 	MemoryContextSwitchTo(old);
 	MemoryContextReset(writer->context);
@@ -212,6 +207,18 @@ chunk_begin_write(int64 kept_id)
 	writer->kept_id = kept_id;
 	writer->context = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo chunk", ALLOCSET_DEFAULT_SIZES);
+	return writer;
+}
+
+/* The same, but the rows that the vault would get are a function's result. */
+ChunkWriter *
+chunk_begin_return(int64 kept_id, ReturnSetInfo *result)
+{
+	ChunkWriter *writer = chunk_begin_write(kept_id);
+
+	if (result->setDesc->natts != VALUE_NATTS)
+		store_mismatch("_kept_value");
+	writer->result = result;
 	return writer;
 }
 
@@ -255,6 +262,13 @@ chunk_write(ChunkWriter *writer, const KeptValue *value)
 	}
 	put_value(writer, value);
 	writer->bytes += bytes;
+}
+
+/* chunk_write() as a ValueTaker. */
+void
+chunk_take(const KeptValue *value, void *writer)
+{
+	chunk_write(writer, value);
 }
 
 /* Store what is left, and make all of it visible. */
@@ -339,9 +353,8 @@ next_value(ChunkReader *reader)
 	return unpack_value(reader->chunk);
 }
 
-/* Start reading those of an entry's values whose ordinals are past "after". */
-ChunkReader *
-chunk_begin_read(int64 kept_id, int64 after, Snapshot snapshot)
+static ChunkReader *
+begin_scan(int64 kept_id, int64 after, Snapshot snapshot)
 {
 	ChunkReader *reader = palloc0(sizeof(ChunkReader));
 	ScanKeyData keys[2];
@@ -360,6 +373,17 @@ chunk_begin_read(int64 kept_id, int64 after, Snapshot snapshot)
 	reader->context = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo chunk", ALLOCSET_DEFAULT_SIZES);
 	return reader;
+}
+
+/*
+ * Start reading those of an entry's values whose ordinals are past "after". It
+ * gives only those that are in the vault; see deferred.h for the rest.
+ */
+ChunkReader *
+chunk_begin_read(int64 kept_id, int64 after, Snapshot snapshot)
+{
+	store_check_version();
+	return begin_scan(kept_id, after, snapshot);
 }
 
 /* The next value, good until the next call. NULL is the last result. */
@@ -387,6 +411,23 @@ chunk_end_read(ChunkReader *reader)
 	UnregisterSnapshot(reader->snapshot);
 	MemoryContextDelete(reader->context);
 	pfree(reader);
+}
+
+/* The greatest ordinal that an entry has in the vault, or 0. */
+int64
+chunk_last_ordinal(int64 kept_id, Snapshot snapshot)
+{
+	ChunkReader *reader = begin_scan(kept_id, 0, snapshot);
+	HeapTuple row =
+		systable_getnext_ordered(reader->scan, BackwardScanDirection);
+	bool isnull;
+	int64 ordinal = row ? DatumGetInt64(heap_getattr(
+							  row, VALUE_ORDINAL + 1,
+							  RelationGetDescr(reader->rel), &isnull)) :
+						  0;
+
+	chunk_end_read(reader);
+	return ordinal;
 }
 
 /*

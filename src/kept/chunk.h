@@ -5,6 +5,7 @@
 #ifndef SCHEMAEVO_CHUNK_H
 #define SCHEMAEVO_CHUNK_H
 
+#include "nodes/execnodes.h"
 #include "utils/snapshot.h"
 
 /* "data" is NULL for SQL's NULL. A reader ends it with a zero byte. */
@@ -38,6 +39,9 @@ typedef struct KeptValue
 typedef struct ChunkWriter ChunkWriter;
 typedef struct ChunkReader ChunkReader;
 
+/* Takes a value, which is good until it returns. */
+typedef void (*ValueTaker)(const KeptValue *value, void *argument);
+
 /* Changes a value in place. Returns false to delete it. */
 typedef bool (*ValueEditor)(KeptValue *value, void *argument);
 
@@ -55,13 +59,16 @@ extern Field field_from_datum(Datum datum, bool isnull);
 extern Datum chunk_row_key(const KeptValue *value);
 
 extern ChunkWriter *chunk_begin_write(int64 kept_id);
+extern ChunkWriter *chunk_begin_return(int64 kept_id, ReturnSetInfo *result);
 extern void chunk_write(ChunkWriter *writer, const KeptValue *value);
+extern void chunk_take(const KeptValue *value, void *writer);
 extern void chunk_end_write(ChunkWriter *writer);
 
 extern ChunkReader *chunk_begin_read(int64 kept_id, int64 after,
 									 Snapshot snapshot);
 extern KeptValue *chunk_read(ChunkReader *reader);
 extern void chunk_end_read(ChunkReader *reader);
+extern int64 chunk_last_ordinal(int64 kept_id, Snapshot snapshot);
 
 extern int64 chunk_edit(int64 kept_id, NextEdit next, ValueEditor editor,
 						void *argument);

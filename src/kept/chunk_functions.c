@@ -14,6 +14,7 @@
 
 #include "util/calls.h"
 #include "util/compat.h"
+#include "kept/deferred.h"
 #include "kept/form.h"
 #include "kept/scan.h"
 #include "kept/way_back.h"
@@ -37,6 +38,15 @@ enum
 static const Oid column_types[COLUMN_COUNT] = {INT8OID, TEXTARRAYOID, TEXTOID,
 											   TEXTOID};
 
+/* A call of _values_of(). */
+typedef struct Wanted
+{
+	ReturnSetInfo *result;
+	int64 after;
+	int64 upto;
+	MemoryContext row_context;
+} Wanted;
+
 /* The rows of a query that say what to edit. */
 typedef struct Edits
 {
@@ -47,44 +57,54 @@ typedef struct Edits
 } Edits;
 
 static void
-return_value(ReturnSetInfo *result, const KeptValue *value)
+return_value(const KeptValue *value, void *argument)
 {
+	const Wanted *wanted = argument;
 	Datum values[COLUMN_COUNT];
 	bool nulls[COLUMN_COUNT] = {0};
+	MemoryContext old;
 
+	if (value->ordinal <= wanted->after || value->ordinal > wanted->upto)
+		return;
+	old = MemoryContextSwitchTo(wanted->row_context);
 	values[COLUMN_ORDINAL] = Int64GetDatum(value->ordinal);
 	values[COLUMN_ROW_KEY] = chunk_row_key(value);
 	values[COLUMN_OLD] =
 		field_to_datum(value->fields[FIELD_OLD], &nulls[COLUMN_OLD]);
 	values[COLUMN_NEW] =
 		field_to_datum(value->fields[FIELD_NEW], &nulls[COLUMN_NEW]);
-	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	tuplestore_putvalues(wanted->result->setResult, wanted->result->setDesc,
+						 values, nulls);
+	MemoryContextSwitchTo(old);
+	MemoryContextReset(wanted->row_context);
 }
 
 /* _values_of(entry, after, upto) */
 Datum
 schemaevo_values_of(PG_FUNCTION_ARGS)
 {
-	MemoryContext row_context = AllocSetContextCreate(
-		CurrentMemoryContext, "schemaevo row", ALLOCSET_DEFAULT_SIZES);
+	int64 kept_id = PG_GETARG_INT64(0);
+	Wanted wanted = {(ReturnSetInfo *) fcinfo->resultinfo, PG_GETARG_INT64(1),
+					 PG_GETARG_INT64(2),
+					 AllocSetContextCreate(CurrentMemoryContext,
+										   "schemaevo row",
+										   ALLOCSET_DEFAULT_SIZES)};
+	Snapshot snapshot;
 	ChunkReader *reader;
 	KeptValue *value;
 
 	calls_require_superuser();
 	InitMaterializedSRF(fcinfo, 0);
-	reader = chunk_begin_read(PG_GETARG_INT64(0), PG_GETARG_INT64(1),
-							  GetActiveSnapshot());
+	snapshot = RegisterSnapshot(deferred_snapshot(kept_id));
+	reader = chunk_begin_read(kept_id, wanted.after, snapshot);
 	while ((value = chunk_read(reader)) != NULL &&
-		   value->ordinal <= PG_GETARG_INT64(2))
-	{
-		MemoryContext old = MemoryContextSwitchTo(row_context);
-
-		return_value((ReturnSetInfo *) fcinfo->resultinfo, value);
-		MemoryContextSwitchTo(old);
-		MemoryContextReset(row_context);
-	}
+		   value->ordinal <= wanted.upto)
+		return_value(value, &wanted);
+	if (value == NULL)
+		deferred_read_rest(kept_id, snapshot, return_value, &wanted);
 	chunk_end_read(reader);
-	MemoryContextDelete(row_context);
+	UnregisterSnapshot(snapshot);
+	MemoryContextDelete(wanted.row_context);
 	return (Datum) 0;
 }
 
@@ -184,6 +204,7 @@ edit_values(FunctionCallInfo fcinfo, int columns, ValueEditor editor)
 	calls_require_superuser();
 	if (PG_ARGISNULL(0) || PG_ARGISNULL(1))
 		elog(ERROR, "an entry and a query are required");
+	deferred_finish_entry(PG_GETARG_INT64(0));
 	for (int i = 0; i < columns; i++)
 		TupleDescInitEntry(desc, (AttrNumber) (i + 1), NULL, column_types[i],
 						   -1, 0);

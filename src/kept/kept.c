@@ -18,6 +18,7 @@
 #include "record/record.h"
 #include "rebuild/definitions.h"
 #include "rebuild/owner.h"
+#include "kept/deferred.h"
 #include "kept/kept.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_adopt);
@@ -122,7 +123,7 @@ insert_entry(const Table *table, int64 table_id, int64 change_id,
 /*
  * Make the entry for a drop that is to be retired or archived, and set its
  * kept_id. Call it before anything is dropped. An archived column's values are
- * copied now.
+ * kept now.
  */
 void
 kept_register(Change *drop)
@@ -132,6 +133,13 @@ kept_register(Change *drop)
 
 	Assert(drop->outcome == OUTCOME_RETIRED ||
 		   drop->outcome == OUTCOME_ARCHIVED);
+
+	/* Nothing of an earlier copy may get into the recipe, or the vault. */
+	if (drop->column == NULL)
+	{
+		deferred_finish_tables(drop->reached);
+		deferred_remove_fences();
+	}
 	foreach(cell, drop->reached)
 	{
 		Oid relid = ((Table *) lfirst(cell))->relid;

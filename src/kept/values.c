@@ -27,11 +27,12 @@
 
 #include "util/compat.h"
 #include "util/json.h"
-#include "util/names.h"
 #include "util/role.h"
 #include "util/settings.h"
 #include "util/store.h"
 #include "catalog/conversion.h"
+#include "catalog/copying.h"
+#include "kept/deferred.h"
 #include "kept/form.h"
 #include "kept/kept.h"
 #include "kept/origin.h"
@@ -323,32 +324,13 @@ static char *
 choose_key(ValueCopy *copy, List *tables)
 {
 	Table *table = linitial(tables);
-	List *others = NIL;
 	List *types = NIL;
 	bool is_keyed;
 	StringInfoData json;
 	ListCell *cell;
 
-	/* A key that goes with the column could not find the rows again. */
-	copy->key = table_key(table, NULL);
-	if (copy->conversion == NULL && names_contain(copy->key, copy->column))
-		copy->key = NIL;
-	is_keyed = copy->key != NIL;
-	if (!is_keyed)
-		others = table_columns(table);
-	foreach(cell, others)
-	{
-		Column *column = lfirst(cell);
-
-		if (!column->retired && !compat_is_virtual(column->generated) &&
-			strcmp(column->name, copy->column) != 0)
-			copy->key = lappend(copy->key, column->name);
-	}
-
-	/* A primary key does not reach inheritance children. */
-	if (table->relkind != RELKIND_PARTITIONED_TABLE && list_length(tables) > 1)
-		copy->key = lappend(copy->key, "tableoid");
-
+	copy->key =
+		copying_key(tables, copy->column, copy->conversion != NULL, &is_keyed);
 	foreach(cell, copy->key)
 	{
 		Column *column = table_column(table, lfirst(cell));
@@ -417,16 +399,26 @@ describe_values(const ValueCopy *copy, const char *key, List *tables)
 }
 
 /*
- * Copy all of a column's values to the vault, under an entry. The Tables are a
- * tree, with its root first.
+ * Keep all the values of a column that is about to be dropped, under an entry.
+ * The Tables are a tree, with its root first. Those of a large one are copied
+ * to the vault later, where that is safe.
  */
 void
 values_keep_column(int64 kept_id, List *tables, const char *column)
 {
-	values_keep_rows(kept_id, tables, column, NULL, NULL);
+	if (deferred_is_wanted(tables, column))
+	{
+		ValueCopy copy = {.kept_id = kept_id, .column = column};
+		char *key = choose_key(&copy, tables);
+
+		deferred_begin(kept_id, tables, column, copy.key);
+		describe_values(&copy, key, tables);
+	}
+	else
+		values_keep_rows(kept_id, tables, column, NULL, NULL);
 }
 
-/* The same for the rows that pass a filter, which sees each row in order. */
+/* Copy now those of the rows that pass a filter, which sees each in order. */
 void
 values_keep_rows(int64 kept_id, List *tables, const char *column,
 				 RowFilter filter, void *argument)

@@ -200,21 +200,6 @@ read_default_arguments(FunctionCallInfo fcinfo)
 	return backfill;
 }
 
-static void
-require_own_transactions(FunctionCallInfo fcinfo, const char *procedure)
-{
-	if (fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
-		((CallContext *) fcinfo->context)->atomic || IsSubTransaction())
-		ereport(
-			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-			errmsg("schemaevo.%s cannot run inside a transaction block",
-				   procedure),
-			errdetail("It commits after each batch."),
-			errhint(
-				"Send the CALL on its own with autocommit on, and not from a function or an exception block."));
-	PreventCommandIfReadOnly(procedure);
-}
-
 /*
  * A session's lock on an object lasts through commits, and goes with an error
  * or the backend. Unlike an advisory lock, no other role can take it. The view
@@ -597,7 +582,7 @@ Datum
 schemaevo_backfill(PG_FUNCTION_ARGS)
 {
 	calls_require_admin("backfill");
-	require_own_transactions(fcinfo, "backfill");
+	calls_require_own_transactions(fcinfo, "backfill");
 
 	/* What is allocated from here on outlives the commits. */
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
@@ -614,7 +599,7 @@ schemaevo_backfill(PG_FUNCTION_ARGS)
 Datum
 schemaevo_backfill_default(PG_FUNCTION_ARGS)
 {
-	require_own_transactions(fcinfo, "backfill_default");
+	calls_require_own_transactions(fcinfo, "backfill_default");
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	for (int round = 1;; round++)
 	{

@@ -19,6 +19,7 @@
 #include "util/json.h"
 #include "util/names.h"
 #include "util/store.h"
+#include "kept/deferred.h"
 #include "seams/backfill.h"
 #include "seams/survey.h"
 
@@ -40,6 +41,7 @@ typedef struct Kept
 int64
 derive_count(const Seam *seam)
 {
+	deferred_finish_entry(seam->source_kept_id);
 	return store_text_id(store_value(
 		"SELECT value_count FROM schemaevo._count_values($1::bigint)", 1,
 		store_id_text(seam->source_kept_id)));
@@ -450,6 +452,7 @@ start_or_resume(Position *position, int64 kept_id)
 		position->reached = list_make1("0");
 		position->goal = NIL;
 	}
+	deferred_finish_entry(kept_id);
 	if (position->goal == NIL)
 		position->goal = list_make1(store_value(
 			"SELECT last_ordinal FROM schemaevo._count_values($1::bigint)", 1,

@@ -9,10 +9,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -65,6 +67,22 @@ calls_require_superuser(void)
 		ereport(
 			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			errmsg("permission denied for an internal function of schemaevo"));
+}
+
+/* Raise an error unless a procedure has been called where it can commit. */
+void
+calls_require_own_transactions(FunctionCallInfo fcinfo, const char *procedure)
+{
+	if (fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
+		((CallContext *) fcinfo->context)->atomic || IsSubTransaction())
+		ereport(
+			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			errmsg("schemaevo.%s cannot run inside a transaction block",
+				   procedure),
+			errdetail("It commits after each batch."),
+			errhint(
+				"Send the CALL on its own with autocommit on, and not from a function or an exception block."));
+	PreventCommandIfReadOnly(procedure);
 }
 
 static FmgrInfo *

@@ -23,7 +23,7 @@ typedef struct KnownRelation
 PG_FUNCTION_INFO_V1(schemaevo_edited);
 PG_FUNCTION_INFO_V1(schemaevo_protect);
 
-static KnownRelation known[16];
+static KnownRelation known[32];
 static int num_known = 0;
 static uint64 invalidations = 1;
 

@@ -31,5 +31,6 @@ extern int schemaevo_lock_slice; /* milliseconds */
 extern int schemaevo_blocking_timeout; /* milliseconds */
 extern int schemaevo_max_pending;
 extern int schemaevo_large_table; /* kilobytes */
+extern int schemaevo_small_table; /* kilobytes */
 
 #endif /* SCHEMAEVO_SETTINGS_H */

@@ -5,9 +5,11 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/heapam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/index.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_type.h"
@@ -141,6 +143,32 @@ store_insert(const char *table, int natts, Datum *values, bool *nulls)
 	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
 	CatalogTupleInsert(rel, tuple);
 	heap_freetuple(tuple);
+	table_close(rel, NoLock);
+}
+
+/*
+ * The same for a row that logical decoding is not to see, in a table whose only
+ * index is its primary key. The version is not checked.
+ */
+void
+store_insert_undecoded(const char *table, const char *key, int natts,
+					   Datum *values, bool *nulls)
+{
+	Relation rel = table_open(store_relid(table), RowExclusiveLock);
+	Relation index = index_open(store_relid(key), RowExclusiveLock);
+	HeapTuple tuple;
+
+	if (RelationGetNumberOfAttributes(rel) != natts)
+		store_mismatch(table);
+	tuple = heap_form_tuple(RelationGetDescr(rel), values, nulls);
+	heap_insert(rel, tuple, GetCurrentCommandId(true), HEAP_INSERT_NO_LOGICAL,
+				NULL);
+
+	/* The key's columns are the table's first. */
+	index_insert(index, values, nulls, &tuple->t_self, rel, UNIQUE_CHECK_YES,
+				 false, BuildIndexInfo(index));
+	heap_freetuple(tuple);
+	index_close(index, NoLock);
 	table_close(rel, NoLock);
 }
 

@@ -21,6 +21,8 @@ extern void store_mismatch(const char *name);
 extern int64 store_next_id(void);
 extern void store_insert(const char *table, int natts, Datum *values,
 						 bool *nulls);
+extern void store_insert_undecoded(const char *table, const char *key,
+								   int natts, Datum *values, bool *nulls);
 extern List *store_query(const char *sql, int nargs, ...);
 extern char *store_value(const char *sql, int nargs, ...);
 extern char *store_id_text(int64 id);

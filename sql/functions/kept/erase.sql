@@ -112,6 +112,7 @@ BEGIN
         LOOP
             query := schemaevo._copies_sql(other.holder, source, other.has_all_rows, condition, names);
             CONTINUE WHEN query IS NULL;
+            PERFORM schemaevo._finish_copy(other.id);
             PERFORM FROM schemaevo._kept WHERE id = other.id FOR UPDATE;
             EXECUTE format('SELECT range_agg(int8range(ordinal, ordinal + 1)) FROM (%s) AS copies', query)
             INTO ordinals USING match;

@@ -10,7 +10,7 @@ LANGUAGE sql STABLE AS $$
            || 'table ' || coalesce(schemaevo._table_of(k)::text, k.table_name)
 $$;
 
--- Logs a restore, purge or erase of an entry, and returns the log row's id.
+-- Logs a restore, archive, purge or erase of an entry, and returns the log row's id.
 CREATE OR REPLACE FUNCTION schemaevo._log_entry(k schemaevo._kept, operation text, detail jsonb) RETURNS bigint
 LANGUAGE sql AS $$
     SELECT schemaevo._log(k.table_id, coalesce(schemaevo._table_of(k)::text, k.table_name),
@@ -22,7 +22,7 @@ $$;
 -- Deletes an entry, its values, and the enums in the vault that only it used.
 CREATE OR REPLACE FUNCTION schemaevo._delete_entry(entry bigint) RETURNS void
 LANGUAGE sql AS $$
-    DELETE FROM schemaevo._kept_value WHERE kept_id = entry;
+    SELECT schemaevo._discard_values(entry);
     DELETE FROM schemaevo._kept WHERE id = entry;
     DELETE FROM schemaevo._kept_column WHERE kept_id = entry;
     SELECT schemaevo._drop_unused_types();
@@ -66,7 +66,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._purge(entry bigint, why text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    k schemaevo._kept := schemaevo._locked_entry(entry);
+    k schemaevo._kept := schemaevo._locked_entry(entry, finishes_copy => false);
     described text := schemaevo._describe_entry(k);
     blockers text;
 BEGIN

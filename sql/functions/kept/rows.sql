@@ -94,14 +94,16 @@ FROM schemaevo._kept AS k WHERE k.within IS NULL;
 
 CREATE OR REPLACE VIEW schemaevo.kept WITH (security_barrier) AS
 (SELECT k.id, k.kind, coalesce(t.name COLLATE "default", k.table_name) AS table_name, k.column_name,
-        schemaevo.kept_bytes(k.id) AS bytes, k.kept_at, k.retired_as, k.change_id
+        schemaevo.kept_bytes(k.id) AS bytes, k.kept_at, k.retired_as, k.change_id,
+        u.kept_id IS NULL AS complete, coalesce(u.progress, 100) AS progress
  FROM schemaevo._listed AS k
+ LEFT JOIN schemaevo._unfinished_copies AS u ON u.kept_id = k.id
  LEFT JOIN schemaevo._table AS t ON t.id = k.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
  WHERE schemaevo.may_see(t.name, k.owner_name)
  ORDER BY k.purge_order)
 UNION ALL
 SELECT id, 'column', table_name COLLATE "default", column_name COLLATE "default", schemaevo.kept_bytes(id),
-       NULL, column_name COLLATE "default", NULL
+       NULL, column_name COLLATE "default", NULL, true, 100
 FROM schemaevo._unlisted WHERE schemaevo.may_see(table_name, owner_name);
 
 COMMENT ON VIEW schemaevo.kept IS 'the data that DDL would have lost';
@@ -113,6 +115,8 @@ COMMENT ON COLUMN schemaevo.kept.bytes IS 'the disk space that it takes; an esti
 COMMENT ON COLUMN schemaevo.kept.kept_at IS 'when it was dropped or altered';
 COMMENT ON COLUMN schemaevo.kept.retired_as IS 'its present name, if it is a column that is still in its table';
 COMMENT ON COLUMN schemaevo.kept.change_id IS 'the change that dropped or altered it';
+COMMENT ON COLUMN schemaevo.kept.complete IS 'false while an archived column''s values are still being copied';
+COMMENT ON COLUMN schemaevo.kept.progress IS 'the percentage of the table that that copy has read';
 
 -- The entry that the view "kept" lists under an id. Fails if there is none, or if
 -- its table cannot be found.
@@ -137,7 +141,8 @@ $$;
 
 -- The same, locked against others' changes. A retired column's table is locked in
 -- the given mode.
-CREATE OR REPLACE FUNCTION schemaevo._locked_entry(entry bigint, mode text DEFAULT 'AccessExclusiveLock')
+CREATE OR REPLACE FUNCTION schemaevo._locked_entry(entry bigint, mode text DEFAULT 'AccessExclusiveLock',
+                                                   finishes_copy boolean DEFAULT true)
 RETURNS schemaevo._kept LANGUAGE plpgsql AS $$
 DECLARE
     k schemaevo._kept := schemaevo._entry(entry);
@@ -149,6 +154,7 @@ BEGIN
     IF entry < 0 THEN
         entry := schemaevo._adopt(schemaevo._table_of(schemaevo._entry(entry)), k.retired_as);
     END IF;
+    PERFORM schemaevo._finish_copy(entry) WHERE finishes_copy;
     PERFORM FROM schemaevo._kept WHERE id = entry FOR UPDATE;
     RETURN schemaevo._entry(entry);
 END

@@ -1,6 +1,7 @@
 -- Reading and editing the values that an entry has in the vault.
 --
--- Each value has an ordinal, which stays the same for as long as it is kept.
+-- Each value has an ordinal, which stays the same from when the entry's copy is
+-- finished. Whatever edits values finishes it first.
 
 -- An entry's values with ordinals in (after, upto], in order, as text.
 CREATE OR REPLACE FUNCTION schemaevo._values_of(entry bigint, after bigint DEFAULT 0,
@@ -8,7 +9,7 @@ CREATE OR REPLACE FUNCTION schemaevo._values_of(entry bigint, after bigint DEFAU
 RETURNS TABLE (ordinal bigint, row_key text[], old_value text, new_value text)
     LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_values_of';
 
--- How many values an entry has, and the greatest ordinal among them, or 0.
+-- How many values an entry has in the vault, and the greatest ordinal among them, or 0.
 CREATE OR REPLACE FUNCTION schemaevo._count_values(entry bigint, OUT value_count bigint, OUT last_ordinal bigint)
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(sum(coalesce(v.value_count, 1)), 0), coalesce(max(ordinal), 0)

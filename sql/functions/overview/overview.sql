@@ -73,6 +73,11 @@ BEGIN
         ('kept', (SELECT format('%s (%s)', count(*), pg_size_pretty(coalesce(sum(bytes), 0)))
                   FROM schemaevo.kept)),
         ('open seams', (SELECT count(*)::text FROM schemaevo.seams WHERE status IN ('open', 'filling')));
+    RETURN QUERY
+    SELECT 'unfinished copy', format('entry %s, column %I of %s: %s%% copied; %s', id, column_name, table_name, progress,
+                                     CASE WHEN schemaevo._copier_is_running() THEN 'a worker is on it'
+                                          ELSE 'warning: no worker is running, so CALL schemaevo.maintain()' END)
+    FROM schemaevo.kept WHERE NOT complete;
     RETURN QUERY SELECT 'waiting for a lock', * FROM schemaevo._waiting_statements();
 
     IF schemaevo.is_admin() THEN

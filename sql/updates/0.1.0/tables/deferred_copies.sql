@@ -1,0 +1,32 @@
+-- The copies of archived columns that were put off until after the drop, one for each
+-- entry and table; see src/kept/deferred.c. A dump has their values instead.
+CREATE TABLE schemaevo._deferred_copy (
+    id bigint PRIMARY KEY,
+    kept_id bigint NOT NULL,
+    relid oid NOT NULL,
+    file oid NOT NULL,  -- its relfilenode at the drop
+    fence_index oid NOT NULL,
+    next_block bigint NOT NULL,
+    end_block bigint NOT NULL,  -- the table's length at the drop
+    entry_blocks bigint NOT NULL,  -- the sum of those, for the entry
+    rows_read bigint NOT NULL,
+    -- These two are null once it is done. The row stays until its fence is removed.
+    uses oid[],  -- the objects that must not be dropped before that
+    layout bytea  -- see src/kept/deferred_layout.c
+);
+
+-- The rows that have been written since; see src/kept/deferred_rows.c.
+CREATE TABLE schemaevo._deferred_row (
+    copy_id bigint,
+    address tid,
+    inserter bigint,
+    is_saved boolean,
+    fields bytea,
+    PRIMARY KEY (copy_id, address, inserter, is_saved)
+);
+
+ALTER TABLE schemaevo._deferred_copy ALTER layout SET STATISTICS 0;
+ALTER TABLE schemaevo._deferred_row ALTER fields SET STATISTICS 0;
+
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_value',
+                                           'UNION ALL SELECT * FROM schemaevo.uncopied_values()');

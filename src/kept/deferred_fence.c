@@ -1,0 +1,441 @@
+/*
+ * deferred_fence.c
+ *	  The triggers and the index that protect a table's values until they have
+ *	  been copied.
+ *
+ * One trigger saves the rows that are written, and one finishes the copy before
+ * a TRUNCATE. Both are internal, so that pg_dump leaves them out.
+ *
+ * VACUUM FULL and CLUSTER erase a dropped column's values, and can run before
+ * this library is loaded. But they rebuild every live index, and ours refuses
+ * to be built. It is neither ready nor valid, so nothing else uses or dumps it.
+ * Its one column is a regproc, which pg_upgrade refuses even in its --check.
+ *
+ * When the copy is done the index is marked dead, which opens the fence. All of
+ * it is then removed as by DROP INDEX CONCURRENTLY, with no strong lock.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/index.h"
+#include "catalog/indexing.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_opclass.h"
+#include "catalog/pg_trigger.h"
+#include "commands/comment.h"
+#include "commands/defrem.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/supportnodes.h"
+#include "storage/lmgr.h"
+#include "tcop/pquery.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "util/catalog_scan.h"
+#include "util/compat.h"
+#include "util/lock_try.h"
+#include "util/names.h"
+#include "util/store.h"
+#include "catalog/cascade.h"
+#include "kept/deferred_internal.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_copy_fence);
+PG_FUNCTION_INFO_V1(schemaevo_copy_fence_support);
+
+#if PG_VERSION_NUM >= 170000
+#define compat_index_create(rel, name, info, columns, collations, classes, \
+							options, flags) \
+	index_create(rel, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, \
+				 info, columns, (info)->ii_Am, InvalidOid, collations, \
+				 classes, NULL, options, NULL, (Datum) 0, flags, 0, true, \
+				 true, NULL)
+#else
+#define compat_index_create(rel, name, info, columns, collations, classes, \
+							options, flags) \
+	index_create(rel, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, \
+				 info, columns, (info)->ii_Am, InvalidOid, collations, \
+				 classes, options, (Datum) 0, flags, 0, true, true, NULL)
+#endif
+
+#define FENCE_NAME "schemaevo_copy"
+
+/* pg_upgrade lists the column that it refuses, and says no more. */
+#define FENCE_COLUMN "call_schemaevo_maintain_first"
+
+/* Takes no lock, and needs no privilege. InvalidOid if there is none. */
+static Oid
+find_function(const char *name, int nargs)
+{
+	Oid argument = OIDOID;
+
+	return GetSysCacheOid3(
+		PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+		PointerGetDatum(buildoidvector(&argument, nargs)),
+		ObjectIdGetDatum(get_namespace_oid(SCHEMAEVO_NAME, true)));
+}
+
+#define trigger_function() find_function("copy_guard", 0)
+#define predicate_function() find_function("copy_fence", 1)
+
+/* So that a fence that is yet to be removed does not stop DROP EXTENSION. */
+static void
+go_with_function(const ObjectAddress *part, Oid function)
+{
+	CommandCounterIncrement();
+	(void) deleteDependencyRecordsForClass(
+		part->classId, part->objectId, ProcedureRelationId, DEPENDENCY_NORMAL);
+	recordDependencyOn(part, cascade_address(ProcedureRelationId, function, 0),
+					   DEPENDENCY_AUTO);
+}
+
+static Oid
+create_trigger(const DeferredCopy *copy, bool for_rows)
+{
+	CreateTrigStmt stmt = {
+		.type = T_CreateTrigStmt,
+		.trigname = FENCE_NAME,
+		.args = list_make1(makeString(store_id_text(copy->id))),
+		.row = for_rows,
+		.timing = for_rows ? TRIGGER_TYPE_AFTER : TRIGGER_TYPE_BEFORE,
+		.events = for_rows ? TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE |
+								 TRIGGER_TYPE_DELETE :
+							 TRIGGER_TYPE_TRUNCATE};
+	ObjectAddress trigger =
+		CreateTriggerFiringOn(&stmt, NULL, copy->relid, InvalidOid, InvalidOid,
+							  InvalidOid, trigger_function(), InvalidOid, NULL,
+							  true, false, TRIGGER_FIRES_ALWAYS);
+
+	go_with_function(&trigger, trigger_function());
+	return trigger.objectId;
+}
+
+static Const *
+oid_constant(Oid type, Oid value)
+{
+	return makeConst(type, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(value),
+					 false, true);
+}
+
+static Oid
+create_index(Relation rel, const DeferredCopy *copy)
+{
+	FuncExpr *predicate =
+		makeFuncExpr(predicate_function(), BOOLOID,
+					 list_make1(oid_constant(OIDOID, copy->relid)), InvalidOid,
+					 InvalidOid, COERCE_EXPLICIT_CALL);
+	IndexInfo *info = makeNode(IndexInfo);
+	Oid index;
+
+	info->ii_NumIndexAttrs = info->ii_NumIndexKeyAttrs = 1;
+	info->ii_Expressions = list_make1(oid_constant(REGPROCOID, InvalidOid));
+	info->ii_Predicate = list_make1(predicate);
+	info->ii_Am = BTREE_AM_OID;
+	info->ii_Context = CurrentMemoryContext;
+	index = compat_index_create(
+		rel,
+		ChooseRelationName(FENCE_NAME, NULL, store_id_text(copy->id),
+						   RelationGetNamespace(rel), false),
+		info, list_make1(FENCE_COLUMN), (Oid[]){InvalidOid},
+		(Oid[]){OID_BTREE_OPS_OID}, (int16[]){0},
+		INDEX_CREATE_SKIP_BUILD | INDEX_CREATE_CONCURRENT);
+	go_with_function(cascade_address(RelationRelationId, index, 0),
+					 predicate_function());
+
+	/* The table's lock covers it, and there may be thousands of partitions. */
+	UnlockRelationOid(index, AccessExclusiveLock);
+	return index;
+}
+
+/*
+ * Put up a new copy's fence, on a table that is locked against all others, and
+ * set its "index". Returns the OIDs of the parts.
+ */
+List *
+fence_put_up(Relation rel, DeferredCopy *copy)
+{
+	Oid for_rows = create_trigger(copy, true);
+	Oid for_truncate = create_trigger(copy, false);
+
+	copy->index = create_index(rel, copy);
+	return list_make3_oid(for_rows, for_truncate, copy->index);
+}
+
+/* Raise the error for what can't be done to a table until its copy is done. */
+void
+fence_refuse(Oid relid, const char *verb)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		errmsg(
+			"cannot %s table \"%s\" until schemaevo.maintain() has finished copying a dropped column's values",
+			verb, names_of_relation(relid)),
+		errdetail("They are still in the table's rows."),
+		errhint(DEFERRED_HINT));
+}
+
+/* copy_fence(relid): the predicate, which only a build of the index calls. */
+Datum
+schemaevo_copy_fence(PG_FUNCTION_ARGS)
+{
+	if (get_rel_name(PG_GETARG_OID(0)) != NULL)
+		fence_refuse(PG_GETARG_OID(0), "rewrite or reindex");
+	PG_RETURN_BOOL(false);
+}
+
+/*
+ * Its planner support function. The server simplifies the predicate before a
+ * build, so this also stops one that would find no row. It stops REINDEX
+ * CONCURRENTLY before that has committed a second such index.
+ */
+Datum
+schemaevo_copy_fence_support(PG_FUNCTION_ARGS)
+{
+	Node *request = (Node *) PG_GETARG_POINTER(0);
+
+	if (IsA(request, SupportRequestSimplify))
+	{
+		Const *table =
+			linitial(((SupportRequestSimplify *) request)->fcall->args);
+
+		if (IsA(table, Const) && !table->constisnull &&
+			(ReindexIsProcessingHeap(DatumGetObjectId(table->constvalue)) ||
+			 (ActivePortal != NULL &&
+			  ActivePortal->commandTag == CMDTAG_REINDEX)))
+			fence_refuse(DatumGetObjectId(table->constvalue),
+						 "rewrite or reindex");
+	}
+	PG_RETURN_POINTER(NULL);
+}
+
+/* Whether a statement is LIKE ... INCLUDING INDEXES, copying a fence's index.
+ */
+bool
+deferred_is_cloned_fence(const Node *statement)
+{
+	const Node *predicate = IsA(statement, IndexStmt) ?
+								((const IndexStmt *) statement)->whereClause :
+								NULL;
+
+	return predicate != NULL && IsA(predicate, FuncExpr) &&
+		   ((const FuncExpr *) predicate)->funcid == predicate_function();
+}
+
+/* A user may have dropped it, or its table. */
+static bool
+has_index(const DeferredCopy *copy)
+{
+	return IndexGetRelation(copy->index, true) == copy->relid;
+}
+
+/* Let a table be rewritten, now that its copy is done. */
+void
+fence_open(const DeferredCopy *copy)
+{
+	Relation catalog;
+	HeapTuple tuple;
+
+	if (!has_index(copy))
+		return;
+	catalog = table_open(IndexRelationId, RowExclusiveLock);
+	tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(copy->index));
+	((Form_pg_index) GETSTRUCT(tuple))->indislive = false;
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+	table_close(catalog, RowExclusiveLock);
+	CacheInvalidateRelcacheByRelid(copy->relid);
+	CommandCounterIncrement();
+}
+
+/* The pg_trigger rows of all the fences of a table. */
+static List *
+find_triggers(Oid relid)
+{
+	List *rows = catalog_scan(TriggerRelationId, TriggerRelidNameIndexId,
+							  Anum_pg_trigger_tgrelid, relid);
+	Oid function = trigger_function();
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_trigger trigger = lfirst_form(cell);
+
+		if (trigger->tgfoid != function || !trigger->tgisinternal)
+			rows = foreach_delete_current(rows, cell);
+	}
+	return rows;
+}
+
+/* Whether a table's trigger of that name is part of a fence. */
+bool
+fence_has_trigger(Oid relid, const char *name)
+{
+	List *rows = find_triggers(relid);
+	ListCell *cell;
+
+	foreach(cell, rows)
+		if (namestrcmp(&((Form_pg_trigger) lfirst_form(cell))->tgname, name) ==
+			0)
+			return true;
+	return false;
+}
+
+/* Disable or delete them. The server's functions would lock out the readers. */
+static void
+change_triggers(const DeferredCopy *copy, bool deletes)
+{
+	Relation catalog = table_open(TriggerRelationId, RowExclusiveLock);
+	List *rows = find_triggers(copy->relid);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		HeapTuple tuple = lfirst(cell);
+		Form_pg_trigger trigger = lfirst_form(cell);
+		bool isnull;
+		Datum arguments = heap_getattr(tuple, Anum_pg_trigger_tgargs,
+									   RelationGetDescr(catalog), &isnull);
+
+		if (store_text_id(VARDATA_ANY(DatumGetByteaPP(arguments))) != copy->id)
+			continue;
+		if (deletes)
+		{
+			CatalogTupleDelete(catalog, &tuple->t_self);
+			(void) deleteDependencyRecordsFor(TriggerRelationId, trigger->oid,
+											  false);
+			DeleteComments(trigger->oid, TriggerRelationId, 0);
+		}
+		else
+		{
+			trigger->tgenabled = TRIGGER_DISABLED;
+			CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+		}
+		CacheInvalidateRelcacheByRelid(copy->relid);
+	}
+	table_close(catalog, RowExclusiveLock);
+	CommandCounterIncrement();
+}
+
+/* No other transaction may be using any of it. */
+static void
+remove_fence(const DeferredCopy *copy)
+{
+	change_triggers(copy, true);
+	if (has_index(copy))
+		performDeletion(
+			cascade_address(RelationRelationId, copy->index, 0), DROP_RESTRICT,
+			PERFORM_DELETION_INTERNAL | PERFORM_DELETION_CONCURRENT_LOCK);
+
+	/* A writer may have saved some after the copy was done. */
+	deferred_delete_rows(copy);
+	deferred_delete(copy);
+}
+
+static bool
+is_in_use(Oid relid)
+{
+	Relation rel = RelationIdGetRelation(relid);
+	bool is_open = rel != NULL && rel->rd_refcnt > 1;
+
+	if (rel != NULL)
+		RelationClose(rel);
+	return is_open || AfterTriggerPendingOnRel(relid);
+}
+
+/*
+ * Remove what this transaction's locks allow of the fences whose copies are
+ * done: the triggers if nobody else can write, and all if nobody can read.
+ */
+void
+deferred_remove_fences(void)
+{
+	List *copies = deferred_any() ? deferred_list(NULL) : NIL;
+	ListCell *cell;
+
+	foreach(cell, copies)
+	{
+		DeferredCopy *copy = lfirst(cell);
+
+		if (!copy->is_done ||
+			!CheckRelationOidLockedByMe(copy->relid, ShareRowExclusiveLock,
+										true) ||
+			is_in_use(copy->relid))
+			continue;
+		if (CheckRelationOidLockedByMe(copy->relid, AccessExclusiveLock, false))
+			remove_fence(copy);
+		else
+			change_triggers(copy, true);
+	}
+}
+
+/* Those who lock the table from now on see the fence disabled. */
+static bool
+outlast_lockers(const DeferredCopy *copy, Removal *removal)
+{
+	if (removal->lockers == NULL)
+	{
+		VirtualTransactionId *lockers;
+		LOCKTAG tag;
+		int count;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, copy->relid);
+		lockers = GetLockConflicts(&tag, AccessExclusiveLock, &count);
+		removal->lockers = MemoryContextAlloc(
+			removal->context, sizeof(VirtualTransactionId) * count);
+		memcpy(removal->lockers, lockers, sizeof(VirtualTransactionId) * count);
+		removal->nlockers = count;
+	}
+	while (removal->nlockers > 0 &&
+		   VirtualXactLock(removal->lockers[removal->nlockers - 1], false))
+		removal->nlockers--;
+	return removal->nlockers == 0;
+}
+
+/* This lock stops no reader or writer. A wait for it cancels an autovacuum. */
+static bool
+lock_against_ddl(Oid relid, int wait_ms)
+{
+	RelationLock lock = {relid, ShareUpdateExclusiveLock};
+	RelationLock first = lock;
+
+	return ConditionalLockRelationOid(relid, lock.mode) ||
+		   (wait_ms > 0 && lock_try_in_queue(list_make1(&lock), &first, wait_ms,
+											 true) == TRY_TAKEN);
+}
+
+/*
+ * Take the next step in removing the fence of a copy that is done. The caller
+ * commits after each. It waits up to "wait_ms" for others' maintenance.
+ */
+StepResult
+fence_remove_step(const DeferredCopy *listed, Removal *removal, int wait_ms)
+{
+	DeferredCopy *copy;
+
+	if ((removal->is_disabled && !outlast_lockers(listed, removal)) ||
+		!lock_against_ddl(listed->relid, wait_ms))
+		return STEP_BLOCKED;
+	copy = deferred_get(listed->id);
+	if (copy == NULL)
+		return STEP_ENDED;
+
+	Assert(copy->is_done);
+	if (!removal->is_disabled)
+	{
+		change_triggers(copy, false);
+		removal->is_disabled = true;
+		return STEP_ADVANCED;
+	}
+
+	/* Nobody here uses the index any more. This tells a standby. */
+	if (!ConditionalLockRelationOid(copy->index, AccessExclusiveLock))
+		return STEP_BLOCKED;
+	remove_fence(copy);
+	return STEP_ENDED;
+}

@@ -1,0 +1,196 @@
+/*
+ * deferred_worker.c
+ *	  The background worker that finishes a database's deferred copies.
+ *
+ * The library is not preloaded, so a backend starts it: at the commit of a
+ *drop, or of any DDL that finds work and no worker. It ends when there is none
+ *left. If it can't be started, the fences stand until it can, or maintain() is
+ *called.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_database.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "util/lock_try.h"
+#include "util/store.h"
+#include "kept/deferred_internal.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_copier_is_running);
+PGDLLEXPORT void schemaevo_copier_main(Datum database);
+
+/* After a round that was all blocked. It doubles for as long as that lasts. */
+#define MIN_PAUSE_MS 10
+#define MAX_PAUSE_MS 1000
+
+static bool launches_at_commit = false;
+
+/* The worker holds this. Entries lock the same table under their ids. */
+static LOCKTAG
+worker_lock(void)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_relid("_deferred_copy"), 0, 0);
+	return tag;
+}
+
+static bool
+is_running(void)
+{
+	LOCKTAG tag = worker_lock();
+	int holders;
+
+	(void) GetLockConflicts(&tag, ExclusiveLock, &holders);
+	return holders > 0;
+}
+
+/* _copier_is_running() */
+Datum
+schemaevo_copier_is_running(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(is_running());
+}
+
+/* The transaction has committed, so this must not fail. */
+static void
+launch(void)
+{
+	BackgroundWorker worker = {
+		.bgw_name = "schemaevo copier",
+		.bgw_type = "schemaevo copier",
+		.bgw_library_name = SCHEMAEVO_NAME,
+		.bgw_function_name = "schemaevo_copier_main",
+		.bgw_flags =
+			BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+		.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId),
+	};
+
+	if (!RegisterDynamicBackgroundWorker(&worker, NULL))
+		ereport(
+			LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg(
+				"schemaevo: could not start a background worker to copy dropped columns"),
+			errhint(
+				"Run CALL schemaevo.maintain(), or raise max_worker_processes."));
+}
+
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	if (launches_at_commit && event == XACT_EVENT_COMMIT)
+		launch();
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT ||
+		event == XACT_EVENT_PREPARE)
+		launches_at_commit = false;
+}
+
+/*
+ * Start a worker if this transaction commits. One that is running now may have
+ * ended by then; if it has not, the new one ends at once.
+ */
+void
+deferred_launch_at_commit(void)
+{
+	static bool is_registered = false;
+
+	if (!is_registered)
+		RegisterXactCallback(on_transaction_event, NULL);
+	is_registered = true;
+	launches_at_commit = true;
+}
+
+/* The same, if there is work and no worker, as after a restart. */
+void
+deferred_resume(void)
+{
+	if (!launches_at_commit && deferred_any() && !is_running())
+		deferred_launch_at_commit();
+}
+
+/* To drop, copy or rename a database takes this lock, and waits for us to go.
+ */
+static bool
+is_database_wanted(void)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, InvalidOid, DatabaseRelationId, MyDatabaseId, 0);
+	if (LockAcquire(&tag, RowExclusiveLock, false, true) ==
+		LOCKACQUIRE_NOT_AVAIL)
+		return true;
+	LockRelease(&tag, RowExclusiveLock, false);
+	return false;
+}
+
+static void
+work(Maintenance *maintenance)
+{
+	int pause = MIN_PAUSE_MS;
+
+	while (maintain_begin_round(maintenance))
+	{
+		do
+		{
+			if (is_database_wanted())
+				proc_exit(0);
+		} while (maintain_step(maintenance));
+
+		if (maintain_has_advanced(maintenance))
+			pause = MIN_PAUSE_MS;
+		else
+		{
+			lock_try_pause(pause);
+			pause = Min(2 * pause, MAX_PAUSE_MS);
+		}
+	}
+}
+
+/* The worker's entry point. */
+void
+schemaevo_copier_main(Datum database)
+{
+	/* A crash loses a batch together with the note that it was copied. */
+	static const char *const settings[][2] = {
+		{"synchronous_commit", "off"},
+		{"default_transaction_read_only", "off"},
+	};
+	Maintenance *maintenance;
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(
+		DatumGetObjectId(database), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+	for (size_t i = 0; i < lengthof(settings); i++)
+		SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET,
+						PGC_S_OVERRIDE);
+
+	PortalContext = TopMemoryContext; /* where SPI allocates, if not atomic */
+	StartTransactionCommand();
+	SPI_connect_ext(SPI_OPT_NONATOMIC);
+	maintenance = maintain_begin();
+
+	/* Look again after letting go: another may have ended because of us. */
+	while (maintain_begin_round(maintenance))
+	{
+		LOCKTAG tag = worker_lock();
+
+		if (LockAcquire(&tag, ExclusiveLock, true, true) ==
+			LOCKACQUIRE_NOT_AVAIL)
+			break;
+		work(maintenance);
+		LockRelease(&tag, ExclusiveLock, true);
+	}
+	SPI_finish();
+	CommitTransactionCommand();
+}

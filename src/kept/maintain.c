@@ -1,0 +1,283 @@
+/*
+ * maintain.c
+ *	  Works through the deferred copies, for CALL maintain() and for the worker.
+ *
+ * Each step is a transaction: one batch of a copy, or one step in removing a
+ * fence. A step that would have to wait is left for the next round, so that a
+ * busy table holds up no other. One that fails does not either.
+ *
+ * SPI must be connected, and not atomic.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "storage/proc.h"
+#include "utils/guc.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "util/attempt.h"
+#include "util/calls.h"
+#include "util/lock_try.h"
+#include "util/store.h"
+#include "kept/deferred_internal.h"
+
+PG_FUNCTION_INFO_V1(schemaevo_maintain);
+
+#define CALL_PAUSE_MS 20
+#define NOTICE_INTERVAL_MS 10000
+
+/* How long a call waits for others, when all that is left is open fences. */
+#define REMOVAL_PATIENCE_MS 2000
+
+/* What is remembered of a copy between rounds. */
+typedef struct Task
+{
+	int64 id; /* the hash key */
+	bool has_failed;
+	Removal removal;
+} Task;
+
+struct Maintenance
+{
+	MemoryContext context;
+	MemoryContext round_context;
+	MemoryContext step_context;
+	HTAB *tasks;
+	List *round; /* the DeferredCopies that this round has yet to try */
+	bool has_unfinished; /* this round started with one that is not done */
+	bool has_advanced; /* in this round */
+	bool is_called; /* this is CALL maintain(), and not the worker */
+	TimestampTz last_notice;
+	ErrorData *error; /* the first, which a call raises when it ends */
+	StepResult result; /* of the last step */
+};
+
+/* Start, in a memory context that outlives commits. */
+Maintenance *
+maintain_begin(void)
+{
+	Maintenance *maintenance = palloc0(sizeof(Maintenance));
+	HASHCTL control = {.keysize = sizeof(int64),
+					   .entrysize = sizeof(Task),
+					   .hcxt = CurrentMemoryContext};
+
+	maintenance->context = CurrentMemoryContext;
+	maintenance->round_context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo round", ALLOCSET_DEFAULT_SIZES);
+	maintenance->step_context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo step", ALLOCSET_DEFAULT_SIZES);
+	maintenance->tasks = hash_create("schemaevo tasks", 16, &control,
+									 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	maintenance->last_notice = GetCurrentTimestamp();
+	return maintenance;
+}
+
+static Task *
+task_of(Maintenance *maintenance, const DeferredCopy *copy)
+{
+	bool found;
+	Task *task = hash_search(maintenance->tasks, &copy->id, HASH_ENTER, &found);
+
+	if (!found)
+		*task = (Task){.id = copy->id, .removal.context = maintenance->context};
+	return task;
+}
+
+/* Each transaction starts with this. Only the latest snapshot is ever used. */
+static void
+commit(const Maintenance *maintenance)
+{
+	MemoryContextSwitchTo(maintenance->context);
+	if (!maintenance->is_called)
+		SetCurrentStatementStartTimestamp();
+	SPI_commit();
+	XactIsoLevel = XACT_READ_COMMITTED;
+}
+
+/* Start a round. Returns false if there is nothing to try in it. */
+bool
+maintain_begin_round(Maintenance *maintenance)
+{
+	List *done = NIL;
+	List *copies;
+	ListCell *cell;
+
+	MemoryContextReset(maintenance->round_context);
+	MemoryContextSwitchTo(maintenance->round_context);
+	maintenance->round = NIL;
+	copies = deferred_list(NULL);
+	foreach(cell, copies)
+	{
+		DeferredCopy *copy = lfirst(cell);
+
+		if (task_of(maintenance, copy)->has_failed)
+			continue;
+		if (copy->is_done)
+			done = lappend(done, copy);
+		else
+			maintenance->round = lappend(maintenance->round, copy);
+	}
+	maintenance->has_unfinished = maintenance->round != NIL;
+	maintenance->has_advanced = false;
+	maintenance->round = list_concat(maintenance->round, done);
+	commit(maintenance);
+	return maintenance->round != NIL;
+}
+
+/* The worker's progress is its query in pg_stat_activity. */
+static void
+report_progress(Maintenance *maintenance, const DeferredCopy *copy)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	char *progress;
+
+	if (maintenance->is_called &&
+		!TimestampDifferenceExceeds(maintenance->last_notice, now,
+									NOTICE_INTERVAL_MS))
+		return;
+	maintenance->last_notice = now;
+	progress = psprintf(
+		"kept entry " INT64_FORMAT " is %s%% copied", copy->kept_id,
+		store_value(
+			"SELECT coalesce(min(progress), 100) FROM schemaevo._unfinished_copies"
+			" WHERE kept_id = $1::bigint",
+			1, store_id_text(copy->kept_id)));
+	if (maintenance->is_called)
+		ereport(NOTICE, errmsg_internal("%s", progress));
+	else
+		pgstat_report_activity(STATE_RUNNING, progress);
+}
+
+static void
+run_step(void *argument)
+{
+	Maintenance *maintenance = argument;
+	DeferredCopy *copy = linitial(maintenance->round);
+
+	PushActiveSnapshot(GetLatestSnapshot());
+	if (copy->is_done)
+		maintenance->result =
+			fence_remove_step(copy, &task_of(maintenance, copy)->removal,
+							  maintenance->is_called ? REMOVAL_PATIENCE_MS : 0);
+	else
+	{
+		maintenance->result = deferred_copy_batch(copy);
+		report_progress(maintenance, copy);
+	}
+	PopActiveSnapshot();
+}
+
+static void
+note_failure(Maintenance *maintenance, const DeferredCopy *copy,
+			 ErrorData *error)
+{
+	task_of(maintenance, copy)->has_failed = true;
+	maintenance->result = STEP_ENDED;
+	if (maintenance->is_called && maintenance->error == NULL)
+	{
+		/* It is in there, so that context is no longer reset. */
+		maintenance->error = error;
+		maintenance->step_context = AllocSetContextCreate(
+			maintenance->context, "schemaevo step", ALLOCSET_DEFAULT_SIZES);
+	}
+	else
+		ereport(WARNING, errcode(error->sqlerrcode),
+				errmsg("could not finish the copy for kept entry %lld: %s",
+					   (long long) copy->kept_id, error->message),
+				errhint("CALL schemaevo.maintain() tries again."));
+}
+
+/* Take the round's next step, and commit. Returns false if it has none left. */
+bool
+maintain_step(Maintenance *maintenance)
+{
+	ErrorData *error;
+
+	if (maintenance->round == NIL)
+		return false;
+	CHECK_FOR_INTERRUPTS();
+	MemoryContextReset(maintenance->step_context);
+	MemoryContextSwitchTo(maintenance->step_context);
+	error = attempt_and_keep(run_step, maintenance);
+	if (error != NULL)
+		note_failure(maintenance, linitial(maintenance->round), error);
+	if (maintenance->result != STEP_BLOCKED)
+		maintenance->has_advanced = true;
+	if (maintenance->result != STEP_ADVANCED)
+		maintenance->round = list_delete_first(maintenance->round);
+	commit(maintenance);
+	return true;
+}
+
+/* Whether any step of the round was not blocked. */
+bool
+maintain_has_advanced(const Maintenance *maintenance)
+{
+	return maintenance->has_advanced;
+}
+
+/* After a round that was all blocked. Returns false to stop waiting. */
+static bool
+wait_for_others(const Maintenance *maintenance, TimestampTz since)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (!maintenance->has_unfinished &&
+		TimestampDifferenceExceeds(since, now, REMOVAL_PATIENCE_MS))
+	{
+		ereport(
+			NOTICE,
+			errmsg(
+				"all values have been copied, but a table that is in use still has the copy's index and triggers"),
+			errdetail(
+				"They are removed once the transactions that use it have ended."));
+		return false;
+	}
+	if (maintenance->has_unfinished && LockTimeout > 0 &&
+		TimestampDifferenceExceeds(since, now, LockTimeout))
+		ereport(
+			ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+			errmsg("canceling statement due to lock timeout"),
+			errdetail("A table whose values are yet to be copied is locked."));
+	lock_try_pause(CALL_PAUSE_MS);
+	return true;
+}
+
+/* CALL maintain() */
+Datum
+schemaevo_maintain(PG_FUNCTION_ARGS)
+{
+	TimestampTz last_advance = GetCurrentTimestamp();
+	Maintenance *maintenance;
+
+	calls_require_admin("maintain");
+	calls_require_own_transactions(fcinfo, "maintain");
+	store_check_version();
+
+	/* What is allocated from here on outlives the commits. */
+	SPI_connect_ext(SPI_OPT_NONATOMIC);
+	maintenance = maintain_begin();
+	maintenance->is_called = true;
+	while (maintain_begin_round(maintenance))
+	{
+		while (maintain_step(maintenance))
+			;
+		if (maintenance->has_advanced)
+			last_advance = GetCurrentTimestamp();
+		else if (!wait_for_others(maintenance, last_advance))
+		{
+			deferred_resume();
+			break;
+		}
+	}
+	if (maintenance->error != NULL)
+		ReThrowError(maintenance->error);
+	SPI_finish();
+	PG_RETURN_VOID();
+}
