@@ -140,6 +140,18 @@ static const StatementKind statement_kinds[] = {
 		.pipeline_after = watch_after_drop,
 		.simulate = simulate_drop_owned,
 	},
+	{
+		.tag = T_GrantStmt,
+		.capture = capture_grant,
+		.may_use_temporary = temporary_never,
+		.simulate = simulate_grant,
+	},
+	{
+		.tag = T_AlterOwnerStmt,
+		.capture = capture_owner,
+		.locks = locks_alter_owner,
+		.simulate = simulate_alter_owner,
+	},
 
 	/* Statements that make tables and views. */
 	{
@@ -241,7 +253,14 @@ static const StatementKind statement_kinds[] = {
 
 	/* Publications and subscriptions. */
 	{
+		.tag = T_CreatePublicationStmt,
+		.capture = capture_publication,
+		.locks = locks_create_publication,
+		.simulate = simulate_publication,
+	},
+	{
 		.tag = T_AlterPublicationStmt,
+		.capture = capture_publication,
 		.locks = locks_alter_publication,
 		.pipeline_after = watch_after_publication,
 		.simulate = simulate_publication,
@@ -266,11 +285,6 @@ static const StatementKind statement_kinds[] = {
 
 	/* Other statements that lock relations. */
 	{
-		.tag = T_AlterOwnerStmt,
-		.locks = locks_alter_owner,
-		.simulate = simulate_nothing,
-	},
-	{
 		.tag = T_AlterSeqStmt,
 		.locks = locks_alter_sequence,
 		.simulate = simulate_alter_sequence,
@@ -288,11 +302,6 @@ static const StatementKind statement_kinds[] = {
 		.finish_copies = deferred_before_cluster,
 		.blocking = blocking_cluster,
 		.simulate = simulate_nothing,
-	},
-	{
-		.tag = T_CreatePublicationStmt,
-		.locks = locks_create_publication,
-		.simulate = simulate_publication,
 	},
 	{
 		.tag = T_CreateSeqStmt,
@@ -348,11 +357,6 @@ static const StatementKind statement_kinds[] = {
 		.may_use_temporary = temporary_never,
 		.simulate = simulate_nothing,
 	},
-	{
-		.tag = T_GrantStmt,
-		.may_use_temporary = temporary_never,
-		.simulate = simulate_grant,
-	},
 
 	/* Statements that only explain has a step for. */
 	{.tag = T_SelectStmt, .simulate = simulate_query},
@@ -374,6 +378,8 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_CreateRangeStmt, .simulate = simulate_create_range},
 	{.tag = T_DefineStmt, .simulate = simulate_define},
 	{.tag = T_AlterFunctionStmt, .simulate = simulate_alter_function},
+	{.tag = T_CreateRoleStmt, .simulate = simulate_create_role},
+	{.tag = T_GrantRoleStmt, .simulate = simulate_grant_role},
 	{.tag = T_CreateExtensionStmt, .simulate = simulate_create_extension},
 	{.tag = T_AlterExtensionStmt, .simulate = simulate_update_extension},
 
@@ -394,13 +400,11 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_CreateForeignServerStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateOpClassStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateOpFamilyStmt, .simulate = simulate_nothing},
-	{.tag = T_CreateRoleStmt, .simulate = simulate_nothing},
 	{.tag = T_CreateUserMappingStmt, .simulate = simulate_nothing},
 	{.tag = T_DeallocateStmt, .simulate = simulate_nothing},
 	{.tag = T_DropRoleStmt, .simulate = simulate_nothing},
 	{.tag = T_DropUserMappingStmt, .simulate = simulate_nothing},
 	{.tag = T_FetchStmt, .simulate = simulate_nothing},
-	{.tag = T_GrantRoleStmt, .simulate = simulate_nothing},
 	{.tag = T_ListenStmt, .simulate = simulate_nothing},
 	{
 		.tag = T_LockStmt,
