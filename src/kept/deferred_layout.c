@@ -52,6 +52,7 @@ struct RowLayout
 	NullableDatum *missing; /* for a row that is older than the field */
 	int nlabels;
 	Label *labels; /* of all the enums, in the order of their OIDs */
+	StringInfoData signature; /* of the column's ValueForm */
 
 	/* The rest is not stored. */
 	Datum *values; /* of all the attributes */
@@ -180,6 +181,10 @@ row_layout_of(Relation rel, const char *column, List *key, List **uses)
 			elog(ERROR, "relation %u has no column \"%s\"",
 				 RelationGetRelid(rel), (char *) list_nth(names, i));
 	}
+
+	/* The values have not passed a constraint that a domain gets later. */
+	layout->signature =
+		form_of(layout->fields[0].type, layout->fields[0].typmod)->signature;
 	layout->desc = CreateTemplateTupleDesc(natts);
 	for (int i = 1; i <= natts; i++)
 		TupleDescCopyEntry(layout->desc, (AttrNumber) i, desc, (AttrNumber) i);
@@ -257,6 +262,8 @@ row_layout_serialize(const RowLayout *layout)
 	put_fields(out, layout, layout->missing);
 	put(out, &layout->nlabels, sizeof(int));
 	put(out, layout->labels, sizeof(Label) * layout->nlabels);
+	put(out, &layout->signature.len, sizeof(int));
+	put(out, layout->signature.data, layout->signature.len);
 	put(out, &layout->desc->natts, sizeof(int));
 	for (int i = 0; i < layout->desc->natts; i++)
 		put(out, TupleDescAttr(layout->desc, i), ATTRIBUTE_FIXED_PART_SIZE);
@@ -279,6 +286,10 @@ row_layout_restore(const bytea *stored)
 	get(&next, &layout->nlabels, sizeof(int));
 	layout->labels = palloc(sizeof(Label) * layout->nlabels);
 	get(&next, layout->labels, sizeof(Label) * layout->nlabels);
+	get(&next, &count, sizeof(int));
+	initStringInfo(&layout->signature);
+	put(&layout->signature, next, count);
+	next += count;
 
 	get(&next, &count, sizeof(int));
 	attributes = palloc(sizeof(Form_pg_attribute) * count);
@@ -385,6 +396,7 @@ prepare_writing(RowLayout *layout)
 	for (int i = 0; i < layout->nfields; i++)
 		layout->forms[i] =
 			form_of(layout->fields[i].type, layout->fields[i].typmod);
+	layout->forms[0]->signature = layout->signature;
 	layout->value.nfields = FIELD_KEY + layout->nfields - 1;
 	layout->value.fields = palloc0(sizeof(Field) * layout->value.nfields);
 	MemoryContextSwitchTo(old);

@@ -24,6 +24,8 @@ ADD = "ALTER TABLE sale ADD token text"
 TOUCH = "UPDATE sale SET price = price + 1 WHERE id % 10 = 0"
 # Cheap to compute, so that the time is the update's own.
 FILL = "UPDATE sale SET token = lpad(id::text, 32, '0')"
+# So that the copy is timed. bench.archive has the one that is put off.
+ON_THE_SPOT = "SET schemaevo.small_table = '1TB'"
 RESTORE = "SELECT schemaevo.restore(id) FROM schemaevo.kept"
 
 ROWS_KEPT = "(SELECT count(*) FROM schemaevo.kept, schemaevo.kept_rows(id))"
@@ -162,6 +164,7 @@ def main() -> None:
     with (Installation() as installation,
           stock_and_guarded(installation) as servers):
         rows = scaled(ROWS)
+        servers["schemaevo"].sql(f"ALTER ROLE ALL {ON_THE_SPOT}")
         load(servers, rows)
         print_table(
             f"Keeping and restoring {rows:,} values",

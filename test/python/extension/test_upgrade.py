@@ -5,7 +5,7 @@ import os
 import pytest
 
 from harness import Installation, Server, versions
-from support import shop
+from support import deferred, shop
 from support.database import Database
 
 
@@ -50,6 +50,42 @@ def newest(older):
         yield staged
 
 
+def pg_upgrade(old, new, *options):
+    """From a server that has been stopped."""
+    # The two must agree, and their defaults differ.
+    for server in (old, new):
+        server.run_as_server("pg_checksums", "--disable", "--no-sync",
+                             server.data, check=False)
+    return new.run_as_server(
+        "pg_upgrade", "--no-sync", "-U", "postgres", *options,
+        "-b", old.installation.bindir, "-d", old.data,
+        "-B", new.installation.bindir, "-D", new.data, check=False)
+
+
+def test_an_unfinished_copy_fails_the_check(older, newest):
+    new = Server(newest)
+    try:
+        new.init()
+        with Server(older, max_worker_processes=0) as old:
+            with Database.create(old) as db:
+                values = deferred.drop_note(db)
+            old.stop()
+            assert pg_upgrade(old, new, "--check").returncode != 0
+            [report] = new.data.rglob("tables_using_reg.txt")
+            assert "call_schemaevo_maintain_first" in report.read_text()
+
+            old.start()
+            old.sql("CALL schemaevo.maintain()", db.name)
+            old.stop()
+            upgrade = pg_upgrade(old, new)
+            assert upgrade.returncode == 0, upgrade.stdout
+        new.start()
+        with Database(new, db.name) as copy:
+            deferred.assert_kept(copy, values)
+    finally:
+        new.remove()
+
+
 def test_pg_upgrade(older, newest):
     new = Server(newest)
     try:
@@ -58,14 +94,7 @@ def test_pg_upgrade(older, newest):
             with Database.create(old, guarded=False) as original:
                 state = shop.build(original)
             old.stop()
-            # The two must agree, and their defaults differ.
-            for server in (old, new):
-                server.run_as_server("pg_checksums", "--disable", "--no-sync",
-                                     server.data, check=False)
-            upgrade = new.run_as_server(
-                "pg_upgrade", "--no-sync", "-U", "postgres",
-                "-b", older.bindir, "-d", old.data,
-                "-B", newest.bindir, "-D", new.data, check=False)
+            upgrade = pg_upgrade(old, new)
             assert upgrade.returncode == 0, upgrade.stdout + "".join(
                 log.read_text()[-1500:]
                 for log in new.data.rglob("pg_upgrade_dump_*.log"))

@@ -227,6 +227,17 @@ def test_a_reused_key_gets_no_old_value(db, values):
     assert values_of(db.owner) == values[:-1]
 
 
+def test_stored_bytes_do_not_get_past_a_new_constraint(db):
+    archive_by_default(db)
+    db.owner.run("CREATE DOMAIN size AS float8;"
+                 "CREATE TABLE t (id int PRIMARY KEY, c size[]);"
+                 + FILL.format("'{NaN}'") + "ALTER TABLE t DROP c;"
+                 "ALTER DOMAIN size ADD CHECK (VALUE < 9)")
+    assert not is_complete(db)
+    assert "violates check" in db.admin.value(
+        "SELECT schemaevo.restore(id) FROM schemaevo.kept")
+
+
 def test_a_writer_that_began_before_the_drop(db):
     db.owner.run(BIG)
     archive_by_default(db)
