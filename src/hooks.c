@@ -2,7 +2,7 @@
  * hooks.c
  *	  Every way in which the server calls the extension unasked.
  *
- * This file has the table of statement kinds, the list of listeners, the six
+ * This file has the table of statement kinds, the list of listeners, the
  * hooks and the six event triggers. It decides who is called and in what order,
  * and leaves the work to them.
  *
@@ -24,7 +24,9 @@
 #include "executor/executor.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "optimizer/plancat.h"
 #include "optimizer/planner.h"
+#include "parser/analyze.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/evtcache.h"
@@ -46,7 +48,10 @@
 #include "record/renames.h"
 #include "rebuild/event_triggers.h"
 #include "rebuild/owner.h"
+#include "kept/create_table.h"
 #include "kept/deferred.h"
+#include "kept/guard.h"
+#include "kept/insert.h"
 #include "kept/kept.h"
 #include "kept/origin.h"
 #include "gate/approval.h"
@@ -177,7 +182,8 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_CreateTableAsStmt,
 		.locks = locks_create_as,
-		.kept_before = star_hide_in_create_as,
+		.kept_before = create_as_before,
+		.kept_after = create_as_after,
 		.pipeline_before = watch_before_create_as,
 		.may_use_temporary = temporary_in_create_as,
 		.pipeline_after = watch_after_create_as,
@@ -329,6 +335,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_RuleStmt,
 		.locks = locks_create_rule,
+		.kept_after = position_check_rule,
 		.blocking = blocking_define_part,
 		.simulate = simulate_nothing,
 	},
@@ -348,6 +355,7 @@ static const StatementKind statement_kinds[] = {
 	/* Common statements that are listed only to spare them a check. */
 	{
 		.tag = T_CreateFunctionStmt,
+		.kept_after = position_check_function,
 		.may_use_temporary = temporary_in_function,
 		.simulate = simulate_create_function,
 	},
@@ -433,6 +441,10 @@ static const Listener *const listeners[] = {
 
 static object_access_hook_type next_object_access_hook = NULL;
 static ProcessUtility_hook_type next_utility_hook = NULL;
+static post_parse_analyze_hook_type next_analyze_hook = NULL;
+static get_relation_info_hook_type next_relation_info_hook = NULL;
+static ExecutorStart_hook_type next_executor_start_hook = NULL;
+static ExecutorEnd_hook_type next_executor_end_hook = NULL;
 static planner_hook_type next_planner_hook = NULL;
 static ExecutorFinish_hook_type next_executor_finish_hook = NULL;
 static needs_fmgr_hook_type next_needs_fmgr_hook = NULL;
@@ -518,6 +530,10 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 	if (next_object_access_hook != NULL)
 		next_object_access_hook(access, classid, oid, subid, argument);
 
+	if (loader_watches(access, classid) &&
+		is_enabled(EVT_DDLCommandEnd, "_command_end"))
+		loader_note(access, classid, oid);
+
 	if (access == OAT_FUNCTION_EXECUTE)
 	{
 		owner_check_call(oid);
@@ -593,13 +609,55 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	}
 }
 
+/* Refuse an insert whose values a retired column would shift. */
+static void
+on_analyzed(ParseState *pstate, Query *query, JumbleState *jumble)
+{
+	if (next_analyze_hook != NULL)
+		next_analyze_hook(pstate, query, jumble);
+	position_check(query, pstate->p_sourcetext, NULL);
+	move_resolve_fields(pstate, query);
+	late_note_checked(query, pstate->p_sourcetext);
+}
+
+/*
+ * A statement that loads the library meets only its later hooks. So these, and
+ * each of the executor's, let late.c catch up.
+ */
+static void
+on_relation_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
+{
+	if (next_relation_info_hook != NULL)
+		next_relation_info_hook(root, relid, is_parent, rel);
+	late_mark_moves(root);
+}
+
+static void
+on_executor_start(QueryDesc *query, int flags)
+{
+	late_check(query);
+	(next_executor_start_hook ? next_executor_start_hook :
+								standard_ExecutorStart)(query, flags);
+}
+
 /* An UPDATE of a new column shows that the migration fills it itself. */
 static void
 on_executor_finish(QueryDesc *query)
 {
+	late_check(query);
 	earlier_note_plan(query->plannedstmt);
 	(next_executor_finish_hook ? next_executor_finish_hook :
 								 standard_ExecutorFinish)(query);
+}
+
+/* A WITH query that nothing reads runs only as its statement finishes. */
+static void
+on_executor_end(QueryDesc *query)
+{
+	if (query->plannedstmt->hasModifyingCTE)
+		late_check(query);
+	(next_executor_end_hook ? next_executor_end_hook :
+							  standard_ExecutorEnd)(query);
 }
 
 /* This hook and the next two guard owner_run()'s elevated statements. */
@@ -607,6 +665,8 @@ static PlannedStmt *
 on_plan(Query *query, const char *string, int options, ParamListInfo params)
 {
 	owner_check_query(query);
+	if (insert_is_possible(query))
+		move_mark(list_make1(query), string);
 	return (next_planner_hook ? next_planner_hook : standard_planner)(
 		query, string, options, params);
 }
@@ -688,6 +748,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 		run_step(kind_of(statement)->kept_after, statement);
 		temporary_check(statement, gate_table_of(statement));
 	}
+	loader_settle();
 	origin_settle();
 	renames_settle();
 	seams_after_rewrites(statement);
@@ -753,6 +814,7 @@ schemaevo_pipeline_end(PG_FUNCTION_ARGS)
 void
 hooks_init(void)
 {
+	late_begin();
 	kind_register(statement_kinds, lengthof(statement_kinds));
 	listeners_register(listeners);
 	joined_extension_hook = record_table_joined_extension;
@@ -767,6 +829,14 @@ hooks_init(void)
 	ProcessUtility_hook = on_utility;
 	next_executor_finish_hook = ExecutorFinish_hook;
 	ExecutorFinish_hook = on_executor_finish;
+	next_analyze_hook = post_parse_analyze_hook;
+	post_parse_analyze_hook = on_analyzed;
+	next_relation_info_hook = get_relation_info_hook;
+	get_relation_info_hook = on_relation_info;
+	next_executor_start_hook = ExecutorStart_hook;
+	ExecutorStart_hook = on_executor_start;
+	next_executor_end_hook = ExecutorEnd_hook;
+	ExecutorEnd_hook = on_executor_end;
 	next_planner_hook = planner_hook;
 	planner_hook = on_plan;
 	next_needs_fmgr_hook = needs_fmgr_hook;

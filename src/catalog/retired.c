@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_proc.h"
@@ -15,7 +16,9 @@
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
@@ -25,14 +28,40 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_is_retired);
 
+typedef struct KnownTable
+{
+	Oid relid; /* the hash key */
+	Bitmapset *retired;
+} KnownTable;
+
+/* The tables with triggers that guard_retired_attnums() has been asked about.
+ */
+static HTAB *known_tables = NULL;
+static uint64 invalidations = 0;
+
+/* One of the extension's functions, or InvalidOid if this database lacks it. */
+Oid
+guard_find_function(const char *name, const Oid *arguments, int count)
+{
+	return GetSysCacheOid3(
+		PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+		PointerGetDatum(buildoidvector(arguments, count)),
+		ObjectIdGetDatum(get_namespace_oid(SCHEMAEVO_NAME, true)));
+}
+
 /* The OID of schemaevo.guard(), which every guard trigger calls. */
 Oid
 guard_function(void)
 {
-	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid,
-						   CStringGetDatum("guard"),
-						   PointerGetDatum(buildoidvector(NULL, 0)),
-						   ObjectIdGetDatum(store_namespace()));
+	return guard_find_function("guard", NULL, 0);
+}
+
+static AttrNumber
+column_read_by(Node *clause)
+{
+	List *vars = pull_var_clause(clause, 0);
+
+	return vars ? linitial_node(Var, vars)->varattno : InvalidAttrNumber;
 }
 
 /*
@@ -42,11 +71,7 @@ guard_function(void)
 AttrNumber
 guard_column_of(const char *when)
 {
-	List *vars = when ? pull_var_clause(stringToNode(when), 0) : NIL;
-
-	if (vars == NIL)
-		return InvalidAttrNumber;
-	return linitial_node(Var, vars)->varattno;
+	return column_read_by(when ? stringToNode(when) : NULL);
 }
 
 /* The Guards on a table, several for each retired column. */
@@ -70,24 +95,116 @@ guard_list(Oid relid)
 		Guard *guard;
 		bool isnull;
 		Datum when;
+		Node *clause;
 
 		if (form->tgfoid != function)
 			continue;
 		when = heap_getattr(tuple, Anum_pg_trigger_tgqual,
 							RelationGetDescr(catalog), &isnull);
+		clause = isnull ? NULL : stringToNode(TextDatumGetCString(when));
 		guard = palloc(sizeof(Guard));
 		guard->oid = form->oid;
 		guard->name = pstrdup(NameStr(form->tgname));
-		guard->attnum =
-			guard_column_of(isnull ? NULL : TextDatumGetCString(when));
+		guard->attnum = column_read_by(clause);
 		guard->is_clone = OidIsValid(form->tgparentid);
 		guard->is_armed = form->tgenabled == TRIGGER_FIRES_ALWAYS;
+		guard->tests_for_null = clause != NULL && IsA(clause, NullTest);
 		if (guard->attnum > 0)
 			guards = lappend(guards, guard);
 	}
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return guards;
+}
+
+static void
+forget_table(KnownTable *table)
+{
+	bms_free(table->retired);
+	(void) hash_search(known_tables, &table->relid, HASH_REMOVE, NULL);
+}
+
+static void
+on_invalidation(Datum argument, Oid relid)
+{
+	HASH_SEQ_STATUS scan;
+	KnownTable *table;
+
+	invalidations++;
+	if (OidIsValid(relid))
+	{
+		if ((table = hash_search(known_tables, &relid, HASH_FIND, NULL)) !=
+			NULL)
+			forget_table(table);
+		return;
+	}
+	hash_seq_init(&scan, known_tables);
+	while ((table = hash_seq_search(&scan)) != NULL)
+		forget_table(table);
+}
+
+static bool
+has_triggers(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	bool result;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	result = ((Form_pg_class) GETSTRUCT(tuple))->relhastriggers;
+	ReleaseSysCache(tuple);
+	return result;
+}
+
+static Bitmapset *
+read_retired_attnums(Oid relid)
+{
+	List *guards = guard_list(relid);
+	Bitmapset *attnums = NULL;
+	ListCell *cell;
+
+	foreach(cell, guards)
+		attnums = bms_add_member(attnums, ((Guard *) lfirst(cell))->attnum);
+	return attnums;
+}
+
+/*
+ * The numbers of a relation's retired columns, or NULL. The answer is cached,
+ * since every insert asks.
+ */
+Bitmapset *
+guard_retired_attnums(Oid relid)
+{
+	uint64 before = invalidations;
+	KnownTable *table;
+	Bitmapset *attnums;
+
+	if (!has_triggers(relid))
+		return NULL;
+	if (known_tables == NULL)
+	{
+		HASHCTL options = {.keysize = sizeof(Oid),
+						   .entrysize = sizeof(KnownTable)};
+
+		known_tables = hash_create("schemaevo retired columns", 64, &options,
+								   HASH_ELEM | HASH_BLOBS);
+		CacheRegisterRelcacheCallback(on_invalidation, 0);
+	}
+	if ((table = hash_search(known_tables, &relid, HASH_FIND, NULL)) != NULL)
+		return bms_copy(table->retired);
+
+	/* What was read while the catalog changed may be out of date already. */
+	attnums = read_retired_attnums(relid);
+	if (invalidations == before)
+	{
+		MemoryContext old = MemoryContextSwitchTo(CacheMemoryContext);
+		Bitmapset *copy = bms_copy(attnums);
+
+		MemoryContextSwitchTo(old);
+		table = hash_search(known_tables, &relid, HASH_ENTER, NULL);
+		table->retired = copy;
+	}
+	return attnums;
 }
 
 /* The server records no dependency on the column for a partition's copy. */
@@ -145,13 +262,9 @@ schemaevo_is_retired(PG_FUNCTION_ARGS)
 List *
 guard_retired_columns(const Table *table)
 {
-	List *guards = guard_list(table->relid);
-	Bitmapset *attnums = NULL;
+	Bitmapset *attnums = read_retired_attnums(table->relid);
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach(cell, guards)
-		attnums = bms_add_member(attnums, ((Guard *) lfirst(cell))->attnum);
 	for (int i = bms_next_member(attnums, -1); i >= 0;
 		 i = bms_next_member(attnums, i))
 	{

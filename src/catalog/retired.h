@@ -14,6 +14,7 @@ typedef struct Guard
 	AttrNumber attnum;
 	bool is_clone; /* of a partitioned parent's */
 	bool is_armed;
+	bool tests_for_null; /* the form of 0.1.0 */
 } Guard;
 
 /*
@@ -22,8 +23,11 @@ typedef struct Guard
  */
 extern List *guard_list(Oid relid);
 extern bool guard_is_retired(Oid relid, AttrNumber attnum);
+extern Bitmapset *guard_retired_attnums(Oid relid);
 extern List *guard_retired_columns(const Table *table);
 
+extern Oid guard_find_function(const char *name, const Oid *arguments,
+							   int count);
 extern Oid guard_function(void);
 extern AttrNumber guard_column_of(const char *when);
 

@@ -1,27 +1,36 @@
 /*
  * create_table.c
  *	  Retired columns that a new table copies or inherits.
+ *
+ * A copy has the shape of its original, so that "INSERT INTO copy SELECT *"
+ * pairs the columns rightly. It gets each retired column empty, under a guard
+ * and an entry of its own.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "util/names.h"
+#include "util/store.h"
 #include "util/xact.h"
+#include "kept/create_table.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
 
-/* The server takes CREATE TABLE apart, so what it copies is noted first. */
+/* The server takes the statement apart, so what it copies is noted first. */
 typedef struct Creation
 {
-	const CreateStmt *stmt;
+	const Node *statement;
+	CreateStmt *written; /* a copy, unless it is CREATE TABLE AS */
 	Oid namespace;
 	List *copied; /* names of columns */
 	List *inherited;
+	List *patterns; /* Tables that stand in for those of LIKE clauses */
 } Creation;
 
 static XactStack creations;
@@ -34,6 +43,8 @@ sources_of(const CreateStmt *stmt, bool copied)
 	List *sources = NIL;
 	ListCell *cell;
 
+	if (!copied && stmt->partbound != NULL)
+		return NIL;
 	foreach(cell, items)
 	{
 		Node *item = lfirst(cell);
@@ -50,8 +61,7 @@ sources_of(const CreateStmt *stmt, bool copied)
 }
 
 static bool
-name_is_wanted(const CreateStmt *stmt, List *sources, const Table *source,
-			   const char *name)
+defines_column(const CreateStmt *stmt, const char *name)
 {
 	ListCell *cell;
 
@@ -59,15 +69,18 @@ name_is_wanted(const CreateStmt *stmt, List *sources, const Table *source,
 		if (IsA(lfirst(cell), ColumnDef) &&
 			strcmp(((ColumnDef *) lfirst(cell))->colname, name) == 0)
 			return true;
-	foreach(cell, sources)
-	{
-		Column *column = table_column(lfirst(cell), name);
-
-		if (lfirst(cell) != source && column != NULL &&
-			(!column->retired || column->inherited_count == 0))
-			return true;
-	}
 	return false;
+}
+
+static int
+count_having(List *tables, const char *name)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, tables)
+		count += table_column(lfirst(cell), name) != NULL;
+	return count;
 }
 
 static List *
@@ -87,75 +100,225 @@ retired_names(List *sources)
 	return names;
 }
 
+/* The retired columns of a table to be copied whose names others will have. */
+static List *
+names_in_the_way(const CreateStmt *stmt, Table *source)
+{
+	List *all = list_concat(sources_of(stmt, true), sources_of(stmt, false));
+	List *names = retired_names(list_make1(source));
+	ListCell *cell;
+
+	foreach(cell, names)
+		if (!defines_column(stmt, lfirst(cell)) &&
+			count_having(all, lfirst(cell)) == 1)
+			names = foreach_delete_current(names, cell);
+	return names;
+}
+
+/*
+ * LIKE takes every column, and to be copied is no reason for a table to change.
+ * So the clause is pointed at a short-lived twin without the given columns.
+ */
+static Table *
+make_pattern(const Table *source, List *omitted)
+{
+	char *name = kept_name_with_id("schemaevo", "_pattern_", store_next_id());
+	List *retired = guard_retired_columns(source);
+	Table *pattern;
+	ListCell *cell;
+
+	kept_run(source, "CREATE UNLOGGED TABLE %s (LIKE %s INCLUDING ALL)",
+			 names_qualify(source->schema, name), source->qualified);
+	pattern = table_get(get_relname_relid(name, source->namespace));
+	kept_run(pattern, "GRANT SELECT ON %s TO %s", pattern->qualified,
+			 names_quote(GetUserNameFromId(GetUserId(), false)));
+	foreach(cell, retired)
+	{
+		Column *column = lfirst(cell);
+
+		if (names_contain(omitted, column->name))
+			kept_run(pattern, "ALTER TABLE %s DROP COLUMN %s",
+					 pattern->qualified, names_quote(column->name));
+		else
+			guard_install(pattern, column->name);
+	}
+	return pattern;
+}
+
+/* Returns the pattern that the clause now names, if it needs one. */
+static Table *
+make_way_in_copy(const CreateStmt *stmt, TableLikeClause *like)
+{
+	Table *source = table_find(like->relation);
+	List *names = source ? names_in_the_way(stmt, source) : NIL;
+	MemoryContext old;
+	Table *pattern;
+	ListCell *cell;
+
+	if (names == NIL || pg_class_aclcheck(source->relid, GetUserId(),
+										  ACL_SELECT) != ACLCHECK_OK)
+		return NULL;
+
+	/* No temporary table can be made on an owner's behalf. */
+	if (source->is_temporary)
+	{
+		foreach(cell, names)
+			retire_free_name(source, lfirst(cell));
+		return NULL;
+	}
+	pattern = make_pattern(source, names);
+	old = MemoryContextSwitchTo(GetMemoryChunkContext(like));
+	like->relation =
+		makeRangeVar(pstrdup(pattern->schema), pstrdup(pattern->name), -1);
+	MemoryContextSwitchTo(old);
+	return pattern;
+}
+
+static bool
+is_wanted_from_parent(const CreateStmt *stmt, List *sources,
+					  const Table *parent, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, sources)
+	{
+		Column *column = table_column(lfirst(cell), name);
+
+		if (lfirst(cell) != parent && column != NULL &&
+			(!column->retired || column->inherited_count == 0))
+			return true;
+	}
+	return defines_column(stmt, name);
+}
+
+static void
+make_way_in_parents(const CreateStmt *stmt)
+{
+	List *parents = sources_of(stmt, false);
+	List *sources = list_concat(sources_of(stmt, true), parents);
+	ListCell *cell;
+
+	foreach(cell, parents)
+	{
+		Table *parent = lfirst(cell);
+		List *names = retired_names(list_make1(parent));
+		ListCell *next;
+
+		foreach(next, names)
+			if (has_privs_of_role(GetUserId(), parent->owner) &&
+				is_wanted_from_parent(stmt, sources, parent, lfirst(next)))
+				retire_free_name(parent, lfirst(next));
+	}
+}
+
+/* NULL if the name is taken, and so the server will create nothing. */
+static Creation *
+begin_creation(const Node *statement, RangeVar *name)
+{
+	Oid namespace = RangeVarGetCreationNamespace(name);
+	Creation *creation;
+
+	if (OidIsValid(get_relname_relid(name->relname, namespace)))
+		return NULL;
+	creation = MemoryContextAllocZero(CurTransactionContext, sizeof(Creation));
+	creation->statement = statement;
+	creation->namespace = namespace;
+	xact_push(&creations, creation);
+	return creation;
+}
+
 /*
  * Before CREATE TABLE, note the retired columns that it will copy or inherit,
- * and free any of their names that it wants for another column.
+ * and get any out of the way whose name it wants for another column.
  */
 void
 inheritance_before_create(Node *statement)
 {
 	CreateStmt *stmt = (CreateStmt *) statement;
-	List *copied = sources_of(stmt, true);
-	List *inherited = stmt->partbound ? NIL : sources_of(stmt, false);
-	List *sources = list_concat_copy(copied, inherited);
 	MemoryContext old;
 	Creation *creation;
-	Oid namespace;
+	Table *pattern;
 	ListCell *cell;
 
-	if (retired_names(sources) == NIL)
+	if (retired_names(list_concat(sources_of(stmt, true),
+								  sources_of(stmt, false))) == NIL ||
+		(creation = begin_creation(statement, stmt->relation)) == NULL)
 		return;
-	namespace = RangeVarGetCreationNamespace(stmt->relation);
-	if (OidIsValid(get_relname_relid(stmt->relation->relname, namespace)))
-		return;
-
-	foreach(cell, sources)
-	{
-		Table *source = lfirst(cell);
-		List *names = retired_names(list_make1(source));
-		ListCell *next;
-
-		foreach(next, names)
-			if (has_privs_of_role(GetUserId(), source->owner) &&
-				name_is_wanted(stmt, sources, source, lfirst(next)))
-				retire_free_name(source, lfirst(next));
-	}
 
 	old = MemoryContextSwitchTo(CurTransactionContext);
-	creation = palloc(sizeof(Creation));
-	creation->stmt = stmt;
-	creation->namespace = namespace;
-	creation->copied = retired_names(copied);
-	creation->inherited = retired_names(inherited);
+	foreach(cell, stmt->tableElts)
+		if (IsA(lfirst(cell), TableLikeClause) &&
+			(pattern = make_way_in_copy(stmt, lfirst(cell))) != NULL)
+			creation->patterns = lappend(creation->patterns, pattern);
+	make_way_in_parents(stmt);
+	creation->written = copyObject(stmt);
+	creation->copied = retired_names(sources_of(stmt, true));
+	creation->inherited = retired_names(sources_of(stmt, false));
 	MemoryContextSwitchTo(old);
-	xact_push(&creations, creation);
 }
 
-/*
- * After CREATE TABLE, drop the retired columns that it copied, and guard those
- * that it inherited.
- */
-void
-inheritance_after_create(Node *statement)
+static void
+end_creation(const Node *statement, const RangeVar *name)
 {
-	CreateStmt *stmt = (CreateStmt *) statement;
 	Creation *creation = xact_top(&creations);
 	Table *table;
 	ListCell *cell;
 
-	if (creation == NULL || creation->stmt != stmt)
+	if (creation == NULL || creation->statement != statement)
 		return;
 	(void) xact_pop(&creations);
-	table = table_get(
-		get_relname_relid(stmt->relation->relname, creation->namespace));
+	foreach(cell, creation->patterns)
+		kept_run(lfirst(cell), "DROP TABLE %s",
+				 ((Table *) lfirst(cell))->qualified);
+	table = table_get(get_relname_relid(name->relname, creation->namespace));
 	if (table == NULL)
 		return;
 
-	foreach(cell, creation->copied)
-		if (table_column(table, lfirst(cell)) != NULL &&
-			!names_contain(creation->inherited, lfirst(cell)))
-			kept_run(table, "ALTER TABLE %s DROP COLUMN %s", table->qualified,
-					 names_quote(lfirst(cell)));
+	loader_remove(table->relid);
 	foreach(cell, creation->inherited)
 		guard_install(table, lfirst(cell));
+	foreach(cell, creation->copied)
+	{
+		guard_install(table, lfirst(cell));
+		table = table_get(table->relid);
+		if (!table->is_temporary)
+			(void) kept_adopt(table, table_column(table, lfirst(cell)));
+	}
+	if (creation->written != NULL && creation->copied != NIL)
+		mention_check_create(table, creation->written);
+}
+
+/* After CREATE TABLE, retire the columns that it has copied or inherited. */
+void
+inheritance_after_create(Node *statement)
+{
+	end_creation(statement, ((CreateStmt *) statement)->relation);
+}
+
+/* Before CREATE TABLE AS, SELECT INTO or CREATE MATERIALIZED VIEW. */
+void
+create_as_before(Node *statement)
+{
+	CreateTableAsStmt *stmt = castNode(CreateTableAsStmt, statement);
+	Query *written = castNode(Query, stmt->query);
+	Creation *creation;
+	MemoryContext old;
+	List *carried;
+
+	star_hide_in_create_as(statement);
+	if (stmt->objtype != OBJECT_TABLE)
+		return;
+	old = MemoryContextSwitchTo(GetMemoryChunkContext(stmt));
+	carried = carry_retired_columns(stmt, written);
+	MemoryContextSwitchTo(old);
+	if (carried != NIL &&
+		(creation = begin_creation(statement, stmt->into->rel)) != NULL)
+		creation->copied = carried;
+}
+
+/* After those, retire the columns that a star has carried along. */
+void
+create_as_after(Node *statement)
+{
+	end_creation(statement, castNode(CreateTableAsStmt, statement)->into->rel);
 }

@@ -32,14 +32,22 @@ trigger_name(int64 number, const char *event)
 }
 
 static void
-create_trigger(const Table *table, int64 number, const char *event,
+create_trigger(const Table *table, const char *name, const char *event,
 			   const char *when)
 {
 	kept_run(
 		table,
-		"CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION schemaevo.guard()",
-		trigger_name(number, event), event, table->qualified, when);
-	enable_always(table, trigger_name(number, event));
+		"CREATE OR REPLACE TRIGGER %s AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION schemaevo.guard()",
+		names_quote(name), event, table->qualified, when);
+	enable_always(table, name);
+}
+
+static void
+create_insert_trigger(const Table *table, const char *name, const char *column)
+{
+	create_trigger(
+		table, name, "insert",
+		psprintf("schemaevo.guard_arrives(NEW.%s)", names_quote(column)));
 }
 
 /* A dump without rows brings triggers, but not the ids in their names. */
@@ -66,19 +74,33 @@ install_on(const Table *table, const char *name)
 	int64 number = unused_number(table);
 
 	create_trigger(
-		table, number, "update",
+		table, trigger_name(number, "update"), "update",
 		psprintf("schemaevo.guard_differs(OLD.%s, NEW.%s)", column, column));
-	if (table->relkind != RELKIND_PARTITIONED_TABLE)
+	create_insert_trigger(table, trigger_name(number, "insert"), name);
+	if (table->relkind == RELKIND_PARTITIONED_TABLE)
+		create_trigger(table, trigger_name(number, "delete"), "delete",
+					   psprintf("schemaevo.guard_departs(OLD.%s)", column));
+}
+
+/*
+ * Bring a table's guards to today's form, if they are from a dump or a recipe
+ * of 0.1.0. Its insert trigger only tested for NULL, and knew of no moves.
+ */
+void
+guard_upgrade(const Table *table)
+{
+	List *guards = guard_list(table->relid);
+	ListCell *cell;
+
+	foreach(cell, guards)
 	{
-		/* IS NOT NULL would miss a composite with a NULL inside it. */
-		create_trigger(table, number, "insert",
-					   psprintf("NEW.%s IS DISTINCT FROM NULL", column));
-		return;
+		Guard *guard = lfirst(cell);
+
+		if (guard->tests_for_null)
+			create_insert_trigger(
+				table, guard->name,
+				get_attname(table->relid, guard->attnum, false));
 	}
-	create_trigger(table, number, "insert",
-				   psprintf("schemaevo.guard_arrives(NEW.%s)", column));
-	create_trigger(table, number, "delete",
-				   psprintf("schemaevo.guard_departs(OLD.%s)", column));
 }
 
 /*
@@ -126,6 +148,8 @@ guard_remove(Table *table, const char *column)
 		}
 	}
 	CommandCounterIncrement();
+	foreach(cell, tree)
+		loader_settle_table(((Table *) lfirst(cell))->relid);
 }
 
 /*

@@ -9,6 +9,7 @@
 
 #include "access/htup_details.h"
 #include "access/xact.h"
+#include "catalog/partition.h"
 #include "commands/trigger.h"
 #include "executor/tuptable.h"
 #include "replication/logicalworker.h"
@@ -24,9 +25,11 @@
 #include "util/statement.h"
 #include "util/xact.h"
 #include "kept/guard.h"
+#include "kept/insert.h"
 
 typedef struct Departure
 {
+	Oid partition;
 	NameData column;
 	Oid type;
 	Datum value;
@@ -71,15 +74,17 @@ schemaevo_guard_departs(PG_FUNCTION_ARGS)
 }
 
 /*
- * guard_arrives(value): whether the trigger must check a row that enters a
- * partition.
+ * guard_arrives(value): whether the trigger must check a new row. It need not
+ * if the value has come from another retired column; see move.c.
  */
 Datum
 schemaevo_guard_arrives(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(
-		!PG_ARGISNULL(0) ||
-		(queued_deletes > 0 && queued_in == compat_local_transaction_id()));
+	if (PG_ARGISNULL(0))
+		PG_RETURN_BOOL(queued_deletes > 0 &&
+					   queued_in == compat_local_transaction_id());
+	PG_RETURN_BOOL(!move_claim(get_fn_expr_argtype(fcinfo->flinfo, 0),
+							   PG_GETARG_DATUM(0)));
 }
 
 /*
@@ -114,11 +119,18 @@ note_departure(Form_pg_attribute column, Datum value)
 	MemoryContext old = MemoryContextSwitchTo(CurTransactionContext);
 	Departure *departure = palloc(sizeof(Departure));
 
+	departure->partition = column->attrelid;
 	departure->column = column->attname;
 	departure->type = column->atttypid;
 	departure->value = datumCopy(value, column->attbyval, column->attlen);
 	MemoryContextSwitchTo(old);
 	xact_push(&departures, departure);
+}
+
+static Oid
+root_of(Oid relid)
+{
+	return llast_oid(lcons_oid(relid, get_partition_ancestors(relid)));
 }
 
 /* Takes the column's departure, if there is one, and holds the row to it. */
@@ -137,6 +149,11 @@ arrives_intact(Form_pg_attribute column, Datum value, bool isnull)
 			continue;
 		intact = !isnull && datum_image_eq(departure->value, value,
 										   column->attbyval, column->attlen);
+
+		/* A trigger may write another table's row between the two events. */
+		if (!intact &&
+			root_of(departure->partition) != root_of(column->attrelid))
+			continue;
 		lfirst(cell) = xact_top(&departures);
 		(void) xact_pop(&departures);
 		if (!column->attbyval)

@@ -11,6 +11,7 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 
+#include "kept/create_table.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
 
@@ -81,6 +82,27 @@ mention_check_subcommand(Table *table, const AlterTableCmd *cmd)
 	else if (cmd->subtype == AT_AddColumn)
 		foreach(cell, castNode(ColumnDef, cmd->def)->constraints)
 			check_constraint(table, lfirst_node(Constraint, cell));
+}
+
+/* Refuse a new table's constraint or partition key on a retired column. */
+void
+mention_check_create(Table *table, const CreateStmt *stmt)
+{
+	List *keys = stmt->partspec ? stmt->partspec->partParams : NIL;
+	ListCell *cell;
+	ListCell *next;
+
+	foreach(cell, stmt->tableElts)
+		if (IsA(lfirst(cell), Constraint))
+			check_constraint(table, lfirst(cell));
+		else if (IsA(lfirst(cell), ColumnDef))
+			foreach(next, ((ColumnDef *) lfirst(cell))->constraints)
+				check_constraint(table, lfirst_node(Constraint, next));
+	foreach(cell, keys)
+	{
+		check_name(table, lfirst_node(PartitionElem, cell)->name);
+		(void) check_expression(lfirst_node(PartitionElem, cell)->expr, table);
+	}
 }
 
 /* Refuse an index that names a retired column. */

@@ -8,9 +8,7 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -19,11 +17,11 @@
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 
 #include "util/statement.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
+#include "kept/provenance.h"
 
 typedef struct Star
 {
@@ -44,14 +42,7 @@ typedef struct Hiding
 static bool
 has_retired_column(Oid relid)
 {
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	bool has_triggers;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	has_triggers = ((Form_pg_class) GETSTRUCT(tuple))->relhastriggers;
-	ReleaseSysCache(tuple);
-	return has_triggers && guard_list(relid) != NIL;
+	return guard_retired_attnums(relid) != NULL;
 }
 
 /* The table whose rows a function in FROM returns, if any. */
@@ -64,20 +55,11 @@ table_returned(const RangeTblFunction *function)
 static bool
 is_retired_in(const RangeTblEntry *source, AttrNumber attnum)
 {
-	ListCell *cell;
+	Oid relid = source->rtekind == RTE_RELATION ?
+					source->relid :
+					provenance_function_table(source, &attnum);
 
-	if (source->rtekind == RTE_RELATION)
-		return guard_is_retired(source->relid, attnum);
-	foreach(cell, source->functions)
-	{
-		RangeTblFunction *function = lfirst(cell);
-
-		if (attnum <= function->funccolcount)
-			return has_retired_column(table_returned(function)) &&
-				   guard_is_retired(table_returned(function), attnum);
-		attnum = (AttrNumber) (attnum - function->funccolcount);
-	}
-	return false;
+	return attnum > 0 && bms_is_member(attnum, guard_retired_attnums(relid));
 }
 
 /* What a function returns is not known before it is looked up. */

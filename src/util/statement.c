@@ -140,8 +140,35 @@ statement_text(const char *string, int location, int length)
 	return pnstrdup(start, end - start);
 }
 
+/* The same, for the location of a Query or a plan, which may be unknown. */
+char *
+statement_text_of_query(const char *string, int location, int length)
+{
+	return location < 0 ? statement_text(string, 0, 0) :
+						  statement_text(string, location, length);
+}
+
+/* The query inside a raw PREPARE, EXPLAIN or the like; or else the statement.
+ */
+Node *
+statement_inner_query(Node *raw)
+{
+	Node *inner = NULL;
+
+	if (IsA(raw, PrepareStmt))
+		inner = ((PrepareStmt *) raw)->query;
+	else if (IsA(raw, ExplainStmt))
+		inner = ((ExplainStmt *) raw)->query;
+	else if (IsA(raw, CopyStmt))
+		inner = ((CopyStmt *) raw)->query;
+	else if (IsA(raw, CreateTableAsStmt))
+		inner = ((CreateTableAsStmt *) raw)->query;
+	return inner ? statement_inner_query(inner) : raw;
+}
+
 /*
- * Parse that statement again. Returns its raw tree, or NULL if there is none.
+ * Parse a located statement again. Returns its raw tree, or NULL if there is
+ * none.
  */
 Node *
 statement_reparse(const StatementSource *source)
@@ -155,16 +182,22 @@ statement_reparse(const StatementSource *source)
 	return NULL;
 }
 
+/* Whether the settings are those that every dump begins with. */
+bool
+statement_has_dump_settings(void)
+{
+	return !check_function_bodies && !row_security &&
+		   namespace_search_path[0] == '\0';
+}
+
 /*
- * Whether a dump is being restored, going by the settings that every dump
- * begins with. They count only in the session of a superuser, who could as well
- * turn the gate off, and not in another role's stored SQL that it runs.
+ * Whether a dump is being restored, going by its settings. They count only in
+ * the session of a superuser, who could as well turn the gate off, and not in
+ * another role's stored SQL that it runs.
  */
 bool
 statement_is_from_restore(void)
 {
-	return !check_function_bodies && !row_security &&
-		   namespace_search_path[0] == '\0' &&
-		   !InSecurityRestrictedOperation() &&
+	return statement_has_dump_settings() && !InSecurityRestrictedOperation() &&
 		   superuser_arg(GetAuthenticatedUserId());
 }

@@ -17,8 +17,12 @@ typedef struct StatementSource
 
 extern StatementSource statement_locate(const Node *statement);
 extern char *statement_text(const char *string, int location, int length);
+extern char *statement_text_of_query(const char *string, int location,
+									 int length);
+extern Node *statement_inner_query(Node *raw);
 extern Node *statement_reparse(const StatementSource *source);
 extern bool statement_is_source_of(const Node *raw, const Node *statement);
+extern bool statement_has_dump_settings(void);
 extern bool statement_is_from_restore(void);
 
 #endif /* SCHEMAEVO_STATEMENT_H */

@@ -217,14 +217,14 @@ CREATE FUNCTION facts() RETURNS SETOF text LANGUAGE sql SECURITY DEFINER AS $$
     FROM rel JOIN pg_constraint AS k ON conrelid = rel.oid
     UNION ALL
     SELECT (pg_get_triggerdef(t.oid), tgenabled)::text
-    FROM rel JOIN pg_trigger AS t ON tgrelid = rel.oid AND NOT tgisinternal
+    FROM rel JOIN pg_trigger AS t ON tgrelid = rel.oid AND NOT tgisinternal AND NOT tgname ^@ 'schemaevo_guard_load'
     UNION ALL SELECT p::text FROM pg_policies AS p
     UNION ALL SELECT (pubname, tablename, rowfilter)::text FROM pg_publication_tables
     UNION ALL SELECT r::text FROM pg_rules AS r WHERE schemaname = test_schema()
     UNION ALL SELECT s::text FROM pg_sequences AS s WHERE schemaname IN (test_schema(), test_schema() || '2')
     UNION ALL SELECT (stxname, stxkind, ARRAY(SELECT attname FROM pg_attribute
                                               WHERE attrelid = stxrelid AND attnum = ANY (stxkeys) ORDER BY 1))::text
-    FROM pg_statistic_ext
+    FROM pg_statistic_ext WHERE NOT stxname ^@ 'schemaevo_guard_load'
     UNION ALL SELECT (nspname, coalesce(nspacl, acldefault('n', nspowner)))::text FROM pg_namespace
     UNION ALL SELECT (name, rows_of(name))::text FROM rel WHERE relkind IN ('r', 'm')
 $$;

@@ -97,6 +97,8 @@ BEGIN
         RETURN QUERY SELECT schemaevo._column_steps(objid, objsubid, false) WHERE is_root;
     ELSIF c.relkind IN ('r', 'p') AND c.relpersistence <> 't' THEN
         RETURN QUERY SELECT schemaevo._table_steps(c);
+    ELSIF schemaevo._is_loader(classid, objid) THEN
+        RETURN;
     ELSIF classid = 'pg_policy'::regclass THEN
         RETURN QUERY
         SELECT step || jsonb_strip_nulls(jsonb_build_object('restricted_by', schemaevo._restrictions_beside(objid)))

@@ -15,7 +15,7 @@ ALTER TABLE item DROP fax, DROP pair, DROP doc, DROP price, DROP tag, DROP maker
 
 SELECT is(pg_relation_filenode('item'), :file::oid, 'retiring rewrites nothing');
 SELECT is((SELECT (fax, tag, number, twice)::text FROM item), '(f,t,1,2)', 'values stay readable by name');
-SELECT is_empty('SELECT 1 FROM pg_statistic_ext', 'statistics objects go');
+SELECT is_empty($$SELECT 1 FROM pg_statistic_ext WHERE NOT stxname ^@ 'schemaevo_guard'$$, 'statistics objects go');
 SELECT indexes_are('item', ARRAY['item_pkey']);
 INSERT INTO item (id) VALUES (2);
 SELECT is((SELECT jsonb_strip_nulls(to_jsonb(item)) FROM item WHERE id = 2), '{"id": 2}',
@@ -101,5 +101,6 @@ SELECT throws_ok(statement, 'SE003', NULL, statement) FROM unnest(ARRAY[
     $$UPDATE event SET id = 1, note = 'x' WHERE id = 11$$,
     $$UPDATE event SET id = 1, note = NULL WHERE id = 11$$,
     $$UPDATE event SET id = 2, note = 'x' WHERE id = 12$$,
-    $$WITH gone AS (DELETE FROM event WHERE id = 11 RETURNING *) INSERT INTO event TABLE gone$$,
     $$INSERT INTO low VALUES (5, 'x')$$]) AS statement;
+WITH gone AS (DELETE FROM event WHERE id = 11 RETURNING *) INSERT INTO event SELECT id - 10, note FROM gone;
+SELECT keeps('event', 'note', '[{"id": 1, "note": "a"}, {"id": 13, "note": "c"}]', 'a delete and an insert move one too');

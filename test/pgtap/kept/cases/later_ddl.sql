@@ -52,37 +52,38 @@ BEGIN
 END
 $$;
 CREATE FUNCTION accounts() RETURNS SETOF account LANGUAGE sql AS 'TABLE s.account';
-SELECT is(columns_from(command, query), expected, command || ' AS ' || query)
+SELECT is(columns_from(command, query), CASE command WHEN 'TABLE' THEN copied ELSE expected END,
+          command || ' AS ' || query)
 FROM unnest(ARRAY['VIEW', 'MATERIALIZED VIEW', 'TABLE']) AS command, (VALUES
-    ('SELECT * FROM account', 'id name'),
-    ('TABLE account', 'id name'),
-    ('SELECT s.account.*, 1 AS hash FROM account', 'id name hash'),
-    ('SELECT * FROM (SELECT * FROM account) AS a', 'id name'),
-    ('WITH a AS (SELECT * FROM account) SELECT * FROM a', 'id name'),
-    ('SELECT * FROM account JOIN (SELECT 1 AS id, 2 AS n) AS b USING (id)', 'id name n'),
-    ('SELECT * FROM account UNION ALL TABLE account', 'id name'),
-    ('SELECT (a).* FROM account AS a, (SELECT ROW(1)) AS b (a)', 'f1'),
-    ('SELECT b.* FROM account AS a, LATERAL (SELECT a.*) AS b', 'id name'),
-    ('SELECT (a).* FROM account AS a', 'id name'),
-    ('SELECT * FROM accounts()', 'id name'),
-    ('SELECT * FROM ROWS FROM (abs(1), accounts()) WITH ORDINALITY', 'abs id name ordinality'),
-    ('SELECT u.* FROM unnest(ARRAY(SELECT a FROM account AS a)) AS u', 'id name'),
-    ($$SELECT * FROM jsonb_populate_record(NULL::account, '{}')$$, 'id name'),
-    ($$SELECT * FROM jsonb_to_record('{}') AS r (id int, hash text)$$, 'id hash'),
-    ('SELECT hash FROM account', 'hash')) AS cases (query, expected);
+    ('SELECT * FROM account', 'id name', 'id hash name'),
+    ('TABLE account', 'id name', 'id hash name'),
+    ('SELECT s.account.*, 1 AS hash FROM account', 'id name hash', 'id name hash'),
+    ('SELECT * FROM (SELECT * FROM account) AS a', 'id name', 'id hash name'),
+    ('WITH a AS (SELECT * FROM account) SELECT * FROM a', 'id name', 'id hash name'),
+    ('SELECT * FROM account JOIN (SELECT 1 AS id, 2 AS n) AS b USING (id)', 'id name n', 'id hash name n'),
+    ('SELECT * FROM account UNION ALL TABLE account', 'id name', 'id hash name'),
+    ('SELECT (a).* FROM account AS a, (SELECT ROW(1)) AS b (a)', 'f1', 'f1'),
+    ('SELECT b.* FROM account AS a, LATERAL (SELECT a.*) AS b', 'id name', 'id hash name'),
+    ('SELECT (a).* FROM account AS a', 'id name', 'id hash name'),
+    ('SELECT * FROM accounts()', 'id name', 'id hash name'),
+    ('SELECT * FROM ROWS FROM (abs(1), accounts()) WITH ORDINALITY', 'abs id name ordinality', 'abs id hash name ordinality'),
+    ('SELECT u.* FROM unnest(ARRAY(SELECT a FROM account AS a)) AS u', 'id name', 'id hash name'),
+    ($$SELECT * FROM jsonb_populate_record(NULL::account, '{}')$$, 'id name', 'id hash name'),
+    ($$SELECT * FROM jsonb_to_record('{}') AS r (id int, hash text)$$, 'id hash', 'id hash'),
+    ('SELECT hash FROM account', 'hash', 'hash')) AS cases (query, expected, copied);
 SELECT is(columns_from('VIEW', $$SELECT * FROM account UNION SELECT 2, 'two'$$), 'id name',
           'a view''s star counts as the live columns');
 SELECT * INTO copied FROM account;
-SELECT is(columns_of('copied'), 'id name', 'SELECT INTO leaves it out');
+SELECT is(columns_of('copied'), 'id hash name', 'SELECT INTO carries it along');
 CREATE TABLE alike (LIKE account INCLUDING ALL);
-SELECT is(columns_of('alike'), 'id name', 'so does LIKE');
+SELECT is(columns_of('alike'), 'id hash name', 'so does LIKE');
 CREATE TABLE wider (LIKE account, hash int);
 SELECT is(columns_of('wider'), 'id name hash', 'which may be given a column of that name');
 CREATE SCHEMA s2
     CREATE VIEW seen AS SELECT * FROM alike JOIN account USING (id, name)
     CREATE TABLE alike (LIKE account)
     CREATE TABLE heir () INHERITS (account);
-SELECT is(columns_of('s2.seen') || ', ' || columns_of('s2.alike'), 'id name, id name',
+SELECT is(columns_of('s2.seen') || ', ' || columns_of('s2.alike'), 'id name, id hash name',
           'the same holds inside CREATE SCHEMA');
 SELECT throws_ok($$INSERT INTO s2.heir VALUES (2, 'x', 'two')$$, 'SE003', NULL, 'where a child is guarded too');
 DROP VIEW s2.seen;

@@ -1,0 +1,20 @@
+/*
+ * create_table.h
+ *	  Retired columns that a new table copies or inherits.
+ */
+#ifndef SCHEMAEVO_CREATE_TABLE_H
+#define SCHEMAEVO_CREATE_TABLE_H
+
+#include "catalog/table.h"
+
+/* create_table.c */
+extern void create_as_before(Node *statement);
+extern void create_as_after(Node *statement);
+
+/* carry.c */
+extern List *carry_retired_columns(CreateTableAsStmt *stmt, Query *written);
+
+/* mention.c */
+extern void mention_check_create(Table *table, const CreateStmt *stmt);
+
+#endif /* SCHEMAEVO_CREATE_TABLE_H */

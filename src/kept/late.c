@@ -1,0 +1,242 @@
+/*
+ * late.c
+ *	  Catches up with the statements that were under way when the library
+ *loaded.
+ *
+ * A loader (see loader.c) brings the library in while a statement is planned
+ * or run, which is too late for the hooks that would have judged it. Cached
+ * plans are simply thrown away. What is left can only run in the transaction
+ * that loaded the library, and until that ends, an insert that is not known to
+ * have been checked is analyzed again from its text.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "common/hashfn.h"
+#include "executor/functions.h"
+#include "funcapi.h"
+#include "parser/analyze.h"
+#include "parser/parser.h"
+#include "storage/proc.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/plancache.h"
+#include "utils/syscache.h"
+
+#include "util/catalog_scan.h"
+#include "util/compat.h"
+#include "util/settings.h"
+#include "util/statement.h"
+#include "catalog/retired.h"
+#include "kept/insert.h"
+
+static LocalTransactionId loaded_in = InvalidLocalTransactionId;
+
+/* Whether any statement has met a retired column, perhaps inside a function. */
+static bool has_met_loader = false;
+
+/* Hashes of the texts of checked statements. To forget them costs only time. */
+static HTAB *checked = NULL;
+
+#define MAX_CHECKED 50000
+
+/* Call it when the library is loaded. */
+void
+late_begin(void)
+{
+	if (!IsTransactionState())
+		return;
+	loaded_in = compat_local_transaction_id();
+	ResetPlanCache();
+}
+
+/* Note that a loader has been called. */
+void
+late_note_loader(void)
+{
+	has_met_loader = true;
+}
+
+static bool
+is_catching_up(void)
+{
+	return loaded_in != InvalidLocalTransactionId &&
+		   loaded_in == compat_local_transaction_id() &&
+		   schemaevo_mode != MODE_OFF;
+}
+
+static uint64
+hash_of(const char *statement)
+{
+	return hash_bytes_extended((const unsigned char *) statement,
+							   (int) strlen(statement), 0);
+}
+
+static void
+remember(const char *statement)
+{
+	HASHCTL options = {.keysize = sizeof(uint64),
+					   .entrysize = sizeof(uint64),
+					   .hcxt = TopTransactionContext};
+	uint64 hash = hash_of(statement);
+
+	if (checked != NULL && hash_get_num_entries(checked) >= MAX_CHECKED)
+	{
+		hash_destroy(checked);
+		checked = NULL;
+	}
+	if (checked == NULL)
+		checked = hash_create("schemaevo checked inserts", 64, &options,
+							  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	(void) hash_search(checked, &hash, HASH_ENTER, NULL);
+}
+
+static bool
+is_checked(const char *statement)
+{
+	uint64 hash = hash_of(statement);
+
+	return checked != NULL &&
+		   hash_search(checked, &hash, HASH_FIND, NULL) != NULL;
+}
+
+/* Note a query that has passed position_check() in the ordinary way. */
+void
+late_note_checked(const Query *query, const char *text)
+{
+	if (is_catching_up() && text != NULL && insert_is_possible(query))
+		remember(statement_text_of_query(text, query->stmt_location,
+										 query->stmt_len));
+}
+
+/*
+ * The parameters of the SQL function with this body, or NULL. Its executor
+ * passes their values on, but not their names.
+ */
+static SQLFunctionParseInfoPtr
+function_with_body(const char *body, ParamListInfo params)
+{
+	List *functions = catalog_scan(ProcedureRelationId, InvalidOid,
+								   Anum_pg_proc_prolang, SQLlanguageId);
+	ListCell *cell;
+
+	foreach(cell, functions)
+	{
+		Form_pg_proc form = lfirst_form(cell);
+		SQLFunctionParseInfoPtr info;
+		Datum source;
+		Datum names;
+		Datum modes;
+		bool isnull;
+
+		source = SysCacheGetAttr(PROCOID, lfirst(cell), Anum_pg_proc_prosrc,
+								 &isnull);
+		if (form->pronargs != params->numParams ||
+			strcmp(TextDatumGetCString(source), body) != 0)
+			continue;
+
+		info = palloc0(sizeof(SQLFunctionParseInfo));
+		info->fname = NameStr(form->proname);
+		info->nargs = params->numParams;
+		info->argtypes = palloc(info->nargs * sizeof(Oid));
+		for (int i = 0; i < info->nargs; i++)
+			info->argtypes[i] = params->params[i].ptype;
+
+		/* A NULL comes as the zero Datum, which is what the callee expects. */
+		names = SysCacheGetAttr(PROCOID, lfirst(cell), Anum_pg_proc_proargnames,
+								&isnull);
+		modes = SysCacheGetAttr(PROCOID, lfirst(cell), Anum_pg_proc_proargmodes,
+								&isnull);
+		if (get_func_input_arg_names(names, modes, &info->argnames) >=
+			info->nargs)
+			return info;
+	}
+	return NULL;
+}
+
+static void
+set_up_parameters(ParseState *pstate, const char *text, ParamListInfo params)
+{
+	SQLFunctionParseInfoPtr function = NULL;
+
+	if (params == NULL)
+		return;
+	if (params->paramFetch == NULL)
+		function = function_with_body(text, params);
+	if (function != NULL)
+		sql_fn_parser_setup(pstate, function);
+	else if (params->parserSetup != NULL)
+		params->parserSetup(pstate, params->parserSetupArg);
+}
+
+static bool
+may_meet_retired_column(const PlannedStmt *plan)
+{
+	ListCell *cell;
+
+	if (has_met_loader)
+		return true;
+	foreach(cell, plan->relationOids)
+		if (guard_retired_attnums(lfirst_oid(cell)) != NULL)
+			return true;
+	return false;
+}
+
+/* Do what position_check() would have done for a plan that is being run. */
+void
+late_check(const QueryDesc *query)
+{
+	const PlannedStmt *plan = query->plannedstmt;
+	const char *text = query->sourceText;
+	ParseState *pstate;
+	char *statement;
+	List *parsed;
+	RawStmt *wrapper;
+
+	if (!is_catching_up() || text == NULL ||
+		!(plan->commandType == CMD_INSERT || plan->commandType == CMD_MERGE ||
+		  plan->hasModifyingCTE) ||
+		!may_meet_retired_column(plan))
+		return;
+	statement =
+		statement_text_of_query(text, plan->stmt_location, plan->stmt_len);
+	if (is_checked(statement))
+		return;
+
+	/* A BEGIN ATOMIC body has no text, and was checked when it was made. */
+	parsed = raw_parser(statement, RAW_PARSE_DEFAULT);
+	if (list_length(parsed) != 1)
+		return;
+	wrapper = linitial(parsed);
+	wrapper->stmt = statement_inner_query(wrapper->stmt);
+
+	pstate = make_parsestate(NULL);
+	pstate->p_sourcetext = statement;
+	pstate->p_queryEnv = query->queryEnv;
+	set_up_parameters(pstate, text, query->params);
+	position_check(transformTopLevelStmt(pstate, copyObject(wrapper)), NULL,
+				   wrapper->stmt);
+	free_parsestate(pstate);
+	remember(statement);
+}
+
+/*
+ * Do what the planner hook would have done for a query that is being planned.
+ * A move reads a guarded table, whose loader runs before the planner is through
+ * with the target list of the insert.
+ */
+void
+late_mark_moves(const PlannerInfo *root)
+{
+	List *queries = NIL;
+
+	if (!has_met_loader || !is_catching_up())
+		return;
+	for (; root != NULL; root = root->parent_root)
+		queries = lappend(queries, root->parse);
+	for (; queries != NIL; queries = list_copy_tail(queries, 1))
+		if (insert_is_possible(linitial(queries)))
+			move_mark(queries, NULL);
+}
