@@ -16,86 +16,15 @@
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
-#include "utils/tuplestore.h"
 
 #include "util/compat.h"
 #include "util/lock.h"
 #include "util/role.h"
-#include "util/store.h"
-#include "record/record.h"
 #include "kept/kept.h"
+#include "kept/row_list.h"
 #include "kept/scan.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_update_stale_rows);
-
-/* Rows as (relid, tid), in the order of a scan of their tree. */
-typedef struct RowList
-{
-	Tuplestorestate *rows;
-	TupleTableSlot *next; /* empty after the last */
-} RowList;
-
-static RowList
-make_row_list(void)
-{
-	TupleDesc desc = CreateTemplateTupleDesc(2);
-
-	TupleDescInitEntry(desc, 1, NULL, OIDOID, -1, 0);
-	TupleDescInitEntry(desc, 2, NULL, TIDOID, -1, 0);
-	return (RowList){tuplestore_begin_heap(false, false, work_mem),
-					 MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple)};
-}
-
-static void
-append_row(RowList *list, TupleTableSlot *row)
-{
-	Datum values[] = {ObjectIdGetDatum(row->tts_tableOid),
-					  PointerGetDatum(&row->tts_tid)};
-	bool nulls[lengthof(values)] = {0};
-
-	tuplestore_putvalues(list->rows, list->next->tts_tupleDescriptor, values,
-						 nulls);
-}
-
-/* Move to the first row, or the next. Returns false if there is none. */
-static bool
-advance(RowList *list)
-{
-	if (!tuplestore_gettupleslot(list->rows, true, false, list->next))
-		return false;
-	slot_getallattrs(list->next);
-	return true;
-}
-
-static bool
-next_is_in(const RowList *list, Oid relid)
-{
-	return !TTS_EMPTY(list->next) &&
-		   DatumGetObjectId(list->next->tts_values[0]) == relid;
-}
-
-/* A RowFilter that passes the rows of a RowList. */
-static bool
-is_listed(TupleTableSlot *row, void *argument)
-{
-	RowList *list = argument;
-
-	if (!next_is_in(list, row->tts_tableOid) ||
-		!ItemPointerEquals(
-			(ItemPointer) DatumGetPointer(list->next->tts_values[1]),
-			&row->tts_tid))
-		return false;
-	(void) advance(list);
-	return true;
-}
-
-static void
-free_row_list(RowList *list)
-{
-	Assert(TTS_EMPTY(list->next));
-	ExecDropSingleTupleTableSlot(list->next);
-	tuplestore_end(list->rows);
-}
 
 /* "with_value" gets those of the stale rows in which the column is not null. */
 static void
@@ -126,9 +55,9 @@ find_stale_rows(const Table *table, AttrNumber attnum, RowList *stale,
 				!datum_image_eq(stored.value, computed.value, column->attbyval,
 								column->attlen))
 		{
-			append_row(stale, scan->slot);
+			row_list_append(stale, scan->slot);
 			if (!stored.isnull)
-				append_row(with_value, scan->slot);
+				row_list_append(with_value, scan->slot);
 		}
 		MemoryContextSwitchTo(outer);
 		ResetExprContext(context);
@@ -136,22 +65,6 @@ find_stale_rows(const Table *table, AttrNumber attnum, RowList *stale,
 	role_leave();
 	FreeExecutorState(estate);
 	scan_end(scan);
-}
-
-/* The entry is like what remains of a column whose values found no rows. */
-static void
-keep_values(RowList *rows, List *tree, const char *name, int64 kept_id)
-{
-	Table *root = linitial(tree);
-
-	store_query(
-		"INSERT INTO schemaevo._kept (id, kind, table_id, table_name, column_name,"
-		" live_column, owner_name, old_type, new_type, was_restored)"
-		" VALUES ($1::bigint, 'values', $2::bigint, $3, $4, $4, $5, $6, $6, true)",
-		6, store_id_text(kept_id), store_id_text(record_table_id(root)),
-		root->qualified, name, GetUserNameFromId(root->owner, false),
-		table_column(root, name)->type.name);
-	values_keep_rows(kept_id, tree, name, is_listed, rows);
 }
 
 /*
@@ -178,9 +91,9 @@ update_rows(const Table *table, RowList *stale)
 	ExecOpenIndices(target, false);
 	compat_eval_plan_qual_init(&recheck, estate);
 	AfterTriggerBeginQuery();
-	while (next_is_in(stale, table->relid) && scan_next(scan))
+	while (row_list_next_is_in(stale, table->relid) && scan_next(scan))
 	{
-		if (!is_listed(scan->slot, stale))
+		if (!row_list_take(scan->slot, stale))
 			continue;
 		ExecCopySlot(row, scan->slot);
 		row->tts_tableOid = table->relid;
@@ -213,8 +126,8 @@ schemaevo_update_stale_rows(PG_FUNCTION_ARGS)
 {
 	Table *root = kept_table_argument(fcinfo);
 	char *name = text_to_cstring(PG_GETARG_TEXT_PP(1));
-	RowList stale = make_row_list();
-	RowList with_value = make_row_list();
+	RowList stale = row_list_make();
+	RowList with_value = row_list_make();
 	List *tree;
 	ListCell *cell;
 
@@ -229,13 +142,13 @@ schemaevo_update_stale_rows(PG_FUNCTION_ARGS)
 			column->generated == ATTRIBUTE_GENERATED_STORED)
 			find_stale_rows(table, column->attnum, &stale, &with_value);
 	}
-	if (advance(&with_value))
-		keep_values(&with_value, tree, name, PG_GETARG_INT64(2));
-	(void) advance(&stale);
+	if (row_list_advance(&with_value))
+		row_list_keep_values(&with_value, tree, name, PG_GETARG_INT64(2));
+	(void) row_list_advance(&stale);
 	foreach(cell, tree)
-		if (next_is_in(&stale, ((Table *) lfirst(cell))->relid))
+		if (row_list_next_is_in(&stale, ((Table *) lfirst(cell))->relid))
 			update_rows(lfirst(cell), &stale);
-	free_row_list(&with_value);
-	free_row_list(&stale);
+	row_list_free(&with_value);
+	row_list_free(&stale);
 	PG_RETURN_VOID();
 }
