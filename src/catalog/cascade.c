@@ -11,11 +11,13 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_depend.h"
+#include "catalog/pg_trigger.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
 
 #include "catalog/cascade.h"
 #include "catalog/overlay.h"
+#include "catalog/retired.h"
 
 /* A newly allocated ObjectAddress. */
 ObjectAddress *
@@ -273,4 +275,56 @@ cascade_from(List *roots)
 
 	cascade_add(cascade, roots);
 	return cascade;
+}
+
+/* A new cascade, from a column in those of some Tables that have it. */
+Cascade *
+cascade_of_column(List *tables, const char *column)
+{
+	List *roots = NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		Table *table = lfirst(cell);
+		Column *found = table_column(table, column);
+
+		if (found != NULL)
+			roots =
+				lappend(roots, cascade_address(RelationRelationId, table->relid,
+											   found->attnum));
+	}
+	return cascade_from(roots);
+}
+
+/*
+ * The ObjectAddresses of what only CASCADE would drop along with such a column.
+ * A view stands for its rule, and the guards of a retired column are left out.
+ */
+List *
+cascade_column_users(List *tables, const char *column)
+{
+	Cascade *cascade = cascade_of_column(tables, column);
+	List *guards = NIL;
+	List *users = NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		List *own = guard_list(((Table *) lfirst(cell))->relid);
+		ListCell *next;
+
+		foreach(next, own)
+			guards = lappend_oid(guards, ((Guard *) lfirst(next))->oid);
+	}
+	foreach(cell, cascade->objects)
+	{
+		DoomedObject *object = lfirst(cell);
+
+		if (!object->has_owner && cascade_is_obstacle(cascade, object) &&
+			!(object->address.classId == TriggerRelationId &&
+			  list_member_oid(guards, object->address.objectId)))
+			users = lappend(users, &object->address);
+	}
+	return users;
 }

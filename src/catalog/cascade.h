@@ -36,6 +36,8 @@ extern bool cascade_reaches(const Cascade *cascade, Oid classid, Oid oid,
 							int subid);
 extern bool cascade_is_obstacle(const Cascade *cascade,
 								const DoomedObject *object);
+extern Cascade *cascade_of_column(List *tables, const char *column);
+extern List *cascade_column_users(List *tables, const char *column);
 extern ObjectAddress *cascade_address(Oid classid, Oid oid, int subid);
 extern List *cascade_dependents(Oid classid, Oid oid, int subid);
 extern List *cascade_dependencies(Oid classid, Oid oid);

@@ -117,6 +117,24 @@ obstacle_to_retiring(const Capture *capture, const TableColumn *lost,
 	return NULL;
 }
 
+static bool
+adds_column(const Capture *capture, const char *name)
+{
+	ListCell *cell;
+
+	if (!IsA(capture->statement, AlterTableStmt))
+		return false;
+	foreach(cell, ((AlterTableStmt *) capture->statement)->cmds)
+	{
+		AlterTableCmd *cmd = lfirst(cell);
+
+		if (cmd->subtype == AT_AddColumn &&
+			strcmp(castNode(ColumnDef, cmd->def)->colname, name) == 0)
+			return true;
+	}
+	return false;
+}
+
 /* Adds the drop of a table's primary key, unless the capture has it already. */
 void
 capture_drop_key(Capture *capture, Table *table)
@@ -152,6 +170,8 @@ lose_column(Capture *capture, const TableColumn *lost, bool named)
 	change->cascaded = !named;
 	change->archive_reason = obstacle_to_retiring(capture, lost, tree);
 	change->can_retire = change->archive_reason == NULL;
+	if (change->can_retire && adds_column(capture, name))
+		change->archive_reason = "the statement adds another of its name";
 
 	foreach(cell, reached)
 	{

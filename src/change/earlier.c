@@ -335,7 +335,7 @@ note_drop(Earlier *earlier, const Change *drop)
 	dropped->name = MemoryContextStrdup(context_of(earlier), drop->column);
 	dropped->type = MemoryContextStrdup(context_of(earlier), drop->old_type);
 	dropped->cascaded = drop->cascaded;
-	dropped->kept_id = drop->outcome == OUTCOME_RETIRED ? drop->kept_id : 0;
+	dropped->kept_id = drop->can_retire ? drop->kept_id : 0;
 	dropped->action =
 		change_archives_column(drop) ? ACTION_ARCHIVE : drop->action;
 	if (drop->is_part)

@@ -26,7 +26,7 @@ typedef struct EarlierColumn
 	char *name;
 	char *type;
 	bool cascaded;
-	int64 kept_id; /* 0 unless it was retired */
+	int64 kept_id; /* 0 unless it was kept, from its whole tree */
 	ChangeAction action;
 } EarlierColumn;
 

@@ -21,6 +21,7 @@
 #include "util/names.h"
 #include "util/settings.h"
 #include "catalog/expression.h"
+#include "catalog/copying.h"
 #include "catalog/overlay.h"
 #include "catalog/proof.h"
 #include "change/scans.h"
@@ -256,6 +257,20 @@ scans_move_all(Capture *capture, Node *statement)
 	}
 }
 
+/*
+ * Whether a column is copied under the lock when it leaves a tree. A copy that
+ * could wait has to finish before its type goes.
+ */
+static bool
+is_copied_at_once(const Capture *capture, List *tree, const char *name)
+{
+	Oid type = type_innermost(table_column(linitial(tree), name)->type.oid);
+
+	return !copying_can_wait(tree, name) ||
+		   (capture->cascade != NULL &&
+			cascade_reaches(capture->cascade, TypeRelationId, type, 0));
+}
+
 static void
 copy_kept_columns(Capture *capture, List *table_columns)
 {
@@ -264,12 +279,17 @@ copy_kept_columns(Capture *capture, List *table_columns)
 	foreach(cell, table_columns)
 	{
 		TableColumn *kept = lfirst(cell);
+		TableAccess *access;
+		List *tree;
 
-		if (kept->column->retired && kept->column->inherited_count == 0 &&
-			!kept->table->in_vault)
-			footprint_scan(footprint_lock(&capture->footprint, kept->table,
-										  AccessExclusiveLock),
-						   table_tree(kept->table),
+		if (!kept->column->retired || kept->column->inherited_count > 0 ||
+			kept->table->in_vault)
+			continue;
+		access = footprint_lock(&capture->footprint, kept->table,
+								AccessExclusiveLock);
+		tree = table_tree(kept->table);
+		if (is_copied_at_once(capture, tree, kept->column->name))
+			footprint_scan(access, tree,
 						   psprintf("a copy of retired column \"%s\"",
 									kept->column->name));
 	}
@@ -292,6 +312,23 @@ scans_retired_columns(Capture *capture, Table *table, const Table *keeping)
 			keeping ? table_column(keeping, kept.column->name) : NULL;
 
 		if (other == NULL || !other->retired)
+			copy_kept_columns(capture, list_make1(&kept));
+	}
+}
+
+/* Adds the copy of each retired column that gives up a name in a tree. */
+static void
+copy_namesakes(Capture *capture, Table *table, const char *name)
+{
+	List *tree = table_tree(table);
+	ListCell *cell;
+
+	foreach(cell, tree)
+	{
+		TableColumn kept = {lfirst(cell), NULL};
+
+		if (kept.table->has_triggers &&
+			(kept.column = table_column(kept.table, name)) != NULL)
 			copy_kept_columns(capture, list_make1(&kept));
 	}
 }
@@ -379,7 +416,9 @@ keep_for_change(Capture *capture, const Change *change)
 	/* A conversion's rewrite says enough. */
 	access =
 		footprint_lock(&capture->footprint, change->table, capture->lockmode);
-	if (!change->rewrites)
+	if (change->operation == OP_DROP_COLUMN ?
+			is_copied_at_once(capture, change->reached, change->column) :
+			!change->rewrites)
 		footprint_scan(access, change->reached,
 					   psprintf("a copy of column \"%s\"", change->column));
 }
@@ -397,6 +436,15 @@ scans_keeping(Capture *capture)
 	if (schemaevo_mode == MODE_ENFORCE)
 		foreach(cell, capture->changes)
 			keep_for_change(capture, lfirst(cell));
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->operation == OP_ADD_COLUMN)
+			copy_namesakes(capture, change->table, change->column);
+		else if (change->operation == OP_RENAME_COLUMN)
+			copy_namesakes(capture, change->table, change->new_name);
+	}
 
 	/* A dropped enum moves to the vault, and its columns stay as they are. */
 	copy_kept_columns(capture, capture->kept_in_way);

@@ -75,6 +75,7 @@ extern SketchColumn *column_define(SketchTable *table, ColumnDef *def);
 extern void column_add_unseen(SketchTable *table, const char *name);
 extern List *column_apply_clauses(SketchTable *table, ColumnDef *def);
 extern void column_remove(SketchTable *table, SketchColumn *column);
+extern void column_free_name(SketchTable *table, const char *name);
 extern void column_set_type(SketchTable *table, SketchColumn *column,
 							ColumnDef *def);
 extern bool column_is_bare_null(Node *raw, TypeRef type);

@@ -70,6 +70,22 @@ column_remove(SketchTable *table, SketchColumn *column)
 	table->columns = list_delete_ptr(table->columns, column);
 }
 
+/* Archives the retired column that has a name, if the table has one. */
+void
+column_free_name(SketchTable *table, const char *name)
+{
+	SketchColumn *retired = sketch_column(table, name);
+
+	if (retired == NULL)
+		return;
+	if (retired->column.retired &&
+		cascade_column_users(list_make1(&table->table), name) != NIL)
+		simulate_report_unknown(psprintf(
+			"it may fail: another object depends on retired column \"%s\"",
+			name));
+	column_remove(table, retired);
+}
+
 /*
  * Adds a local column with the name, type and collation of a model, and nothing
  * else of it. A retired column of that name makes way.
@@ -77,11 +93,9 @@ column_remove(SketchTable *table, SketchColumn *column)
 SketchColumn *
 column_add(SketchTable *table, const Column *model)
 {
-	SketchColumn *retired = sketch_column(table, model->name);
 	SketchColumn *added = palloc0(sizeof(SketchColumn));
 
-	if (retired != NULL)
-		column_remove(table, retired);
+	column_free_name(table, model->name);
 	if (table->last_attnum == PG_INT16_MAX)
 		ereport(ERROR, errcode(ERRCODE_TOO_MANY_COLUMNS),
 				errmsg("tables can have at most %d columns",

@@ -119,12 +119,10 @@ rename_column(Table *root, const char *from, const char *to)
 	{
 		SketchTable *table = sketch_edit_table(lfirst(cell));
 		SketchColumn *column = sketch_column(table, from);
-		SketchColumn *retired = sketch_column(table, to);
 
 		if (column == NULL)
 			continue;
-		if (retired != NULL)
-			column_remove(table, retired);
+		column_free_name(table, to);
 		column->column.name = pstrdup(to);
 	}
 }

@@ -202,6 +202,7 @@ act_before(Frame *frame)
 		drop_expressions_early(capture);
 		retire_columns(retiring);
 	}
+	mapping_free_names(frame);
 	if (archiving != NIL)
 		archive_tables(archiving);
 	if (capture->views != NIL)

@@ -30,6 +30,7 @@ extern void act_around_kept(Frame *frame);
 /* mapping.c */
 extern void mapping_prepare(Frame *frame);
 extern bool mapping_reads(const Frame *frame, const Change *drop);
+extern void mapping_free_names(Frame *frame);
 extern void mapping_finish(Frame *frame);
 
 #endif /* SCHEMAEVO_FRAME_H */

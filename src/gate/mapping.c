@@ -6,7 +6,9 @@
  * would be cheaper, but would leave the columns in another order than the same
  * migration gives everywhere else. Its constraints wait until it is filled.
  *
- * Either column may be that of an earlier statement of the transaction.
+ * Either column may be that of an earlier statement of the transaction. The old
+ * one is retired until it has been read. If it has been archived already, its
+ * values are brought back in a spare column for as long as that takes.
  */
 #include "postgres.h"
 
@@ -21,6 +23,7 @@
 #include "utils/lsyscache.h"
 
 #include "util/compat.h"
+#include "util/names.h"
 #include "util/store.h"
 #include "catalog/conversion.h"
 #include "kept/kept.h"
@@ -38,6 +41,8 @@ typedef struct Mapping
 	bool had_default; /* the new column, when it was added */
 	bool not_null; /* the new column is going to be */
 	bool old_not_null; /* the old one is known to have been */
+	bool gave_up_name; /* the old one, to a column of this statement */
+	char *spare; /* the column that has its values from the vault, if any */
 } Mapping;
 
 static AlterTableCmd *
@@ -277,6 +282,44 @@ mapping_reads(const Frame *frame, const Change *drop)
 	return false;
 }
 
+static int64
+kept_id_of(const Mapping *mapping)
+{
+	return mapping->drop ? mapping->drop->kept_id : mapping->earlier->kept_id;
+}
+
+/* The old column's present name, or NULL if it has left the table. */
+static char *
+retired_name(const Mapping *mapping)
+{
+	return store_value(
+		"SELECT retired_as FROM schemaevo._kept_entries WHERE id = $1::bigint",
+		1, store_id_text(kept_id_of(mapping)));
+}
+
+/*
+ * Once the old columns are retired: set aside those whose names the statement
+ * wants, which would otherwise be archived before they are read.
+ */
+void
+mapping_free_names(Frame *frame)
+{
+	Capture *capture = frame->capture;
+	ListCell *cell;
+
+	foreach(cell, frame->mappings)
+	{
+		Mapping *mapping = lfirst(cell);
+		char *name = retired_name(mapping);
+
+		mapping->gave_up_name =
+			name != NULL &&
+			capture_find(capture, OP_ADD_COLUMN, capture->table, name) != NULL;
+		if (mapping->gave_up_name)
+			retire_set_aside(table_get(capture->table->relid), name);
+	}
+}
+
 /* As a part of the user's statement: with its rights, and no event triggers. */
 static void
 run_subcommands(Frame *frame, List *cmds)
@@ -354,21 +397,23 @@ fill_subcommand(const Mapping *mapping, const Column *from, const Column *to)
 	return make_subcommand(AT_AlterColumnType, to->name, def);
 }
 
+/* The column that has the old one's values now. */
 static Column *
-source_column(const Table *table, const Mapping *mapping)
+source_column(Table *table, Mapping *mapping)
 {
-	int64 kept_id =
-		mapping->drop ? mapping->drop->kept_id : mapping->earlier->kept_id;
-	char *name = store_value(
-		"SELECT retired_as FROM schemaevo._kept_entries WHERE id = $1::bigint",
-		1, store_id_text(kept_id));
+	char *name = mapping->spare ? mapping->spare : retired_name(mapping);
 
+	if (name == NULL)
+		name = mapping->spare = store_value(
+			"SELECT schemaevo._lend_column($1::bigint, $2::oid)", 2,
+			store_id_text(kept_id_of(mapping)), store_oid_text(table->relid));
 	if (name == NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg(
 				"cannot carry over the values of column \"%s\", which has left table \"%s\"",
 				mapping->old_name, table->qualified),
+			errdetail("It has been purged, or some of its rows have changed."),
 			errhint(
 				"Approve the proposal again with mapping => '{}' to run the statement as written."));
 	return table_column(table, name);
@@ -503,41 +548,55 @@ note_mapping(const Mapping *mapping)
 		earlier_mark(earlier_in_transaction(), mapping->earlier, MARK_MAPPED);
 }
 
-/*
- * The old column has no more to keep once the new one has every value. Under
- * "archive" it was retired only to be read, and leaves the table in any case.
- */
+/* Whether the old column was retired only to be read. */
+static bool
+must_leave(const Mapping *mapping)
+{
+	return mapping->gave_up_name ||
+		   (mapping->drop ? change_archives_column(mapping->drop) :
+							mapping->earlier->action == ACTION_ARCHIVE);
+}
+
+/* The old column has no more to keep once the new one has every value. */
 static void
 settle(Table *table, Mapping *mapping)
 {
 	Column *to = table_column(table, mapping->new_name);
 	Column *from = source_column(table, mapping);
 	TypeRelation relation = type_compare(from->type, to->type);
+	bool is_exact = (relation == TYPE_SAME || relation == TYPE_WIDER) &&
+					!replaced_nulls(table, mapping, from, to);
 
 	note_mapping(mapping);
 	store_query("SELECT schemaevo._advance_sequence($1::oid, $2)", 2,
 				store_oid_text(table->relid), to->name);
-	if ((relation != TYPE_SAME && relation != TYPE_WIDER) ||
-		replaced_nulls(table, mapping, from, to))
+	if (mapping->spare != NULL)
 	{
-		if (mapping->drop ? !change_archives_column(mapping->drop) :
-							mapping->earlier->action != ACTION_ARCHIVE)
-			return;
+		kept_run(table, "ALTER TABLE %s DROP COLUMN %s", table->qualified,
+				 names_quote(mapping->spare));
+		if (is_exact)
+			store_query("SELECT schemaevo._use_up_entry($1::bigint, $2)", 2,
+						store_id_text(kept_id_of(mapping)), to->name);
+	}
+	else if (is_exact)
+	{
+		store_query(
+			"SELECT schemaevo._move_kept_key($1::bigint, $2, $3)", 3,
+			store_id_text(
+				(mapping->add ? mapping->add : mapping->drop)->table_id),
+			from->name, to->name);
+		retire_remove(table, from->name);
+		if (mapping->drop != NULL)
+		{
+			mapping->drop->outcome = OUTCOME_APPLIED;
+			mapping->drop->kept_id = 0;
+		}
+	}
+	else if (must_leave(mapping))
+	{
 		retire_evict(table, from->name);
 		if (mapping->drop != NULL)
 			mapping->drop->outcome = OUTCOME_ARCHIVED;
-		return;
-	}
-
-	store_query(
-		"SELECT schemaevo._move_kept_key($1::bigint, $2, $3)", 3,
-		store_id_text((mapping->add ? mapping->add : mapping->drop)->table_id),
-		from->name, to->name);
-	retire_remove(table, from->name);
-	if (mapping->drop != NULL)
-	{
-		mapping->drop->outcome = OUTCOME_APPLIED;
-		mapping->drop->kept_id = 0;
 	}
 }
 

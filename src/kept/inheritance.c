@@ -53,10 +53,8 @@ settle_childs_columns(Table *parent, Table *child, bool as_partition)
 		if (parents != NULL && parents->retired &&
 			same_definition(parents, column) && column->inherited_count == 0)
 			merge_with_parent(child, column);
-		else if (as_partition)
+		else if (as_partition || parents != NULL)
 			retire_evict(child, column->name);
-		else if (parents != NULL)
-			retire_free_name(child, column->name);
 	}
 }
 
@@ -161,7 +159,7 @@ inheritance_before_joining(Table *parent, Table *child, bool as_partition)
 		const char *name = ((Column *) lfirst(cell))->name;
 
 		if (!as_partition && has_own_use_for(child, name))
-			retire_free_name(parent, name);
+			retire_evict(parent, name);
 	}
 	settle_childs_columns(parent, child, as_partition);
 

@@ -31,8 +31,9 @@ extern void kept_run(const Table *table, const char *format, ...)
 extern void retire_columns(List *changes);
 extern void retire_drop_generation(List *tables, const char *name);
 extern void retire_loosen_type(const Table *table, const Column *column);
-extern void retire_free_name(Table *table, const char *name);
 extern void retire_evict(Table *table, const char *name);
+extern void retire_free_name(Table *table, const char *name);
+extern void retire_set_aside(Table *table, const char *name);
 extern void retire_remove(Table *table, const char *name);
 
 /* restore.c */

@@ -56,11 +56,13 @@ enum
 	PAIR_ROW_NUMBER,
 	PAIR_RELID,
 	PAIR_TID,
+	PAIR_ORDINAL,
 	PAIR_TEXT,
 	PAIR_BINARY,
 	PAIR_NATTS
 };
-static const Oid pair_types[] = {INT8OID, OIDOID, TIDOID, BYTEAOID, BYTEAOID};
+static const Oid pair_types[] = {INT8OID, OIDOID,	TIDOID,
+								 INT8OID, BYTEAOID, BYTEAOID};
 
 enum
 {
@@ -90,6 +92,7 @@ struct Matches
 	MemoryContext row_context;
 	Sorter *pairs;
 	Sorter *unplaced;
+	bool has_unplaced;
 	Match match;
 };
 
@@ -301,7 +304,9 @@ pair_in_place(Matches *matches, const KeptValue *value, const LiveRows *live)
 		bool nulls[PAIR_NATTS] = {0};
 		Datum values[PAIR_NATTS] = {
 			Int64GetDatum(live->row_number),
-			ObjectIdGetDatum(row->tts_tableOid), PointerGetDatum(&row->tts_tid),
+			ObjectIdGetDatum(row->tts_tableOid),
+			PointerGetDatum(&row->tts_tid),
+			Int64GetDatum(value->ordinal),
 			field_to_datum(value->fields[FIELD_OLD], &nulls[PAIR_TEXT]),
 			field_to_datum(value->fields[FIELD_BINARY], &nulls[PAIR_BINARY])};
 
@@ -340,6 +345,7 @@ pair_by_place(Matches *matches)
 static void
 add_unplaced(Matches *matches, Datum ordinal, bool replaced)
 {
+	matches->has_unplaced = true;
 	sorter_put(matches->unplaced, (Datum[]){ordinal, BoolGetDatum(replaced)},
 			   (bool[UNPLACED_NATTS]){0});
 }
@@ -437,9 +443,9 @@ pair_by_key(Matches *matches)
 			bool nulls[PAIR_NATTS] = {
 				[PAIR_TEXT] = kept->out->tts_isnull[KEPT_TEXT],
 				[PAIR_BINARY] = kept->out->tts_isnull[KEPT_BINARY]};
-			Datum values[PAIR_NATTS] = {row[LIVE_ROW_NUMBER], row[LIVE_RELID],
-										row[LIVE_TID], value[KEPT_TEXT],
-										value[KEPT_BINARY]};
+			Datum values[PAIR_NATTS] = {
+				row[LIVE_ROW_NUMBER], row[LIVE_RELID],	row[LIVE_TID],
+				value[KEPT_ORDINAL],  value[KEPT_TEXT], value[KEPT_BINARY]};
 
 			sorter_put(matches->pairs, values, nulls);
 			row = sorter_next(live);
@@ -478,6 +484,13 @@ match_rows(int64 kept_id, List *relids, List *columns, Jsonb *origin,
 	return matches;
 }
 
+/* Whether every value has a row. */
+bool
+match_is_complete(const Matches *matches)
+{
+	return !matches->has_unplaced;
+}
+
 /* The next pair in the order of the rows, good until the next call, or NULL. */
 const Match *
 match_next(Matches *matches)
@@ -494,10 +507,18 @@ match_next(Matches *matches)
 		(Match){DatumGetInt64(pair[PAIR_ROW_NUMBER]),
 				DatumGetObjectId(pair[PAIR_RELID]),
 				*(ItemPointer) DatumGetPointer(pair[PAIR_TID]),
+				DatumGetInt64(pair[PAIR_ORDINAL]),
 				field_from_datum(pair[PAIR_TEXT], nulls[PAIR_TEXT]),
 				field_from_datum(pair[PAIR_BINARY], nulls[PAIR_BINARY])};
 	MemoryContextSwitchTo(old);
 	return &matches->match;
+}
+
+/* Have the value of the latest pair stay in the vault, as if it had no row. */
+void
+match_leave(Matches *matches)
+{
+	add_unplaced(matches, Int64GetDatum(matches->match.ordinal), false);
 }
 
 /*

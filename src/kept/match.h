@@ -32,6 +32,7 @@ typedef struct Match
 	int64 row_number; /* in a scan of all the tables, from 1 */
 	Oid relid;
 	ItemPointerData tid;
+	int64 ordinal; /* of the value */
 	Field text;
 	Field binary;
 } Match;
@@ -40,7 +41,9 @@ typedef struct Matches Matches;
 
 extern Matches *match_rows(int64 kept_id, List *relids, List *columns,
 						   Jsonb *origin, bool trusts_keys);
+extern bool match_is_complete(const Matches *matches);
 extern const Match *match_next(Matches *matches);
+extern void match_leave(Matches *matches);
 extern int64 match_settle(Matches *matches);
 extern void match_end(Matches *matches);
 

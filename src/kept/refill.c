@@ -25,11 +25,13 @@
 #include "kept/kept.h"
 #include "kept/match.h"
 #include "kept/origin.h"
+#include "kept/refill.h"
 #include "kept/scan.h"
 #include "kept/way_back.h"
 #include "kept/write.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_refill_rows);
+PG_FUNCTION_INFO_V1(schemaevo_lend_values);
 PG_FUNCTION_INFO_V1(schemaevo_values_fit);
 
 /* way_back.c switches role and settings for each batch of rows. */
@@ -60,16 +62,6 @@ enum
 	RESULT_REWROTE,
 	RESULT_NATTS
 };
-
-/* What it takes to read an entry's old values as a type. */
-typedef struct Reading
-{
-	int64 kept_id;
-	Oid type;
-	ValueForm *form;
-	bool has_binary; /* the binary forms are good here */
-	bool is_in_doubt; /* the type may be another that has taken its name */
-} Reading;
 
 typedef struct Refill
 {
@@ -134,8 +126,9 @@ type_argument(FunctionCallInfo fcinfo, int n, TypeRef otherwise)
 			   type_find(compat_parse_type_name(text_argument(fcinfo, n)));
 }
 
-static Reading
-reading_as(HeapTupleHeader entry, TypeRef type, bool is_in_doubt)
+/* For an entry that is a row of schemaevo._kept. */
+Reading
+refill_reading(HeapTupleHeader entry, TypeRef type, bool is_in_doubt)
 {
 	ValueForm *form = form_of(type.oid, type.typmod);
 
@@ -146,8 +139,8 @@ reading_as(HeapTupleHeader entry, TypeRef type, bool is_in_doubt)
 }
 
 /* Raises an error if a value does not read as the type, or reads as another. */
-static Datum
-read_value(const Reading *reading, Field text, Field binary)
+Datum
+refill_read_value(const Reading *reading, Field text, Field binary)
 {
 	Datum value = form_read(reading->form, text,
 							reading->has_binary ? binary : field_of(NULL));
@@ -183,7 +176,7 @@ match_column(const Table *table, int field, char *name, const char *kept_type)
 
 /* The key, and for a conversion what it made of the value. */
 static List *
-match_columns(HeapTupleHeader entry, const Reversal *reversal)
+match_columns(HeapTupleHeader entry, const Table *table, char *column)
 {
 	Datum new_type = entry_column(entry, "new_type");
 	List *names = entry_strings(entry, "key_columns");
@@ -195,23 +188,23 @@ match_columns(HeapTupleHeader entry, const Reversal *reversal)
 	{
 		char *name = list_nth(names, i);
 
-		if (name != NULL && !(new_type && strcmp(name, reversal->column) == 0))
-			columns =
-				lappend(columns, match_column(reversal->table, FIELD_KEY + i,
-											  name, list_nth(types, i)));
+		if (name != NULL && !(new_type && strcmp(name, column) == 0))
+			columns = lappend(columns, match_column(table, FIELD_KEY + i, name,
+													list_nth(types, i)));
 	}
 	if (!new_type)
 		return columns;
 
-	converted = match_column(reversal->table, FIELD_NEW, reversal->column,
-							 TextDatumGetCString(new_type));
+	converted =
+		match_column(table, FIELD_NEW, column, TextDatumGetCString(new_type));
 	if (DatumGetBool(entry_column(entry, "is_reshaped")))
 		converted->comparison = COMPARE_ATTRIBUTES;
 	return lappend(columns, converted);
 }
 
-static List *
-tables_with_rows(Oid root)
+/* The OIDs of a tree's tables with rows, in the order of ALTER TABLE. */
+List *
+refill_tables(Oid root)
 {
 	List *tree = find_all_inheritors(root, NoLock, NULL);
 	List *relids = NIL;
@@ -224,6 +217,20 @@ tables_with_rows(Oid root)
 	return relids;
 }
 
+/*
+ * Pair the values of an entry, a row of schemaevo._kept, with the rows of a
+ * locked tree. "column" is the one that is to get them.
+ */
+Matches *
+refill_match(HeapTupleHeader entry, const Table *table, char *column,
+			 bool trusts_keys)
+{
+	return match_rows(DatumGetInt64(entry_column(entry, "id")),
+					  refill_tables(table->relid),
+					  match_columns(entry, table, column),
+					  entry_json(entry, "origin"), trusts_keys);
+}
+
 /* The value of the next match, in the final type. */
 static NullableDatum
 matched_value(Refill *refill)
@@ -233,7 +240,7 @@ matched_value(Refill *refill)
 
 	if (match->text.data == NULL)
 		return (NullableDatum){.isnull = true};
-	value = read_value(&refill->reading, match->text, match->binary);
+	value = refill_read_value(&refill->reading, match->text, match->binary);
 	if (refill->reading.form->type != refill->values->type)
 		value = way_back_widen(refill->way, value);
 	return (NullableDatum){.value = value};
@@ -369,13 +376,12 @@ schemaevo_refill_rows(PG_FUNCTION_ARGS)
 		elog(ERROR, "return type must be a row type");
 	describe_reversal(fcinfo, reversal);
 	refill.reading =
-		reading_as(entry, reversal->old_type,
-				   !PG_ARGISNULL(ARG_OLD_TYPE) &&
-					   reversal->old_type.oid >= FirstNormalObjectId);
-	refill.relids = tables_with_rows(reversal->table->relid);
-	refill.matches = match_rows(
-		refill.reading.kept_id, refill.relids, match_columns(entry, reversal),
-		entry_json(entry, "origin"), PG_GETARG_BOOL(ARG_TRUSTS_KEYS));
+		refill_reading(entry, reversal->old_type,
+					   !PG_ARGISNULL(ARG_OLD_TYPE) &&
+						   reversal->old_type.oid >= FirstNormalObjectId);
+	refill.relids = refill_tables(reversal->table->relid);
+	refill.matches = refill_match(entry, reversal->table, reversal->column,
+								  PG_GETARG_BOOL(ARG_TRUSTS_KEYS));
 	result = collect_values(&refill, rewrites || reversal->converts_rows);
 
 	/* The gate keeps what an ALTER alters, and knows nothing of an UPDATE. */
@@ -405,6 +411,36 @@ schemaevo_refill_rows(PG_FUNCTION_ARGS)
 		(bool[RESULT_NATTS]){0})));
 }
 
+/* _lend_values(k, relid, column_name), as refill.sql describes it. */
+Datum
+schemaevo_lend_values(PG_FUNCTION_ARGS)
+{
+	HeapTupleHeader entry = PG_GETARG_HEAPTUPLEHEADER(ARG_ENTRY);
+	Refill refill = {0};
+	Reversal *reversal = &refill.reversal;
+	bool is_complete;
+
+	calls_require_superuser();
+	reversal->table = table_get(PG_GETARG_OID(ARG_RELID));
+	reversal->column = text_argument(fcinfo, ARG_COLUMN);
+	reversal->present_type = reversal->old_type = reversal->new_type =
+		reversal->final_type =
+			table_column(reversal->table, reversal->column)->type;
+	refill.reading = refill_reading(entry, reversal->old_type, false);
+	refill.relids = refill_tables(reversal->table->relid);
+	refill.matches =
+		refill_match(entry, reversal->table, reversal->column, false);
+	is_complete = match_is_complete(refill.matches);
+	if (is_complete)
+	{
+		(void) collect_values(&refill, true);
+		write_unseen(refill.values);
+		write_end(refill.values);
+	}
+	match_end(refill.matches);
+	PG_RETURN_BOOL(is_complete);
+}
+
 static void
 read_all_values(void *argument)
 {
@@ -424,7 +460,7 @@ read_all_values(void *argument)
 		if (kept.data == NULL)
 			continue;
 		old = MemoryContextSwitchTo(row_context);
-		datum = read_value(reading, kept, value->fields[FIELD_BINARY]);
+		datum = refill_read_value(reading, kept, value->fields[FIELD_BINARY]);
 		if (getBaseType(reading->type) != reading->type)
 			domain_check(datum, false, reading->type, NULL, NULL);
 		MemoryContextSwitchTo(old);
@@ -442,8 +478,8 @@ schemaevo_values_fit(PG_FUNCTION_ARGS)
 	bool fits;
 
 	calls_require_superuser();
-	reading = reading_as(PG_GETARG_HEAPTUPLEHEADER(0),
-						 type_argument(fcinfo, 1, (TypeRef){0}), true);
+	reading = refill_reading(PG_GETARG_HEAPTUPLEHEADER(0),
+							 type_argument(fcinfo, 1, (TypeRef){0}), true);
 	role_enter(get_role_oid(NameStr(*PG_GETARG_NAME(2)), false),
 			   SCAN_TEXT_SETTINGS);
 	fits = way_back_attempt(read_all_values, &reading);

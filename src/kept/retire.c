@@ -1,6 +1,7 @@
 /*
  * retire.c
- *	  Retires a column in constant time, and moves it when it is in the way.
+ *	  Retires a column in constant time, and archives it when it is in the
+ *	  way.
  */
 #include "postgres.h"
 
@@ -220,42 +221,6 @@ origin_of(Table *table, const char *name)
 	return table_get(table->relid);
 }
 
-static bool
-is_taken(List *tree, const char *name)
-{
-	ListCell *cell;
-
-	foreach(cell, tree)
-		if (table_column(lfirst(cell), name) != NULL)
-			return true;
-	return false;
-}
-
-/*
- * If a retired column has this name, rename it NAME_retired_ID. Takes its own
- * locks.
- */
-void
-retire_free_name(Table *table, const char *name)
-{
-	Column *column;
-	char *new_name;
-
-	table = origin_of(table, name);
-	column = table ? table_column(table, name) : NULL;
-	if (column == NULL || !column->retired)
-		return;
-
-	new_name = kept_name_with_id(name, "_retired_", kept_adopt(table, column));
-	while (is_taken(table_tree(table), new_name))
-		new_name = kept_name_with_id(name, "_retired_", store_next_id());
-	kept_run(table, "ALTER TABLE %s RENAME %s TO %s", table->qualified,
-			 names_quote(name), names_quote(new_name));
-	renames_settle();
-	listeners_tell(kept_moved, KEPT_STEPPED_ASIDE, table->relid, name,
-				   new_name);
-}
-
 /*
  * Really drop a retired column, from a locked tree. Its entry goes too, unless
  * the values have been moved to the vault.
@@ -281,29 +246,135 @@ retire_remove(Table *table, const char *name)
 	listeners_tell(kept_moved, KEPT_REMOVED, table->relid, name, NULL);
 }
 
+/* Nothing that needs a column is dropped without CASCADE, here or on stock. */
+static void
+check_unused(List *tree, const char *name)
+{
+	const Table *root = linitial(tree);
+	List *objects = cascade_column_users(tree, name);
+	List *users = NIL;
+	ListCell *cell;
+
+	foreach(cell, objects)
+		users = lappend(users, getObjectDescription(lfirst(cell), false));
+	if (users != NIL)
+		ereport(
+			ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+			errmsg(
+				"cannot archive retired column \"%s\" of table \"%s\" because %s depends on it",
+				name, root->qualified, (char *) linitial(users)),
+			errdetail("It is used by %s.", names_join(users)),
+			errhint(
+				"Drop what depends on it, and try again. Its values will still be in schemaevo.kept_rows()."));
+}
+
+/*
+ * The rows of a tree's tables may be stored in columns of others, and will lose
+ * the attribute there. Returns ValueCopies for values_finish().
+ */
+static List *
+keep_stored_rows(List *tree)
+{
+	List *copies = NIL;
+	List *uses = NIL;
+	ListCell *cell;
+
+	foreach(cell, tree)
+	{
+		Oid type = ((Table *) lfirst(cell))->rowtype;
+
+		clear_columns(table_kept_columns_storing(type));
+		uses = list_concat(uses, table_columns_storing(type));
+	}
+	foreach(cell, uses)
+	{
+		TableColumn *use = lfirst(cell);
+		Change *change;
+
+		if (!use->table->governed || use->column->inherited_count > 0)
+			continue;
+		lock_tree(use->table->relid, AccessExclusiveLock);
+		change = change_make(CLASS_CONVERT_TYPE, OP_DROP_ATTRIBUTE, use->table,
+							 use->column->name);
+		change->reached = table_tree(use->table);
+		change->old_type = use->column->type.name;
+		change->table_id = record_table_id(use->table);
+		change->id = store_next_id();
+		copies = lappend(copies, values_keep_altered(change));
+	}
+	return copies;
+}
+
 /*
  * If a retired column has this name, move its values to the vault and really
- * drop it. Takes its own locks.
+ * drop it. Takes its own locks. Fails if a view or the like depends on it.
  */
 void
 retire_evict(Table *table, const char *name)
 {
 	Column *column;
+	List *tree;
+	List *copies;
+	ListCell *cell;
 	int64 id;
 
 	table = origin_of(table, name);
 	column = table ? table_column(table, name) : NULL;
 	if (column == NULL || !column->retired)
 		return;
+	tree = table_tree(table);
+	check_unused(tree, name);
+	copies = keep_stored_rows(tree);
 
 	id = kept_adopt(table, column);
-	values_keep_column(id, table_tree(table), name);
-	store_query("SELECT schemaevo._remember_column_grants($1::bigint, $2::oid)",
-				2, store_id_text(id), store_oid_text(table->relid));
+	values_keep_column(id, tree, name);
+	store_query("SELECT schemaevo._remember_column_grants($1::bigint, $2::oid),"
+				"       schemaevo._claim_column($1::bigint, $2::oid, $3)",
+				3, store_id_text(id), store_oid_text(table->relid), name);
 	store_query("UPDATE schemaevo._kept SET retired_as = NULL,"
 				" evicted_after = schemaevo._next_id() WHERE id = $1::bigint",
 				1, store_id_text(id));
 	retire_remove(table, name);
+	foreach(cell, copies)
+		if (lfirst(cell) != NULL)
+			values_finish(lfirst(cell));
+}
+
+/*
+ * Archive each retired column of this name in a table and its descendants, so
+ * that the table can have another. Takes its own locks.
+ */
+void
+retire_free_name(Table *table, const char *name)
+{
+	List *tree = table_tree(table);
+	ListCell *cell;
+
+	foreach(cell, tree)
+	{
+		Table *member = lfirst(cell);
+
+		if (member->has_triggers &&
+			guard_is_retired(member->relid, get_attnum(member->relid, name)))
+			retire_evict(member, name);
+	}
+}
+
+/*
+ * Free a retired column's name in a locked tree, while the running statement
+ * still has to read it. The caller evicts or removes it before that ends, and
+ * to the listeners it has gone already.
+ */
+void
+retire_set_aside(Table *table, const char *name)
+{
+	char *spare = store_value("SELECT schemaevo._spare_name()", 0);
+
+	check_unused(table_tree(table), name);
+	kept_run(table, "ALTER TABLE %s RENAME %s TO %s", table->qualified,
+			 names_quote(name), names_quote(spare));
+	renames_settle();
+	listeners_tell(kept_moved, KEPT_REMOVED, table->relid, name, NULL);
 }
 
 /* For the SQL functions that take (relid, column_name). */

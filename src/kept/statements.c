@@ -3,7 +3,7 @@
  *	  What is done about retired columns before and after each kind of
  * statement.
  *
- * Their names are freed when a statement wants them, and their guards are
+ * They are archived when a statement wants their names, and their guards are
  * protected. The table of statement kinds in hooks.c lists these functions.
  */
 #include "postgres.h"
@@ -68,17 +68,6 @@ is_retired(const Table *table, const char *name)
 {
 	return table->has_triggers &&
 		   guard_is_retired(table->relid, get_attnum(table->relid, name));
-}
-
-static void
-free_name(Table *table, const char *name)
-{
-	List *tree = table_tree(table);
-	ListCell *cell;
-
-	foreach(cell, tree)
-		if (is_retired(lfirst(cell), name))
-			retire_free_name(lfirst(cell), name);
 }
 
 static void
@@ -218,8 +207,8 @@ skip_repeated_drops(const Table *table, AlterTableStmt *stmt)
 }
 
 /*
- * Move retired columns out of the way of the subcommands, and refuse those that
- * would build on one or disable its guard.
+ * Archive retired columns that are in the subcommands' way, and refuse those
+ * that would build on one or disable its guard.
  */
 void
 kept_before_alter_table(Node *statement)
@@ -248,7 +237,7 @@ kept_before_alter_table(Node *statement)
 		AlterTableCmd *cmd = lfirst(cell);
 
 		if (cmd->subtype == AT_AddColumn)
-			free_name(table, castNode(ColumnDef, cmd->def)->colname);
+			retire_free_name(table, castNode(ColumnDef, cmd->def)->colname);
 		else if (cmd->subtype == AT_AddOf)
 			evict_all(table);
 		else if (cmd->subtype == AT_DisableTrig ||
@@ -330,7 +319,7 @@ kept_before_alter_domain(Node *statement)
 		clear_columns(table_kept_columns_storing(domain));
 }
 
-/* If a retired column has the name that a column is to get, rename it first. */
+/* Archive a retired column that has the name which a column is to get. */
 void
 kept_before_rename(Node *statement)
 {
@@ -342,7 +331,7 @@ kept_before_rename(Node *statement)
 		return;
 	table = guarded_table(stmt->relation);
 	if (table != NULL)
-		free_name(table, stmt->newname);
+		retire_free_name(table, stmt->newname);
 }
 
 /* Refuse to tie a guard to an extension, whose drop would take it along. */

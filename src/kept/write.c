@@ -289,6 +289,22 @@ write_by_rewrite(NewValues *values, const char *alter, bool loses_nothing)
 		report_disorder(values);
 }
 
+/*
+ * Given a value for every row, write them to a column of our own, unseen by the
+ * gate and by subscribers.
+ */
+void
+write_unseen(NewValues *values)
+{
+	scan_keep_rewrites_in_order();
+	begin_writing(values, values->table, NOT_RESTORING);
+	kept_run(values->table, "ALTER TABLE %s ALTER %s TYPE %s USING %s",
+			 values->table->qualified, names_quote(values->column),
+			 table_column(values->table, values->column)->type.name,
+			 value_sql(values));
+	pfree(xact_pop(&writings));
+}
+
 /* Run such an ALTER TABLE with a cast, ahead of write_differences(). */
 void
 write_cast(NewValues *values, const char *alter, const char *cast)

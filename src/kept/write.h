@@ -34,6 +34,7 @@ extern void write_by_update(NewValues *values);
 extern void write_differences(NewValues *values, List *relids);
 extern void write_by_rewrite(NewValues *values, const char *alter,
 							 bool loses_nothing);
+extern void write_unseen(NewValues *values);
 extern void write_cast(NewValues *values, const char *alter, const char *cast);
 extern void write_end(NewValues *values);
 extern Restoring write_restoring(Oid relid, const char *column);

@@ -13,7 +13,6 @@
 /* What happens to kept things without being a Change. */
 typedef enum KeptEvent
 {
-	KEPT_STEPPED_ASIDE, /* a retired column is now called new_name */
 	KEPT_REMOVED, /* a retired column has left its table */
 	KEPT_COLUMN_RESTORED, /* it is live again as new_name, and not yet filled */
 	KEPT_TABLE_RESTORED

@@ -115,7 +115,6 @@ send_kept_event(KeptEvent event, Oid relid, const char *column,
 				const char *new_name)
 {
 	static const char *const operations[] = {
-		[KEPT_STEPPED_ASIDE] = "step_aside",
 		[KEPT_REMOVED] = "stop_sending",
 		[KEPT_COLUMN_RESTORED] = "restore_column",
 		[KEPT_TABLE_RESTORED] = "restore_table",

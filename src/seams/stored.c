@@ -135,7 +135,7 @@ seam_insert(Seam *seam)
 	}
 	set_text(&row, SEAM_REASON, seam->reason);
 	store_insert("_seam", SEAM_NATTS, row.values, row.nulls);
-	if (seam->mark != NULL && seam->holds != HOLDS_OWN)
+	if (seam->mark != NULL)
 		mark_insert(seam->id, seam->mark);
 }
 

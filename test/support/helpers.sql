@@ -177,9 +177,9 @@ BEGIN
 END
 $$;
 
--- A table's column names, without the number that ends a retired column's name.
+-- A table's column names, retired ones included.
 CREATE FUNCTION columns_of(relation regclass) RETURNS text LANGUAGE sql AS $$
-    SELECT string_agg(regexp_replace(attname, '_\d+$', ''), ' ' ORDER BY attnum) FROM pg_attribute
+    SELECT string_agg(attname, ' ' ORDER BY attnum) FROM pg_attribute
     WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped
 $$;
 

@@ -29,7 +29,7 @@ CREATE OR REPLACE FUNCTION schemaevo._put_guard(relid oid, column_name text) RET
 CREATE OR REPLACE FUNCTION schemaevo._unguard(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_unguard';
 
--- If a retired column has this name, renames it NAME_retired_ID.
+-- Archives each retired column of this name, in a table and its descendants.
 CREATE OR REPLACE FUNCTION schemaevo._free_column_name(relid oid, column_name text) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_free_column_name';
 

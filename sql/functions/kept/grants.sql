@@ -421,7 +421,6 @@ BEGIN
             FROM schemaevo._grant_steps('dependents', 'TABLE', a.attrelid::regclass::text, a.attacl,
                                         format(' (%I)', k.column_name)) AS step);
     END LOOP;
-    PERFORM schemaevo._claim_column(entry, root, k.retired_as) WHERE use IS NOT NULL;
     UPDATE schemaevo._kept SET recipe = schemaevo._recipe_of(to_jsonb(steps)) WHERE id = entry;
 END
 $$;

@@ -11,6 +11,7 @@ FROM schemaevo._kept;
 -- owner. If not, a restore leaves the column as text.
 CREATE OR REPLACE FUNCTION schemaevo._still_fits(entry bigint, relid oid) RETURNS boolean
 LANGUAGE sql AS $$
+    SELECT schemaevo._finish_copy(entry);
     SELECT CASE WHEN to_regtype(k.old_type) IS NULL THEN false
                 ELSE schemaevo._values_fit(k, k.old_type, schemaevo._owner_of(relid)) END
     FROM schemaevo._kept AS k WHERE id = entry
@@ -29,4 +30,32 @@ CREATE OR REPLACE FUNCTION schemaevo._restore_column_as(entry bigint, new_name t
 LANGUAGE sql AS $$
     UPDATE schemaevo._kept SET column_name = new_name WHERE id = entry;
     SELECT schemaevo._restore(entry);
+$$;
+
+-- Adds a column with an archived one's values to its locked table, for a mapping to
+-- read and then drop, and returns its name. Null if the entry has gone or a value has
+-- no row, and the caller must then raise an error.
+CREATE OR REPLACE FUNCTION schemaevo._lend_column(entry bigint, relid oid) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    k schemaevo._kept := (SELECT x FROM schemaevo._kept AS x WHERE id = entry AND NOT was_restored);
+    spare text := schemaevo._spare_name();
+BEGIN
+    IF k.id IS NULL THEN
+        RETURN NULL;
+    END IF;
+    PERFORM schemaevo._finish_copy(entry);
+    PERFORM schemaevo._prepare_keys(k, relid);
+    PERFORM schemaevo._alter_as_owner(relid, format('ADD COLUMN %I %s', spare, schemaevo._type_for_refill(k, relid)));
+    RETURN CASE WHEN schemaevo._lend_values(k, relid, spare) THEN spare END;
+END
+$$;
+
+-- Deletes the entry of an archived column, all of whose values a mapping has put in
+-- another. The entries that found their rows by the old column use that one.
+CREATE OR REPLACE FUNCTION schemaevo._use_up_entry(entry bigint, heir text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept SET column_name = heir WHERE id = entry;
+    SELECT schemaevo._reconnect_column(k) FROM schemaevo._kept AS k WHERE id = entry;
+    SELECT schemaevo._delete_entry(entry);
 $$;

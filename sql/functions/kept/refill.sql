@@ -182,13 +182,16 @@ $$;
 
 -- An archived column is back in its table. The entries that found their rows by it,
 -- or have its older values, can use it again. Those that its entry does not list
--- were kept by the same statement or by 0.1.0, and know it by its name.
+-- were kept by the same statement or by 0.1.0, and know it by its name. To those kept
+-- since, that name meant another column.
 CREATE OR REPLACE FUNCTION schemaevo._reconnect_column(k schemaevo._kept) RETURNS void
 LANGUAGE sql AS $$
     UPDATE schemaevo._kept AS other
     SET key_columns = ARRAY(
             SELECT coalesce(name, CASE WHEN to_jsonb(ARRAY[other.id, position]) IN (SELECT jsonb_array_elements(k.used_by))
                                          OR old_name = k.column_name
+                                            AND coalesce(other.evicted_after, other.change_id, other.id)
+                                                < coalesce(k.evicted_after, k.id)
                                        THEN k.column_name END)
             FROM unnest(key_columns, key_names) WITH ORDINALITY AS key (name, old_name, position) ORDER BY position),
         live_column = coalesce(live_column, CASE
@@ -239,6 +242,11 @@ CREATE OR REPLACE FUNCTION schemaevo._refill_rows(
     cast_sql text DEFAULT NULL, may_update boolean DEFAULT true, expression text DEFAULT NULL,
     settings text DEFAULT NULL, OUT stranded bigint, OUT replaced bigint, OUT rewrote boolean)
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_refill_rows';
+
+-- Copies an archived column's values to a spare column of a locked tree, by a rewrite,
+-- and leaves them in the vault too. False, with nothing copied, if one has no row.
+CREATE OR REPLACE FUNCTION schemaevo._lend_values(k schemaevo._kept, relid oid, column_name text) RETURNS boolean
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_lend_values';
 
 CREATE OR REPLACE FUNCTION schemaevo.restored_value(type anyelement, relid oid, tid tid) RETURNS anyelement
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_restored_value';

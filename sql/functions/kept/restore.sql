@@ -42,7 +42,6 @@ CREATE OR REPLACE FUNCTION schemaevo._restore_column(k schemaevo._kept, relid re
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     steps jsonb := schemaevo._steps_for_owner(k, schemaevo._owner_of(relid));
-    member regclass;
     type text;
     left_off jsonb := '[]';
 BEGIN
@@ -52,14 +51,12 @@ BEGIN
     END IF;
 
     -- A child's column of that name would be merged with it, and overwritten.
-    FOR member IN SELECT schemaevo._tree_of(relid) WHERE k.retired_as IS DISTINCT FROM k.column_name LOOP
-        PERFORM schemaevo._free_column_name(member, k.column_name);
-        IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = member AND attname = k.column_name) THEN
-            PERFORM schemaevo._refuse_restore(
-                k, concat('that name is taken', ' in ' || nullif(member, relid)::regclass),
-                'Rename or drop the column that has it.');
-        END IF;
-    END LOOP;
+    IF k.retired_as IS DISTINCT FROM k.column_name THEN
+        PERFORM schemaevo._free_column_name(relid, k.column_name);
+        PERFORM schemaevo._refuse_restore(k, concat('that name is taken', ' in ' || nullif(attrelid, relid)::regclass),
+                                          'Rename or drop the column that has it.')
+        FROM pg_attribute WHERE attrelid IN (SELECT schemaevo._tree_of(relid)) AND attname = k.column_name;
+    END IF;
 
     IF k.retired_as IS NULL THEN
         type := schemaevo._type_for_refill(k, relid);
@@ -112,6 +109,7 @@ DECLARE
     left_off jsonb;
     lines text[];
     unplaced bigint;
+    merges boolean := false;
 BEGIN
     PERFORM schemaevo._require('trust_keys', trust_keys);
     IF using_expression IS NOT NULL AND k.kind <> 'values' THEN
@@ -137,10 +135,17 @@ BEGIN
         PERFORM schemaevo._refuse_restore(k, 'the table has been dropped', 'Restore it first.');
     ELSE
         PERFORM schemaevo._lock_tree(relid);
+        merges := k.kind = 'column' AND schemaevo._was_added_again(relid, k.column_name, k.id);
+        -- Version 0.1.0 left such a column in its table, under another name.
+        IF merges AND k.retired_as IS NOT NULL THEN
+            PERFORM schemaevo._evict(relid, k.retired_as);
+            k := schemaevo._locked_entry(entry);
+        END IF;
         PERFORM schemaevo._note_reused_keys(relid, but => k.id) WHERE k.retired_as IS NULL;
         BEGIN
-            left_off := CASE k.kind WHEN 'column' THEN schemaevo._restore_column(k, relid, trust_keys)
-                                    ELSE schemaevo._restore_values(k, relid, using_expression, trust_keys) END;
+            left_off := CASE WHEN merges THEN schemaevo._merge_column(k, relid, trust_keys)
+                             WHEN k.kind = 'column' THEN schemaevo._restore_column(k, relid, trust_keys)
+                             ELSE schemaevo._restore_values(k, relid, using_expression, trust_keys) END;
         -- The table, its types or its rows have changed, and the values no longer fit.
         EXCEPTION WHEN data_exception OR integrity_constraint_violation OR feature_not_supported
                     OR datatype_mismatch OR wrong_object_type OR invalid_table_definition
@@ -158,7 +163,7 @@ BEGIN
         -- Only a row that is NULL there may still be given one of these.
         UPDATE schemaevo._kept
         SET kind = 'values', live_column = column_name, new_type = old_type, recipe = DEFAULT
-        WHERE id = entry AND kind = 'column';
+        WHERE id = entry AND kind = 'column' AND NOT merges;
     END IF;
     unplaced := unplaced - (SELECT coalesce(sum(count), 0) FROM jsonb_to_recordset(left_off) AS l (count bigint));
     IF unplaced > 0 THEN
@@ -168,7 +173,7 @@ BEGIN
     END IF;
 
     PERFORM schemaevo._log_entry(k, 'restore', jsonb_build_object('left_off', nullif(left_off, '[]')));
-    PERFORM schemaevo._tell_entry_restored(k.table_id, k.id, k.column_name);
+    PERFORM schemaevo._tell_entry_restored(k.table_id, k.id, k.column_name) WHERE NOT merges;
     lines := ARRAY(SELECT format('%s (%s)', what, why)
                    FROM ROWS FROM (jsonb_to_recordset(left_off) AS (what text, why text))
                         WITH ORDINALITY AS l (what, why, position)

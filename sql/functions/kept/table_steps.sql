@@ -202,7 +202,17 @@ DECLARE
     parent regclass := step ->> 'parent';
     inherited_columns name[] := ARRAY(SELECT jsonb_array_elements_text(step -> 'columns'));
     inherited_constraints name[] := ARRAY(SELECT jsonb_array_elements_text(step -> 'constraints'));
+    replaced text := (
+        SELECT min(u.column_name)
+        FROM jsonb_to_recordset(step -> 'uses') AS u (column_id bigint, column_name text)
+        JOIN schemaevo._kept_column AS c ON c.id = u.column_id AND c.name IS NULL AND c.kept_id IS NOT NULL
+        JOIN pg_attribute ON attrelid = parent AND attname = u.column_name);
 BEGIN
+    IF replaced IS NOT NULL THEN
+        RAISE EXCEPTION 'column "%" of the parent has been archived, and another has its name', replaced
+            USING ERRCODE = 'datatype_mismatch';
+    END IF;
+
     -- Unguarded, these would count as live columns of the child's own.
     PERFORM schemaevo._put_guard(child, attname) FROM pg_attribute
     WHERE attrelid = parent AND attname = ANY (inherited_columns) AND schemaevo._is_retired(parent, attnum);

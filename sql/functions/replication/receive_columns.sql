@@ -108,6 +108,7 @@ DECLARE
     item jsonb;
     mapped_here text;
     unrepeatable text[];
+    views text;
 BEGIN
     SELECT string_agg(clause, ', ') INTO subcommands FROM (
         SELECT format('DROP COLUMN %I', c ->> 'name') FROM jsonb_array_elements(drops) AS c
@@ -131,7 +132,16 @@ BEGIN
                                         'type', (schemaevo._column_facts(d.relid, column_name)).type))
     INTO still_sent FROM taken;
 
+    -- A retired column is archived when its name is wanted, and its views pass to the new one.
+    -- Under another role's view, a type of the source's choosing could bring code with it.
+    views := schemaevo._take_down_readers(d.relid, ARRAY(
+        SELECT c ->> 'name'
+        FROM jsonb_array_elements(adds) AS c, schemaevo._column_facts(d.relid, c ->> 'name') AS old
+        WHERE old.is_retired
+          AND (old.type = c ->> 'type' OR EXISTS (SELECT FROM pg_type WHERE oid = to_regtype(c ->> 'type')
+                                                  AND typnamespace = 'pg_catalog'::regnamespace))));
     PERFORM schemaevo._alter_received(d, subcommands, settings => schemaevo._source_settings(d));
+    PERFORM schemaevo._put_back_readers(views);
 
     FOR item IN SELECT jsonb_array_elements(still_sent) LOOP
         PERFORM schemaevo._keep_leftover(d, item ->> 'sent_as', item, 'retired');
@@ -168,7 +178,7 @@ BEGIN
 END
 $$;
 
--- Frees a column name that a leftover has.
+-- Frees a column name that a live leftover has. The gate archives a retired one.
 -- False if the table has a live column of that name already.
 CREATE OR REPLACE FUNCTION schemaevo._make_room(d schemaevo._delivery, column_name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -272,13 +282,18 @@ $$;
 -- Handles rename_column.
 CREATE OR REPLACE FUNCTION schemaevo._on_rename_column(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
+DECLARE
+    views text;
 BEGIN
     IF (schemaevo._column_facts(d.relid, d.message ->> 'column')).type IS NULL THEN
         RETURN 'unneeded';
     END IF;
     PERFORM schemaevo._make_room(d, d.message ->> 'new_name');
+    views := schemaevo._take_down_readers(d.relid, ARRAY[d.message ->> 'new_name'])
+    WHERE (schemaevo._column_facts(d.relid, d.message ->> 'new_name')).is_retired;
     PERFORM schemaevo._alter_received(
         d, format('RENAME COLUMN %I TO %I', d.message ->> 'column', d.message ->> 'new_name'));
+    PERFORM schemaevo._put_back_readers(views);
     RETURN 'applied';
 END
 $$;

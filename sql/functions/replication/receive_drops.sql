@@ -57,7 +57,8 @@ DECLARE
     rename constant text := format('RENAME COLUMN %I TO %I', old_name, new_name);
 BEGIN
     IF schemaevo._retired_id(d.relid, new_name) IS NOT NULL THEN
-        PERFORM schemaevo._rename_leftover(d, new_name, schemaevo._name_aside(d, new_name));
+        DELETE FROM schemaevo._leftover WHERE table_id = tracked AND column_name = new_name;
+        PERFORM schemaevo._evict(d.relid, new_name);
     END IF;
     UPDATE schemaevo._leftover SET column_name = new_name WHERE table_id = tracked AND column_name = old_name;
 
@@ -189,7 +190,7 @@ BEGIN
 END
 $$;
 
--- Handles step_aside: the source has renamed a retired column that it still sends.
+-- Handles step_aside: the source has renamed a dropped column that it still sends.
 CREATE OR REPLACE FUNCTION schemaevo._on_step_aside(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN

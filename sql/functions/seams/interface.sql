@@ -41,7 +41,7 @@ LANGUAGE sql AS $$
     DELETE FROM schemaevo._backfill AS b
     WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = b.seam_id);
     DELETE FROM schemaevo._seam_mark AS m
-    WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = m.seam_id AND status = 'open');
+    WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = m.seam_id AND (status = 'open' OR holds = 'own'));
     DELETE FROM schemaevo._seam_writer AS w
-    WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = w.seam_id AND status = 'open');
+    WHERE NOT EXISTS (SELECT FROM schemaevo._seam WHERE id = w.seam_id AND (status = 'open' OR holds = 'own'));
 $$;

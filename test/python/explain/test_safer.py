@@ -389,13 +389,12 @@ def rows(session):
                string_agg(value, ',' ORDER BY r ->> 'id', value)
                    FILTER (WHERE key NOT IN ('c', 'd', 'it''s'))
         FROM ONLY {table} AS x, to_jsonb(x) AS r, jsonb_each_text(r)
-        WHERE key !~ '_retired_'
         GROUP BY 1 ORDER BY 1""") for table in tables]
 
 
 def without_ids(lines):
-    """Guards and retired columns are named after entries of the log."""
-    return [re.sub(r"(_retired_|_guard_)\d+", r"\1", line) for line in lines]
+    """Guards are named after entries of the log."""
+    return [re.sub(r"_guard_\d+", "_guard_", line) for line in lines]
 
 
 def check(twins, tables, script):

@@ -132,12 +132,21 @@ def test_the_weak_forms_pass_unless_the_transaction_blocks_already(db):
         f"BEGIN; SAVEPOINT s; LOCK big; ROLLBACK TO s; {VALIDATE}; COMMIT")
 
 
-def test_the_copy_of_a_dropped_column_counts(db):
+def test_the_copy_of_a_dropped_column_counts_unless_it_can_wait(db):
+    db.owner.run("ALTER TABLE big ADD a regclass, ADD b regclass, ADD c int")
     set_policy(db, "deny")
-    db.owner.run("ALTER TABLE big DROP id")
+    db.owner.run("ALTER TABLE big DROP a")
+    assert 'a copy of retired column "a"' in db.owner.fails(
+        "SE002", "ALTER TABLE big ADD a int")
+    db.owner.run("ALTER TABLE big DROP c")
     db.admin.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
-    assert 'a copy of column "n"' in db.owner.fails(
-        "SE002", "ALTER TABLE big DROP n")
+    assert 'a copy of column "b"' in db.owner.fails(
+        "SE002", "ALTER TABLE big DROP b")
+    db.admin.run("""SET schemaevo.mode = off; ALTER TABLE big DROP b;
+                    RESET schemaevo.mode""")
+    db.owner.run("ALTER TABLE big ADD c int")
+    db.owner.run("ALTER TABLE big DROP n")
+    assert db.owner.columns("big") == ["id", "a", "c"]
 
 
 def test_what_the_server_refuses_gets_no_proposal(db):

@@ -10,7 +10,7 @@ DECLARE
 BEGIN
     EXECUTE format('CREATE TABLE %s (%s); INSERT INTO %1$s VALUES %3$s', name, columns, rows);
     CALL migrate(replace(script, 'TABLE t ', format('TABLE %s ', name)), mapping);
-    RETURN regexp_replace(contents(name::regclass)::text, '_retired_\d+', '_retired', 'g');
+    RETURN contents(name::regclass);
 END
 $$;
 
@@ -25,9 +25,8 @@ FROM (VALUES
     -- Unless the copy is exact, the old column is kept.
     ('a int', '(1), (NULL)', 'ALTER TABLE t DROP a, ADD b int NOT NULL DEFAULT 7', NULL,
      '[{"a": null, "b": 7}, {"a": 1, "b": 1}]'),
-    ('a numeric', '(1.26)', 'ALTER TABLE t DROP a, ADD a numeric(3, 1)', NULL,
-     '[{"a_retired": 1.26, "a": 1.3}]'),
-    ('a text', '(''007'')', 'ALTER TABLE t DROP a, ADD a int', NULL, '[{"a_retired": "007", "a": 7}]'),
+    ('a numeric', '(1.26)', 'ALTER TABLE t DROP a, ADD a numeric(3, 1)', NULL, '[{"a": 1.3}]'),
+    ('a text', '(''007'')', 'ALTER TABLE t DROP a, ADD a int', NULL, '[{"a": 7}]'),
     -- Corrected guesses.
     ('a int, b int', '(1, 2)', 'ALTER TABLE t DROP a, DROP b, ADD x int, ADD y int', NULL,
      '[{"x": 1, "y": 2}]'),
@@ -41,9 +40,12 @@ FROM (VALUES
     -- TypeORM's way to a longer varchar.
     ('a varchar(3) NOT NULL', '(''abc'')',
      'ALTER TABLE t DROP COLUMN a; ALTER TABLE t ADD a varchar(9) NOT NULL', NULL, '[{"a": "abc"}]'),
-    ('a varchar(3)', '(''abc'')', 'ALTER TABLE t DROP a; ALTER TABLE t ADD a varchar(9)', '{}',
-     '[{"a_retired": "abc", "a": null}]')
+    ('a varchar(3)', '(''abc'')', 'ALTER TABLE t DROP a; ALTER TABLE t ADD a varchar(9)', '{}', '[{"a": null}]')
 ) AS cases (columns, rows, script, mapping, expected);
+
+SELECT is((SELECT jsonb_agg(admin('kept_rows(%s)', id::text)::jsonb -> 'a' ORDER BY id) FROM schemaevo.kept
+           WHERE retired_as IS NULL AND table_name ^@ (:'here' || '.')),
+          '[1.26, "007", "abc"]', 'it is in the vault if the new one has its name');
 
 CREATE DOMAIN short AS varchar(2);
 SELECT throws_ok(format('SELECT after(''a text'', $$(''abc'')$$, %L)', 'ALTER TABLE t DROP a, ADD a ' || type),

@@ -17,6 +17,7 @@ ALTER TABLE item RENAME live TO c;
 ALTER TABLE item ADD d serial;
 SELECT is((SELECT (a, b, c)::text FROM item), '(,,l)', 'a name that is used again means a fresh column');
 SELECT lives_ok($$UPDATE item SET a = 1, b = 'new', c = 'new'$$, 'which is writable');
+SELECT is(columns_of('item'), 'id mood moods pair short sorted c a b d', 'and the old one has left the table');
 SELECT keeps('item', 'b', '[{"id": 1, "b": "b"}]', 'and the old values are kept under the old name');
 SELECT is(pg_get_serial_sequence('item', 'd'), 's.item_d_seq', 'a sequence''s name is free');
 SELECT lives_ok('CREATE INDEX item_a ON item (a); ALTER TABLE item ADD CONSTRAINT filled CHECK (a > 0)',
@@ -127,6 +128,20 @@ CREATE TABLE rekeyed (id serial_no, code int);
 INSERT INTO rekeyed VALUES (ROW(1), 7);
 ALTER TABLE rekeyed DROP id;
 ALTER TABLE rekeyed RENAME code TO id;
-SELECT keeps('rekeyed', 'id', '[{"id": "(1)", "live id": 7}]', 'a key that has taken the name is still shown');
-DROP TYPE serial_no;
-SELECT keeps('rekeyed', 'id', '[{"id": "(1)", "live id": 7}]', 'also from the vault');
+SELECT is(columns_of('rekeyed'), 'id', 'a rename leaves nothing of the retired column that had the name');
+SELECT keeps('rekeyed', 'id', '[{"id": "(1)", "code": 7}]', 'whose values are in the vault');
+
+CREATE TABLE wanted (id int PRIMARY KEY, fax text, phone text);
+INSERT INTO wanted VALUES (1, 'f', 'p');
+ALTER TABLE wanted DROP fax;
+CREATE VIEW faxes AS SELECT id, fax FROM wanted;
+SELECT throws_ok(statement, '2BP01',
+                 'cannot archive retired column "fax" of table "s.wanted" because view faxes depends on it', statement)
+FROM unnest(ARRAY['ALTER TABLE wanted ADD fax text', 'ALTER TABLE wanted RENAME phone TO fax',
+                  'CREATE TABLE wanted_too (fax text) INHERITS (wanted)']) AS statement;
+SELECT matches((SELECT string_agg(e::text, ' ') FROM schemaevo.explain('ALTER TABLE wanted ADD fax text') AS e),
+               'may fail: another object depends on retired column', 'explain foretells that');
+SELECT is(contents('faxes'), '[{"id": 1, "fax": "f"}]', 'the view is as it was');
+DROP VIEW faxes;
+ALTER TABLE wanted ADD fax text;
+SELECT is(contents('wanted'), '[{"id": 1, "fax": null, "phone": "p"}]', 'once it has gone, the name is free');

@@ -76,7 +76,8 @@ INSERT INTO item VALUES (1, 'f', 10, 1.5), (2, 'g', 20, 2.5);
 ALTER TABLE item DROP fax;
 INSERT INTO item (id) VALUES (3);
 CREATE INDEX taken ON item (id);
-ALTER TABLE item ADD fax int;
+ALTER TABLE item ADD telex int;
+ALTER TABLE item RENAME telex TO fax;
 SELECT throws_ok($$SELECT restore('item', 'fax')$$, '55000',
                  'cannot restore column fax of table s.item: that name is taken');
 ALTER TABLE item RENAME fax TO telex;
