@@ -80,6 +80,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     sent_as constant text := dropped ->> 'sent_as';
     facts constant schemaevo._facts := schemaevo._column_facts(d.relid, name);
+    views text;
 BEGIN
     IF facts.type IS NULL THEN
         IF sent_as IS NULL THEN
@@ -112,13 +113,20 @@ BEGIN
     -- The source's old row has nothing for it, so a value here would match no row.
     IF sent_as IS NULL AND NOT facts.is_generated AND schemaevo._is_keyless(d.relid) THEN
         IF facts.is_retired THEN
-            PERFORM schemaevo._take_down_readers(d.relid, ARRAY[name]);
+            views := schemaevo._take_down_readers(d.relid, ARRAY[name]);
         ELSE
             PERFORM schemaevo._alter_received(d, format('DROP COLUMN %I CASCADE', name));
         END IF;
         DELETE FROM schemaevo._leftover
         WHERE table_id = schemaevo._table_id(schemaevo._name_of(d.relid)) AND column_name = name;
         PERFORM schemaevo._evict(d.relid, name);
+
+        -- Its views stay, over an empty column, since the source may be about to add it again.
+        IF views IS NOT NULL THEN
+            PERFORM schemaevo._alter_as_owner(d.relid::regclass, format('ADD COLUMN %I %s', name, facts.type));
+            PERFORM schemaevo._put_guard(d.relid, name);
+            PERFORM schemaevo._put_back_readers(views);
+        END IF;
     END IF;
 END
 $$;

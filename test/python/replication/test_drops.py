@@ -35,9 +35,41 @@ def test_name_is_used_again_after_any_kind_of_drop(pair, action):
     pair.source.sql("ALTER TABLE item ADD qty text;"
                     "UPDATE item SET qty = 'new'", "app")
     link.sync()
-    old, = (name for name in pair.target.columns() if "retired" in name)
-    assert pair.target.sql(f"SELECT qty, {old} FROM item ORDER BY id") == [
-        ("new", 10), ("new", 20)]
+    assert list(pair.target.columns()) == ["id", "name", "qty"]
+    assert pair.target.sql("SELECT qty FROM item") == [("new",), ("new",)]
+    assert kept(pair.target) == [("column", "qty", 2)]
+
+
+@pytest.mark.parametrize("here", ["retire", "archive"])
+@pytest.mark.parametrize("there", ["retire", "archive"])
+@pytest.mark.parametrize("has_key", [True, False])
+def test_rollback_and_restore(pair, has_key, there, here):
+    link = pair.link() if has_key else keyless_link(pair)
+    set_policy(pair.source, "drop_column", there)
+    set_policy(pair.target, "drop_column", here)
+    pair.target.sql("CREATE VIEW total AS SELECT sum(qty) FROM item"
+                    if here == "retire" else "CREATE VIEW total AS SELECT 15")
+    for statement in ("ALTER TABLE item DROP qty",
+                      "ALTER TABLE item ADD qty int NOT NULL DEFAULT 0",
+                      "UPDATE item SET qty = 5 WHERE id = 2"):
+        pair.source.sql(statement, "app")
+    link.agree()
+    pair.source.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    link.agree()
+    assert list(pair.target.columns()) == ["id", "name", "qty"]
+    assert pair.target.sql("TABLE total") == [(15,)]
+    assert ("column", "qty", 2) in kept(pair.target)
+
+
+def test_rename_to_a_dropped_name_under_a_view(pair):
+    link = pair.link(schema=ITEM + "; ALTER TABLE item ADD n int")
+    pair.target.sql("CREATE VIEW total AS SELECT sum(qty) FROM item")
+    pair.source.sql("UPDATE item SET n = 1; ALTER TABLE item DROP qty", "app")
+    pair.source.migrate("ALTER TABLE item RENAME n TO qty")
+    link.approve("rename_column")
+    link.agree()
+    assert list(pair.target.columns()) == ["id", "name", "qty"]
+    assert pair.target.sql("TABLE total") == [(2,)]
     assert kept(pair.target) == [("column", "qty", 2)]
 
 

@@ -49,6 +49,9 @@ TABLES = """
     INSERT INTO person VALUES (1, 'Ann', 'secret');
     GRANT SELECT ON person TO clerk;
     ALTER TABLE person DROP ssn;
+    CREATE TABLE again (id int PRIMARY KEY, fax text);
+    INSERT INTO again VALUES (1, 'one'), (2, 'two');
+    ALTER TABLE again DROP fax;
     ALTER TABLE sale ADD total int;
     CREATE TABLE rekeyed (a int PRIMARY KEY, b int);"""
 
@@ -242,6 +245,8 @@ class World:
     def leave_work_unfinished(self):
         db = self.old
         db.sql(TABLES, "app")
+        db.sql("ALTER TABLE again ADD fax text;"
+               "UPDATE again SET fax = 'newer' WHERE id = 2", "app")
         db.sql(DECISIONS)
         for statement in ("asked RENAME a TO pending",
                           "asked RENAME b TO approved",
@@ -425,6 +430,21 @@ def test_a_retired_column_is_guarded_and_can_be_purged(db):
     db.sql("SELECT schemaevo.purge(id, 'done with') FROM schemaevo.kept "
            "WHERE table_name = 'public.guarded'", "dba")
     db.fails("42703", "SELECT fax FROM guarded")
+
+
+@pytest.mark.parametrize("first, rows", [
+    ("", ["1|one", "2|newer"]),
+    ("ALTER TABLE again DROP fax;", ["1|one", "2|two"])])
+def test_a_retired_column_that_was_renamed_is_restored(db, first, rows):
+    assert db.sql(f"""
+        BEGIN;
+        SET LOCAL client_min_messages = error;
+        SELECT id AS entry FROM schemaevo.kept
+        WHERE retired_as LIKE 'fax_retired_%' \\gset
+        {first}
+        SELECT FROM schemaevo.restore(:entry);
+        TABLE again ORDER BY id;
+        ROLLBACK""").split() == rows
 
 
 def test_a_retired_column_gets_no_new_reader(db):
