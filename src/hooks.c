@@ -39,6 +39,7 @@
 #include "util/role.h"
 #include "util/settings.h"
 #include "util/store.h"
+#include "catalog/exposure.h"
 #include "change/capture.h"
 #include "change/kind.h"
 #include "change/locks.h"
@@ -50,6 +51,7 @@
 #include "rebuild/owner.h"
 #include "kept/create_table.h"
 #include "kept/deferred.h"
+#include "kept/empty_copy.h"
 #include "kept/guard.h"
 #include "kept/insert.h"
 #include "kept/kept.h"
@@ -191,6 +193,7 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_CreateSchemaStmt,
+		.capture = capture_create_schema,
 		.locks = locks_create_schema,
 		.kept_before = elements_begin,
 		.kept_after = elements_end,
@@ -818,6 +821,7 @@ hooks_init(void)
 	kind_register(statement_kinds, lengthof(statement_kinds));
 	listeners_register(listeners);
 	joined_extension_hook = record_table_joined_extension;
+	empty_copy_hook = empty_copy_is;
 	pipeline_hook = send_is_pipeline;
 	restore_register_runner(approval_run_for_restore);
 	hold_register_counter(downstream_count_affected);

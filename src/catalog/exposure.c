@@ -28,6 +28,8 @@
 #include "catalog/privileges.h"
 #include "catalog/retired.h"
 
+EmptyCopyHook empty_copy_hook = NULL;
+
 /* A new NamedColumn. */
 NamedColumn *
 exposure_column(Oid relid, const char *name)
@@ -75,6 +77,13 @@ exposure_read_tables(void)
 	list_sort(relids, list_oid_cmp);
 	list_deduplicate_oid(relids);
 	return relids;
+}
+
+/* The overlay's is_empty_copy(), likewise. */
+bool
+exposure_read_empty(const Table *table, const char *column)
+{
+	return empty_copy_hook != NULL && empty_copy_hook(table->relid, column);
 }
 
 /* Whether a view with these DefElems reads with its caller's own rights. */
@@ -187,8 +196,9 @@ may_select(Oid role, const Table *relation, const char *column)
 	return false;
 }
 
-static bool
-is_among(List *columns, const NamedColumn *wanted)
+/* Whether a list of NamedColumns has one. */
+bool
+exposure_contains(List *columns, const NamedColumn *wanted)
 {
 	ListCell *cell;
 
@@ -225,7 +235,7 @@ follow(const Table *relation, const char *column, List **followed)
 		return found;
 	}
 
-	if (is_among(*followed, here))
+	if (exposure_contains(*followed, here))
 		return NIL;
 	*followed = lappend(*followed, here);
 	parts = current_catalog->view_reads(relation, column);

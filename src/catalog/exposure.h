@@ -14,9 +14,16 @@ typedef struct NamedColumn
 	char *name; /* NULL stands for whole rows */
 } NamedColumn;
 
+/* Says whether a retired column is only a copy of one, and has no values. */
+typedef bool (*EmptyCopyHook)(Oid relid, const char *column);
+
+extern EmptyCopyHook empty_copy_hook;
+
 extern NamedColumn *exposure_column(Oid relid, const char *name);
+extern bool exposure_contains(List *columns, const NamedColumn *wanted);
 extern List *exposure_read_retired(const Table *table);
 extern List *exposure_read_tables(void);
+extern bool exposure_read_empty(const Table *table, const char *column);
 extern List *exposure_read_view(const Table *view, const char *column);
 extern bool exposure_is_for_invoker(List *options);
 

@@ -99,6 +99,9 @@ typedef struct CatalogOverlay
 	List *(*retired_names)(const Table *table);
 	List *(*tables_with_retired)(void);
 
+	/* Whether a retired column came with a copied table, and has no values. */
+	bool (*is_empty_copy)(const Table *table, const char *column);
+
 	/*
 	 * The NamedColumns that a view's column, or with NULL any of them, may show
 	 * with the rights of the view's owner.

@@ -659,6 +659,7 @@ const CatalogOverlay real_catalog = {
 	.blocking_lock = real_blocking_lock,
 	.retired_names = exposure_read_retired,
 	.tables_with_retired = exposure_read_tables,
+	.is_empty_copy = exposure_read_empty,
 	.view_reads = exposure_read_view,
 	.publications = publication_read_all,
 	.type_name = real_type_name,

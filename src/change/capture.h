@@ -35,6 +35,7 @@ typedef struct Capture
 	List *retyped; /* the OIDs of tables in which a column's type is set */
 	List *views; /* the OIDs of views that stand in a widening's way */
 	List *kept_in_way; /* TableColumns that store a composite it alters */
+	List *empty_copies; /* NamedColumns that it shares, and that show nothing */
 	bool drops_extension; /* schemaevo itself is among what it drops */
 } Capture;
 
@@ -84,6 +85,7 @@ extern void capture_set_schema(Capture *capture, Node *statement);
 extern void capture_alter_enum(Capture *capture, Node *statement);
 extern void capture_join_extension(Capture *capture, Node *statement);
 extern void capture_grant(Capture *capture, Node *statement);
+extern void capture_create_schema(Capture *capture, Node *statement);
 extern void capture_owner(Capture *capture, Node *statement);
 extern void capture_publication(Capture *capture, Node *statement);
 extern void capture_table_owner(Capture *capture, const Table *table,

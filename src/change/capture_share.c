@@ -26,9 +26,41 @@ typedef struct Reader
 	char *name; /* in words */
 } Reader;
 
-/* A column gets one change, which names the first of its new readers. */
+/*
+ * A dump makes its grants and publications after its guards. Anyone can use a
+ * dump's settings, so an ordinary role is believed only of a table without
+ * rows.
+ */
+static bool
+is_being_restored(List *tree)
+{
+	return statement_is_from_restore() ||
+		   (statement_has_dump_settings() &&
+			(role_is_admin(GetUserId()) || size_is_zero(tree)));
+}
+
+/* The answer takes a scan, and each new reader asks. */
+static bool
+is_empty_copy(Capture *capture, const Table *table, const char *name)
+{
+	NamedColumn *column = exposure_column(table->relid, name);
+
+	if (exposure_contains(capture->empty_copies, column))
+		return true;
+	if (!current_catalog->is_empty_copy(table, name))
+		return false;
+	capture->empty_copies = lappend(capture->empty_copies, column);
+	return true;
+}
+
+/*
+ * A column gets one change, which names the first of its new readers. An empty
+ * copy shows nothing to a role, but would still stop a subscriber that lacks
+ * it.
+ */
 static void
-add_share(Capture *capture, Table *table, const char *column, char *reader)
+add_share(Capture *capture, Table *table, const char *column, char *reader,
+		  bool even_if_empty)
 {
 	Table *origin = exposure_origin(table, column);
 	List *tree;
@@ -37,7 +69,8 @@ add_share(Capture *capture, Table *table, const char *column, char *reader)
 		capture_find(capture, OP_SHARE_RETIRED, origin, column) != NULL)
 		return;
 	tree = table_tree(origin);
-	if (!statement_is_from_restore())
+	if (table_any_governed(tree) && !is_being_restored(tree) &&
+		(even_if_empty || !is_empty_copy(capture, origin, column)))
 		capture_add(capture, CLASS_SHARE_RETIRED, OP_SHARE_RETIRED, tree,
 					column)
 			->object = reader;
@@ -56,7 +89,7 @@ show_to(Capture *capture, const Reader *reader, List *columns)
 
 		if (table != NULL &&
 			!exposure_reaches(reader->role, table, column->name))
-			add_share(capture, table, column->name, reader->name);
+			add_share(capture, table, column->name, reader->name, false);
 	}
 }
 
@@ -158,9 +191,12 @@ grant_privilege(Capture *capture, const GrantStmt *stmt, const Table *relation,
 			show_to(capture, lfirst(cell), shown);
 }
 
-/* The Tables that a GRANT is on. Those that show nothing may be left out. */
+/*
+ * The Tables that a GRANT is on. Those that show nothing may be left out. One
+ * that is missing fails the statement, unless that is a CREATE SCHEMA.
+ */
 static List *
-granted_relations(const GrantStmt *stmt)
+granted_relations(const Capture *capture, const GrantStmt *stmt)
 {
 	List *relations = NIL;
 	ListCell *cell;
@@ -174,9 +210,10 @@ granted_relations(const GrantStmt *stmt)
 		{
 			Table *relation = table_find(lfirst(cell));
 
-			if (relation == NULL)
+			if (relation != NULL)
+				relations = lappend(relations, relation);
+			else if (IsA(capture->statement, GrantStmt))
 				return NIL;
-			relations = lappend(relations, relation);
 		}
 	return relations;
 }
@@ -197,7 +234,7 @@ capture_grant(Capture *capture, Node *statement)
 			grant_usage(capture, stmt,
 						current_catalog->find_schema(strVal(lfirst(cell))));
 	else
-		foreach(cell, granted_relations(stmt))
+		foreach(cell, granted_relations(capture, stmt))
 			foreach(next, privileges)
 				grant_privilege(capture, stmt, lfirst(cell), lfirst(next));
 }
@@ -213,6 +250,31 @@ find_new_owner(const Capture *capture, RoleSpec *spec)
 		!compat_can_set_role(capture->role, reader->role))
 		return NULL;
 	return reader;
+}
+
+/*
+ * Captures a CreateSchemaStmt, whose GRANTs fire no event trigger of their own.
+ * They run as the schema's owner.
+ */
+void
+capture_create_schema(Capture *capture, Node *statement)
+{
+	CreateSchemaStmt *stmt = castNode(CreateSchemaStmt, statement);
+	Oid caller = capture->role;
+	ListCell *cell;
+
+	if (stmt->authrole != NULL)
+	{
+		Reader *owner = find_new_owner(capture, stmt->authrole);
+
+		if (owner == NULL)
+			return;
+		capture->role = owner->role;
+	}
+	foreach(cell, stmt->schemaElts)
+		if (IsA(lfirst(cell), GrantStmt))
+			capture_grant(capture, lfirst(cell));
+	capture->role = caller;
 }
 
 /* Captures the OWNER TO subcommand, on a table that the role owns. */
@@ -271,7 +333,7 @@ compare_sent(Capture *capture, const PublicationDef *before, Table *table,
 				continue;
 		}
 		add_share(capture, table, column,
-				  psprintf("publication \"%s\"", after->name));
+				  psprintf("publication \"%s\"", after->name), true);
 	}
 }
 

@@ -656,6 +656,7 @@ const CatalogOverlay sketch_overlay = {
 	.blocking_lock = overlay_blocking_lock,
 	.retired_names = sketch_retired_names,
 	.tables_with_retired = sketch_tables_with_retired,
+	.is_empty_copy = sketch_is_empty_copy,
 	.view_reads = sketch_view_reads,
 	.publications = sketch_publications,
 	.type_name = overlay_type_name,

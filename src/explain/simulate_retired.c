@@ -44,7 +44,10 @@ note_archived(const Table *table, const char *name)
 		NamedColumn *retired = lfirst(cell);
 
 		if (retired->relid == table->relid && strcmp(retired->name, name) == 0)
+		{
+			sketch->copied = list_delete_ptr(sketch->copied, retired);
 			sketch->retired = foreach_delete_current(sketch->retired, cell);
+		}
 	}
 }
 
@@ -82,6 +85,30 @@ simulate_retiring(List *changes)
 				note_retired(table, name);
 		}
 	}
+}
+
+/* Gives a new table the retired columns of one that it is a copy of. */
+void
+simulate_copy_retired(const Table *copy, const Table *source)
+{
+	ListCell *cell;
+
+	foreach(cell, sketch_retired_names(source))
+	{
+		note_retired(copy, lfirst(cell));
+		sketch->copied = lappend(sketch->copied, llast(sketch->retired));
+	}
+}
+
+/* The overlay's is_empty_copy(). The script is taken to move no values. */
+bool
+sketch_is_empty_copy(const Table *table, const char *column)
+{
+	NamedColumn *named = exposure_column(table->relid, column);
+
+	return exposure_contains(sketch->retired, named) ?
+			   exposure_contains(sketch->copied, named) :
+			   real_catalog.is_empty_copy(table, column);
 }
 
 /* The overlay's retired_names(). A new child has its parents' too. */

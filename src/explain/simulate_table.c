@@ -145,6 +145,7 @@ copy_like(SketchTable *table, const TableLikeClause *like)
 		uncertain_add_name(table->table.name);
 		return;
 	}
+	simulate_copy_retired(&table->table, source);
 	columns = columns_for(table, source);
 	foreach(cell, columns)
 	{
@@ -324,7 +325,8 @@ only_source(const CreateTableAsStmt *stmt)
 
 /* Returns whether the target is one of these columns, or a star. */
 static bool
-add_selected(SketchTable *table, const ResTarget *target, List *columns)
+add_selected(SketchTable *table, const ResTarget *target, const Table *source,
+			 List *columns)
 {
 	Node *field = IsA(target->val, ColumnRef) ?
 					  llast(((ColumnRef *) target->val)->fields) :
@@ -332,6 +334,8 @@ add_selected(SketchTable *table, const ResTarget *target, List *columns)
 	bool found = false;
 	ListCell *cell;
 
+	if (field != NULL && IsA(field, A_Star))
+		simulate_copy_retired(&table->table, source);
 	foreach(cell, columns)
 	{
 		Column model = *(Column *) lfirst(cell);
@@ -383,7 +387,7 @@ simulate_create_as(Node *statement)
 	}
 	columns = columns_for(table, source);
 	foreach(cell, castNode(SelectStmt, stmt->query)->targetList)
-		if (!add_selected(table, lfirst(cell), columns))
+		if (!add_selected(table, lfirst(cell), source, columns))
 			mark_unseen_columns(table, uncertain_line());
 }
 

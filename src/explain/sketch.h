@@ -111,6 +111,7 @@ typedef struct Sketch
 	List *schema_grants; /* for grants.c */
 	List *new_roles; /* likewise */
 	List *retired; /* NamedColumns that the script has retired */
+	List *copied; /* those of them that came with a copied table */
 	List *publications; /* all PublicationDefs, if "has_publications" */
 	bool has_publications; /* the script has changed one */
 	bool has_history; /* some statement came before, other than SET or BEGIN */
@@ -204,9 +205,11 @@ extern void simulate_grant_role(Node *statement);
 
 /* simulate_retired.c */
 extern void simulate_retiring(List *changes);
+extern void simulate_copy_retired(const Table *copy, const Table *source);
 extern void simulate_view_reads(Oid relid, const ViewStmt *stmt);
 extern List *sketch_retired_names(const Table *table);
 extern List *sketch_tables_with_retired(void);
+extern bool sketch_is_empty_copy(const Table *table, const char *column);
 extern List *sketch_view_reads(const Table *view, const char *column);
 
 /* simulate_publication.c */

@@ -62,6 +62,7 @@ SELECT shares('GRANT ' || what, 0) FROM unnest(ARRAY[
     'INSERT, UPDATE, DELETE, REFERENCES ON person TO gate_other', 'SELECT (id, name) ON person TO gate_other',
     'SELECT ON plain, ids, names, invoked TO gate_other', 'SELECT (id) ON whole, above TO gate_other',
     'SELECT ON ALL SEQUENCES IN SCHEMA share_gate_owner TO gate_other']) AS what;
+SELECT shares('CREATE SCHEMA share_new CREATE TABLE t () GRANT SELECT ON t, person TO gate_other');
 SELECT shares('REVOKE ALL ON person FROM gate_reader', 0);
 SELECT shares('REVOKE ALL ON person FROM gate_reader; GRANT SELECT ON person TO gate_reader');
 SELECT shares('ALTER TABLE person ENABLE ROW LEVEL SECURITY; GRANT SELECT ON person TO gate_reader', 0);
@@ -217,6 +218,24 @@ SAVEPOINT partitioned;
 CALL migrate('GRANT SELECT ON event_1 TO gate_other');
 SELECT is(columns_of('event') || ', ' || columns_of('event_1'), 'id, id', 'the column leaves the whole tree');
 SELECT keeps('event', 'ip', '[{"id": 1, "ip": "secret"}]', 'with its values');
+ROLLBACK TO partitioned;
+
+---- Copies
+
+SELECT shares(copy || '; GRANT SELECT ON copy TO gate_other', n)
+FROM (VALUES ('CREATE TABLE copy (LIKE person)', 0), ('CREATE TABLE copy AS SELECT * FROM person', 0),
+             ('CREATE TABLE copy (id int, name text); ALTER TABLE copy DROP name', 1)) AS t (copy, n);
+SELECT shares('CREATE TABLE copy ' || how || '; CREATE PUBLICATION feed FOR TABLE copy')
+FROM unnest(ARRAY['(LIKE person)', 'AS SELECT * FROM person']) AS how;
+
+CREATE TABLE early (LIKE person);
+GRANT SELECT ON early TO gate_other;
+INSERT INTO early SELECT * FROM person;
+SELECT is(seen_by('gate_other', 'early'), '[{"id": 1, "ssn": null, "name": "Ann"}]',
+          'a copy that was granted while empty gets no values');
+CREATE TABLE late (LIKE person);
+INSERT INTO late SELECT * FROM person;
+SELECT shares('GRANT SELECT ON late TO gate_other');
 ROLLBACK TO partitioned;
 
 ---- Publications

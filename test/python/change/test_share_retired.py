@@ -82,7 +82,7 @@ def test_nor_a_schema_that_its_owner_loads(shared: Database) -> None:
     with Database.create(server) as other:
         server.sql(script, other.name, "app")
         assert other.usual("clerk").values("SELECT ip FROM shop.event") == []
-        other.owner.held("GRANT SELECT ON shop.event TO PUBLIC")
+        assert other.admin.count("schemaevo.proposals") == 0
 
 
 def test_a_dumps_settings_are_no_way_round(db: Database) -> None:
