@@ -44,13 +44,13 @@ gate_frame(void)
 static Capture *
 judge(Node *statement)
 {
-	Earlier *earlier = earlier_in_transaction();
+	Earlier *earlier =
+		message_denies_rename() ? earlier_copy(NULL) : earlier_in_transaction();
 	Capture *capture = schemaevo_mode == MODE_OBSERVE ?
 						   capture_catching(statement, GetUserId(), earlier) :
 						   capture_statement(statement, GetUserId(), earlier);
 
-	if (!message_denies_rename())
-		capture_split_renames(capture);
+	capture_split_renames(capture);
 	if (capture->changes != NIL)
 		policy_judge(NULL, capture->changes);
 	long_lock_judge(capture, NULL);

@@ -308,6 +308,7 @@ keep_stored_rows(List *tree)
 /*
  * If a retired column has this name, move its values to the vault and really
  * drop it. Takes its own locks. Fails if a view or the like depends on it.
+ * Nothing is kept of a temporary table.
  */
 void
 retire_evict(Table *table, const char *name)
@@ -324,6 +325,11 @@ retire_evict(Table *table, const char *name)
 		return;
 	tree = table_tree(table);
 	check_unused(tree, name);
+	if (table->is_temporary)
+	{
+		retire_remove(table, name);
+		return;
+	}
 	copies = keep_stored_rows(tree);
 
 	id = kept_adopt(table, column);

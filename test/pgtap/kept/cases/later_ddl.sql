@@ -143,5 +143,11 @@ SELECT matches((SELECT string_agg(e::text, ' ') FROM schemaevo.explain('ALTER TA
                'may fail: another object depends on retired column', 'explain foretells that');
 SELECT is(contents('faxes'), '[{"id": 1, "fax": "f"}]', 'the view is as it was');
 DROP VIEW faxes;
+CREATE TEMP TABLE scratch (LIKE wanted);
+ALTER TABLE scratch ADD fax int;
+SELECT is(columns_of('scratch') || ', ' || columns_of('wanted'), 'id phone fax, id fax phone',
+          'a temporary copy gives up the name by itself');
+SELECT is_empty($$SELECT FROM schemaevo.kept WHERE table_name LIKE '%scratch'$$, 'and nothing is kept of it');
+DROP TABLE scratch;
 ALTER TABLE wanted ADD fax text;
 SELECT is(contents('wanted'), '[{"id": 1, "fax": null, "phone": "p"}]', 'once it has gone, the name is free');
