@@ -824,6 +824,7 @@ hooks_init(void)
 	empty_copy_hook = empty_copy_is;
 	pipeline_hook = send_is_pipeline;
 	restore_register_runner(approval_run_for_restore);
+	merge_register(&seams_additions);
 	hold_register_counter(downstream_count_affected);
 	safer_register_backfill(backfill_default_call);
 
