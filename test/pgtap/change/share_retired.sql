@@ -153,7 +153,7 @@ ROLLBACK TO approved;
 
 CREATE VIEW named AS SELECT ssn FROM person;
 SELECT throws_like($$CALL migrate('GRANT SELECT ON named TO gate_other')$$,
-                   'cannot archive retired column "ssn" % because view "share_gate_owner.named" names it',
+                   'cannot archive retired column "ssn" % because view named depends on it',
                    'a view that names the column is neither dropped nor shared');
 ROLLBACK TO approved;
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness import Server
 from support.database import Database
-from support.session import Background
+from support.session import Background, wait_until
 
 GRANT = "GRANT SELECT ON item TO clerk"
 DUMP_SETTINGS = """
@@ -101,6 +101,22 @@ def test_apply_archives_the_column_for_good(db: Database) -> None:
                           " WHERE id = %s", other) == "stale"
     assert db.admin.count("schemaevo.pending") == 0
     db.owner.run("GRANT SELECT ON item TO PUBLIC")
+
+
+@pytest.mark.parametrize("statement", [
+    GRANT, "ALTER TABLE item OWNER TO clerk",
+    f"CREATE PUBLICATION feed FOR TABLE item; {GRANT}"])
+def test_a_large_table_is_copied_afterwards(db: Database,
+                                            statement: str) -> None:
+    db.owner.run("ALTER TABLE item DROP note")
+    db.approve(db.admin.held(statement))
+    assert db.admin.value(f"""
+        SET LOCAL schemaevo.small_table = 0; {statement};
+        SELECT complete FROM schemaevo.kept""") is False
+
+    assert db.usual("clerk").run("TABLE item") == [(1, 5)]
+    wait_until(lambda: db.admin.value("SELECT complete FROM schemaevo.kept"))
+    assert db.kept_rows("public.item", "note") == [{"id": 1, "note": "one"}]
 
 
 def test_a_deploy_needs_one_round_of_approvals(db: Database) -> None:
