@@ -316,21 +316,51 @@ scans_retired_columns(Capture *capture, Table *table, const Table *keeping)
 	}
 }
 
-/* Adds the copy of each retired column that gives up a name in a tree. */
+/* A retired column leaves the table that it comes from, with its whole tree. */
 static void
-copy_namesakes(Capture *capture, Table *table, const char *name)
+copy_from_origin(Capture *capture, Table *table, const char *name)
+{
+	TableColumn kept = {table, table_column(table, name)};
+	List *parents;
+	ListCell *cell;
+
+	if (kept.column == NULL || !kept.column->retired)
+		return;
+	check_stack_depth();
+	copy_kept_columns(capture, list_make1(&kept));
+	parents = table_parents(table);
+	foreach(cell, parents)
+		copy_from_origin(capture, lfirst(cell), name);
+}
+
+/* Adds the archiving of each retired column that gives up a name in a tree. */
+void
+scans_freed_name(Capture *capture, Table *table, const char *name)
 {
 	List *tree = table_tree(table);
 	ListCell *cell;
 
 	foreach(cell, tree)
 	{
-		TableColumn kept = {lfirst(cell), NULL};
+		Table *member = lfirst(cell);
+		Column *column =
+			member->has_triggers ? table_column(member, name) : NULL;
 
-		if (kept.table->has_triggers &&
-			(kept.column = table_column(kept.table, name)) != NULL)
-			copy_kept_columns(capture, list_make1(&kept));
+		if (column != NULL && (member == table || column->inherited_count == 0))
+			copy_from_origin(capture, member, name);
 	}
+}
+
+/* The same for the names that one table has live, and the other retired. */
+void
+scans_names_wanted_by(Capture *capture, Table *table, const Table *other)
+{
+	List *columns = table_columns(other);
+	ListCell *cell;
+
+	foreach(cell, columns)
+		if (!((Column *) lfirst(cell))->retired)
+			copy_from_origin(capture, table, ((Column *) lfirst(cell))->name);
 }
 
 typedef struct DomainLookup
@@ -441,9 +471,9 @@ scans_keeping(Capture *capture)
 		Change *change = lfirst(cell);
 
 		if (change->operation == OP_ADD_COLUMN)
-			copy_namesakes(capture, change->table, change->column);
+			scans_freed_name(capture, change->table, change->column);
 		else if (change->operation == OP_RENAME_COLUMN)
-			copy_namesakes(capture, change->table, change->new_name);
+			scans_freed_name(capture, change->table, change->new_name);
 	}
 
 	/* A dropped enum moves to the vault, and its columns stay as they are. */

@@ -42,6 +42,9 @@ extern void scans_detach(Capture *capture, Table *parent,
 						 const PartitionCmd *cmd);
 extern void scans_retired_columns(Capture *capture, Table *table,
 								  const Table *keeping);
+extern void scans_freed_name(Capture *capture, Table *table, const char *name);
+extern void scans_names_wanted_by(Capture *capture, Table *table,
+								  const Table *other);
 extern void scans_keeping(Capture *capture);
 
 #endif /* SCHEMAEVO_SCANS_H */

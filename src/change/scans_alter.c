@@ -343,6 +343,15 @@ set_storage(const Target *target, const AlterTableCmd *cmd, const char *what)
 						  psprintf("a rewrite for SET %s", what));
 }
 
+static void
+inherit(const Target *target, Table *parent)
+{
+	if (parent == NULL)
+		return;
+	scans_names_wanted_by(target->capture, parent, target->table);
+	scans_names_wanted_by(target->capture, target->table, parent);
+}
+
 /* A subcommand that this version does not know is blocked as CLASS_UNKNOWN. */
 static void
 add_subcommand(const Target *target, AlterTableCmd *cmd)
@@ -371,6 +380,8 @@ add_subcommand(const Target *target, AlterTableCmd *cmd)
 	else if (cmd->subtype == AT_DetachPartition)
 		scans_detach(target->capture, target->table,
 					 castNode(PartitionCmd, cmd->def));
+	else if (cmd->subtype == AT_AddInherit)
+		inherit(target, table_find((RangeVar *) cmd->def));
 	else if (cmd->subtype == AT_AddOf)
 		scans_retired_columns(target->capture, target->table, NULL);
 }

@@ -218,6 +218,31 @@ scans_detach(Capture *capture, Table *parent, const PartitionCmd *cmd)
 	}
 }
 
+/* A parent's retired column gives way to a new child's column of its name. */
+static void
+free_inherited_names(Capture *capture, const CreateStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->inhRelations)
+	{
+		Table *parent = table_find(lfirst(cell));
+		ListCell *next;
+
+		foreach(next, parent ? stmt->tableElts : NIL)
+		{
+			Node *element = lfirst(next);
+			Column *column =
+				IsA(element, ColumnDef) ?
+					table_column(parent, ((ColumnDef *) element)->colname) :
+					NULL;
+
+			if (column != NULL && column->retired)
+				scans_freed_name(capture, parent, column->name);
+		}
+	}
+}
+
 /* The step for CREATE TABLE and CREATE FOREIGN TABLE. */
 void
 scans_create_table(Capture *capture, Node *statement)
@@ -226,8 +251,13 @@ scans_create_table(Capture *capture, Node *statement)
 	Table *parent =
 		stmt->partbound ? table_find(linitial(stmt->inhRelations)) : NULL;
 
-	if (parent == NULL || scans_name_is_taken(stmt->relation))
+	if (stmt->inhRelations == NIL || scans_name_is_taken(stmt->relation))
 		return;
+	if (parent == NULL)
+	{
+		free_inherited_names(capture, stmt);
+		return;
+	}
 	scans_require_owner(capture, parent);
 	narrow_default(capture, parent, stmt->partbound, stmt->relation->relname);
 }

@@ -81,34 +81,6 @@ lock_for_new_partition(Capture *capture, const Table *parent)
 	lock_referencing(capture, parent, ShareRowExclusiveLock);
 }
 
-/* A retired column gives up its name, in the table that it comes from. */
-static void
-lock_to_free_name(Capture *capture, Table *table, const char *name)
-{
-	Column *column = table ? table_column(table, name) : NULL;
-	List *parents;
-	ListCell *cell;
-
-	if (column == NULL || !column->retired)
-		return;
-	check_stack_depth();
-	(void) lock(capture, table, AccessExclusiveLock);
-	parents = table_parents(table);
-	foreach(cell, parents)
-		lock_to_free_name(capture, lfirst(cell), name);
-}
-
-static void
-lock_for_new_child(Capture *capture, Table *parent, List *elements)
-{
-	ListCell *cell;
-
-	foreach(cell, elements)
-		if (IsA(lfirst(cell), ColumnDef))
-			lock_to_free_name(capture, parent,
-							  lfirst_node(ColumnDef, cell)->colname);
-}
-
 /* Given a Constraint, or a ColumnDef that may have some. */
 static void
 lock_for_new_keys(Capture *capture, Node *element)
@@ -188,9 +160,6 @@ blocking_alter_table(Capture *capture, Node *statement)
 	{
 		AlterTableCmd *cmd = lfirst(cell);
 
-		if (cmd->subtype == AT_AddColumn)
-			lock_to_free_name(capture, table,
-							  castNode(ColumnDef, cmd->def)->colname);
 		if (cmd->subtype == AT_AddConstraint ||
 			(cmd->subtype == AT_AddColumn && !is_skipped_addition(table, cmd)))
 			lock_for_new_keys(capture, cmd->def);
@@ -220,10 +189,6 @@ blocking_create_table(Capture *capture, Node *statement)
 		(void) lock(capture, parent, AccessExclusiveLock);
 		lock_for_new_partition(capture, parent);
 	}
-	else
-		foreach(cell, stmt->inhRelations)
-			lock_for_new_child(capture, table_find(lfirst(cell)),
-							   stmt->tableElts);
 	foreach(cell, stmt->tableElts)
 		lock_for_new_keys(capture, lfirst(cell));
 }
@@ -359,8 +324,6 @@ blocking_rename(Capture *capture, Node *statement)
 
 	if (is_part(stmt->renameType))
 		note_part(stmt->newname);
-	if (stmt->renameType == OBJECT_COLUMN)
-		lock_to_free_name(capture, capture->table, stmt->newname);
 	if (stmt->renameType != OBJECT_INDEX)
 		(void) lock_named(capture, stmt->relation, AccessExclusiveLock);
 }

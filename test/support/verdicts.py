@@ -72,6 +72,7 @@ def check_against_log(admin: Session, explained: list[Explained],
         FROM schemaevo.changes
         WHERE id > %s AND outcome NOT IN ('held', 'denied')
           AND NOT (detail ? 'part_of_replacement'
+                   AND NOT detail ? 'archive_reason'
                    AND action IN ('allow', 'retire', 'archive'))""", since)
     # The log tells statements apart only by their text.
     for text in {each.statement for each in explained}:

@@ -42,6 +42,9 @@ SCHEMA = """
     CREATE TABLE worn (id int, old int);
     INSERT INTO worn VALUES (1, 1);
     ALTER TABLE worn DROP old;
+    CREATE TABLE stale (id int, old regclass);
+    INSERT INTO stale VALUES (1, 'worn');
+    ALTER TABLE stale DROP old;
     CREATE TABLE seen (n int);
     CREATE VIEW v AS TABLE seen;
     CREATE VIEW over_v AS TABLE v;
@@ -209,11 +212,15 @@ CASES = [
      "ALTER TABLE pt DETACH PARTITION p2"),
 
     ("t AE", "ALTER TABLE t DROP n"),
-    ("base AE scan", "ALTER TABLE ONLY base DROP n"),
+    ("base AE", "INSERT INTO base VALUES (1)", "ALTER TABLE ONLY base DROP n"),
     ("t AE scan", "DROP TYPE pair CASCADE"),
     ("t AE scan", "ALTER TYPE pair DROP ATTRIBUTE b"),
     ("worn AE", "CREATE TABLE x (old text) INHERITS (worn)"),
-    ("worn AE scan", "CREATE TYPE r AS (id int)", "ALTER TABLE worn OF r"),
+    ("worn AE", "ALTER TABLE worn ADD old int"),
+    ("worn AE", "ALTER TABLE worn RENAME id TO old"),
+    ("stale AE scan", "ALTER TABLE stale ADD old int"),
+    ("stale AE scan", "CREATE TABLE x (old text) INHERITS (stale)"),
+    ("worn AE", "CREATE TYPE r AS (id int)", "ALTER TABLE worn OF r"),
     ("down AE, up AE", "DROP TABLE down"),
     ("down AE, up AE", "DROP TABLE up CASCADE"),
 
@@ -287,9 +294,11 @@ def shop(cluster):
         database.admin.run(f"""
             GRANT CREATE ON TABLESPACE other TO {OWNER};
             GRANT SET ON PARAMETER schemaevo.large_table TO {OWNER};
+            GRANT SET ON PARAMETER schemaevo.small_table TO {OWNER};
             SELECT schemaevo.open_window('{OWNER}', '1 hour', 'tests')""")
         database.owner.run(SCHEMA)
         database.owner.run("SET schemaevo.large_table = 0")
+        database.owner.run("SET schemaevo.small_table = 0")
         yield database
     assert not cluster.faults()
 
