@@ -641,6 +641,7 @@ on_executor_start(QueryDesc *query, int flags)
 	late_check(query);
 	(next_executor_start_hook ? next_executor_start_hook :
 								standard_ExecutorStart)(query, flags);
+	guard_spare_statement(query);
 }
 
 /* An UPDATE of a new column shows that the migration fills it itself. */

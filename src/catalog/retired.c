@@ -31,10 +31,10 @@ PG_FUNCTION_INFO_V1(schemaevo_is_retired);
 typedef struct KnownTable
 {
 	Oid relid; /* the hash key */
-	Bitmapset *retired;
+	GuardedTable guarded;
 } KnownTable;
 
-/* The tables with triggers that guard_retired_attnums() has been asked about.
+/* The tables with triggers that guard_describe() has been asked about.
  */
 static HTAB *known_tables = NULL;
 static uint64 invalidations = 0;
@@ -54,6 +54,13 @@ Oid
 guard_function(void)
 {
 	return guard_find_function("guard", NULL, 0);
+}
+
+/* The function of the statement trigger that comes with the guards. */
+Oid
+guard_loader_function(void)
+{
+	return guard_find_function("guard_statement", NULL, 0);
 }
 
 static AttrNumber
@@ -120,7 +127,7 @@ guard_list(Oid relid)
 static void
 forget_table(KnownTable *table)
 {
-	bms_free(table->retired);
+	bms_free(table->guarded.retired);
 	(void) hash_search(known_tables, &table->relid, HASH_REMOVE, NULL);
 }
 
@@ -168,19 +175,23 @@ read_retired_attnums(Oid relid)
 	return attnums;
 }
 
-/*
- * The numbers of a relation's retired columns, or NULL. The answer is cached,
- * since every insert asks.
- */
-Bitmapset *
-guard_retired_attnums(Oid relid)
+static GuardedTable
+copy_of(GuardedTable guarded)
+{
+	guarded.retired = bms_copy(guarded.retired);
+	return guarded;
+}
+
+/* The answer is cached, since every insert and update asks. */
+GuardedTable
+guard_describe(Oid relid)
 {
 	uint64 before = invalidations;
+	GuardedTable guarded = {0};
 	KnownTable *table;
-	Bitmapset *attnums;
 
 	if (!has_triggers(relid))
-		return NULL;
+		return guarded;
 	if (known_tables == NULL)
 	{
 		HASHCTL options = {.keysize = sizeof(Oid),
@@ -191,20 +202,30 @@ guard_retired_attnums(Oid relid)
 		CacheRegisterRelcacheCallback(on_invalidation, 0);
 	}
 	if ((table = hash_search(known_tables, &relid, HASH_FIND, NULL)) != NULL)
-		return bms_copy(table->retired);
+		return copy_of(table->guarded);
+
+	guarded.retired = read_retired_attnums(relid);
+	guarded.guard = guard_function();
+	guarded.loader = guard_loader_function();
 
 	/* What was read while the catalog changed may be out of date already. */
-	attnums = read_retired_attnums(relid);
 	if (invalidations == before)
 	{
 		MemoryContext old = MemoryContextSwitchTo(CacheMemoryContext);
-		Bitmapset *copy = bms_copy(attnums);
+		GuardedTable copy = copy_of(guarded);
 
 		MemoryContextSwitchTo(old);
 		table = hash_search(known_tables, &relid, HASH_ENTER, NULL);
-		table->retired = copy;
+		table->guarded = copy;
 	}
-	return attnums;
+	return guarded;
+}
+
+/* The numbers of a relation's retired columns, or NULL. */
+Bitmapset *
+guard_retired_attnums(Oid relid)
+{
+	return guard_describe(relid).retired;
 }
 
 /* The server records no dependency on the column for a partition's copy. */

@@ -6,6 +6,7 @@
 #define SCHEMAEVO_GUARD_H
 
 #include "catalog/objectaccess.h"
+#include "executor/execdesc.h"
 
 #include "catalog/retired.h"
 
@@ -14,6 +15,9 @@ extern void guard_install(Table *table, const char *column);
 extern void guard_remove(Table *table, const char *column);
 extern void guard_upgrade(const Table *table);
 extern void guard_rearm(Table *table);
+
+/* guard_idle.c */
+extern void guard_spare_statement(const QueryDesc *query);
 
 /* loader.c */
 extern bool loader_watches(ObjectAccessType access, Oid classid);

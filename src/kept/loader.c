@@ -6,7 +6,7 @@
  * Inserts are judged by hooks, and the library need not be preloaded. So each
  * such table, and each of its partitions, has two loaders: a statement trigger
  * for inserts into it, and a statistics object for queries that read it, whose
- * expression the planner evaluates. The latter gathers nothing.
+ * expression the planner looks into. The latter gathers nothing.
  *
  * A table has loaders exactly while it has guards. Guards come and go in many
  * ways, such as a dump, an ATTACH PARTITION or a restore from the vault, so the
@@ -48,6 +48,7 @@ typedef struct Note
 
 PG_FUNCTION_INFO_V1(schemaevo_guard_statement);
 PG_FUNCTION_INFO_V1(schemaevo_guard_query);
+PG_FUNCTION_INFO_V1(schemaevo_guard_query_support);
 PG_FUNCTION_INFO_V1(schemaevo_put_loaders);
 
 static XactStack notes;
@@ -91,14 +92,18 @@ schemaevo_guard_statement(PG_FUNCTION_ARGS)
 Datum
 schemaevo_guard_query(PG_FUNCTION_ARGS)
 {
-	late_note_loader();
 	PG_RETURN_BOOL(true);
 }
 
-static Oid
-trigger_function(void)
+/*
+ * The support function of guard_query(), which the planner asks to simplify it.
+ * That costs a query far less than to have an immutable function evaluated.
+ */
+Datum
+schemaevo_guard_query_support(PG_FUNCTION_ARGS)
 {
-	return guard_find_function("guard_statement", NULL, 0);
+	late_note_loader();
+	PG_RETURN_POINTER(NULL);
 }
 
 static Oid
@@ -111,7 +116,7 @@ statistics_function(void)
 static bool
 is_loader(Oid classid, Oid oid)
 {
-	Oid function = classid == TriggerRelationId ? trigger_function() :
+	Oid function = classid == TriggerRelationId ? guard_loader_function() :
 												  statistics_function();
 	List *rows = cascade_dependencies(classid, oid);
 	ListCell *cell;
@@ -240,7 +245,8 @@ put_loaders(Oid relid)
 {
 	Table *table = table_get(relid);
 
-	if (table == NULL || table->is_temporary || !OidIsValid(trigger_function()))
+	if (table == NULL || table->is_temporary ||
+		!OidIsValid(guard_loader_function()))
 		return;
 	xact_push(&at_work, &at_work);
 	guard_upgrade(table);

@@ -74,7 +74,7 @@ as_field(ParseState *pstate, const Param *param)
 	Oid relid;
 
 	words_at(pstate->p_sourcetext, param->location, words, lengthof(words));
-	if (!token_is(&words[0], "old new") || !token_is(&words[1], "."))
+	if (words[0].kind == TOKEN_PARAMETER || !token_is(&words[1], "."))
 		return NULL;
 	reference->fields =
 		list_make2(makeString(pstrdup(words[0].value)), makeNode(A_Star));
@@ -116,8 +116,8 @@ resolve_field(ParseState *pstate, const Insert *insert, TargetEntry *target)
 }
 
 /*
- * In a query that has just been analyzed, make it plain where a trigger's
- * OLD.fax or NEW.fax comes from, if it goes into a retired column.
+ * In a query that has just been analyzed, make it plain where a variable's
+ * field such as OLD.fax comes from, if it goes into a retired column.
  */
 void
 move_resolve_fields(ParseState *pstate, Query *query)

@@ -232,9 +232,14 @@ check_stars(const Insert *insert)
 	{
 		AttrNumber attnum = lfirst_node(TargetEntry, cell)->resno;
 		bool is_retired = bms_is_member(attnum, retired);
-		Provenance provenance = provenance_of(insert->queries, insert->targets,
-											  foreach_current_index(cell));
+		Provenance provenance;
 
+		/* Most inserts have nothing else, and should not pay for a trace. */
+		if (!is_retired && (IsA(lfirst_node(TargetEntry, cell)->expr, Const) ||
+							IsA(lfirst_node(TargetEntry, cell)->expr, Param)))
+			continue;
+		provenance = provenance_of(insert->queries, insert->targets,
+								   foreach_current_index(cell));
 		check_pairs(insert, attnum, is_retired, provenance.sources);
 		if (is_retired && reached == InvalidAttrNumber &&
 			provenance_stowaway(&provenance) == NULL)

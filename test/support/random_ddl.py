@@ -235,8 +235,10 @@ class Generator:
                 f"INHERITS ({parent.name})")
 
     def create_like(self) -> str:
-        return (f"CREATE TABLE {self._free_table()} (LIKE {self._table().name}"
-                f"{self._pick('', ' INCLUDING ALL')})")
+        source = self._table().name
+        return f"CREATE TABLE {self._free_table()} " + self._pick(
+            f"(LIKE {source})", f"(LIKE {source} INCLUDING ALL)",
+            f"AS SELECT * FROM {source} WITH NO DATA")
 
     def add_column(self) -> str:
         table = self._root()

@@ -5,8 +5,13 @@ CREATE OR REPLACE FUNCTION schemaevo.guard_statement() RETURNS trigger
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_guard_statement';
 COMMENT ON FUNCTION schemaevo.guard_statement IS 'part of the guard: has an insert into the table checked';
 
+CREATE OR REPLACE FUNCTION schemaevo.guard_query_support(internal) RETURNS internal
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_guard_query_support';
+COMMENT ON FUNCTION schemaevo.guard_query_support IS 'part of the guard: what the planner calls for guard_query()';
+
 CREATE OR REPLACE FUNCTION schemaevo.guard_query() RETURNS boolean
-    LANGUAGE C IMMUTABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'schemaevo_guard_query';
+    LANGUAGE C STABLE PARALLEL SAFE SUPPORT schemaevo.guard_query_support
+    AS 'MODULE_PATHNAME', 'schemaevo_guard_query';
 COMMENT ON FUNCTION schemaevo.guard_query IS 'part of the guard: has an insert that reads the table checked';
 
 CREATE OR REPLACE FUNCTION schemaevo.guard_moves(anyelement, oidvector) RETURNS anyelement

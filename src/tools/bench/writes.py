@@ -1,4 +1,4 @@
-"""Writes to a table whose column was dropped: really, or into retirement."""
+"""Using a table whose column was dropped: really, or into retirement."""
 
 import io
 import re
@@ -54,6 +54,35 @@ def update_singly(cursor: Any) -> float:
                            for n in range(SINGLE_ROWS)))
 
 
+def insert_prepared(cursor: Any) -> float:
+    cursor.execute("TRUNCATE item; DEALLOCATE ALL; PREPARE put AS INSERT INTO "
+                   "item (id, qty, title) VALUES ($1, $1, 'item')")
+    return timed(cursor, *(f"EXECUTE put ({n})" for n in range(SINGLE_ROWS)))
+
+
+def move(cursor: Any) -> float:
+    """On stock there is one column less to copy."""
+    cursor.execute("TRUNCATE item")
+    return timed(cursor, "INSERT INTO item SELECT * FROM history")
+
+
+def read_singly(cursor: Any, table: str = "history") -> float:
+    return timed(cursor, *(f"SELECT qty, title FROM {table} WHERE id = {n + 1}"
+                           for n in range(SINGLE_ROWS)))
+
+
+def scan(cursor: Any) -> float:
+    return timed(cursor, "SELECT sum(qty) FROM history")
+
+
+def use_other_table(cursor: Any) -> float:
+    """From a connection that has the library loaded, if there is one."""
+    cursor.execute("SELECT FROM history LIMIT 0; TRUNCATE other")
+    return timed(cursor, *(f"INSERT INTO other VALUES ({n + 1}, {n}, 'item')"
+                           for n in range(SINGLE_ROWS))
+                 ) + read_singly(cursor, "other")
+
+
 def pgbench(server: Server) -> float:
     """The seconds that a transaction takes."""
     output = server.run("pgbench", "-n", "-M", "prepared",
@@ -76,6 +105,7 @@ def main() -> None:
             server.sql(f"""
                 CREATE TABLE item (id int PRIMARY KEY, qty int, note text,
                                    title text);
+                CREATE TABLE other (id int PRIMARY KEY, qty int, title text);
                 CREATE TABLE history (LIKE item INCLUDING ALL);
                 INSERT INTO history SELECT n, n, 'note ' || n, 'item ' || n
                 FROM generate_series(1, {ROWS}) AS n;
@@ -86,12 +116,19 @@ def main() -> None:
             (f"INSERT of {ROWS:,} rows", insert, 1),
             (f"UPDATE of {ROWS:,} rows", update, 1),
             ("INSERT of one row", insert_singly, SINGLE_ROWS),
+            ("Prepared INSERT of one row", insert_prepared, SINGLE_ROWS),
             ("UPDATE of one row", update_singly, SINGLE_ROWS),
+            (f"Copying {ROWS:,} rows with *", move, 1),
+            ("SELECT of one row", read_singly, SINGLE_ROWS),
+            (f"Scan of {ROWS:,} rows", scan, 1),
+            ("INSERT and SELECT of one row, beside a table", use_other_table,
+             SINGLE_ROWS),
         ):
             report(title + ", with a retired column", interleave(
                 {name: partial(work, connect(server, user="app"))
                  for name, server in servers.items()}, ROUNDS), per)
         require(servers["schemaevo"], "SELECT count(note) FROM history", ROWS)
+        require(servers["schemaevo"], "SELECT count(note) FROM item", ROWS)
 
 
 if __name__ == "__main__":

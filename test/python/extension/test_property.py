@@ -2,12 +2,14 @@
 
 A twin database without the extension takes the same steps. Whatever a step
 destroys or alters there must be readable through kept_rows from then on, and
-what the gate logs of a step must be what explain() has said of it.
+what the gate logs of a step must be what explain() has said of it. After each
+step, inserts that go by position store the same rows in both, or fail here.
 SEEDS=FIRST-LAST and STEPS=N in the environment ask for a longer search.
 """
 
 import json
 import os
+import random
 import re
 from collections import namedtuple
 from decimal import Decimal, InvalidOperation
@@ -19,10 +21,14 @@ from replay.admin import Admin
 from replay.schema import difference, dump_schema
 from support.database import Database
 from support.random_ddl import Generator, read_tables
+from support.random_inserts import trials
 from support.seeds import seeds
 from support.verdicts import check_against_log, explain, last_change
 
 STEPS = int(os.environ.get("STEPS", "70"))
+
+# The guard's own, and the parser's for a value that does not fit its column.
+SHIFT_ERRORS = ("SE003", "42601", "42804", "22P02", "22007", "22008")
 
 # "forms" are the JSON texts that kept_rows may give for it.
 Cell = namedtuple("Cell", "row column text forms")
@@ -212,6 +218,7 @@ class Twins:
         self.cells = {}
         self.lost = []
         self.rows_when_kept = {}
+        self.inserts_compared = 0
 
     def take(self, step):
         refusal = attempt(self.stock.owner, step.by_hand or step.sql)
@@ -255,6 +262,29 @@ class Twins:
         self.check_kept()
         if " ALTER " in step.sql and " TYPE " in step.sql:
             self.check_only_altered_kept(before, last_kept)
+
+    def try_insert(self, trial):
+        stock, guarded = self.stock.owner, self.guarded.owner
+        stock.run("BEGIN")
+        guarded.run("BEGIN")
+        if not attempt(stock, trial.sql):
+            if error := attempt(guarded, trial.sql):
+                # A shifted value may not even have the column's type.
+                assert trial.may_fail and error.pgcode in SHIFT_ERRORS, (
+                    f"{trial.sql}: {error}")
+                assert self.guarded.admin.count(
+                    "schemaevo.kept", "retired_as IS NOT NULL"), trial.sql
+            else:
+                rows = stock.value("""
+                    SELECT format('SELECT ROW(%%s)::text FROM %%s ORDER BY 1',
+                                  string_agg(quote_ident(attname), ', '), %s)
+                    FROM pg_attribute WHERE attrelid = %s::regclass
+                      AND attnum > 0 AND NOT attisdropped
+                    """, trial.target, trial.target)
+                assert guarded.run(rows) == stock.run(rows), trial.sql
+                self.inserts_compared += 1
+        stock.run("ROLLBACK")
+        guarded.run("ROLLBACK")
 
     def parent_has_retired(self, refusal):
         found = re.search(r'column "(.*)" not found in parent "(.*)"',
@@ -327,12 +357,16 @@ def test_random_ddl(cluster, seed):
         guarded.disconnect()
         twins = Twins(stock, guarded)
         generator = Generator(seed, stock.owner)
+        chance = random.Random(seed)
         for _ in range(STEPS):
             known = {table.oid for table in twins.tables}
             twins.take(generator.step(twins.tables))
             for table in twins.tables:
                 if table.oid not in known and not table.bound:
                     twins.take(generator.rows_for(table))
+            for trial in trials(chance, twins.tables):
+                twins.try_insert(trial)
+        assert twins.inserts_compared, "no insert ran on both"
         assert twins.lost, "these steps put no value at risk"
         twins.check_restores()
 

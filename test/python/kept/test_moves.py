@@ -1,4 +1,4 @@
-"""Copies of a table keep its retired columns, and rows can move between them."""
+"""A copy of a table has its retired columns, and rows can move to it."""
 
 import subprocess
 
@@ -97,12 +97,14 @@ def test_what_a_copy_may_not_do(db):
     "INSERT INTO copy SELECT * FROM person",
     "INSERT INTO copy (fax, id) SELECT fax, id FROM person ORDER BY email",
     "INSERT INTO copy TABLE person UNION ALL TABLE person LIMIT 2",
-    "WITH gone AS (DELETE FROM person RETURNING *) INSERT INTO copy TABLE gone",
+    "WITH d AS (DELETE FROM person RETURNING *) INSERT INTO copy TABLE d",
     "WITH i AS (INSERT INTO copy TABLE person) SELECT",
     "MERGE INTO copy USING person AS p ON false"
     " WHEN NOT MATCHED THEN INSERT VALUES (p.*)",
     "DO 'DECLARE p person; BEGIN FOR p IN TABLE person LOOP"
     " INSERT INTO copy VALUES (p.*); END LOOP; END'",
+    "DO 'DECLARE p person; BEGIN FOR p IN TABLE person LOOP"
+    " INSERT INTO copy (id, fax) VALUES (p.id, p.fax); END LOOP; END'",
     "CALL copy_all()",
 ])
 def test_a_move_carries_the_values(db, sql, loaded):
@@ -163,6 +165,25 @@ def test_a_new_value_is_still_a_write(db, sql):
     db.owner.run("CREATE TABLE copy (LIKE person)")
     with raises("SE003", "takes no more writes"):
         db.owner.run(sql)
+
+
+@pytest.mark.parametrize("event, sql", [
+    ("INSERT", "INSERT INTO person (id) VALUES (3)"),
+    ("UPDATE", "UPDATE person SET email = 'x'")])
+def test_a_statement_is_spared_the_guard_only_without_triggers(db, event, sql):
+    db.owner.run(f"""
+        CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql
+            AS $$BEGIN NEW.fax = 'x'; RETURN NEW; END$$;
+        CREATE TRIGGER stamp AFTER {event} ON person
+            FOR EACH ROW EXECUTE FUNCTION stamp()""")
+    db.owner.run("BEGIN")
+    plan = db.owner.values(f"EXPLAIN ANALYZE {sql}")
+    db.owner.run("ROLLBACK")
+    assert [line.split(":")[0] for line in plan if "Trigger" in line] == [
+        "Trigger stamp"]
+    db.owner.run(f"""CREATE OR REPLACE TRIGGER stamp BEFORE {event} ON person
+                     FOR EACH ROW EXECUTE FUNCTION stamp()""")
+    db.owner.fails("SE003", sql)
 
 
 def test_no_user_can_mark_a_move(db):

@@ -425,6 +425,19 @@ def assert_guarded(db):
     assert db.sql("TABLE guarded ORDER BY id").split() == ["2|1|555", "3|0|"]
 
 
+def test_a_retired_column_shifts_no_values_and_lets_rows_move(db):
+    """Each statement is the first of its connection."""
+    db.sql("CREATE TABLE other (id int, a text, b text)", "app")
+    db.fails("SE003", "INSERT INTO other TABLE guarded_rest", "app")
+    db.fails("SE003", "INSERT INTO other TABLE person", "app")
+    db.fails("SE003", "INSERT INTO shop.customer VALUES (9, NULL, NULL)",
+             "app")
+    assert db.sql("""
+        BEGIN;
+        INSERT INTO person SELECT 2, name, ssn FROM person RETURNING ssn;
+        ROLLBACK""", "app") == "secret"
+
+
 def test_a_retired_column_is_guarded_and_can_be_purged(db):
     assert_guarded(db)
     db.sql("SELECT schemaevo.purge(id, 'done with') FROM schemaevo.kept "
