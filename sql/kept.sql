@@ -25,7 +25,7 @@ DROP EXTENSION schemaevo;
 -- What is in the way of a restore, and what is left off.
 INSERT INTO item (id) VALUES (2);
 CREATE INDEX item_fax ON item (id);
-ALTER TABLE item ADD fax int;
+ALTER TABLE item ADD fax int GENERATED ALWAYS AS (id) STORED;
 \set VERBOSITY terse
 SELECT schemaevo.restore(kept_id('fax'));
 \set VERBOSITY default

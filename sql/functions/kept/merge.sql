@@ -160,6 +160,15 @@ BEGIN
 
     -- Other entries' keys have the old values, and so need all of them back.
     PERFORM schemaevo._reconnect_column(k) WHERE NOT left_off @? '$[*].count' AND result.replaced = 0;
-    RETURN left_off || schemaevo._left_for_newer_rows(k, result.replaced) || schemaevo._merge_definitions(k, relid);
+    left_off := left_off || schemaevo._left_for_newer_rows(k, result.replaced);
+
+    -- A column that cannot hold the values may be another thing altogether.
+    IF result.unfit = 0 THEN
+        RETURN left_off || schemaevo._merge_definitions(k, relid);
+    ELSIF schemaevo._steps_of(k.recipe) <> '[]' THEN
+        RETURN left_off || jsonb_build_object('what', 'all that went with the old column',
+                                              'why', 'it stays kept with those values');
+    END IF;
+    RETURN left_off;
 END
 $$;

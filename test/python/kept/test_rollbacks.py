@@ -148,6 +148,17 @@ def test_another_type_takes_the_values_that_it_holds(db, old, new, values,
     assert (still_kept(db) if entries(db) else []) == left
 
 
+def test_what_does_not_fit_can_come_back_as_a_column(db):
+    steps(db, USERS.format("text UNIQUE", "'a'", "'b'", "'c'"), DROP,
+          "ALTER TABLE users ADD c int")
+    assert "all that went with the old column" in restore(db)
+    assert db.owner.count("pg_indexes", "tablename = 'users'") == 1
+    db.migrate("ALTER TABLE users RENAME c TO d")
+    assert restore(db) == WHOLE
+    assert column(db) == ["a", "b", "c"]
+    db.owner.fails("23505", "UPDATE users SET c = 'a'")
+
+
 def test_values_are_exact_under_any_settings(db):
     roll_back(db, "float8", "float8", ("0.1::float8 + 0.2", "'-0'", "'NaN'"))
     db.admin.run("SET extra_float_digits = -10")
