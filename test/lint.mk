@@ -6,7 +6,7 @@ LINT_HEADERS = $(wildcard src/*.h src/*/*.h src/bin/*/*.h test/python/*/*.h)
 LINT_SHELL = .ci/run $(shell grep -rlE '^\#!.*\b(ba)?sh$$' src test --exclude-dir=node_modules)
 LINT_TYPED = $(shell find src test -name node_modules -prune -o -name '*.py' \
 	! -name 'test_*' ! -name conftest.py -print)
-LINTERS += lint-warnings lint-format lint-tidy lint-python lint-shell lint-js
+LINTERS += lint-warnings lint-format lint-tidy lint-python lint-shell lint-js lint-ruby
 
 .PHONY: lint $(LINTERS)
 
@@ -37,5 +37,8 @@ lint-python:
 lint-shell:
 	shellcheck $(LINT_SHELL)
 
-lint-js: test/python/orm/typeorm/node_modules/.package-lock.json
-	npm --prefix test/python/orm/typeorm run --silent lint
+lint-js: test/python/orm/node/node_modules/.package-lock.json
+	npm --prefix test/python/orm/node run --silent lint
+
+lint-ruby:
+	rubocop --cache false --disable-pending-cops --format quiet test/python/orm/rails

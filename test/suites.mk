@@ -20,7 +20,7 @@ AGENT_TESTS ?= test/python/agent
 PIPELINE ?= test/python/replication
 SLOW ?= test/python
 VERSIONS ?= 15 16 17 18
-NODE_MODULES = test/python/orm/typeorm/node_modules/.package-lock.json
+NODE_MODULES = test/python/orm/node/node_modules/.package-lock.json
 
 # Where pg_regress writes, if not at the top. Runs at one time each need their own.
 RESULTS ?=
@@ -84,7 +84,7 @@ test-orm: $(NODE_MODULES)
 	$(PROVIDE) orm $(MAKE) test-servers SERVERS=test/python/orm
 
 # Two suites may want these at once.
-$(NODE_MODULES): test/python/orm/typeorm/package-lock.json
+$(NODE_MODULES): test/python/orm/node/package-lock.json
 	$(PROVIDE) node flock $(<D) sh -c \
 		'test $@ -nt $< || npm --prefix $(<D) ci --ignore-scripts --no-audit --no-fund'
 

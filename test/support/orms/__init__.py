@@ -1,0 +1,1 @@
+"""Migration tools, each driven through its own commands."""
