@@ -62,9 +62,9 @@ late_note_loader(void)
 static bool
 is_catching_up(void)
 {
-	return loaded_in != InvalidLocalTransactionId &&
-		   loaded_in == compat_local_transaction_id() &&
-		   schemaevo_mode != MODE_OFF;
+	if (loaded_in != compat_local_transaction_id())
+		loaded_in = InvalidLocalTransactionId;
+	return loaded_in != InvalidLocalTransactionId && schemaevo_mode != MODE_OFF;
 }
 
 static uint64

@@ -155,12 +155,25 @@ watch_before_create_as(Node *statement)
 		xact_push(&awaited, statement);
 }
 
+/* For the tables that the running statement has made, and sent. */
+static void
+send_copied_columns(void)
+{
+	store_query(
+		"SELECT schemaevo._send_copied_columns(objid)"
+		" FROM (SELECT DISTINCT objid FROM pg_event_trigger_ddl_commands()"
+		" WHERE object_type = 'table') AS made",
+		0);
+}
+
 /* With IF NOT EXISTS, it may have made none. */
 void
 watch_after_create_as(Node *statement)
 {
 	if (xact_top(&awaited) == statement)
 		(void) xact_pop(&awaited);
+	else if (is_sending())
+		send_copied_columns();
 }
 
 static char *
@@ -324,9 +337,11 @@ watch_after_rename(Node *statement)
 void
 watch_after_create(Node *statement)
 {
-	if (is_sending())
-		store_query("SELECT schemaevo._reconcile(array_agg(objid), 'new')"
-					" FROM pg_event_trigger_ddl_commands()"
-					" WHERE object_type = 'table' HAVING count(*) > 0",
-					0);
+	if (!is_sending())
+		return;
+	store_query("SELECT schemaevo._reconcile(array_agg(objid), 'new')"
+				" FROM pg_event_trigger_ddl_commands()"
+				" WHERE object_type = 'table' HAVING count(*) > 0",
+				0);
+	send_copied_columns();
 }

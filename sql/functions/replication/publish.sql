@@ -105,6 +105,28 @@ BEGIN
 END
 $$;
 
+-- Has the targets retire the columns that a new table has copied from another's
+-- retired ones. To them these are dropped right after the table is made.
+CREATE OR REPLACE FUNCTION schemaevo._send_copied_columns(relid oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    seed constant uuid := gen_random_uuid();
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_attribute
+                   WHERE attrelid = relid AND attinhcount = 0 AND schemaevo._is_retired(relid, attnum)) THEN
+        RETURN;
+    END IF;
+    PERFORM schemaevo._reconcile(ARRAY[relid], 'silent');
+    PERFORM schemaevo._send(p.publication, seed, ARRAY[p.table_name], jsonb_build_object(
+        'operation', 'drop_column', 'table', p.table_name,
+        'drops', jsonb_build_array(jsonb_build_object(
+            'name', attname, 'type', format_type(atttypid, atttypmod), 'sent_as', attname))))
+    FROM schemaevo._published AS p
+    JOIN pg_attribute ON attrelid = relid AND attname = ANY (p.retired) AND attinhcount = 0
+    WHERE p.table_name = schemaevo._name_of(relid);
+END
+$$;
+
 -- Adds the outbox to a publication that lacks it.
 -- ALTER PUBLICATION ... SET TABLE and a restore can both leave the outbox out.
 CREATE OR REPLACE FUNCTION schemaevo._include_outbox(publication text) RETURNS void

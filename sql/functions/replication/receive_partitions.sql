@@ -52,9 +52,10 @@ $$;
 
 -- Gives a table of the subscription's owner to the delivery's role.
 -- Joining a parent runs its code, so it is not for the subscription's owner to do.
+-- It is no sharing of a retired column, which that role is about to read through the parent.
 CREATE OR REPLACE FUNCTION schemaevo._pass_ownership(d schemaevo._delivery, subscriber name) RETURNS void
 LANGUAGE sql AS $$
-    SELECT schemaevo._run_as(subscriber, format('ALTER TABLE %s OWNER TO %I', d.relid::regclass, d.role_name))
+    SELECT schemaevo._run_ungated(subscriber, format('ALTER TABLE %s OWNER TO %I', d.relid::regclass, d.role_name))
     WHERE schemaevo._owner_of(d.relid) = subscriber
 $$;
 

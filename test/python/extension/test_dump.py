@@ -128,7 +128,7 @@ def test_schema_only_lists_its_retired_columns(archive, copy):
     restore(copy, archive, "--schema-only")
     assert copy.admin.run("""
         SELECT table_name, count(*) FROM schemaevo.kept
-        GROUP BY 1 ORDER BY 1""") == [("public.customer", 3),
+        GROUP BY 1 ORDER BY 1""") == [("public.customer", 2),
                                       ("public.event", 1)]
     copy.admin.run("SELECT schemaevo.purge(id, 'empty') FROM schemaevo.kept")
     assert copy.owner.columns("customer") == ["id", "name", "city", "phone"]

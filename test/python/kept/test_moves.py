@@ -318,3 +318,14 @@ def test_a_dump_from_a_pipe_restores(db, cluster, tmp_path, jobs):
         assert target.admin.values(LOADERS) == db.admin.values(LOADERS)
         target.session(OWNER).fails(
             "SE003", "INSERT INTO person VALUES (3, NULL)")
+
+
+def test_an_owner_loads_its_own_schema_dump(db, cluster):
+    db.owner.run(EVENTS)
+    script = cluster.run("pg_dump", "-s", "-x", "-n", "public", "-U", OWNER,
+                         db.name).stdout
+    with Database.create(cluster) as target:
+        cluster.sql("DROP SCHEMA public;" + script, target.name, OWNER)
+        assert target.admin.values(LOADERS) == db.admin.values(LOADERS)
+        target.session(OWNER).fails(
+            "SE003", "INSERT INTO event_low VALUES (3, NULL)")

@@ -205,3 +205,16 @@ def test_a_statement_prepared_before_the_library_loads(tables):
     session.run("PREPARE p AS INSERT INTO t VALUES (1, NULL, 3)")
     session.run("SELECT FROM t")
     session.fails("SE003", "EXECUTE p")
+
+
+@pytest.mark.parametrize("protocol", ["extended", "prepared"])
+@pytest.mark.parametrize("sql, error", [
+    ("INSERT INTO copy VALUES (:n, NULL, 3)", "needs a column list"),
+    ("INSERT INTO other SELECT * FROM t WHERE a = :n", "name the columns"),
+    ("INSERT INTO copy (a, b, c) VALUES (:n, NULL, 3)", None)])
+def test_a_first_statement_with_parameters(tables, protocol, sql, error):
+    result = tables.server.run(
+        "pgbench", "-n", "-t", 2, "-M", protocol, "-D", "n=1", "-U", OWNER,
+        "-f", "-", tables.name, input=f"BEGIN;\n{sql};\nROLLBACK;\n",
+        check=error is None)
+    assert error is None or error in result.stderr
