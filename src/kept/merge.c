@@ -132,7 +132,7 @@ schemaevo_was_added_again(PG_FUNCTION_ARGS)
 	char *name = text_to_cstring(PG_GETARG_TEXT_PP(1));
 	Column *column = table_column(table, name);
 
-	PG_RETURN_BOOL(column != NULL && !column->retired &&
+	PG_RETURN_BOOL(column != NULL && !column->retired && !column->generated &&
 				   additions->find(table, name, PG_GETARG_INT64(2)) != NULL);
 }
 

@@ -1,7 +1,7 @@
 -- Restoring an archived column whose table has been given one of its name again, as by
 -- a migration's rollback.
 
--- Whether a live column was added, under this name, after an entry was made.
+-- Whether a live column that is not generated was added, under this name, after an entry was made.
 CREATE OR REPLACE FUNCTION schemaevo._was_added_again(relid oid, column_name text, entry bigint) RETURNS boolean
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_was_added_again';
 
@@ -118,9 +118,6 @@ DECLARE
     result record;
     left_off jsonb;
 BEGIN
-    IF a.attgenerated <> '' THEN
-        PERFORM schemaevo._refuse_restore(k, 'the column that has its name is generated', 'Rename or drop that.');
-    END IF;
     PERFORM schemaevo._finish_copy(id) FROM unnest(others) WHERE id > k.id;
     PERFORM schemaevo._prepare_keys(k, relid);
     PERFORM schemaevo._release_from_keys(k, relid);

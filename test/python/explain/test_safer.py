@@ -328,8 +328,9 @@ _numbers = itertools.count(1)
 def twins(cluster):
     with Database.create(cluster) as one, Database.create(cluster) as other:
         for database in (one, other):
-            database.admin.run(f"ALTER DATABASE {database.name}"
-                               " SET schemaevo.large_table = 0")
+            for setting in ("large_table", "small_table"):
+                database.admin.run(f"ALTER DATABASE {database.name}"
+                                   f" SET schemaevo.{setting} = 0")
             database.disconnect()
         yield one, other
     assert not cluster.faults()
@@ -393,8 +394,9 @@ def rows(session):
 
 
 def without_ids(lines):
-    """Guards are named after entries of the log."""
-    return [re.sub(r"_guard_\d+", "_guard_", line) for line in lines]
+    """The names of guards differ from one database to another."""
+    return [re.sub(r"_guard_(load_)?[0-9a-f]+", "_guard_", line)
+            for line in lines]
 
 
 def check(twins, tables, script):
