@@ -90,7 +90,7 @@ static const StatementKind statement_kinds[] = {
 		.capture = capture_alter_table,
 		.scans = scans_alter_table,
 		.locks = locks_alter_table,
-		.finish_copies = deferred_before_alter_table,
+		.spoils_copies = spoiled_by_alter_table,
 		.kept_before = kept_before_alter_table,
 		.kept_before_failure = kept_before_failing_alter_table,
 		.kept_after = kept_after_alter_table,
@@ -133,7 +133,7 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_DropStmt,
 		.capture = capture_drop,
 		.locks = locks_drop,
-		.finish_copies = deferred_before_drop,
+		.spoils_copies = spoiled_by_drop,
 		.kept_before = kept_before_drop,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_drop,
@@ -248,7 +248,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_CreateTrigStmt,
 		.locks = locks_create_trigger,
-		.finish_copies = deferred_before_create_trigger,
+		.spoils_copies = spoiled_by_create_trigger,
 		.kept_before = kept_before_create_trigger,
 		.may_use_temporary = temporary_never,
 		.blocking = blocking_define_part,
@@ -302,13 +302,13 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_AlterTableMoveAllStmt,
 		.scans = scans_move_all,
 		.locks = locks_move_all,
-		.finish_copies = deferred_before_move_all,
+		.spoils_copies = spoiled_by_move_all,
 		.simulate = simulate_nothing,
 	},
 	{
 		.tag = T_ClusterStmt,
 		.locks = locks_cluster,
-		.finish_copies = deferred_before_cluster,
+		.spoils_copies = spoiled_by_cluster,
 		.blocking = blocking_cluster,
 		.simulate = simulate_nothing,
 	},
@@ -332,7 +332,7 @@ static const StatementKind statement_kinds[] = {
 		.tag = T_ReindexStmt,
 		.scans = scans_reindex,
 		.locks = locks_reindex,
-		.finish_copies = deferred_before_reindex,
+		.spoils_copies = spoiled_by_reindex,
 		.simulate = simulate_nothing,
 	},
 	{
@@ -350,7 +350,7 @@ static const StatementKind statement_kinds[] = {
 	{
 		.tag = T_TruncateStmt,
 		.locks = locks_truncate,
-		.finish_copies = deferred_before_truncate,
+		.spoils_copies = spoiled_by_truncate,
 		.blocking = blocking_truncate,
 		.simulate = simulate_nothing,
 	},
@@ -427,7 +427,7 @@ static const StatementKind statement_kinds[] = {
 	{.tag = T_UnlistenStmt, .simulate = simulate_nothing},
 	{
 		.tag = T_VacuumStmt,
-		.finish_copies = deferred_before_vacuum,
+		.spoils_copies = spoiled_by_vacuum,
 		.blocking = blocking_vacuum,
 		.simulate = simulate_nothing,
 	},
@@ -499,13 +499,25 @@ is_enabled(EventTriggerEvent event, const char *function)
 }
 
 /* A read-only transaction may REINDEX or VACUUM, and can't copy anything. */
+static List *
+tables_spoiled_by(Node *statement)
+{
+	const StatementKind *kind = kind_of(statement);
+
+	if (kind->spoils_copies == NULL || XactReadOnly || !deferred_any())
+		return NIL;
+	return kind->spoils_copies(statement);
+}
+
+/* In the "off" mode the statement's locks have not been taken yet. */
 static void
 finish_copies(Node *statement)
 {
-	StatementStep step = kind_of(statement)->finish_copies;
+	List *tables = tables_spoiled_by(statement);
 
-	if (step != NULL && !XactReadOnly && deferred_any())
-		step(statement);
+	if (tables != NIL && schemaevo_mode == MODE_OFF)
+		locking_take(statement);
+	deferred_after_locks(tables);
 }
 
 /* The drops that the server marks as internal are of its own scratch tables. */
@@ -585,15 +597,13 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	if (is_unannounced(statement) && !XactReadOnly && !IsInParallelMode() &&
 		is_enabled(EVT_DDLCommandStart, "_command_start"))
 	{
-		finish_copies(statement);
-		if (schemaevo_mode != MODE_OFF && !IsA(statement, VacuumStmt))
-		{
-			lock_begin_statement();
+		deferred_before_locks(tables_spoiled_by(statement));
+		lock_begin_statement();
+		if (schemaevo_mode != MODE_OFF)
 			locking_take(statement);
-		}
+		finish_copies(statement);
 	}
-	if (context == PROCESS_UTILITY_SUBCOMMAND &&
-		deferred_is_cloned_fence(statement))
+	if (deferred_is_cloned_fence(statement))
 		return;
 	if (context == PROCESS_UTILITY_SUBCOMMAND && elements_contain(statement))
 	{
@@ -716,7 +726,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	 * REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
 	 */
 	renames_settle();
-	finish_copies(statement);
+	deferred_before_locks(tables_spoiled_by(statement));
 	if (role_is_ungated(statement))
 		locking_take(statement);
 	else
@@ -781,7 +791,7 @@ schemaevo_table_rewrite(PG_FUNCTION_ARGS)
 			OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID));
 
 		backstop_check_rewrite();
-		deferred_finish_tables(list_make1(table_get(relid)));
+		deferred_finish_table(relid);
 		origin_note_rewrite(relid);
 		seams_before_rewrite(statement, relid);
 	}

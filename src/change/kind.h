@@ -7,7 +7,7 @@
 #ifndef SCHEMAEVO_KIND_H
 #define SCHEMAEVO_KIND_H
 
-#include "nodes/nodes.h"
+#include "nodes/pg_list.h"
 
 struct Capture;
 struct LockSet;
@@ -32,10 +32,10 @@ typedef struct StatementKind
 	void (*locks)(struct LockSet *set, Node *statement);
 
 	/*
-	 * Finishes the copies of archived columns that the statement would spoil.
-	 * It runs in every mode, both before the locks are taken and after.
+	 * Lists the Tables whose archived columns it would lose, or whose fence it
+	 * would meet, if their copies were unfinished. It runs in every mode.
 	 */
-	StatementStep finish_copies;
+	List *(*spoils_copies)(Node *statement);
 
 	/*
 	 * Gets retired columns out of the statement's way, or refuses it. If the

@@ -118,8 +118,10 @@ chunk_row_key(const KeptValue *value)
 static Relation
 open_values(LOCKMODE mode)
 {
-	Relation rel = table_open(store_relid("_kept_value"), mode);
+	Relation rel;
 
+	store_check_version();
+	rel = table_open(store_relid("_kept_value"), mode);
 	if (RelationGetNumberOfAttributes(rel) != VALUE_NATTS)
 		store_mismatch("_kept_value");
 	return rel;
@@ -353,8 +355,12 @@ next_value(ChunkReader *reader)
 	return unpack_value(reader->chunk);
 }
 
-static ChunkReader *
-begin_scan(int64 kept_id, int64 after, Snapshot snapshot)
+/*
+ * Start reading those of an entry's values whose ordinals are past "after". It
+ * gives only those that are in the vault; see deferred.h for the rest.
+ */
+ChunkReader *
+chunk_begin_read(int64 kept_id, int64 after, Snapshot snapshot)
 {
 	ChunkReader *reader = palloc0(sizeof(ChunkReader));
 	ScanKeyData keys[2];
@@ -373,17 +379,6 @@ begin_scan(int64 kept_id, int64 after, Snapshot snapshot)
 	reader->context = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo chunk", ALLOCSET_DEFAULT_SIZES);
 	return reader;
-}
-
-/*
- * Start reading those of an entry's values whose ordinals are past "after". It
- * gives only those that are in the vault; see deferred.h for the rest.
- */
-ChunkReader *
-chunk_begin_read(int64 kept_id, int64 after, Snapshot snapshot)
-{
-	store_check_version();
-	return begin_scan(kept_id, after, snapshot);
 }
 
 /* The next value, good until the next call. NULL is the last result. */
@@ -411,23 +406,6 @@ chunk_end_read(ChunkReader *reader)
 	UnregisterSnapshot(reader->snapshot);
 	MemoryContextDelete(reader->context);
 	pfree(reader);
-}
-
-/* The greatest ordinal that an entry has in the vault, or 0. */
-int64
-chunk_last_ordinal(int64 kept_id, Snapshot snapshot)
-{
-	ChunkReader *reader = begin_scan(kept_id, 0, snapshot);
-	HeapTuple row =
-		systable_getnext_ordered(reader->scan, BackwardScanDirection);
-	bool isnull;
-	int64 ordinal = row ? DatumGetInt64(heap_getattr(
-							  row, VALUE_ORDINAL + 1,
-							  RelationGetDescr(reader->rel), &isnull)) :
-						  0;
-
-	chunk_end_read(reader);
-	return ordinal;
 }
 
 /*

@@ -68,7 +68,6 @@ extern ChunkReader *chunk_begin_read(int64 kept_id, int64 after,
 									 Snapshot snapshot);
 extern KeptValue *chunk_read(ChunkReader *reader);
 extern void chunk_end_read(ChunkReader *reader);
-extern int64 chunk_last_ordinal(int64 kept_id, Snapshot snapshot);
 
 extern int64 chunk_edit(int64 kept_id, NextEdit next, ValueEditor editor,
 						void *argument);

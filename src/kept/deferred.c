@@ -9,17 +9,20 @@
  * The result is that of a copy under the lock. Whoever needs it sooner, or is
  * about to do what the fence stops, finishes the copy in its own transaction.
  *
- * An entry has one copy for each table of its tree. To advance one takes ACCESS
- * SHARE on that table, and a lock on the entry, which gives out the ordinals.
+ * An entry has one copy for each table of its tree, with a range of ordinals of
+ * its own. To advance one takes ACCESS SHARE on that table, and the table's
+ * copy lock, which nobody else needs.
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
@@ -30,10 +33,14 @@
 #include "catalog/copying.h"
 #include "catalog/size.h"
 #include "catalog/table.h"
+#include "change/tools.h"
 #include "kept/deferred_internal.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_finish_copy);
 PG_FUNCTION_INFO_V1(schemaevo_discard_values);
+
+/* A smaller partition takes less time to copy than to put a fence around. */
+#define FENCE_WORTH_KB 256
 
 /* Those of the Tables whose rows are kept. */
 static List *
@@ -94,12 +101,53 @@ count_blocks(const Table *table)
 	return blocks;
 }
 
+static bool
+is_worth_a_fence(Table *table)
+{
+	return size_of_tables(list_make1(table)) >
+		   (int64) Min(schemaevo_small_table, FENCE_WORTH_KB) * 1024;
+}
+
+static void
+copy_rows(DeferredCopy *copy, ReadPurpose purpose)
+{
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	ChunkWriter *writer = chunk_begin_write(copy->kept_id);
+
+	deferred_read_rows(copy, snapshot, purpose, chunk_take, writer);
+	chunk_end_write(writer);
+	UnregisterSnapshot(snapshot);
+}
+
+/* "copy" has its entry, its table, its end and its first ordinal. */
+static void
+begin_copy(DeferredCopy *copy, Table *table, const char *column, List *key,
+		   int64 entry_blocks)
+{
+	Relation rel = table_open(table->relid, NoLock);
+	List *uses = list_make2_oid(table->relid, rel->rd_rel->reltoastrelid);
+
+	copy->file = rel->rd_rel->relfilenode;
+	copy->layout = row_layout_serialize(row_layout_of(rel, column, key, &uses));
+	if (is_worth_a_fence(table))
+	{
+		copy->id = store_next_id();
+		uses = list_concat(uses, fence_put_up(rel, copy));
+		deferred_insert(copy, entry_blocks, uses);
+	}
+	else
+		copy_rows(copy, READ_ALL);
+	table_close(rel, NoLock);
+}
+
 /* Arrange for that copy, under an entry. "key" has copying_key()'s names. */
 void
 deferred_begin(int64 kept_id, List *tables, const char *column, List *key)
 {
 	List *stored = tables_with_rows(tables);
 	int64 entry_blocks = 0;
+	int64 ordinal = 0;
+	Table *tools_table;
 	ListCell *cell;
 
 	foreach(cell, stored)
@@ -109,61 +157,56 @@ deferred_begin(int64 kept_id, List *tables, const char *column, List *key)
 		Table *table = lfirst(cell);
 		DeferredCopy copy = {.kept_id = kept_id,
 							 .relid = table->relid,
-							 .end_block = count_blocks(table)};
-		List *uses = NIL;
-		Relation rel;
+							 .end_block = count_blocks(table),
+							 .last_ordinal = ordinal};
 
-		if (copy.end_block == 0)
-			continue;
-		rel = table_open(table->relid, NoLock);
-		copy.id = store_next_id();
-		copy.file = rel->rd_rel->relfilenode;
-		copy.layout =
-			row_layout_serialize(row_layout_of(rel, column, key, &uses));
-		uses = list_concat(uses, fence_put_up(rel, &copy));
-		uses = lappend_oid(uses, table->relid);
-		uses = lappend_oid(uses, rel->rd_rel->reltoastrelid);
-		deferred_insert(&copy, entry_blocks, uses);
-		table_close(rel, NoLock);
+		if (copy.end_block > 0)
+			begin_copy(&copy, table, column, key, entry_blocks);
+		ordinal += (int64) copy.end_block * MaxHeapTuplesPerPage;
 	}
 	deferred_launch_at_commit();
+
+	/* Rails, for one, writes the schema to a file next, fence and all. */
+	if (tools_find(((Table *) linitial(tables))->owner, &tools_table) != NULL &&
+		size_of_tables(stored) <= (int64) schemaevo_large_table * 1024)
+		deferred_wait_at_commit();
 }
 
 static LOCKTAG
-entry_lock(const DeferredCopy *copy)
+copy_lock(Oid relid)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_relid("_deferred_copy"),
-					   (uint32) copy->kept_id, (uint16) (copy->kept_id >> 32));
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_relid("_deferred_copy"), relid,
+					   0);
 	return tag;
 }
 
 static bool
-try_lock_entry(const LOCKTAG *tag)
+try_copy_lock(const LOCKTAG *tag)
 {
 	return LockAcquire(tag, ExclusiveLock, false, true) !=
 		   LOCKACQUIRE_NOT_AVAIL;
 }
 
 /*
- * Take both of a copy's locks. The holder of either may go on to want the
- * other, or a stronger one on the table, so neither is held during a wait.
+ * Take both locks for a table's copies. The holder of either may go on to want
+ * the other, or a stronger one on the table, so neither is held during a wait.
  */
 static void
-lock_copy(const DeferredCopy *copy)
+lock_copies(Oid relid)
 {
-	LOCKTAG tag = entry_lock(copy);
+	LOCKTAG tag = copy_lock(relid);
 
 	for (;;)
 	{
-		lock_relation(copy->relid, AccessShareLock);
-		if (try_lock_entry(&tag))
+		lock_relation(relid, AccessShareLock);
+		if (try_copy_lock(&tag))
 			return;
-		lock_release(copy->relid, AccessShareLock);
+		lock_release(relid, AccessShareLock);
 
 		(void) LockAcquire(&tag, ExclusiveLock, false, false);
-		if (ConditionalLockRelationOid(copy->relid, AccessShareLock))
+		if (ConditionalLockRelationOid(relid, AccessShareLock))
 			return;
 		LockRelease(&tag, ExclusiveLock, false);
 	}
@@ -175,27 +218,34 @@ end_copy(DeferredCopy *copy)
 	copy->is_done = true;
 	deferred_advance(copy);
 	deferred_delete_rows(copy);
-	fence_open(copy);
+	if (deferred_unfinished(deferred_of_table(copy->relid)) == NIL)
+		fence_open(copy);
 }
 
+/*
+ * Rows that a running statement has changed are not saved until it ends. Events
+ * that are pending outside any statement are those of deferred constraints.
+ */
 static void
-copy_rows(DeferredCopy *copy, bool one_batch)
+check_not_being_written(Oid relid)
 {
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	Reading reading = {.take = chunk_take,
-					   .argument = chunk_begin_write(copy->kept_id),
-					   .ordinal = chunk_last_ordinal(copy->kept_id, snapshot),
-					   .row_number =
-						   deferred_rows_read(copy->kept_id, snapshot)};
+	Relation rel = table_open(relid, NoLock);
 
-	deferred_read_rows(copy, snapshot, one_batch, &reading);
-	chunk_end_write(reading.argument);
-	UnregisterSnapshot(snapshot);
+	if (AfterTriggerPendingOnRel(relid) &&
+		(rel->rd_refcnt > 1 ||
+		 DatumGetInt32(OidFunctionCall0(F_PG_TRIGGER_DEPTH)) > 0))
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+			errmsg(
+				"cannot finish copying a dropped column of table \"%s\" because it has pending trigger events",
+				RelationGetRelationName(rel)),
+			errhint(DEFERRED_HINT));
+	table_close(rel, NoLock);
 }
 
 /* For a copy that is locked, and was read after that. */
 static void
-advance(DeferredCopy *copy, bool one_batch)
+advance(DeferredCopy *copy, ReadPurpose purpose)
 {
 	if (!deferred_has_file(copy))
 	{
@@ -209,87 +259,68 @@ advance(DeferredCopy *copy, bool one_batch)
 		return;
 	}
 
-	/* Rows that this transaction has just changed may not be saved yet. */
-	if (AfterTriggerPendingOnRel(copy->relid))
-		ereport(
-			ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-			errmsg(
-				"cannot finish copying a dropped column of table \"%s\" because it has pending trigger events",
-				get_rel_name(copy->relid)),
-			errhint(DEFERRED_HINT));
-
-	copy_rows(copy, one_batch);
+	check_not_being_written(copy->relid);
+	copy_rows(copy, purpose);
 	if (copy->next_block == copy->end_block)
 		end_copy(copy);
 	else
 		deferred_advance(copy);
 }
 
-/* Copy one batch, unless that would have to wait for a lock. */
-StepResult
+/* Copy one batch. Returns false if that would have to wait for a lock. */
+bool
 deferred_copy_batch(const DeferredCopy *listed)
 {
-	LOCKTAG tag = entry_lock(listed);
+	LOCKTAG tag = copy_lock(listed->relid);
 	DeferredCopy *copy;
 
 	if (!ConditionalLockRelationOid(listed->relid, AccessShareLock) ||
-		!try_lock_entry(&tag))
-		return STEP_BLOCKED;
-	copy = deferred_get(listed->id);
-	if (copy != NULL && !copy->is_done)
-		advance(copy, true);
-	return copy == NULL || copy->is_done ? STEP_ENDED : STEP_ADVANCED;
-}
-
-/* Lock a copy, and return its latest state unless it is done by then. */
-static DeferredCopy *
-take_over(const DeferredCopy *listed)
-{
-	DeferredCopy *copy;
-
-	lock_copy(listed);
-	copy = deferred_get(listed->id);
-	if (copy == NULL || copy->is_done)
-		return NULL;
-	deferred_launch_at_commit(); /* to remove the fence */
-	return copy;
-}
-
-/* Finish a copy in this transaction. */
-void
-deferred_finish(const DeferredCopy *listed)
-{
-	DeferredCopy *copy = take_over(listed);
-
+		!try_copy_lock(&tag))
+		return false;
+	copy = deferred_refresh(listed);
 	if (copy != NULL)
-		advance(copy, false);
+		advance(copy, READ_ONE_BATCH);
+	return true;
 }
 
-/* Finish all of an entry's. Only the latest snapshot is sure to see that. */
-void
-deferred_finish_entry(int64 kept_id)
+/* End some unfinished DeferredCopies in this transaction. */
+static void
+take_over(List *copies, bool gives_up)
 {
-	List *copies = deferred_unfinished();
 	ListCell *cell;
 
 	foreach(cell, copies)
-		if (((DeferredCopy *) lfirst(cell))->kept_id == kept_id)
-			deferred_finish(lfirst(cell));
+	{
+		DeferredCopy *copy = lfirst(cell);
+
+		lock_copies(copy->relid);
+		copy = deferred_refresh(copy);
+		if (copy != NULL && gives_up)
+			end_copy(copy);
+		else if (copy != NULL)
+			advance(copy, READ_ALL);
+		deferred_launch_at_commit(); /* to remove the fence */
+	}
 }
 
-/* Finish all the copies from some Tables. */
+/* Finish an entry's copies. Only the latest snapshot is sure to see that. */
 void
-deferred_finish_tables(List *tables)
+deferred_finish_entry(int64 kept_id)
 {
-	List *copies = deferred_unfinished();
-	ListCell *copy;
-	ListCell *table;
+	List *copies = deferred_any() ? deferred_of_entry(kept_id, NULL) : NIL;
+	ListCell *cell;
 
-	foreach(copy, copies)
-		foreach(table, tables)
-			if (((DeferredCopy *) lfirst(copy))->relid ==
-				((Table *) lfirst(table))->relid)
-				deferred_finish(lfirst(copy));
+	take_over(copies, false);
+	foreach(cell, copies)
+		deferred_remove_fence(((DeferredCopy *) lfirst(cell))->relid);
+}
+
+/* Finish all the copies from a table. */
+void
+deferred_finish_table(Oid relid)
+{
+	if (deferred_any())
+		take_over(deferred_unfinished(deferred_of_table(relid)), false);
 }
 
 /* _finish_copy(entry) */
@@ -305,19 +336,8 @@ schemaevo_finish_copy(PG_FUNCTION_ARGS)
 Datum
 schemaevo_discard_values(PG_FUNCTION_ARGS)
 {
-	List *copies;
-	ListCell *cell;
-
 	calls_require_superuser();
-	copies = deferred_unfinished();
-	foreach(cell, copies)
-	{
-		DeferredCopy *copy = lfirst(cell);
-
-		if (copy->kept_id == PG_GETARG_INT64(0) &&
-			(copy = take_over(copy)) != NULL)
-			end_copy(copy);
-	}
+	take_over(deferred_of_entry(PG_GETARG_INT64(0), NULL), true);
 	chunk_delete_all(PG_GETARG_INT64(0));
 	PG_RETURN_VOID();
 }

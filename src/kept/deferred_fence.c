@@ -11,8 +11,9 @@
  * to be built. It is neither ready nor valid, so nothing else uses or dumps it.
  * Its one column is a regproc, which pg_upgrade refuses even in its --check.
  *
- * When the copy is done the index is marked dead, which opens the fence. All of
- * it is then removed as by DROP INDEX CONCURRENTLY, with no strong lock.
+ * A table has one fence. When all its copies are done the index is marked dead,
+ * which opens the fence. It is then removed much as by DROP INDEX CONCURRENTLY,
+ * with no strong lock.
  */
 #include "postgres.h"
 
@@ -27,6 +28,7 @@
 #include "catalog/pg_trigger.h"
 #include "commands/comment.h"
 #include "commands/defrem.h"
+#include "commands/tablecmds.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -50,25 +52,13 @@
 PG_FUNCTION_INFO_V1(schemaevo_copy_fence);
 PG_FUNCTION_INFO_V1(schemaevo_copy_fence_support);
 
-#if PG_VERSION_NUM >= 170000
-#define compat_index_create(rel, name, info, columns, collations, classes, \
-							options, flags) \
-	index_create(rel, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, \
-				 info, columns, (info)->ii_Am, InvalidOid, collations, \
-				 classes, NULL, options, NULL, (Datum) 0, flags, 0, true, \
-				 true, NULL)
-#else
-#define compat_index_create(rel, name, info, columns, collations, classes, \
-							options, flags) \
-	index_create(rel, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, \
-				 info, columns, (info)->ii_Am, InvalidOid, collations, \
-				 classes, options, (Datum) 0, flags, 0, true, true, NULL)
-#endif
-
 #define FENCE_NAME "schemaevo_copy"
+#define FENCE_FUNCTION "copy_fence"
 
 /* pg_upgrade lists the column that it refuses, and says no more. */
 #define FENCE_COLUMN "call_schemaevo_maintain_first"
+
+static void remove_fence(List *copies);
 
 /* Takes no lock, and needs no privilege. InvalidOid if there is none. */
 static Oid
@@ -83,7 +73,7 @@ find_function(const char *name, int nargs)
 }
 
 #define trigger_function() find_function("copy_guard", 0)
-#define predicate_function() find_function("copy_fence", 1)
+#define predicate_function() find_function(FENCE_FUNCTION, 1)
 
 /* So that a fence that is yet to be removed does not stop DROP EXTENSION. */
 static void
@@ -96,13 +86,12 @@ go_with_function(const ObjectAddress *part, Oid function)
 					   DEPENDENCY_AUTO);
 }
 
-static Oid
+static void
 create_trigger(const DeferredCopy *copy, bool for_rows)
 {
 	CreateTrigStmt stmt = {
 		.type = T_CreateTrigStmt,
 		.trigname = FENCE_NAME,
-		.args = list_make1(makeString(store_id_text(copy->id))),
 		.row = for_rows,
 		.timing = for_rows ? TRIGGER_TYPE_AFTER : TRIGGER_TYPE_BEFORE,
 		.events = for_rows ? TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE |
@@ -114,7 +103,6 @@ create_trigger(const DeferredCopy *copy, bool for_rows)
 							  true, false, TRIGGER_FIRES_ALWAYS);
 
 	go_with_function(&trigger, trigger_function());
-	return trigger.objectId;
 }
 
 static Const *
@@ -154,18 +142,56 @@ create_index(Relation rel, const DeferredCopy *copy)
 	return index;
 }
 
+/* The pg_trigger rows of a table's fence. */
+static List *
+find_triggers(Oid relid)
+{
+	List *rows = catalog_scan(TriggerRelationId, TriggerRelidNameIndexId,
+							  Anum_pg_trigger_tgrelid, relid);
+	Oid function = trigger_function();
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		Form_pg_trigger trigger = lfirst_form(cell);
+
+		if (trigger->tgfoid != function || !trigger->tgisinternal)
+			rows = foreach_delete_current(rows, cell);
+	}
+	return rows;
+}
+
 /*
- * Put up a new copy's fence, on a table that is locked against all others, and
- * set its "index". Returns the OIDs of the parts.
+ * See that a new copy's table has a fence, and set the copy's "index". The
+ * table is locked against all others. Returns the OIDs of the fence's parts.
  */
 List *
 fence_put_up(Relation rel, DeferredCopy *copy)
 {
-	Oid for_rows = create_trigger(copy, true);
-	Oid for_truncate = create_trigger(copy, false);
+	List *others = deferred_of_table(copy->relid);
+	List *parts;
+	List *triggers;
+	ListCell *cell;
 
-	copy->index = create_index(rel, copy);
-	return list_make3_oid(for_rows, for_truncate, copy->index);
+	if (deferred_unfinished(others) != NIL)
+		copy->index = ((DeferredCopy *) linitial(others))->index;
+	else
+	{
+		/* The drop is going to make the same demand. */
+		CheckTableNotInUse(rel, "ALTER TABLE");
+		if (others != NIL)
+			remove_fence(others);
+		create_trigger(copy, true);
+		create_trigger(copy, false);
+		copy->index = create_index(rel, copy);
+		CommandCounterIncrement();
+	}
+
+	parts = list_make1_oid(copy->index);
+	triggers = find_triggers(copy->relid);
+	foreach(cell, triggers)
+		parts = lappend_oid(parts, ((Form_pg_trigger) lfirst_form(cell))->oid);
+	return parts;
 }
 
 /* Raise the error for what can't be done to a table until its copy is done. */
@@ -190,6 +216,25 @@ schemaevo_copy_fence(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(false);
 }
 
+/* Whether a name could be that of a fence's index. It may be NULL. */
+bool
+fence_is_named(const RangeVar *index)
+{
+	return index != NULL &&
+		   strncmp(index->relname, FENCE_NAME "_", strlen(FENCE_NAME "_")) == 0;
+}
+
+static bool
+is_reindexing_fence(void)
+{
+	PlannedStmt *running =
+		ActivePortal ? PortalGetPrimaryStmt(ActivePortal) : NULL;
+	Node *statement = running ? running->utilityStmt : NULL;
+
+	return statement != NULL && IsA(statement, ReindexStmt) &&
+		   fence_is_named(((ReindexStmt *) statement)->relation);
+}
+
 /*
  * Its planner support function. The server simplifies the predicate before a
  * build, so this also stops one that would find no row. It stops REINDEX
@@ -207,15 +252,16 @@ schemaevo_copy_fence_support(PG_FUNCTION_ARGS)
 
 		if (IsA(table, Const) && !table->constisnull &&
 			(ReindexIsProcessingHeap(DatumGetObjectId(table->constvalue)) ||
-			 (ActivePortal != NULL &&
-			  ActivePortal->commandTag == CMDTAG_REINDEX)))
+			 is_reindexing_fence()))
 			fence_refuse(DatumGetObjectId(table->constvalue),
 						 "rewrite or reindex");
 	}
 	PG_RETURN_POINTER(NULL);
 }
 
-/* Whether a statement is LIKE ... INCLUDING INDEXES, copying a fence's index.
+/*
+ * Whether a statement would copy a fence's index: LIKE ... INCLUDING INDEXES,
+ * or a schema that some tool has read from the catalog.
  */
 bool
 deferred_is_cloned_fence(const Node *statement)
@@ -224,6 +270,10 @@ deferred_is_cloned_fence(const Node *statement)
 								((const IndexStmt *) statement)->whereClause :
 								NULL;
 
+	if (predicate != NULL && IsA(predicate, FuncCall))
+		return equal(
+			((const FuncCall *) predicate)->funcname,
+			list_make2(makeString(SCHEMAEVO_NAME), makeString(FENCE_FUNCTION)));
 	return predicate != NULL && IsA(predicate, FuncExpr) &&
 		   ((const FuncExpr *) predicate)->funcid == predicate_function();
 }
@@ -235,7 +285,7 @@ has_index(const DeferredCopy *copy)
 	return IndexGetRelation(copy->index, true) == copy->relid;
 }
 
-/* Let a table be rewritten, now that its copy is done. */
+/* Let a table be rewritten, now that its last copy is done. */
 void
 fence_open(const DeferredCopy *copy)
 {
@@ -253,25 +303,6 @@ fence_open(const DeferredCopy *copy)
 	CommandCounterIncrement();
 }
 
-/* The pg_trigger rows of all the fences of a table. */
-static List *
-find_triggers(Oid relid)
-{
-	List *rows = catalog_scan(TriggerRelationId, TriggerRelidNameIndexId,
-							  Anum_pg_trigger_tgrelid, relid);
-	Oid function = trigger_function();
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		Form_pg_trigger trigger = lfirst_form(cell);
-
-		if (trigger->tgfoid != function || !trigger->tgisinternal)
-			rows = foreach_delete_current(rows, cell);
-	}
-	return rows;
-}
-
 /* Whether a table's trigger of that name is part of a fence. */
 bool
 fence_has_trigger(Oid relid, const char *name)
@@ -286,57 +317,72 @@ fence_has_trigger(Oid relid, const char *name)
 	return false;
 }
 
+/* What deleteOneObject() does besides deleting the object itself. */
+static void
+forget_object(Oid classid, Oid oid)
+{
+	(void) deleteDependencyRecordsFor(classid, oid, false);
+	DeleteComments(oid, classid, 0);
+}
+
 /* Disable or delete them. The server's functions would lock out the readers. */
 static void
-change_triggers(const DeferredCopy *copy, bool deletes)
+change_triggers(Oid relid, bool deletes)
 {
 	Relation catalog = table_open(TriggerRelationId, RowExclusiveLock);
-	List *rows = find_triggers(copy->relid);
+	List *rows = find_triggers(relid);
 	ListCell *cell;
 
 	foreach(cell, rows)
 	{
 		HeapTuple tuple = lfirst(cell);
 		Form_pg_trigger trigger = lfirst_form(cell);
-		bool isnull;
-		Datum arguments = heap_getattr(tuple, Anum_pg_trigger_tgargs,
-									   RelationGetDescr(catalog), &isnull);
 
-		if (store_text_id(VARDATA_ANY(DatumGetByteaPP(arguments))) != copy->id)
-			continue;
 		if (deletes)
 		{
 			CatalogTupleDelete(catalog, &tuple->t_self);
-			(void) deleteDependencyRecordsFor(TriggerRelationId, trigger->oid,
-											  false);
-			DeleteComments(trigger->oid, TriggerRelationId, 0);
+			forget_object(TriggerRelationId, trigger->oid);
 		}
 		else
 		{
 			trigger->tgenabled = TRIGGER_DISABLED;
 			CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
 		}
-		CacheInvalidateRelcacheByRelid(copy->relid);
+		CacheInvalidateRelcacheByRelid(relid);
 	}
 	table_close(catalog, RowExclusiveLock);
 	CommandCounterIncrement();
 }
 
-/* No other transaction may be using any of it. */
+/*
+ * For all of a table's DeferredCopies, which are done. No other transaction may
+ * be using the fence.
+ */
 static void
-remove_fence(const DeferredCopy *copy)
+remove_fence(List *copies)
 {
-	change_triggers(copy, true);
-	if (has_index(copy))
-		performDeletion(
-			cascade_address(RelationRelationId, copy->index, 0), DROP_RESTRICT,
-			PERFORM_DELETION_INTERNAL | PERFORM_DELETION_CONCURRENT_LOCK);
+	DeferredCopy *first = linitial(copies);
+	ListCell *cell;
 
-	/* A writer may have saved some after the copy was done. */
-	deferred_delete_rows(copy);
-	deferred_delete(copy);
+	change_triggers(first->relid, true);
+
+	/*
+	 * performDeletion() would take ACCESS EXCLUSIVE on it. A standby replays
+	 * that, and cancels the queries that have merely planned with the index.
+	 */
+	if (has_index(first))
+	{
+		index_drop(first->index, false, true);
+		forget_object(RelationRelationId, first->index);
+	}
+
+	/* A writer may have saved some after a copy was done. */
+	foreach(cell, copies)
+		deferred_delete_rows(lfirst(cell));
+	deferred_delete(first->relid);
 }
 
+/* The table may have been dropped. */
 static bool
 is_in_use(Oid relid)
 {
@@ -349,29 +395,23 @@ is_in_use(Oid relid)
 }
 
 /*
- * Remove what this transaction's locks allow of the fences whose copies are
- * done: the triggers if nobody else can write, and all if nobody can read.
+ * If a table's copies are done, remove what this transaction's locks allow of
+ * its fence: the triggers if nobody else can write, and all if nobody can read.
  */
 void
-deferred_remove_fences(void)
+deferred_remove_fence(Oid relid)
 {
-	List *copies = deferred_any() ? deferred_list(NULL) : NIL;
-	ListCell *cell;
+	List *copies;
 
-	foreach(cell, copies)
-	{
-		DeferredCopy *copy = lfirst(cell);
-
-		if (!copy->is_done ||
-			!CheckRelationOidLockedByMe(copy->relid, ShareRowExclusiveLock,
-										true) ||
-			is_in_use(copy->relid))
-			continue;
-		if (CheckRelationOidLockedByMe(copy->relid, AccessExclusiveLock, false))
-			remove_fence(copy);
-		else
-			change_triggers(copy, true);
-	}
+	if (!CheckRelationOidLockedByMe(relid, ShareRowExclusiveLock, true))
+		return;
+	copies = deferred_of_table(relid);
+	if (copies == NIL || deferred_unfinished(copies) != NIL || is_in_use(relid))
+		return;
+	if (CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false))
+		remove_fence(copies);
+	else
+		change_triggers(relid, true);
 }
 
 /* Those who lock the table from now on see the fence disabled. */
@@ -410,32 +450,29 @@ lock_against_ddl(Oid relid, int wait_ms)
 }
 
 /*
- * Take the next step in removing the fence of a copy that is done. The caller
- * commits after each. It waits up to "wait_ms" for others' maintenance.
+ * Take the next step in removing an open fence, given by its first copy. The
+ * caller commits after each. It waits up to "wait_ms" for others' maintenance,
+ * and returns false if it has to be tried again later.
  */
-StepResult
+bool
 fence_remove_step(const DeferredCopy *listed, Removal *removal, int wait_ms)
 {
-	DeferredCopy *copy;
+	List *copies;
 
 	if ((removal->is_disabled && !outlast_lockers(listed, removal)) ||
 		!lock_against_ddl(listed->relid, wait_ms))
-		return STEP_BLOCKED;
-	copy = deferred_get(listed->id);
-	if (copy == NULL)
-		return STEP_ENDED;
+		return false;
 
-	Assert(copy->is_done);
-	if (!removal->is_disabled)
-	{
-		change_triggers(copy, false);
-		removal->is_disabled = true;
-		return STEP_ADVANCED;
-	}
+	/* Somebody else may have removed it, and even put up another. */
+	copies = deferred_of_table(listed->relid);
+	if (copies == NIL || ((DeferredCopy *) linitial(copies))->id != listed->id)
+		return true;
 
-	/* Nobody here uses the index any more. This tells a standby. */
-	if (!ConditionalLockRelationOid(copy->index, AccessExclusiveLock))
-		return STEP_BLOCKED;
-	remove_fence(copy);
-	return STEP_ENDED;
+	Assert(deferred_unfinished(copies) == NIL);
+	if (removal->is_disabled)
+		remove_fence(copies);
+	else
+		change_triggers(listed->relid, false);
+	removal->is_disabled = true;
+	return true;
 }

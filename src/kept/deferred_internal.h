@@ -23,32 +23,24 @@ typedef struct DeferredCopy
 	int64 kept_id;
 	Oid relid;
 	Oid file; /* its relfilenode at the drop */
-	Oid index; /* of the fence */
+	Oid index; /* of the table's fence */
 	BlockNumber next_block;
 	BlockNumber end_block;
 	int64 rows_read;
+	int64 last_ordinal; /* it starts from one that leaves others room */
 	bool is_done;
 	bytea *layout; /* a RowLayout's stored form, until then */
 } DeferredCopy;
 
 typedef struct RowLayout RowLayout;
 
-/* Where the values that are being read go, and how many have gone. */
-typedef struct Reading
+/* How much of a copy to read, and what for. */
+typedef enum ReadPurpose
 {
-	ValueTaker take;
-	void *argument;
-	int64 ordinal;
-	int64 row_number;
-} Reading;
-
-/* How far one step of background work got. */
-typedef enum StepResult
-{
-	STEP_ADVANCED,
-	STEP_BLOCKED, /* by another transaction; try again later */
-	STEP_ENDED
-} StepResult;
+	READ_ONE_BATCH,
+	READ_ALL,
+	READ_TO_SHOW /* all, but a value that is too large is only a warning */
+} ReadPurpose;
 
 /* What is remembered between the steps that remove a fence. */
 typedef struct Removal
@@ -60,19 +52,19 @@ typedef struct Removal
 } Removal;
 
 /* deferred.c */
-extern StepResult deferred_copy_batch(const DeferredCopy *listed);
-extern void deferred_finish(const DeferredCopy *listed);
+extern bool deferred_copy_batch(const DeferredCopy *listed);
 
 /* deferred_store.c */
 extern List *deferred_list(Snapshot snapshot);
-extern List *deferred_unfinished(void);
-extern DeferredCopy *deferred_get(int64 id);
-extern List *deferred_using(Oid oid);
-extern int64 deferred_rows_read(int64 kept_id, Snapshot snapshot);
+extern List *deferred_of_table(Oid relid);
+extern List *deferred_unfinished(List *copies);
+extern List *deferred_of_entry(int64 kept_id, Snapshot snapshot);
+extern DeferredCopy *deferred_refresh(const DeferredCopy *copy);
+extern List *deferred_tables_using(Oid oid);
 extern void deferred_insert(const DeferredCopy *copy, int64 entry_blocks,
 							List *uses);
 extern void deferred_advance(const DeferredCopy *copy);
-extern void deferred_delete(const DeferredCopy *copy);
+extern void deferred_delete(Oid relid);
 
 /* deferred_layout.c */
 extern RowLayout *row_layout_of(Relation rel, const char *column, List *key,
@@ -82,25 +74,30 @@ extern RowLayout *row_layout_restore(const bytea *stored);
 extern bool row_layout_load(RowLayout *layout, HeapTuple tuple);
 extern bytea *row_layout_save(const RowLayout *layout);
 extern void row_layout_load_saved(RowLayout *layout, const bytea *saved);
+extern Size row_layout_raw_size(const RowLayout *layout);
 extern KeptValue *row_layout_write(RowLayout *layout);
 
 /* deferred_rows.c */
 extern bool deferred_has_file(const DeferredCopy *copy);
 extern void deferred_read_rows(DeferredCopy *copy, Snapshot snapshot,
-							   bool one_batch, Reading *reading);
+							   ReadPurpose purpose, ValueTaker take,
+							   void *argument);
 extern void deferred_delete_rows(const DeferredCopy *copy);
 
 /* deferred_fence.c */
 extern List *fence_put_up(Relation rel, DeferredCopy *copy);
 extern void fence_open(const DeferredCopy *copy);
-extern StepResult fence_remove_step(const DeferredCopy *listed,
-									Removal *removal, int wait_ms);
+extern bool fence_remove_step(const DeferredCopy *listed, Removal *removal,
+							  int wait_ms);
 extern bool fence_has_trigger(Oid relid, const char *name);
+extern bool fence_is_named(const RangeVar *index);
 extern void fence_refuse(Oid relid, const char *verb);
 
 /* deferred_worker.c */
 extern void deferred_launch_at_commit(void);
+extern void deferred_wait_at_commit(void);
 extern void deferred_resume(void);
+extern bool deferred_ensure_worker(void);
 
 /* maintain.c */
 typedef struct Maintenance Maintenance;

@@ -346,6 +346,18 @@ row_layout_load_saved(RowLayout *layout, const bytea *saved)
 	get_fields(&next, layout, layout->row);
 }
 
+/* The bytes that the loaded fields take once they are decompressed. */
+Size
+row_layout_raw_size(const RowLayout *layout)
+{
+	Size size = 0;
+
+	for (int i = 0; i < layout->nfields; i++)
+		if (layout->fields[i].length == -1 && !layout->row[i].isnull)
+			size += toast_raw_datum_size(layout->row[i].value);
+	return size;
+}
+
 static Datum
 label_of(const RowLayout *layout, Datum value)
 {

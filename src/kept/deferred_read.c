@@ -2,37 +2,26 @@
  * deferred_read.c
  *	  Gives readers and dumps the values that are not in the vault yet.
  *
- * Nothing is written, so this works on a standby too. The ordinals follow those
- * in the vault, and may not be the ones that the values get there later.
+ * Nothing is written, so this works on a standby too.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/snapmgr.h"
 
 #include "util/compat.h"
 #include "util/lock.h"
+#include "util/lock_try.h"
+#include "util/names.h"
 #include "util/store.h"
 #include "kept/deferred_internal.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_uncopied_values);
 
-static List *
-unfinished_copies(int64 kept_id, Snapshot snapshot)
-{
-	List *copies = deferred_list(snapshot);
-	ListCell *cell;
-
-	foreach(cell, copies)
-	{
-		DeferredCopy *copy = lfirst(cell);
-
-		if (copy->kept_id != kept_id || copy->is_done)
-			copies = foreach_delete_current(copies, cell);
-	}
-	return copies;
-}
+#define DUMP_LOCK_TRIES 500
+#define DUMP_LOCK_PAUSE_MS 10
 
 /*
  * The snapshot with which to read an entry's values, not yet registered. It is
@@ -42,7 +31,7 @@ unfinished_copies(int64 kept_id, Snapshot snapshot)
 Snapshot
 deferred_snapshot(int64 kept_id)
 {
-	List *copies = unfinished_copies(kept_id, GetActiveSnapshot());
+	List *copies = deferred_of_entry(kept_id, GetActiveSnapshot());
 	ListCell *cell;
 
 	foreach(cell, copies)
@@ -50,13 +39,16 @@ deferred_snapshot(int64 kept_id)
 	return copies == NIL ? GetActiveSnapshot() : GetLatestSnapshot();
 }
 
-/* If the copy is still not done, its values are lost, and it will say so. */
+/* For a copy whose table is locked. */
 static void
-check_not_overtaken(const DeferredCopy *copy)
+read_rest(DeferredCopy *copy, Snapshot snapshot, ValueTaker take,
+		  void *argument)
 {
-	DeferredCopy *latest = deferred_get(copy->id);
+	if (deferred_has_file(copy))
+		deferred_read_rows(copy, snapshot, READ_TO_SHOW, take, argument);
 
-	if (latest == NULL || latest->is_done)
+	/* If it is still not done, its values are lost, and it will say so. */
+	else if (deferred_refresh(copy) == NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 			errmsg(
@@ -65,38 +57,37 @@ check_not_overtaken(const DeferredCopy *copy)
 			errhint("They are all in the vault by now. Try again."));
 }
 
-/* Pass on those of an entry's values that the vault lacks, in a snapshot. */
+/* Pass on the values that the vault lacks, in deferred_snapshot()'s snapshot.
+ */
 void
 deferred_read_rest(int64 kept_id, Snapshot snapshot, ValueTaker take,
 				   void *argument)
 {
-	List *copies = unfinished_copies(kept_id, snapshot);
-	Reading reading = {.take = take, .argument = argument};
+	List *copies = deferred_of_entry(kept_id, snapshot);
 	ListCell *cell;
 
-	if (copies == NIL)
-		return;
-	reading.ordinal = chunk_last_ordinal(kept_id, snapshot);
-	reading.row_number = deferred_rows_read(kept_id, snapshot);
 	foreach(cell, copies)
-	{
-		DeferredCopy *copy = lfirst(cell);
-
-		lock_relation(copy->relid, AccessShareLock);
-		if (deferred_has_file(copy))
-			deferred_read_rows(copy, snapshot, false, &reading);
-		else
-			check_not_overtaken(copy);
-	}
+		read_rest(lfirst(cell), snapshot, take, argument);
 }
 
-static int
-compare_entries(const ListCell *a, const ListCell *b)
+/*
+ * A parallel dump's leader has the lock, and waits for this worker. To queue
+ * behind someone who waits for the leader would be a deadlock that nobody sees.
+ */
+static void
+lock_for_dump(Oid relid)
 {
-	int64 first = ((DeferredCopy *) lfirst(a))->kept_id;
-	int64 second = ((DeferredCopy *) lfirst(b))->kept_id;
-
-	return (first > second) - (first < second);
+	for (int i = 0; i < DUMP_LOCK_TRIES; i++)
+	{
+		if (ConditionalLockRelationOid(relid, AccessShareLock))
+			return;
+		lock_try_pause(DUMP_LOCK_PAUSE_MS);
+	}
+	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+			errmsg("could not obtain lock on relation \"%s\"",
+				   names_of_relation(relid)),
+			errdetail("It still has the values of a dropped column."),
+			errhint(DEFERRED_HINT));
 }
 
 /*
@@ -110,26 +101,21 @@ schemaevo_uncopied_values(PG_FUNCTION_ARGS)
 		pg_class_aclcheck(store_relid("_kept_value"), GetUserId(), ACL_SELECT);
 	Snapshot snapshot;
 	List *copies;
-	int64 last_entry = 0;
 	ListCell *cell;
 
 	if (access != ACLCHECK_OK)
 		aclcheck_error(access, OBJECT_TABLE, "_kept_value");
 	InitMaterializedSRF(fcinfo, 0);
 	snapshot = RegisterSnapshot(GetActiveSnapshot());
-	copies = deferred_list(snapshot);
-	list_sort(copies, compare_entries);
+	copies = deferred_unfinished(deferred_list(snapshot));
 	foreach(cell, copies)
 	{
-		int64 kept_id = ((DeferredCopy *) lfirst(cell))->kept_id;
-		ChunkWriter *writer;
+		DeferredCopy *copy = lfirst(cell);
+		ChunkWriter *writer = chunk_begin_return(
+			copy->kept_id, (ReturnSetInfo *) fcinfo->resultinfo);
 
-		if (kept_id == last_entry)
-			continue;
-		last_entry = kept_id;
-		writer =
-			chunk_begin_return(kept_id, (ReturnSetInfo *) fcinfo->resultinfo);
-		deferred_read_rest(kept_id, snapshot, chunk_take, writer);
+		lock_for_dump(copy->relid);
+		read_rest(copy, snapshot, chunk_take, writer);
 		chunk_end_write(writer);
 	}
 	UnregisterSnapshot(snapshot);

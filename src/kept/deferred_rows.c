@@ -24,7 +24,9 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "util/attempt.h"
 #include "util/compat.h"
+#include "util/names.h"
 #include "util/store.h"
 #include "kept/deferred_internal.h"
 #include "kept/scan.h"
@@ -37,6 +39,9 @@ PG_FUNCTION_INFO_V1(schemaevo_copy_guard);
 /* A batch ends with the block that takes it to either limit. */
 #define BATCH_BLOCKS 512
 #define BATCH_BYTES ((int64) 4 * 1024 * 1024)
+
+/* The text of a smaller row is not expected to pass the server's limit. */
+#define LARGE_ROW_BYTES ((Size) 16 * 1024 * 1024)
 
 /* The columns of schemaevo._deferred_row. All but the last are its key. */
 enum
@@ -56,18 +61,21 @@ typedef struct Version
 	TransactionId inserter;
 } Version;
 
-/* What the trigger keeps for the length of a statement. */
+/* What the trigger keeps of each copy, for the length of a statement. */
 typedef struct Watch
 {
 	DeferredCopy *copy;
-	RowLayout *layout; /* NULL if the copy is done */
+	RowLayout *layout;
 } Watch;
 
 typedef struct RowReader
 {
 	DeferredCopy *copy;
 	RowLayout *layout;
-	Reading *reading;
+	ReadPurpose purpose;
+	ValueTaker take;
+	void *argument;
+	KeptValue *value; /* of the row at hand */
 	int64 bytes;
 	MemoryContext row_context;
 	SysScanDesc notes; /* the scan of _deferred_row */
@@ -109,22 +117,30 @@ note_version(const Watch *watch, TupleTableSlot *slot, bool is_old)
 	store_insert_undecoded(ROW_TABLE, ROW_INDEX, ROW_NATTS, values, nulls);
 }
 
-/* The copy may go on meanwhile. Then more is saved than had to be. */
-static Watch *
-find_watch(FmgrInfo *function, const Trigger *trigger)
+/* A copy may go on meanwhile. Then more is saved than had to be. */
+static List *
+find_watches(FmgrInfo *function, Oid relid)
 {
 	if (function->fn_extra == NULL)
 	{
 		MemoryContext old = MemoryContextSwitchTo(function->fn_mcxt);
-		Watch *watch = palloc0(sizeof(Watch));
+		List *copies = deferred_unfinished(deferred_of_table(relid));
+		List **watches = palloc0(sizeof(List *));
+		ListCell *cell;
 
-		watch->copy = deferred_get(store_text_id(trigger->tgargs[0]));
-		if (watch->copy != NULL && !watch->copy->is_done)
+		foreach(cell, copies)
+		{
+			Watch *watch = palloc(sizeof(Watch));
+
+			watch->copy = lfirst(cell);
 			watch->layout = row_layout_restore(watch->copy->layout);
-		function->fn_extra = watch;
+			if (deferred_has_file(watch->copy))
+				*watches = lappend(*watches, watch);
+		}
+		function->fn_extra = watches;
 		MemoryContextSwitchTo(old);
 	}
-	return function->fn_extra;
+	return *(List **) function->fn_extra;
 }
 
 /* copy_guard(): the function of a fence's triggers. */
@@ -132,23 +148,27 @@ Datum
 schemaevo_copy_guard(PG_FUNCTION_ARGS)
 {
 	TriggerData *data = (TriggerData *) fcinfo->context;
-	Watch *watch;
+	List *watches;
+	ListCell *cell;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || !data->tg_trigger->tgisinternal)
 		ereport(
 			ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 			errmsg("function copy_guard is only for schemaevo's own triggers"));
-	watch = find_watch(fcinfo->flinfo, data->tg_trigger);
-	if (watch->layout == NULL || !deferred_has_file(watch->copy))
-		return PointerGetDatum(NULL);
-
 	if (TRIGGER_FIRED_BY_TRUNCATE(data->tg_event))
-		deferred_finish(watch->copy);
-	else
-		note_version(watch, data->tg_trigslot,
+	{
+		deferred_finish_table(RelationGetRelid(data->tg_relation));
+		return PointerGetDatum(NULL);
+	}
+
+	watches = find_watches(fcinfo->flinfo, RelationGetRelid(data->tg_relation));
+	foreach(cell, watches)
+	{
+		note_version(lfirst(cell), data->tg_trigslot,
 					 !TRIGGER_FIRED_BY_INSERT(data->tg_event));
-	if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
-		note_version(watch, data->tg_newslot, false);
+		if (TRIGGER_FIRED_BY_UPDATE(data->tg_event))
+			note_version(lfirst(cell), data->tg_newslot, false);
+	}
 	return PointerGetDatum(NULL);
 }
 
@@ -160,27 +180,66 @@ deferred_has_file(const DeferredCopy *copy)
 						   ObjectIdGetDatum(copy->relid)) == copy->file;
 }
 
+static void
+write_value(void *argument)
+{
+	RowReader *reader = argument;
+
+	reader->value = row_layout_write(reader->layout);
+}
+
+/*
+ * Set the reader's value from the loaded row, or return false to leave it out.
+ * A drop that copies on the spot fails if a value's text would pass 1 GB. Here
+ * it is too late for that, and a dump that stock would have made must not fail.
+ */
+static bool
+write_large_value(RowReader *reader)
+{
+	ErrorData *error = attempt_and_keep(write_value, reader);
+	long long kept_id = reader->copy->kept_id;
+
+	if (error == NULL)
+		return true;
+	ereport(
+		reader->purpose == READ_TO_SHOW ? WARNING : ERROR,
+		errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+		errmsg(
+			"a value of kept entry %lld, from table \"%s\", is too large to be copied: %s",
+			kept_id, names_of_relation(reader->copy->relid), error->message),
+		errhint(
+			"Save the other values with schemaevo.kept_rows(%lld), and then purge the entry.",
+			kept_id));
+	return false;
+}
+
+static void
+pass_value(RowReader *reader)
+{
+	if (row_layout_raw_size(reader->layout) <= LARGE_ROW_BYTES)
+		write_value(reader);
+	else if (!write_large_value(reader))
+		return;
+
+	/* Right for a table that stands alone. Elsewhere match.c finds it wrong. */
+	reader->value->row_number = reader->copy->rows_read;
+	reader->value->ordinal = ++reader->copy->last_ordinal;
+	for (int i = 0; i < reader->value->nfields; i++)
+		reader->bytes += reader->value->fields[i].length;
+	reader->take(reader->value, reader->argument);
+}
+
 /* Pass on a row of the table, or with NULL what was saved of one. */
 static void
 pass_row(RowReader *reader, HeapTuple tuple, Datum saved)
 {
-	Reading *reading = reader->reading;
 	MemoryContext old = MemoryContextSwitchTo(reader->row_context);
 
 	reader->copy->rows_read++;
-	reading->row_number++;
 	if (tuple == NULL)
 		row_layout_load_saved(reader->layout, DatumGetByteaPP(saved));
 	if (tuple == NULL || row_layout_load(reader->layout, tuple))
-	{
-		KeptValue *value = row_layout_write(reader->layout);
-
-		value->ordinal = ++reading->ordinal;
-		value->row_number = reading->row_number;
-		for (int i = 0; i < value->nfields; i++)
-			reader->bytes += value->fields[i].length;
-		reading->take(value, reading->argument);
-	}
+		pass_value(reader);
 	MemoryContextSwitchTo(old);
 	MemoryContextReset(reader->row_context);
 }
@@ -276,8 +335,8 @@ pass_rows(RowReader *reader, Snapshot snapshot, BlockNumber end, int64 limit)
  * is advanced in memory. Its table is locked, and has its file.
  */
 void
-deferred_read_rows(DeferredCopy *copy, Snapshot snapshot, bool one_batch,
-				   Reading *reading)
+deferred_read_rows(DeferredCopy *copy, Snapshot snapshot, ReadPurpose purpose,
+				   ValueTaker take, void *argument)
 {
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo table", ALLOCSET_DEFAULT_SIZES);
@@ -286,10 +345,13 @@ deferred_read_rows(DeferredCopy *copy, Snapshot snapshot, bool one_batch,
 	Relation index = index_open(store_relid(ROW_INDEX), AccessShareLock);
 	Version start = start_of(copy->next_block);
 	BlockNumber end = copy->end_block;
+	bool one_batch = purpose == READ_ONE_BATCH;
 	ScanKeyData keys[2];
 	RowReader reader = {.copy = copy,
 						.layout = row_layout_restore(copy->layout),
-						.reading = reading,
+						.purpose = purpose,
+						.take = take,
+						.argument = argument,
 						.row_context = AllocSetContextCreate(
 							context, "schemaevo row", ALLOCSET_DEFAULT_SIZES)};
 

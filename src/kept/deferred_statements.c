@@ -3,47 +3,69 @@
  *	  Finishes a copy before a statement would lose its values, or meet its
  *fence.
  *
- * These steps run before the statement waits for its locks, so that the table
- * can be used during the copy. They are only called if deferred_any(). Whatever
- * they miss finishes the copy under its lock, or is stopped by the fence.
+ * The statement first waits for the worker, with none of its locks, so that the
+ * table can be used meanwhile. What is left it copies itself, once its locks
+ * have shown that it has the right. Whatever these steps miss is seen to when
+ * the table is truncated, rewritten or dropped, or else is stopped by the
+ *fence.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "catalog/dependency.h"
-#include "catalog/namespace.h"
+#include "commands/tablespace.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
 
+#include "util/compat.h"
+#include "util/lock_try.h"
+#include "util/role.h"
 #include "util/store.h"
 #include "catalog/table.h"
 #include "change/scans.h"
 #include "kept/deferred_internal.h"
 
-static void
-finish_all(void)
+/* The worker may be waiting for somebody who is waiting for us. */
+#define WORKER_PATIENCE_MS 2000
+#define WORKER_POLL_MS 20
+
+/* The Tables that have a fence. */
+static List *
+all_fenced(void)
 {
-	List *copies = deferred_unfinished();
+	List *copies = deferred_list(NULL);
+	List *tables = NIL;
 	ListCell *cell;
 
 	foreach(cell, copies)
-		deferred_finish(lfirst(cell));
+	{
+		Table *table = table_get(((DeferredCopy *) lfirst(cell))->relid);
+
+		if (table != NULL &&
+			(tables == NIL || ((Table *) llast(tables))->relid != table->relid))
+			tables = lappend(tables, table);
+	}
+	return tables;
 }
 
 /* A statement that names no table is for all of them. */
-static void
-finish_named(const RangeVar *name, bool with_children)
+static List *
+tables_named(const RangeVar *name, bool with_children)
 {
 	Table *table;
 
 	if (name == NULL)
-		finish_all();
-	else if ((table = table_find(name)) != NULL)
-		deferred_finish_tables(with_children ? table_tree(table) :
-											   table_with_partitions(table));
+		return all_fenced();
+	if ((table = table_find(name)) == NULL)
+		return NIL;
+	return with_children ? table_tree(table) : table_with_partitions(table);
 }
 
 /* One that rewrites the table fires table_rewrite, and is seen to then. */
 static bool
-harms_copy(const AlterTableCmd *cmd, Oid relid)
+spoils_copy(const AlterTableCmd *cmd, Oid relid)
 {
 	if (cmd->subtype == AT_EnableTrig || cmd->subtype == AT_DisableTrig ||
 		cmd->subtype == AT_EnableReplicaTrig)
@@ -53,89 +75,99 @@ harms_copy(const AlterTableCmd *cmd, Oid relid)
 		   cmd->subtype == AT_DisableTrigAll;
 }
 
-/*
- * For an AlterTableStmt. The triggers are removed once it has its lock, since
- * only a superuser could enable or disable them.
- */
-void
-deferred_before_alter_table(Node *statement)
+/* The step for an AlterTableStmt. */
+List *
+spoiled_by_alter_table(Node *statement)
 {
 	AlterTableStmt *stmt = castNode(AlterTableStmt, statement);
 	Table *table = table_find(stmt->relation);
 	ListCell *cell;
 
 	foreach(cell, stmt->cmds)
-		if (table != NULL && harms_copy(lfirst(cell), table->relid))
-		{
-			deferred_finish_tables(table_with_partitions(table));
-			deferred_remove_fences();
-			return;
-		}
+		if (table != NULL && spoils_copy(lfirst(cell), table->relid))
+			return table_with_partitions(table);
+	return NIL;
 }
 
-/* For an AlterTableMoveAllStmt. */
-void
-deferred_before_move_all(Node *statement)
+/* The step for an AlterTableMoveAllStmt. */
+List *
+spoiled_by_move_all(Node *statement)
 {
-	if (castNode(AlterTableMoveAllStmt, statement)->objtype == OBJECT_TABLE)
-		finish_all();
+	AlterTableMoveAllStmt *stmt = castNode(AlterTableMoveAllStmt, statement);
+	Oid from = get_tablespace_oid(stmt->orig_tablespacename, true);
+	List *tables = stmt->objtype == OBJECT_TABLE ? all_fenced() : NIL;
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		Oid tablespace = ((Table *) lfirst(cell))->tablespace;
+
+		if (from !=
+			(OidIsValid(tablespace) ? tablespace : MyDatabaseTableSpace))
+			tables = foreach_delete_current(tables, cell);
+	}
+	return tables;
 }
 
-/* For a DropStmt. */
-void
-deferred_before_drop(Node *statement)
+/* The step for a DropStmt. */
+List *
+spoiled_by_drop(Node *statement)
 {
 	DropStmt *stmt = castNode(DropStmt, statement);
+	List *tables = NIL;
 	ListCell *cell;
 
 	if (stmt->removeType == OBJECT_TABLE)
 		foreach(cell, stmt->objects)
-			finish_named(makeRangeVarFromNameList(lfirst(cell)), true);
+			tables = list_concat(
+				tables, tables_named(makeRangeVarFromNameList(lfirst(cell)),
+									 stmt->behavior == DROP_CASCADE));
+	return tables;
 }
 
 /*
- * For a CreateTrigStmt. pg_repack swaps a table's file by itself, but starts
- * with a trigger. It has an exclusive lock by then, so a copy would block all.
+ * The step for a CreateTrigStmt. pg_repack swaps a table's file by itself, but
+ * starts with a trigger. It has an exclusive lock by then, so it is refused.
  */
-void
-deferred_before_create_trigger(Node *statement)
+List *
+spoiled_by_create_trigger(Node *statement)
 {
 	CreateTrigStmt *stmt = castNode(CreateTrigStmt, statement);
 	Table *table;
-	List *copies;
-	ListCell *cell;
 
-	if (strcmp(strVal(llast(stmt->funcname)), REPACK_FUNCTION) != 0 ||
-		(table = table_find(stmt->relation)) == NULL)
-		return;
-	copies = deferred_unfinished();
-	foreach(cell, copies)
-		if (((DeferredCopy *) lfirst(cell))->relid == table->relid)
-			fence_refuse(table->relid, "repack");
+	if (strcmp(strVal(llast(stmt->funcname)), REPACK_FUNCTION) == 0 &&
+		(table = table_find(stmt->relation)) != NULL &&
+		deferred_unfinished(deferred_of_table(table->relid)) != NIL)
+		fence_refuse(table->relid, "repack");
+	return NIL;
 }
 
-/* For a TruncateStmt. */
-void
-deferred_before_truncate(Node *statement)
+/* The step for a TruncateStmt. */
+List *
+spoiled_by_truncate(Node *statement)
 {
+	List *tables = NIL;
 	ListCell *cell;
 
 	foreach(cell, castNode(TruncateStmt, statement)->relations)
-		finish_named(lfirst(cell), lfirst_node(RangeVar, cell)->inh);
+		tables =
+			list_concat(tables, tables_named(lfirst(cell),
+											 lfirst_node(RangeVar, cell)->inh));
+	return tables;
 }
 
-/* For a ClusterStmt. */
-void
-deferred_before_cluster(Node *statement)
+/* The step for a ClusterStmt. */
+List *
+spoiled_by_cluster(Node *statement)
 {
-	finish_named(castNode(ClusterStmt, statement)->relation, false);
+	return tables_named(castNode(ClusterStmt, statement)->relation, false);
 }
 
-/* A rebuild would make it valid, even after its copy is done. */
+/* A rebuild would make it valid, even once the fence is open. */
 static void
 check_not_fence(const RangeVar *name)
 {
-	Table *index = table_find(name);
+	Table *index = fence_is_named(name) ? table_find(name) : NULL;
 	List *copies = index ? deferred_list(NULL) : NIL;
 	ListCell *cell;
 
@@ -148,58 +180,153 @@ check_not_fence(const RangeVar *name)
 	}
 }
 
-/* For a ReindexStmt. A concurrent one skips an index that is not valid. */
-void
-deferred_before_reindex(Node *statement)
+/* The step for a ReindexStmt. A concurrent one skips an invalid index. */
+List *
+spoiled_by_reindex(Node *statement)
 {
 	ReindexStmt *stmt = castNode(ReindexStmt, statement);
+	List *tables;
+	ListCell *cell;
 
 	if (stmt->kind == REINDEX_OBJECT_INDEX)
 		check_not_fence(stmt->relation);
-	else if (stmt->kind != REINDEX_OBJECT_SYSTEM &&
-			 !scans_has_option(stmt->params, "concurrently"))
-		finish_named(stmt->relation, false);
+	if (stmt->kind == REINDEX_OBJECT_INDEX ||
+		stmt->kind == REINDEX_OBJECT_SYSTEM ||
+		scans_has_option(stmt->params, "concurrently"))
+		return NIL;
+
+	tables = tables_named(stmt->relation, false);
+	foreach(cell, tables)
+		if (stmt->kind == REINDEX_OBJECT_SCHEMA &&
+			strcmp(((Table *) lfirst(cell))->schema, stmt->name) != 0)
+			tables = foreach_delete_current(tables, cell);
+	return tables;
 }
 
-/* For a VacuumStmt. From version 18 on it reaches inheritance children. */
-void
-deferred_before_vacuum(Node *statement)
+/* The step for a VacuumStmt, which from version 18 on reaches children. */
+List *
+spoiled_by_vacuum(Node *statement)
 {
 	VacuumStmt *stmt = castNode(VacuumStmt, statement);
+	List *tables = NIL;
 	ListCell *cell;
 
 	if (!scans_has_option(stmt->options, "full"))
-		return;
-	if (stmt->rels == NIL)
-		finish_all();
+		return NIL;
 	foreach(cell, stmt->rels)
-		finish_named(lfirst_node(VacuumRelation, cell)->relation, true);
+		tables = list_concat(
+			tables,
+			tables_named(lfirst_node(VacuumRelation, cell)->relation, true));
+	return stmt->rels == NIL ? all_fenced() : tables;
+}
+
+/* Of those Tables that the worker can read, how many blocks it has yet to. */
+static int64
+blocks_left(List *tables)
+{
+	MemoryContext context = AllocSetContextCreate(
+		CurrentMemoryContext, "schemaevo poll", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(context);
+	int64 blocks = 0;
+	ListCell *table;
+
+	foreach(table, tables)
+	{
+		Oid relid = ((Table *) lfirst(table))->relid;
+		List *copies =
+			CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false) ?
+				NIL :
+				deferred_unfinished(deferred_of_table(relid));
+		ListCell *cell;
+
+		foreach(cell, copies)
+			blocks += ((DeferredCopy *) lfirst(cell))->end_block -
+					  ((DeferredCopy *) lfirst(cell))->next_block;
+	}
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(context);
+	return blocks;
+}
+
+/* Wait for the worker to finish some Tables, for as long as it gets on. */
+void
+deferred_before_locks(List *tables)
+{
+	int64 left = tables ? blocks_left(tables) : 0;
+	TimestampTz last_advance;
+
+	if (left == 0 || !deferred_ensure_worker())
+		return;
+	last_advance = GetCurrentTimestamp();
+	while (left > 0 &&
+		   !TimestampDifferenceExceeds(last_advance, GetCurrentTimestamp(),
+									   WORKER_PATIENCE_MS))
+	{
+		int64 before = left;
+
+		lock_try_pause(WORKER_POLL_MS);
+		left = blocks_left(tables);
+		if (left < before)
+			last_advance = GetCurrentTimestamp();
+	}
+}
+
+/*
+ * Finish those Tables' copies. A statement such as VACUUM takes its locks
+ * later, so this is for their owner too. Removing the triggers matters to an
+ * owner who enables or disables all of a table's, since only a superuser could
+ * do ours.
+ */
+void
+deferred_after_locks(List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		Oid relid = ((Table *) lfirst(cell))->relid;
+
+		if (CheckRelationOidLockedByMe(relid, ShareLock, true) ||
+			has_privs_of_role(GetUserId(), ((Table *) lfirst(cell))->owner))
+		{
+			deferred_finish_table(relid);
+			deferred_remove_fence(relid);
+		}
+	}
 }
 
 /* For any object that is about to be dropped, by whatever statement. */
 void
 deferred_before_object_drop(Oid oid, const ObjectAccessDrop *drop)
 {
-	List *copies = deferred_using(oid);
+	List *relids = deferred_tables_using(oid);
 	ListCell *cell;
 
-	foreach(cell, copies)
+	foreach(cell, relids)
 	{
-		DeferredCopy *copy = lfirst(cell);
-
 		/* That must be the first write of its transaction. */
 		if (drop->dropflags & PERFORM_DELETION_CONCURRENTLY)
-			fence_refuse(copy->relid, "drop this index of");
-		deferred_finish(copy);
+			fence_refuse(lfirst_oid(cell), "drop this index of");
+		deferred_finish_table(lfirst_oid(cell));
 	}
 }
 
-/* For the end of any DDL: see to what is left of the copies. */
+/*
+ * For the end of a user's DDL: see to what is left of the copies. The extension
+ * itself may run thousands of statements for one of those.
+ */
 void
 deferred_after_statement(void)
 {
-	if (XactReadOnly || !deferred_any() || !store_is_current())
+	List *copies;
+	ListCell *cell;
+
+	if (XactReadOnly || !deferred_any() || role_is_ungated(NULL) ||
+		!store_is_current())
 		return;
-	deferred_remove_fences();
+	copies = deferred_list(NULL);
+	foreach(cell, copies)
+		if (((DeferredCopy *) lfirst(cell))->is_done)
+			deferred_remove_fence(((DeferredCopy *) lfirst(cell))->relid);
 	deferred_resume();
 }

@@ -12,9 +12,11 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "util/compat.h"
@@ -24,18 +26,19 @@
 #define COPY_TABLE "_deferred_copy"
 #define COPY_INDEX "_deferred_copy_pkey"
 
-/* The columns of schemaevo._deferred_copy. */
+/* The columns of schemaevo._deferred_copy. The first two are its key. */
 enum
 {
+	COPY_RELID,
 	COPY_ID,
 	COPY_KEPT_ID,
-	COPY_RELID,
 	COPY_FILE,
 	COPY_INDEX_ID,
 	COPY_NEXT_BLOCK,
 	COPY_END_BLOCK,
 	COPY_ENTRY_BLOCKS,
 	COPY_ROWS_READ,
+	COPY_LAST_ORDINAL,
 	COPY_USES,
 	COPY_LAYOUT,
 	COPY_NATTS
@@ -58,15 +61,16 @@ read_copy(Relation rel, HeapTuple tuple)
 		.next_block = (BlockNumber) DatumGetInt64(values[COPY_NEXT_BLOCK]),
 		.end_block = (BlockNumber) DatumGetInt64(values[COPY_END_BLOCK]),
 		.rows_read = DatumGetInt64(values[COPY_ROWS_READ]),
+		.last_ordinal = DatumGetInt64(values[COPY_LAST_ORDINAL]),
 		.is_done = nulls[COPY_LAYOUT]};
 	if (!copy->is_done)
 		copy->layout = DatumGetByteaPCopy(values[COPY_LAYOUT]);
 	return copy;
 }
 
-/* In the order of their ids. "key" may be NULL. */
+/* In the order of their tables. "key" may be NULL. */
 static List *
-read_copies(Snapshot snapshot, ScanKey key)
+read_copies(Snapshot snapshot, ScanKey key, bool only_one)
 {
 	Relation rel = table_open(store_relid(COPY_TABLE), AccessShareLock);
 	List *copies = NIL;
@@ -79,7 +83,8 @@ read_copies(Snapshot snapshot, ScanKey key)
 	PushActiveSnapshot(snapshot);
 	scan = systable_beginscan(rel, store_relid(COPY_INDEX), true, snapshot,
 							  key ? 1 : 0, key);
-	while ((tuple = systable_getnext(scan)) != NULL)
+	while (!(only_one && copies != NIL) &&
+		   (tuple = systable_getnext(scan)) != NULL)
 		copies = lappend(copies, read_copy(rel, tuple));
 	systable_endscan(scan);
 	PopActiveSnapshot();
@@ -100,7 +105,7 @@ table_exists(void)
 List *
 deferred_list(Snapshot snapshot)
 {
-	return table_exists() ? read_copies(snapshot, NULL) : NIL;
+	return table_exists() ? read_copies(snapshot, NULL, false) : NIL;
 }
 
 /* Whether there is any, done or not. This is quick enough for every DDL. */
@@ -116,71 +121,104 @@ deferred_any(void)
 	version = store_version(COPY_TABLE);
 	if (version != checked)
 	{
-		any = read_copies(NULL, NULL) != NIL;
+		any = read_copies(NULL, NULL, true) != NIL;
 		checked = version;
 	}
 	return any;
 }
 
-/* The latest DeferredCopies that are not done. */
+/* The latest DeferredCopies from one table. They share its fence. */
 List *
-deferred_unfinished(void)
+deferred_of_table(Oid relid)
 {
-	List *copies = deferred_any() ? deferred_list(NULL) : NIL;
+	ScanKeyData key;
+
+	ScanKeyInit(&key, COPY_RELID + 1, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	return table_exists() ? read_copies(NULL, &key, false) : NIL;
+}
+
+/* A new list of those of some DeferredCopies that are not done. */
+List *
+deferred_unfinished(List *copies)
+{
+	List *unfinished = NIL;
 	ListCell *cell;
 
 	foreach(cell, copies)
-		if (((DeferredCopy *) lfirst(cell))->is_done)
+		if (!((DeferredCopy *) lfirst(cell))->is_done)
+			unfinished = lappend(unfinished, lfirst(cell));
+	return unfinished;
+}
+
+/* An entry's unfinished DeferredCopies, in a snapshot or with NULL the latest.
+ */
+List *
+deferred_of_entry(int64 kept_id, Snapshot snapshot)
+{
+	List *copies = deferred_unfinished(deferred_list(snapshot));
+	ListCell *cell;
+
+	foreach(cell, copies)
+		if (((DeferredCopy *) lfirst(cell))->kept_id != kept_id)
 			copies = foreach_delete_current(copies, cell);
 	return copies;
 }
 
-/* The latest state of a copy, or NULL if its fence has been removed. */
+/* The latest state of a copy, or NULL if it is done by now. */
 DeferredCopy *
-deferred_get(int64 id)
+deferred_refresh(const DeferredCopy *copy)
 {
-	ScanKeyData key;
-	List *found;
-
-	ScanKeyInit(&key, COPY_ID + 1, BTEqualStrategyNumber, F_INT8EQ,
-				Int64GetDatum(id));
-	found = table_exists() ? read_copies(NULL, &key) : NIL;
-	return found ? linitial(found) : NULL;
-}
-
-/* The unfinished DeferredCopies that need an object, of whatever catalog. */
-List *
-deferred_using(Oid oid)
-{
-	List *rows = store_query(
-		"SELECT id FROM schemaevo._deferred_copy WHERE $1::oid = ANY (uses)", 1,
-		store_oid_text(oid));
-	List *copies = NIL;
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		DeferredCopy *copy =
-			deferred_get(store_text_id(((char **) lfirst(cell))[0]));
-
-		if (copy != NULL)
-			copies = lappend(copies, copy);
-	}
-	return copies;
-}
-
-/* How many rows the copies of an entry have read, as a snapshot sees them. */
-int64
-deferred_rows_read(int64 kept_id, Snapshot snapshot)
-{
-	List *copies = deferred_list(snapshot);
-	int64 rows = 0;
+	List *copies = deferred_unfinished(deferred_of_table(copy->relid));
 	ListCell *cell;
 
 	foreach(cell, copies)
-		if (((DeferredCopy *) lfirst(cell))->kept_id == kept_id)
-			rows += ((DeferredCopy *) lfirst(cell))->rows_read;
-	return rows;
+		if (((DeferredCopy *) lfirst(cell))->id == copy->id)
+			return lfirst(cell);
+	return NULL;
+}
+
+/*
+ * The OIDs of the tables with an unfinished copy that needs an object, of
+ * whatever catalog. A drop asks this for each of thousands, so there is a cache
+ * of all that are needed.
+ */
+List *
+deferred_tables_using(Oid oid)
+{
+	static Oid *needed = NULL;
+	static int count = 0;
+	static uint64 cached = 0;
+	uint64 version = store_version(COPY_TABLE);
+	List *relids = NIL;
+	List *rows;
+	ListCell *cell;
+
+	if (version != cached)
+	{
+		rows = store_query(
+			"SELECT DISTINCT unnest(uses) FROM schemaevo._deferred_copy"
+			" ORDER BY 1",
+			0);
+		if (needed != NULL)
+			pfree(needed);
+		needed = NULL;
+		cached = count = 0;
+		needed = MemoryContextAlloc(CacheMemoryContext,
+									sizeof(Oid) * list_length(rows));
+		foreach(cell, rows)
+			needed[count++] = atooid(((char **) lfirst(cell))[0]);
+		cached = version;
+	}
+	if (bsearch(&oid, needed, count, sizeof(Oid), oid_cmp) == NULL)
+		return NIL;
+
+	rows = store_query(
+		"SELECT DISTINCT relid FROM schemaevo._deferred_copy WHERE $1::oid = ANY (uses)",
+		1, store_oid_text(oid));
+	foreach(cell, rows)
+		relids = lappend_oid(relids, atooid(((char **) lfirst(cell))[0]));
+	return relids;
 }
 
 static Datum
@@ -196,7 +234,7 @@ oid_array(List *oids)
 	return makeArrayResult(array, CurrentMemoryContext);
 }
 
-/* Makes deferred_any() look again, in every backend. */
+/* Voids the caches above in every backend, and here again on a rollback. */
 static void
 announce_change(void)
 {
@@ -219,6 +257,7 @@ deferred_insert(const DeferredCopy *copy, int64 entry_blocks, List *uses)
 		[COPY_END_BLOCK] = Int64GetDatum(copy->end_block),
 		[COPY_ENTRY_BLOCKS] = Int64GetDatum(entry_blocks),
 		[COPY_ROWS_READ] = Int64GetDatum(copy->rows_read),
+		[COPY_LAST_ORDINAL] = Int64GetDatum(copy->last_ordinal),
 		[COPY_USES] = oid_array(uses),
 		[COPY_LAYOUT] = PointerGetDatum(copy->layout)};
 
@@ -226,26 +265,31 @@ deferred_insert(const DeferredCopy *copy, int64 entry_blocks, List *uses)
 	announce_change();
 }
 
-/* Store how far a copy has come. Its entry must be locked. */
+/* Store how far a copy has come. The caller has its table's copy lock. */
 void
 deferred_advance(const DeferredCopy *copy)
 {
 	store_query(
-		"UPDATE schemaevo._deferred_copy SET next_block = $2::bigint, rows_read = $3::bigint,"
-		" uses = CASE WHEN NOT $4::boolean THEN uses END,"
-		" layout = CASE WHEN NOT $4::boolean THEN layout END WHERE id = $1::bigint",
-		4, store_id_text(copy->id), psprintf("%u", copy->next_block),
+		"UPDATE schemaevo._deferred_copy"
+		" SET next_block = $3::bigint, rows_read = $4::bigint, last_ordinal = $5::bigint,"
+		" uses = CASE WHEN NOT $6::boolean THEN uses END,"
+		" layout = CASE WHEN NOT $6::boolean THEN layout END"
+		" WHERE relid = $1::oid AND id = $2::bigint",
+		6, store_oid_text(copy->relid), store_id_text(copy->id),
+		psprintf("%u", copy->next_block),
 		psprintf(INT64_FORMAT, copy->rows_read),
+		psprintf(INT64_FORMAT, copy->last_ordinal),
 		copy->is_done ? "true" : "false");
+	if (copy->is_done)
+		CacheInvalidateRelcacheByRelid(store_relid(COPY_TABLE));
 	CommandCounterIncrement();
 }
 
-/* Forget a copy whose fence has been removed. */
+/* Forget the copies of a table whose fence has been removed. */
 void
-deferred_delete(const DeferredCopy *copy)
+deferred_delete(Oid relid)
 {
-	Assert(copy->is_done);
-	store_query("DELETE FROM schemaevo._deferred_copy WHERE id = $1::bigint", 1,
-				store_id_text(copy->id));
+	store_query("DELETE FROM schemaevo._deferred_copy WHERE relid = $1::oid", 1,
+				store_oid_text(relid));
 	announce_change();
 }

@@ -19,6 +19,8 @@
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/resowner.h"
+#include "utils/timestamp.h"
 
 #include "util/lock_try.h"
 #include "util/store.h"
@@ -31,22 +33,26 @@ PGDLLEXPORT void schemaevo_copier_main(Datum database);
 #define MIN_PAUSE_MS 10
 #define MAX_PAUSE_MS 1000
 
-static bool launches_at_commit = false;
+#define COMMIT_WAIT_MS 5000
 
-/* The worker holds this. Entries lock the same table under their ids. */
+static bool launches_at_commit = false;
+static bool waits_at_commit = false;
+static LOCKTAG awaited_lock;
+
+/* The worker holds this. A table's copy lock is the same with its OID. */
 static LOCKTAG
 worker_lock(void)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_relid("_deferred_copy"), 0, 0);
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_relid("_deferred_copy"),
+					   InvalidOid, 0);
 	return tag;
 }
 
 static bool
-is_running(void)
+is_held(LOCKTAG tag)
 {
-	LOCKTAG tag = worker_lock();
 	int holders;
 
 	(void) GetLockConflicts(&tag, ExclusiveLock, &holders);
@@ -57,12 +63,12 @@ is_running(void)
 Datum
 schemaevo_copier_is_running(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(is_running());
+	PG_RETURN_BOOL(is_held(worker_lock()));
 }
 
-/* The transaction has committed, so this must not fail. */
-static void
-launch(void)
+/* Raises no error, since it is called after a commit. "handle" may be NULL. */
+static bool
+launch(BackgroundWorkerHandle **handle)
 {
 	BackgroundWorker worker = {
 		.bgw_name = "schemaevo copier",
@@ -76,23 +82,53 @@ launch(void)
 		.bgw_main_arg = ObjectIdGetDatum(MyDatabaseId),
 	};
 
-	if (!RegisterDynamicBackgroundWorker(&worker, NULL))
-		ereport(
-			LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-			errmsg(
-				"schemaevo: could not start a background worker to copy dropped columns"),
-			errhint(
-				"Run CALL schemaevo.maintain(), or raise max_worker_processes."));
+	if (RegisterDynamicBackgroundWorker(&worker, handle))
+		return true;
+	ereport(
+		LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+		errmsg(
+			"schemaevo: could not start a background worker to copy dropped columns"),
+		errhint(
+			"Run CALL schemaevo.maintain(), or raise max_worker_processes."));
+	return false;
 }
 
-static void
-on_transaction_event(XactEvent event, void *argument)
+/* Start a worker now, unless one is running. Returns false if it can't be. */
+bool
+deferred_ensure_worker(void)
 {
-	if (launches_at_commit && event == XACT_EVENT_COMMIT)
-		launch();
-	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT ||
-		event == XACT_EVENT_PREPARE)
-		launches_at_commit = false;
+	return is_held(worker_lock()) || launch(NULL);
+}
+
+/* Interrupts are held, as in the wait for a synchronous standby. */
+static void
+outlast_worker(BackgroundWorkerHandle *handle)
+{
+	TimestampTz start = GetCurrentTimestamp();
+	pid_t pid;
+
+	while ((GetBackgroundWorkerPid(handle, &pid) != BGWH_STOPPED ||
+			is_held(awaited_lock)) &&
+		   !QueryCancelPending && !ProcDiePending &&
+		   !TimestampDifferenceExceeds(start, GetCurrentTimestamp(),
+									   COMMIT_WAIT_MS))
+		lock_try_pause(MIN_PAUSE_MS);
+}
+
+/* Unlike a transaction callback, this comes after the locks have been freed. */
+static void
+on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level,
+		   void *argument)
+{
+	bool waits = waits_at_commit;
+	BackgroundWorkerHandle *handle;
+
+	if (!launches_at_commit || !is_top_level ||
+		phase != RESOURCE_RELEASE_AFTER_LOCKS)
+		return;
+	launches_at_commit = waits_at_commit = false;
+	if (is_commit && launch(waits ? &handle : NULL) && waits)
+		outlast_worker(handle);
 }
 
 /*
@@ -105,16 +141,26 @@ deferred_launch_at_commit(void)
 	static bool is_registered = false;
 
 	if (!is_registered)
-		RegisterXactCallback(on_transaction_event, NULL);
+		RegisterResourceReleaseCallback(on_release, NULL);
 	is_registered = true;
 	launches_at_commit = true;
 }
 
-/* The same, if there is work and no worker, as after a restart. */
+/* The same, and answer the client only once it has ended, or after a while. */
+void
+deferred_wait_at_commit(void)
+{
+	deferred_launch_at_commit();
+	awaited_lock = worker_lock();
+	waits_at_commit = true;
+}
+
+/* Start one at the commit if there is work and no worker, as after a restart.
+ */
 void
 deferred_resume(void)
 {
-	if (!launches_at_commit && deferred_any() && !is_running())
+	if (!launches_at_commit && deferred_any() && !is_held(worker_lock()))
 		deferred_launch_at_commit();
 }
 

@@ -133,17 +133,16 @@ kept_register(Change *drop)
 
 	Assert(drop->outcome == OUTCOME_RETIRED ||
 		   drop->outcome == OUTCOME_ARCHIVED);
-
-	/* Nothing of an earlier copy may get into the recipe, or the vault. */
-	if (drop->column == NULL)
-	{
-		deferred_finish_tables(drop->reached);
-		deferred_remove_fences();
-	}
 	foreach(cell, drop->reached)
 	{
 		Oid relid = ((Table *) lfirst(cell))->relid;
 
+		/* No fence may get into the recipe, or the vault. */
+		if (drop->column == NULL)
+		{
+			deferred_finish_table(relid);
+			deferred_remove_fence(relid);
+		}
 		roots = lappend(
 			roots, cascade_address(
 					   RelationRelationId, relid,

@@ -3,8 +3,8 @@
  *	  Works through the deferred copies, for CALL maintain() and for the worker.
  *
  * Each step is a transaction: one batch of a copy, or one step in removing a
- * fence. A step that would have to wait is left for the next round, so that a
- * busy table holds up no other. One that fails does not either.
+ * fence. A round takes one step of each, so that a large table holds up no
+ * other. Nor does one that is locked, or whose copy fails.
  *
  * SPI must be connected, and not atomic.
  */
@@ -31,6 +31,7 @@ PG_FUNCTION_INFO_V1(schemaevo_maintain);
 
 #define CALL_PAUSE_MS 20
 #define NOTICE_INTERVAL_MS 10000
+#define ACTIVITY_INTERVAL_MS 1000
 
 /* How long a call waits for others, when all that is left is open fences. */
 #define REMOVAL_PATIENCE_MS 2000
@@ -55,7 +56,6 @@ struct Maintenance
 	bool is_called; /* this is CALL maintain(), and not the worker */
 	TimestampTz last_notice;
 	ErrorData *error; /* the first, which a call raises when it ends */
-	StepResult result; /* of the last step */
 };
 
 /* Start, in a memory context that outlives commits. */
@@ -74,7 +74,6 @@ maintain_begin(void)
 		CurrentMemoryContext, "schemaevo step", ALLOCSET_DEFAULT_SIZES);
 	maintenance->tasks = hash_create("schemaevo tasks", 16, &control,
 									 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	maintenance->last_notice = GetCurrentTimestamp();
 	return maintenance;
 }
 
@@ -104,7 +103,8 @@ commit(const Maintenance *maintenance)
 bool
 maintain_begin_round(Maintenance *maintenance)
 {
-	List *done = NIL;
+	List *fences = NIL; /* the open ones, each by its first copy */
+	Oid last_relid = InvalidOid;
 	List *copies;
 	ListCell *cell;
 
@@ -115,17 +115,20 @@ maintain_begin_round(Maintenance *maintenance)
 	foreach(cell, copies)
 	{
 		DeferredCopy *copy = lfirst(cell);
+		bool is_wanted = !task_of(maintenance, copy)->has_failed;
 
-		if (task_of(maintenance, copy)->has_failed)
-			continue;
-		if (copy->is_done)
-			done = lappend(done, copy);
-		else
+		if (copy->is_done && copy->relid != last_relid && is_wanted)
+			fences = lappend(fences, copy);
+		if (!copy->is_done && fences != NIL &&
+			((DeferredCopy *) llast(fences))->relid == copy->relid)
+			fences = list_delete_last(fences);
+		if (!copy->is_done && is_wanted)
 			maintenance->round = lappend(maintenance->round, copy);
+		last_relid = copy->relid;
 	}
 	maintenance->has_unfinished = maintenance->round != NIL;
 	maintenance->has_advanced = false;
-	maintenance->round = list_concat(maintenance->round, done);
+	maintenance->round = list_concat(maintenance->round, fences);
 	commit(maintenance);
 	return maintenance->round != NIL;
 }
@@ -137,9 +140,9 @@ report_progress(Maintenance *maintenance, const DeferredCopy *copy)
 	TimestampTz now = GetCurrentTimestamp();
 	char *progress;
 
-	if (maintenance->is_called &&
-		!TimestampDifferenceExceeds(maintenance->last_notice, now,
-									NOTICE_INTERVAL_MS))
+	if (!TimestampDifferenceExceeds(
+			maintenance->last_notice, now,
+			maintenance->is_called ? NOTICE_INTERVAL_MS : ACTIVITY_INTERVAL_MS))
 		return;
 	maintenance->last_notice = now;
 	progress = psprintf(
@@ -162,12 +165,12 @@ run_step(void *argument)
 
 	PushActiveSnapshot(GetLatestSnapshot());
 	if (copy->is_done)
-		maintenance->result =
+		maintenance->has_advanced |=
 			fence_remove_step(copy, &task_of(maintenance, copy)->removal,
 							  maintenance->is_called ? REMOVAL_PATIENCE_MS : 0);
 	else
 	{
-		maintenance->result = deferred_copy_batch(copy);
+		maintenance->has_advanced |= deferred_copy_batch(copy);
 		report_progress(maintenance, copy);
 	}
 	PopActiveSnapshot();
@@ -178,7 +181,7 @@ note_failure(Maintenance *maintenance, const DeferredCopy *copy,
 			 ErrorData *error)
 {
 	task_of(maintenance, copy)->has_failed = true;
-	maintenance->result = STEP_ENDED;
+	maintenance->has_advanced = true;
 	if (maintenance->is_called && maintenance->error == NULL)
 	{
 		/* It is in there, so that context is no longer reset. */
@@ -207,10 +210,7 @@ maintain_step(Maintenance *maintenance)
 	error = attempt_and_keep(run_step, maintenance);
 	if (error != NULL)
 		note_failure(maintenance, linitial(maintenance->round), error);
-	if (maintenance->result != STEP_BLOCKED)
-		maintenance->has_advanced = true;
-	if (maintenance->result != STEP_ADVANCED)
-		maintenance->round = list_delete_first(maintenance->round);
+	maintenance->round = list_delete_first(maintenance->round);
 	commit(maintenance);
 	return true;
 }
@@ -264,6 +264,7 @@ schemaevo_maintain(PG_FUNCTION_ARGS)
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	maintenance = maintain_begin();
 	maintenance->is_called = true;
+	maintenance->last_notice = last_advance;
 	while (maintain_begin_round(maintenance))
 	{
 		while (maintain_step(maintenance))

@@ -247,4 +247,20 @@ typedef RangeTblEntry CompatPermission;
 #define compat_alters_inheritance(cmd, constraint) false
 #endif
 
+/* An internal index, in the database's tablespace. */
+#if PG_VERSION_NUM >= 170000
+#define compat_index_create(rel, name, info, columns, collations, classes, \
+							options, flags) \
+	index_create(rel, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, \
+				 info, columns, (info)->ii_Am, InvalidOid, collations, \
+				 classes, NULL, options, NULL, (Datum) 0, flags, 0, true, \
+				 true, NULL)
+#else
+#define compat_index_create(rel, name, info, columns, collations, classes, \
+							options, flags) \
+	index_create(rel, name, InvalidOid, InvalidOid, InvalidOid, InvalidOid, \
+				 info, columns, (info)->ii_Am, InvalidOid, collations, \
+				 classes, options, (Datum) 0, flags, 0, true, true, NULL)
+#endif
+
 #endif /* SCHEMAEVO_COMPAT_H */

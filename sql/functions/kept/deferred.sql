@@ -34,6 +34,10 @@ CREATE OR REPLACE VIEW schemaevo._unfinished_copies AS
 SELECT kept_id, floor(100 - 100 * sum(end_block - next_block) / max(entry_blocks))::integer AS progress
 FROM schemaevo._deferred_copy WHERE layout IS NOT NULL GROUP BY kept_id;
 
+-- The tables that still have a fence, though their copies are done.
+CREATE OR REPLACE VIEW schemaevo._open_fences AS
+SELECT relid FROM schemaevo._deferred_copy GROUP BY relid HAVING bool_and(layout IS NULL);
+
 CREATE OR REPLACE PROCEDURE schemaevo.maintain()
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_maintain';
 COMMENT ON PROCEDURE schemaevo.maintain IS 'finishes the copies of archived columns, committing by batch';

@@ -3,7 +3,7 @@
 -- Each value has an ordinal, which stays the same from when the entry's copy is
 -- finished. Whatever edits values finishes it first.
 
--- An entry's values with ordinals in (after, upto], in order, as text.
+-- An entry's values with ordinals in (after, upto], as text. They are in order once its copy is finished.
 CREATE OR REPLACE FUNCTION schemaevo._values_of(entry bigint, after bigint DEFAULT 0,
                                                 upto bigint DEFAULT 9223372036854775807)
 RETURNS TABLE (ordinal bigint, row_key text[], old_value text, new_value text)

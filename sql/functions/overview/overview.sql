@@ -77,7 +77,11 @@ BEGIN
     SELECT 'unfinished copy', format('entry %s, column %I of %s: %s%% copied; %s', id, column_name, table_name, progress,
                                      CASE WHEN schemaevo._copier_is_running() THEN 'a worker is on it'
                                           ELSE 'warning: no worker is running, so CALL schemaevo.maintain()' END)
-    FROM schemaevo.kept WHERE NOT complete;
+    FROM schemaevo.kept WHERE NOT complete
+    UNION ALL
+    SELECT 'finished copies', format('warning: %s of their tables still have their index and triggers,'
+                                     ' so CALL schemaevo.maintain()', count(*))
+    FROM schemaevo._open_fences HAVING count(*) > 0 AND NOT schemaevo._copier_is_running();
     RETURN QUERY SELECT 'waiting for a lock', * FROM schemaevo._waiting_statements();
 
     IF schemaevo.is_admin() THEN

@@ -88,6 +88,41 @@ def test_the_worker_queues_for_no_lock(db):
     wait_for_the_end(db, values)
 
 
+def test_a_tool_sees_no_fence_after_its_commit(db):
+    db.owner.run(BIG + "CREATE TABLE ar_internal_metadata ()")
+    values = values_of(db.owner)
+    db.owner.run("BEGIN; ALTER TABLE big DROP note; COMMIT")
+    assert leftovers(db) == []
+    assert db.kept_rows("public.big", "note") == values
+
+
+def test_a_statement_leaves_the_copy_to_the_worker(stalled):
+    values = drop_note(stalled)
+    stalled.disconnect()
+    stalled.server.stop()
+    stalled.server.configure(max_worker_processes=2)
+    stalled.server.start()
+    stalled.owner.run("BEGIN; DROP TABLE big; ROLLBACK")
+    assert is_complete(stalled)
+    assert_kept(stalled, values)
+
+
+def test_removing_the_fence_locks_nothing_on_a_standby(stalled):
+    values = drop_note(stalled)
+    standby = Server(stalled.server.installation, hot_standby_feedback="on",
+                     max_standby_streaming_delay=-1)
+    try:
+        standby.init_as_standby(stalled.server)
+        standby.start()
+        with Database(standby, stalled.name) as db:
+            db.owner.run("BEGIN; SELECT FROM big WHERE id = 1")
+            assert_kept(stalled, values)
+            wait_until(lambda: not leftovers(db))
+            assert db.owner.count("big") == ROWS
+    finally:
+        standby.remove()
+
+
 def test_the_worker_gives_way_to_drop_database(cluster):
     with Database.create(cluster) as db:
         db.owner.run(BIG)

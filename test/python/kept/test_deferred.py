@@ -115,6 +115,97 @@ def test_the_owner_finishes_the_copy_by(db, values, script):
     assert_kept(db, values)
 
 
+@pytest.mark.parametrize("script", [
+    "DROP TABLE big", "REINDEX SCHEMA public", "TRUNCATE big",
+])
+def test_a_role_without_the_right_copies_nothing(db, values, script):
+    db.admin.run(f"CREATE ROLE {db.name} LOGIN")
+    size = "SELECT pg_total_relation_size('schemaevo._kept_value')"
+    before = db.admin.value(size)
+    stranger = db.session(db.name)
+    stranger.run("CREATE TEMP TABLE loaded ()")
+    stranger.fails("42501", script)
+    assert db.admin.value(size) == before
+
+
+def test_a_tables_copies_share_a_fence(db, values):
+    quantities = values_of(db.owner, column="qty")
+    db.owner.run("ALTER TABLE big DROP qty; DELETE FROM big WHERE id % 2 = 0")
+    assert db.owner.count("pg_index", "indrelid = 'big'::regclass") == 2
+    db.admin.run("SELECT schemaevo.erase(%s, '{\"id\": 0}', 'finishes it')",
+                 db.kept_id("public.big", "note"))
+    db.session("app").fails("55000", "VACUUM FULL big")
+    db.owner.run("DELETE FROM big")
+    assert_kept(db, quantities, column="qty")
+    assert_kept(db, values)
+
+
+def test_a_new_fence_replaces_an_open_one(db, values):
+    quantities = values_of(db.owner, column="qty")
+    db.admin.run("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
+    assert db.admin.count("schemaevo.status()", "item = 'finished copies'")
+    db.owner.run("ALTER TABLE big DROP qty; DELETE FROM big")
+    db.session("app").fails("55000", "VACUUM FULL big")
+    assert_kept(db, quantities, column="qty")
+
+
+def test_a_tool_that_has_read_the_fence_can_replay_it(db, values):
+    definition = db.owner.value("SELECT indexdef FROM pg_indexes"
+                                " WHERE indexname ^@ 'schemaevo_copy'")
+    assert_kept(db, values)
+    db.owner.run(definition)
+    assert leftovers(db) == []
+
+
+def test_a_deferred_constraint_does_not_stop_the_copy(db, values):
+    db.owner.run("""
+        UPDATE big SET qty = 1;
+        ALTER TABLE big ADD FOREIGN KEY (qty) REFERENCES item
+            INITIALLY DEFERRED""")
+    db.owner.run("INSERT INTO big VALUES (0, 1); REINDEX TABLE big")
+    assert_kept(db, values)
+
+
+def test_a_statement_cannot_finish_the_copy_under_itself(db, values):
+    db.admin.fails("55006", """
+        UPDATE big SET qty = CASE WHEN id < 9000 THEN 0 ELSE schemaevo.erase(
+            (SELECT id FROM schemaevo.kept), '{"id": 0}', 'test') END""")
+    assert_kept(db, values)
+
+
+def test_partitions_are_finished_apart(db):
+    db.owner.run(SHAPES["partitions"][0])
+    db.owner.run("UPDATE t SET c = md5(c)")
+    db.owner.run("INSERT INTO t VALUES (-1, 'in a small partition')")
+    archive_by_default(db)
+    values = values_of(db.owner, "t", "c")
+    db.owner.run("ALTER TABLE t DROP c")
+    db.owner.run("ALTER TABLE t ADD c text")
+    assert db.admin.count("schemaevo._deferred_copy") == 3
+    db.owner.run("BEGIN; TRUNCATE mid")
+    db.session("app").run("BEGIN; TRUNCATE high; ROLLBACK")
+    db.owner.run("ROLLBACK")
+    [seam] = db.admin.values("SELECT id FROM schemaevo.seams")
+    db.admin.run("CALL schemaevo.backfill(%s, batch_size => 400)", seam)
+    assert db.owner.count("t", "c IS NULL") == 0
+    assert_kept(db, values, "public.t", "c")
+
+
+@pytest.mark.slow
+def test_a_value_that_is_too_large_stops_no_dump(db):
+    db.owner.run("""
+        CREATE TABLE t (id int PRIMARY KEY, c bytea);
+        INSERT INTO t VALUES (1, repeat('a', 540000000)::bytea), (2, 'b')""")
+    archive_by_default(db)
+    db.owner.run("ALTER TABLE t DROP c")
+    assert "then purge" in db.admin.fails("54000", "CALL schemaevo.maintain()")
+    db.server.run("pg_dump", db.name)
+    assert "WARNING:  a value of kept entry" in db.server.log.read_text()
+    assert db.kept_rows("public.t", "c") == [{"id": 2, "c": "\\x62"}]
+    db.admin.run("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
+    db.owner.run("TRUNCATE t")
+
+
 @pytest.mark.parametrize("rule", ["archive", "allow"])
 def test_a_schema_is_dropped(db, values, rule):
     db.admin.run("SELECT schemaevo.set_policy('drop_table', %s)", rule)

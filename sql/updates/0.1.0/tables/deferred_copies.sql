@@ -1,18 +1,20 @@
 -- The copies of archived columns that were put off until after the drop, one for each
 -- entry and table; see src/kept/deferred.c. A dump has their values instead.
 CREATE TABLE schemaevo._deferred_copy (
-    id bigint PRIMARY KEY,
+    relid oid,
+    id bigint,
     kept_id bigint NOT NULL,
-    relid oid NOT NULL,
     file oid NOT NULL,  -- its relfilenode at the drop
     fence_index oid NOT NULL,
     next_block bigint NOT NULL,
     end_block bigint NOT NULL,  -- the table's length at the drop
     entry_blocks bigint NOT NULL,  -- the sum of those, for the entry
     rows_read bigint NOT NULL,
-    -- These two are null once it is done. The row stays until its fence is removed.
+    last_ordinal bigint NOT NULL,
+    -- These two are null once it is done. The row stays until the table's fence is removed.
     uses oid[],  -- the objects that must not be dropped before that
-    layout bytea  -- see src/kept/deferred_layout.c
+    layout bytea,  -- see src/kept/deferred_layout.c
+    PRIMARY KEY (relid, id)
 );
 
 -- The rows that have been written since; see src/kept/deferred_rows.c.
