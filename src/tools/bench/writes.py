@@ -66,9 +66,13 @@ def move(cursor: Any) -> float:
     return timed(cursor, "INSERT INTO item SELECT * FROM history")
 
 
-def read_singly(cursor: Any, table: str = "history") -> float:
-    return timed(cursor, *(f"SELECT qty, title FROM {table} WHERE id = {n + 1}"
-                           for n in range(SINGLE_ROWS)))
+def point_queries(table: str) -> list[str]:
+    return [f"SELECT qty, title FROM {table} WHERE id = {n + 1}"
+            for n in range(SINGLE_ROWS)]
+
+
+def read_singly(cursor: Any) -> float:
+    return timed(cursor, *point_queries("history"))
 
 
 def scan(cursor: Any) -> float:
@@ -79,8 +83,8 @@ def use_other_table(cursor: Any) -> float:
     """From a connection that has the library loaded, if there is one."""
     cursor.execute("SELECT FROM history LIMIT 0; TRUNCATE other")
     return timed(cursor, *(f"INSERT INTO other VALUES ({n + 1}, {n}, 'item')"
-                           for n in range(SINGLE_ROWS))
-                 ) + read_singly(cursor, "other")
+                           for n in range(SINGLE_ROWS)),
+                 *point_queries("other"))
 
 
 def pgbench(server: Server) -> float:
@@ -121,12 +125,13 @@ def main() -> None:
             (f"Copying {ROWS:,} rows with *", move, 1),
             ("SELECT of one row", read_singly, SINGLE_ROWS),
             (f"Scan of {ROWS:,} rows", scan, 1),
-            ("INSERT and SELECT of one row, beside a table", use_other_table,
-             SINGLE_ROWS),
         ):
             report(title + ", with a retired column", interleave(
                 {name: partial(work, connect(server, user="app"))
                  for name, server in servers.items()}, ROUNDS), per)
+        report("INSERT and SELECT of one row, in another table", interleave(
+            {name: partial(use_other_table, connect(server, user="app"))
+             for name, server in servers.items()}, ROUNDS), SINGLE_ROWS)
         require(servers["schemaevo"], "SELECT count(note) FROM history", ROWS)
         require(servers["schemaevo"], "SELECT count(note) FROM item", ROWS)
 

@@ -80,7 +80,7 @@ def attempt(session, sql, remedy=lambda _: False):
                 return error
 
 
-Kept = namedtuple("Kept", "id table column live_column old_type rows")
+Kept = namedtuple("Kept", "id table column live_column old_type rows texts")
 
 # The columns of the kept thing's table, and of its descendants.
 COLUMNS = """
@@ -107,6 +107,8 @@ OBSTACLES = {
           AND (t.name IS NULL OR t.name ^@ 'schemaevo_vault.')""",
     "the column has been dropped": f"""
         SELECT WHERE NOT EXISTS ({COLUMNS} AND attname = %(live_column)s)""",
+    "the column that has its name is generated": f"""
+        {COLUMNS} AND attgenerated <> '' AND attname = %(column)s""",
     "the column is generated": f"""
         {COLUMNS} AND attgenerated <> '' AND attname = %(live_column)s""",
     "the values have the attributes (?P<old>.*), and their type now has "
@@ -130,6 +132,13 @@ OBSTACLES = {
         JOIN schemaevo._kept AS other USING (table_id)
         WHERE k.id = %(id)s AND other.id <> k.id
           AND k.live_column = ANY (other.key_columns)""",
+    "the new column finds the rows for .*": """
+        SELECT FROM schemaevo._kept AS k
+        JOIN schemaevo._kept AS other USING (table_id)
+        WHERE k.id = %(id)s AND other.id <> k.id
+          AND k.column_name = ANY (other.key_columns)""",
+    'rows of table .* would violate foreign key constraint "(?P<name>.*)"':
+        "SELECT FROM pg_constraint WHERE conname = %(name)s",
     "(key )?column (?P<name>.*), which (finds the rows|tells the rows apart), "
     "has been dropped": """
         SELECT FROM schemaevo._kept, unnest(key_names, key_columns) AS c (n, c)
@@ -158,7 +167,12 @@ def read_kept(admin, number):
     return Kept(*entry, admin.run("""
         SELECT (r ->> 'id')::int, key, value::text
         FROM schemaevo.kept_rows(%s) AS r, jsonb_each(r)
-        WHERE value <> 'null'""", number))
+        WHERE value <> 'null'""", number), dict(admin.run("""
+        SELECT (r ->> 'id')::int,
+               (SELECT min(t) FROM schemaevo.kept_text(
+                    id, column_name, jsonb_build_object('id', r -> 'id')) AS t)
+        FROM schemaevo.kept, schemaevo.kept_rows(id) AS r
+        WHERE id = %s AND kind = 'column' AND r ? 'id'""", number)))
 
 
 def check_misfit(admin, kept):
@@ -196,15 +210,25 @@ def check_obstacle(admin, kept, message, rows_then):
     raise AssertionError(f"these steps make no such obstacle: {message}")
 
 
+def spelling(text):
+    """The same for 1.50 as for 1.5."""
+    return Decimal(text) if re.fullmatch(r"-?[\d.]+", text or "") else text
+
+
 def check_restored(admin, kept, report):
     """Each kept value is in its row again, or is said to be still kept."""
     still_kept = set()
     if admin.count("schemaevo.kept", f"id = {kept.id}"):
         assert "of the values" in report
         still_kept = {row for row, _, _ in read_kept(admin, kept.id).rows}
-    live = {(cell.row, form)
-            for cell in read_cells(admin, read_tables(admin)).values()
-            for form in cell.forms}
+    cells = read_cells(admin, read_tables(admin)).values()
+    live = {(cell.row, form) for cell in cells for form in cell.forms}
+    # A column that has been added again may have another type.
+    if kept.column and not kept.live_column:
+        texts = {(cell.row, spelling(cell.text)) for cell in cells
+                 if cell.column == kept.column}
+        live |= {(row, value) for row, _, value in kept.rows
+                 if (row, spelling(kept.texts.get(row))) in texts}
     assert [(row, column, value) for row, column, value in kept.rows
             if row not in still_kept and kept.column in (None, column)
             and (row, value) not in live] == [], report
@@ -301,10 +325,8 @@ class Twins:
         assert read_cells(self.guarded.owner, self.tables) == self.cells
 
     def check_kept(self):
-        # In an archived table, a retired column may have stepped aside.
         kept = set(self.guarded.admin.run("""
-            SELECT (r ->> 'id')::int,
-                   regexp_replace(key, '_retired_[0-9]+$', ''), value::text
+            SELECT (r ->> 'id')::int, key, value::text
             FROM schemaevo.kept, schemaevo.kept_rows(id) AS r,
                  jsonb_each(r)"""))
         assert [cell for cell in self.lost
