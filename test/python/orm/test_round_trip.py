@@ -19,6 +19,10 @@ from support.snapshot import assert_same
 
 pytestmark = pytest.mark.slow
 
+# These would see an unfinished copy's index, so they rely on the commit's
+# wait for the worker.
+LIST_INVALID_INDEXES = [Alembic, Rails]
+
 DROPPED = ["note", "stock", "state", "parent_id"]
 INSERT = f"INSERT INTO item (title, {', '.join(DROPPED)}) VALUES "
 
@@ -50,22 +54,19 @@ class Twins:
             project.database.owner.run(statement)
 
 
-@pytest.fixture(scope="module")
-def cluster(installation):
-    """With no worker, a copy stays unfinished while the tool runs."""
-    with Server(installation, max_worker_processes=0) as server:
-        yield server
-
-
 @pytest.fixture(params=[Alembic, Django, Knex, Prisma, Rails, TypeORM],
                 ids=lambda tool: tool.__name__.lower())
-def twins(request, cluster, tmp_path):
+def twins(request, installation, tmp_path):
+    """With no worker, a copy stays unfinished while the tool runs."""
+    workers = 8 if request.param in LIST_INVALID_INDEXES else 0
     with ExitStack() as stack:
-        databases = [stack.enter_context(Database.create(cluster, guarded))
+        server = stack.enter_context(
+            Server(installation, max_worker_processes=workers))
+        databases = [stack.enter_context(Database.create(server, guarded))
                      for guarded in (False, True, True)]
         yield Twins(*(request.param(database, tmp_path / database.name)
                       for database in databases))
-    assert not cluster.faults()
+        assert not server.faults()
 
 
 def rows(project):
@@ -84,11 +85,11 @@ def kept_values(database, column):
     return {row["id"]: row[column] for row in kept if row[column] is not None}
 
 
-def assert_copies_unfinished(database):
-    for column in DROPPED:
-        assert not database.admin.value(
-            "SELECT complete FROM schemaevo.kept WHERE id = %s",
-            newest_entry(database, column))
+def are_complete(database):
+    """The answers for the copies of the last drop."""
+    return {database.admin.value(
+        "SELECT complete FROM schemaevo.kept WHERE id = %s",
+        newest_entry(database, column)) for column in DROPPED}
 
 
 def drop(twins, step):
@@ -103,7 +104,8 @@ def drop(twins, step):
         assert {column: kept_values(project.database, column)
                 for column in DROPPED} == values
     if twins.stock.READS_CATALOG:
-        assert_copies_unfinished(twins.large.database)
+        assert are_complete(twins.large.database) == {
+            type(twins.stock) in LIST_INVALID_INDEXES}
         twins.do(lambda project: project.dump())
 
 
