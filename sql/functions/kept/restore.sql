@@ -43,6 +43,7 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     steps jsonb := schemaevo._steps_for_owner(k, schemaevo._owner_of(relid));
     type text;
+    undo text[] := '{}';
     left_off jsonb := '[]';
 BEGIN
     IF (SELECT reloftype <> 0 FROM pg_class WHERE oid = relid) THEN
@@ -59,6 +60,7 @@ BEGIN
     END IF;
 
     IF k.retired_as IS NULL THEN
+        undo := schemaevo._use_vault_enums(undo, steps, '{}');
         type := schemaevo._type_for_refill(k, relid);
         PERFORM schemaevo._alter_as_owner(relid, format('ADD COLUMN %I %s', k.column_name, type));
         IF type = 'text' AND k.old_type <> 'text' AND NOT steps @> '[{"step": "retype_column"}]' THEN
@@ -68,10 +70,11 @@ BEGIN
         END IF;
     ELSE
         PERFORM schemaevo._unguard(relid, k.retired_as);
-        PERFORM schemaevo._restore_enums(relid, k.retired_as, schemaevo._owner_of(relid));
+        PERFORM schemaevo._restore_enums(relid, k.retired_as, schemaevo._owner_of(relid), steps);
         IF k.retired_as <> k.column_name THEN
             PERFORM schemaevo._alter_as_owner(relid, format('RENAME %I TO %I', k.retired_as, k.column_name));
         END IF;
+        undo := schemaevo._use_vault_enums(undo, steps, ARRAY[relid::oid]);
     END IF;
     PERFORM schemaevo._announce_restored(relid, coalesce(k.retired_as, k.column_name), k.column_name);
 
@@ -84,7 +87,7 @@ BEGIN
     UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
     WHERE kept_id = k.id;
     steps := schemaevo._steps_for_present_tree(steps, relid);
-    RETURN left_off || schemaevo._replay_steps(k.id, steps, schemaevo._use_old_type_schema('{}', steps, k.old_type));
+    RETURN left_off || schemaevo._replay_steps(k.id, steps, schemaevo._use_old_type_schema(undo, steps, k.old_type));
 END
 $$;
 

@@ -1,30 +1,5 @@
 -- Restoring an archived table, and what a table or column had around its rows.
 
--- Moves the enums of a column, or with null of a whole table, out of the vault if
--- their names are free. One whose owner is gone passes to "heir".
-CREATE OR REPLACE FUNCTION schemaevo._restore_enums(relid oid, column_name text, heir text) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    moved record;
-BEGIN
-    FOR moved IN
-        DELETE FROM schemaevo._kept_type AS k USING pg_type AS t
-        WHERE t.oid = to_regtype(format('schemaevo_vault.%I', k.vault_name))
-          AND EXISTS (SELECT FROM pg_attribute
-                      WHERE attrelid = relid AND atttypid IN (t.oid, t.typarray)
-                        AND attname = coalesce(column_name, attname))
-          AND to_regnamespace(quote_ident(k.schema_name)) IS NOT NULL
-          AND to_regtype(format('%I.%I', k.schema_name, k.type_name)) IS NULL
-        RETURNING k.*, t.oid::regtype AS type
-    LOOP
-        EXECUTE format('ALTER TYPE %s SET SCHEMA %I', moved.type, moved.schema_name);
-        EXECUTE format('ALTER TYPE %s RENAME TO %I', moved.type, moved.type_name);
-        EXECUTE format('ALTER TYPE %s OWNER TO %I', moved.type,
-                       coalesce((SELECT rolname FROM pg_roles WHERE rolname = moved.owner_name), heir));
-    END LOOP;
-END
-$$;
-
 -- The steps of an entry's recipe, with a role in place of the table's owner at the time.
 -- A column's views and routines run with their owner's rights, so they pass to that role
 -- only if their own has gone.
@@ -60,6 +35,7 @@ DECLARE
     steps jsonb := schemaevo._steps_for_owner(k, owner);
     part record;
     vault regclass;
+    parts oid[] := '{}';
     left_off jsonb;
     failure jsonb;
     undo text[] := schemaevo._use_old_schemas('{}', steps);
@@ -100,13 +76,18 @@ BEGIN
                                           'Create that role, or name another with new_owner.');
         END IF;
         vault := format('schemaevo_vault.%I', part.vault_name);
-        PERFORM schemaevo._restore_enums(vault, NULL, part.owner);
+        PERFORM schemaevo._restore_enums(vault, NULL, part.owner, steps);
         EXECUTE format('ALTER TABLE %s SET SCHEMA %I', vault, part.schema);
         EXECUTE format('ALTER TABLE %s RENAME TO %I', vault, part.name);
         EXECUTE format('ALTER TABLE %s OWNER TO %I', vault, part.owner);
+        parts := parts || vault::oid;
     END LOOP;
 
     left_off := schemaevo._replay_steps(k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage == "types")'));
+    -- A partitioned table without parts must have its parent's types.
+    undo := schemaevo._use_vault_enums(undo, steps, parts || ARRAY(
+        SELECT to_regclass(t.name)::oid FROM schemaevo._table AS t
+        WHERE t.id IN (SELECT jsonb_path_query(steps, '$[*] ? (@.step == "attach_partition").uses[*].table_id')::bigint)));
     failure := schemaevo._replay_steps(
         k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage == "partitioned_tables")')) -> 0;
     IF failure IS NOT NULL THEN

@@ -2,7 +2,7 @@
 --
 -- These add to the actions of sql/functions/rebuild/steps.sql:
 --
---   retype_column     table, column, type, collate (a COLLATE clause, or empty)
+--   retype_column     table, column, type, collate (a COLLATE clause, or empty); see also enums.sql
 --   set_generated     table, column, expression, with_descendants; see also generated.sql
 --   attach_partition  table, parent, bound
 --   inherit           table, parent, columns, constraints (those that it only inherits)
@@ -33,6 +33,8 @@ DECLARE
     names jsonb;
     is_top boolean := standalone OR a.attinhcount = 0;
     condition jsonb := '{}';
+    vault_enum jsonb := CASE WHEN t.typnamespace = 'schemaevo_vault'::regnamespace
+                             THEN schemaevo._vault_enum_member(t.oid) ELSE '{}' END;
 BEGIN
     IF a.attgenerated <> '' THEN
         SELECT pg_get_expr(adbin, adrelid),
@@ -53,10 +55,10 @@ BEGIN
             'ALTER TABLE %s ADD %I %s%s GENERATED ALWAYS AS (%s) VIRTUAL',
             name, a.attname, type, collate_clause, generation)) || names;
     ELSIF is_top AND (a.atttypid >= first_normal_oid OR collate_clause <> '')
-          AND t.typnamespace <> 'schemaevo_vault'::regnamespace THEN
+          AND (t.typnamespace <> 'schemaevo_vault'::regnamespace OR vault_enum <> '{}') THEN
         RETURN NEXT schemaevo._make_step(
             'retype_column', 'column_types', format('type %s of %s', type, label),
-            place || jsonb_build_object('type', type, 'collate', collate_clause) || condition);
+            place || jsonb_build_object('type', type, 'collate', collate_clause) || vault_enum || condition);
     END IF;
 
     IF a.attgenerated = 's' THEN
