@@ -147,6 +147,14 @@ OBSTACLES = {
         {COLUMNS} AND attname = %(live_column)s AND EXISTS (
             SELECT FROM pg_depend WHERE classid = 'pg_rewrite'::regclass
                 AND refobjid = attrelid AND refobjsubid = attnum)""",
+    "cannot alter type of a column used by a generated column": f"""
+        {COLUMNS} AND attname = %(live_column)s AND EXISTS (
+            SELECT FROM pg_depend JOIN pg_attrdef AS d ON d.oid = objid
+            WHERE classid = d.tableoid AND adnum <> attnum
+              AND refobjid = attrelid AND refobjsubid = attnum)""",
+    "default for column .* cannot be cast automatically to type .*": f"""
+        {COLUMNS} AND attname = %(live_column)s AND atthasdef
+        AND atttypid <> to_regtype(%(old_type)s)""",
     r'a column of its parent has taken the name of one of its own \(column '
     r'"(?P<name>.*)" of .*': """
         SELECT FROM schemaevo._kept, jsonb_array_elements(relations) AS r,
