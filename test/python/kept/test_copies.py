@@ -350,8 +350,16 @@ def test_a_row_that_breaks_a_not_valid_check_is_erased(db):
     assert erase(db, entry, ssn="secret1") == 1
     assert kept(db, entry, "ssn") == ["secret2"]
 
-    # A subscriber would stop at the row.
-    run(db, "ALTER TABLE visit REPLICA IDENTITY FULL")
-    db.admin.run("CREATE PUBLICATION visits FOR TABLE visit")
+
+def test_a_published_row_that_breaks_a_check_is_not_erased(db):
+    """A subscriber would stop at the row."""
+    run(db, VISIT, "ALTER TABLE visit ADD CHECK (seen > 0) NOT VALID",
+        "ALTER TABLE visit REPLICA IDENTITY FULL")
+    db.admin.run("""
+        CREATE PUBLICATION visits FOR TABLE visit;
+        SELECT schemaevo.set_policy('drop_column', 'retire', 'public.visit')
+        """)
+    run(db, "ALTER TABLE visit DROP ssn")
+    entry, = entries(db)
     db.admin.fails("23514", "SELECT schemaevo.erase(%s, %s, 'asked')", entry,
                    '{"ssn": "secret2"}')
