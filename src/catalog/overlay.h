@@ -60,6 +60,9 @@ typedef struct CatalogOverlay
 	/* That of a schema, a relation or its column. Never NULL. */
 	Acl *(*acl)(Oid classid, Oid oid, const char *column, Oid *owner);
 
+	/* The same, without the changes of the present transaction. */
+	Acl *(*committed_acl)(Oid classid, Oid oid, const char *column, Oid *owner);
+
 	/* Relations of any kind. A Table or Column that does not exist is NULL. */
 	Table *(*table)(Oid relid);
 	bool (*is_new)(const Table *table); /* made in this transaction */

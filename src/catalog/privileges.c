@@ -4,9 +4,14 @@
  *
  * The server's own checks can't be used, since they know nothing of an overlay.
  * A role of ACL_ID_PUBLIC stands for one that has only what PUBLIC has.
+ *
+ * A role keeps a privilege until the REVOKE commits, as it does in all other
+ * sessions. So a script that revokes everything and grants it again gives
+ * nobody anything new.
  */
 #include "postgres.h"
 
+#include "catalog/pg_attribute.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
@@ -18,20 +23,35 @@
 #include "catalog/overlay.h"
 #include "catalog/privileges.h"
 
+static Acl *
+acl_in(int cache, HeapTuple tuple, AttrNumber field)
+{
+	bool isnull;
+	Datum value = SysCacheGetAttr(cache, tuple, field, &isnull);
+
+	return isnull ? NULL : DatumGetAclPCopy(value);
+}
+
 /* Releases the tuple, which may be invalid. */
 static Acl *
 acl_from(int cache, HeapTuple tuple, AttrNumber field)
 {
-	Datum value;
-	bool isnull;
 	Acl *acl;
 
 	if (!HeapTupleIsValid(tuple))
 		return NULL;
-	value = SysCacheGetAttr(cache, tuple, field, &isnull);
-	acl = isnull ? NULL : DatumGetAclPCopy(value);
+	acl = acl_in(cache, tuple, field);
 	ReleaseSysCache(tuple);
 	return acl;
+}
+
+static Acl *
+default_acl(Oid classid, const char *column, Oid owner)
+{
+	if (column != NULL || !OidIsValid(owner))
+		return make_empty_acl();
+	return acldefault(
+		classid == NamespaceRelationId ? OBJECT_SCHEMA : OBJECT_TABLE, owner);
 }
 
 /* The overlay's acl(), for the server's own catalog. */
@@ -52,11 +72,47 @@ privileges_read(Oid classid, Oid oid, const char *column, Oid *owner)
 		acl = acl_from(cache, SearchSysCache1(cache, ObjectIdGetDatum(oid)),
 					   is_schema ? Anum_pg_namespace_nspacl :
 								   Anum_pg_class_relacl);
-	if (acl != NULL)
-		return acl;
-	return column != NULL || !OidIsValid(*owner) ?
-			   make_empty_acl() :
-			   acldefault(is_schema ? OBJECT_SCHEMA : OBJECT_TABLE, *owner);
+	return acl ? acl : default_acl(classid, column, *owner);
+}
+
+static Acl *
+committed_column_acl(Oid relid, const char *column)
+{
+	List *rows =
+		catalog_scan_committed(AttributeRelationId, AttributeRelidNumIndexId,
+							   Anum_pg_attribute_attrelid, relid);
+	ListCell *cell;
+
+	foreach(cell, rows)
+		if (strcmp(NameStr(((Form_pg_attribute) lfirst_form(cell))->attname),
+				   column) == 0)
+			return acl_in(ATTNAME, lfirst(cell), Anum_pg_attribute_attacl);
+	return NULL;
+}
+
+/* The overlay's committed_acl(), likewise. */
+Acl *
+privileges_read_committed(Oid classid, Oid oid, const char *column, Oid *owner)
+{
+	bool is_schema = classid == NamespaceRelationId;
+	List *rows = catalog_scan_committed(
+		classid, is_schema ? NamespaceOidIndexId : ClassOidIndexId,
+		is_schema ? Anum_pg_namespace_oid : Anum_pg_class_oid, oid);
+	void *form = rows != NIL ? lfirst_form(list_head(rows)) : NULL;
+	Acl *acl;
+
+	*owner = InvalidOid;
+	if (form == NULL)
+		return make_empty_acl();
+	*owner = is_schema ? ((Form_pg_namespace) form)->nspowner :
+						 ((Form_pg_class) form)->relowner;
+	if (column != NULL)
+		acl = committed_column_acl(oid, column);
+	else if (is_schema)
+		acl = acl_in(NAMESPACEOID, linitial(rows), Anum_pg_namespace_nspacl);
+	else
+		acl = acl_in(RELOID, linitial(rows), Anum_pg_class_relacl);
+	return acl ? acl : default_acl(classid, column, *owner);
 }
 
 /* The overlay's find_role(), likewise. */
@@ -140,6 +196,9 @@ holds(Oid role, Oid classid, Oid oid, const char *column, AclMode mode)
 								has_privs_of_role(role, ROLE_PG_READ_ALL_DATA)))
 		return true;
 	acl = current_catalog->acl(classid, oid, column, &owner);
+	if (aclmask(acl, role, owner, mode, ACLMASK_ANY) != 0)
+		return true;
+	acl = current_catalog->committed_acl(classid, oid, column, &owner);
 	return aclmask(acl, role, owner, mode, ACLMASK_ANY) != 0;
 }
 

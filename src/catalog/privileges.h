@@ -18,6 +18,8 @@ typedef struct Privilege
 
 extern Acl *privileges_read(Oid classid, Oid oid, const char *column,
 							Oid *owner);
+extern Acl *privileges_read_committed(Oid classid, Oid oid, const char *column,
+									  Oid *owner);
 extern Oid privileges_find_role(const RoleSpec *spec);
 extern List *privileges_named(const GrantStmt *stmt);
 extern List *privileges_heirs(Oid role);

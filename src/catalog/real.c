@@ -639,6 +639,7 @@ const CatalogOverlay real_catalog = {
 	.may_create_in = real_may_create_in,
 	.owns_type = real_owns_type,
 	.acl = privileges_read,
+	.committed_acl = privileges_read_committed,
 	.table = real_table,
 	.is_new = real_is_new,
 	.parents = real_parents,

@@ -4,7 +4,7 @@
  *
  * Those that bear on who can read a retired column are simulated. A role's
  * search path also skips the schemas that it may not use. That is not
- *simulated, so a name that is looked up past such a schema is uncertain.
+ * simulated, so a name that is looked up past such a schema is uncertain.
  */
 #include "postgres.h"
 
@@ -30,6 +30,7 @@ typedef struct AclEdit
 	Oid role;
 	const GrantStmt *stmt; /* or NULL if the role becomes the owner */
 	const Privilege *privilege;
+	int transaction;
 } AclEdit;
 
 typedef struct NewRole
@@ -87,7 +88,7 @@ note_edit(Oid classid, Oid oid, const RoleSpec *spec, const GrantStmt *stmt,
 		(!OidIsValid(role) && spec->roletype != ROLESPEC_PUBLIC))
 		return;
 	edit = palloc(sizeof(AclEdit));
-	*edit = (AclEdit){role, stmt, privilege};
+	*edit = (AclEdit){role, stmt, privilege, sketch->transaction};
 	object = sketch_object(classid, oid, true);
 	object->grants = lappend(object->grants, edit);
 }
@@ -195,9 +196,9 @@ first_acl(Oid classid, Oid oid, Oid owner)
 	return acl ? acl : acldefault(type, owner);
 }
 
-/* The overlay's acl(). */
-Acl *
-sketch_acl(Oid classid, Oid oid, const char *column, Oid *owner)
+/* An ACL as the script's transactions up to one have left it. */
+static Acl *
+acl_after(int transaction, Oid classid, Oid oid, const char *column, Oid *owner)
 {
 	SketchObject *object = sketch_object(classid, oid, false);
 	Acl *acl = real_catalog.acl(classid, oid, column, owner);
@@ -214,6 +215,8 @@ sketch_acl(Oid classid, Oid oid, const char *column, Oid *owner)
 	{
 		AclEdit *edit = lfirst(cell);
 
+		if (edit->transaction > transaction)
+			break;
 		if (edit->stmt == NULL)
 		{
 			acl = aclnewowner(acl, *owner, edit->role);
@@ -223,6 +226,25 @@ sketch_acl(Oid classid, Oid oid, const char *column, Oid *owner)
 			acl = apply_grant(acl, edit, *owner);
 	}
 	return acl;
+}
+
+/* The overlay's acl(). */
+Acl *
+sketch_acl(Oid classid, Oid oid, const char *column, Oid *owner)
+{
+	return acl_after(sketch->transaction, classid, oid, column, owner);
+}
+
+/* The overlay's committed_acl(). */
+Acl *
+sketch_committed_acl(Oid classid, Oid oid, const char *column, Oid *owner)
+{
+	SketchTable *table =
+		classid == RelationRelationId ? sketch_table(oid) : NULL;
+
+	if (!sketch->has_committed || (table != NULL && table->is_new))
+		return real_catalog.committed_acl(classid, oid, column, owner);
+	return acl_after(sketch->transaction - 1, classid, oid, column, owner);
 }
 
 /* PUBLIC, CURRENT_USER and a role that the script creates may be anyone. */

@@ -636,6 +636,7 @@ const CatalogOverlay sketch_overlay = {
 	.may_create_in = overlay_may_create_in,
 	.owns_type = overlay_owns_type,
 	.acl = sketch_acl,
+	.committed_acl = sketch_committed_acl,
 	.table = overlay_table,
 	.is_new = overlay_is_new,
 	.parents = overlay_parents,

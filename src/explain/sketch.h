@@ -198,6 +198,8 @@ extern void sketch_remove(Oid classid, Oid oid);
 extern bool sketch_may_use_schema(Oid namespace, Oid role);
 extern Oid sketch_find_role(const RoleSpec *spec);
 extern Acl *sketch_acl(Oid classid, Oid oid, const char *column, Oid *owner);
+extern Acl *sketch_committed_acl(Oid classid, Oid oid, const char *column,
+								 Oid *owner);
 extern void simulate_new_owner(Oid classid, Oid oid, const RoleSpec *spec);
 extern void simulate_alter_owner(Node *statement);
 extern void simulate_create_role(Node *statement);

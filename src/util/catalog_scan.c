@@ -7,18 +7,19 @@
 #include "access/genam.h"
 #include "access/table.h"
 #include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
 
 #include "util/catalog_scan.h"
 
 static List *
-copy_rows(Oid catalog_id, Oid index, ScanKey key)
+copy_rows(Oid catalog_id, Oid index, ScanKey key, Snapshot snapshot)
 {
 	Relation catalog = table_open(catalog_id, AccessShareLock);
 	List *tuples = NIL;
 	SysScanDesc scan;
 	HeapTuple tuple;
 
-	scan = systable_beginscan(catalog, index, OidIsValid(index), NULL,
+	scan = systable_beginscan(catalog, index, OidIsValid(index), snapshot,
 							  key ? 1 : 0, key);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
 		tuples = lappend(tuples, heap_copytuple(tuple));
@@ -38,10 +39,27 @@ catalog_scan(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
 
 	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(oid));
-	return copy_rows(catalog_id, index, &key);
+	return copy_rows(catalog_id, index, &key, NULL);
 }
 
-/* The same for a column of type "name". */
+/* The same, as they are without the changes of the running transaction. */
+List *
+catalog_scan_committed(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
+{
+	/* Registering a static snapshot copies it. */
+	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(catalog_id));
+	ScanKeyData key;
+	List *tuples;
+
+	snapshot->curcid = FirstCommandId;
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(oid));
+	tuples = copy_rows(catalog_id, index, &key, snapshot);
+	UnregisterSnapshot(snapshot);
+	return tuples;
+}
+
+/* Like catalog_scan(), for a column of type "name". */
 List *
 catalog_scan_named(Oid catalog_id, Oid index, AttrNumber column,
 				   const char *name)
@@ -50,12 +68,12 @@ catalog_scan_named(Oid catalog_id, Oid index, AttrNumber column,
 
 	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_NAMEEQ,
 				CStringGetDatum(name));
-	return copy_rows(catalog_id, index, &key);
+	return copy_rows(catalog_id, index, &key, NULL);
 }
 
 /* Copies of all its rows. */
 List *
 catalog_scan_all(Oid catalog_id)
 {
-	return copy_rows(catalog_id, InvalidOid, NULL);
+	return copy_rows(catalog_id, InvalidOid, NULL, NULL);
 }

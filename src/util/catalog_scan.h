@@ -13,6 +13,8 @@
 
 extern List *catalog_scan(Oid catalog_id, Oid index, AttrNumber column,
 						  Oid oid);
+extern List *catalog_scan_committed(Oid catalog_id, Oid index,
+									AttrNumber column, Oid oid);
 extern List *catalog_scan_named(Oid catalog_id, Oid index, AttrNumber column,
 								const char *name);
 extern List *catalog_scan_all(Oid catalog_id);

@@ -64,7 +64,6 @@ SELECT shares('GRANT ' || what, 0) FROM unnest(ARRAY[
     'SELECT ON ALL SEQUENCES IN SCHEMA share_gate_owner TO gate_other']) AS what;
 SELECT shares('CREATE SCHEMA share_new CREATE TABLE t () GRANT SELECT ON t, person TO gate_other');
 SELECT shares('REVOKE ALL ON person FROM gate_reader', 0);
-SELECT shares('REVOKE ALL ON person FROM gate_reader; GRANT SELECT ON person TO gate_reader');
 SELECT shares('ALTER TABLE person ENABLE ROW LEVEL SECURITY; GRANT SELECT ON person TO gate_reader', 0);
 
 SELECT shares(format('CREATE VIEW new AS SELECT %s FROM person AS p; GRANT SELECT ON new TO gate_other', list), n)

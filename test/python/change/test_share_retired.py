@@ -90,6 +90,36 @@ def test_a_dumps_settings_are_no_way_round(db: Database) -> None:
     db.owner.held(DUMP_SETTINGS + "GRANT SELECT ON public.item TO clerk")
 
 
+@pytest.mark.parametrize("revoke, grant", [
+    ("ALL ON ALL TABLES IN SCHEMA shop FROM clerk",
+     "SELECT ON ALL TABLES IN SCHEMA shop TO clerk"),
+    ("ALL ON whole, item FROM clerk", "SELECT ON whole, item TO clerk"),
+    ("ALL ON item FROM clerk", "SELECT (note) ON item TO clerk"),
+    ("ALL ON SCHEMA shop FROM clerk", "USAGE ON SCHEMA shop TO clerk")])
+def test_a_revoke_counts_from_its_commit(shared: Database, revoke: str,
+                                         grant: str) -> None:
+    def foretold(script: str) -> list[str]:
+        return shared.owner.values(
+            "SELECT DISTINCT action FROM schemaevo.explain(%s)", script)
+
+    assert foretold(f"REVOKE {revoke}; GRANT {grant}") == []
+    assert foretold(f"REVOKE {revoke}; COMMIT; GRANT {grant}") == ["confirm"]
+    shared.owner.run(f"REVOKE {revoke}; GRANT {grant}")
+    clerk = shared.usual("clerk")
+    assert clerk.value("SELECT note FROM item") == "one"
+    assert clerk.value("SELECT ip FROM shop.event") == "secret"
+
+    shared.owner.run(f"REVOKE {revoke}")
+    shared.owner.held(f"GRANT {grant}")
+
+
+def test_a_grant_may_be_narrowed(db: Database) -> None:
+    db.owner.run("GRANT SELECT ON item TO PUBLIC")
+    db.owner.run("REVOKE ALL ON item FROM PUBLIC; ALTER TABLE item DROP note;"
+                 + GRANT)
+    assert db.usual("clerk").value("SELECT note FROM item") == "one"
+
+
 def test_apply_archives_the_column_for_good(db: Database) -> None:
     db.owner.run("ALTER TABLE item DROP note")
     other = db.owner.held("GRANT SELECT ON item TO PUBLIC")
