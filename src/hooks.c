@@ -202,6 +202,7 @@ static const StatementKind statement_kinds[] = {
 	},
 	{
 		.tag = T_ViewStmt,
+		.capture = capture_view,
 		.locks = locks_create_view,
 		.kept_before = star_hide_in_view,
 		.may_use_temporary = temporary_in_view,

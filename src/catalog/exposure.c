@@ -30,6 +30,8 @@
 
 EmptyCopyHook empty_copy_hook = NULL;
 
+static List *follow(const Table *relation, const char *column, List **followed);
+
 /* A new NamedColumn. */
 NamedColumn *
 exposure_column(Oid relid, const char *name)
@@ -215,6 +217,24 @@ exposure_contains(List *columns, const NamedColumn *wanted)
 	return false;
 }
 
+/* For the NamedColumns that a view reads with its owner's rights. */
+static List *
+follow_reads(List *reads, Oid owner, List **followed)
+{
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach(cell, reads)
+	{
+		NamedColumn *read = lfirst(cell);
+		Table *source = table_get(read->relid);
+
+		if (source != NULL && may_select(owner, source, read->name))
+			found = list_concat(found, follow(source, read->name, followed));
+	}
+	return found;
+}
+
 /* "followed" has the views' columns met so far, as views can form a cycle. */
 static List *
 follow(const Table *relation, const char *column, List **followed)
@@ -238,16 +258,8 @@ follow(const Table *relation, const char *column, List **followed)
 	if (exposure_contains(*followed, here))
 		return NIL;
 	*followed = lappend(*followed, here);
-	parts = current_catalog->view_reads(relation, column);
-	foreach(cell, parts)
-	{
-		NamedColumn *read = lfirst(cell);
-		Table *source = table_get(read->relid);
-
-		if (source != NULL && may_select(relation->owner, source, read->name))
-			found = list_concat(found, follow(source, read->name, followed));
-	}
-	return found;
+	return follow_reads(current_catalog->view_reads(relation, column),
+						relation->owner, followed);
 }
 
 /*
@@ -260,6 +272,15 @@ exposure_through(const Table *relation, const char *column)
 	List *followed = NIL;
 
 	return follow(relation, column, &followed);
+}
+
+/* Those that a view would show, with this definition and owner. */
+List *
+exposure_through_definition(const ViewStmt *stmt, Oid owner)
+{
+	List *followed = NIL;
+
+	return follow_reads(exposure_read_definition(stmt), owner, &followed);
 }
 
 /* Those that a role's privileges on a relation show, given its schema. */
@@ -296,14 +317,10 @@ dependent_view(Form_pg_depend row)
 	return view != NULL && view->relkind == RELKIND_VIEW ? view : NULL;
 }
 
-/*
- * The tables and views of a schema that show a retired column, as Tables. This
- * starts from the retired columns, so that the schema's size does not matter.
- */
+/* The Tables for some OIDs, and for all the views above them. */
 List *
-exposure_in_schema(Oid namespace)
+exposure_with_views(List *relids)
 {
-	List *relids = current_catalog->tables_with_retired();
 	List *found = NIL;
 	ListCell *cell;
 
@@ -316,9 +333,7 @@ exposure_in_schema(Oid namespace)
 
 		if (relation == NULL)
 			continue;
-		if (relation->namespace == namespace &&
-			exposure_through(relation, NULL) != NIL)
-			found = lappend(found, relation);
+		found = lappend(found, relation);
 		rows = cascade_dependents(RelationRelationId, relation->relid, 0);
 		foreach(next, rows)
 		{
@@ -328,6 +343,23 @@ exposure_in_schema(Oid namespace)
 				relids = list_append_unique_oid(relids, view->relid);
 		}
 	}
+	return found;
+}
+
+/*
+ * The tables and views of a schema that show a retired column, as Tables. This
+ * starts from the retired columns, so that the schema's size does not matter.
+ */
+List *
+exposure_in_schema(Oid namespace)
+{
+	List *found = exposure_with_views(current_catalog->tables_with_retired());
+	ListCell *cell;
+
+	foreach(cell, found)
+		if (((Table *) lfirst(cell))->namespace != namespace ||
+			exposure_through(lfirst(cell), NULL) == NIL)
+			found = foreach_delete_current(found, cell);
 	return found;
 }
 

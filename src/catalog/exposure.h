@@ -25,9 +25,12 @@ extern List *exposure_read_retired(const Table *table);
 extern List *exposure_read_tables(void);
 extern bool exposure_read_empty(const Table *table, const char *column);
 extern List *exposure_read_view(const Table *view, const char *column);
+extern List *exposure_read_definition(const ViewStmt *stmt);
 extern bool exposure_is_for_invoker(List *options);
 
 extern List *exposure_through(const Table *relation, const char *column);
+extern List *exposure_through_definition(const ViewStmt *stmt, Oid owner);
+extern List *exposure_with_views(List *relids);
 extern List *exposure_for(Oid role, const Table *relation);
 extern List *exposure_in_schema(Oid namespace);
 extern bool exposure_reaches(Oid role, const Table *table, const char *column);

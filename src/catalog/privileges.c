@@ -17,6 +17,7 @@
 #include "catalog/pg_namespace.h"
 #include "fmgr.h"
 #include "miscadmin.h"
+#include "utils/array.h"
 #include "utils/syscache.h"
 
 #include "util/catalog_scan.h"
@@ -184,6 +185,40 @@ privileges_heirs(Oid role)
 			heirs = lappend_oid(heirs, other->oid);
 	}
 	return heirs;
+}
+
+/* Adds to a list the OIDs of the roles that an ACL lets read. It may be NULL.
+ */
+List *
+privileges_add_readers(List *roles, const Acl *acl)
+{
+	for (int i = 0; acl != NULL && i < ACL_NUM(acl); i++)
+		if (ACLITEM_GET_PRIVS(ACL_DAT(acl)[i]) & (ACL_SELECT | ACL_TRIGGER))
+			roles = list_append_unique_oid(roles, ACL_DAT(acl)[i].ai_grantee);
+	return roles;
+}
+
+/* The OIDs of the roles that have been let read any part of a relation. */
+List *
+privileges_readers(const Table *relation)
+{
+	List *parts = lcons(NULL, table_columns(relation));
+	List *roles = NIL;
+	ListCell *cell;
+
+	foreach(cell, parts)
+	{
+		char *column = lfirst(cell) ? ((Column *) lfirst(cell))->name : NULL;
+		Oid owner;
+
+		roles = privileges_add_readers(
+			roles, current_catalog->acl(RelationRelationId, relation->relid,
+										column, &owner));
+		roles = privileges_add_readers(
+			roles, current_catalog->committed_acl(
+					   RelationRelationId, relation->relid, column, &owner));
+	}
+	return roles;
 }
 
 static bool

@@ -23,6 +23,8 @@ extern Acl *privileges_read_committed(Oid classid, Oid oid, const char *column,
 extern Oid privileges_find_role(const RoleSpec *spec);
 extern List *privileges_named(const GrantStmt *stmt);
 extern List *privileges_heirs(Oid role);
+extern List *privileges_add_readers(List *roles, const Acl *acl);
+extern List *privileges_readers(const Table *relation);
 extern bool privileges_on_schema(Oid role, Oid namespace, AclMode mode);
 extern bool privileges_on_relation(Oid role, const Table *relation,
 								   const char *column, AclMode mode);

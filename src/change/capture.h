@@ -85,6 +85,7 @@ extern void capture_set_schema(Capture *capture, Node *statement);
 extern void capture_alter_enum(Capture *capture, Node *statement);
 extern void capture_join_extension(Capture *capture, Node *statement);
 extern void capture_grant(Capture *capture, Node *statement);
+extern void capture_view(Capture *capture, Node *statement);
 extern void capture_create_schema(Capture *capture, Node *statement);
 extern void capture_owner(Capture *capture, Node *statement);
 extern void capture_publication(Capture *capture, Node *statement);

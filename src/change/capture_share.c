@@ -239,6 +239,80 @@ capture_grant(Capture *capture, Node *statement)
 				grant_privilege(capture, stmt, lfirst(cell), lfirst(next));
 }
 
+/* A view's owner reads with its own rights, and so learns nothing by it. */
+static void
+show_in_view(Capture *capture, List *roles, Oid owner, List *columns,
+			 const Table *existing)
+{
+	ListCell *cell;
+
+	foreach(cell, list_delete_oid(roles, owner))
+	{
+		Oid role = lfirst_oid(cell);
+		List *before = existing ? exposure_for(role, existing) : NIL;
+		ListCell *next;
+
+		foreach(next, columns)
+			if (!exposure_contains(before, lfirst(next)))
+				show_to(capture, make_reader(role, NULL),
+						list_make1(lfirst(next)));
+	}
+}
+
+/* A view above the replaced one is taken to pass on all of it. */
+static void
+replace_view(Capture *capture, const ViewStmt *stmt, const Table *view)
+{
+	List *shown;
+	ListCell *cell;
+
+	if (!stmt->replace || view->relkind != RELKIND_VIEW ||
+		!has_privs_of_role(capture->role, view->owner))
+		return;
+	shown = exposure_through_definition(stmt, view->owner);
+	if (shown != NIL)
+		foreach(cell, exposure_with_views(list_make1_oid(view->relid)))
+			show_in_view(capture, privileges_readers(lfirst(cell)), view->owner,
+						 shown, lfirst(cell));
+}
+
+/*
+ * Captures a ViewStmt. A view has readers without any GRANT if it replaces
+ * another, or by default privileges.
+ */
+void
+capture_view(Capture *capture, Node *statement)
+{
+	ViewStmt *stmt = castNode(ViewStmt, statement);
+	RoleSpec self = {.type = T_RoleSpec, .roletype = ROLESPEC_CURRENT_USER};
+	List *path;
+	Table *existing;
+	Oid owner;
+	Acl *acl;
+
+	if (stmt->view->relpersistence == RELPERSISTENCE_TEMP ||
+		current_catalog->tables_with_retired() == NIL)
+		return;
+	path = stmt->view->schemaname ? list_make1_oid(current_catalog->find_schema(
+										stmt->view->schemaname)) :
+									current_catalog->search_path();
+	if (path == NIL || !OidIsValid(linitial_oid(path)) ||
+		!current_catalog->may_create_in(linitial_oid(path), capture->role))
+		return;
+
+	existing = table_find(stmt->view);
+	if (existing != NULL && existing->namespace == linitial_oid(path))
+	{
+		replace_view(capture, stmt, existing);
+		return;
+	}
+	owner = current_catalog->find_role(&self);
+	acl = get_user_default_acl(OBJECT_TABLE, owner, linitial_oid(path));
+	if (acl != NULL)
+		show_in_view(capture, privileges_add_readers(NIL, acl), owner,
+					 exposure_through_definition(stmt, owner), NULL);
+}
+
 /* NULL if the statement's role may not give anything to that one. */
 static Reader *
 find_new_owner(const Capture *capture, RoleSpec *spec)

@@ -8,20 +8,10 @@
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
-#include "nodes/nodeFuncs.h"
 
 #include "util/names.h"
 #include "catalog/exposure.h"
 #include "explain/simulate.h"
-
-/* What a raw query mentions. */
-typedef struct Mentions
-{
-	List *relations; /* RangeVars */
-	List *names; /* the last parts of its column references */
-	List *rows; /* the names before a star that is inside an expression */
-	bool has_star; /* in a list of targets */
-} Mentions;
 
 static void
 note_retired(const Table *table, const char *name)
@@ -156,80 +146,14 @@ sketch_tables_with_retired(void)
 	return relids;
 }
 
-static bool
-is_star(Node *node)
-{
-	return node != NULL && IsA(node, ColumnRef) &&
-		   IsA(llast(((ColumnRef *) node)->fields), A_Star);
-}
-
-static bool
-collect_mentions(Node *node, void *context)
-{
-	Mentions *mentions = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, ResTarget) && is_star(((ResTarget *) node)->val))
-	{
-		mentions->has_star = true;
-		return false;
-	}
-	if (IsA(node, RangeVar))
-		mentions->relations = lappend(mentions->relations, node);
-	else if (IsA(node, ColumnRef))
-	{
-		List *fields = ((ColumnRef *) node)->fields;
-		int count = list_length(fields);
-
-		if (!is_star(node))
-			mentions->names = lappend(mentions->names, strVal(llast(fields)));
-		else if (count > 1)
-			mentions->rows =
-				lappend(mentions->rows, strVal(list_nth(fields, count - 2)));
-	}
-	return raw_expression_tree_walker(node, collect_mentions, context);
-}
-
-/* A star leaves out a table's retired columns, but nothing of a view. */
-static List *
-reads_of(const Mentions *mentions, const RangeVar *name)
-{
-	const char *alias = name->alias ? name->alias->aliasname : name->relname;
-	Table *source = table_find(name);
-	List *reads = NIL;
-	ListCell *cell;
-
-	if (source == NULL)
-		return NIL;
-	if (names_contain(mentions->rows, alias) ||
-		(names_contain(mentions->names, alias) &&
-		 table_column(source, alias) == NULL) ||
-		(mentions->has_star && source->relkind == RELKIND_VIEW))
-		return list_make1(exposure_column(source->relid, NULL));
-	foreach(cell, mentions->names)
-		reads = lappend(reads, exposure_column(source->relid, lfirst(cell)));
-	return reads;
-}
-
-/*
- * Notes what a new or replaced view may show. Its query is not resolved, so any
- * name in it is taken for a column of any of its sources.
- */
+/* Notes what a new or replaced view may show. */
 void
 simulate_view_reads(Oid relid, const ViewStmt *stmt)
 {
 	SketchObject *view = sketch_object(RelationRelationId, relid, true);
-	Mentions mentions = {0};
-	ListCell *cell;
 
 	view->has_reads = true;
-	view->reads = NIL;
-	if (!exposure_is_for_invoker(stmt->options))
-		(void) collect_mentions(stmt->query, &mentions);
-	foreach(cell, mentions.relations)
-		view->reads =
-			list_concat(view->reads, reads_of(&mentions, lfirst(cell)));
+	view->reads = exposure_read_definition(stmt);
 }
 
 /* The overlay's view_reads(). */

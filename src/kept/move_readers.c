@@ -14,7 +14,6 @@
 #include "catalog/pg_publication.h"
 #include "catalog/pg_publication_rel.h"
 #include "utils/acl.h"
-#include "utils/array.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -70,9 +69,7 @@ add_readers(List *roles, Oid relid, const char *column)
 	Oid owner;
 	Acl *acl = privileges_read(RelationRelationId, relid, column, &owner);
 
-	for (int i = 0; i < ACL_NUM(acl); i++)
-		if (ACLITEM_GET_PRIVS(ACL_DAT(acl)[i]) & (ACL_SELECT | ACL_TRIGGER))
-			roles = list_append_unique_oid(roles, ACL_DAT(acl)[i].ai_grantee);
+	roles = privileges_add_readers(roles, acl);
 	return OidIsValid(owner) ? list_append_unique_oid(roles, owner) : roles;
 }
 

@@ -160,6 +160,40 @@ SELECT admin($$open_window('gate_owner', '1 hour', 'planned')$$);
 SELECT judged('GRANT SELECT ON person TO gate_other', 'share_retired archived');
 ROLLBACK TO approved;
 
+---- Views that have readers without a GRANT
+
+CREATE TABLE identity (id int, ssn text);
+CREATE VIEW api AS SELECT id, '{}'::jsonb AS doc FROM person;
+CREATE VIEW inner_api AS TABLE api;
+CREATE VIEW outer_api AS TABLE inner_api;
+CREATE VIEW known AS SELECT id, '{}'::jsonb AS doc FROM person;
+GRANT SELECT ON api, outer_api TO gate_other;
+GRANT SELECT ON known TO gate_reader;
+SELECT shares(format('CREATE OR REPLACE VIEW %s AS SELECT p.id, to_jsonb(%s) AS doc FROM person AS p, identity AS i',
+                     view, what), n)
+FROM (VALUES ('api', 'p', 1), ('api', 'p.ssn', 1), ('api', 'i.ssn', 0), ('api', 'name', 0), ('inner_api', 'p', 1),
+             ('known', 'p', 0), ('api WITH (security_invoker)', 'p', 0), ('new', 'p', 0)) AS t (view, what, n);
+SELECT throws_ok('CREATE VIEW api AS SELECT p FROM person AS p', '42P07', NULL, 'a taken name is the server''s error');
+
+SAVEPOINT by_default;
+ALTER DEFAULT PRIVILEGES IN SCHEMA share_gate_owner GRANT SELECT ON TABLES TO gate_other;
+SELECT shares(script, n)
+FROM (VALUES ('CREATE VIEW new AS SELECT to_jsonb(p) FROM person AS p', 1), ('CREATE VIEW new AS TABLE whole', 1),
+             ('CREATE VIEW new AS TABLE person', 0), ('CREATE TEMP VIEW new AS TABLE whole', 0)) AS t (script, n);
+ROLLBACK TO by_default;
+
+CALL migrate('CREATE OR REPLACE VIEW api AS SELECT id, to_jsonb(p) AS doc FROM person AS p');
+SELECT is(seen_by('gate_other', 'api'), '[{"id": 1, "doc": {"id": 1, "name": "Ann"}}]',
+          'once approved, the view shows what it would on stock');
+ROLLBACK TO approved;
+
+CREATE VIEW api AS SELECT to_jsonb(i) FROM plain AS i;
+GRANT SELECT ON api TO gate_other;
+ALTER TABLE plain ADD note text;
+ALTER TABLE plain DROP note;
+SELECT shares('CREATE OR REPLACE VIEW api AS SELECT to_jsonb(i) FROM plain AS i', 0);
+ROLLBACK TO approved;
+
 ---- Owners and schemas
 
 SELECT shares('ALTER TABLE person OWNER TO gate_other');
