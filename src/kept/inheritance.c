@@ -18,8 +18,10 @@
 #include "util/lock.h"
 #include "util/names.h"
 #include "util/store.h"
+#include "catalog/exposure.h"
 #include "record/record.h"
 #include "kept/guard.h"
+#include "kept/insert.h"
 #include "kept/kept.h"
 
 static bool
@@ -39,6 +41,26 @@ merge_with_parent(Table *child, const Column *column)
 		2, store_id_text(record_find_table(child->qualified)), column->name);
 }
 
+/*
+ * Whether a child's retired values may be seen through a parent. They may if
+ * it was there before, if they were moved in to be attached, or if the parent
+ * has no other readers.
+ */
+static bool
+may_show_in_parent(Table *parent, const Column *parents, const Table *child,
+				   const Column *column)
+{
+	return store_value(
+			   "SELECT id FROM schemaevo._kept WHERE table_id = $1::bigint"
+			   " AND retired_as = $2 AND change_id IS NOT NULL AND $4 NOT IN"
+			   " (SELECT table_name FROM schemaevo._tables_above($3, id))",
+			   4, store_id_text(record_find_table(child->qualified)),
+			   column->name, child->qualified,
+			   exposure_origin(parent, column->name)->qualified) == NULL ||
+		   move_may_carry(child->relid, column->attnum, parent->relid,
+						  parents->attnum);
+}
+
 static void
 settle_childs_columns(Table *parent, Table *child, bool as_partition)
 {
@@ -51,7 +73,8 @@ settle_childs_columns(Table *parent, Table *child, bool as_partition)
 		Column *parents = table_column(parent, column->name);
 
 		if (parents != NULL && parents->retired &&
-			same_definition(parents, column) && column->inherited_count == 0)
+			same_definition(parents, column) && column->inherited_count == 0 &&
+			may_show_in_parent(parent, parents, child, column))
 			merge_with_parent(child, column);
 		else if (as_partition || parents != NULL)
 			retire_evict(child, column->name);

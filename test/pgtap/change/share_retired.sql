@@ -253,6 +253,17 @@ SELECT is(columns_of('event') || ', ' || columns_of('event_1'), 'id, id', 'the c
 SELECT keeps('event', 'ip', '[{"id": 1, "ip": "secret"}]', 'with its values');
 ROLLBACK TO partitioned;
 
+CREATE TABLE joining (id int PRIMARY KEY, ip text);
+INSERT INTO joining VALUES (11, 'private');
+ALTER TABLE joining DROP ip;
+ALTER TABLE event DETACH PARTITION event_1;
+ALTER TABLE event ATTACH PARTITION event_1 FOR VALUES FROM (0) TO (10);
+ALTER TABLE event ATTACH PARTITION joining DEFAULT;
+SELECT is(seen_by('gate_reader', 'event'), '[{"id": 1, "ip": "secret"}, {"id": 11, "ip": null}]',
+          'a parent''s readers get the values of a partition that comes back, but not those of a stranger');
+SELECT keeps('joining', 'ip', '[{"id": 11, "ip": "private"}]', 'which are archived');
+ROLLBACK TO partitioned;
+
 ---- Copies
 
 SELECT shares(copy || '; GRANT SELECT ON copy TO gate_other', n)
