@@ -49,6 +49,20 @@ TABLES = """
     INSERT INTO person VALUES (1, 'Ann', 'secret');
     GRANT SELECT ON person TO clerk;
     ALTER TABLE person DROP ssn;
+    CREATE TABLE shifted (id int PRIMARY KEY, fax text, city text)
+        PARTITION BY LIST (id);
+    CREATE TABLE shifted_rest PARTITION OF shifted DEFAULT;
+    CREATE TABLE moved (id int PRIMARY KEY, fax text, city text);
+    INSERT INTO moved VALUES (1, '555', 'Oslo');
+    ALTER TABLE shifted DROP fax;
+    ALTER TABLE moved DROP fax;
+    CREATE TYPE tone AS ENUM ('low');
+    CREATE TABLE tuned (id int PRIMARY KEY, t tone) PARTITION BY LIST (id);
+    CREATE TABLE tuned_rest PARTITION OF tuned DEFAULT;
+    INSERT INTO tuned VALUES (1, 'low');
+    ALTER TABLE tuned DROP t;
+    DROP TYPE tone;
+    DROP TABLE tuned;
     CREATE TABLE again (id int PRIMARY KEY, fax text);
     INSERT INTO again VALUES (1, 'one'), (2, 'two');
     ALTER TABLE again DROP fax;
@@ -416,6 +430,13 @@ def test_every_kept_thing_is_restored_exactly(world, db):
     assert_same(world.whole_shop, db.shop())
 
 
+def test_a_partitioned_table_whose_enum_is_in_the_vault_is_restored(db):
+    assert db.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept "
+                  "WHERE table_name = 'public.tuned'") == (
+        "restored table public.tuned")
+    assert db.sql("TABLE tuned", "app") == "1|low"
+
+
 def assert_guarded(db):
     """The row moves between partitions with its retired value."""
     db.sql("INSERT INTO guarded (id, a) VALUES (3, 0);"
@@ -428,14 +449,13 @@ def assert_guarded(db):
 def test_a_retired_column_shifts_no_values_and_lets_rows_move(db):
     """Each statement is the first of its connection."""
     db.sql("CREATE TABLE other (id int, a text, b text)", "app")
-    db.fails("SE003", "INSERT INTO other TABLE guarded_rest", "app")
-    db.fails("SE003", "INSERT INTO other TABLE person", "app")
-    db.fails("SE003", "INSERT INTO shop.customer VALUES (9, NULL, NULL)",
-             "app")
+    db.fails("SE003", "INSERT INTO other TABLE shifted_rest", "app")
+    db.fails("SE003", "INSERT INTO other TABLE moved", "app")
+    db.fails("SE003", "INSERT INTO moved VALUES (9, NULL)", "app")
     assert db.sql("""
         BEGIN;
-        INSERT INTO person SELECT 2, name, ssn FROM person RETURNING ssn;
-        ROLLBACK""", "app") == "secret"
+        INSERT INTO moved SELECT 2, fax, city FROM moved RETURNING fax;
+        ROLLBACK""", "app") == "555"
 
 
 def test_a_retired_column_is_guarded_and_can_be_purged(db):
