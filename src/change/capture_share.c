@@ -351,17 +351,48 @@ capture_create_schema(Capture *capture, Node *statement)
 	capture->role = caller;
 }
 
+/* The Changes by which the statement itself might retire a table's columns. */
+static List *
+own_drops(const Capture *capture, const Table *table)
+{
+	List *drops = NIL;
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->operation == OP_DROP_COLUMN &&
+			change->table->relid == table->relid &&
+			change->archive_reason == NULL)
+			drops = lappend(drops, change);
+	}
+	return drops;
+}
+
 /* Captures the OWNER TO subcommand, on a table that the role owns. */
 void
 capture_table_owner(Capture *capture, const Table *table, RoleSpec *spec)
 {
 	List *shown = exposure_through(table, NULL);
-	Reader *reader = shown != NIL ? find_new_owner(capture, spec) : NULL;
+	List *drops = own_drops(capture, table);
+	Reader *reader =
+		shown != NIL || drops != NIL ? find_new_owner(capture, spec) : NULL;
+	ListCell *cell;
 
-	if (reader != NULL && !has_privs_of_role(reader->role, table->owner) &&
-		(superuser_arg(capture->role) ||
-		 privileges_on_schema(reader->role, table->namespace, ACL_CREATE)))
-		show_to(capture, reader, shown);
+	if (reader == NULL || has_privs_of_role(reader->role, table->owner) ||
+		!(superuser_arg(capture->role) ||
+		  privileges_on_schema(reader->role, table->namespace, ACL_CREATE)))
+		return;
+	show_to(capture, reader, shown);
+	foreach(cell, drops)
+	{
+		Change *drop = lfirst(cell);
+
+		if (!exposure_reaches(reader->role, table, drop->column))
+			drop->archive_reason =
+				psprintf("the statement gives the table to %s", reader->name);
+	}
 }
 
 /* Captures an AlterOwnerStmt. A schema's owner may use it. */
@@ -427,9 +458,16 @@ void
 capture_set_logged(Capture *capture, Table *table)
 {
 	Table altered = *table;
+	ListCell *cell;
+	ListCell *next;
 
 	altered.is_unlogged = false;
 	join_publications(capture, table, &altered);
+	foreach(cell, table->is_unlogged ? own_drops(capture, table) : NIL)
+		foreach(next, publication_list())
+			if (publication_carries(lfirst(next), &altered, NULL))
+				((Change *) lfirst(cell))->archive_reason =
+					"the statement brings the table into a publication";
 }
 
 /* Captures what a table's or view's move to another schema would show. */

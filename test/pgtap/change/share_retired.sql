@@ -199,6 +199,16 @@ ROLLBACK TO approved;
 SELECT shares('ALTER TABLE person OWNER TO gate_other');
 SELECT shares('ALTER TABLE person OWNER TO ' || role, 0) FROM unnest('{gate_reader, gate_owner}'::text[]) AS role;
 
+SELECT is(array_agg(action), ARRAY[expected], 'explain: a drop together with OWNER TO ' || role)
+FROM (VALUES ('gate_other', 'archive'), ('gate_reader', 'retire')) AS t (role, expected),
+     schemaevo.explain('ALTER TABLE person DROP name CASCADE, OWNER TO ' || role)
+WHERE change_class = 'drop_column' GROUP BY role, expected;
+CREATE TABLE given (id int PRIMARY KEY, pin text);
+INSERT INTO given VALUES (1, 'secret');
+ALTER TABLE given OWNER TO gate_other, DROP pin;
+SELECT is(seen_by('gate_other', 'given'), '[{"id": 1}]', 'a new owner does not get what the same statement drops');
+SELECT keeps('given', 'pin', '[{"id": 1, "pin": "secret"}]', 'which is archived');
+
 CREATE SCHEMA share_closed;
 CREATE TABLE share_closed.card (id int PRIMARY KEY, pin text);
 GRANT SELECT ON share_closed.card TO gate_member;
@@ -320,6 +330,10 @@ CREATE PUBLICATION feed FOR TABLES IN SCHEMA share_sent;
 SELECT shares('ALTER PUBLICATION feed ADD TABLES IN SCHEMA share_gate_owner', 2);
 SELECT shares('ALTER TABLE share_sent.scratch SET LOGGED');
 SELECT shares('ALTER TABLE event_1 SET SCHEMA share_sent');
+CREATE UNLOGGED TABLE share_sent.staged (id int, note text);
+ALTER TABLE share_sent.staged DROP note, SET LOGGED;
+SELECT is(attnames, '{id}', 'what the same statement drops is not published')
+FROM pg_publication_tables WHERE tablename = 'staged';
 
 SELECT * FROM finish();
 ROLLBACK;
