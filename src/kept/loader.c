@@ -31,6 +31,7 @@
 #include "util/calls.h"
 #include "util/catalog_scan.h"
 #include "util/names.h"
+#include "util/settings.h"
 #include "util/statement.h"
 #include "util/xact.h"
 #include "catalog/cascade.h"
@@ -317,6 +318,9 @@ loader_note(ObjectAccessType access, Oid classid, Oid oid)
 		return;
 	if (access == OAT_DROP)
 	{
+		/* A dump made with --clean drops each loader by name, in its turn. */
+		if (schemaevo_mode == MODE_OFF && statement_has_dump_settings())
+			return;
 		note = (Note){RelationRelationId, table_of(classid, oid), true};
 		if (guard_retired_attnums(note.oid) == NULL)
 			return;

@@ -320,6 +320,20 @@ def test_a_dump_from_a_pipe_restores(db, cluster, tmp_path, jobs):
             "SE003", "INSERT INTO person VALUES (3, NULL)")
 
 
+def test_a_dump_restores_over_its_database(db, cluster, tmp_path):
+    """Without --if-exists, each object must still be there to be dropped."""
+    db.owner.run(EVENTS)
+    loaders = db.admin.values(LOADERS)
+    dump = tmp_path / "dump"
+    dump.write_bytes(subprocess.check_output(
+        ["pg_dump", "-Fc", db.name], env=cluster.env))
+    subprocess.run(
+        ["pg_restore", "-e", "--clean", "-n", "public", "-d", db.name, dump],
+        env={**cluster.env, "PGOPTIONS": "-c schemaevo.mode=off"}, check=True)
+    assert db.admin.values(LOADERS) == loaders
+    db.session(OWNER).fails("SE003", "INSERT INTO person VALUES (3, NULL)")
+
+
 def test_an_owner_loads_its_own_schema_dump(db, cluster):
     db.owner.run(EVENTS)
     script = cluster.run("pg_dump", "-s", "-x", "-n", "public", "-U", OWNER,
