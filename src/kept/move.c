@@ -17,6 +17,7 @@
 #include "parser/parsetree.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "util/settings.h"
@@ -30,6 +31,7 @@ typedef struct Transit
 {
 	dlist_node node;
 	MemoryContextCallback on_end;
+	bool is_write; /* after all, so that the guard is left to refuse it */
 	bool may_carry;
 	Oid type;
 	int16 length;
@@ -37,6 +39,15 @@ typedef struct Transit
 	bool has_value;
 	Datum value;
 } Transit;
+
+/* The places in the marker's second argument. */
+enum
+{
+	END_TABLE,
+	END_COLUMN,
+	END_HAS_VARIABLE,
+	END_SOURCES /* from here on, a table and a column for each */
+};
 
 PG_FUNCTION_INFO_V1(schemaevo_guard_moves);
 
@@ -148,9 +159,10 @@ is_same_or_below(Oid relid, Oid ancestor)
 }
 
 /*
- * A variable can hold anything. One of the target's own row type, or of its
- * parent's, is how a function or a routing trigger writes a new row, unless it
- * is a trigger's OLD.
+ * A variable can hold anything, even a value that SELECT INTO has shifted. So
+ * one counts only while a trigger runs, which begin_transit() sees to. Even
+ * then, one of the target's own row type, or of its parent's, is how a routing
+ * trigger writes a new row, unless it is OLD.
  */
 static bool
 is_old_value(const Source *source, Oid target, const char *text)
@@ -169,7 +181,7 @@ is_old_value(const Source *source, Oid target, const char *text)
 	return token_is(&word, "old");
 }
 
-/* The marker's second argument has a table and a column for each end. */
+/* Wrap a target in the marker, if all its values are old ones. */
 static void
 mark_target(const Insert *insert, int index, Oid marker, const char *text)
 {
@@ -177,20 +189,21 @@ mark_target(const Insert *insert, int index, Oid marker, const char *text)
 	Provenance provenance =
 		provenance_of(insert->queries, insert->targets, index);
 	Oid *ends;
-	int count = 0;
+	int count = END_SOURCES;
 	ListCell *cell;
 
 	if (provenance.sources == NIL || provenance.has_others)
 		return;
-	ends = palloc(2 * (list_length(provenance.sources) + 1) * sizeof(Oid));
-	ends[count++] = insert->relid;
-	ends[count++] = target->resno;
+	ends = palloc0((count + 2 * list_length(provenance.sources)) * sizeof(Oid));
+	ends[END_TABLE] = insert->relid;
+	ends[END_COLUMN] = target->resno;
 	foreach(cell, provenance.sources)
 	{
 		Source *source = lfirst(cell);
 
 		if (!is_old_value(source, insert->relid, text))
 			return;
+		ends[END_HAS_VARIABLE] |= source->kind == SOURCE_VARIABLE;
 		ends[count++] = source->relid;
 		ends[count++] = source->attnum;
 	}
@@ -261,11 +274,18 @@ begin_transit(FunctionCallInfo fcinfo)
 	transit = MemoryContextAllocZero(fcinfo->flinfo->fn_mcxt, sizeof(Transit));
 	transit->type = call->funcresulttype;
 	get_typlenbyval(transit->type, &transit->length, &transit->by_value);
+	transit->is_write =
+		ends->values[END_HAS_VARIABLE] &&
+		DatumGetInt32(OidFunctionCall0(F_PG_TRIGGER_DEPTH)) == 0;
+	if (transit->is_write)
+		return transit;
+
 	transit->may_carry = true;
-	for (int i = 2; i < ends->dim1 && schemaevo_mode != MODE_OFF; i += 2)
-		transit->may_carry &=
-			move_may_carry(ends->values[i], (AttrNumber) ends->values[i + 1],
-						   ends->values[0], (AttrNumber) ends->values[1]);
+	for (int i = END_SOURCES; i < ends->dim1 && schemaevo_mode != MODE_OFF;
+		 i += 2)
+		transit->may_carry &= move_may_carry(
+			ends->values[i], (AttrNumber) ends->values[i + 1],
+			ends->values[END_TABLE], (AttrNumber) ends->values[END_COLUMN]);
 
 	transit->on_end.func = end_transit;
 	transit->on_end.arg = transit;
@@ -295,6 +315,8 @@ schemaevo_guard_moves(PG_FUNCTION_ARGS)
 
 	if (transit == NULL)
 		transit = fcinfo->flinfo->fn_extra = begin_transit(fcinfo);
+	if (transit->is_write)
+		PG_RETURN_DATUM(PG_GETARG_DATUM(0));
 	if (!transit->may_carry)
 		PG_RETURN_NULL();
 

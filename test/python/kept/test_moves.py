@@ -101,10 +101,6 @@ def test_what_a_copy_may_not_do(db):
     "WITH i AS (INSERT INTO copy TABLE person) SELECT",
     "MERGE INTO copy USING person AS p ON false"
     " WHEN NOT MATCHED THEN INSERT VALUES (p.*)",
-    "DO 'DECLARE p person; BEGIN FOR p IN TABLE person LOOP"
-    " INSERT INTO copy VALUES (p.*); END LOOP; END'",
-    "DO 'DECLARE p person; BEGIN FOR p IN TABLE person LOOP"
-    " INSERT INTO copy (id, fax) VALUES (p.id, p.fax); END LOOP; END'",
     "CALL copy_all()",
 ])
 def test_a_move_carries_the_values(db, sql, loaded):
@@ -125,6 +121,7 @@ def test_a_move_carries_the_values(db, sql, loaded):
     "INSERT INTO history SELECT * FROM old_rows",
     "EXECUTE 'INSERT INTO history SELECT ($1).*' USING OLD",
     "INSERT INTO heir SELECT OLD.*",
+    "DECLARE r record := OLD; BEGIN INSERT INTO history SELECT r.*; END",
 ])
 def test_a_history_trigger(db, insert):
     db.owner.run(f"""
@@ -149,6 +146,12 @@ def test_a_history_trigger(db, insert):
            NULL::person, '{"id": 3, "fax": "x"}')""",
     "DO $$DECLARE p person := (3, 'x', 'e');"
     " BEGIN INSERT INTO person VALUES (p.*); END$$",
+    "DO $$DECLARE p person; BEGIN p.id = 3; p.fax = 'x';"
+    " INSERT INTO copy VALUES (p.*); END$$",
+    "DO $$DECLARE p person; BEGIN SELECT id, email INTO p FROM person;"
+    " INSERT INTO copy VALUES (p.*); END$$",
+    "DO $$DECLARE old person := (3, 'x', 'e');"
+    " BEGIN INSERT INTO person VALUES (old.*); END$$",
     """CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql
            AS $$BEGIN NEW.fax = 'x'; RETURN NEW; END$$;
        CREATE TRIGGER stamp BEFORE INSERT ON copy
