@@ -217,15 +217,16 @@ check_pairs(const Insert *insert, AttrNumber attnum, bool is_retired,
 }
 
 /*
- * Returns the first retired column that the insert gives a value of its own,
- * if any. Where a star pairs one with its like, both sides have an extra column
- * in the same place, and nothing is shifted.
+ * Returns a retired column that the insert reaches, unless the columns would
+ * pair up in the same way after a real drop. They do if stars bring retired
+ * columns to the target's retired ones, and to no others.
  */
 static AttrNumber
 check_stars(const Insert *insert)
 {
 	Bitmapset *retired = guard_retired_attnums(insert->relid);
 	AttrNumber reached = InvalidAttrNumber;
+	bool shifts = false;
 	ListCell *cell;
 
 	foreach(cell, insert->targets)
@@ -241,11 +242,11 @@ check_stars(const Insert *insert)
 		provenance = provenance_of(insert->queries, insert->targets,
 								   foreach_current_index(cell));
 		check_pairs(insert, attnum, is_retired, provenance.sources);
-		if (is_retired && reached == InvalidAttrNumber &&
-			provenance_stowaway(&provenance) == NULL)
+		if (is_retired && (reached == InvalidAttrNumber || !shifts))
 			reached = attnum;
+		shifts |= is_retired != (provenance_stowaway(&provenance) != NULL);
 	}
-	return reached;
+	return shifts ? reached : InvalidAttrNumber;
 }
 
 /*

@@ -30,6 +30,8 @@ TABLES = """
     CREATE TABLE child () INHERITS (t);
     CREATE TABLE copy (LIKE t INCLUDING ALL);
     CREATE TABLE longer (LIKE t, e int);
+    CREATE TABLE thinner (LIKE t);
+    ALTER TABLE thinner DROP c;
     CREATE VIEW v AS SELECT * FROM t;
     CREATE VIEW other_view AS SELECT * FROM other;
 
@@ -76,6 +78,7 @@ SHIFTING = [
     "INSERT INTO child VALUES (1, NULL, 3)",
     "INSERT INTO copy VALUES (1, NULL, 3)",
     "INSERT INTO ruled VALUES (1, NULL, 3)",
+    "INSERT INTO longer SELECT * FROM thinner",
     "WITH i AS (INSERT INTO t VALUES (1, NULL, 3)) SELECT 1",
     "WITH i AS (INSERT INTO t VALUES (1, NULL, 3))"
     " INSERT INTO t (a, b, c) VALUES (1, NULL, 3)",
