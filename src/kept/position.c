@@ -216,6 +216,26 @@ check_pairs(const Insert *insert, AttrNumber attnum, bool is_retired,
 	}
 }
 
+/* Rows that are equal after a real drop may differ in a retired column. */
+static void
+check_comparison(const Insert *insert, const Provenance *provenance)
+{
+	const Source *source = provenance_stowaway(provenance);
+
+	if (source != NULL && provenance->is_compared)
+		ereport(
+			ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
+			errmsg(
+				"\"*\" would make retired column \"%s\" of table \"%s\" decide which rows go into \"%s\"; name the columns",
+				get_attname(source->relid, source->attnum, false),
+				names_of_relation(source->relid),
+				names_of_relation(insert->relid)),
+			errdetail(
+				"DISTINCT, UNION, INTERSECT and EXCEPT compare every column."),
+			errhint(
+				"An admin can take it out of the table with schemaevo.archive()."));
+}
+
 /*
  * Returns a retired column that the insert reaches, unless the columns would
  * pair up in the same way after a real drop. They do if stars bring retired
@@ -242,6 +262,7 @@ check_stars(const Insert *insert)
 		provenance = provenance_of(insert->queries, insert->targets,
 								   foreach_current_index(cell));
 		check_pairs(insert, attnum, is_retired, provenance.sources);
+		check_comparison(insert, &provenance);
 		if (is_retired && (reached == InvalidAttrNumber || !shifts))
 			reached = attnum;
 		shifts |= is_retired != (provenance_stowaway(&provenance) != NULL);

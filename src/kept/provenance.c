@@ -99,6 +99,7 @@ trace_branches(Provenance *found, const Level *level, Node *branch, int index,
 	{
 		SetOperationStmt *operation = (SetOperationStmt *) branch;
 
+		found->is_compared |= operation->op != SETOP_UNION || !operation->all;
 		trace_branches(found, level, operation->larg, index, names);
 		if (operation->op == SETOP_UNION)
 			trace_branches(found, level, operation->rarg, index, names);
@@ -117,6 +118,7 @@ trace_output(Provenance *found, const Level *outer, Query *query, int index,
 {
 	Level level = {query, outer};
 
+	found->is_compared |= query->distinctClause != NIL && !query->hasDistinctOn;
 	if (query->setOperations != NULL)
 		trace_branches(found, &level, query->setOperations, index, names);
 	else

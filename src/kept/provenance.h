@@ -30,6 +30,7 @@ typedef struct Provenance
 	List *sources;
 	bool has_nulls;
 	bool has_others; /* values that are no column's */
+	bool is_compared; /* by a DISTINCT, UNION, INTERSECT or EXCEPT on its way */
 } Provenance;
 
 extern Provenance provenance_of(List *queries, List *targets, int index);

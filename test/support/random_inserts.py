@@ -48,6 +48,8 @@ def row_copy(rng: random.Random, table: Table, other: Table) -> Trial:
         Trial(f"CREATE TEMP TABLE trial (LIKE {table.name}, {WIDE}); {fill}",
               "trial", False),
         Trial(f"CREATE TABLE trial AS {rows}; {fill}", "trial", False),
+        Trial(f"CREATE TABLE trial AS {rows}; {fill} EXCEPT TABLE trial",
+              "trial", True),
         Trial(f"CREATE TABLE trial ({WIDE}); {fill}", "trial", True),
         Trial(f"INSERT INTO {other.name} {rows}", other.name, True)])
 

@@ -135,6 +135,8 @@ SOUND = [
     ("INSERT INTO other (a) SELECT listed(7)", "t WHERE a = 7", (7, 3, None)),
     ("INSERT INTO alike SELECT * FROM t", "alike", (1, 3, 4)),
     ("INSERT INTO longer SELECT * FROM t", "longer", (1, 3, 4)),
+    ("INSERT INTO copy SELECT DISTINCT ON (a) * FROM t", "copy", (1, 3, 4)),
+    ("INSERT INTO copy SELECT DISTINCT a, b, c, d FROM t", "copy", (1, 3, 4)),
     ("INSERT INTO other SELECT a, b FROM (TABLE t) AS s", "other",
      (1, 2, None)),
     ("INSERT INTO other SELECT * FROM (SELECT a, b FROM t) AS s", "other",
@@ -172,6 +174,16 @@ def test_a_shifting_insert_fails(session, sql):
 def test_a_star_pairs_only_like_names(session, sql):
     with raises("SE003", r'^"\*" would put .*retired column "b"'):
         session.run(sql)
+
+
+@pytest.mark.parametrize("rows", [
+    "SELECT DISTINCT * FROM t",
+    "TABLE t EXCEPT TABLE copy",
+    "TABLE t INTERSECT ALL TABLE copy",
+    "WITH u AS (TABLE t UNION TABLE copy) TABLE u"])
+def test_a_retired_column_does_not_choose_the_rows(session, rows):
+    with raises("SE003", 'retired column "b" .* decide which rows'):
+        session.run(f"INSERT INTO copy {rows}")
 
 
 @pytest.mark.parametrize("sql, table, row", SOUND)
