@@ -650,6 +650,7 @@ static void
 on_executor_start(QueryDesc *query, int flags)
 {
 	late_check(query);
+	carry_check_explained(query, flags);
 	(next_executor_start_hook ? next_executor_start_hook :
 								standard_ExecutorStart)(query, flags);
 	guard_spare_statement(query);

@@ -10,9 +10,11 @@
 #include "postgres.h"
 
 #include "commands/prepare.h"
+#include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_relation.h"
+#include "tcop/pquery.h"
 #include "utils/lsyscache.h"
 
 #include "util/names.h"
@@ -72,6 +74,29 @@ check_prepared(const ExecuteStmt *execute)
 	foreach(cell, plan->query_list)
 		if (lfirst_node(Query, cell)->commandType == CMD_SELECT)
 			refuse_stowaway(copyObject(lfirst(cell)));
+}
+
+/*
+ * EXPLAIN ANALYZE runs a CREATE TABLE AS without firing any event trigger, so
+ * nothing would retire the copy's column. Call it as the executor starts.
+ */
+void
+carry_check_explained(const QueryDesc *query, int flags)
+{
+	Node *statement;
+
+	if (query->dest->mydest != DestIntoRel ||
+		(flags & EXEC_FLAG_EXPLAIN_ONLY) != 0 || schemaevo_mode == MODE_OFF ||
+		ActivePortal == NULL || list_length(ActivePortal->stmts) != 1)
+		return;
+	statement = linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt;
+	if (statement == NULL || !IsA(statement, ExplainStmt))
+		return;
+	statement =
+		castNode(Query, ((ExplainStmt *) statement)->query)->utilityStmt;
+	if (statement != NULL && IsA(statement, CreateTableAsStmt))
+		refuse_stowaway(
+			castNode(Query, ((CreateTableAsStmt *) statement)->query));
 }
 
 /* The outputs of a UNION are fixed, so it becomes a subquery. */

@@ -5,6 +5,8 @@
 #ifndef SCHEMAEVO_CREATE_TABLE_H
 #define SCHEMAEVO_CREATE_TABLE_H
 
+#include "executor/execdesc.h"
+
 #include "catalog/table.h"
 
 /* create_table.c */
@@ -13,6 +15,7 @@ extern void create_as_after(Node *statement);
 
 /* carry.c */
 extern List *carry_retired_columns(CreateTableAsStmt *stmt, Query *written);
+extern void carry_check_explained(const QueryDesc *query, int flags);
 
 /* mention.c */
 extern void mention_check_create(Table *table, const CreateStmt *stmt);

@@ -92,6 +92,14 @@ def test_what_a_copy_may_not_do(db):
     db.owner.fails("SE003", "CREATE TABLE copy AS EXECUTE everyone")
 
 
+def test_explain_analyze_makes_no_live_copy(db):
+    db.session(OWNER).fails(
+        "SE003", "EXPLAIN ANALYZE CREATE TABLE copy AS TABLE person")
+    db.owner.run("EXPLAIN CREATE TABLE copy AS TABLE person")
+    db.owner.run("EXPLAIN ANALYZE SELECT id, email INTO copy FROM person")
+    assert db.owner.columns("copy") == ["id", "email"]
+
+
 @pytest.mark.parametrize("loaded", [False, True])
 @pytest.mark.parametrize("sql", [
     "INSERT INTO copy SELECT * FROM person",
