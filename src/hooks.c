@@ -510,15 +510,17 @@ tables_spoiled_by(Node *statement)
 	return kind->spoils_copies(statement);
 }
 
-/* In the "off" mode the statement's locks have not been taken yet. */
+/*
+ * In the "off" mode the statement's locks have not been taken yet, and a drop
+ * may commit during the wait for them. Nothing else would stop an ALTER TABLE.
+ */
 static void
 finish_copies(Node *statement)
 {
-	List *tables = tables_spoiled_by(statement);
-
-	if (tables != NIL && schemaevo_mode == MODE_OFF)
+	if (schemaevo_mode == MODE_OFF && IsA(statement, AlterTableStmt) &&
+		spoiled_by_alter_table(statement) != NIL)
 		locking_take(statement);
-	deferred_after_locks(tables);
+	deferred_after_locks(tables_spoiled_by(statement));
 }
 
 /* The drops that the server marks as internal are of its own scratch tables. */

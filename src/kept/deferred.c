@@ -10,8 +10,8 @@
  * about to do what the fence stops, finishes the copy in its own transaction.
  *
  * An entry has one copy for each table of its tree, with a range of ordinals of
- * its own. To advance one takes ACCESS SHARE on that table, and the table's
- * copy lock, which nobody else needs.
+ * its own. To advance one takes the table's copy lock, and a lock on the table
+ * that stops no reader or writer.
  */
 #include "postgres.h"
 
@@ -40,7 +40,7 @@ PG_FUNCTION_INFO_V1(schemaevo_finish_copy);
 PG_FUNCTION_INFO_V1(schemaevo_discard_values);
 
 /* A smaller partition takes less time to copy than to put a fence around. */
-#define FENCE_WORTH_KB 256
+#define FENCE_WORTH_KB 64
 
 /* Those of the Tables whose rows are kept. */
 static List *
@@ -104,8 +104,9 @@ count_blocks(const Table *table)
 static bool
 is_worth_a_fence(Table *table)
 {
-	return size_of_tables(list_make1(table)) >
-		   (int64) Min(schemaevo_small_table, FENCE_WORTH_KB) * 1024;
+	return deferred_unfinished(deferred_of_table(table->relid)) != NIL ||
+		   size_of_tables(list_make1(table)) >
+			   (int64) Min(schemaevo_small_table, FENCE_WORTH_KB) * 1024;
 }
 
 static void
@@ -147,6 +148,7 @@ deferred_begin(int64 kept_id, List *tables, const char *column, List *key)
 	List *stored = tables_with_rows(tables);
 	int64 entry_blocks = 0;
 	int64 ordinal = 0;
+	int64 first_id = 0;
 	Table *tools_table;
 	ListCell *cell;
 
@@ -162,14 +164,17 @@ deferred_begin(int64 kept_id, List *tables, const char *column, List *key)
 
 		if (copy.end_block > 0)
 			begin_copy(&copy, table, column, key, entry_blocks);
+		if (first_id == 0)
+			first_id = copy.id;
 		ordinal += (int64) copy.end_block * MaxHeapTuplesPerPage;
 	}
 	deferred_launch_at_commit();
 
 	/* Rails, for one, writes the schema to a file next, fence and all. */
-	if (tools_find(((Table *) linitial(tables))->owner, &tools_table) != NULL &&
+	if (first_id != 0 &&
+		tools_find(((Table *) linitial(tables))->owner, &tools_table) != NULL &&
 		size_of_tables(stored) <= (int64) schemaevo_large_table * 1024)
-		deferred_wait_at_commit();
+		deferred_wait_at_commit(first_id);
 }
 
 static LOCKTAG
@@ -182,34 +187,18 @@ copy_lock(Oid relid)
 	return tag;
 }
 
-static bool
-try_copy_lock(const LOCKTAG *tag)
-{
-	return LockAcquire(tag, ExclusiveLock, false, true) !=
-		   LOCKACQUIRE_NOT_AVAIL;
-}
-
 /*
- * Take both locks for a table's copies. The holder of either may go on to want
- * the other, or a stronger one on the table, so neither is held during a wait.
+ * Lock a table's copies for the rest of a user's transaction. The lock on the
+ * table keeps other such users waiting by the usual rules, so that the copy
+ * lock is only waited for while the worker ends a batch.
  */
 static void
 lock_copies(Oid relid)
 {
 	LOCKTAG tag = copy_lock(relid);
 
-	for (;;)
-	{
-		lock_relation(relid, AccessShareLock);
-		if (try_copy_lock(&tag))
-			return;
-		lock_release(relid, AccessShareLock);
-
-		(void) LockAcquire(&tag, ExclusiveLock, false, false);
-		if (ConditionalLockRelationOid(relid, AccessShareLock))
-			return;
-		LockRelease(&tag, ExclusiveLock, false);
-	}
+	lock_relation(relid, ShareUpdateExclusiveLock);
+	(void) LockAcquire(&tag, ExclusiveLock, false, false);
 }
 
 static void
@@ -275,7 +264,7 @@ deferred_copy_batch(const DeferredCopy *listed)
 	DeferredCopy *copy;
 
 	if (!ConditionalLockRelationOid(listed->relid, AccessShareLock) ||
-		!try_copy_lock(&tag))
+		LockAcquire(&tag, ExclusiveLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
 		return false;
 	copy = deferred_refresh(listed);
 	if (copy != NULL)

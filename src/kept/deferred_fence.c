@@ -33,13 +33,18 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/supportnodes.h"
+#include "replication/walsender.h"
+#include "replication/walsender_private.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
+#include "utils/timestamp.h"
 
 #include "util/catalog_scan.h"
 #include "util/compat.h"
@@ -51,6 +56,8 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_copy_fence);
 PG_FUNCTION_INFO_V1(schemaevo_copy_fence_support);
+
+#define STANDBY_GRACE_MS 10000
 
 #define FENCE_NAME "schemaevo_copy"
 #define FENCE_FUNCTION "copy_fence"
@@ -136,9 +143,6 @@ create_index(Relation rel, const DeferredCopy *copy)
 		INDEX_CREATE_SKIP_BUILD | INDEX_CREATE_CONCURRENT);
 	go_with_function(cascade_address(RelationRelationId, index, 0),
 					 predicate_function());
-
-	/* The table's lock covers it, and there may be thousands of partitions. */
-	UnlockRelationOid(index, AccessExclusiveLock);
 	return index;
 }
 
@@ -414,6 +418,23 @@ deferred_remove_fence(Oid relid)
 		change_triggers(relid, true);
 }
 
+/*
+ * How long an open fence is left standing. A transaction on a standby can't be
+ * waited for, and may plan with the list of indexes that it had at its start.
+ */
+int
+fence_grace_ms(void)
+{
+	for (int i = 0; i < max_wal_senders; i++)
+	{
+		PGPROC *sender = BackendPidGetProc(WalSndCtl->walsnds[i].pid);
+
+		if (sender != NULL && !OidIsValid(sender->databaseId))
+			return STANDBY_GRACE_MS;
+	}
+	return 0;
+}
+
 /* Those who lock the table from now on see the fence disabled. */
 static bool
 outlast_lockers(const DeferredCopy *copy, Removal *removal)
@@ -434,7 +455,9 @@ outlast_lockers(const DeferredCopy *copy, Removal *removal)
 	while (removal->nlockers > 0 &&
 		   VirtualXactLock(removal->lockers[removal->nlockers - 1], false))
 		removal->nlockers--;
-	return removal->nlockers == 0;
+	return removal->nlockers == 0 &&
+		   TimestampDifferenceExceeds(removal->disabled_at,
+									  GetCurrentTimestamp(), fence_grace_ms());
 }
 
 /* This lock stops no reader or writer. A wait for it cancels an autovacuum. */
@@ -474,5 +497,6 @@ fence_remove_step(const DeferredCopy *listed, Removal *removal, int wait_ms)
 	else
 		change_triggers(listed->relid, false);
 	removal->is_disabled = true;
+	removal->disabled_at = GetCurrentTimestamp();
 	return true;
 }

@@ -6,6 +6,7 @@
 #define SCHEMAEVO_DEFERRED_INTERNAL_H
 
 #include "access/htup.h"
+#include "datatype/timestamp.h"
 #include "storage/lock.h"
 #include "utils/rel.h"
 
@@ -47,6 +48,7 @@ typedef struct Removal
 {
 	MemoryContext context; /* which outlives their transactions */
 	bool is_disabled;
+	TimestampTz disabled_at;
 	VirtualTransactionId *lockers; /* who may still have seen it enabled */
 	int nlockers;
 } Removal;
@@ -89,13 +91,14 @@ extern List *fence_put_up(Relation rel, DeferredCopy *copy);
 extern void fence_open(const DeferredCopy *copy);
 extern bool fence_remove_step(const DeferredCopy *listed, Removal *removal,
 							  int wait_ms);
+extern int fence_grace_ms(void);
 extern bool fence_has_trigger(Oid relid, const char *name);
 extern bool fence_is_named(const RangeVar *index);
 extern void fence_refuse(Oid relid, const char *verb);
 
 /* deferred_worker.c */
 extern void deferred_launch_at_commit(void);
-extern void deferred_wait_at_commit(void);
+extern void deferred_wait_at_commit(int64 copy_id);
 extern void deferred_resume(void);
 extern bool deferred_ensure_worker(void);
 

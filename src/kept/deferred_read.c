@@ -77,10 +77,24 @@ deferred_read_rest(int64 kept_id, Snapshot snapshot, ValueTaker take,
 static void
 lock_for_dump(Oid relid)
 {
-	for (int i = 0; i < DUMP_LOCK_TRIES; i++)
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+	for (int tries = 0; tries < DUMP_LOCK_TRIES; tries++)
 	{
+		int holders;
+
 		if (ConditionalLockRelationOid(relid, AccessShareLock))
 			return;
+
+		/* If the lock that is in the way has been granted, no leader has one.
+		 */
+		(void) GetLockConflicts(&tag, AccessShareLock, &holders);
+		if (holders > 0)
+		{
+			lock_relation(relid, AccessShareLock);
+			return;
+		}
 		lock_try_pause(DUMP_LOCK_PAUSE_MS);
 	}
 	ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),

@@ -201,6 +201,11 @@ write_large_value(RowReader *reader)
 
 	if (error == NULL)
 		return true;
+
+	/* The allocator's limit has no code of its own. */
+	if (error->sqlerrcode != ERRCODE_PROGRAM_LIMIT_EXCEEDED &&
+		error->sqlerrcode != ERRCODE_INTERNAL_ERROR)
+		ReThrowError(error);
 	ereport(
 		reader->purpose == READ_TO_SHOW ? WARNING : ERROR,
 		errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),

@@ -13,9 +13,11 @@
 
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/pg_authid.h"
 #include "commands/tablespace.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -253,14 +255,15 @@ void
 deferred_before_locks(List *tables)
 {
 	int64 left = tables ? blocks_left(tables) : 0;
+	int patience = LockTimeout > 0 ? Min(LockTimeout, WORKER_PATIENCE_MS) :
+									 WORKER_PATIENCE_MS;
 	TimestampTz last_advance;
 
 	if (left == 0 || !deferred_ensure_worker())
 		return;
 	last_advance = GetCurrentTimestamp();
-	while (left > 0 &&
-		   !TimestampDifferenceExceeds(last_advance, GetCurrentTimestamp(),
-									   WORKER_PATIENCE_MS))
+	while (left > 0 && !TimestampDifferenceExceeds(
+						   last_advance, GetCurrentTimestamp(), patience))
 	{
 		int64 before = left;
 
@@ -271,11 +274,19 @@ deferred_before_locks(List *tables)
 	}
 }
 
+static bool
+may_maintain(const Table *table)
+{
+	return has_privs_of_role(GetUserId(), table->owner) ||
+		   has_privs_of_role(GetUserId(), ROLE_PG_DATABASE_OWNER) ||
+		   compat_may_maintain(table->relid, GetUserId());
+}
+
 /*
  * Finish those Tables' copies. A statement such as VACUUM takes its locks
- * later, so this is for their owner too. Removing the triggers matters to an
- * owner who enables or disables all of a table's, since only a superuser could
- * do ours.
+ * later, so this is for whoever may run that too. Removing the triggers matters
+ * to an owner who enables or disables all of a table's, since only a superuser
+ * could do ours.
  */
 void
 deferred_after_locks(List *tables)
@@ -287,7 +298,7 @@ deferred_after_locks(List *tables)
 		Oid relid = ((Table *) lfirst(cell))->relid;
 
 		if (CheckRelationOidLockedByMe(relid, ShareLock, true) ||
-			has_privs_of_role(GetUserId(), ((Table *) lfirst(cell))->owner))
+			may_maintain(lfirst(cell)))
 		{
 			deferred_finish_table(relid);
 			deferred_remove_fence(relid);

@@ -16,6 +16,7 @@
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "storage/ipc.h"
+#include "storage/procsignal.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -36,6 +37,8 @@ PGDLLEXPORT void schemaevo_copier_main(Datum database);
 #define COMMIT_WAIT_MS 5000
 
 static bool launches_at_commit = false;
+static int64 first_awaited_id =
+	0; /* of the copies that this transaction began */
 static bool waits_at_commit = false;
 static LOCKTAG awaited_lock;
 
@@ -112,7 +115,36 @@ outlast_worker(BackgroundWorkerHandle *handle)
 		   !QueryCancelPending && !ProcDiePending &&
 		   !TimestampDifferenceExceeds(start, GetCurrentTimestamp(),
 									   COMMIT_WAIT_MS))
+	{
 		lock_try_pause(MIN_PAUSE_MS);
+		if (ProcSignalBarrierPending)
+			ProcessProcSignalBarrier();
+	}
+
+	/* The client must not get an error for what has committed. */
+	QueryCancelPending = false;
+}
+
+/*
+ * The wait is only worth it if it is likely to be short: the worker has nothing
+ * else to do, and no standby delays the removal. A procedure goes on at once.
+ */
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	List *copies;
+	ListCell *cell;
+
+	if (event != XACT_EVENT_PRE_COMMIT || first_awaited_id == 0 ||
+		SPI_inside_nonatomic_context() || fence_grace_ms() > 0)
+		return;
+	copies = deferred_list(NULL);
+	foreach(cell, copies)
+		if (((DeferredCopy *) lfirst(cell))->id < first_awaited_id)
+			return;
+	waits_at_commit = copies != NIL;
+	if (waits_at_commit)
+		awaited_lock = worker_lock();
 }
 
 /* Unlike a transaction callback, this comes after the locks have been freed. */
@@ -127,6 +159,7 @@ on_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level,
 		phase != RESOURCE_RELEASE_AFTER_LOCKS)
 		return;
 	launches_at_commit = waits_at_commit = false;
+	first_awaited_id = 0;
 	if (is_commit && launch(waits ? &handle : NULL) && waits)
 		outlast_worker(handle);
 }
@@ -141,18 +174,24 @@ deferred_launch_at_commit(void)
 	static bool is_registered = false;
 
 	if (!is_registered)
+	{
+		RegisterXactCallback(on_transaction_event, NULL);
 		RegisterResourceReleaseCallback(on_release, NULL);
+	}
 	is_registered = true;
 	launches_at_commit = true;
 }
 
-/* The same, and answer the client only once it has ended, or after a while. */
+/*
+ * The same, and answer the client only once the worker has ended, or after a
+ * while. The id is that of the first copy that the caller has begun.
+ */
 void
-deferred_wait_at_commit(void)
+deferred_wait_at_commit(int64 copy_id)
 {
 	deferred_launch_at_commit();
-	awaited_lock = worker_lock();
-	waits_at_commit = true;
+	if (first_awaited_id == 0)
+		first_awaited_id = copy_id;
 }
 
 /* Start one at the commit if there is work and no worker, as after a restart.

@@ -229,7 +229,8 @@ wait_for_others(const Maintenance *maintenance, TimestampTz since)
 	TimestampTz now = GetCurrentTimestamp();
 
 	if (!maintenance->has_unfinished &&
-		TimestampDifferenceExceeds(since, now, REMOVAL_PATIENCE_MS))
+		TimestampDifferenceExceeds(since, now,
+								   REMOVAL_PATIENCE_MS + fence_grace_ms()))
 	{
 		ereport(
 			NOTICE,

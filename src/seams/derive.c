@@ -496,6 +496,11 @@ derive_step(Batch *batch)
 
 	batch->finished = after >= store_text_id(linitial(position->goal));
 	position->reached = list_make1(values[VALUES_LAST_ORDINAL]);
+	if (count == 0)
+		position->reached = list_make1(store_value(
+			"SELECT coalesce(schemaevo._next_ordinal($1::bigint, $2::bigint) - 1, $2::bigint)",
+			2, store_id_text(batch->seam->source_kept_id),
+			values[VALUES_LAST_ORDINAL]));
 	position->rows_seen += count;
 	batch->values_unused = Max(0, count - batch->rows_written);
 

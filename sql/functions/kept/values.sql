@@ -16,6 +16,14 @@ LANGUAGE sql STABLE AS $$
     FROM schemaevo._kept_value AS v WHERE kept_id = entry
 $$;
 
+-- The least ordinal past "after" that an entry has in the vault, or null. Those of two
+-- partitions can be far apart.
+CREATE OR REPLACE FUNCTION schemaevo._next_ordinal(entry bigint, after bigint) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT min(ordinal) FROM schemaevo._values_of(entry, after, (
+        SELECT min(ordinal) FROM schemaevo._kept_value WHERE kept_id = entry AND ordinal > after))
+$$;
+
 -- Deletes the values whose ordinals a query returns, in ascending order, and
 -- counts them. The query gets "argument" as $1.
 CREATE OR REPLACE FUNCTION schemaevo._delete_values(entry bigint, query text, argument jsonb DEFAULT NULL)

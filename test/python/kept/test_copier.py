@@ -96,6 +96,23 @@ def test_a_tool_sees_no_fence_after_its_commit(db):
     assert db.kept_rows("public.big", "note") == values
 
 
+def test_a_tools_commit_can_be_cancelled_without_an_error(db):
+    db.owner.run(BIG + "CREATE TABLE ar_internal_metadata ()")
+    values = values_of(db.owner)
+    tool, reader = db.session("postgres"), db.session("app")
+    tool.run("SET log_min_duration_statement = 0")  # it checks for interrupts
+    tool.run("BEGIN; ALTER TABLE big DROP note")
+    reading = Background(lambda: reader.run("BEGIN; TABLE big LIMIT 1"))
+    db.admin.wait_for(reader, "Lock")
+    committing = Background(lambda: tool.run("COMMIT"))
+    db.admin.wait_for(tool, "Extension")
+    tool.connection.cancel()
+    committing.finish()
+    reading.finish()
+    reader.run("COMMIT")
+    wait_for_the_end(db, values)
+
+
 def test_a_statement_leaves_the_copy_to_the_worker(stalled):
     values = drop_note(stalled)
     stalled.disconnect()
@@ -107,6 +124,7 @@ def test_a_statement_leaves_the_copy_to_the_worker(stalled):
     assert_kept(stalled, values)
 
 
+@pytest.mark.slow
 def test_removing_the_fence_locks_nothing_on_a_standby(stalled):
     values = drop_note(stalled)
     standby = Server(stalled.server.installation, hot_standby_feedback="on",
@@ -116,7 +134,13 @@ def test_removing_the_fence_locks_nothing_on_a_standby(stalled):
         standby.start()
         with Database(standby, stalled.name) as db:
             db.owner.run("BEGIN; SELECT FROM big WHERE id = 1")
-            assert_kept(stalled, values)
+            call = Background(lambda: assert_kept(stalled, values))
+
+            # It stays for a while, for transactions such as this one.
+            wait_until(lambda: db.admin.count("pg_trigger", "tgenabled = 'D'"))
+            db.admin.run("SELECT pg_sleep(1)")
+            assert db.admin.count("pg_index", "NOT indislive") == 1
+            call.finish()
             wait_until(lambda: not leftovers(db))
             assert db.owner.count("big") == ROWS
     finally:

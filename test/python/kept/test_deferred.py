@@ -7,7 +7,7 @@ from support.database import Database
 from support.deferred import (BIG, ROWS, archive_by_default, assert_kept,
                               copy_one_batch, drop_note, is_complete,
                               leftovers, values_of)
-from support.session import Background
+from support.session import Background, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -271,6 +271,31 @@ def test_a_dump_has_the_values_and_no_machinery(db, values, options):
         assert is_complete(loaded) and leftovers(loaded) == []
         loaded.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
         assert values_of(loaded.owner) == values
+
+
+def test_a_dump_without_the_table_waits_for_its_lock(db, values):
+    db.owner.run("BEGIN; LOCK big")
+    dump = Background(lambda: db.server.run("pg_dump", "-T", "big", db.name))
+    wait_until(lambda: db.admin.count(
+        "pg_stat_activity", "query ~ 'uncopied_values' AND"
+        " wait_event_type = 'Lock'"))
+    db.owner.run("COMMIT")
+    dump.finish()
+
+
+def test_the_off_mode_sees_a_drop_that_it_has_waited_for(db):
+    db.owner.run(BIG)
+    archive_by_default(db)
+    values = values_of(db.owner)
+    loader = db.session("postgres")
+    loader.run("SET schemaevo.mode = off")
+    db.owner.run("BEGIN; ALTER TABLE big DROP note")
+    loading = Background(lambda: loader.run(
+        "ALTER TABLE big DISABLE TRIGGER ALL; DELETE FROM big"))
+    db.admin.wait_for(loader, "Lock")
+    db.owner.run("COMMIT")
+    loading.finish()
+    assert_kept(db, values)
 
 
 def test_the_dumps_function_is_for_readers_of_the_vault(db, values):
