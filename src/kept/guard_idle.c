@@ -1,7 +1,6 @@
 /*
  * guard_idle.c
- *	  Spares a statement the guard's triggers, if it can't write a retired
- *column.
+ *	  Spares the guard to a statement that can't write a retired column.
  *
  * The server prepares a WHEN clause anew for each statement, and fetches each
  * updated row again for an AFTER trigger. Both are wasted where the plan leaves

@@ -1,7 +1,6 @@
 /*
  * late.c
- *	  Catches up with the statements that were under way when the library
- *loaded.
+ *	  Catches up with statements that were under way as the library loaded.
  *
  * A loader (see loader.c) brings the library in while a statement is planned
  * or run, which is too late for the hooks that would have judged it. Cached
@@ -14,9 +13,12 @@
 #include "access/xact.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "executor/functions.h"
 #include "funcapi.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
 #include "storage/proc.h"
@@ -156,11 +158,35 @@ function_with_body(const char *body, ParamListInfo params)
 	return NULL;
 }
 
+static Node *
+unknown_value(void)
+{
+	return (Node *) makeNullConst(UNKNOWNOID, -1, InvalidOid);
+}
+
+/* A cursor keeps the values of PL/pgSQL's variables, but not their names. */
+static Node *
+resolve_lost_name(ParseState *pstate, ColumnRef *reference, Node *column)
+{
+	return column != NULL || IsA(llast(reference->fields), A_Star) ?
+			   NULL :
+			   unknown_value();
+}
+
+/* EXPLAIN (GENERIC_PLAN) has parameters without values. */
+static Node *
+resolve_lost_number(ParseState *pstate, ParamRef *reference)
+{
+	return unknown_value();
+}
+
 static void
 set_up_parameters(ParseState *pstate, const char *text, ParamListInfo params)
 {
 	SQLFunctionParseInfoPtr function = NULL;
 
+	pstate->p_post_columnref_hook = resolve_lost_name;
+	pstate->p_paramref_hook = resolve_lost_number;
 	if (params == NULL)
 		return;
 	if (params->paramFetch == NULL)
@@ -182,6 +208,50 @@ may_meet_retired_column(const PlannedStmt *plan)
 		if (guard_retired_attnums(lfirst_oid(cell)) != NULL)
 			return true;
 	return false;
+}
+
+/* Whether a raw tree has a star, a list of aliases, or an insert by position.
+ */
+static bool
+goes_by_position(Node *raw, void *top)
+{
+	if (raw == NULL)
+		return false;
+	if (IsA(raw, A_Star))
+		return true;
+	if (IsA(raw, ColumnRef))
+		return IsA(llast(((ColumnRef *) raw)->fields), A_Star);
+	if (IsA(raw, Alias))
+		return ((Alias *) raw)->colnames != NIL;
+	if (IsA(raw, MergeWhenClause) && ((MergeWhenClause *) raw)->values != NIL &&
+		((MergeWhenClause *) raw)->targetList == NIL)
+		return true;
+	if (IsA(raw, InsertStmt))
+	{
+		InsertStmt *insert = (InsertStmt *) raw;
+
+		if (insert->cols == NIL && insert->selectStmt != NULL)
+			return true;
+
+		/* The outermost RETURNING feeds no insert. */
+		if (raw == top)
+			return goes_by_position(insert->selectStmt, top) ||
+				   goes_by_position((Node *) insert->withClause, top);
+	}
+	return raw_expression_tree_walker(raw, goes_by_position, top);
+}
+
+/*
+ * A second analysis lacks some of the first one's context, and may fail where
+ * that did not. So it is spared to any statement that can't be at fault.
+ */
+static bool
+needs_analysis(Node *raw)
+{
+	return (IsA(raw, InsertStmt) || IsA(raw, MergeStmt) ||
+			IsA(raw, SelectStmt) || IsA(raw, UpdateStmt) ||
+			IsA(raw, DeleteStmt)) &&
+		   goes_by_position(raw, raw);
 }
 
 /* Do what position_check() would have done for a plan that is being run. */
@@ -211,6 +281,11 @@ late_check(const QueryDesc *query)
 		return;
 	wrapper = linitial(parsed);
 	wrapper->stmt = statement_inner_query(wrapper->stmt);
+	if (!needs_analysis(wrapper->stmt))
+	{
+		remember(statement);
+		return;
+	}
 
 	pstate = make_parsestate(NULL);
 	pstate->p_sourcetext = statement;

@@ -1,7 +1,6 @@
 /*
  * provenance.c
- *	  Follows an output of an analyzed query back to the columns it is taken
- *from.
+ *	  Follows an output of an analyzed query back to its tables' columns.
  *
  * The parser leaves no star in a Query. But each expression that it makes of
  * one has the star's place in the text, so neighbours with one location, or

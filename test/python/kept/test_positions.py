@@ -63,7 +63,11 @@ TABLES = """
 
 MERGE = "MERGE INTO {} USING t AS s ON false WHEN NOT MATCHED THEN INSERT {}"
 
+LOOP = ("DO 'DECLARE n int := 7; r record;"
+        " BEGIN FOR r IN {} RETURNING * LOOP END LOOP; END'")
+
 SHIFTING = [
+    LOOP.format("INSERT INTO t VALUES (n, NULL, 3)"),
     "INSERT INTO t VALUES (1, NULL, 3)",
     "INSERT INTO t VALUES (1, 2, 3)",
     "INSERT INTO t VALUES (1, DEFAULT, 3)",
@@ -94,6 +98,9 @@ SHIFTING = [
 ]
 
 MISPAIRED = [
+    LOOP.format("INSERT INTO other (a, c, d, e) SELECT * FROM t WHERE a < n"),
+    "INSERT INTO other (a, c) SELECT p, q FROM t AS s (p, q)",
+    MERGE.format("other", "(a, c, d, e) VALUES (s.*)"),
     "INSERT INTO other SELECT * FROM t",
     "INSERT INTO other TABLE early",
     "INSERT INTO other TABLE later",
@@ -120,6 +127,9 @@ MISPAIRED = [
 
 # With the table that gets a row, and that row's a, c and d.
 SOUND = [
+    (LOOP.format("INSERT INTO copy (a, c) VALUES (n, n + n)"), "copy",
+     (7, 14, None)),
+    (LOOP.format("INSERT INTO copy VALUES (n)"), "copy", (7, None, None)),
     ("INSERT INTO copy VALUES (7)", "copy", (7, None, None)),
     ("INSERT INTO copy DEFAULT VALUES", "copy", (None, None, None)),
     ("INSERT INTO copy VALUES (7, NULL, 3, 4)", "copy", (7, 3, 4)),
@@ -190,6 +200,14 @@ def test_a_retired_column_does_not_choose_the_rows(session, rows):
 def test_a_sound_insert_runs(session, sql, table, row):
     session.run(sql)
     assert session.run(f"SELECT a, c, d FROM {table}") == [row]
+
+
+def test_a_generic_plan_is_explained(session):
+    if session.connection.server_version < 160000:
+        pytest.skip("this server has no GENERIC_PLAN")
+    assert session.values("EXPLAIN (GENERIC_PLAN) INSERT INTO alike"
+                          " SELECT * FROM t WHERE a = $1"
+                          )[0].startswith("Insert on alike")
 
 
 def test_copy_takes_every_column_or_fails(session):
