@@ -25,8 +25,10 @@ extern void deferred_read_rest(int64 kept_id, Snapshot snapshot,
 							   ValueTaker take, void *argument);
 
 /* deferred_fence.c */
-extern void deferred_remove_fence(Oid relid);
 extern bool deferred_is_cloned_fence(const Node *statement);
+
+/* deferred_removal.c */
+extern void deferred_remove_fence(Oid relid);
 
 /* deferred_statements.c */
 extern List *spoiled_by_alter_table(Node *statement);

@@ -12,8 +12,7 @@
  * Its one column is a regproc, which pg_upgrade refuses even in its --check.
  *
  * A table has one fence. When all its copies are done the index is marked dead,
- * which opens the fence. It is then removed much as by DROP INDEX CONCURRENTLY,
- * with no strong lock.
+ * which opens the fence. deferred_removal.c then takes it away.
  */
 #include "postgres.h"
 
@@ -26,29 +25,19 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_opclass.h"
 #include "catalog/pg_trigger.h"
-#include "commands/comment.h"
 #include "commands/defrem.h"
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
-#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/supportnodes.h"
-#include "replication/walsender.h"
-#include "replication/walsender_private.h"
-#include "storage/lmgr.h"
-#include "storage/proc.h"
-#include "storage/procarray.h"
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/syscache.h"
-#include "utils/timestamp.h"
 
 #include "util/catalog_scan.h"
 #include "util/compat.h"
-#include "util/lock_try.h"
 #include "util/names.h"
 #include "util/store.h"
 #include "catalog/cascade.h"
@@ -57,15 +46,11 @@
 PG_FUNCTION_INFO_V1(schemaevo_copy_fence);
 PG_FUNCTION_INFO_V1(schemaevo_copy_fence_support);
 
-#define STANDBY_GRACE_MS 10000
-
 #define FENCE_NAME "schemaevo_copy"
 #define FENCE_FUNCTION "copy_fence"
 
 /* pg_upgrade lists the column that it refuses, and says no more. */
 #define FENCE_COLUMN "call_schemaevo_maintain_first"
-
-static void remove_fence(List *copies);
 
 /* Takes no lock, and needs no privilege. InvalidOid if there is none. */
 static Oid
@@ -147,8 +132,8 @@ create_index(Relation rel, const DeferredCopy *copy)
 }
 
 /* The pg_trigger rows of a table's fence. */
-static List *
-find_triggers(Oid relid)
+List *
+fence_triggers(Oid relid)
 {
 	List *rows = catalog_scan(TriggerRelationId, TriggerRelidNameIndexId,
 							  Anum_pg_trigger_tgrelid, relid);
@@ -184,7 +169,7 @@ fence_put_up(Relation rel, DeferredCopy *copy)
 		/* The drop is going to make the same demand. */
 		CheckTableNotInUse(rel, "ALTER TABLE");
 		if (others != NIL)
-			remove_fence(others);
+			fence_remove(others);
 		create_trigger(copy, true);
 		create_trigger(copy, false);
 		copy->index = create_index(rel, copy);
@@ -192,7 +177,7 @@ fence_put_up(Relation rel, DeferredCopy *copy)
 	}
 
 	parts = list_make1_oid(copy->index);
-	triggers = find_triggers(copy->relid);
+	triggers = fence_triggers(copy->relid);
 	foreach(cell, triggers)
 		parts = lappend_oid(parts, ((Form_pg_trigger) lfirst_form(cell))->oid);
 	return parts;
@@ -282,9 +267,10 @@ deferred_is_cloned_fence(const Node *statement)
 		   ((const FuncExpr *) predicate)->funcid == predicate_function();
 }
 
-/* A user may have dropped it, or its table. */
-static bool
-has_index(const DeferredCopy *copy)
+/* Whether the index is still there. A user may have dropped it, or its table.
+ */
+bool
+fence_has_index(const DeferredCopy *copy)
 {
 	return IndexGetRelation(copy->index, true) == copy->relid;
 }
@@ -296,7 +282,7 @@ fence_open(const DeferredCopy *copy)
 	Relation catalog;
 	HeapTuple tuple;
 
-	if (!has_index(copy))
+	if (!fence_has_index(copy))
 		return;
 	catalog = table_open(IndexRelationId, RowExclusiveLock);
 	tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(copy->index));
@@ -311,7 +297,7 @@ fence_open(const DeferredCopy *copy)
 bool
 fence_has_trigger(Oid relid, const char *name)
 {
-	List *rows = find_triggers(relid);
+	List *rows = fence_triggers(relid);
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -319,184 +305,4 @@ fence_has_trigger(Oid relid, const char *name)
 			0)
 			return true;
 	return false;
-}
-
-/* What deleteOneObject() does besides deleting the object itself. */
-static void
-forget_object(Oid classid, Oid oid)
-{
-	(void) deleteDependencyRecordsFor(classid, oid, false);
-	DeleteComments(oid, classid, 0);
-}
-
-/* Disable or delete them. The server's functions would lock out the readers. */
-static void
-change_triggers(Oid relid, bool deletes)
-{
-	Relation catalog = table_open(TriggerRelationId, RowExclusiveLock);
-	List *rows = find_triggers(relid);
-	ListCell *cell;
-
-	foreach(cell, rows)
-	{
-		HeapTuple tuple = lfirst(cell);
-		Form_pg_trigger trigger = lfirst_form(cell);
-
-		if (deletes)
-		{
-			CatalogTupleDelete(catalog, &tuple->t_self);
-			forget_object(TriggerRelationId, trigger->oid);
-		}
-		else
-		{
-			trigger->tgenabled = TRIGGER_DISABLED;
-			CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
-		}
-		CacheInvalidateRelcacheByRelid(relid);
-	}
-	table_close(catalog, RowExclusiveLock);
-	CommandCounterIncrement();
-}
-
-/*
- * For all of a table's DeferredCopies, which are done. No other transaction may
- * be using the fence.
- */
-static void
-remove_fence(List *copies)
-{
-	DeferredCopy *first = linitial(copies);
-	ListCell *cell;
-
-	change_triggers(first->relid, true);
-
-	/*
-	 * performDeletion() would take ACCESS EXCLUSIVE on it. A standby replays
-	 * that, and cancels the queries that have merely planned with the index.
-	 */
-	if (has_index(first))
-	{
-		index_drop(first->index, false, true);
-		forget_object(RelationRelationId, first->index);
-	}
-
-	/* A writer may have saved some after a copy was done. */
-	foreach(cell, copies)
-		deferred_delete_rows(lfirst(cell));
-	deferred_delete(first->relid);
-}
-
-/* The table may have been dropped. */
-static bool
-is_in_use(Oid relid)
-{
-	Relation rel = RelationIdGetRelation(relid);
-	bool is_open = rel != NULL && rel->rd_refcnt > 1;
-
-	if (rel != NULL)
-		RelationClose(rel);
-	return is_open || AfterTriggerPendingOnRel(relid);
-}
-
-/*
- * If a table's copies are done, remove what this transaction's locks allow of
- * its fence: the triggers if nobody else can write, and all if nobody can read.
- */
-void
-deferred_remove_fence(Oid relid)
-{
-	List *copies;
-
-	if (!CheckRelationOidLockedByMe(relid, ShareRowExclusiveLock, true))
-		return;
-	copies = deferred_of_table(relid);
-	if (copies == NIL || deferred_unfinished(copies) != NIL || is_in_use(relid))
-		return;
-	if (CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false))
-		remove_fence(copies);
-	else
-		change_triggers(relid, true);
-}
-
-/*
- * How long an open fence is left standing. A transaction on a standby can't be
- * waited for, and may plan with the list of indexes that it had at its start.
- */
-int
-fence_grace_ms(void)
-{
-	for (int i = 0; i < max_wal_senders; i++)
-	{
-		PGPROC *sender = BackendPidGetProc(WalSndCtl->walsnds[i].pid);
-
-		if (sender != NULL && !OidIsValid(sender->databaseId))
-			return STANDBY_GRACE_MS;
-	}
-	return 0;
-}
-
-/* Those who lock the table from now on see the fence disabled. */
-static bool
-outlast_lockers(const DeferredCopy *copy, Removal *removal)
-{
-	if (removal->lockers == NULL)
-	{
-		VirtualTransactionId *lockers;
-		LOCKTAG tag;
-		int count;
-
-		SET_LOCKTAG_RELATION(tag, MyDatabaseId, copy->relid);
-		lockers = GetLockConflicts(&tag, AccessExclusiveLock, &count);
-		removal->lockers = MemoryContextAlloc(
-			removal->context, sizeof(VirtualTransactionId) * count);
-		memcpy(removal->lockers, lockers, sizeof(VirtualTransactionId) * count);
-		removal->nlockers = count;
-	}
-	while (removal->nlockers > 0 &&
-		   VirtualXactLock(removal->lockers[removal->nlockers - 1], false))
-		removal->nlockers--;
-	return removal->nlockers == 0 &&
-		   TimestampDifferenceExceeds(removal->disabled_at,
-									  GetCurrentTimestamp(), fence_grace_ms());
-}
-
-/* This lock stops no reader or writer. A wait for it cancels an autovacuum. */
-static bool
-lock_against_ddl(Oid relid, int wait_ms)
-{
-	RelationLock lock = {relid, ShareUpdateExclusiveLock};
-	RelationLock first = lock;
-
-	return ConditionalLockRelationOid(relid, lock.mode) ||
-		   (wait_ms > 0 && lock_try_in_queue(list_make1(&lock), &first, wait_ms,
-											 true) == TRY_TAKEN);
-}
-
-/*
- * Take the next step in removing an open fence, given by its first copy. The
- * caller commits after each. It waits up to "wait_ms" for others' maintenance,
- * and returns false if it has to be tried again later.
- */
-bool
-fence_remove_step(const DeferredCopy *listed, Removal *removal, int wait_ms)
-{
-	List *copies;
-
-	if ((removal->is_disabled && !outlast_lockers(listed, removal)) ||
-		!lock_against_ddl(listed->relid, wait_ms))
-		return false;
-
-	/* Somebody else may have removed it, and even put up another. */
-	copies = deferred_of_table(listed->relid);
-	if (copies == NIL || ((DeferredCopy *) linitial(copies))->id != listed->id)
-		return true;
-
-	Assert(deferred_unfinished(copies) == NIL);
-	if (removal->is_disabled)
-		remove_fence(copies);
-	else
-		change_triggers(listed->relid, false);
-	removal->is_disabled = true;
-	removal->disabled_at = GetCurrentTimestamp();
-	return true;
 }

@@ -89,12 +89,17 @@ extern void deferred_delete_rows(const DeferredCopy *copy);
 /* deferred_fence.c */
 extern List *fence_put_up(Relation rel, DeferredCopy *copy);
 extern void fence_open(const DeferredCopy *copy);
+extern List *fence_triggers(Oid relid);
+extern bool fence_has_trigger(Oid relid, const char *name);
+extern bool fence_has_index(const DeferredCopy *copy);
+extern bool fence_is_named(const RangeVar *index);
+extern void fence_refuse(Oid relid, const char *verb);
+
+/* deferred_removal.c */
+extern void fence_remove(List *copies);
 extern bool fence_remove_step(const DeferredCopy *listed, Removal *removal,
 							  int wait_ms);
 extern int fence_grace_ms(void);
-extern bool fence_has_trigger(Oid relid, const char *name);
-extern bool fence_is_named(const RangeVar *index);
-extern void fence_refuse(Oid relid, const char *verb);
 
 /* deferred_worker.c */
 extern void deferred_launch_at_commit(void);
