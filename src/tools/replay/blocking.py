@@ -32,7 +32,11 @@ _TABLES = """
     SELECT c.oid, format('%%I.%%I', n.nspname, c.relname), c.relfilenode,
            pg_stat_get_xact_numscans(c.oid), coalesce(modes, '{}'),
            ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid),
-           c.relkind = 'v'
+           c.relkind = 'v',
+           (SELECT count(*) FROM pg_attribute
+            WHERE attrelid = c.oid AND attisdropped),
+           pg_relation_size(c.oid)
+               <= pg_size_bytes(current_setting('schemaevo.small_table'))
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
     LEFT JOIN held ON held.relation = c.oid
     WHERE c.relkind IN ('r', 'p', 'm', 'f', 'v') AND c.relpersistence <> 't'
@@ -47,6 +51,8 @@ class _Table:
     modes: frozenset[str]
     parents: list[int]
     is_view: bool
+    dropped_columns: int
+    is_small: bool
 
 
 @dataclass
@@ -116,8 +122,8 @@ class Watch:
             return cursor.statusmessage or ""
 
     def _read_tables(self) -> dict[int, _Table]:
-        return {oid: _Table(name, file, scans, frozenset(modes), parents, view)
-                for oid, name, file, scans, modes, parents, view
+        return {oid: _Table(name, file, scans, frozenset(modes), *rest)
+                for oid, name, file, scans, modes, *rest
                 in query(self.session, _TABLES, MODES)}
 
     def _row_for(self, line: int, oid: int, tables: dict[int, _Table]) -> int:
@@ -131,6 +137,7 @@ class Watch:
                  after: dict[int, _Table], older: set[int]) -> None:
         done: dict[int, Effect] = defaultdict(Effect)
         held: dict[int, set[str]] = defaultdict(set)
+        copied: set[int] = set()
         for oid, old in before.items():
             row = self._row_for(line, oid, before)
             new = after.get(oid)
@@ -147,6 +154,9 @@ class Watch:
                 effect.scans |= new.scans > old.scans
                 effect.rewrites |= (new.file != old.file
                                     and "TRUNCATE TABLE" not in tags)
+                # explain() does not count a small table's copy on the spot.
+                if old.is_small and new.dropped_columns > old.dropped_columns:
+                    copied.add(row or oid)
 
         scanned = {oid for oid, new in after.items()
                    if oid not in before or new.scans > before[oid].scans}
@@ -161,7 +171,8 @@ class Watch:
                 wrong.append("rewrite")
             scans = effect.scans or effect.rewrites
             if scans != said.scans and (said.scans or (
-                    is_ddl and not self._is_looked_up(oid, scanned))):
+                    is_ddl and oid not in copied
+                    and not self._is_looked_up(oid, scanned))):
                 wrong.append("scan")
 
             self.counts.update(locks=bool(said.modes), scans=said.scans,
