@@ -96,9 +96,8 @@ Acl *
 privileges_read_committed(Oid classid, Oid oid, const char *column, Oid *owner)
 {
 	bool is_schema = classid == NamespaceRelationId;
-	List *rows = catalog_scan_committed(
-		classid, is_schema ? NamespaceOidIndexId : ClassOidIndexId,
-		is_schema ? Anum_pg_namespace_oid : Anum_pg_class_oid, oid);
+	List *rows = catalog_scan_committed(classid, get_object_oid_index(classid),
+										get_object_attnum_oid(classid), oid);
 	void *form = rows != NIL ? lfirst_form(list_head(rows)) : NULL;
 	Acl *acl;
 

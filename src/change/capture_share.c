@@ -421,6 +421,7 @@ static void
 compare_sent(Capture *capture, const PublicationDef *before, Table *table,
 			 const PublicationDef *after, const Table *altered)
 {
+	const char *publication = after->name;
 	ListCell *cell;
 
 	foreach(cell, current_catalog->retired_names(table))
@@ -438,7 +439,7 @@ compare_sent(Capture *capture, const PublicationDef *before, Table *table,
 				continue;
 		}
 		add_share(capture, table, column,
-				  psprintf("publication \"%s\"", after->name), true);
+				  psprintf("publication \"%s\"", publication), true);
 	}
 }
 

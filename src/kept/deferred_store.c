@@ -210,7 +210,8 @@ deferred_tables_using(Oid oid)
 			needed[count++] = atooid(((char **) lfirst(cell))[0]);
 		cached = version;
 	}
-	if (bsearch(&oid, needed, count, sizeof(Oid), oid_cmp) == NULL)
+	if (needed == NULL ||
+		bsearch(&oid, needed, count, sizeof(Oid), oid_cmp) == NULL)
 		return NIL;
 
 	rows = store_query(

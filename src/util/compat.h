@@ -169,7 +169,7 @@ typedef RangeTblEntry CompatPermission;
 #if PG_VERSION_NUM >= 180000
 #define compat_group_expressions(rte) ((rte)->groupexprs)
 #else
-#define compat_group_expressions(rte) NIL
+#define compat_group_expressions(rte) ((void) (rte), NIL)
 #endif
 
 #if PG_VERSION_NUM >= 180000
