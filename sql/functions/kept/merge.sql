@@ -63,12 +63,7 @@ DECLARE
     present jsonb := schemaevo._steps_of_column(relid, k.column_name);
     left_off jsonb;
 BEGIN
-    -- A recipe that has the new column under an id of its own finds it by that.
-    UPDATE schemaevo._kept_column AS c
-    SET kept_id = NULL,
-        name = (SELECT k.column_name WHERE NOT EXISTS (SELECT FROM schemaevo._kept_column
-                                                       WHERE (table_id, name) = (c.table_id, k.column_name)))
-    WHERE kept_id = k.id;
+    PERFORM schemaevo._unclaim_column(k, relid);
     UPDATE schemaevo._kept SET recipe = DEFAULT WHERE id = k.id;
 
     WITH old AS (SELECT * FROM jsonb_array_elements(steps) WITH ORDINALITY AS s (step, position)),

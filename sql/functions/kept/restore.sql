@@ -84,8 +84,7 @@ BEGIN
             k, (SELECT replaced FROM schemaevo._refill_rows(k, relid, k.column_name, trusts_keys)));
         PERFORM schemaevo._reconnect_column(k);
     END IF;
-    UPDATE schemaevo._kept_column SET name = coalesce(name, k.column_name), kept_id = NULL
-    WHERE kept_id = k.id;
+    PERFORM schemaevo._unclaim_column(k, relid);
     steps := schemaevo._steps_for_present_tree(steps, relid);
     RETURN left_off || schemaevo._replay_steps(k.id, steps, schemaevo._use_old_type_schema(undo, steps, k.old_type));
 END

@@ -32,6 +32,21 @@ BEGIN
 END
 $$;
 
+-- Undoes that, once the entry's column is back in a tree. It does not come back to a
+-- table that has left the tree. A recipe that has a newer column of that name under an
+-- id of its own finds it by that.
+CREATE OR REPLACE FUNCTION schemaevo._unclaim_column(k schemaevo._kept, root oid) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept_column AS c
+    SET kept_id = NULL,
+        name = coalesce(c.name, (
+            SELECT k.column_name FROM schemaevo._table AS t
+            WHERE t.id = c.table_id
+              AND (t.name ^@ 'schemaevo_vault.' OR to_regclass(t.name) IN (SELECT schemaevo._tree_of(root)))
+              AND NOT EXISTS (SELECT FROM schemaevo._kept_column WHERE (table_id, name) = (t.id, k.column_name))))
+    WHERE kept_id = k.id
+$$;
+
 -- The recipe for a child that has left its parent: the steps of the parent's that
 -- use a column which the child's entry has claimed. The child no longer inherits.
 CREATE OR REPLACE FUNCTION schemaevo._recipe_for_child(recipe jsonb, entry bigint, child_id bigint) RETURNS jsonb

@@ -90,3 +90,27 @@ def test_definitions_in_any_encoding(cluster, encoding, word):
         restore = "SELECT schemaevo.restore(id) FROM schemaevo.kept;"
         assert "left off" not in run(restore + restore)
         assert run(facts) == before
+
+
+def test_a_former_child_may_have_a_column_of_the_restored_name(db):
+    db.admin.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    for script in ("""CREATE TABLE parent (id int PRIMARY KEY, b int);
+                      CREATE TABLE child (x int) INHERITS (parent);
+                      CREATE INDEX old_b ON child (b);
+                      INSERT INTO parent VALUES (1, 10)""",
+                   "ALTER TABLE parent DROP b",
+                   "ALTER TABLE child NO INHERIT parent",
+                   "ALTER TABLE child ADD b text",
+                   "CREATE INDEX new_b ON child (x, b)",
+                   "ALTER TABLE child DROP x"):
+        db.migrate(script)
+    db.admin.run("SELECT schemaevo.restore(%s)",
+                 db.kept_id("public.parent", "b"))
+    assert db.owner.run("TABLE parent") == [(1, 10)]
+
+    db.migrate("ALTER TABLE child RENAME b TO c")
+    db.admin.run("SELECT schemaevo.restore(%s)",
+                 db.kept_id("public.child", "x"))
+    assert db.owner.values(
+        "SELECT indexdef FROM pg_indexes WHERE tablename = 'child'") == [
+        "CREATE INDEX new_b ON public.child USING btree (x, c)"]
