@@ -3,105 +3,180 @@
  *	  What a view may show, going by a query that has not been resolved.
  *
  * Resolving it would take locks, and can't be done under an overlay. So a name
- * is taken for a column of every source that it could belong to.
+ * is taken for a column of every source in whose scope it could be looked up.
  */
 #include "postgres.h"
 
 #include "catalog/pg_class.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
 #include "util/names.h"
 #include "catalog/exposure.h"
 
-/* What a raw query mentions. */
-typedef struct Mentions
+/* A table or view in a FROM clause. */
+typedef struct FromItem
 {
-	List *relations; /* RangeVars */
-	List *aliases; /* the names that those go by */
-	List *references; /* ColumnRefs, other than the stars in lists of targets */
-	bool has_star; /* in a list of targets */
-} Mentions;
+	Table *table;
+	List *aliases; /* its own, and those of the joins around it */
+	bool is_renamed; /* an alias gives its columns other names */
+} FromItem;
 
-static bool
-is_star(Node *node)
+/* One SELECT of the query. */
+typedef struct Level
 {
-	return node != NULL && IsA(node, ColumnRef) &&
-		   IsA(llast(((ColumnRef *) node)->fields), A_Star);
+	const struct Level *outer;
+	const SelectStmt *select;
+	List *items; /* FromItems */
+	List **reads; /* NamedColumns, of the whole query */
+} Level;
+
+static bool collect_reads(Node *node, void *context);
+
+static FromItem
+under_alias(FromItem item, const Alias *alias, char *otherwise)
+{
+	char *name = alias ? alias->aliasname : otherwise;
+
+	if (name != NULL)
+		item.aliases = lappend(list_copy(item.aliases), name);
+	item.is_renamed |= alias != NULL && alias->colnames != NIL;
+	return item;
 }
 
-static char *
-alias_of(const RangeVar *name)
-{
-	return name->alias ? name->alias->aliasname : name->relname;
-}
-
-static bool
-collect_mentions(Node *node, void *context)
-{
-	Mentions *mentions = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, ResTarget) && is_star(((ResTarget *) node)->val))
-	{
-		mentions->has_star = true;
-		return false;
-	}
-	if (IsA(node, RangeVar))
-	{
-		mentions->relations = lappend(mentions->relations, node);
-		mentions->aliases =
-			lappend(mentions->aliases, alias_of((RangeVar *) node));
-	}
-	else if (IsA(node, ColumnRef))
-		mentions->references = lappend(mentions->references, node);
-	return raw_expression_tree_walker(node, collect_mentions, context);
-}
-
-/* A star leaves out a table's retired columns, but nothing of a view. */
+/* The FromItems in an entry of a FROM clause, given its joins' aliases. */
 static List *
-reads_of(const Mentions *mentions, const RangeVar *name)
+from_items(Node *node, FromItem around)
 {
-	const char *alias = alias_of(name);
-	Table *source = table_find(name);
-	List *reads = NIL;
+	FromItem *item;
+
+	check_stack_depth();
+	if (IsA(node, JoinExpr))
+	{
+		JoinExpr *join = (JoinExpr *) node;
+
+		around = under_alias(around, join->alias, NULL);
+		return list_concat(from_items(join->larg, around),
+						   from_items(join->rarg, around));
+	}
+	if (IsA(node, RangeTableSample))
+		return from_items(((RangeTableSample *) node)->relation, around);
+	if (!IsA(node, RangeVar))
+		return NIL;
+
+	item = palloc(sizeof(FromItem));
+	*item = under_alias(around, ((RangeVar *) node)->alias,
+						((RangeVar *) node)->relname);
+	item->table = table_find((RangeVar *) node);
+	return item->table != NULL ? list_make1(item) : NIL;
+}
+
+static bool
+names_with_query(const Level *level, const char *name)
+{
 	ListCell *cell;
 
-	if (source == NULL)
-		return NIL;
-	if (mentions->has_star && source->relkind == RELKIND_VIEW)
-		return list_make1(exposure_column(source->relid, NULL));
-	foreach(cell, mentions->references)
-	{
-		List *fields = lfirst_node(ColumnRef, cell)->fields;
-		int count = list_length(fields);
-		char *qualifier =
-			count > 1 ? strVal(list_nth(fields, count - 2)) : NULL;
-		char *last = is_star(lfirst(cell)) ? NULL : strVal(llast(fields));
-		bool is_own = qualifier != NULL && strcmp(qualifier, alias) == 0;
+	for (; level->select != NULL; level = level->outer)
+		foreach(cell, level->select->withClause ?
+						  level->select->withClause->ctes :
+						  NIL)
+			if (strcmp(lfirst_node(CommonTableExpr, cell)->ctename, name) == 0)
+				return true;
+	return false;
+}
 
-		if (last == NULL ?
-				is_own :
-				strcmp(last, alias) == 0 && table_column(source, alias) == NULL)
-			return list_make1(exposure_column(source->relid, NULL));
-		if (last != NULL && (is_own || qualifier == NULL ||
-							 !names_contain(mentions->aliases, qualifier)))
-			reads = lappend(reads, exposure_column(source->relid, last));
-	}
-	return reads;
+/* Whether an unqualified name is sure to be found without looking outward. */
+static bool
+is_local(const Level *level, const char *name)
+{
+	FromItem *item;
+
+	if (level->items == NIL || list_length(level->select->fromClause) != 1 ||
+		!IsA(linitial(level->select->fromClause), RangeVar))
+		return false;
+	item = linitial(level->items);
+	return !item->is_renamed && !names_with_query(level, item->table->name) &&
+		   table_column(item->table, name) != NULL;
+}
+
+/* The star of a list of targets leaves out a table's retired columns. */
+static void
+read_item(const Level *level, const FromItem *item, const char *qualifier,
+		  const char *name, bool is_target)
+{
+	bool is_whole = name == NULL || item->is_renamed;
+
+	if (name != NULL && names_contain(item->aliases, name) &&
+		table_column(item->table, name) == NULL)
+		is_whole = true;
+	else if (qualifier != NULL && !names_contain(item->aliases, qualifier))
+		return;
+	if (name != NULL || !is_target || item->table->relkind == RELKIND_VIEW)
+		*level->reads =
+			lappend(*level->reads, exposure_column(item->table->relid,
+												   is_whole ? NULL : name));
+}
+
+static void
+read_reference(const Level *level, const ColumnRef *reference, bool is_target)
+{
+	int count = list_length(reference->fields);
+	Node *last = llast(reference->fields);
+	char *name = IsA(last, A_Star) ? NULL : strVal(last);
+	char *qualifier =
+		count > 1 ? strVal(list_nth(reference->fields, count - 2)) : NULL;
+	bool stays = qualifier == NULL && (name == NULL || is_local(level, name));
+	ListCell *cell;
+
+	for (; level != NULL; level = stays ? NULL : level->outer)
+		foreach(cell, level->items)
+			read_item(level, lfirst(cell), qualifier, name, is_target);
+}
+
+static void
+read_select(const Level *outer, SelectStmt *select)
+{
+	Level level = {outer, select, NIL, outer->reads};
+	ListCell *cell;
+
+	foreach(cell, select->fromClause)
+		level.items =
+			list_concat(level.items, from_items(lfirst(cell), (FromItem){0}));
+	(void) raw_expression_tree_walker((Node *) select, collect_reads, &level);
+}
+
+static bool
+is_reference(Node *node)
+{
+	return node != NULL && IsA(node, ColumnRef);
+}
+
+static bool
+collect_reads(Node *node, void *context)
+{
+	/* A plain sort key shows no value, and often names an output. */
+	if (node == NULL ||
+		(IsA(node, SortBy) && is_reference(((SortBy *) node)->node)))
+		return false;
+	if (IsA(node, SelectStmt))
+		read_select(context, (SelectStmt *) node);
+	else if (IsA(node, ResTarget) && is_reference(((ResTarget *) node)->val))
+		read_reference(context, (ColumnRef *) ((ResTarget *) node)->val, true);
+	else if (is_reference(node))
+		read_reference(context, (ColumnRef *) node, false);
+	else
+		return raw_expression_tree_walker(node, collect_reads, context);
+	return false;
 }
 
 /* Like the overlay's view_reads(), for a view that is yet to be made. */
 List *
 exposure_read_definition(const ViewStmt *stmt)
 {
-	Mentions mentions = {0};
 	List *reads = NIL;
-	ListCell *cell;
+	Level top = {.reads = &reads};
 
 	if (!exposure_is_for_invoker(stmt->options))
-		(void) collect_mentions(stmt->query, &mentions);
-	foreach(cell, mentions.relations)
-		reads = list_concat(reads, reads_of(&mentions, lfirst(cell)));
+		(void) collect_reads(stmt->query, &top);
 	return reads;
 }

@@ -180,6 +180,19 @@ ALTER DEFAULT PRIVILEGES IN SCHEMA share_gate_owner GRANT SELECT ON TABLES TO ga
 SELECT shares(script, n)
 FROM (VALUES ('CREATE VIEW new AS SELECT to_jsonb(p) FROM person AS p', 1), ('CREATE VIEW new AS TABLE whole', 1),
              ('CREATE VIEW new AS TABLE person', 0), ('CREATE TEMP VIEW new AS TABLE whole', 0)) AS t (script, n);
+SELECT shares('CREATE VIEW new AS ' || query, n)
+FROM (VALUES ('SELECT ssn FROM identity WHERE id IN (SELECT id FROM person)', 0),
+             ('SELECT (SELECT max(ssn) FROM identity) FROM person', 0),
+             ('SELECT ssn FROM identity UNION SELECT name FROM person', 0),
+             ('SELECT i.ssn FROM person, (TABLE identity) AS i', 0),
+             ('SELECT name AS ssn FROM person ORDER BY ssn', 0),
+             ('SELECT i.* FROM identity AS i JOIN whole USING (id)', 0),
+             ('SELECT (SELECT ssn FROM plain) FROM person', 1),
+             ('WITH identity AS (SELECT 1) SELECT (SELECT ssn FROM identity) FROM person', 1),
+             ('SELECT x FROM person AS p, LATERAL (SELECT p.ssn AS x) AS s', 1),
+             ('SELECT b FROM person AS p (a, b)', 1),
+             ('SELECT j.ssn FROM (person JOIN plain USING (id)) AS j', 1),
+             ('SELECT to_jsonb(j) FROM (person JOIN plain USING (id)) AS j', 1)) AS t (query, n);
 ROLLBACK TO by_default;
 
 CALL migrate('CREATE OR REPLACE VIEW api AS SELECT id, to_jsonb(p) AS doc FROM person AS p');
