@@ -85,8 +85,9 @@ managing_tool(List *tables)
 	return NULL;
 }
 
-static char *
-plain_publication(List *tables)
+/* Why a retired column of these Tables would stop a subscriber. */
+char *
+misleading_publication(List *tables)
 {
 	List *publications = publication_list();
 	ListCell *cell;
@@ -130,7 +131,7 @@ misleading_reason(List *tables, List *tree)
 		return NULL;
 	reason = managing_tool(tables);
 	if (reason == NULL)
-		reason = plain_publication(tables);
+		reason = misleading_publication(tables);
 	if (reason == NULL)
 		reason = doubt_of_guard(tree);
 	return reason != NULL && !is_replication_target(tree) ? reason : NULL;

@@ -8,6 +8,7 @@
 #include "catalog/table.h"
 
 extern char *misleading_unguardable(const Table *table);
+extern char *misleading_publication(List *tables);
 extern char *misleading_reason(List *tables, List *tree);
 
 #endif /* SCHEMAEVO_MISLEADING_H */

@@ -383,6 +383,19 @@ policy_judge(const Policy *policy, List *changes)
 	}
 }
 
+/*
+ * Whether a new table goes without the retired columns of those that it copies,
+ * since a subscriber's own copy will lack them. It need not exist yet.
+ */
+bool
+policy_omits_retired(const Policy *policy, const Table *copy)
+{
+	List *tables = without_retire_rule(policy ? policy : stored_policy(),
+									   list_make1(unconstify(Table *, copy)));
+
+	return misleading_publication(tables) != NULL;
+}
+
 /* archive_reason(relation regclass) returns text */
 Datum
 schemaevo_archive_reason(PG_FUNCTION_ARGS)

@@ -81,9 +81,12 @@ simulate_retiring(List *changes)
 void
 simulate_copy_retired(const Table *copy, const Table *source)
 {
+	List *names = sketch_retired_names(source);
 	ListCell *cell;
 
-	foreach(cell, sketch_retired_names(source))
+	if (names == NIL || policy_omits_retired(sketch->policy, copy))
+		return;
+	foreach(cell, names)
 	{
 		note_retired(copy, lfirst(cell));
 		sketch->copied = lappend(sketch->copied, llast(sketch->retired));

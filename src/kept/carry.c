@@ -202,7 +202,8 @@ set_outputs(Query *query, List *outputs)
 /*
  * Edit the query of a CREATE TABLE AS, given the query as it was before star.c
  * saw it. Returns the names of the columns that are to be retired. There are
- * none if the statement names the table's columns, as it counts the live ones.
+ * none if the statement names the table's columns, as it counts the live ones,
+ * or if they would be published.
  */
 List *
 carry_retired_columns(CreateTableAsStmt *stmt, Query *written)
@@ -226,7 +227,7 @@ carry_retired_columns(CreateTableAsStmt *stmt, Query *written)
 
 	query = query->setOperations ? select_from(query) : query;
 	outputs = live_outputs(query);
-	if (stmt->into->colNames == NIL &&
+	if (stmt->into->colNames == NIL && !create_omits_retired(stmt->into->rel) &&
 		list_length(outputs) == list_length(live_outputs(written)))
 		names = insert_nulls(&outputs, written);
 	set_outputs(query, outputs);

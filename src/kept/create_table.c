@@ -4,11 +4,12 @@
  *
  * A copy has the shape of its original, so that "INSERT INTO copy SELECT *"
  * pairs the columns rightly. It gets each retired column empty, under a guard
- * and an entry of its own.
+ * and an entry of its own. Only a copy that would publish them goes without.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "utils/acl.h"
@@ -18,6 +19,7 @@
 #include "util/names.h"
 #include "util/store.h"
 #include "util/xact.h"
+#include "change/policy.h"
 #include "kept/create_table.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
@@ -100,7 +102,28 @@ retired_names(List *sources)
 	return names;
 }
 
-/* The retired columns of a table to be copied whose names others will have. */
+/* Whether a table that is about to be made gets no copied retired column. */
+bool
+create_omits_retired(const RangeVar *name)
+{
+	Table table = {
+		.namespace = RangeVarGetCreationNamespace(name),
+		.name = name->relname,
+		.relkind = RELKIND_RELATION,
+		.is_unlogged = name->relpersistence == RELPERSISTENCE_UNLOGGED,
+	};
+
+	table.schema = get_namespace_name(table.namespace);
+	table.is_temporary = name->relpersistence == RELPERSISTENCE_TEMP ||
+						 isTempNamespace(table.namespace);
+	table.governed = !table.is_temporary;
+	return policy_omits_retired(NULL, &table);
+}
+
+/*
+ * The retired columns of a table to be copied that the copy can't have: those
+ * whose names others will have, or else all.
+ */
 static List *
 names_in_the_way(const CreateStmt *stmt, Table *source)
 {
@@ -108,6 +131,8 @@ names_in_the_way(const CreateStmt *stmt, Table *source)
 	List *names = retired_names(list_make1(source));
 	ListCell *cell;
 
+	if (IsA(stmt, CreateStmt) && create_omits_retired(stmt->relation))
+		return names;
 	foreach(cell, names)
 		if (!defines_column(stmt, lfirst(cell)) &&
 			count_having(all, lfirst(cell)) == 1)

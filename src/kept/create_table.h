@@ -10,6 +10,7 @@
 #include "catalog/table.h"
 
 /* create_table.c */
+extern bool create_omits_retired(const RangeVar *name);
 extern void create_as_before(Node *statement);
 extern void create_as_after(Node *statement);
 

@@ -84,6 +84,40 @@ def test_a_copy_that_wants_the_name_leaves_the_column_out(db, sql, columns):
     assert not db.admin.count("pg_class", "relname ^@ 'schemaevo_pattern'")
 
 
+@pytest.mark.parametrize("sql", [
+    "CREATE TABLE sent.copy (LIKE person INCLUDING ALL)",
+    "CREATE TABLE sent.copy AS TABLE person",
+    "SELECT * INTO sent.copy FROM person",
+])
+def test_a_published_copy_leaves_the_column_out(db, sql):
+    db.owner.run("CREATE SCHEMA sent")
+    db.admin.run("CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent")
+    script = f"{sql}; ALTER TABLE sent.copy SET SCHEMA public;" \
+        " CREATE PUBLICATION other FOR TABLE copy"
+    assert "share_retired" not in db.admin.values(
+        "SELECT change_class FROM schemaevo.explain(%s)", script)
+
+    db.owner.run(sql)
+    assert db.owner.values(
+        "SELECT attnames::text FROM pg_publication_tables") == ["{id,email}"]
+    assert db.kept() == [("column", "public.person", "fax")]
+    db.owner.fails("42601", "INSERT INTO sent.copy TABLE person")
+    db.owner.run("ALTER TABLE sent.copy ADD note text")
+    db.session(OWNER).fails("SE003", "INSERT INTO sent.copy TABLE person")
+
+
+@pytest.mark.parametrize("setup, kind", [
+    ("SELECT schemaevo.set_policy('drop_column', 'retire', 'sent.copy')", ""),
+    ("SELECT", "UNLOGGED"),
+])
+def test_a_copy_keeps_the_column_where_a_drop_would(db, setup, kind):
+    db.owner.run("CREATE SCHEMA sent")
+    db.admin.run("CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent")
+    db.admin.run(setup)
+    db.owner.run(f"CREATE {kind} TABLE sent.copy (LIKE person)")
+    assert db.owner.columns("sent.copy") == ["id", "fax", "email"]
+
+
 def test_what_a_copy_may_not_do(db):
     db.owner.fails("42703", "CREATE TABLE copy (LIKE person, UNIQUE (fax))")
     db.owner.fails(
