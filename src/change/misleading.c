@@ -118,6 +118,14 @@ is_replication_target(List *tree)
 	return IsLogicalWorker();
 }
 
+/* Whether a tree's retired columns stay only because no subscriber gets them.
+ */
+bool
+misleading_is_unpublished(List *tree)
+{
+	return misleading_publication(tree) == NULL && !is_replication_target(tree);
+}
+
 /*
  * Why a column that leaves a tree of Tables should not stay in sight. "tables"
  * are those among them for which no rule says that it should.

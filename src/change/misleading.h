@@ -9,6 +9,7 @@
 
 extern char *misleading_unguardable(const Table *table);
 extern char *misleading_publication(List *tables);
+extern bool misleading_is_unpublished(List *tree);
 extern char *misleading_reason(List *tables, List *tree);
 
 #endif /* SCHEMAEVO_MISLEADING_H */

@@ -17,8 +17,10 @@
 #include "utils/memutils.h"
 
 #include "util/names.h"
+#include "util/settings.h"
 #include "util/store.h"
 #include "util/xact.h"
+#include "change/misleading.h"
 #include "change/policy.h"
 #include "kept/create_table.h"
 #include "kept/guard.h"
@@ -102,9 +104,9 @@ retired_names(List *sources)
 	return names;
 }
 
-/* Whether a table that is about to be made gets no copied retired column. */
-bool
-create_omits_retired(const RangeVar *name)
+/* As much of a table that is about to be made as publications and rules ask. */
+static Table
+planned_table(const RangeVar *name)
 {
 	Table table = {
 		.namespace = RangeVarGetCreationNamespace(name),
@@ -117,7 +119,44 @@ create_omits_retired(const RangeVar *name)
 	table.is_temporary = name->relpersistence == RELPERSISTENCE_TEMP ||
 						 isTempNamespace(table.namespace);
 	table.governed = !table.is_temporary;
+	table.qualified = names_qualify(table.schema, table.name);
+	return table;
+}
+
+/* Whether a table that is about to be made gets no copied retired column. */
+bool
+create_omits_retired(const RangeVar *name)
+{
+	Table table = planned_table(name);
+
 	return policy_omits_retired(NULL, &table);
+}
+
+/*
+ * A child can't go without its parent's retired columns. So refuse one that
+ * would be the first of its tree to send them to a subscriber.
+ */
+void
+create_check_heir(Table *parent, const Table *child)
+{
+	ListCell *cell;
+
+	foreach(cell, guard_retired_columns(parent))
+	{
+		const char *name = ((Column *) lfirst(cell))->name;
+
+		if ((!OidIsValid(child->relid) || table_column(child, name) == NULL) &&
+			policy_omits_retired(NULL, child) &&
+			misleading_is_unpublished(table_tree(parent)))
+			ereport(
+				ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
+				errmsg(
+					"table \"%s\" would publish retired column \"%s\" of table \"%s\"; archive that first",
+					child->qualified, name, parent->qualified),
+				errdetail("A subscriber that lacks the column would stop."),
+				errhint(
+					"An admin can take it out of the table with schemaevo.archive()."));
+	}
 }
 
 /*
@@ -253,11 +292,11 @@ begin_creation(const Node *statement, RangeVar *name)
 }
 
 /*
- * Before CREATE TABLE, note the retired columns that it will copy or inherit,
- * and get any out of the way whose name it wants for another column.
+ * Note the retired columns that a new table will copy or inherit, and get any
+ * out of the way whose name it wants for another column.
  */
-void
-inheritance_before_create(Node *statement)
+static void
+note_columns(Node *statement)
 {
 	CreateStmt *stmt = (CreateStmt *) statement;
 	MemoryContext old;
@@ -280,6 +319,33 @@ inheritance_before_create(Node *statement)
 	creation->copied = retired_names(sources_of(stmt, true));
 	creation->inherited = retired_names(sources_of(stmt, false));
 	MemoryContextSwitchTo(old);
+}
+
+static void
+check_parents(const CreateStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->inhRelations)
+	{
+		Table *parent = table_find(lfirst(cell));
+		Table child;
+
+		if (parent == NULL || guard_retired_columns(parent) == NIL)
+			continue;
+		child = planned_table(stmt->relation);
+		if (!OidIsValid(get_relname_relid(child.name, child.namespace)))
+			create_check_heir(parent, &child);
+	}
+}
+
+/* Before CREATE TABLE or CREATE FOREIGN TABLE. */
+void
+inheritance_before_create(Node *statement)
+{
+	note_columns(statement);
+	if (IsA(statement, CreateStmt))
+		check_parents((CreateStmt *) statement);
 }
 
 static void

@@ -11,6 +11,7 @@
 
 /* create_table.c */
 extern bool create_omits_retired(const RangeVar *name);
+extern void create_check_heir(Table *parent, const Table *child);
 extern void create_as_before(Node *statement);
 extern void create_as_after(Node *statement);
 

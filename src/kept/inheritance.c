@@ -20,6 +20,7 @@
 #include "util/store.h"
 #include "catalog/exposure.h"
 #include "record/record.h"
+#include "kept/create_table.h"
 #include "kept/guard.h"
 #include "kept/insert.h"
 #include "kept/kept.h"
@@ -185,6 +186,7 @@ inheritance_before_joining(Table *parent, Table *child, bool as_partition)
 			retire_evict(parent, name);
 	}
 	settle_childs_columns(parent, child, as_partition);
+	create_check_heir(parent, child);
 
 	columns = guard_retired_columns(parent);
 	foreach(cell, columns)

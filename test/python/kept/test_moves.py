@@ -118,6 +118,37 @@ def test_a_copy_keeps_the_column_where_a_drop_would(db, setup, kind):
     assert db.owner.columns("sent.copy") == ["id", "fax", "email"]
 
 
+@pytest.mark.parametrize("sql", [
+    "CREATE TABLE sent.heir () INHERITS (person)",
+    "CREATE TABLE sent.heir PARTITION OF event FOR VALUES FROM (20) TO (30)",
+    "CREATE TABLE sent.heir (LIKE person); ALTER TABLE sent.heir"
+    " INHERIT person",
+    "CREATE TABLE sent.heir (LIKE event); ALTER TABLE event"
+    " ATTACH PARTITION sent.heir FOR VALUES FROM (20) TO (30)",
+])
+def test_an_heir_does_not_publish_the_column(db, sql):
+    db.owner.run(f"{EVENTS}; CREATE SCHEMA sent")
+    db.admin.run("CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent")
+    assert "would publish" in db.owner.fails("SE003", sql)
+    db.admin.run("SELECT schemaevo.archive(id) FROM schemaevo.kept")
+    db.owner.run(sql)
+    assert len(db.owner.columns("sent.heir")) == 2
+
+
+def test_a_published_table_gets_more_partitions(db):
+    db.admin.run("CREATE SCHEMA sent; CREATE PUBLICATION feed FOR TABLES IN"
+                 " SCHEMA sent; SET search_path = sent")
+    db.admin.run(
+        "SELECT schemaevo.set_policy('drop_column', 'retire', 'sent.event*')")
+    db.admin.run(f"""{EVENTS};
+        CREATE TABLE made PARTITION OF event FOR VALUES FROM (20) TO (30);
+        CREATE TABLE joined (LIKE event);
+        ALTER TABLE event ATTACH PARTITION joined FOR VALUES FROM (30) TO (40);
+        INSERT INTO event (id, body) VALUES (30, 'b')""")
+    assert db.admin.run("SELECT id, note, body FROM joined") == [
+        (30, None, "b")]
+
+
 def test_what_a_copy_may_not_do(db):
     db.owner.fails("42703", "CREATE TABLE copy (LIKE person, UNIQUE (fax))")
     db.owner.fails(
