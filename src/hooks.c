@@ -597,6 +597,7 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	const StatementKind *element = NULL;
 
 	check_vet_command(statement);
+	carry_check_explained(statement);
 	if (is_unannounced(statement) && !XactReadOnly && !IsInParallelMode() &&
 		is_enabled(EVT_DDLCommandStart, "_command_start"))
 	{
@@ -652,7 +653,7 @@ static void
 on_executor_start(QueryDesc *query, int flags)
 {
 	late_check(query);
-	carry_check_explained(query, flags);
+	carry_check_started(query);
 	(next_executor_start_hook ? next_executor_start_hook :
 								standard_ExecutorStart)(query, flags);
 	guard_spare_statement(query);

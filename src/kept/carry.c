@@ -9,8 +9,8 @@
  */
 #include "postgres.h"
 
+#include "commands/defrem.h"
 #include "commands/prepare.h"
-#include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_relation.h"
@@ -76,27 +76,51 @@ check_prepared(const ExecuteStmt *execute)
 			refuse_stowaway(copyObject(lfirst(cell)));
 }
 
+static bool
+has_analyze(const ExplainStmt *stmt)
+{
+	bool result = false;
+	ListCell *cell;
+
+	foreach(cell, stmt->options)
+		if (strcmp(lfirst_node(DefElem, cell)->defname, "analyze") == 0)
+			result = defGetBoolean(lfirst(cell));
+	return result;
+}
+
 /*
  * EXPLAIN ANALYZE runs a CREATE TABLE AS without firing any event trigger, so
- * nothing would retire the copy's column. Call it as the executor starts.
+ * nothing would retire the copy's column. Call it for any utility statement.
  */
 void
-carry_check_explained(const QueryDesc *query, int flags)
+carry_check_explained(Node *statement)
 {
-	Node *statement;
+	Node *explained;
+	Query *query;
 
-	if (query->dest->mydest != DestIntoRel ||
-		(flags & EXEC_FLAG_EXPLAIN_ONLY) != 0 || schemaevo_mode == MODE_OFF ||
-		ActivePortal == NULL || list_length(ActivePortal->stmts) != 1)
+	if (statement == NULL || !IsA(statement, ExplainStmt) ||
+		schemaevo_mode == MODE_OFF)
 		return;
-	statement = linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt;
-	if (statement == NULL || !IsA(statement, ExplainStmt))
-		return;
-	statement =
+	explained =
 		castNode(Query, ((ExplainStmt *) statement)->query)->utilityStmt;
-	if (statement != NULL && IsA(statement, CreateTableAsStmt))
-		refuse_stowaway(
-			castNode(Query, ((CreateTableAsStmt *) statement)->query));
+	if (explained == NULL || !IsA(explained, CreateTableAsStmt) ||
+		!has_analyze((ExplainStmt *) statement))
+		return;
+	query = castNode(Query, ((CreateTableAsStmt *) explained)->query);
+	if (query->commandType == CMD_UTILITY)
+		check_prepared(castNode(ExecuteStmt, query->utilityStmt));
+	else
+		refuse_stowaway(copyObject(query));
+}
+
+/* The same as the executor starts, for a statement that loads the library. */
+void
+carry_check_started(const QueryDesc *query)
+{
+	if (query->dest->mydest == DestIntoRel && ActivePortal != NULL &&
+		list_length(ActivePortal->stmts) == 1)
+		carry_check_explained(
+			linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt);
 }
 
 /* The outputs of a UNION are fixed, so it becomes a subquery. */

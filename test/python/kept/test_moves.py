@@ -160,6 +160,12 @@ def test_what_a_copy_may_not_do(db):
 def test_explain_analyze_makes_no_live_copy(db):
     db.session(OWNER).fails(
         "SE003", "EXPLAIN ANALYZE CREATE TABLE copy AS TABLE person")
+    for session in db.session(OWNER), db.owner:
+        session.run("PREPARE everyone AS TABLE person")
+        session.fails(
+            "SE003", "EXPLAIN ANALYZE CREATE TABLE copy AS EXECUTE everyone")
+    db.owner.fails("SE003", "DO $$BEGIN EXECUTE 'EXPLAIN ANALYZE"
+                   " CREATE TABLE copy AS TABLE person'; END$$")
     db.owner.run("EXPLAIN CREATE TABLE copy AS TABLE person")
     db.owner.run("EXPLAIN ANALYZE SELECT id, email INTO copy FROM person")
     assert db.owner.columns("copy") == ["id", "email"]
