@@ -254,6 +254,49 @@ needs_analysis(Node *raw)
 		   goes_by_position(raw, raw);
 }
 
+/* A condition places no value, and is where most variables are used. */
+static bool
+remove_conditions(Node *raw, void *context)
+{
+	if (raw == NULL)
+		return false;
+	if (IsA(raw, SelectStmt))
+		((SelectStmt *) raw)->whereClause = NULL;
+	else if (IsA(raw, UpdateStmt))
+		((UpdateStmt *) raw)->whereClause = NULL;
+	else if (IsA(raw, DeleteStmt))
+		((DeleteStmt *) raw)->whereClause = NULL;
+	return raw_expression_tree_walker(raw, remove_conditions, context);
+}
+
+/* The first analysis has passed, so the statement is not to blame for this. */
+static Query *
+analyze_again(ParseState *pstate, RawStmt *wrapper)
+{
+	RawStmt *copy = copyObject(wrapper);
+	Query *volatile query = NULL;
+
+	(void) remove_conditions(copy->stmt, NULL);
+	PG_TRY();
+	{
+		query = transformTopLevelStmt(pstate, copy);
+	}
+	PG_CATCH();
+	{
+		if (ERRCODE_TO_CATEGORY(geterrcode()) !=
+			ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION)
+			PG_RE_THROW();
+		FlushErrorState();
+		ereport(
+			ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
+			errmsg(
+				"could not check an insert for retired columns on a new connection; run it again, or name the columns"),
+			errhint("Add schemaevo to session_preload_libraries."));
+	}
+	PG_END_TRY();
+	return query;
+}
+
 /* Do what position_check() would have done for a plan that is being run. */
 void
 late_check(const QueryDesc *query)
@@ -291,8 +334,7 @@ late_check(const QueryDesc *query)
 	pstate->p_sourcetext = statement;
 	pstate->p_queryEnv = query->queryEnv;
 	set_up_parameters(pstate, text, query->params);
-	position_check(transformTopLevelStmt(pstate, copyObject(wrapper)), NULL,
-				   wrapper->stmt);
+	position_check(analyze_again(pstate, wrapper), NULL, wrapper->stmt);
 	free_parsestate(pstate);
 	remember(statement);
 }

@@ -130,6 +130,8 @@ SOUND = [
     (LOOP.format("INSERT INTO copy (a, c) VALUES (n, n + n)"), "copy",
      (7, 14, None)),
     (LOOP.format("INSERT INTO copy VALUES (n)"), "copy", (7, None, None)),
+    (LOOP.format("INSERT INTO copy SELECT n WHERE n + n > 0"), "copy",
+     (7, None, None)),
     ("INSERT INTO copy VALUES (7)", "copy", (7, None, None)),
     ("INSERT INTO copy DEFAULT VALUES", "copy", (None, None, None)),
     ("INSERT INTO copy VALUES (7, NULL, 3, 4)", "copy", (7, 3, 4)),
@@ -200,6 +202,15 @@ def test_a_retired_column_does_not_choose_the_rows(session, rows):
 def test_a_sound_insert_runs(session, sql, table, row):
     session.run(sql)
     assert session.run(f"SELECT a, c, d FROM {table}") == [row]
+
+
+def test_a_first_insert_that_cannot_be_checked_says_so(db):
+    db.owner.run("CREATE TABLE sums (a int, b int); ALTER TABLE sums DROP b")
+    sql = LOOP.format("INSERT INTO sums VALUES (n + n)")
+    session = db.session(OWNER)
+    assert "run it again" in session.fails("SE003", sql)
+    session.run(sql)
+    assert session.values("SELECT a FROM sums") == [14]
 
 
 def test_a_generic_plan_is_explained(session):
