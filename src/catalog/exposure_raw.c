@@ -7,9 +7,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_target.h"
 
 #include "util/names.h"
 #include "catalog/exposure.h"
@@ -99,6 +101,15 @@ is_local(const Level *level, const char *name)
 		   table_column(item->table, name) != NULL;
 }
 
+/* The server reads "t.f" as "f(t)" if the table has no such column. */
+static bool
+may_be_call(const Table *table, const char *name)
+{
+	return table_column(table, name) == NULL &&
+		   FuncnameGetCandidates(list_make1(makeString(pstrdup(name))), 1, NIL,
+								 true, true, false, true) != NULL;
+}
+
 /* The star of a list of targets leaves out a table's retired columns. */
 static void
 read_item(const Level *level, const FromItem *item, const char *qualifier,
@@ -111,6 +122,8 @@ read_item(const Level *level, const FromItem *item, const char *qualifier,
 		is_whole = true;
 	else if (qualifier != NULL && !names_contain(item->aliases, qualifier))
 		return;
+	else if (qualifier != NULL && !is_whole)
+		is_whole = may_be_call(item->table, name);
 	if (name != NULL || !is_target || item->table->relkind == RELKIND_VIEW)
 		*level->reads =
 			lappend(*level->reads, exposure_column(item->table->relid,
@@ -151,17 +164,43 @@ is_reference(Node *node)
 	return node != NULL && IsA(node, ColumnRef);
 }
 
+/* Whether a node is an item of a SELECT's ORDER BY that names an output. */
+static bool
+sorts_by_output(const SelectStmt *select, Node *node)
+{
+	ColumnRef *key;
+	ListCell *cell;
+
+	if (!list_member_ptr(select->sortClause, node) ||
+		!is_reference(castNode(SortBy, node)->node))
+		return false;
+	key = (ColumnRef *) castNode(SortBy, node)->node;
+	if (list_length(key->fields) != 1)
+		return false;
+	foreach(cell, select->targetList)
+	{
+		ResTarget *target = lfirst(cell);
+
+		if (strcmp(target->name ? target->name : FigureColname(target->val),
+				   strVal(linitial(key->fields))) == 0)
+			return true;
+	}
+	return false;
+}
+
 static bool
 collect_reads(Node *node, void *context)
 {
-	/* A plain sort key shows no value, and often names an output. */
-	if (node == NULL ||
-		(IsA(node, SortBy) && is_reference(((SortBy *) node)->node)))
+	const SelectStmt *select = ((Level *) context)->select;
+
+	if (node == NULL || (select != NULL && sorts_by_output(select, node)))
 		return false;
 	if (IsA(node, SelectStmt))
 		read_select(context, (SelectStmt *) node);
-	else if (IsA(node, ResTarget) && is_reference(((ResTarget *) node)->val))
-		read_reference(context, (ColumnRef *) ((ResTarget *) node)->val, true);
+	else if (select != NULL && IsA(node, ResTarget) &&
+			 is_reference(((ResTarget *) node)->val))
+		read_reference(context, (ColumnRef *) ((ResTarget *) node)->val,
+					   list_member_ptr(select->targetList, node));
 	else if (is_reference(node))
 		read_reference(context, (ColumnRef *) node, false);
 	else
