@@ -254,14 +254,23 @@ needs_analysis(Node *raw)
 		   goes_by_position(raw, raw);
 }
 
-/* A condition places no value, and is where most variables are used. */
+/* Remove the clauses that place no inserted value. Most variables are there. */
 static bool
 remove_conditions(Node *raw, void *context)
 {
 	if (raw == NULL)
 		return false;
 	if (IsA(raw, SelectStmt))
-		((SelectStmt *) raw)->whereClause = NULL;
+	{
+		SelectStmt *select = (SelectStmt *) raw;
+
+		select->whereClause = select->havingClause = NULL;
+		select->limitCount = select->limitOffset = NULL;
+	}
+	else if (IsA(raw, JoinExpr))
+		((JoinExpr *) raw)->quals = NULL;
+	else if (IsA(raw, InsertStmt))
+		((InsertStmt *) raw)->onConflictClause = NULL;
 	else if (IsA(raw, UpdateStmt))
 		((UpdateStmt *) raw)->whereClause = NULL;
 	else if (IsA(raw, DeleteStmt))
