@@ -85,9 +85,9 @@ managing_tool(List *tables)
 	return NULL;
 }
 
-/* Why a retired column of these Tables would stop a subscriber. */
-char *
-misleading_publication(List *tables)
+/* Why a retired column of these Tables would stop a subscriber; NULL is any. */
+static char *
+plain_publication(List *tables, const char *column)
 {
 	List *publications = publication_list();
 	ListCell *cell;
@@ -98,7 +98,7 @@ misleading_publication(List *tables)
 		ListCell *next;
 
 		foreach(next, publication->is_pipeline ? NIL : tables)
-			if (publication_carries(publication, lfirst(next), NULL))
+			if (publication_carries(publication, lfirst(next), column))
 				return psprintf(
 					"the subscribers of publication \"%s\" expect the column to go",
 					publication->name);
@@ -118,12 +118,16 @@ is_replication_target(List *tree)
 	return IsLogicalWorker();
 }
 
-/* Whether a tree's retired columns stay only because no subscriber gets them.
+/*
+ * Whether a table that gets a retired column from a tree of Tables would be the
+ * first to send it to a subscriber. It need not exist yet.
  */
 bool
-misleading_is_unpublished(List *tree)
+misleading_first_sender(Table *table, List *tree, const char *column)
 {
-	return misleading_publication(tree) == NULL && !is_replication_target(tree);
+	return plain_publication(list_make1(table), column) != NULL &&
+		   plain_publication(tree, column) == NULL &&
+		   !is_replication_target(tree);
 }
 
 /*
@@ -139,7 +143,7 @@ misleading_reason(List *tables, List *tree)
 		return NULL;
 	reason = managing_tool(tables);
 	if (reason == NULL)
-		reason = misleading_publication(tables);
+		reason = plain_publication(tables, NULL);
 	if (reason == NULL)
 		reason = doubt_of_guard(tree);
 	return reason != NULL && !is_replication_target(tree) ? reason : NULL;

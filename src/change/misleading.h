@@ -8,8 +8,8 @@
 #include "catalog/table.h"
 
 extern char *misleading_unguardable(const Table *table);
-extern char *misleading_publication(List *tables);
-extern bool misleading_is_unpublished(List *tree);
+extern bool misleading_first_sender(Table *table, List *tree,
+									const char *column);
 extern char *misleading_reason(List *tables, List *tree);
 
 #endif /* SCHEMAEVO_MISLEADING_H */

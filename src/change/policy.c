@@ -384,16 +384,29 @@ policy_judge(const Policy *policy, List *changes)
 }
 
 /*
- * Whether a new table goes without the retired columns of those that it copies,
- * since a subscriber's own copy will lack them. It need not exist yet.
+ * Why some Tables, which need not exist yet, may not copy or inherit a retired
+ * column of "source", or NULL if they may. To go without it is no way out: rows
+ * that are copied by position would then be shifted.
  */
-bool
-policy_omits_retired(const Policy *policy, const Table *copy)
+char *
+policy_refusal_of_copy(const Policy *policy, List *tables, Table *source,
+					   const char *column)
 {
-	List *tables = without_retire_rule(policy ? policy : stored_policy(),
-									   list_make1(unconstify(Table *, copy)));
+	ListCell *cell;
 
-	return misleading_publication(tables) != NULL;
+	tables = without_retire_rule(policy ? policy : stored_policy(), tables);
+	foreach(cell, tables)
+	{
+		Table *table = lfirst(cell);
+
+		if ((!OidIsValid(table->relid) ||
+			 table_column(table, column) == NULL) &&
+			misleading_first_sender(table, table_tree(source), column))
+			return psprintf(
+				"table \"%s\" would publish retired column \"%s\" of table \"%s\"",
+				table->qualified, column, source->qualified);
+	}
+	return NULL;
 }
 
 /* archive_reason(relation regclass) returns text */

@@ -11,7 +11,8 @@
 typedef struct Policy Policy;
 
 extern void policy_judge(const Policy *policy, List *changes);
-extern bool policy_omits_retired(const Policy *policy, const Table *copy);
+extern char *policy_refusal_of_copy(const Policy *policy, List *tables,
+									Table *source, const char *column);
 extern const Policy *policy_after_rename(const Policy *policy,
 										 const char *old_prefix,
 										 const char *new_prefix, bool whole);

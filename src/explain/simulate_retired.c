@@ -77,6 +77,24 @@ simulate_retiring(List *changes)
 	}
 }
 
+/* Reports it if a table may not copy or inherit another's retired columns. */
+void
+simulate_check_copy(const Table *copy, const Table *source)
+{
+	List *names = sketch_retired_names(source);
+	ListCell *cell;
+
+	foreach(cell, names)
+	{
+		char *refusal = policy_refusal_of_copy(
+			sketch->policy, table_tree(table_get(copy->relid)),
+			table_get(source->relid), lfirst(cell));
+
+		if (refusal != NULL)
+			simulate_report_unknown(psprintf("it may fail: %s", refusal));
+	}
+}
+
 /* Gives a new table the retired columns of one that it is a copy of. */
 void
 simulate_copy_retired(const Table *copy, const Table *source)
@@ -84,8 +102,7 @@ simulate_copy_retired(const Table *copy, const Table *source)
 	List *names = sketch_retired_names(source);
 	ListCell *cell;
 
-	if (names == NIL || policy_omits_retired(sketch->policy, copy))
-		return;
+	simulate_check_copy(copy, source);
 	foreach(cell, names)
 	{
 		note_retired(copy, lfirst(cell));

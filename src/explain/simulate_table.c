@@ -81,6 +81,7 @@ join_parent(SketchTable *child, const Table *parent, PartitionBoundSpec *bound)
 		return;
 	}
 
+	simulate_check_copy(&child->table, parent);
 	edited->table.has_children = true;
 	edited->children = lappend_oid(edited->children, child->table.relid);
 	child->parents = lappend_oid(child->parents, parent->relid);

@@ -207,6 +207,7 @@ extern void simulate_grant_role(Node *statement);
 
 /* simulate_retired.c */
 extern void simulate_retiring(List *changes);
+extern void simulate_check_copy(const Table *copy, const Table *source);
 extern void simulate_copy_retired(const Table *copy, const Table *source);
 extern void simulate_view_reads(Oid relid, const ViewStmt *stmt);
 extern List *sketch_retired_names(const Table *table);

@@ -104,7 +104,8 @@ carry_check_explained(Node *statement)
 	explained =
 		castNode(Query, ((ExplainStmt *) statement)->query)->utilityStmt;
 	if (explained == NULL || !IsA(explained, CreateTableAsStmt) ||
-		!has_analyze((ExplainStmt *) statement))
+		!has_analyze((ExplainStmt *) statement) ||
+		create_name_is_taken(((CreateTableAsStmt *) explained)->into->rel))
 		return;
 	query = castNode(Query, ((CreateTableAsStmt *) explained)->query);
 	if (query->commandType == CMD_UTILITY)
@@ -172,7 +173,7 @@ has_output_named(List *outputs, const char *name)
  * column, unless its name is taken. Returns the names.
  */
 static List *
-insert_nulls(List **outputs, Query *written)
+insert_nulls(List **outputs, Query *written, Table *copy)
 {
 	List *names = NIL;
 	int place = 0;
@@ -182,14 +183,18 @@ insert_nulls(List **outputs, Query *written)
 	{
 		TargetEntry *target = lfirst(cell);
 		Node *value = (Node *) target->expr;
+		const Source *source = stowaway_in(written, target);
 
-		if (stowaway_in(written, target) == NULL)
+		if (source == NULL)
 			place++;
 		else if (!has_output_named(*outputs, target->resname))
 		{
 			Const *null = makeNullConst(exprType(value), exprTypmod(value),
 										exprCollation(value));
 
+			create_check_copy(
+				list_make1(copy), table_get(source->relid),
+				get_attname(source->relid, source->attnum, false));
 			*outputs = list_insert_nth(
 				*outputs, place++,
 				makeTargetEntry((Expr *) null, 0, target->resname, false));
@@ -226,8 +231,7 @@ set_outputs(Query *query, List *outputs)
 /*
  * Edit the query of a CREATE TABLE AS, given the query as it was before star.c
  * saw it. Returns the names of the columns that are to be retired. There are
- * none if the statement names the table's columns, as it counts the live ones,
- * or if they would be published.
+ * none if the statement names the table's columns, as it counts the live ones.
  */
 List *
 carry_retired_columns(CreateTableAsStmt *stmt, Query *written)
@@ -251,9 +255,10 @@ carry_retired_columns(CreateTableAsStmt *stmt, Query *written)
 
 	query = query->setOperations ? select_from(query) : query;
 	outputs = live_outputs(query);
-	if (stmt->into->colNames == NIL && !create_omits_retired(stmt->into->rel) &&
+	if (stmt->into->colNames == NIL &&
 		list_length(outputs) == list_length(live_outputs(written)))
-		names = insert_nulls(&outputs, written);
+		names = insert_nulls(&outputs, written,
+							 create_planned_table(stmt->into->rel));
 	set_outputs(query, outputs);
 	stmt->query = (Node *) query;
 	return names;

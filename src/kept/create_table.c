@@ -4,7 +4,7 @@
  *
  * A copy has the shape of its original, so that "INSERT INTO copy SELECT *"
  * pairs the columns rightly. It gets each retired column empty, under a guard
- * and an entry of its own. Only a copy that would publish them goes without.
+ * and an entry of its own.
  */
 #include "postgres.h"
 
@@ -20,7 +20,6 @@
 #include "util/settings.h"
 #include "util/store.h"
 #include "util/xact.h"
-#include "change/misleading.h"
 #include "change/policy.h"
 #include "kept/create_table.h"
 #include "kept/guard.h"
@@ -104,65 +103,48 @@ retired_names(List *sources)
 	return names;
 }
 
-/* As much of a table that is about to be made as publications and rules ask. */
-static Table
-planned_table(const RangeVar *name)
+/* Whether the server will create nothing, because the name is in use. */
+bool
+create_name_is_taken(const RangeVar *name)
 {
-	Table table = {
-		.namespace = RangeVarGetCreationNamespace(name),
-		.name = name->relname,
-		.relkind = RELKIND_RELATION,
-		.is_unlogged = name->relpersistence == RELPERSISTENCE_UNLOGGED,
-	};
+	return OidIsValid(
+		get_relname_relid(name->relname, RangeVarGetCreationNamespace(name)));
+}
 
-	table.schema = get_namespace_name(table.namespace);
-	table.is_temporary = name->relpersistence == RELPERSISTENCE_TEMP ||
-						 isTempNamespace(table.namespace);
-	table.governed = !table.is_temporary;
-	table.qualified = names_qualify(table.schema, table.name);
+/* As much of a table that is about to be made as publications and rules ask. */
+Table *
+create_planned_table(const RangeVar *name)
+{
+	Table *table = palloc0(sizeof(Table));
+
+	table->namespace = RangeVarGetCreationNamespace(name);
+	table->schema = get_namespace_name(table->namespace);
+	table->name = name->relname;
+	table->qualified = names_qualify(table->schema, table->name);
+	table->relkind = RELKIND_RELATION;
+	table->is_unlogged = name->relpersistence == RELPERSISTENCE_UNLOGGED;
+	table->is_temporary = name->relpersistence == RELPERSISTENCE_TEMP ||
+						  isTempNamespace(table->namespace);
+	table->governed = !table->is_temporary;
 	return table;
 }
 
-/* Whether a table that is about to be made gets no copied retired column. */
-bool
-create_omits_retired(const RangeVar *name)
-{
-	Table table = planned_table(name);
-
-	return policy_omits_retired(NULL, &table);
-}
-
-/*
- * A child can't go without its parent's retired columns. So refuse one that
- * would be the first of its tree to send them to a subscriber.
- */
+/* Fail unless these Tables may copy or inherit a retired column. */
 void
-create_check_heir(Table *parent, const Table *child)
+create_check_copy(List *tables, Table *source, const char *column)
 {
-	ListCell *cell;
+	char *refusal = policy_refusal_of_copy(NULL, tables, source, column);
 
-	foreach(cell, guard_retired_columns(parent))
-	{
-		const char *name = ((Column *) lfirst(cell))->name;
-
-		if ((!OidIsValid(child->relid) || table_column(child, name) == NULL) &&
-			policy_omits_retired(NULL, child) &&
-			misleading_is_unpublished(table_tree(parent)))
-			ereport(
-				ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
-				errmsg(
-					"table \"%s\" would publish retired column \"%s\" of table \"%s\"; archive that first",
-					child->qualified, name, parent->qualified),
-				errdetail("A subscriber that lacks the column would stop."),
-				errhint(
-					"An admin can take it out of the table with schemaevo.archive()."));
-	}
+	if (refusal != NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
+			errmsg("%s; archive that first", refusal),
+			errdetail("A subscriber that lacks the column would stop."),
+			errhint(
+				"An admin can take it out of the table with schemaevo.archive()."));
 }
 
-/*
- * The retired columns of a table to be copied that the copy can't have: those
- * whose names others will have, or else all.
- */
+/* The retired columns of a table to be copied whose names others will have. */
 static List *
 names_in_the_way(const CreateStmt *stmt, Table *source)
 {
@@ -170,8 +152,6 @@ names_in_the_way(const CreateStmt *stmt, Table *source)
 	List *names = retired_names(list_make1(source));
 	ListCell *cell;
 
-	if (IsA(stmt, CreateStmt) && create_omits_retired(stmt->relation))
-		return names;
 	foreach(cell, names)
 		if (!defines_column(stmt, lfirst(cell)) &&
 			count_having(all, lfirst(cell)) == 1)
@@ -275,18 +255,28 @@ make_way_in_parents(const CreateStmt *stmt)
 	}
 }
 
-/* NULL if the name is taken, and so the server will create nothing. */
+/* Check the retired columns that a new table takes from a source. */
+static void
+check_source(const CreateStmt *stmt, Table *source, List *omitted)
+{
+	List *names = source ? retired_names(list_make1(source)) : NIL;
+	ListCell *cell;
+
+	foreach(cell, names)
+		if (IsA(stmt, CreateStmt) && !names_contain(omitted, lfirst(cell)) &&
+			!create_name_is_taken(stmt->relation))
+			create_check_copy(list_make1(create_planned_table(stmt->relation)),
+							  source, lfirst(cell));
+}
+
 static Creation *
 begin_creation(const Node *statement, RangeVar *name)
 {
-	Oid namespace = RangeVarGetCreationNamespace(name);
-	Creation *creation;
+	Creation *creation =
+		MemoryContextAllocZero(CurTransactionContext, sizeof(Creation));
 
-	if (OidIsValid(get_relname_relid(name->relname, namespace)))
-		return NULL;
-	creation = MemoryContextAllocZero(CurTransactionContext, sizeof(Creation));
 	creation->statement = statement;
-	creation->namespace = namespace;
+	creation->namespace = RangeVarGetCreationNamespace(name);
 	xact_push(&creations, creation);
 	return creation;
 }
@@ -306,9 +296,10 @@ note_columns(Node *statement)
 
 	if (retired_names(list_concat(sources_of(stmt, true),
 								  sources_of(stmt, false))) == NIL ||
-		(creation = begin_creation(statement, stmt->relation)) == NULL)
+		create_name_is_taken(stmt->relation))
 		return;
 
+	creation = begin_creation(statement, stmt->relation);
 	old = MemoryContextSwitchTo(CurTransactionContext);
 	foreach(cell, stmt->tableElts)
 		if (IsA(lfirst(cell), TableLikeClause) &&
@@ -321,31 +312,19 @@ note_columns(Node *statement)
 	MemoryContextSwitchTo(old);
 }
 
-static void
-check_parents(const CreateStmt *stmt)
-{
-	ListCell *cell;
-
-	foreach(cell, stmt->inhRelations)
-	{
-		Table *parent = table_find(lfirst(cell));
-		Table child;
-
-		if (parent == NULL || guard_retired_columns(parent) == NIL)
-			continue;
-		child = planned_table(stmt->relation);
-		if (!OidIsValid(get_relname_relid(child.name, child.namespace)))
-			create_check_heir(parent, &child);
-	}
-}
-
 /* Before CREATE TABLE or CREATE FOREIGN TABLE. */
 void
 inheritance_before_create(Node *statement)
 {
+	CreateStmt *stmt = (CreateStmt *) statement;
+	List *copied = sources_of(stmt, true);
+	ListCell *cell;
+
+	foreach(cell, copied)
+		check_source(stmt, lfirst(cell), names_in_the_way(stmt, lfirst(cell)));
 	note_columns(statement);
-	if (IsA(statement, CreateStmt))
-		check_parents((CreateStmt *) statement);
+	foreach(cell, stmt->inhRelations)
+		check_source(stmt, table_find(lfirst(cell)), NIL);
 }
 
 static void
@@ -392,19 +371,17 @@ create_as_before(Node *statement)
 {
 	CreateTableAsStmt *stmt = castNode(CreateTableAsStmt, statement);
 	Query *written = castNode(Query, stmt->query);
-	Creation *creation;
 	MemoryContext old;
 	List *carried;
 
 	star_hide_in_create_as(statement);
-	if (stmt->objtype != OBJECT_TABLE)
+	if (stmt->objtype != OBJECT_TABLE || create_name_is_taken(stmt->into->rel))
 		return;
 	old = MemoryContextSwitchTo(GetMemoryChunkContext(stmt));
 	carried = carry_retired_columns(stmt, written);
 	MemoryContextSwitchTo(old);
-	if (carried != NIL &&
-		(creation = begin_creation(statement, stmt->into->rel)) != NULL)
-		creation->copied = carried;
+	if (carried != NIL)
+		begin_creation(statement, stmt->into->rel)->copied = carried;
 }
 
 /* After those, retire the columns that a star has carried along. */

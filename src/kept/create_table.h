@@ -10,8 +10,9 @@
 #include "catalog/table.h"
 
 /* create_table.c */
-extern bool create_omits_retired(const RangeVar *name);
-extern void create_check_heir(Table *parent, const Table *child);
+extern bool create_name_is_taken(const RangeVar *name);
+extern Table *create_planned_table(const RangeVar *name);
+extern void create_check_copy(List *tables, Table *source, const char *column);
 extern void create_as_before(Node *statement);
 extern void create_as_after(Node *statement);
 

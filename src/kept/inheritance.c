@@ -186,7 +186,6 @@ inheritance_before_joining(Table *parent, Table *child, bool as_partition)
 			retire_evict(parent, name);
 	}
 	settle_childs_columns(parent, child, as_partition);
-	create_check_heir(parent, child);
 
 	columns = guard_retired_columns(parent);
 	foreach(cell, columns)
@@ -194,6 +193,7 @@ inheritance_before_joining(Table *parent, Table *child, bool as_partition)
 		Column *column = lfirst(cell);
 		Column *own = table_column(child, column->name);
 
+		create_check_copy(table_tree(child), parent, column->name);
 		if (own == NULL)
 			add_missing_column(child, column);
 		else

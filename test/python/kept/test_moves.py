@@ -84,28 +84,6 @@ def test_a_copy_that_wants_the_name_leaves_the_column_out(db, sql, columns):
     assert not db.admin.count("pg_class", "relname ^@ 'schemaevo_pattern'")
 
 
-@pytest.mark.parametrize("sql", [
-    "CREATE TABLE sent.copy (LIKE person INCLUDING ALL)",
-    "CREATE TABLE sent.copy AS TABLE person",
-    "SELECT * INTO sent.copy FROM person",
-])
-def test_a_published_copy_leaves_the_column_out(db, sql):
-    db.owner.run("CREATE SCHEMA sent")
-    db.admin.run("CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent")
-    script = f"{sql}; ALTER TABLE sent.copy SET SCHEMA public;" \
-        " CREATE PUBLICATION other FOR TABLE copy"
-    assert "share_retired" not in db.admin.values(
-        "SELECT change_class FROM schemaevo.explain(%s)", script)
-
-    db.owner.run(sql)
-    assert db.owner.values(
-        "SELECT attnames::text FROM pg_publication_tables") == ["{id,email}"]
-    assert db.kept() == [("column", "public.person", "fax")]
-    db.owner.fails("42601", "INSERT INTO sent.copy TABLE person")
-    db.owner.run("ALTER TABLE sent.copy ADD note text")
-    db.session(OWNER).fails("SE003", "INSERT INTO sent.copy TABLE person")
-
-
 @pytest.mark.parametrize("setup, kind", [
     ("SELECT schemaevo.set_policy('drop_column', 'retire', 'sent.copy')", ""),
     ("SELECT", "UNLOGGED"),
@@ -119,20 +97,46 @@ def test_a_copy_keeps_the_column_where_a_drop_would(db, setup, kind):
 
 
 @pytest.mark.parametrize("sql", [
+    "CREATE TABLE sent.heir (LIKE person INCLUDING ALL)",
+    "CREATE TABLE sent.heir AS TABLE person",
+    "SELECT * INTO sent.heir FROM person",
     "CREATE TABLE sent.heir () INHERITS (person)",
     "CREATE TABLE sent.heir PARTITION OF event FOR VALUES FROM (20) TO (30)",
-    "CREATE TABLE sent.heir (LIKE person); ALTER TABLE sent.heir"
-    " INHERIT person",
-    "CREATE TABLE sent.heir (LIKE event); ALTER TABLE event"
-    " ATTACH PARTITION sent.heir FOR VALUES FROM (20) TO (30)",
+    "CREATE TABLE sent.heir (id int NOT NULL, email text);"
+    " ALTER TABLE sent.heir INHERIT person",
+    "CREATE TABLE mid (id int NOT NULL, body text) PARTITION BY RANGE (id);"
+    " CREATE TABLE sent.heir PARTITION OF mid DEFAULT;"
+    " ALTER TABLE event ATTACH PARTITION mid FOR VALUES FROM (20) TO (30)",
 ])
-def test_an_heir_does_not_publish_the_column(db, sql):
+def test_a_new_table_does_not_publish_the_column(db, sql):
     db.owner.run(f"{EVENTS}; CREATE SCHEMA sent")
     db.admin.run("CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent")
+    foretold = "SELECT note FROM schemaevo.explain(%s)" \
+        " WHERE action = 'unknown'"
+    assert "would publish" in db.owner.values(foretold, sql)[0]
     assert "would publish" in db.owner.fails("SE003", sql)
     db.admin.run("SELECT schemaevo.archive(id) FROM schemaevo.kept")
+    assert db.owner.values(foretold, sql) == []
     db.owner.run(sql)
     assert len(db.owner.columns("sent.heir")) == 2
+
+
+@pytest.mark.parametrize("sql", [
+    "CREATE TABLE sent.copy (LIKE person, fax int)",
+    "CREATE TABLE sent.copy (a, b) AS TABLE person",
+    "CREATE TABLE IF NOT EXISTS sent.old (LIKE person)",
+    "CREATE TABLE IF NOT EXISTS sent.old AS TABLE person",
+    "EXPLAIN ANALYZE CREATE TABLE IF NOT EXISTS sent.old AS TABLE person",
+    "ALTER TABLE event ATTACH PARTITION listed FOR VALUES FROM (20) TO (30)",
+])
+def test_what_publishes_no_retired_column_runs(db, sql):
+    db.owner.run(f"""{EVENTS}; CREATE SCHEMA sent; CREATE TABLE sent.old ();
+        CREATE TABLE listed (id int NOT NULL, body text)""")
+    db.admin.run("CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent;"
+                 " CREATE PUBLICATION columns FOR TABLE listed (id, body)")
+    db.owner.run(sql)
+    assert not db.admin.count("pg_publication_tables", "'note' = ANY (attnames)")
+    assert not db.admin.count("schemaevo.kept", "table_name ^@ 'sent.'")
 
 
 def test_a_published_table_gets_more_partitions(db):
