@@ -9,8 +9,10 @@
 
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
 #include "parser/parse_target.h"
 
 #include "util/names.h"
@@ -105,9 +107,17 @@ is_local(const Level *level, const char *name)
 static bool
 may_be_call(const Table *table, const char *name)
 {
-	return table_column(table, name) == NULL &&
-		   FuncnameGetCandidates(list_make1(makeString(pstrdup(name))), 1, NIL,
-								 true, true, false, true) != NULL;
+	Oid row = RECORDOID;
+	FuncCandidateList candidate;
+
+	if (table_column(table, name) != NULL)
+		return false;
+	candidate = FuncnameGetCandidates(list_make1(makeString(pstrdup(name))), 1,
+									  NIL, true, true, false, true);
+	for (; candidate != NULL; candidate = candidate->next)
+		if (can_coerce_type(1, &row, candidate->args, COERCION_IMPLICIT))
+			return true;
+	return false;
 }
 
 /* The star of a list of targets leaves out a table's retired columns. */
@@ -144,6 +154,23 @@ read_reference(const Level *level, const ColumnRef *reference, bool is_target)
 	for (; level != NULL; level = stays ? NULL : level->outer)
 		foreach(cell, level->items)
 			read_item(level, lfirst(cell), qualifier, name, is_target);
+}
+
+/* A join gives out merged columns as its own, and NATURAL may merge any. */
+static void
+read_merged(const Level *level, JoinExpr *join)
+{
+	List *items = from_items((Node *) join, (FromItem){0});
+	ListCell *cell;
+	ListCell *name;
+
+	foreach(cell, items)
+	{
+		if (join->isNatural)
+			read_item(level, lfirst(cell), NULL, NULL, false);
+		foreach(name, join->usingClause)
+			read_item(level, lfirst(cell), NULL, strVal(lfirst(name)), false);
+	}
 }
 
 static void
@@ -195,6 +222,9 @@ collect_reads(Node *node, void *context)
 
 	if (node == NULL || (select != NULL && sorts_by_output(select, node)))
 		return false;
+	if (IsA(node, JoinExpr) && (((JoinExpr *) node)->isNatural ||
+								((JoinExpr *) node)->usingClause != NIL))
+		read_merged(context, (JoinExpr *) node);
 	if (IsA(node, SelectStmt))
 		read_select(context, (SelectStmt *) node);
 	else if (select != NULL && IsA(node, ResTarget) &&
