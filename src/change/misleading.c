@@ -85,24 +85,30 @@ managing_tool(List *tables)
 	return NULL;
 }
 
-/* Why a retired column of these Tables would stop a subscriber; NULL is any. */
+/* The first of these Tables whose column, or any with NULL, is sent. */
+static Table *
+first_sender(const PublicationDef *publication, List *tables,
+			 const char *column)
+{
+	ListCell *cell;
+
+	foreach(cell, publication->is_pipeline ? NIL : tables)
+		if (publication_carries(publication, lfirst(cell), column))
+			return lfirst(cell);
+	return NULL;
+}
+
 static char *
-plain_publication(List *tables, const char *column)
+plain_publication(List *tables)
 {
 	List *publications = publication_list();
 	ListCell *cell;
 
 	foreach(cell, publications)
-	{
-		PublicationDef *publication = lfirst(cell);
-		ListCell *next;
-
-		foreach(next, publication->is_pipeline ? NIL : tables)
-			if (publication_carries(publication, lfirst(next), column))
-				return psprintf(
-					"the subscribers of publication \"%s\" expect the column to go",
-					publication->name);
-	}
+		if (first_sender(lfirst(cell), tables, NULL) != NULL)
+			return psprintf(
+				"the subscribers of publication \"%s\" expect the column to go",
+				((PublicationDef *) lfirst(cell))->name);
 	return NULL;
 }
 
@@ -119,15 +125,28 @@ is_replication_target(List *tree)
 }
 
 /*
- * Whether a table that gets a retired column from a tree of Tables would be the
- * first to send it to a subscriber. It need not exist yet.
+ * Of some Tables that are to get a retired column from "source", one that would
+ * be the first to send it to some publication's subscribers, or NULL.
  */
-bool
-misleading_first_sender(Table *table, List *tree, const char *column)
+Table *
+misleading_new_sender(List *tables, Table *source, const char *column)
 {
-	return plain_publication(list_make1(table), column) != NULL &&
-		   plain_publication(tree, column) == NULL &&
-		   !is_replication_target(tree);
+	List *publications = publication_list();
+	List *tree = NIL;
+	ListCell *cell;
+
+	foreach(cell, publications)
+	{
+		Table *sender = first_sender(lfirst(cell), tables, column);
+
+		if (sender == NULL)
+			continue;
+		if (tree == NIL)
+			tree = table_tree(source);
+		if (first_sender(lfirst(cell), tree, column) == NULL)
+			return is_replication_target(tree) ? NULL : sender;
+	}
+	return NULL;
 }
 
 /*
@@ -143,7 +162,7 @@ misleading_reason(List *tables, List *tree)
 		return NULL;
 	reason = managing_tool(tables);
 	if (reason == NULL)
-		reason = plain_publication(tables, NULL);
+		reason = plain_publication(tables);
 	if (reason == NULL)
 		reason = doubt_of_guard(tree);
 	return reason != NULL && !is_replication_target(tree) ? reason : NULL;

@@ -8,7 +8,7 @@
 #include "catalog/table.h"
 
 extern char *misleading_unguardable(const Table *table);
-extern bool misleading_first_sender(Table *table, List *tree,
+extern Table *misleading_new_sender(List *tables, Table *source,
 									const char *column);
 extern char *misleading_reason(List *tables, List *tree);
 

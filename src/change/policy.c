@@ -392,6 +392,7 @@ char *
 policy_refusal_of_copy(const Policy *policy, List *tables, Table *source,
 					   const char *column)
 {
+	Table *sender;
 	ListCell *cell;
 
 	tables = without_retire_rule(policy ? policy : stored_policy(), tables);
@@ -399,14 +400,15 @@ policy_refusal_of_copy(const Policy *policy, List *tables, Table *source,
 	{
 		Table *table = lfirst(cell);
 
-		if ((!OidIsValid(table->relid) ||
-			 table_column(table, column) == NULL) &&
-			misleading_first_sender(table, table_tree(source), column))
-			return psprintf(
-				"table \"%s\" would publish retired column \"%s\" of table \"%s\"",
-				table->qualified, column, source->qualified);
+		if (OidIsValid(table->relid) && table_column(table, column) != NULL)
+			tables = foreach_delete_current(tables, cell);
 	}
-	return NULL;
+	sender = misleading_new_sender(tables, source, column);
+	if (sender == NULL)
+		return NULL;
+	return psprintf(
+		"table \"%s\" would publish retired column \"%s\" of table \"%s\"",
+		sender->qualified, column, source->qualified);
 }
 
 /* archive_reason(relation regclass) returns text */

@@ -135,6 +135,11 @@ create_check_copy(List *tables, Table *source, const char *column)
 {
 	char *refusal = policy_refusal_of_copy(NULL, tables, source, column);
 
+	/* A temporary table's column has no entry to archive. */
+	if (refusal != NULL && source->is_temporary)
+		ereport(ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
+				errmsg("%s; name the columns", refusal),
+				errdetail("A subscriber that lacks the column would stop."));
 	if (refusal != NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),

@@ -139,6 +139,19 @@ def test_what_publishes_no_retired_column_runs(db, sql):
     assert not db.admin.count("schemaevo.kept", "table_name ^@ 'sent.'")
 
 
+def test_each_publication_has_its_own_subscribers(db):
+    db.owner.run("CREATE SCHEMA sent; CREATE TABLE part (id int, code text)")
+    db.admin.run("""CREATE PUBLICATION parts FOR TABLE part;
+        CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent;
+        SELECT schemaevo.set_policy('drop_column', 'retire', 'public.part')""")
+    db.owner.run("ALTER TABLE part DROP code; CREATE TEMP TABLE t (LIKE part)")
+    assert "archive that first" in db.owner.fails(
+        "SE003", "CREATE TABLE sent.copy (LIKE part)")
+    assert "name the columns" in db.owner.fails(
+        "SE003", "CREATE TABLE sent.copy AS TABLE t")
+    db.owner.run("CREATE TABLE sent.copy AS SELECT id FROM t")
+
+
 def test_a_published_table_gets_more_partitions(db):
     db.admin.run("CREATE SCHEMA sent; CREATE PUBLICATION feed FOR TABLES IN"
                  " SCHEMA sent; SET search_path = sent")

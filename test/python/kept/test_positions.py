@@ -133,7 +133,7 @@ SOUND = [
     (LOOP.format("INSERT INTO copy SELECT n WHERE n + n > 0"), "copy",
      (7, None, None)),
     (LOOP.format("INSERT INTO copy SELECT n FROM (SELECT) AS x JOIN (SELECT) AS y"
-                 " ON n + n > 0 HAVING n + n > 0 LIMIT n + n"), "copy",
+                 " ON n + n > 0 HAVING n + n > 0 LIMIT n + n OFFSET n - n"), "copy",
      (7, None, None)),
     ("INSERT INTO copy VALUES (7)", "copy", (7, None, None)),
     ("INSERT INTO copy DEFAULT VALUES", "copy", (None, None, None)),
@@ -205,6 +205,14 @@ def test_a_retired_column_does_not_choose_the_rows(session, rows):
 def test_a_sound_insert_runs(session, sql, table, row):
     session.run(sql)
     assert session.run(f"SELECT a, c, d FROM {table}") == [row]
+
+
+def test_a_first_upsert_runs(db):
+    db.owner.run("""CREATE TABLE sums (a int PRIMARY KEY, b int);
+        INSERT INTO sums VALUES (7); ALTER TABLE sums DROP b""")
+    db.session(OWNER).run(LOOP.format(
+        "INSERT INTO sums VALUES (n) ON CONFLICT (a) DO UPDATE SET a = n + n"))
+    assert db.owner.values("SELECT a FROM sums") == [14]
 
 
 def test_a_first_insert_that_cannot_be_checked_says_so(db):
