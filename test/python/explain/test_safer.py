@@ -425,6 +425,8 @@ def check(twins, tables, script):
         holds += step_held
     assert holds == held
     assert careful.owner.value(LONG_LOCKS) == long_locks
+    for database in twins:  # An unfinished copy has an index on the table.
+        database.admin.run("CALL schemaevo.maintain()")
     assert_same(*(without_ids(each.owner.values(SCHEMA)) for each in twins))
     assert rows(plain.owner) == rows(careful.owner)
 
