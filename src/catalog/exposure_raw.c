@@ -14,6 +14,7 @@
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_target.h"
+#include "utils/lsyscache.h"
 
 #include "util/names.h"
 #include "catalog/exposure.h"
@@ -107,7 +108,8 @@ is_local(const Level *level, const char *name)
 static bool
 may_be_call(const Table *table, const char *name)
 {
-	Oid row = RECORDOID;
+	Oid record = RECORDOID;
+	Oid row = get_rel_type_id(table->relid); /* none if yet to be made */
 	FuncCandidateList candidate;
 
 	if (table_column(table, name) != NULL)
@@ -115,7 +117,9 @@ may_be_call(const Table *table, const char *name)
 	candidate = FuncnameGetCandidates(list_make1(makeString(pstrdup(name))), 1,
 									  NIL, true, true, false, true);
 	for (; candidate != NULL; candidate = candidate->next)
-		if (can_coerce_type(1, &row, candidate->args, COERCION_IMPLICIT))
+		if (can_coerce_type(1, &record, candidate->args, COERCION_IMPLICIT) ||
+			(OidIsValid(row) &&
+			 can_coerce_type(1, &row, candidate->args, COERCION_IMPLICIT)))
 			return true;
 	return false;
 }
@@ -127,7 +131,8 @@ read_item(const Level *level, const FromItem *item, const char *qualifier,
 {
 	bool is_whole = name == NULL || item->is_renamed;
 
-	if (name != NULL && names_contain(item->aliases, name) &&
+	if (name != NULL && qualifier == NULL &&
+		names_contain(item->aliases, name) &&
 		table_column(item->table, name) == NULL)
 		is_whole = true;
 	else if (qualifier != NULL && !names_contain(item->aliases, qualifier))
@@ -166,10 +171,13 @@ read_merged(const Level *level, JoinExpr *join)
 
 	foreach(cell, items)
 	{
+		FromItem *item = lfirst(cell);
+
+		item->aliases = NIL; /* a name in USING is never a whole row */
 		if (join->isNatural)
-			read_item(level, lfirst(cell), NULL, NULL, false);
+			read_item(level, item, NULL, NULL, false);
 		foreach(name, join->usingClause)
-			read_item(level, lfirst(cell), NULL, strVal(lfirst(name)), false);
+			read_item(level, item, NULL, strVal(lfirst(name)), false);
 	}
 }
 

@@ -180,6 +180,9 @@ ALTER DEFAULT PRIVILEGES IN SCHEMA share_gate_owner GRANT SELECT ON TABLES TO ga
 SELECT shares(script, n)
 FROM (VALUES ('CREATE VIEW new AS SELECT to_jsonb(p) FROM person AS p', 1), ('CREATE VIEW new AS TABLE whole', 1),
              ('CREATE VIEW new AS TABLE person', 0), ('CREATE TEMP VIEW new AS TABLE whole', 0)) AS t (script, n);
+CREATE TABLE visit (person int);
+CREATE FUNCTION as_document(person) RETURNS jsonb RETURN to_jsonb($1);
+CREATE CAST (person AS jsonb) WITH FUNCTION as_document AS IMPLICIT;
 SELECT shares('CREATE VIEW new AS ' || query, n)
 FROM (VALUES ('SELECT ssn FROM identity WHERE id IN (SELECT id FROM person)', 0),
              ('SELECT (SELECT max(ssn) FROM identity) FROM person', 0),
@@ -192,6 +195,9 @@ FROM (VALUES ('SELECT ssn FROM identity WHERE id IN (SELECT id FROM person)', 0)
              ('SELECT (SELECT p.text FROM (SELECT 1 AS text) AS p) FROM person AS p', 0),
              ('SELECT j.ssn FROM person LEFT JOIN identity USING (ssn) AS j', 1),
              ('SELECT * FROM person NATURAL FULL JOIN identity', 1),
+             ('SELECT person.name FROM person JOIN visit AS v ON v.person = person.id', 0),
+             ('SELECT person.name FROM person CROSS JOIN visit JOIN visit AS v USING (person)', 0),
+             ('SELECT p.jsonb_pretty FROM person AS p', 1),
              ('SELECT name FROM person ORDER BY ssn', 1),
              ('SELECT mode() WITHIN GROUP (ORDER BY ssn) AS ssn FROM person', 1),
              ('SELECT to_jsonb(mode() WITHIN GROUP (ORDER BY p)) FROM person AS p', 1),
