@@ -39,6 +39,12 @@ def roll_back(db, old="text", new="text", values=("'a'", "'b'", "'c'")):
           f"ALTER TABLE users ADD c {new}")
 
 
+def index_count(db):
+    """Without the index that a copy has until the worker has tidied up."""
+    db.admin.run("CALL schemaevo.maintain()")
+    return db.owner.count("pg_indexes", "tablename = 'users'")
+
+
 def entries(db, column="c"):
     return db.admin.values(
         "SELECT id FROM schemaevo.kept WHERE column_name = %s ORDER BY id",
@@ -152,7 +158,7 @@ def test_what_does_not_fit_can_come_back_as_a_column(db):
     steps(db, USERS.format("text UNIQUE", "'a'", "'b'", "'c'"), DROP,
           "ALTER TABLE users ADD c int")
     assert "all that went with the old column" in restore(db)
-    assert db.owner.count("pg_indexes", "tablename = 'users'") == 1
+    assert index_count(db) == 1
     db.migrate("ALTER TABLE users RENAME c TO d")
     assert restore(db) == WHOLE
     assert column(db) == ["a", "b", "c"]
@@ -275,7 +281,7 @@ def test_what_the_rollback_did_not_make_again_comes_back(db):
     left_off = restore(db).split("left off: ")[1]
     assert "default" in left_off and ";" not in left_off
     assert db.owner.values("SELECT c FROM v ORDER BY c") == ["a", "b", "c"]
-    assert db.owner.count("pg_indexes", "tablename = 'users'") == 3
+    assert index_count(db) == 3
     assert db.owner.value(
         "INSERT INTO users (id) VALUES (4) RETURNING c") == "e"
 
