@@ -135,7 +135,8 @@ def test_what_publishes_no_retired_column_runs(db, sql):
     db.admin.run("CREATE PUBLICATION feed FOR TABLES IN SCHEMA sent;"
                  " CREATE PUBLICATION columns FOR TABLE listed (id, body)")
     db.owner.run(sql)
-    assert not db.admin.count("pg_publication_tables", "'note' = ANY (attnames)")
+    assert not db.admin.count("pg_publication_tables",
+                              "'note' = ANY (attnames)")
     assert not db.admin.count("schemaevo.kept", "table_name ^@ 'sent.'")
 
 

@@ -132,9 +132,9 @@ SOUND = [
     (LOOP.format("INSERT INTO copy VALUES (n)"), "copy", (7, None, None)),
     (LOOP.format("INSERT INTO copy SELECT n WHERE n + n > 0"), "copy",
      (7, None, None)),
-    (LOOP.format("INSERT INTO copy SELECT n FROM (SELECT) AS x JOIN (SELECT) AS y"
-                 " ON n + n > 0 HAVING n + n > 0 LIMIT n + n OFFSET n - n"), "copy",
-     (7, None, None)),
+    (LOOP.format("INSERT INTO copy SELECT n FROM (SELECT) AS x"
+                 " JOIN (SELECT) AS y ON n + n > 0 HAVING n + n > 0"
+                 " LIMIT n + n OFFSET n - n"), "copy", (7, None, None)),
     ("INSERT INTO copy VALUES (7)", "copy", (7, None, None)),
     ("INSERT INTO copy DEFAULT VALUES", "copy", (None, None, None)),
     ("INSERT INTO copy VALUES (7, NULL, 3, 4)", "copy", (7, 3, 4)),
