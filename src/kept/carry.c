@@ -9,7 +9,6 @@
  */
 #include "postgres.h"
 
-#include "commands/defrem.h"
 #include "commands/prepare.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -19,6 +18,7 @@
 
 #include "util/names.h"
 #include "util/settings.h"
+#include "change/scans.h"
 #include "kept/create_table.h"
 #include "kept/provenance.h"
 
@@ -76,18 +76,6 @@ check_prepared(const ExecuteStmt *execute)
 			refuse_stowaway(copyObject(lfirst(cell)));
 }
 
-static bool
-has_analyze(const ExplainStmt *stmt)
-{
-	bool result = false;
-	ListCell *cell;
-
-	foreach(cell, stmt->options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, "analyze") == 0)
-			result = defGetBoolean(lfirst(cell));
-	return result;
-}
-
 /*
  * EXPLAIN ANALYZE runs a CREATE TABLE AS without firing any event trigger, so
  * nothing would retire the copy's column. Call it for any utility statement.
@@ -104,7 +92,7 @@ carry_check_explained(Node *statement)
 	explained =
 		castNode(Query, ((ExplainStmt *) statement)->query)->utilityStmt;
 	if (explained == NULL || !IsA(explained, CreateTableAsStmt) ||
-		!has_analyze((ExplainStmt *) statement) ||
+		!scans_has_option(((ExplainStmt *) statement)->options, "analyze") ||
 		create_name_is_taken(((CreateTableAsStmt *) explained)->into->rel))
 		return;
 	query = castNode(Query, ((CreateTableAsStmt *) explained)->query);

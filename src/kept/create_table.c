@@ -20,6 +20,7 @@
 #include "util/settings.h"
 #include "util/store.h"
 #include "util/xact.h"
+#include "catalog/exposure.h"
 #include "change/policy.h"
 #include "kept/create_table.h"
 #include "kept/guard.h"
@@ -93,13 +94,7 @@ retired_names(List *sources)
 	ListCell *cell;
 
 	foreach(cell, sources)
-	{
-		List *columns = guard_retired_columns(lfirst(cell));
-		ListCell *next;
-
-		foreach(next, columns)
-			names = lappend(names, ((Column *) lfirst(next))->name);
-	}
+		names = list_concat(names, exposure_read_retired(lfirst(cell)));
 	return names;
 }
 

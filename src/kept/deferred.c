@@ -177,8 +177,9 @@ deferred_begin(int64 kept_id, List *tables, const char *column, List *key)
 		deferred_wait_at_commit(first_id);
 }
 
-static LOCKTAG
-copy_lock(Oid relid)
+/* The lock on a table's copies, or with InvalidOid the worker's own. */
+LOCKTAG
+deferred_lock_tag(Oid relid)
 {
 	LOCKTAG tag;
 
@@ -195,7 +196,7 @@ copy_lock(Oid relid)
 static void
 lock_copies(Oid relid)
 {
-	LOCKTAG tag = copy_lock(relid);
+	LOCKTAG tag = deferred_lock_tag(relid);
 
 	lock_relation(relid, ShareUpdateExclusiveLock);
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
@@ -260,7 +261,7 @@ advance(DeferredCopy *copy, ReadPurpose purpose)
 bool
 deferred_copy_batch(const DeferredCopy *listed)
 {
-	LOCKTAG tag = copy_lock(listed->relid);
+	LOCKTAG tag = deferred_lock_tag(listed->relid);
 	DeferredCopy *copy;
 
 	if (!ConditionalLockRelationOid(listed->relid, AccessShareLock) ||

@@ -41,6 +41,7 @@
 #include "util/names.h"
 #include "util/store.h"
 #include "catalog/cascade.h"
+#include "catalog/retired.h"
 #include "kept/deferred_internal.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_copy_fence);
@@ -52,20 +53,9 @@ PG_FUNCTION_INFO_V1(schemaevo_copy_fence_support);
 /* pg_upgrade lists the column that it refuses, and says no more. */
 #define FENCE_COLUMN "call_schemaevo_maintain_first"
 
-/* Takes no lock, and needs no privilege. InvalidOid if there is none. */
-static Oid
-find_function(const char *name, int nargs)
-{
-	Oid argument = OIDOID;
-
-	return GetSysCacheOid3(
-		PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
-		PointerGetDatum(buildoidvector(&argument, nargs)),
-		ObjectIdGetDatum(get_namespace_oid(SCHEMAEVO_NAME, true)));
-}
-
-#define trigger_function() find_function("copy_guard", 0)
-#define predicate_function() find_function(FENCE_FUNCTION, 1)
+#define trigger_function() guard_find_function("copy_guard", NULL, 0)
+#define predicate_function() \
+	guard_find_function(FENCE_FUNCTION, (Oid[]){OIDOID}, 1)
 
 /* So that a fence that is yet to be removed does not stop DROP EXTENSION. */
 static void

@@ -54,6 +54,7 @@ typedef struct Removal
 } Removal;
 
 /* deferred.c */
+extern LOCKTAG deferred_lock_tag(Oid relid);
 extern bool deferred_copy_batch(const DeferredCopy *listed);
 
 /* deferred_store.c */

@@ -1,13 +1,13 @@
 /*
  * deferred_statements.c
  *	  Finishes a copy before a statement would lose its values, or meet its
- *fence.
+ *	  fence.
  *
  * The statement first waits for the worker, with none of its locks, so that the
  * table can be used meanwhile. What is left it copies itself, once its locks
  * have shown that it has the right. Whatever these steps miss is seen to when
  * the table is truncated, rewritten or dropped, or else is stopped by the
- *fence.
+ * fence.
  */
 #include "postgres.h"
 

@@ -3,9 +3,9 @@
  *	  The background worker that finishes a database's deferred copies.
  *
  * The library is not preloaded, so a backend starts it: at the commit of a
- *drop, or of any DDL that finds work and no worker. It ends when there is none
- *left. If it can't be started, the fences stand until it can, or maintain() is
- *called.
+ * drop, or of any DDL that finds work and no worker. It ends when there is none
+ * left. If it can't be started, the fences stand until it can, or maintain() is
+ * called.
  */
 #include "postgres.h"
 
@@ -42,16 +42,7 @@ static int64 first_awaited_id =
 static bool waits_at_commit = false;
 static LOCKTAG awaited_lock;
 
-/* The worker holds this. A table's copy lock is the same with its OID. */
-static LOCKTAG
-worker_lock(void)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, store_relid("_deferred_copy"),
-					   InvalidOid, 0);
-	return tag;
-}
+#define worker_lock() deferred_lock_tag(InvalidOid)
 
 static bool
 is_held(LOCKTAG tag)
