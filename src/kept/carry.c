@@ -22,6 +22,9 @@
 #include "kept/create_table.h"
 #include "kept/provenance.h"
 
+/* Whether the utility hook has been called since the library was loaded. */
+static bool has_seen_utility = false;
+
 /* The retired column that a star has made this output of, if any. */
 static const Source *
 stowaway_in(Query *query, const TargetEntry *target)
@@ -76,6 +79,35 @@ check_prepared(const ExecuteStmt *execute)
 			refuse_stowaway(copyObject(lfirst(cell)));
 }
 
+/* The CREATE TABLE AS that a statement runs under EXPLAIN ANALYZE, or NULL. */
+static CreateTableAsStmt *
+explained_creation(Node *statement)
+{
+	ExplainStmt *stmt = (ExplainStmt *) statement;
+	Node *explained;
+
+	if (statement == NULL || !IsA(statement, ExplainStmt))
+		return NULL;
+	explained = castNode(Query, stmt->query)->utilityStmt;
+	if (explained == NULL || !IsA(explained, CreateTableAsStmt) ||
+		!scans_has_option(stmt->options, "analyze"))
+		return NULL;
+	return (CreateTableAsStmt *) explained;
+}
+
+static void
+check_creation(const CreateTableAsStmt *stmt)
+{
+	Query *query = castNode(Query, stmt->query);
+
+	if (create_name_is_taken(stmt->into->rel))
+		return;
+	if (query->commandType == CMD_UTILITY)
+		check_prepared(castNode(ExecuteStmt, query->utilityStmt));
+	else
+		refuse_stowaway(copyObject(query));
+}
+
 /*
  * EXPLAIN ANALYZE runs a CREATE TABLE AS without firing any event trigger, so
  * nothing would retire the copy's column. Call it for any utility statement.
@@ -83,33 +115,36 @@ check_prepared(const ExecuteStmt *execute)
 void
 carry_check_explained(Node *statement)
 {
-	Node *explained;
-	Query *query;
+	CreateTableAsStmt *stmt =
+		schemaevo_mode == MODE_OFF ? NULL : explained_creation(statement);
 
-	if (statement == NULL || !IsA(statement, ExplainStmt) ||
-		schemaevo_mode == MODE_OFF)
-		return;
-	explained =
-		castNode(Query, ((ExplainStmt *) statement)->query)->utilityStmt;
-	if (explained == NULL || !IsA(explained, CreateTableAsStmt) ||
-		!scans_has_option(((ExplainStmt *) statement)->options, "analyze") ||
-		create_name_is_taken(((CreateTableAsStmt *) explained)->into->rel))
-		return;
-	query = castNode(Query, ((CreateTableAsStmt *) explained)->query);
-	if (query->commandType == CMD_UTILITY)
-		check_prepared(castNode(ExecuteStmt, query->utilityStmt));
-	else
-		refuse_stowaway(copyObject(query));
+	has_seen_utility = true;
+	if (stmt != NULL)
+		check_creation(stmt);
 }
 
-/* The same as the executor starts, for a statement that loads the library. */
+/*
+ * The same as the executor starts, for a statement that loads the library. One
+ * that is inside a function is out of sight by now, and so is refused.
+ */
 void
 carry_check_started(const QueryDesc *query)
 {
-	if (query->dest->mydest == DestIntoRel && ActivePortal != NULL &&
-		list_length(ActivePortal->stmts) == 1)
-		carry_check_explained(
+	CreateTableAsStmt *stmt = NULL;
+
+	if (query->dest->mydest != DestIntoRel || schemaevo_mode == MODE_OFF)
+		return;
+	if (ActivePortal != NULL && list_length(ActivePortal->stmts) == 1)
+		stmt = explained_creation(
 			linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt);
+	if (stmt != NULL)
+		check_creation(stmt);
+	else if (query->instrument_options != 0 && !has_seen_utility)
+		ereport(
+			ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
+			errmsg(
+				"could not check EXPLAIN ANALYZE for retired columns on a new connection; run it again"),
+			errhint("Add schemaevo to session_preload_libraries."));
 }
 
 /* The outputs of a UNION are fixed, so it becomes a subquery. */

@@ -175,6 +175,20 @@ def test_what_a_copy_may_not_do(db):
     db.owner.fails("SE003", "CREATE TABLE copy AS EXECUTE everyone")
 
 
+@pytest.mark.parametrize("query", ["TABLE person", "EXECUTE everyone"])
+def test_a_function_that_loads_the_library_makes_no_live_copy(db, query):
+    block = "DO $$BEGIN EXECUTE '{} CREATE TABLE copy AS {}'; END$$".format
+    session = db.session(OWNER)
+    session.run("PREPARE everyone AS TABLE person")
+    explained = block("EXPLAIN ANALYZE", query)
+    assert "run it again" in session.fails("SE003", explained)
+    assert "would copy" in session.fails("SE003", explained)
+
+    db.session(OWNER).run(block("EXPLAIN", "TABLE person"))
+    db.session(OWNER).run(block("", "TABLE person"))
+    assert db.owner.values("SELECT fax FROM copy") == [None, None]
+
+
 def test_explain_analyze_makes_no_live_copy(db):
     db.session(OWNER).fails(
         "SE003", "EXPLAIN ANALYZE CREATE TABLE copy AS TABLE person")
