@@ -22,8 +22,8 @@
 #include "kept/create_table.h"
 #include "kept/provenance.h"
 
-/* Whether the utility hook has been called since the library was loaded. */
-static bool has_seen_utility = false;
+/* Whether the statement that loaded the library can no longer be unchecked. */
+static bool has_caught_up = false;
 
 /* The retired column that a star has made this output of, if any. */
 static const Source *
@@ -100,8 +100,6 @@ check_creation(const CreateTableAsStmt *stmt)
 {
 	Query *query = castNode(Query, stmt->query);
 
-	if (create_name_is_taken(stmt->into->rel))
-		return;
 	if (query->commandType == CMD_UTILITY)
 		check_prepared(castNode(ExecuteStmt, query->utilityStmt));
 	else
@@ -118,17 +116,17 @@ carry_check_explained(Node *statement)
 	CreateTableAsStmt *stmt =
 		schemaevo_mode == MODE_OFF ? NULL : explained_creation(statement);
 
-	has_seen_utility = true;
-	if (stmt != NULL)
+	has_caught_up = true;
+	if (stmt != NULL && !create_name_is_taken(stmt->into->rel))
 		check_creation(stmt);
 }
 
 /*
- * The same as the executor starts, for a statement that loads the library. One
- * that is inside a function is out of sight by now, and so is refused.
+ * The same as the executor starts and finishes, for a statement that loads the
+ * library. One inside a function is out of sight by now, and so is refused.
  */
 void
-carry_check_started(const QueryDesc *query)
+carry_check_running(const QueryDesc *query)
 {
 	CreateTableAsStmt *stmt = NULL;
 
@@ -139,12 +137,15 @@ carry_check_started(const QueryDesc *query)
 			linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt);
 	if (stmt != NULL)
 		check_creation(stmt);
-	else if (query->instrument_options != 0 && !has_seen_utility)
+	else if ((query->instrument_options &
+			  (INSTRUMENT_TIMER | INSTRUMENT_ROWS)) &&
+			 !has_caught_up)
 		ereport(
 			ERROR, errcode(ERRCODE_SCHEMAEVO_RETIRED),
 			errmsg(
 				"could not check EXPLAIN ANALYZE for retired columns on a new connection; run it again"),
 			errhint("Add schemaevo to session_preload_libraries."));
+	has_caught_up = true;
 }
 
 /* The outputs of a UNION are fixed, so it becomes a subquery. */
