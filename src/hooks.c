@@ -653,7 +653,7 @@ static void
 on_executor_start(QueryDesc *query, int flags)
 {
 	late_check(query);
-	carry_check_running(query);
+	carry_check_started(query);
 	(next_executor_start_hook ? next_executor_start_hook :
 								standard_ExecutorStart)(query, flags);
 	guard_spare_statement(query);
@@ -664,7 +664,6 @@ static void
 on_executor_finish(QueryDesc *query)
 {
 	late_check(query);
-	carry_check_running(query);
 	earlier_note_plan(query->plannedstmt);
 	(next_executor_finish_hook ? next_executor_finish_hook :
 								 standard_ExecutorFinish)(query);

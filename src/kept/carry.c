@@ -122,11 +122,12 @@ carry_check_explained(Node *statement)
 }
 
 /*
- * The same as the executor starts and finishes, for a statement that loads the
- * library. One inside a function is out of sight by now, and so is refused.
+ * The same as the executor starts, for a statement that loads the library. One
+ * inside a function is out of sight by now, and so is refused. This can't wait
+ * for the executor to finish, when a cursor's "dest" may have been freed.
  */
 void
-carry_check_running(const QueryDesc *query)
+carry_check_started(const QueryDesc *query)
 {
 	CreateTableAsStmt *stmt = NULL;
 
@@ -145,7 +146,6 @@ carry_check_running(const QueryDesc *query)
 			errmsg(
 				"could not check EXPLAIN ANALYZE for retired columns on a new connection; run it again"),
 			errhint("Add schemaevo to session_preload_libraries."));
-	has_caught_up = true;
 }
 
 /* The outputs of a UNION are fixed, so it becomes a subquery. */

@@ -19,7 +19,7 @@ extern void create_as_after(Node *statement);
 /* carry.c */
 extern List *carry_retired_columns(CreateTableAsStmt *stmt, Query *written);
 extern void carry_check_explained(Node *statement);
-extern void carry_check_running(const QueryDesc *query);
+extern void carry_check_started(const QueryDesc *query);
 
 /* mention.c */
 extern void mention_check_create(Table *table, const CreateStmt *stmt);

@@ -189,16 +189,9 @@ def test_a_function_that_loads_the_library_makes_no_live_copy(db, query):
     assert db.owner.values("SELECT fax FROM copy") == [None, None]
 
 
-def test_nor_does_a_query_that_loads_it_as_it_runs(db):
-    db.owner.run("CREATE FUNCTION people() RETURNS SETOF person LANGUAGE"
-                 " plpgsql AS 'BEGIN RETURN QUERY TABLE person; END'")
-    sql = "EXPLAIN ANALYZE CREATE TABLE copy AS SELECT * FROM people()"
-    db.session(OWNER).fails("SE003", sql)
-    db.session(OWNER).fails("SE003", f"DO $$BEGIN EXECUTE '{sql}'; END$$")
-    db.session(OWNER).run(sql.replace("*", "id"))
-    db.session(OWNER).run(
-        "EXPLAIN (BUFFERS) CREATE TABLE other AS SELECT id FROM person")
-    assert db.owner.columns("copy") == ["id"]
+def test_an_explain_that_makes_no_table_is_not_refused(db):
+    assert db.session(OWNER).run(
+        "EXPLAIN (BUFFERS) CREATE TABLE copy AS SELECT id FROM person")
 
 
 def test_explain_analyze_makes_no_live_copy(db):
