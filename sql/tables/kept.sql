@@ -137,3 +137,13 @@ CREATE TABLE schemaevo._former_parent (
     PRIMARY KEY (child_id, parent_id)
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._former_parent', '');
+
+-- How long, or how many of one name, kept things stay.
+CREATE TABLE schemaevo._retention (
+    scope text COLLATE "C" PRIMARY KEY,
+    age interval,
+    copies integer,
+    set_by text NOT NULL,
+    set_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._retention', '');

@@ -1,0 +1,9 @@
+-- How long, or how many of one name, kept things stay.
+CREATE TABLE schemaevo._retention (
+    scope text COLLATE "C" PRIMARY KEY,
+    age interval,
+    copies integer,
+    set_by text NOT NULL,
+    set_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+SELECT pg_catalog.pg_extension_config_dump('schemaevo._retention', '');
