@@ -61,6 +61,7 @@
 #include "gate/gate.h"
 #include "gate/hold.h"
 #include "gate/locking.h"
+#include "gate/takeover.h"
 #include "gate/temporary.h"
 #include "explain/safer.h"
 #include "explain/blocking.h"
@@ -766,6 +767,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 	{
 		run_step(kind_of(statement)->kept_after, statement);
 		temporary_check(statement, gate_table_of(statement));
+		takeover_after_create(statement);
 	}
 	loader_settle();
 	origin_settle();
@@ -837,6 +839,7 @@ hooks_init(void)
 	kind_register(statement_kinds, lengthof(statement_kinds));
 	listeners_register(listeners);
 	joined_extension_hook = record_table_joined_extension;
+	former_name_hook = record_former_name;
 	empty_copy_hook = empty_copy_is;
 	pipeline_hook = send_is_pipeline;
 	restore_register_runner(approval_run_for_restore);

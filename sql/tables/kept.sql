@@ -41,7 +41,10 @@ CREATE TABLE schemaevo._kept (
     -- For a column in the vault: the [id, subscript] of each entry whose key_columns
     -- had it, with 0 for live_column.
     used_by jsonb,
-    altered_count bigint  -- of values that differ in more than how a number is written
+    altered_count bigint,  -- of values that differ in more than how a number is written
+    -- For a table that a swap had replaced, the name that it was dropped by. The
+    -- recipe has that, and table_name is the one that it had before.
+    dropped_as text
 );
 CREATE INDEX _kept_table ON schemaevo._kept (table_id);
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept', '');

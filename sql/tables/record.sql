@@ -7,7 +7,10 @@
 CREATE TABLE schemaevo._table (
     id bigint PRIMARY KEY,
     name text COLLATE "C" NOT NULL CONSTRAINT _table_name UNIQUE,
-    joined_extension boolean NOT NULL DEFAULT false  -- by hand, so still governed
+    joined_extension boolean NOT NULL DEFAULT false,  -- by hand, so still governed
+    -- In a swap the id stays with the name; see sql/functions/record/swaps.sql.
+    former_name text,  -- that a swap has taken from this table
+    held_since bigint  -- an id from before this table had any, if it got this one in a swap
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._table', '');
 

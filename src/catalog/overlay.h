@@ -66,6 +66,7 @@ typedef struct CatalogOverlay
 	/* Relations of any kind. A Table or Column that does not exist is NULL. */
 	Table *(*table)(Oid relid);
 	bool (*is_new)(const Table *table); /* made in this transaction */
+	char *(*former_name)(const Table *table); /* see table_former_name() */
 	List *(*parents)(const Table *table); /* OIDs */
 	List *(*children)(const Table *table); /* OIDs */
 	List *(*columns)(const Table *table);

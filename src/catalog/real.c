@@ -43,6 +43,7 @@
 #include "catalog/retired.h"
 
 JoinedExtensionHook joined_extension_hook = NULL;
+FormerNameHook former_name_hook = NULL;
 
 static Oid
 real_find_schema(const char *name)
@@ -220,6 +221,12 @@ real_is_new(const Table *table)
 	is_new = rel->rd_createSubid != InvalidSubTransactionId;
 	RelationClose(rel);
 	return is_new;
+}
+
+static char *
+real_former_name(const Table *table)
+{
+	return former_name_hook(table);
 }
 
 static List *
@@ -642,6 +649,7 @@ const CatalogOverlay real_catalog = {
 	.committed_acl = privileges_read_committed,
 	.table = real_table,
 	.is_new = real_is_new,
+	.former_name = real_former_name,
 	.parents = real_parents,
 	.children = real_children,
 	.columns = real_columns,

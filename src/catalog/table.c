@@ -86,6 +86,16 @@ table_is_new(const Table *table)
 	return current_catalog->is_new(table);
 }
 
+/*
+ * The qualified name that a table had until a swap moved it aside, or NULL. It
+ * has that until it is renamed in its own right.
+ */
+char *
+table_former_name(const Table *table)
+{
+	return table->in_vault ? NULL : current_catalog->former_name(table);
+}
+
 /* Those that still exist. */
 static List *
 tables_of(List *relids)

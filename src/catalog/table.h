@@ -74,12 +74,18 @@ typedef bool (*JoinedExtensionHook)(const Table *table);
 
 extern JoinedExtensionHook joined_extension_hook;
 
+/* Answers table_former_name(), which the catalog does not know either. */
+typedef char *(*FormerNameHook)(const Table *table);
+
+extern FormerNameHook former_name_hook;
+
 /* table.c */
 extern Table *table_get(Oid relid);
 extern Table *table_find(const RangeVar *name);
 extern bool table_is_table(const Table *table);
 extern bool table_stores_rows(const Table *table);
 extern bool table_is_new(const Table *table);
+extern char *table_former_name(const Table *table);
 extern bool table_any_governed(List *tables);
 
 extern Column *table_column(const Table *table, const char *name);

@@ -37,6 +37,9 @@ typedef struct Capture
 	List *kept_in_way; /* TableColumns that store a composite it alters */
 	List *empty_copies; /* NamedColumns that it shares, and that show nothing */
 	bool drops_extension; /* schemaevo itself is among what it drops */
+
+	/* That the statement applied, if it is refused only after it has ended. */
+	const char *message_id;
 } Capture;
 
 extern bool capture_applies(const Node *statement);

@@ -41,6 +41,7 @@ lose_table(Capture *capture, Table *table, bool named)
 {
 	ChangeClass cls = CLASS_DROP_TABLE;
 	List *parents = table->is_partition ? table_parents(table) : NIL;
+	Change *change;
 
 	/* The refusal to drop the extension says more than one for its vault. */
 	if (!holds_older_data(table) ||
@@ -50,12 +51,10 @@ lose_table(Capture *capture, Table *table, bool named)
 		return;
 	if (parents != NIL && !is_doomed(capture, linitial(parents), 0))
 		cls = CLASS_DROP_PARTITION;
-	capture_add(capture, cls, OP_DROP_TABLE,
-				table->relkind == RELKIND_PARTITIONED_TABLE ?
-					table_tree(table) :
-					list_make1(table),
-				NULL)
-		->cascaded = !named;
+	change = capture_add(capture, cls, OP_DROP_TABLE,
+						 table_with_partitions(table), NULL);
+	change->cascaded = !named;
+	change->known_as = table_former_name(table);
 }
 
 static bool

@@ -31,6 +31,7 @@ static const char *const class_names[] = {
 	[CLASS_RELAX_CONSTRAINT] = "relax_constraint",
 	[CLASS_LONG_LOCK] = "long_lock",
 	[CLASS_SHARE_RETIRED] = "share_retired",
+	[CLASS_REPLACE_TABLE] = "replace_table",
 	[CLASS_UNKNOWN] = "unknown",
 };
 
@@ -75,6 +76,7 @@ static const char *const operation_names[] = {
 	[OP_SET_COLLATION] = "set_collation",
 	[OP_LONG_LOCK] = "long_lock",
 	[OP_SHARE_RETIRED] = "share_retired",
+	[OP_REPLACE_TABLE] = "replace_table",
 	[OP_UNKNOWN] = "unknown",
 };
 
@@ -134,11 +136,38 @@ change_is_drop(const Change *change)
 		   change->operation == OP_DROP_TABLE;
 }
 
-/* Whether it changes the schema as applications are meant to see it. */
+/* Whether it gives a table another name, or another schema. */
+bool
+change_renames_table(const Change *change)
+{
+	return change->operation == OP_RENAME_TABLE ||
+		   change->operation == OP_SET_SCHEMA ||
+		   change->operation == OP_RENAME_SCHEMA;
+}
+
+/* The qualified name that such a change gives its table. */
+char *
+change_new_table_name(const Change *rename)
+{
+	Assert(change_renames_table(rename));
+	return names_qualify(
+		rename->new_schema ? rename->new_schema : rename->table->schema,
+		rename->new_name ? rename->new_name : rename->table->name);
+}
+
+/* The qualified name under which its table is logged and kept. */
+const char *
+change_known_name(const Change *change)
+{
+	return change->known_as ? change->known_as : change->table->qualified;
+}
+
+/* Whether it alters its table as applications are meant to see that. */
 bool
 change_is_of_schema(const Change *change)
 {
-	return change->cls != CLASS_LONG_LOCK && change->cls != CLASS_SHARE_RETIRED;
+	return change->cls != CLASS_LONG_LOCK &&
+		   change->cls != CLASS_SHARE_RETIRED && !change->is_difference;
 }
 
 /* Whether a judged drop of a column ends with its values in the vault. */
@@ -291,13 +320,18 @@ change_describe(const Change *change)
 			return psprintf(
 				"sharing of retired column \"%s\" on table \"%s\" with %s",
 				change->column, table, change->object);
+		case OP_REPLACE_TABLE:
+			return psprintf("replacement of table \"%s\"", table);
 		case OP_DROP_TABLE:
 			return psprintf("drop of %s \"%s\"",
 							change->cls == CLASS_DROP_PARTITION ? "partition" :
 																  "table",
 							table);
 		default:
-			return psprintf("%s on table \"%s\"", describe_part(change), table);
+			return psprintf(change->is_difference ?
+								"%s in the replacement of table \"%s\"" :
+								"%s on table \"%s\"",
+							describe_part(change), table);
 	}
 }
 
@@ -329,6 +363,10 @@ change_signature(const Change *change)
 	json_add(&json, "column", change->column);
 	add_particulars(&json, change);
 	json_add(&json, "using", change->using_digest);
+
+	/* An approval of a guess must not serve for ALTER TABLE, or the reverse. */
+	if (change->is_difference)
+		json_add_bool(&json, "by_swap", true);
 	appendStringInfoChar(&json, '}');
 	return json.data;
 }
@@ -350,6 +388,12 @@ change_append_detail(StringInfo json, const Change *change)
 		json_add_bool(json, "cascaded", true);
 	if (change->is_part)
 		json_add_bool(json, "part_of_replacement", true);
+	if (change->is_difference && change->cls != CLASS_REPLACE_TABLE)
+		json_add_bool(json, "by_swap", true);
+	if (change->known_as != NULL)
+		json_add_bool(json, "replaced", true);
+	if (change->is_unseen)
+		json_add_bool(json, "unseen", true);
 	if (change->rewrites)
 		json_add_bool(json, "rewrites", true);
 	if (change->cls == CLASS_LONG_LOCK)

@@ -28,6 +28,7 @@ typedef enum ChangeClass
 	CLASS_RELAX_CONSTRAINT,
 	CLASS_LONG_LOCK,
 	CLASS_SHARE_RETIRED,
+	CLASS_REPLACE_TABLE,
 	CLASS_UNKNOWN /* no rule can name it: always blocked */
 } ChangeClass;
 
@@ -87,6 +88,7 @@ typedef enum ChangeOperation
 	OP_SET_COLLATION,
 	OP_LONG_LOCK,
 	OP_SHARE_RETIRED,
+	OP_REPLACE_TABLE,
 	OP_UNKNOWN
 } ChangeOperation;
 
@@ -118,6 +120,12 @@ typedef struct Change
 	struct AlterTableCmd *cmd; /* the subcommand, if one names it */
 	struct Conversion *conversion; /* for a change of type */
 	struct EarlierColumn *earlier; /* a replace_column's half from before */
+
+	/* Of swaps; see swap.c. */
+	char *known_as; /* for a drop, the name that another has taken from it */
+	bool is_difference; /* between two tables, and so not to be carried out */
+	bool is_unseen; /* a rename that no reader sees, and that is not logged */
+	ChangeAction deferred_action; /* its verdict, if it proves a plain one */
 
 	/*
 	 * Of a long lock. Its "object" is what it is held for, and "using_digest"
@@ -152,6 +160,9 @@ extern const char *change_outcome_name(ChangeOutcome outcome);
 extern const char *change_operation_name(ChangeOperation operation);
 
 extern bool change_is_drop(const Change *change);
+extern bool change_renames_table(const Change *change);
+extern char *change_new_table_name(const Change *rename);
+extern const char *change_known_name(const Change *change);
 extern bool change_is_of_schema(const Change *change);
 extern bool change_archives_column(const Change *drop);
 extern bool change_needs_approval(const Change *change);

@@ -27,6 +27,7 @@ struct Earlier
 	XactStack adds; /* EarlierColumns */
 	XactStack drops;
 	XactStack marks; /* Marks */
+	XactStack lists[NUM_EARLIER_LISTS];
 
 	/* Only for a copy, whose stacks are plain lists. */
 	MemoryContext context;
@@ -65,6 +66,8 @@ earlier_copy(const Earlier *from)
 		copy->adds.items = list_copy(from->adds.items);
 		copy->drops.items = list_copy(from->drops.items);
 		copy->marks.items = list_copy(from->marks.items);
+		for (int i = 0; i < NUM_EARLIER_LISTS; i++)
+			copy->lists[i].items = list_copy(from->lists[i].items);
 	}
 	return copy;
 }
@@ -77,8 +80,9 @@ earlier_set_line(Earlier *earlier, int line)
 	earlier->line = line;
 }
 
-static MemoryContext
-context_of(const Earlier *earlier)
+/* The memory context for whatever an item points to. */
+MemoryContext
+earlier_context(const Earlier *earlier)
 {
 	return earlier->context ? earlier->context : CurTransactionContext;
 }
@@ -87,7 +91,7 @@ context_of(const Earlier *earlier)
 static void *
 push(const Earlier *earlier, XactStack *stack, Size size)
 {
-	MemoryContext old = MemoryContextSwitchTo(context_of(earlier));
+	MemoryContext old = MemoryContextSwitchTo(earlier_context(earlier));
 	void *item = palloc0(size);
 
 	if (earlier == &in_transaction)
@@ -96,6 +100,20 @@ push(const Earlier *earlier, XactStack *stack, Size size)
 		stack->items = lappend(stack->items, item);
 	MemoryContextSwitchTo(old);
 	return item;
+}
+
+/* The same, on one of the lists about tables. */
+void *
+earlier_push_item(Earlier *earlier, EarlierList list, Size size)
+{
+	return push(earlier, &earlier->lists[list], size);
+}
+
+/* The items of such a list, oldest first. Do not change it. */
+List *
+earlier_items(const Earlier *earlier, EarlierList list)
+{
+	return earlier->lists[list].items;
 }
 
 static const Mark *
@@ -281,7 +299,7 @@ note_add(Earlier *earlier, const Change *add)
 	added->had_default = add->cls == CLASS_ADD_COLUMN_DEFAULT;
 	added->has_descendants = add->table->has_children ||
 							 add->table->relkind == RELKIND_PARTITIONED_TABLE;
-	old = MemoryContextSwitchTo(context_of(earlier));
+	old = MemoryContextSwitchTo(earlier_context(earlier));
 	foreach(cell, add->reached)
 		added->reached =
 			lappend_oid(added->reached, ((Table *) lfirst(cell))->relid);
@@ -332,8 +350,9 @@ note_drop(Earlier *earlier, const Change *drop)
 		push(earlier, &earlier->drops, sizeof(EarlierColumn));
 
 	dropped->relid = drop->table->relid;
-	dropped->name = MemoryContextStrdup(context_of(earlier), drop->column);
-	dropped->type = MemoryContextStrdup(context_of(earlier), drop->old_type);
+	dropped->name = MemoryContextStrdup(earlier_context(earlier), drop->column);
+	dropped->type =
+		MemoryContextStrdup(earlier_context(earlier), drop->old_type);
 	dropped->cascaded = drop->cascaded;
 	dropped->kept_id = drop->can_retire ? drop->kept_id : 0;
 	dropped->action =
@@ -372,9 +391,9 @@ mark_sources(Earlier *earlier, const EarlierColumn *added, List *read)
 
 	foreach(cell, read)
 		if (!has_source(earlier, added, lfirst(cell)))
-			*(Mark *) push(earlier, &earlier->marks, sizeof(Mark)) =
-				(Mark){added, MARK_UPDATED, earlier->line,
-					   MemoryContextStrdup(context_of(earlier), lfirst(cell))};
+			*(Mark *) push(earlier, &earlier->marks, sizeof(Mark)) = (Mark){
+				added, MARK_UPDATED, earlier->line,
+				MemoryContextStrdup(earlier_context(earlier), lfirst(cell))};
 }
 
 /*

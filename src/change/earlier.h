@@ -1,6 +1,6 @@
 /*
  * earlier.h
- *	  The columns that a transaction's earlier statements have added or dropped.
+ *	  What a transaction's earlier statements have done to columns and names.
  */
 #ifndef SCHEMAEVO_EARLIER_H
 #define SCHEMAEVO_EARLIER_H
@@ -40,9 +40,23 @@ typedef enum EarlierMark
 	MARK_COPIED /* an UPDATE filled an added column from the dropped one */
 } EarlierMark;
 
+/* What swap.c remembers of tables. */
+typedef enum EarlierList
+{
+	EARLIER_BUILT,
+	EARLIER_RENAMED,
+	EARLIER_DROPPED,
+	EARLIER_TAKEOVERS
+} EarlierList;
+
+#define NUM_EARLIER_LISTS (EARLIER_TAKEOVERS + 1)
+
 extern Earlier *earlier_in_transaction(void);
 extern Earlier *earlier_copy(const Earlier *from);
 extern void earlier_set_line(Earlier *earlier, int line);
+extern MemoryContext earlier_context(const Earlier *earlier);
+extern void *earlier_push_item(Earlier *earlier, EarlierList list, Size size);
+extern List *earlier_items(const Earlier *earlier, EarlierList list);
 
 extern void earlier_note_changes(Earlier *earlier, List *changes);
 extern void earlier_note_update(Earlier *earlier, const Table *table,

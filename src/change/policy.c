@@ -76,6 +76,7 @@ static const ChangeAction defaults[NUM_POLICY_CLASSES] = {
 	[CLASS_RELAX_CONSTRAINT] = ACTION_ALLOW,
 	[CLASS_LONG_LOCK] = ACTION_ALLOW,
 	[CLASS_SHARE_RETIRED] = ACTION_CONFIRM,
+	[CLASS_REPLACE_TABLE] = ACTION_ALLOW,
 };
 
 static MemoryContext cache_context = NULL;
@@ -262,6 +263,27 @@ best_match(const Policy *policy, ChangeClass cls, const Scope *name,
 }
 
 /*
+ * A table that another has replaced is judged by the name that it had. A rule
+ * for its present name counts if it is stricter, or if it is the only one that
+ * was written for either name. One for a whole schema was not.
+ */
+static const Rule *
+rule_for_backup(const Policy *policy, ChangeClass cls, const Scope *name,
+				const Scope *former)
+{
+	const Rule *rule = best_match(policy, cls, former, NULL);
+	const Rule *own = best_match(policy, cls, name, former);
+
+	if (own == NULL)
+		return rule;
+	if (own->action > (rule ? rule->action : defaults[cls]) ||
+		(!scope_is_schema_wide(own->scope) &&
+		 (rule == NULL || rule->scope->literals == 0)))
+		return own;
+	return rule;
+}
+
+/*
  * A child follows its parent unless a rule names it apart from the parent. A
  * rule for its whole schema counts only against the rule for everything.
  */
@@ -270,10 +292,13 @@ rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 {
 	Scope *name = scope_of_table(table->schema, table->name);
 	List *parents = table_parents(table);
+	char *former = parents == NIL ? table_former_name(table) : NULL;
 	const Rule *strictest = NULL;
 	ListCell *cell;
 
 	check_stack_depth();
+	if (former != NULL)
+		return rule_for_backup(policy, cls, name, scope_parse(former));
 	if (parents == NIL)
 		return best_match(policy, cls, name, NULL);
 
@@ -378,7 +403,7 @@ policy_judge(const Policy *policy, List *changes)
 				change->action = Max(change->action, action);
 			}
 		}
-		if (change->operation == OP_DROP_COLUMN)
+		if (change->operation == OP_DROP_COLUMN && !change->is_difference)
 			judge_retiring(policy, change);
 	}
 }

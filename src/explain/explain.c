@@ -14,6 +14,7 @@
 #include "util/role.h"
 #include "util/store.h"
 #include "catalog/size.h"
+#include "change/swap.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
 #include "explain/blocking.h"
@@ -22,6 +23,7 @@
 #include "explain/script.h"
 #include "explain/settings.h"
 #include "explain/simulate.h"
+#include "explain/swaps.h"
 #include "explain/uncertain.h"
 
 /* The columns of propose(). explain() has all but the proposal. */
@@ -54,7 +56,10 @@ typedef struct Reading
 	ReturnSetInfo *result;
 	Oid role;
 	const char *origin; /* of the proposals to file, or NULL for none */
+	List *script; /* its ScriptStatements */
+	int next; /* the index of the one after this */
 	const ScriptStatement *statement;
+	bool needs_one_string; /* to look ahead to the end of a swap */
 	Prediction prediction;
 	SaferHistory *history;
 	const char *safer; /* steps with its result that block less, or NULL */
@@ -168,7 +173,6 @@ file_proposal(Reading *reading, const Capture *capture)
 static void
 use_proposals(Reading *reading, const Capture *capture)
 {
-	const Node *tree = reading->statement->tree;
 	ListCell *cell;
 
 	foreach(cell, approval_conversions_in(capture->changes, reading->role))
@@ -180,14 +184,24 @@ use_proposals(Reading *reading, const Capture *capture)
 		if (id != NULL && !names_contain(reading->used, id))
 			remember(&reading->used, id);
 	}
+}
 
-	if (IsA(tree, TransactionStmt) &&
-		((const TransactionStmt *) tree)->kind == TRANS_STMT_COMMIT)
-	{
-		foreach(cell, reading->used)
-			remember(&reading->spent, lfirst(cell));
-		reading->own = reading->used = NIL;
-	}
+static bool
+is_commit(const Node *tree)
+{
+	return IsA(tree, TransactionStmt) &&
+		   ((const TransactionStmt *) tree)->kind == TRANS_STMT_COMMIT;
+}
+
+/* The approvals that a transaction has used serve no later one. */
+static void
+spend_proposals(Reading *reading)
+{
+	ListCell *cell;
+
+	foreach(cell, reading->used)
+		remember(&reading->spent, lfirst(cell));
+	reading->own = reading->used = NIL;
 }
 
 /*
@@ -289,7 +303,7 @@ report_changes(const Reading *reading, bool long_locks)
 		/* A replacement stands for its parts, unless there is more to say. */
 		if ((change->is_part && change->action < ACTION_CONFIRM &&
 			 change->archive_reason == NULL) ||
-			long_locks != (change->cls == CLASS_LONG_LOCK))
+			change->is_unseen || long_locks != (change->cls == CLASS_LONG_LOCK))
 			continue;
 		access = blocking_access_to(&capture->footprint, change->table);
 		if (long_locks)
@@ -312,7 +326,8 @@ report_statement(void *argument)
 	const Capture *capture = reading->prediction.capture;
 	int since = reading->prediction.uncertain_since;
 	List *shown = report_changes(reading, false);
-	bool has_row = capture->changes != NIL;
+	bool has_row =
+		capture->changes != NIL && !swap_any_unseen(capture->changes);
 	ListCell *cell;
 
 	shown = list_concat(shown, report_changes(reading, true));
@@ -326,10 +341,55 @@ report_statement(void *argument)
 		put_lock(reading, NULL, access, describe_access(access));
 		has_row = true;
 	}
+	if (reading->needs_one_string)
+		put_row(
+			reading, NULL, NULL, true,
+			"it begins a swap, and is held as a rename unless the whole swap is sent in one query string");
 	if (!has_row && since != 0)
 		put_row(reading, NULL, NULL, false,
 				describe_uncertainty(reading, since));
 	blocking_remember(capture);
+}
+
+/* Reports, and proposes, what the gate judges of a swap. */
+static void
+report_late(Reading *reading, LateVerdict verdict)
+{
+	Capture capture = {.role = reading->role, .changes = verdict.changes};
+	ListCell *cell;
+
+	if (verdict.changes == NIL)
+		return;
+	reading->safer = NULL;
+	if (reading->origin != NULL)
+	{
+		file_proposal(reading, &capture);
+		use_proposals(reading, &capture);
+	}
+	foreach(cell, verdict.changes)
+	{
+		Change *change = lfirst(cell);
+
+		put_verdict(
+			reading, change, NULL,
+			change->cls == CLASS_REPLACE_TABLE ? 0 : verdict.uncertain_since,
+			change_describe(change));
+	}
+	if (verdict.uncertain_since != 0)
+		put_row(
+			reading, NULL, NULL, false,
+			psprintf("the two tables can't be compared: %s",
+					 describe_uncertainty(reading, verdict.uncertain_since)));
+}
+
+static void
+report_commit(Reading *reading)
+{
+	MemoryContext old = MemoryContextSwitchTo(sketch->context);
+	LateVerdict verdict = swaps_at_commit();
+
+	MemoryContextSwitchTo(old);
+	report_late(reading, verdict);
 }
 
 /*
@@ -342,11 +402,19 @@ read_statement(Reading *reading)
 {
 	Node *tree = reading->statement->tree;
 	Prediction prediction;
+	LateVerdict verdict;
 	const char *unknown;
 	MemoryContext old;
 
 	uncertain_begin_statement(reading->statement->line);
+	if (is_commit(tree))
+	{
+		report_commit(reading);
+		spend_proposals(reading);
+	}
 	prediction = predict(tree);
+	reading->needs_one_string =
+		swaps_defer(prediction.capture, reading->script, reading->next);
 	reading->safer =
 		safer_steps(reading->history, reading->statement, prediction);
 	if (prediction.capture->failure != NULL)
@@ -363,8 +431,11 @@ read_statement(Reading *reading)
 	}
 
 	old = MemoryContextSwitchTo(sketch->context);
-	unknown = simulate_statement(tree, prediction.capture);
+	unknown = swaps_simulate(tree, prediction.capture, &verdict);
 	MemoryContextSwitchTo(old);
+	report_late(reading, verdict);
+	if (reading->next == list_length(reading->script))
+		report_commit(reading);
 	uncertain_end_statement();
 	if (unknown != NULL)
 		put_row(reading, NULL, NULL, false, unknown);
@@ -387,6 +458,7 @@ read_script(Reading *reading, List *statements)
 									 reading};
 	ListCell *cell;
 
+	reading->script = statements;
 	reading->history = safer_begin();
 	settings_begin();
 	PG_TRY();
@@ -397,6 +469,7 @@ read_script(Reading *reading, List *statements)
 		{
 			CHECK_FOR_INTERRUPTS();
 			reading->statement = lfirst(cell);
+			reading->next = foreach_current_index(cell) + 1;
 			error_context_stack = &callback;
 			read_statement(reading);
 			MemoryContextReset(scratch);

@@ -280,6 +280,18 @@ overlay_is_new(const Table *table)
 	return !sketch->has_committed && real_catalog.is_new(table);
 }
 
+static char *
+overlay_former_name(const Table *table)
+{
+	SketchTable *sketched = sketch_table(table->relid);
+	Table *real;
+
+	if (sketched != NULL && (sketched->is_renamed || sketched->is_invented))
+		return sketched->former_name;
+	real = real_catalog.table(table->relid);
+	return real ? real_catalog.former_name(real) : NULL;
+}
+
 /* Its type may have been renamed since the column was sketched. */
 static Column *
 copy_column(const SketchColumn *sketched)
@@ -639,6 +651,7 @@ const CatalogOverlay sketch_overlay = {
 	.committed_acl = sketch_committed_acl,
 	.table = overlay_table,
 	.is_new = overlay_is_new,
+	.former_name = overlay_former_name,
 	.parents = overlay_parents,
 	.children = overlay_children,
 	.columns = overlay_columns,

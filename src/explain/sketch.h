@@ -31,6 +31,8 @@ typedef struct SketchTable
 	bool is_invented;
 	bool is_new; /* made in the script's present transaction */
 	bool drops_on_commit;
+	bool is_renamed; /* by the script, so that the next one counts */
+	char *former_name; /* see table_former_name() */
 	int unseen_columns; /* the line of a query whose columns it took, or 0 */
 	bool calls_functions; /* of users', in a default or a constraint */
 	List *columns; /* SketchColumns */

@@ -281,6 +281,16 @@ approval_mappings(List *changes)
 	return mappings;
 }
 
+/* Whether a change is let through by an approval with the mapping '{}'. */
+bool
+approval_denies_pairs(const Change *change)
+{
+	return change->proposal_id != 0 &&
+		   store_value(
+			   "SELECT id FROM schemaevo._proposal WHERE id = $1::bigint AND mapping = '{}'",
+			   1, store_id_text(change->proposal_id)) != NULL;
+}
+
 /* Whether an approved mapping needs the values of a column being dropped. */
 bool
 approval_awaits_column(const Change *drop, Oid role)

@@ -15,6 +15,7 @@ extern char *approval_id_array(List *ids);
 extern List *approval_refused(List *changes);
 extern bool approval_spend(List *changes, Oid role);
 extern List *approval_mappings(List *changes);
+extern bool approval_denies_pairs(const Change *change);
 extern bool approval_awaits_column(const Change *drop, Oid role);
 extern void approval_run_for_restore(const char *role, const char *sql);
 

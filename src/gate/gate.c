@@ -18,6 +18,7 @@
 #include "util/xact.h"
 #include "change/policy.h"
 #include "change/scans.h"
+#include "change/swap.h"
 #include "record/record.h"
 #include "record/renames.h"
 #include "gate/approval.h"
@@ -26,6 +27,7 @@
 #include "gate/hold.h"
 #include "gate/locking.h"
 #include "gate/message.h"
+#include "gate/takeover.h"
 
 static XactStack frames;
 
@@ -53,6 +55,8 @@ judge(Node *statement)
 	capture_split_renames(capture);
 	if (capture->changes != NIL)
 		policy_judge(NULL, capture->changes);
+	swap_excuse(capture->changes, earlier_in_transaction(), NULL,
+				message_vouches_for_swap());
 	long_lock_judge(capture, NULL);
 	return capture;
 }
@@ -124,6 +128,7 @@ decide(Node *statement)
 		{
 			approval_find(capture->changes, GetUserId(),
 						  approval_conversions_made(), NIL);
+			takeover_defer_renames(capture);
 			if (approval_refused(capture->changes) != NIL)
 				refuse(capture, wrote_before);
 		}
@@ -180,6 +185,7 @@ open_frame(Capture *capture)
 		frame->text =
 			statement_text(source.string, source.location, source.length);
 		record_prepare(capture->changes);
+		takeover_before(capture, frame->text);
 	}
 	if (schemaevo_mode == MODE_ENFORCE)
 	{
@@ -270,7 +276,10 @@ close_frame(Frame *frame)
 	(void) xact_pop(&frames);
 	renames_settle();
 	if (capture->changes != NIL)
+	{
 		record_changes(capture->changes, frame->text);
+		takeover_after(capture->changes, frame->text);
+	}
 
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(frame->context);

@@ -99,7 +99,10 @@ hold_request(const Capture *capture, const char *statement, const char *origin)
 	json_add(&json, "role", GetUserNameFromId(capture->role, false));
 	json_add(&json, "statement", statement);
 	json_add(&json, "origin", origin);
-	message_add_to_request(&json, statement);
+	if (capture->message_id != NULL)
+		json_add(&json, "message_id", capture->message_id);
+	else
+		message_add_to_request(&json, statement);
 	json_add(&json, "summary", summarize(refused));
 	json_add_id(&json, "max_pending", schemaevo_max_pending);
 	json_add_key(&json, "settings");
@@ -175,6 +178,14 @@ explain_refusal(List *refused)
 		add_sentence(
 			&detail,
 			"Once approved, the statement archives the column, so that nobody can read it in the table.");
+	if (strictest->deferred_action != ACTION_ALLOW)
+		add_sentence(
+			&detail,
+			"The rename could have begun a swap, but no table has taken over the name.");
+	if (strictest->is_difference && strictest->operation == OP_RENAME_COLUMN)
+		add_sentence(
+			&detail,
+			"The new table lacks one column, and has another of its type. If that is no rename, approve it with mapping => '{}'.");
 	if (strictest->occurrence > 1)
 		add_sentence(
 			&detail,
@@ -219,7 +230,8 @@ depends_on_earlier(List *refused)
 	{
 		Change *change = lfirst(cell);
 
-		if (change->earlier != NULL || change->occurrence > 1)
+		if (change->earlier != NULL || change->occurrence > 1 ||
+			change->is_difference || change->deferred_action != ACTION_ALLOW)
 			return true;
 	}
 	return false;

@@ -40,15 +40,27 @@ PG_FUNCTION_INFO_V1(schemaevo_run_for_message);
 static const Message *current_message = NULL;
 
 /*
- * Adds "message_id" and "mapping" to the open object at the end of "json", if
- * the statement is a message's. One that a trigger runs meanwhile is not.
+ * The id of the message whose statement this is, or NULL. One that a trigger
+ * runs meanwhile is no message's.
  */
-void
-message_add_to_request(StringInfo json, const char *statement)
+const char *
+message_id_of(const char *statement)
 {
 	Assert(statement != NULL);
 	if (current_message == NULL ||
 		strcmp(current_message->statement, statement) != 0)
+		return NULL;
+	return current_message->id;
+}
+
+/*
+ * Adds "message_id" and "mapping" to the open object at the end of "json", if
+ * the statement is a message's.
+ */
+void
+message_add_to_request(StringInfo json, const char *statement)
+{
+	if (message_id_of(statement) == NULL)
 		return;
 	json_add(json, "message_id", current_message->id);
 	if (current_message->mapping != NULL)
@@ -66,6 +78,16 @@ bool
 message_denies_rename(void)
 {
 	return current_message != NULL && !current_message->is_replacement;
+}
+
+/*
+ * Whether a message is being applied whose rename the sender found to be part
+ * of a swap. It can't look ahead for that itself.
+ */
+bool
+message_vouches_for_swap(void)
+{
+	return current_message != NULL && current_message->is_replacement;
 }
 
 static char *

@@ -151,6 +151,9 @@ kept_register(Change *drop)
 	drop->kept_id = insert_entry(
 		drop->table, drop->table_id, drop->id, drop->column, drop->old_type,
 		drop->outcome == OUTCOME_RETIRED, write_recipe(roots));
+	if (drop->known_as != NULL)
+		store_query("SELECT schemaevo._keep_under_name($1::bigint, $2)", 2,
+					store_id_text(drop->table_id), drop->known_as);
 	if (drop->column != NULL)
 		store_query("SELECT schemaevo._claim_column($1::bigint, $2::oid, $3)",
 					3, store_id_text(drop->kept_id),

@@ -36,6 +36,14 @@ table_dropped(int64 table_id)
 }
 
 static void
+table_renumbered(int64 old_id, int64 new_id, int64 since)
+{
+	store_query(
+		"SELECT schemaevo._kept_table_renumbered($1::bigint, $2::bigint, $3::bigint)",
+		3, store_id_text(old_id), store_id_text(new_id), store_id_text(since));
+}
+
+static void
 schema_renamed(const char *old_name, const char *new_name)
 {
 	store_query("SELECT schemaevo._kept_schema_renamed($1, $2)", 2, old_name,
@@ -63,6 +71,7 @@ const Listener kept_listener = {
 	.column_renamed = column_renamed,
 	.column_dropped = column_dropped,
 	.table_dropped = table_dropped,
+	.table_renumbered = table_renumbered,
 	.schema_renamed = schema_renamed,
 	.user_renamed_table = user_renamed_table,
 	.label_renamed = label_renamed,

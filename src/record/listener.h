@@ -32,7 +32,8 @@ typedef struct Listener
 	/*
 	 * A statement has run, and its Changes have been logged: each has its ids
 	 * and its outcome. Called as the user who ran it, after the callbacks for
-	 * its renames. Not called in the "off" mode.
+	 * its renames. Not called in the "off" mode. The unseen renames of a swap
+	 * are among them, though the log does not have those.
 	 */
 	void (*changes_logged)(List *changes);
 
@@ -54,6 +55,13 @@ typedef struct Listener
 	void (*label_renamed)(Oid type, const char *old_name, const char *new_name);
 	void (*publication_renamed)(const char *old_name, const char *new_name);
 	void (*subscription_renamed)(const char *old_name, const char *new_name);
+
+	/*
+	 * In a swap an id stays with the name, so a table gets another. Whatever is
+	 * of its rows and columns has to follow. Nothing made before id "since"
+	 * names this table by the old id.
+	 */
+	void (*table_renumbered)(int64 old_id, int64 new_id, int64 since);
 
 	void (*kept_moved)(KeptEvent event, Oid relid, const char *column,
 					   const char *new_name);

@@ -70,8 +70,13 @@ log_change(const Change *change, const char *statement)
 {
 	Datum values[LOG_NATTS] = {0};
 	bool nulls[LOG_NATTS] = {0};
+	int64 table_id = change->known_as ? record_find_table(change->known_as) : 0;
 	StringInfoData detail;
 
+	/* The drop of a replaced table is in the history of the name that it had.
+	 */
+	if (table_id == 0)
+		table_id = change->table_id;
 	initStringInfo(&detail);
 	change_append_detail(&detail, change);
 
@@ -79,13 +84,13 @@ log_change(const Change *change, const char *statement)
 	values[LOG_CHANGED_AT] = TimestampTzGetDatum(GetCurrentTimestamp());
 	values[LOG_TRANSACTION_ID] =
 		FullTransactionIdGetDatum(GetTopFullTransactionId());
-	values[LOG_TABLE_ID] = Int64GetDatum(change->table_id);
-	nulls[LOG_TABLE_ID] = change->table_id == 0;
+	values[LOG_TABLE_ID] = Int64GetDatum(table_id);
+	nulls[LOG_TABLE_ID] = table_id == 0;
 	values[LOG_PROPOSAL_ID] = Int64GetDatum(change->proposal_id);
 	nulls[LOG_PROPOSAL_ID] = change->proposal_id == 0;
 	values[LOG_ROLE_NAME] =
 		CStringGetTextDatum(GetUserNameFromId(GetUserId(), false));
-	values[LOG_TABLE_NAME] = CStringGetTextDatum(change->table->qualified);
+	values[LOG_TABLE_NAME] = CStringGetTextDatum(change_known_name(change));
 	nulls[LOG_COLUMN_NAME] = change->column == NULL;
 	if (change->column != NULL)
 		values[LOG_COLUMN_NAME] = CStringGetTextDatum(change->column);
@@ -156,8 +161,11 @@ record_changes(List *changes, const char *statement)
 		Change *change = lfirst(cell);
 
 		Assert(change->id != 0);
-		log_change(change, statement);
-		record_notify("change", change->id);
+		if (!change->is_unseen)
+		{
+			log_change(change, statement);
+			record_notify("change", change->id);
+		}
 		if (change_is_of_schema(change))
 			of_schema = lappend(of_schema, change);
 		if (change->cls == CLASS_CHANGE_KEY)

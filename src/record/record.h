@@ -12,6 +12,7 @@ extern void record_changes(List *changes, const char *statement);
 extern void record_notify(const char *kind, int64 id);
 extern int64 record_table_id(const struct Table *table);
 extern int64 record_find_table(const char *name);
+extern char *record_former_name(const struct Table *table);
 extern bool record_table_joined_extension(const struct Table *table);
 
 #endif /* SCHEMAEVO_RECORD_H */

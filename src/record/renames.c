@@ -53,11 +53,16 @@ struct Note
 	char *name;
 	bool is_drop;
 	bool by_user; /* and not a move to or from the vault */
+	bool takes_rules; /* which a move of ours and a swap's do not */
 };
 
 PG_FUNCTION_INFO_V1(schemaevo_tell_table_dropped);
+PG_FUNCTION_INFO_V1(schemaevo_tell_table_renumbered);
 
 static XactStack notes;
+
+/* The OIDs that renames_leave_rules() was given. */
+static XactStack swapping;
 
 static char *
 schema_name(const Note *note)
@@ -68,8 +73,9 @@ schema_name(const Note *note)
 static void
 schema_renamed(const Note *note, const char *new_name)
 {
-	store_query("SELECT schemaevo._rename_schema($1, $2)", 2,
-				names_quote(note->name), names_quote(new_name));
+	store_query("SELECT schemaevo._rename_schema($1, $2, $3::boolean)", 3,
+				names_quote(note->name), names_quote(new_name),
+				note->takes_rules ? "true" : "false");
 	listeners_tell(schema_renamed, note->name, new_name);
 }
 
@@ -84,7 +90,7 @@ static void
 table_renamed(const Note *note, const char *new_name)
 {
 	store_query("SELECT schemaevo._rename_table($1, $2, $3::boolean)", 3,
-				note->name, new_name, note->by_user ? "true" : "false");
+				note->name, new_name, note->takes_rules ? "true" : "false");
 	if (note->by_user)
 		listeners_tell(user_renamed_table, note->name, new_name);
 }
@@ -187,6 +193,9 @@ add_note(Note note)
 	if (name == NULL)
 		return;
 	note.by_user = !role_is_ungated(NULL);
+	note.takes_rules = (note.by_user || note.kind == &schemas) &&
+					   (xact_top(&swapping) == NULL ||
+						*(Oid *) xact_top(&swapping) != note.oid);
 
 	/* Only the copies last, and not what it took to read the names. */
 	old = MemoryContextSwitchTo(CurTransactionContext);
@@ -293,6 +302,50 @@ renames_settle(void)
 			pfree(note->table);
 	}
 	list_free_deep(pending);
+}
+
+/*
+ * Until renames_stop_leaving_rules(), a rename of this table or schema leaves
+ * its rules with the old name.
+ */
+void
+renames_leave_rules(Oid oid)
+{
+	Oid *item = MemoryContextAlloc(CurTransactionContext, sizeof(Oid));
+
+	*item = oid;
+	xact_push(&swapping, item);
+}
+
+/* End the latest renames_leave_rules(). */
+void
+renames_stop_leaving_rules(void)
+{
+	Assert(xact_top(&swapping) != NULL);
+	(void) xact_pop(&swapping);
+}
+
+/*
+ * Give a name back the rules that a rename took along, now that it has proved
+ * to be a swap's. The arguments are those of schemaevo._return_rules().
+ */
+void
+renames_take_back(const char *rules, const char *old_prefix,
+				  const char *new_name)
+{
+	if (rules != NULL)
+		store_query("SELECT schemaevo._return_rules($1::jsonb, $2)", 2, rules,
+					new_name);
+}
+
+/* _tell_table_renumbered(old_id, new_id, since) */
+Datum
+schemaevo_tell_table_renumbered(PG_FUNCTION_ARGS)
+{
+	calls_require_superuser();
+	listeners_tell(table_renumbered, PG_GETARG_INT64(0), PG_GETARG_INT64(1),
+				   PG_GETARG_INT64(2));
+	PG_RETURN_VOID();
 }
 
 /* _tell_table_dropped(table_id) */

@@ -8,5 +8,9 @@
 extern void renames_note_alter(Oid classid, Oid oid, int attnum);
 extern void renames_note_drop(Oid relid, int attnum);
 extern void renames_settle(void);
+extern void renames_leave_rules(Oid oid);
+extern void renames_stop_leaving_rules(void);
+extern void renames_take_back(const char *rules, const char *old_prefix,
+							  const char *new_name);
 
 #endif /* SCHEMAEVO_RENAMES_H */

@@ -26,6 +26,8 @@ enum
 	TRACKED_ID,
 	TRACKED_NAME,
 	TRACKED_JOINED_EXTENSION,
+	TRACKED_FORMER_NAME,
+	TRACKED_HELD_SINCE,
 	TRACKED_NATTS
 };
 
@@ -33,6 +35,7 @@ typedef struct Tracked
 {
 	int64 id; /* 0 if there is no row */
 	bool joined_extension;
+	char *former_name;
 	bool is_committed;
 } Tracked;
 
@@ -43,6 +46,19 @@ static struct
 	int64 id;
 	char name[4 * NAMEDATALEN + 2]; /* room for a name that is all quotes */
 } last;
+
+/* The table lacks the column until ALTER EXTENSION UPDATE has run. */
+static char *
+former_name_in(HeapTuple tuple, TupleDesc desc)
+{
+	bool isnull = true;
+	Datum name =
+		desc->natts > TRACKED_FORMER_NAME ?
+			heap_getattr(tuple, TRACKED_FORMER_NAME + 1, desc, &isnull) :
+			(Datum) 0;
+
+	return isnull ? NULL : TextDatumGetCString(name);
+}
 
 static Tracked
 scan_tracked(const char *name, Snapshot snapshot)
@@ -65,6 +81,7 @@ scan_tracked(const char *name, Snapshot snapshot)
 			DatumGetInt64(heap_getattr(tuple, TRACKED_ID + 1, desc, &isnull));
 		tracked.joined_extension = DatumGetBool(
 			heap_getattr(tuple, TRACKED_JOINED_EXTENSION + 1, desc, &isnull));
+		tracked.former_name = former_name_in(tuple, desc);
 		tracked.is_committed = !TransactionIdIsCurrentTransactionId(
 			HeapTupleHeaderGetXmin(tuple->t_data));
 	}
@@ -117,6 +134,7 @@ enter(const char *name)
 	values[TRACKED_ID] = Int64GetDatum(id);
 	values[TRACKED_NAME] = CStringGetTextDatum(name);
 	values[TRACKED_JOINED_EXTENSION] = BoolGetDatum(false);
+	nulls[TRACKED_FORMER_NAME] = nulls[TRACKED_HELD_SINCE] = true;
 	store_insert("_table", TRACKED_NATTS, values, nulls);
 	CommandCounterIncrement();
 	return id;
@@ -152,4 +170,11 @@ bool
 record_table_joined_extension(const Table *table)
 {
 	return find_tracked(table->qualified).joined_extension;
+}
+
+/* See table_former_name(). */
+char *
+record_former_name(const Table *table)
+{
+	return find_tracked(table->qualified).former_name;
 }

@@ -222,6 +222,13 @@ user_renamed_column(const char *table, const char *old_name,
 					table, old_name, new_name);
 }
 
+static void
+table_renumbered(int64 old_id, int64 new_id, int64 since)
+{
+	store_query("SELECT schemaevo._renumber_leftovers($1::bigint, $2::bigint)",
+				2, store_id_text(old_id), store_id_text(new_id));
+}
+
 const Listener replication_listener = {
 	.changes_logged = send_changes,
 	.schema_renamed = schema_renamed,
@@ -229,6 +236,7 @@ const Listener replication_listener = {
 	.user_renamed_column = user_renamed_column,
 	.publication_renamed = publication_renamed,
 	.subscription_renamed = subscription_renamed,
+	.table_renumbered = table_renumbered,
 	.kept_moved = send_kept_event,
 	.seam_ended = send_seam_end,
 };

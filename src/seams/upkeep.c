@@ -436,6 +436,14 @@ table_dropped(int64 table_id)
 }
 
 static void
+table_renumbered(int64 old_id, int64 new_id, int64 since)
+{
+	store_query(
+		"SELECT schemaevo._seams_table_renumbered($1::bigint, $2::bigint)", 2,
+		store_id_text(old_id), store_id_text(new_id));
+}
+
+static void
 entry_restored(int64 table_id, int64 kept_id, const char *column)
 {
 	ListCell *cell;
@@ -462,6 +470,7 @@ const Listener seams_listener = {
 	.column_renamed = column_renamed,
 	.column_dropped = column_dropped,
 	.table_dropped = table_dropped,
+	.table_renumbered = table_renumbered,
 	.label_renamed = label_renamed,
 	.entry_restored = entry_restored,
 };

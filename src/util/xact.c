@@ -14,7 +14,9 @@ at_transaction_end(XactEvent event, void *arg)
 {
 	XactStack *stack = arg;
 
-	/* Deferred triggers have all fired before the earliest of these events. */
+	/* Other callbacks still read the stacks then. */
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		return;
 	stack->items = NIL;
 	stack->subxacts = NIL;
 }

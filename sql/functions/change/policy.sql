@@ -18,7 +18,7 @@ COMMENT ON FUNCTION schemaevo.scope_is_exact IS 'whether a scope names one table
 -- strict to the most.
 CREATE OR REPLACE FUNCTION schemaevo.change_classes(OUT change_class text, OUT default_action text,
                                          OUT actions text[])
-    RETURNS SETOF record LANGUAGE C IMMUTABLE ROWS 17
+    RETURNS SETOF record LANGUAGE C IMMUTABLE ROWS 18
     AS 'MODULE_PATHNAME', 'schemaevo_change_classes';
 COMMENT ON FUNCTION schemaevo.change_classes IS 'each class, its default, and the actions that fit it';
 
@@ -137,4 +137,20 @@ BEGIN
     WHERE array_position(schemaevo._actions_for(r.change_class), excluded.action)
         > array_position(schemaevo._actions_for(r.change_class), r.action);
 END
+$$;
+
+-- The rules that _move_rules() would move, for _return_rules(). Null if there are none.
+CREATE OR REPLACE FUNCTION schemaevo._rules_of(prefix text, whole boolean) RETURNS jsonb
+    LANGUAGE sql STABLE
+    RETURN (SELECT jsonb_agg(r) FROM schemaevo._rule AS r
+            WHERE scope = prefix OR (NOT whole AND starts_with(scope, prefix)));
+
+-- Puts such rules back. One table's leave the name "moved_to". A schema's are only
+-- copied, with null for that, since some of its tables may really have been renamed.
+CREATE OR REPLACE FUNCTION schemaevo._return_rules(rules jsonb, moved_to text) RETURNS void
+LANGUAGE sql AS $$
+    DELETE FROM schemaevo._rule AS r USING jsonb_populate_recordset(NULL::schemaevo._rule, rules) AS old
+    WHERE (r.scope, r.change_class, r.action) = (moved_to, old.change_class, old.action);
+    INSERT INTO schemaevo._rule SELECT * FROM jsonb_populate_recordset(NULL::schemaevo._rule, rules)
+    ON CONFLICT DO NOTHING;
 $$;

@@ -29,7 +29,8 @@ SELECT c.id, c.table_id, c.table_name, c.column_name, c.change_class,
 FROM schemaevo._change AS c
 WHERE c.outcome <> 'denied'
   AND c.change_class NOT IN ('relax_constraint', 'long_lock', 'share_retired', 'restore', 'purge', 'erase',
-                             'unknown');
+                             'replace_table', 'unknown')
+  AND NOT c.detail ?| '{replaced, staging}';
 
 -- A replacement is logged with the gate's guess, and the approval may have given
 -- another mapping. This is the change as decided: without a successor, a drop.

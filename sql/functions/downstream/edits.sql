@@ -163,14 +163,15 @@ DECLARE
     whole_schema boolean := detail ->> 'operation' = 'rename_schema';
     old text[] := parse_ident((e.change).table_name);
     present text[] := parse_ident(schemaevo._name_of(e.relid));
-    new text[] := CASE WHEN e.held THEN ARRAY[coalesce(detail ->> 'new_schema', old[1]),
-                                              coalesce(detail ->> 'new_name', old[2])]
+    has_gone boolean := e.relid IS NULL OR present[1] = 'schemaevo_vault';
+    new text[] := CASE WHEN e.held OR has_gone THEN ARRAY[coalesce(detail ->> 'new_schema', old[1]),
+                                                          coalesce(detail ->> 'new_name', old[2])]
                        ELSE present END;
     other text[] := CASE WHEN e.held THEN new ELSE old END;
     renames jsonb := '[]';
 BEGIN
     e.summary := format('the rename of table %s to %I.%I', (e.change).table_name, new[1], new[2]);
-    IF e.relid IS NULL OR present[1] = 'schemaevo_vault' THEN
+    IF has_gone THEN
         e.rule := 'review';
         RETURN;
     END IF;
@@ -223,7 +224,9 @@ BEGIN
     IF operation IN ('drop_column', 'replace_column') THEN
         successor := schemaevo._successor(c, e.held);
     END IF;
-    IF operation = 'rename_column' OR successor <> c.column_name THEN
+    IF c.detail ?| '{replaced, staging}' THEN
+        e.relid := NULL;  -- readers of the name have another table
+    ELSIF operation = 'rename_column' OR successor <> c.column_name THEN
         e := schemaevo._resolve_column_rename(e, coalesce(successor, c.detail ->> 'new_name'));
     ELSIF operation IN ('drop_column', 'replace_column') AND successor IS NULL THEN
         e := schemaevo._resolve_column_drop(e);

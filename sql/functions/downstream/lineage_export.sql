@@ -133,7 +133,7 @@ BEGIN
         WHEN 4 THEN host(inet_server_addr()) WHEN 6 THEN '[' || host(inet_server_addr()) || ']'
         ELSE 'localhost' END, current_setting('port')));
 
-    IF c.outcome IN ('held', 'denied') THEN
+    IF c.outcome IN ('held', 'denied') OR c.detail ? 'replaced' THEN
         lifecycle := NULL;  -- nothing has happened to the dataset
     ELSIF c.detail ->> 'operation' IN ('rename_table', 'set_schema', 'rename_schema') THEN
         old := parse_ident(c.table_name);
@@ -146,6 +146,7 @@ BEGIN
     ELSE
         lifecycle := jsonb_build_object('lifecycleStateChange', CASE
             WHEN c.detail ->> 'operation' = 'drop_table' THEN 'DROP'
+            WHEN c.change_class = 'replace_table' THEN 'OVERWRITE'
             WHEN c.change_class = 'restore' AND c.column_name IS NULL THEN 'CREATE'
             ELSE 'ALTER' END);
     END IF;

@@ -6,6 +6,7 @@ RETURNS schemaevo._proposal_now LANGUAGE plpgsql AS $$
 DECLARE
     p schemaevo._proposal_now;
 BEGIN
+    PERFORM schemaevo._leave_original();
     PERFORM FROM schemaevo._proposal WHERE id = proposal FOR UPDATE;
     IF NOT FOUND THEN
         RAISE EXCEPTION 'proposal % does not exist', coalesce(proposal::text, 'NULL')
@@ -144,8 +145,8 @@ CREATE OR REPLACE VIEW schemaevo._all_windows AS
 SELECT id, role_name, reason, opened_by, opened_at, expires_at FROM schemaevo._window;
 
 CREATE OR REPLACE VIEW schemaevo.windows WITH (security_barrier) AS
-SELECT id, role_name, reason, opened_by, opened_at, expires_at FROM schemaevo._window
-WHERE expires_at > clock_timestamp() AND schemaevo.may_see(NULL, role_name);
+SELECT id, role_name, reason, opened_by, opened_at, expires_at FROM schemaevo._open_windows
+WHERE schemaevo.may_see(NULL, role_name);
 
 COMMENT ON VIEW schemaevo.windows IS 'the windows that are open';
 COMMENT ON COLUMN schemaevo.windows.id IS 'appears in the detail of each change that it lets through';
@@ -158,6 +159,7 @@ COMMENT ON COLUMN schemaevo.windows.expires_at IS 'when it closes';
 CREATE OR REPLACE FUNCTION schemaevo._close_window(role text) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM schemaevo._leave_original();
     UPDATE schemaevo._window SET expires_at = clock_timestamp()
     WHERE role_name = role AND expires_at > clock_timestamp();
     IF FOUND THEN

@@ -1,9 +1,39 @@
 -- Filing proposals, and finding the approvals that a statement can use.
 
+-- Whether this database is a copy of the one in which its approvals and windows were
+-- given. They have then all expired. A standby has its primary's OID, and is no copy.
+CREATE OR REPLACE VIEW schemaevo._database AS
+SELECT oid, oid NOT IN (SELECT database FROM schemaevo._home) AS is_copy
+FROM pg_database WHERE datname = current_database();
+
+-- In such a copy, writes that down, so that its own decisions can count.
+CREATE OR REPLACE FUNCTION schemaevo._leave_original() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (SELECT is_copy FROM schemaevo._database) THEN
+        RETURN;
+    END IF;
+    -- Whoever comes second waits here, and then finds nothing to do.
+    UPDATE schemaevo._home SET database = d.oid FROM schemaevo._database AS d WHERE database <> d.oid;
+    IF FOUND THEN
+        UPDATE schemaevo._proposal SET expires_at = least(expires_at, now()) WHERE status = 'approved';
+        UPDATE schemaevo._window SET expires_at = now() WHERE expires_at > now();
+    END IF;
+END
+$$;
+
+-- The windows that let changes through.
+CREATE OR REPLACE VIEW schemaevo._open_windows AS
+SELECT * FROM schemaevo._window
+WHERE expires_at > clock_timestamp()
+  AND (expires_at = 'infinity' OR NOT (SELECT is_copy FROM schemaevo._database));
+
 -- Expiry and staleness come about without anyone writing to the proposal.
 --
 -- A migration's own earlier statements don't make it stale: not those of the
--- transaction that is retrying it, nor those of a proposed script's author.
+-- transaction that is retrying it, nor those of a proposed script's author. Nor does
+-- the drop of a table that a swap has replaced. And a loader that waits to rename its
+-- staging table may make that anew.
 --
 -- A proposal awaits a mapping while it would move values between columns of different
 -- names on the gate's guess alone. A mapping that came with a message is no guess. An
@@ -13,10 +43,11 @@
 CREATE OR REPLACE VIEW schemaevo._proposal_now AS
 SELECT p.*,
        CASE WHEN p.status NOT IN ('pending', 'approved') THEN p.status
-            WHEN p.expires_at <= clock_timestamp() THEN 'expired'
+            WHEN p.expires_at <= clock_timestamp()
+                 OR p.status = 'approved' AND (SELECT is_copy FROM schemaevo._database) THEN 'expired'
             WHEN EXISTS (
                 SELECT FROM schemaevo._change AS c
-                WHERE c.id > p.id AND c.outcome NOT IN ('held', 'denied')
+                WHERE c.id > p.id AND c.outcome NOT IN ('held', 'denied') AND NOT c.detail ? 'replaced'
                   AND (p.origin = 'alone'
                        OR c.transaction_id IS DISTINCT FROM pg_current_xact_id_if_assigned())
                   AND (p.origin <> 'script' OR c.role_name <> p.proposed_by)
@@ -24,6 +55,12 @@ SELECT p.*,
                       SELECT FROM jsonb_array_elements(p.changes) AS held
                       WHERE held ? 'signature' AND held ->> 'table_name' = c.table_name
                         AND CASE
+                            WHEN c.change_class = 'drop_table' AND held ->> 'change_class' = 'rename_table'
+                                 AND c.role_name = p.proposed_by
+                            THEN NOT EXISTS (
+                                SELECT FROM pg_class AS r JOIN pg_namespace AS n ON n.oid = r.relnamespace
+                                WHERE r.relname = (parse_ident(c.table_name))[2]::name
+                                  AND n.nspname = (parse_ident(c.table_name))[1]::name)
                             WHEN c.change_class IN ('rename_table', 'drop_table', 'drop_partition')
                             THEN true
                             WHEN c.change_class IN ('widen_type', 'narrow_type', 'convert_type',
@@ -128,9 +165,7 @@ RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sq
           AND coalesce(w.occurrence, 1) <= schemaevo._occurrences_covered(occurrences, signature)
         ORDER BY w.ordinal, is_exact DESC, in_use DESC, id)
     SELECT w.ordinal, best.id,
-           CASE WHEN best.id IS NULL THEN (SELECT max(id) FROM schemaevo._window
-                                           WHERE role_name = role
-                                             AND expires_at > clock_timestamp()) END
+           CASE WHEN best.id IS NULL THEN (SELECT max(id) FROM schemaevo._open_windows WHERE role_name = role) END
     FROM wanted AS w LEFT JOIN best USING (ordinal)
 $$;
 

@@ -2,7 +2,8 @@
 
 -- Runs one statement as _run_as() does. If it is held, its proposal has the
 -- message's id, and the mapping in place of the gate's guess unless that is null.
--- Only if the sender saw a replacement is it paired with an earlier statement.
+-- Only if the sender saw a replacement is a column paired with an earlier statement's,
+-- or a rename taken on trust until the commit.
 CREATE OR REPLACE FUNCTION schemaevo._run_for_message(role_name name, statement text, settings jsonb,
                                                       message_id uuid, mapping jsonb, is_replacement boolean)
     RETURNS void LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_run_for_message';

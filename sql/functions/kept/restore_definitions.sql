@@ -27,6 +27,24 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
     WHERE (k.retired_as IS NULL OR NOT schemaevo._grants_own_column(step)) AND step ->> 'stage' <> 'generated_values'
 $$;
 
+-- Gives a restored backup the name that it had before its swap, and then runs "undo",
+-- which gives the backup's name back to any table that had it.
+CREATE OR REPLACE FUNCTION schemaevo._return_to_former_name(k schemaevo._kept, relid regclass, undo text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    former constant text[] := parse_ident(k.table_name);
+    statement text;
+BEGIN
+    IF to_regnamespace(quote_ident(former[1])) IS NULL THEN
+        PERFORM schemaevo._refuse_restore(k, format('schema %I does not exist', former[1]), 'Create it again.');
+    END IF;
+    PERFORM schemaevo._use_old_table_name('{}', relid, former[1], former[2]);
+    FOREACH statement IN ARRAY undo LOOP
+        EXECUTE statement;
+    END LOOP;
+END
+$$;
+
 -- Restores an archived table. Returns what was left off, as _replay_steps() does.
 CREATE OR REPLACE FUNCTION schemaevo._restore_table(k schemaevo._kept, new_owner text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
@@ -40,6 +58,9 @@ DECLARE
     failure jsonb;
     undo text[] := schemaevo._use_old_schemas('{}', steps);
     relid regclass;
+    -- The name that its steps have for it.
+    named constant text := coalesce(k.dropped_as, k.table_name);
+    aside text[] := '{}';
 BEGIN
     IF to_regclass(k.table_name) IS NOT NULL THEN
         PERFORM schemaevo._refuse_restore(k, 'that name is taken', 'Rename or drop the table that has it.');
@@ -58,6 +79,10 @@ BEGIN
         RAISE EXCEPTION 'permission denied to give a table to role "%"', new_owner
             USING ERRCODE = 'insufficient_privilege',
                   DETAIL = 'That role is, or can become, a superuser. Only its members may name it as the new owner.';
+    END IF;
+    -- A later backup may have that name by now.
+    IF to_regclass(named) IS NOT NULL THEN
+        aside := schemaevo._rename_table_for_now(aside, named::regclass, schemaevo._spare_name());
     END IF;
     FOR part IN
         SELECT r.*, CASE r.owner WHEN k.owner_name THEN _restore_table.new_owner END AS heir
@@ -94,13 +119,16 @@ BEGIN
         PERFORM schemaevo._refuse_restore(k, format('could not create %s (%s)', failure ->> 'what',
                                                 failure ->> 'why'), 'Put that right first.');
     END IF;
-    PERFORM schemaevo._rename_table(name, k.table_name, false)
-    FROM schemaevo._table WHERE id = k.table_id AND name <> k.table_name;
+    PERFORM schemaevo._rename_table(name, named, false)
+    FROM schemaevo._table WHERE id = k.table_id AND name <> named;
     UPDATE schemaevo._kept SET within = NULL WHERE within = k.id;
 
-    relid := k.table_name;
+    relid := named;
     left_off := left_off || schemaevo._replay_steps(k.id, schemaevo._with_earlier_policies(
         k.id, jsonb_path_query_array(steps, '$[*] ? (@.stage != "types" && @.stage != "partitioned_tables")')), undo);
+    IF k.dropped_as IS NOT NULL THEN
+        PERFORM schemaevo._return_to_former_name(k, relid, aside);
+    END IF;
     PERFORM schemaevo._announce_restored(relid, NULL, NULL);
     RETURN left_off;
 END

@@ -8,6 +8,39 @@ LANGUAGE sql AS $$
     DELETE FROM schemaevo._former_parent WHERE child_id = tracked;
 $$;
 
+-- The steps of a recipe, with one table's id in place of another in their "uses".
+CREATE OR REPLACE FUNCTION schemaevo._renumber_uses(steps jsonb, old_id bigint, new_id bigint) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_agg(CASE WHEN uses IS NULL THEN step ELSE jsonb_set(step, '{uses}', uses) END ORDER BY position)
+    FROM jsonb_array_elements(steps) WITH ORDINALITY AS s (step, position),
+         LATERAL (SELECT jsonb_agg(CASE WHEN use -> 'table_id' = to_jsonb(old_id)
+                                        THEN jsonb_set(use, '{table_id}', to_jsonb(new_id)) ELSE use END ORDER BY n)
+                  FROM jsonb_path_query(step, '$.uses[*]') WITH ORDINALITY AS u (use, n)) AS renumbered (uses)
+$$;
+
+-- A swap has given a table another id. Its entries, and the recipes that name it, follow.
+CREATE OR REPLACE FUNCTION schemaevo._kept_table_renumbered(old_id bigint, new_id bigint, since bigint) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept
+    SET recipe = schemaevo._recipe_of(schemaevo._renumber_uses(schemaevo._steps_of(recipe), old_id, new_id))
+    WHERE id IN (SELECT id FROM schemaevo._kept
+                 WHERE (id > since OR table_id = old_id)
+                   AND jsonb_path_exists(schemaevo._upgrade_recipe(recipe), '$.steps[*].uses[*] ? (@.table_id == $id)',
+                                         jsonb_build_object('id', old_id))
+                 ORDER BY id FOR NO KEY UPDATE);
+    UPDATE schemaevo._kept SET table_id = new_id WHERE table_id = old_id;
+    UPDATE schemaevo._kept_column SET table_id = new_id WHERE table_id = old_id;
+    UPDATE schemaevo._former_parent SET child_id = new_id WHERE child_id = old_id;
+    UPDATE schemaevo._former_parent SET parent_id = new_id WHERE parent_id = old_id;
+$$;
+
+-- If a table that a swap has replaced is archived, lists it under the name that it had.
+CREATE OR REPLACE FUNCTION schemaevo._keep_under_name(tracked bigint, former_name text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._kept SET dropped_as = coalesce(dropped_as, table_name), table_name = former_name
+    WHERE table_id = tracked AND kind = 'table' AND table_name <> former_name
+$$;
+
 -- Kept values that found their rows by one column find them by another from now on.
 CREATE OR REPLACE FUNCTION schemaevo._move_kept_key(tracked bigint, old_name text, new_name text) RETURNS void
 LANGUAGE sql AS $$

@@ -23,8 +23,7 @@ CREATE OR REPLACE FUNCTION schemaevo._acting_role(subscriber name, relid oid) RE
 CREATE OR REPLACE FUNCTION schemaevo._would_be_held(role_name name, statement text) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT current_setting('schemaevo.mode') = 'enforce'
-       AND NOT EXISTS (SELECT FROM schemaevo._all_windows AS w
-                       WHERE w.role_name = _would_be_held.role_name AND w.expires_at > clock_timestamp())
+       AND NOT EXISTS (SELECT FROM schemaevo._open_windows AS w WHERE w.role_name = _would_be_held.role_name)
        AND schemaevo._run_as(role_name, format('SELECT action FROM schemaevo.explain(%L)', statement))
            && '{confirm, block}'
 $$;
@@ -64,7 +63,7 @@ BEGIN
     BEGIN
         PERFORM schemaevo._run_for_message(d.role_name, statement, settings, d.id,
                                            schemaevo._source_mapping(d.message),
-                                           d.message ->> 'operation' = 'replace_column');
+                                           d.message ->> 'operation' = 'replace_column' OR d.message ? 'in_swap');
     EXCEPTION WHEN SQLSTATE 'SE002' THEN
         IF NOT is_optional THEN
             RAISE;

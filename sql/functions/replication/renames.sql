@@ -38,6 +38,12 @@ BEGIN
 END
 $$;
 
+-- After a swap has given a target's table another id.
+CREATE OR REPLACE FUNCTION schemaevo._renumber_leftovers(old_id bigint, new_id bigint) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._leftover SET table_id = new_id WHERE table_id = old_id
+$$;
+
 -- After a publication's rename. Its filter on the outbox has its name, and so is made again.
 CREATE OR REPLACE FUNCTION schemaevo._rename_publication(old_name text, new_name text) RETURNS void
 LANGUAGE plpgsql AS $$

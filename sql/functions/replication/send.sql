@@ -160,7 +160,7 @@ BEGIN
     WHEN change.operation = 'replica_identity' THEN
         schemaevo._describe_identity(change.relid) || schemaevo._describe_whole_rows(change.relid)
     WHEN change.operation IN ('rename_table', 'set_schema', 'rename_schema') THEN
-        jsonb_build_object('new_name', schemaevo._name_of(change.relid))
+        jsonb_build_object('new_name', schemaevo._name_of(change.relid), 'in_swap', detail -> 'unseen')
     WHEN change.operation = 'drop_table' THEN '{}'
     END;
 END

@@ -35,3 +35,10 @@ LANGUAGE sql AS $$
     DELETE FROM schemaevo._backfill WHERE seam_id IN (SELECT id FROM gone);
     DELETE FROM schemaevo._seam_source WHERE table_id = tracked;
 $$;
+
+-- Seams are gaps in a table's own rows, so in a swap they stay with the table.
+CREATE OR REPLACE FUNCTION schemaevo._seams_table_renumbered(old_id bigint, new_id bigint) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._seam SET table_id = new_id WHERE table_id = old_id;
+    UPDATE schemaevo._seam_source SET table_id = new_id WHERE table_id = old_id;
+$$;

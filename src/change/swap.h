@@ -1,0 +1,69 @@
+/*
+ * swap.h
+ *	  Tables that take over other tables' names within one transaction.
+ */
+#ifndef SCHEMAEVO_SWAP_H
+#define SCHEMAEVO_SWAP_H
+
+#include "change/capture.h"
+#include "change/policy.h"
+
+/* A table has left its name, by a rename or a drop. */
+typedef struct Departure
+{
+	/* The table as it was then. Retired columns are left out. */
+	Table *table;
+	List *columns;
+	List *key; /* column numbers, here and below */
+	char identity; /* as pg_class.relreplident */
+	List *identity_columns;
+
+	Change *change; /* of which only the names and the verdict are set */
+	int position; /* among the transaction's departures */
+	struct SwapStatement *statement; /* the gate's; NULL under explain */
+} Departure;
+
+/* Another table has taken that name. */
+typedef struct Takeover
+{
+	const Departure *departure;
+	Oid successor;
+	bool may_be_backup; /* the old table has not itself taken over a name */
+
+	/* For each of the departure's columns, the successor's number, or 0. */
+	List *counterparts;
+	bool lacked_key;
+
+	struct SwapStatement *statement; /* likewise */
+} Takeover;
+
+/* swap.c */
+extern void swap_note_built(Earlier *earlier, const Table *table,
+							const Node *statement);
+extern Table *swap_table_made_by(const Node *statement);
+extern void swap_excuse(List *changes, const Earlier *earlier,
+						const Policy *policy, bool is_vouched);
+extern bool swap_may_have_begun(const Earlier *earlier, const Change *rename);
+extern bool swap_can_defer(const Change *change);
+extern void swap_defer(Change *rename);
+extern bool swap_any_unseen(List *changes);
+extern List *swap_note_departures(Earlier *earlier, List *changes);
+extern List *swap_note_arrivals(Earlier *earlier, List *changes,
+								const Table *made);
+extern List *swap_note_last_arrivals(Earlier *earlier);
+extern List *swap_unfinished(const Earlier *earlier);
+extern Change *swap_as_rename(const Departure *departure);
+extern List *swap_standing(const Earlier *earlier);
+
+/* swap_compare.c */
+extern void swap_describe_table(Departure *departure, Oid relid);
+extern void swap_pair_columns(Takeover *takeover);
+extern List *swap_differences(const Takeover *takeover, const Policy *policy);
+extern List *swap_lasting_lacks(const Takeover *takeover, const Policy *policy);
+extern List *swap_unpair(const Change *rename, const Policy *policy);
+
+/* swap_ahead.c */
+extern bool swap_is_finished_by(const Change *rename, const Node *raw);
+extern List *swap_statements_ahead(const Node *statement);
+
+#endif /* SCHEMAEVO_SWAP_H */

@@ -1,0 +1,224 @@
+/*
+ * swaps.c
+ *	  Follows a script's swaps in the sketch, as gate/takeover.c does for real.
+ */
+#include "postgres.h"
+
+#include "change/swap.h"
+#include "explain/script.h"
+#include "explain/simulate.h"
+#include "explain/swaps.h"
+#include "explain/uncertain.h"
+
+/* For the work that is done under uncertain_apart(). */
+typedef struct Step
+{
+	Node *statement;
+	List *changes;
+	LateVerdict *verdict;
+} Step;
+
+static bool
+ends_transaction(const TransactionStmt *stmt)
+{
+	return stmt->kind == TRANS_STMT_COMMIT ||
+		   stmt->kind == TRANS_STMT_ROLLBACK ||
+		   stmt->kind == TRANS_STMT_PREPARE;
+}
+
+/* The gate looks no further than a savepoint, but then need not look at all. */
+static bool
+is_finished_later(const Change *rename, bool has_begun, List *script, int next)
+{
+	ListCell *cell;
+
+	for_each_from(cell, script, next)
+	{
+		Node *tree = ((ScriptStatement *) lfirst(cell))->tree;
+
+		if (IsA(tree, TransactionStmt) &&
+			(!has_begun || ends_transaction((TransactionStmt *) tree)))
+			return false;
+		if ((has_begun || !IsA(tree, DoStmt)) &&
+			swap_is_finished_by(rename, tree))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Defer those of a statement's renames whose swaps the ScriptStatements from
+ * index "next" on finish. The gate would fail any other at the commit, so that
+ * is as good as held. Returns whether this counts on the script's being sent
+ * as one query string.
+ */
+bool
+swaps_defer(const Capture *capture, List *script, int next)
+{
+	bool needs_one_string = false;
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+		bool has_begun;
+
+		if (!swap_can_defer(change))
+			continue;
+		has_begun = swap_may_have_begun(sketch->earlier, change);
+		if (is_finished_later(change, has_begun, script, next))
+		{
+			swap_defer(change);
+			needs_one_string |= !has_begun;
+		}
+	}
+	return needs_one_string;
+}
+
+static void
+set_former_name(Oid relid, const char *name)
+{
+	SketchTable *table = sketch_edit_relid(relid);
+
+	if (table == NULL)
+		return;
+	table->is_renamed = true;
+	table->former_name = name ? pstrdup(name) : NULL;
+}
+
+static void
+note_departures(void *argument)
+{
+	List *changes = ((Step *) argument)->changes;
+	ListCell *cell;
+
+	(void) swap_note_departures(sketch->earlier, changes);
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+		const char *former;
+
+		if (!change_renames_table(change) ||
+			(change->operation == OP_RENAME_SCHEMA && !change->is_unseen))
+			continue;
+		former = change->deferred_action != ACTION_ALLOW ?
+					 change->table->qualified :
+					 table_former_name(change->table);
+		if (!change->is_unseen ||
+			(former != NULL &&
+			 strcmp(former, change_new_table_name(change)) == 0))
+			former = NULL;
+		set_former_name(change->table->relid, former);
+	}
+}
+
+static int
+columns_unknown_since(const Takeover *takeover)
+{
+	SketchTable *old = sketch_table(takeover->departure->table->relid);
+	SketchTable *successor = sketch_table(takeover->successor);
+
+	return Max(old ? old->unseen_columns : 0,
+			   successor ? successor->unseen_columns : 0);
+}
+
+static void
+take_over(List *takeovers, LateVerdict *verdict)
+{
+	ListCell *cell;
+
+	foreach(cell, takeovers)
+	{
+		Takeover *takeover = lfirst(cell);
+		const Change *first = takeover->departure->change;
+		const char *name = first->table->qualified;
+		int since = columns_unknown_since(takeover);
+		List *differences;
+
+		if (change_renames_table(first) && !first->is_unseen)
+			sketch->policy = policy_after_rename(
+				sketch->policy, change_new_table_name(first), name, true);
+		if (takeover->may_be_backup)
+			set_former_name(first->table->relid, name);
+		set_former_name(takeover->successor, NULL);
+
+		differences = swap_differences(takeover, sketch->policy);
+		verdict->changes = list_concat(
+			verdict->changes,
+			since != 0 ? list_truncate(differences, 1) : differences);
+		verdict->uncertain_since = Max(verdict->uncertain_since, since);
+	}
+}
+
+static void
+note_arrivals(void *argument)
+{
+	Step *step = argument;
+	Table *made = swap_table_made_by(step->statement);
+
+	if (made != NULL)
+		swap_note_built(sketch->earlier, made, step->statement);
+	take_over(swap_note_arrivals(sketch->earlier, step->changes, made),
+			  step->verdict);
+}
+
+/* Doubt about some other table is nothing to a statement that swaps none. */
+static void
+run_apart(void (*work)(void *), Step *step)
+{
+	int since = uncertain_apart(work, step);
+
+	if (step->verdict->changes != NIL && step->verdict->uncertain_since == 0)
+		step->verdict->uncertain_since = since;
+}
+
+/*
+ * simulate_statement(), with the same result. *verdict gets the differences of
+ * any takeovers that the statement makes.
+ */
+const char *
+swaps_simulate(Node *statement, const Capture *capture, LateVerdict *verdict)
+{
+	Step step = {statement, capture->changes, verdict};
+	const Policy *before = sketch->policy;
+	const char *unknown;
+
+	*verdict = (LateVerdict){0};
+	run_apart(note_departures, &step);
+	unknown = simulate_statement(statement, capture);
+	if (swap_any_unseen(capture->changes))
+		sketch->policy = before;
+	run_apart(note_arrivals, &step);
+	return unknown;
+}
+
+static void
+check_commit(void *argument)
+{
+	LateVerdict *verdict = ((Step *) argument)->verdict;
+	ListCell *cell;
+
+	foreach(cell, swap_unfinished(sketch->earlier))
+		verdict->changes =
+			lappend(verdict->changes, swap_as_rename(lfirst(cell)));
+	take_over(swap_note_last_arrivals(sketch->earlier), verdict);
+	foreach(cell, swap_standing(sketch->earlier))
+		if (columns_unknown_since(lfirst(cell)) == 0)
+			verdict->changes =
+				list_concat(verdict->changes,
+							swap_lasting_lacks(lfirst(cell), sketch->policy));
+}
+
+/*
+ * What the gate would find as the script's transaction commits. Call it in the
+ * sketch's memory context.
+ */
+LateVerdict
+swaps_at_commit(void)
+{
+	LateVerdict verdict = {0};
+	Step step = {.verdict = &verdict};
+
+	run_apart(check_commit, &step);
+	return verdict;
+}

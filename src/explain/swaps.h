@@ -1,0 +1,23 @@
+/*
+ * swaps.h
+ *	  Follows a script's swaps in the sketch.
+ */
+#ifndef SCHEMAEVO_SWAPS_H
+#define SCHEMAEVO_SWAPS_H
+
+#include "change/capture.h"
+
+/* Changes that are judged only after their statement, or at the commit. */
+typedef struct LateVerdict
+{
+	List *changes;
+	int uncertain_since; /* a line that leaves a table's columns unknown, or 0
+						  */
+} LateVerdict;
+
+extern bool swaps_defer(const Capture *capture, List *script, int next);
+extern const char *swaps_simulate(Node *statement, const Capture *capture,
+								  LateVerdict *verdict);
+extern LateVerdict swaps_at_commit(void);
+
+#endif /* SCHEMAEVO_SWAPS_H */

@@ -1,0 +1,383 @@
+/*
+ * takeover.c
+ *	  The gate's part in a swap: deferring, judging and recording it.
+ *
+ * change/swap.c finds swaps. The two tables are compared once the second has
+ * the name, and a refusal then fails the statement that gave it. What was
+ * deferred, and what the successor could still be given, is checked just before
+ * the transaction commits or is prepared.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "util/names.h"
+#include "util/role.h"
+#include "util/settings.h"
+#include "util/statement.h"
+#include "util/store.h"
+#include "change/swap.h"
+#include "record/record.h"
+#include "record/renames.h"
+#include "gate/approval.h"
+#include "gate/hold.h"
+#include "gate/message.h"
+#include "gate/takeover.h"
+
+/* What a refusal or the log needs of a statement that has long ended. */
+typedef struct SwapStatement
+{
+	Oid role;
+	char *text;
+	char *message_id; /* that it applied, or NULL */
+
+	/* For a rename that took rules along: see _return_rules(). */
+	char *rules;
+	char *old_prefix;
+	char *new_prefix;
+} SwapStatement;
+
+static void on_transaction_event(XactEvent event, void *argument);
+
+static char *
+lasting_copy(const char *string)
+{
+	return string ? MemoryContextStrdup(CurTransactionContext, string) : NULL;
+}
+
+static SwapStatement *
+remember_statement(const char *text)
+{
+	static bool registered = false;
+	SwapStatement *statement =
+		MemoryContextAllocZero(CurTransactionContext, sizeof(SwapStatement));
+
+	if (!registered)
+	{
+		RegisterXactCallback(on_transaction_event, NULL);
+		registered = true;
+	}
+	statement->role = GetUserId();
+	statement->text = lasting_copy(text);
+	statement->message_id = lasting_copy(message_id_of(text));
+	return statement;
+}
+
+/*
+ * Let those of a statement's refused renames run that may begin a swap. Call it
+ * after approval_find().
+ */
+void
+takeover_defer_renames(Capture *capture)
+{
+	List *ahead = NIL;
+	bool has_looked = false;
+	ListCell *cell;
+
+	foreach(cell, capture->changes)
+	{
+		Change *change = lfirst(cell);
+		bool defers;
+		ListCell *next;
+
+		if (!swap_can_defer(change))
+			continue;
+		defers = message_vouches_for_swap() ||
+				 swap_may_have_begun(earlier_in_transaction(), change);
+		if (!defers && !has_looked)
+		{
+			ahead = swap_statements_ahead(capture->statement);
+			has_looked = true;
+		}
+		foreach(next, ahead)
+			defers = defers || swap_is_finished_by(change, lfirst(next));
+		if (defers)
+			swap_defer(change);
+	}
+}
+
+/* A rename that runs as one takes its rules along, and may yet be a swap's. */
+static void
+remember_rules(SwapStatement *statement, const Change *rename)
+{
+	bool is_whole = rename->operation != OP_RENAME_SCHEMA;
+
+	statement->old_prefix = lasting_copy(
+		is_whole ? rename->table->qualified :
+				   psprintf("%s.", names_quote(rename->table->schema)));
+	statement->new_prefix =
+		is_whole ? lasting_copy(change_new_table_name(rename)) : NULL;
+	statement->rules = lasting_copy(
+		store_value("SELECT schemaevo._rules_of($1, $2::boolean)", 2,
+					statement->old_prefix, is_whole ? "true" : "false"));
+}
+
+/*
+ * Note the names that a statement is about to free. Its changes have their ids,
+ * and nothing has been archived yet.
+ */
+void
+takeover_before(const Capture *capture, const char *text)
+{
+	List *departures =
+		swap_note_departures(earlier_in_transaction(), capture->changes);
+	const Change *first = linitial(capture->changes);
+	SwapStatement *statement;
+	ListCell *cell;
+
+	if (swap_any_unseen(capture->changes))
+		renames_leave_rules(first->operation == OP_RENAME_SCHEMA ?
+								first->table->namespace :
+								first->table->relid);
+	if (departures == NIL)
+		return;
+
+	statement = remember_statement(text);
+	if (change_renames_table(first) && !swap_any_unseen(capture->changes))
+		remember_rules(statement, first);
+	foreach(cell, departures)
+		((Departure *) lfirst(cell))->statement = statement;
+}
+
+static void
+refuse(List *changes, const SwapStatement *statement)
+{
+	Capture capture = {.role = statement->role,
+					   .changes = changes,
+					   .message_id = statement->message_id};
+
+	hold_refuse(&capture, statement->text, ORIGIN_TRANSACTION);
+}
+
+/* Where an approval has said that a guessed rename is none, take it at that. */
+static List *
+as_approved(List *changes)
+{
+	List *result = NIL;
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->operation == OP_RENAME_COLUMN &&
+			approval_denies_pairs(change))
+			result = list_concat(result, swap_unpair(change, NULL));
+		else
+			result = lappend(result, change);
+	}
+	return result;
+}
+
+/* Refuse a swap's differences, or return them with their approvals spent. */
+static List *
+decide(List *differences, const SwapStatement *statement)
+{
+	List *changes;
+	ListCell *cell;
+
+	if (schemaevo_mode != MODE_ENFORCE)
+	{
+		foreach(cell, differences)
+			((Change *) lfirst(cell))->outcome = OUTCOME_OBSERVED;
+		return differences;
+	}
+
+	do
+	{
+		foreach(cell, differences)
+			((Change *) lfirst(cell))->proposal_id = 0;
+		approval_find(differences, statement->role, approval_conversions_made(),
+					  NIL);
+		changes = as_approved(differences);
+		if (approval_refused(changes) != NIL)
+			refuse(changes, statement);
+	} while (!approval_spend(changes, statement->role));
+	return changes;
+}
+
+/* Give the name's id, and so its history, to the table that now has it. */
+static void
+hand_over(const Takeover *takeover)
+{
+	const Departure *departure = takeover->departure;
+	const SwapStatement *first = departure->statement;
+	const char *name = departure->table->qualified;
+	char *backup_id = store_value(
+		"SELECT schemaevo._hand_over($1, $2::bigint, $3::bigint, $4::boolean, $5::boolean)",
+		5, name, store_id_text(departure->change->table_id),
+		store_id_text(departure->change->id),
+		takeover->may_be_backup ? "true" : "false",
+		table_is_new(table_get(takeover->successor)) ? "true" : "false");
+
+	if (backup_id != NULL && takeover->may_be_backup)
+		store_query("SELECT schemaevo._keep_under_name($1::bigint, $2)", 2,
+					backup_id, name);
+	if (!departure->change->is_unseen && first->old_prefix != NULL)
+		renames_take_back(first->rules, first->old_prefix, first->new_prefix);
+}
+
+static void
+record(List *changes, const SwapStatement *statement)
+{
+	role_enter(statement->role, NULL);
+	record_prepare(changes);
+	record_changes(changes, statement->text);
+	role_leave();
+}
+
+static void
+settle(List *takeovers, SwapStatement *statement)
+{
+	List *changes = NIL;
+	ListCell *cell;
+
+	foreach(cell, takeovers)
+	{
+		Takeover *takeover = lfirst(cell);
+
+		takeover->statement = statement;
+		changes = list_concat(changes, swap_differences(takeover, NULL));
+	}
+	changes = decide(changes, statement);
+
+	foreach(cell, takeovers)
+	{
+		const Takeover *takeover = lfirst(cell);
+		const Change *first = takeover->departure->change;
+		ListCell *next;
+
+		hand_over(takeover);
+
+		/* The first rename's row has left the log, but not its approval. */
+		foreach(next, first->proposal_id || first->window_id ? changes : NIL)
+		{
+			Change *change = lfirst(next);
+
+			if (change->cls == CLASS_REPLACE_TABLE &&
+				change->table == first->table && change_renames_table(first) &&
+				!change_needs_approval(change))
+			{
+				change->proposal_id = first->proposal_id;
+				change->window_id = first->window_id;
+			}
+		}
+	}
+	record(changes, statement);
+}
+
+/*
+ * Judge and record the takeovers among the Changes of a statement that has run
+ * and been logged.
+ */
+void
+takeover_after(List *changes, const char *text)
+{
+	bool leaves_rules = swap_any_unseen(changes);
+	List *takeovers;
+	ListCell *cell;
+
+	if (leaves_rules)
+		renames_stop_leaving_rules();
+	foreach(cell, leaves_rules ? changes : NIL)
+	{
+		Change *change = lfirst(cell);
+
+		if (change->deferred_action != ACTION_ALLOW)
+			store_query(
+				"UPDATE schemaevo._table SET former_name = $2 WHERE id = $1::bigint",
+				2, store_id_text(change->table_id), change->table->qualified);
+
+		/* A schema's other tables have been renamed as ever. */
+		else if (!change->is_unseen)
+			store_query("SELECT schemaevo._move_rules($1, $2, true)", 2,
+						change->table->qualified,
+						change_new_table_name(change));
+	}
+
+	takeovers = swap_note_arrivals(earlier_in_transaction(), changes, NULL);
+	if (takeovers != NIL)
+		settle(takeovers, remember_statement(text));
+}
+
+/* The same for any statement that has run, in case it has made a table. */
+void
+takeover_after_create(const Node *statement)
+{
+	Table *table = swap_table_made_by(statement);
+	StatementSource source;
+	List *takeovers;
+
+	if (table == NULL)
+		return;
+	swap_note_built(earlier_in_transaction(), table, statement);
+	takeovers = swap_note_arrivals(earlier_in_transaction(), NIL, table);
+	if (takeovers == NIL)
+		return;
+	source = statement_locate(statement);
+	settle(takeovers, remember_statement(statement_text(
+						  source.string, source.location, source.length)));
+}
+
+/* A proposal is one statement, so this refuses the first. */
+static void
+refuse_plain_renames(List *departures)
+{
+	const SwapStatement *first =
+		((Departure *) linitial(departures))->statement;
+	List *renames = NIL;
+	ListCell *cell;
+
+	foreach(cell, departures)
+	{
+		Departure *departure = lfirst(cell);
+
+		if (departure->statement == first)
+			renames = lappend(renames, swap_as_rename(departure));
+	}
+	refuse(renames, first);
+}
+
+static void
+check_before_commit(Earlier *earlier)
+{
+	List *unfinished = swap_unfinished(earlier);
+	ListCell *cell;
+
+	if (unfinished != NIL && schemaevo_mode == MODE_ENFORCE)
+		refuse_plain_renames(unfinished);
+	foreach(cell, swap_note_last_arrivals(earlier))
+		settle(list_make1(lfirst(cell)),
+			   ((Takeover *) lfirst(cell))->departure->statement);
+
+	foreach(cell, swap_standing(earlier))
+	{
+		Takeover *takeover = lfirst(cell);
+		List *lacks = swap_lasting_lacks(takeover, NULL);
+
+		if (lacks != NIL)
+			record(decide(lacks, takeover->statement), takeover->statement);
+	}
+}
+
+/* Deferred triggers have fired by now, so no more of the user's DDL can run. */
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	Earlier *earlier = earlier_in_transaction();
+
+	if ((event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) ||
+		(earlier_items(earlier, EARLIER_RENAMED) == NIL &&
+		 earlier_items(earlier, EARLIER_TAKEOVERS) == NIL) ||
+		schemaevo_mode == MODE_OFF ||
+		!OidIsValid(get_extension_oid(SCHEMAEVO_NAME, true)))
+		return;
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	check_before_commit(earlier);
+	PopActiveSnapshot();
+}

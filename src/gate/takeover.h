@@ -1,0 +1,15 @@
+/*
+ * takeover.h
+ *	  The gate's part in a swap: deferring, judging and recording it.
+ */
+#ifndef SCHEMAEVO_TAKEOVER_H
+#define SCHEMAEVO_TAKEOVER_H
+
+#include "change/capture.h"
+
+extern void takeover_defer_renames(Capture *capture);
+extern void takeover_before(const Capture *capture, const char *text);
+extern void takeover_after(List *changes, const char *text);
+extern void takeover_after_create(const Node *statement);
+
+#endif /* SCHEMAEVO_TAKEOVER_H */
