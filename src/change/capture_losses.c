@@ -166,6 +166,7 @@ lose_column(Capture *capture, const TableColumn *lost, bool named)
 	change =
 		capture_add(capture, CLASS_DROP_COLUMN, OP_DROP_COLUMN, reached, name);
 	change->old_type = lost->column->type.name;
+	change->dropped_type = lost->column->type;
 	change->cascaded = !named;
 	change->archive_reason = obstacle_to_retiring(capture, lost, tree);
 	change->can_retire = change->archive_reason == NULL;

@@ -9,6 +9,8 @@
 #include "nodes/pg_list.h"
 #include "storage/lockdefs.h"
 
+#include "catalog/types.h"
+
 typedef enum ChangeClass
 {
 	CLASS_ADD_COLUMN,
@@ -108,6 +110,7 @@ typedef struct Change
 	char *new_schema;
 	char *old_type;
 	char *new_type;
+	TypeRef dropped_type; /* old_type, for the drop of a column */
 	char *object; /* the constraint, label, attribute, identity or reader */
 	List *old_key; /* column names, as C strings */
 	List *new_key;
@@ -136,6 +139,7 @@ typedef struct Change
 
 	/* From the decision. */
 	ChangeAction action;
+	const char *judged_as; /* the class that gave the action, if not its own */
 	char *archive_reason; /* why a dropped column may not stay in sight */
 	int occurrence; /* of a held conversion in its transaction, from 1 */
 	int64 proposal_id; /* 0 for none */

@@ -353,6 +353,8 @@ note_drop(Earlier *earlier, const Change *drop)
 	dropped->name = MemoryContextStrdup(earlier_context(earlier), drop->column);
 	dropped->type =
 		MemoryContextStrdup(earlier_context(earlier), drop->old_type);
+	dropped->type_ref = drop->dropped_type;
+	dropped->type_ref.name = dropped->type;
 	dropped->cascaded = drop->cascaded;
 	dropped->kept_id = drop->can_retire ? drop->kept_id : 0;
 	dropped->action =

@@ -25,6 +25,7 @@ typedef struct EarlierColumn
 	/* A dropped column. */
 	char *name;
 	char *type;
+	TypeRef type_ref; /* the same, as far as it is still there */
 	bool cascaded;
 	int64 kept_id; /* 0 unless it was kept, from its whole tree */
 	ChangeAction action;

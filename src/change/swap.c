@@ -213,15 +213,31 @@ may_take_over(const Earlier *earlier, const Policy *policy,
 										 list_make1(departure->table)));
 }
 
-/* dbt lengthens a column by an add, an UPDATE, a drop and this rename. */
-static bool
-ends_widening(const Earlier *earlier, const Change *change)
+/*
+ * dbt gives a column another type by an add, an UPDATE, a drop and a rename.
+ * That is no rename to readers, so it gets the verdict on the change of type.
+ */
+static void
+judge_dbt_retype(Change *rename, const Earlier *earlier, const Policy *policy)
 {
-	return change->operation == OP_RENAME_COLUMN &&
-		   strcmp(change->column,
-				  psprintf("%s" DBT_COLUMN_SUFFIX, change->new_name)) == 0 &&
-		   earlier_add_named(earlier, change->table, change->column) &&
-		   earlier_drop_named(earlier, change->table, change->new_name);
+	EarlierColumn *dropped;
+	TypeRelation relation;
+	ChangeClass cls;
+
+	if (strcmp(rename->column,
+			   psprintf("%s" DBT_COLUMN_SUFFIX, rename->new_name)) != 0 ||
+		earlier_add_named(earlier, rename->table, rename->column) == NULL)
+		return;
+	dropped = earlier_drop_named(earlier, rename->table, rename->new_name);
+	if (dropped == NULL)
+		return;
+	relation = type_compare(dropped->type_ref,
+							table_column(rename->table, rename->column)->type);
+	cls = relation == TYPE_NARROWER		? CLASS_NARROW_TYPE :
+		  relation == TYPE_OTHER_FAMILY ? CLASS_CONVERT_TYPE :
+										  CLASS_WIDEN_TYPE;
+	rename->action = action_for(policy, cls, rename->reached);
+	rename->judged_as = change_class_name(cls);
 }
 
 /*
@@ -240,9 +256,8 @@ swap_excuse(List *changes, const Earlier *earlier, const Policy *policy,
 		Change *change = lfirst(cell);
 		const Table *table = change->table;
 
-		if (ends_widening(earlier, change))
-			change->action =
-				action_for(policy, CLASS_WIDEN_TYPE, change->reached);
+		if (change->operation == OP_RENAME_COLUMN)
+			judge_dbt_retype(change, earlier, policy);
 		if (!change_renames_table(change) || table->in_vault)
 			continue;
 		if (may_take_over(earlier, policy, change) ||

@@ -80,17 +80,21 @@ swap_is_finished_by(const Change *rename, const Node *raw)
 			   strcmp(stmt->relation->relname, table->name) == 0 &&
 			   strcmp(stmt->newschema, table->schema) == 0;
 	}
-	if (IsA(raw, CreateStmt))
-		return may_name(((const CreateStmt *) raw)->relation, table);
-	if (IsA(raw, CreateTableAsStmt))
-		return ((const CreateTableAsStmt *) raw)->objtype == OBJECT_TABLE &&
-			   may_name(((const CreateTableAsStmt *) raw)->into->rel, table);
 	if (IsA(raw, DoStmt))
 		return block_gives_name((const DoStmt *) raw,
 								rename->operation == OP_RENAME_SCHEMA ?
 									table->schema :
 									table->name);
-	return false;
+
+	/* A script that makes two tables of one name is not rebuilding the first.
+	 */
+	if (table_is_new(table))
+		return false;
+	if (IsA(raw, CreateStmt))
+		return may_name(((const CreateStmt *) raw)->relation, table);
+	return IsA(raw, CreateTableAsStmt) &&
+		   ((const CreateTableAsStmt *) raw)->objtype == OBJECT_TABLE &&
+		   may_name(((const CreateTableAsStmt *) raw)->into->rel, table);
 }
 
 static List *

@@ -99,7 +99,9 @@ put_row(const Reading *reading, const Change *change, const TableAccess *access,
 	const char *cls = change ? change_class_name(change->cls) : NULL;
 	ChangeAction action = change ? change->action : ACTION_ALLOW;
 	NullableDatum row[ROW_NATTS] = {
-		[ROW_TABLE] = text_or_null(table ? table->qualified : NULL),
+		[ROW_TABLE] = text_or_null(change ? change_known_name(change) :
+								   table  ? table->qualified :
+											NULL),
 		[ROW_COLUMN] = text_or_null(change ? change->column : NULL),
 		[ROW_CLASS] = text_or_null(is_sure ? cls : unknown),
 		[ROW_ACTION] =

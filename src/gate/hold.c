@@ -162,6 +162,12 @@ explain_refusal(List *refused)
 		add_sentence(
 			&detail,
 			"The table is archived, and only schemaevo.restore() and schemaevo.purge() can change it.");
+	else if (strictest->judged_as != NULL)
+		add_sentence(
+			&detail,
+			psprintf("It stands for a %s, and the policy for that is \"%s\".",
+					 strictest->judged_as,
+					 change_action_name(strictest->action)));
 	else
 		add_sentence(&detail, psprintf("The policy for %s is \"%s\".",
 									   change_class_name(strictest->cls),
