@@ -16,6 +16,7 @@
 #include "catalog/size.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
+#include "gate/sequence.h"
 #include "explain/blocking.h"
 #include "explain/predict.h"
 #include "explain/safer.h"
@@ -262,10 +263,17 @@ describe_access(const TableAccess *access)
 }
 
 static char *
-describe_change(const Change *change)
+describe_change(const Change *change, Oid role)
 {
 	char *what = change_describe(change);
+	List *sequences = sequence_foretell(change, role);
+	ListCell *cell;
 
+	foreach(cell, sequences)
+		what = psprintf(
+			"%s, %s sequence \"%s\"", what,
+			foreach_current_index(cell) == 0 ? "which locks and widens" : "and",
+			(char *) lfirst(cell));
 	if (change->cls == CLASS_SHARE_RETIRED && change->action != ACTION_DENY)
 		return psprintf("%s, which archives the column", what);
 	return change->archive_reason ? psprintf("%s, archived because %s", what,
@@ -297,7 +305,7 @@ report_changes(const Reading *reading, bool long_locks)
 		else
 			put_verdict(reading, change, access,
 						reading->prediction.uncertain_since,
-						describe_change(change));
+						describe_change(change, reading->role));
 		if (access != NULL && access->table->relid == change->table->relid &&
 			(change->rewrites || !access->rewrites))
 			shown = lappend(shown, access);

@@ -8,19 +8,17 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
-#include "catalog/pg_sequence.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 #include "util/compat.h"
-#include "util/names.h"
 #include "util/store.h"
 #include "catalog/conversion.h"
 #include "rebuild/views.h"
 #include "kept/kept.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
+#include "gate/sequence.h"
 #include "gate/share.h"
 
 /* Tell the backstop that what a change drops may really go. */
@@ -287,36 +285,6 @@ act_around_kept(Frame *frame)
 		prune_drop(capture, (DropStmt *) capture->statement);
 }
 
-/* Most migration tools widen a serial column and not its sequence. */
-static void
-warn_of_narrow_sequence(const Change *change)
-{
-	Column *column = table_column(change->table, change->column);
-	List *sequences = getOwnedSequences(change->table->relid);
-	ListCell *cell;
-
-	foreach(cell, sequences)
-	{
-		Oid sequence = lfirst_oid(cell);
-		Oid type = GetSysCacheOid1(SEQRELID, Anum_pg_sequence_seqtypid,
-								   ObjectIdGetDatum(sequence));
-		Oid owner;
-		int32 attnum;
-
-		if (type != INT8OID && type != column->type.oid &&
-			sequenceIsOwned(sequence, DEPENDENCY_AUTO, &owner, &attnum) &&
-			attnum == column->attnum)
-			ereport(
-				WARNING,
-				errmsg(
-					"column \"%s\" is now %s, but its sequence \"%s\" is still %s",
-					column->name, column->type.name,
-					names_of_relation(sequence), type_get(type, -1).name),
-				errhint("Widen it too, with ALTER SEQUENCE %s AS bigint.",
-						names_of_relation(sequence)));
-	}
-}
-
 /* Finish what act_before() began, now that the server has run the statement. */
 void
 act_after(Frame *frame)
@@ -341,10 +309,5 @@ act_after(Frame *frame)
 	}
 
 	foreach(cell, frame->capture->changes)
-	{
-		Change *change = lfirst(cell);
-
-		if (change->cls == CLASS_WIDEN_TYPE)
-			warn_of_narrow_sequence(change);
-	}
+		sequence_widen(lfirst(cell));
 }

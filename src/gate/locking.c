@@ -11,6 +11,7 @@
 #include "change/kind.h"
 #include "rebuild/views.h"
 #include "gate/locking.h"
+#include "gate/sequence.h"
 
 typedef struct Subject
 {
@@ -84,6 +85,8 @@ list_captured(LockSet *set, void *argument)
 
 	if (capture->lockmode != NoLock)
 		list_judged(set, capture);
+	if (schemaevo_mode == MODE_ENFORCE)
+		sequence_list_locks(set, capture->changes);
 	list_kept_columns(set, capture->kept_in_way);
 	if (capture->cascade != NULL)
 		list_kept_columns(set, capture->cascade->kept);

@@ -2,7 +2,7 @@
 
 Each numbered .sql file runs in one transaction, unless its first line has
 "no-transaction". Whatever is held is approved. At the end all that is kept is
-purged, and the two schemas must be identical.
+purged, and the two schemas must be identical, but for widened sequences.
 """
 
 import argparse

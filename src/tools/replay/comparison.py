@@ -12,7 +12,7 @@ from harness import Server
 from .admin import Admin, connect, query
 from .blocking import Watch
 from .migration import Migration, ReplayError, describe
-from .schema import difference, dump_schema
+from .schema import difference, dump_schema, with_widened_sequences
 
 DATABASE = "replay"
 OWNER = "migrator"
@@ -168,6 +168,7 @@ def run_guarded(server: Server, history: list[Migration], options: Options,
         except psycopg2.Error as error:
             raise ReplayError(f"{step}: {describe(error)}") from None
     run.report.approvals = admin.approvals
-    run.report.difference = difference(stock_schema,
-                                       dump_schema(server, DATABASE))
+    schema = dump_schema(server, DATABASE)
+    run.report.difference = difference(
+        with_widened_sequences(stock_schema, schema), schema)
     return run.report

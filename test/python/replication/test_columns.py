@@ -415,3 +415,14 @@ def test_divergence_spreads_to_what_is_computed_from_it(pair):
     assert pair.target.open_seams() == [("qty", "replication")]
     pair.target.fill_from_source("qty")
     link.agree()
+
+
+def test_a_widened_serial_widens_the_targets_sequence(pair):
+    link = pair.link(schema="CREATE TABLE item (id serial PRIMARY KEY)",
+                     rows="INSERT INTO item DEFAULT VALUES")
+    pair.source.sql(f"""ALTER TABLE item ALTER id TYPE bigint;
+                        SELECT setval('item_id_seq', {2**31});
+                        INSERT INTO item DEFAULT VALUES""", "app")
+    link.agree()
+    assert pair.target.value("SELECT seqmax FROM pg_sequence WHERE seqrelid ="
+                             " 'item_id_seq'::regclass") == 2**63 - 1

@@ -55,6 +55,18 @@ def test_a_schema_of_tables_alone_is_no_difference(cluster):
     assert not run(cluster, history).difference
 
 
+def test_a_wider_sequence_is_no_difference_but_a_narrower_one_is(cluster):
+    made = Migration("1_made.sql",
+                     "CREATE TABLE t (a serial, b smallserial, c serial)")
+    widened = Migration("2_widened.sql", "ALTER TABLE t"
+                        " ALTER a TYPE bigint, ALTER b TYPE integer")
+    assert not run(cluster, [made, widened]).difference
+
+    by_hand = Migration("2_by_hand.sql", "ALTER SEQUENCE t_c_seq AS bigint")
+    report = run(cluster, [made, by_hand], guarded_history=[made])
+    assert "+    AS integer" in report.difference.splitlines()
+
+
 def test_a_failure_names_its_file_and_line(cluster):
     broken = Migration("7_broken.sql", "SELECT 1;\n\nSELECT 1 / 0;")
     with pytest.raises(ReplayError, match=r"7_broken.sql:3: \[22012\]"):
