@@ -25,6 +25,9 @@ int schemaevo_max_pending = 1000;
 int schemaevo_large_table = 1024 * 1024;
 int schemaevo_small_table = 2 * 1024;
 
+/* Only the install and update scripts read this one. */
+static bool allow_all_tables = false;
+
 static const struct config_enum_entry modes[] = {
 	{"enforce", MODE_ENFORCE, false},
 	{"observe", MODE_OBSERVE, false},
@@ -89,6 +92,10 @@ define_settings(void)
 		"Sets how many proposals of one role can wait for a decision.", NULL,
 		&schemaevo_max_pending, schemaevo_max_pending, 1, INT_MAX, PGC_SUSET, 0,
 		NULL, NULL, NULL);
+	DefineCustomBoolVariable(
+		"schemaevo.allow_all_tables",
+		"Lets the extension be created or updated under a publication FOR ALL TABLES.",
+		NULL, &allow_all_tables, false, PGC_SUSET, 0, NULL, NULL, NULL);
 }
 
 /* Called by the server, once, when it loads the library. */

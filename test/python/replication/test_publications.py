@@ -81,15 +81,6 @@ def test_source_s_record_never_becomes_the_target_s(pair, followed):
                            " 'schemaevo_vault'::regnamespace") == []
 
 
-def test_warning_about_all_tables(pair):
-    plain = pair.database(pair.source.server, extension=False)
-    plain.sql("CREATE PUBLICATION everything FOR ALL TABLES;"
-              "CREATE EXTENSION schemaevo")
-    assert any('"everything" takes in' in line for line in plain.admin.notices)
-    assert plain.sql("SELECT FROM schemaevo.status()"
-                     " WHERE value LIKE '%\"everything\" takes in%'")
-
-
 def test_dropped_table_is_restored_or_made_anew(pair):
     link = pair.link("FOR ALL TABLES")
     pair.source.sql("DROP TABLE item", "app")

@@ -5,6 +5,7 @@ it, as a package would be. Its subscription's source stays at 0.1.0.
 """
 
 import json
+import re
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -620,6 +621,15 @@ def test_an_updated_target_ignores_its_old_sources_own_tables(world):
     wait_until(lambda: target.sql("SELECT id, qty FROM item") == "1|2")
     assert target.sql("SELECT column_name FROM schemaevo.kept") == "note"
     assert target.sql("TABLE schemaevo.proposals") == ""
+
+
+def test_a_source_of_all_tables_is_updated_only_after_its_targets(world):
+    """The targets would stop at the new tables and columns."""
+    source = world.broad_source
+    assert re.search('"broad" .* update the extension on each subscriber',
+                     source.fails("55000", UPDATE))
+    source.sql(f"SET schemaevo.allow_all_tables = on; {UPDATE}")
+    assert source.sql("SELECT count(*) FROM schemaevo.publications") == "1"
 
 
 def test_a_dump_restores_without_its_grants_on_internal_functions(world):
