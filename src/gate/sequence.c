@@ -31,6 +31,7 @@
 #include "util/lock.h"
 #include "util/names.h"
 #include "util/role.h"
+#include "util/store.h"
 #include "catalog/cascade.h"
 #include "catalog/conversion.h"
 #include "catalog/table.h"
@@ -282,12 +283,25 @@ sequence_list_locks(LockSet *set, List *changes)
 	}
 }
 
+/* Whether nextval() already fails. */
+static bool
+is_exhausted(Oid sequence)
+{
+	return store_query(
+			   "SELECT 1 FROM pg_sequence WHERE seqrelid = $1::oid AND pg_sequence_last_value(seqrelid)::numeric + seqincrement NOT BETWEEN seqmin AND seqmax",
+			   1, store_oid_text(sequence)) != NIL;
+}
+
 /*
  * ALTER SEQUENCE stops nextval() until the commit, which would block inserts
  * into other tables for as long as this one is rewritten. It needs that lock to
  * replace the counter's file. But the limits are in the catalog, and nextval()
  * is right with either the old ones or the new. So only change those, under a
  * lock that keeps out other DDL.
+ *
+ * A rollback then leaves the counter where it is, which for an exhausted
+ * sequence would be past its old limit. Nobody can use that one anyway, so it
+ * gets ALTER SEQUENCE.
  */
 static void
 widen_shared(Oid sequence, const Width *width)
@@ -348,7 +362,7 @@ sequence_widen(Change *change)
 				errhint("Have the sequence's owner run %s.", sql));
 			continue;
 		}
-		if (is_shared(sequence, change))
+		if (is_shared(sequence, change) && !is_exhausted(sequence))
 			widen_shared(sequence, width);
 		else
 			role_run_ungated(GetUserId(), sql, NULL);

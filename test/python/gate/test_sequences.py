@@ -120,12 +120,23 @@ def test_an_exhausted_key_goes_on(db, schema):
     assert application.value(insert) == 2**31 - 1
     application.fails("2200H", insert)
 
-    db.owner.run(f"BEGIN; {WIDEN}; ROLLBACK")
+    db.owner.run(f"BEGIN; {WIDEN}; {insert}; ROLLBACK")
     assert limits(db) == INTEGER
+    assert db.owner.value("SELECT last_value FROM t_id_seq") == 2**31 - 1
     db.owner.run(WIDEN)
     assert application.value(insert) == 2**31
     db.owner.run("ALTER SEQUENCE t_id_seq AS bigint")  # as a careful tool does
     assert application.value(insert) == 2**31 + 1
+
+
+def test_a_connection_that_uses_a_shared_one_sees_its_new_limit(db):
+    application = db.session(OWNER)
+    db.owner.run(f"{SHARED}; SELECT setval('t_id_seq', {2**31 - 3})")
+    application.run("INSERT INTO other DEFAULT VALUES")
+    db.owner.run(WIDEN)
+    assert application.values(
+        "INSERT INTO t VALUES (DEFAULT), (DEFAULT) RETURNING id"
+    ) == [2**31 - 1, 2**31]
 
 
 def test_the_server_widens_an_identity_itself(db):

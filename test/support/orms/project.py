@@ -48,6 +48,7 @@ class Project(ABC):
         self.folder = folder
         self.columns: Columns = {}
         self.edits = 0
+        self.environment = dict(self.ENVIRONMENT)
         self._transcript: list[str] = []
         folder.mkdir(exist_ok=True)
         self.set_up()
@@ -104,7 +105,7 @@ class Project(ABC):
     def run(self, *command: object, **options: Any) -> Result:
         """Run a program in the project's folder, and record what it gives."""
         server = self.database.server
-        environment = {**server.env, **self.ENVIRONMENT,
+        environment = {**server.env, **self.environment,
                        "PGUSER": OWNER, "PGDATABASE": self.database.name}
         # Never a terminal, at which a tool would ask questions.
         options.setdefault("input", "")

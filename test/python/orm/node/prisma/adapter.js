@@ -18,8 +18,8 @@ class CatalogPool extends pg.Pool {
 }
 
 class Adapter extends PrismaPg {
-  constructor() {
-    super(new CatalogPool({ max: 1, allowExitOnIdle: true }));
+  constructor(database) {
+    super(new CatalogPool({ database, max: 1, allowExitOnIdle: true }));
   }
 
   // The native engine sends a file whole, which makes it one transaction.
@@ -32,6 +32,19 @@ class Adapter extends PrismaPg {
         .catch((error) => connection.onError(error));
     };
     return connection;
+  }
+
+  // SHADOW_DATABASE stands for the native engine's shadowDatabaseUrl. Without
+  // it, that engine makes a database from the default template. This one is
+  // left for the test's server to take with it.
+  async connectToShadowDb() {
+    let database = process.env.SHADOW_DATABASE;
+    if (!database) {
+      database = `prisma_migrate_shadow_db_${process.pid}`;
+      const main = await new Adapter().connect();
+      await main.executeScript(`CREATE DATABASE ${database}`);
+    }
+    return new Adapter(database).connect();
   }
 }
 
