@@ -5,7 +5,6 @@ it, as a package would be. Its subscription's source stays at 0.1.0.
 """
 
 import json
-import re
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -314,6 +313,8 @@ class World:
             CREATE PUBLICATION broad FOR ALL TABLES;
             SELECT schemaevo.publish('broad')""")
         self.broad_target.subscribe("broad", self.broad_source)
+        Db.named(self.server, "sends_all", "bare").sql(
+            "CREATE PUBLICATION everything FOR ALL TABLES")
 
     def install_current(self):
         installation = self.server.installation
@@ -625,11 +626,12 @@ def test_an_updated_target_ignores_its_old_sources_own_tables(world):
 
 def test_a_source_of_all_tables_is_updated_only_after_its_targets(world):
     """The targets would stop at the new tables and columns."""
-    source = world.broad_source
-    assert re.search('"broad" .* update the extension on each subscriber',
-                     source.fails("55000", UPDATE))
-    source.sql(f"SET schemaevo.allow_all_tables = on; {UPDATE}")
-    assert source.sql("SELECT count(*) FROM schemaevo.publications") == "1"
+    db = Db(world.server, "sends_all")
+    assert "update the extension on each subscriber" in db.fails(
+        "55000", UPDATE)
+    db.sql(f"SET schemaevo.allow_all_tables = on; {UPDATE}")
+    assert db.sql("SELECT value FROM schemaevo.status()"
+                  " WHERE item = 'version'") == CURRENT
 
 
 def test_a_dump_restores_without_its_grants_on_internal_functions(world):
