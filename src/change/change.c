@@ -343,6 +343,8 @@ change_append_detail(StringInfo json, const Change *change)
 	json_add(json, "archive_reason", change->archive_reason);
 	json_add(json, "mapped_from", change->mapped_from);
 	json_add(json, "mapped_to", change->mapped_to);
+	json_add_list(json, "widened_sequences", change->widened_sequences);
+	json_add_list(json, "narrow_sequences", change->narrow_sequences);
 	json_add_id(json, "kept_id", change->kept_id);
 	json_add_id(json, "window_id", change->window_id);
 	json_add_id(json, "lock_wait_us", change->lock_wait);

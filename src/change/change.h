@@ -141,6 +141,8 @@ typedef struct Change
 	int64 kept_id;
 	char *mapped_from; /* the dropped column that filled this added one */
 	char *mapped_to; /* the earlier statement's column that this drop filled */
+	List *widened_sequences; /* the names of those widened with the column */
+	List *narrow_sequences; /* and of those that the role could not widen */
 } Change;
 
 extern Change *change_make(ChangeClass cls, ChangeOperation operation,
