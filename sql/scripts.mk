@@ -7,8 +7,7 @@ SQL_MODULES = $(subst +, ,$(LAYERS))
 module_files = $(foreach name,$(file < $1/order),$1/$(name).sql)
 TABLE_PARTS = $(wildcard $(SQL_MODULES:%=$(TOP)sql/tables/%.sql))
 FUNCTION_PARTS = $(foreach module,$(SQL_MODULES),$(call module_files,$(TOP)sql/functions/$(module)))
-CHECK_PARTS = $(sort $(wildcard $(TOP)sql/checks/*.sql))
-SCRIPT_INPUTS = $(CHECK_PARTS) $(FUNCTION_PARTS) $(wildcard $(TOP)sql/functions/*/order) sql/scripts.mk Makefile
+SCRIPT_INPUTS = $(FUNCTION_PARTS) $(wildcard $(TOP)sql/functions/*/order) sql/scripts.mk Makefile
 
 # Each older release has a script that leads straight to this version, since a
 # version in between may name C functions that the library no longer has.
@@ -17,15 +16,13 @@ SCRIPT_INPUTS = $(CHECK_PARTS) $(FUNCTION_PARTS) $(wildcard $(TOP)sql/functions/
 releases_from = $(shell echo $(OLDER_RELEASES) | tr ' ' '\n' | sed -n '/^$1$$/,$$p')
 migrations = $(foreach version,$(call releases_from,$1),$(sort $(wildcard $(TOP)sql/updates/$(version)/$2/*.sql)))
 
-# The checks follow each script's first part, which vets the schema that they run in.
 $(SCRIPT): $(TABLE_PARTS) $(SCRIPT_INPUTS) | $(BUILT_FOR)
-	cat $(firstword $(TABLE_PARTS)) $(CHECK_PARTS) \
-		$(filter-out $(firstword $(TABLE_PARTS)),$(TABLE_PARTS)) $(FUNCTION_PARTS) > $@
+	cat $(TABLE_PARTS) $(FUNCTION_PARTS) > $@
 
 $(UPDATE_SCRIPTS): sql/$(EXTENSION)--%--$(EXTVERSION).sql: $(SCRIPT_INPUTS) \
 		$(wildcard $(TOP)sql/updates/*.sql $(TOP)sql/updates/*/*/*.sql) | $(BUILT_FOR)
-	cat $(TOP)sql/updates/begin.sql $(CHECK_PARTS) $(call migrations,$*,tables) \
-		$(FUNCTION_PARTS) $(call migrations,$*,data) $(TOP)sql/updates/end.sql > $@
+	cat $(TOP)sql/updates/begin.sql $(call migrations,$*,tables) $(FUNCTION_PARTS) \
+		$(call migrations,$*,data) $(TOP)sql/updates/end.sql > $@
 
 # An older release's scripts would make a database that this library can't serve.
 .PHONY: uninstall-older-scripts

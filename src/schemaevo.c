@@ -25,7 +25,7 @@ int schemaevo_max_pending = 1000;
 int schemaevo_large_table = 1024 * 1024;
 int schemaevo_small_table = 2 * 1024;
 
-/* Only the install and update scripts read this one. */
+/* Only the install script reads this one. */
 static bool allow_all_tables = false;
 
 static const struct config_enum_entry modes[] = {
@@ -94,7 +94,7 @@ define_settings(void)
 		NULL, NULL, NULL);
 	DefineCustomBoolVariable(
 		"schemaevo.allow_all_tables",
-		"Lets the extension be created or updated under a publication FOR ALL TABLES.",
+		"Lets the extension be created under a publication FOR ALL TABLES.",
 		NULL, &allow_all_tables, false, PGC_SUSET, 0, NULL, NULL, NULL);
 }
 

@@ -34,6 +34,38 @@ BEGIN
 END
 $$;
 
+-- Refuses an install that would stop a subscriber.
+--
+-- A publication FOR ALL TABLES sends the extension's tables too, and a subscriber
+-- stops at the first row for a table that it lacks. The source can't see
+-- who subscribes, so a superuser has to vouch for them. A restore is not
+-- refused, since a dump creates its extensions before its publications.
+--
+-- The library may not be loaded yet, and the setting is then plain text or missing.
+-- The view _broad_publication finds the same publications, once it exists.
+DO $$
+DECLARE
+    names constant text := (
+        SELECT string_agg(format('"%s"', p.pubname), ', ' ORDER BY p.pubname)
+        FROM pg_publication AS p
+        WHERE p.puballtables OR EXISTS (
+            SELECT FROM pg_publication_namespace AS pn
+            JOIN pg_namespace AS n ON n.oid = pn.pnnspid
+            WHERE pn.pnpubid = p.oid AND n.nspname IN ('schemaevo', 'schemaevo_vault')));
+BEGIN
+    IF names IS NULL OR nullif(current_setting('schemaevo.allow_all_tables', true), '')::boolean THEN
+        RETURN;
+    END IF;
+    RAISE EXCEPTION 'publication % would send schemaevo''s tables: create the extension on each subscriber first, '
+                    'then SET schemaevo.allow_all_tables = on and try again',
+                    names
+        USING ERRCODE = 'object_not_in_prerequisite_state',
+              DETAIL = 'A subscriber stops at the first row for a table that it lacks.',
+              HINT = 'Or replace the publication with one FOR TABLES IN SCHEMA. For Debezium, set '
+                     'schema.exclude.list=schemaevo,schemaevo_vault before you go ahead.';
+END
+$$;
+
 CREATE SCHEMA schemaevo_vault;
 COMMENT ON SCHEMA schemaevo_vault IS 'archived tables, and the types that only kept data uses';
 

@@ -3,7 +3,7 @@
 -- Whether this database is a copy of the one in which its approvals and windows were
 -- given. They have then all expired. A standby has its primary's OID, and is no copy.
 CREATE OR REPLACE VIEW schemaevo._database AS
-SELECT oid, oid NOT IN (SELECT database FROM schemaevo._home) AS is_copy
+SELECT oid, oid::bigint <> (SELECT last_value FROM schemaevo._home) AS is_copy
 FROM pg_database WHERE datname = current_database();
 
 -- In such a copy, writes that down, so that its own decisions can count.
@@ -13,9 +13,11 @@ BEGIN
     IF NOT (SELECT is_copy FROM schemaevo._database) THEN
         RETURN;
     END IF;
-    -- Whoever comes second waits here, and then finds nothing to do.
-    UPDATE schemaevo._home SET database = d.oid FROM schemaevo._database AS d WHERE database <> d.oid;
-    IF FOUND THEN
+    -- This changes nothing. Whoever comes second waits for its lock, and then finds no copy.
+    ALTER SEQUENCE schemaevo._home NO CYCLE;
+    IF (SELECT is_copy FROM schemaevo._database) THEN
+        -- Unlike setval(), this is undone by a rollback.
+        EXECUTE format('ALTER SEQUENCE schemaevo._home RESTART %s', (SELECT oid FROM schemaevo._database));
         UPDATE schemaevo._proposal SET expires_at = least(expires_at, now()) WHERE status = 'approved';
         UPDATE schemaevo._window SET expires_at = now() WHERE expires_at > now();
     END IF;

@@ -25,6 +25,7 @@ def test_a_copy_has_no_use_of_an_approval(db):
                                  " ORDER BY id") == ["expired", "pending"]
         assert "expired" in copy.admin.fails(
             "55000", "SELECT schemaevo.apply(%s)", approved)
+        copy.admin.run(f"BEGIN; SELECT schemaevo.reject({waiting}); ROLLBACK")
         again = copy.owner.held(RENAME)
         assert again != approved
 

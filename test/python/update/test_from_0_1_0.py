@@ -313,8 +313,6 @@ class World:
             CREATE PUBLICATION broad FOR ALL TABLES;
             SELECT schemaevo.publish('broad')""")
         self.broad_target.subscribe("broad", self.broad_source)
-        Db.named(self.server, "sends_all", "bare").sql(
-            "CREATE PUBLICATION everything FOR ALL TABLES")
 
     def install_current(self):
         installation = self.server.installation
@@ -622,16 +620,6 @@ def test_an_updated_target_ignores_its_old_sources_own_tables(world):
     wait_until(lambda: target.sql("SELECT id, qty FROM item") == "1|2")
     assert target.sql("SELECT column_name FROM schemaevo.kept") == "note"
     assert target.sql("TABLE schemaevo.proposals") == ""
-
-
-def test_a_source_of_all_tables_is_updated_only_after_its_targets(world):
-    """The targets would stop at the new tables and columns."""
-    db = Db(world.server, "sends_all")
-    assert "update the extension on each subscriber" in db.fails(
-        "55000", UPDATE)
-    db.sql(f"SET schemaevo.allow_all_tables = on; {UPDATE}")
-    assert db.sql("SELECT value FROM schemaevo.status()"
-                  " WHERE item = 'version'") == CURRENT
 
 
 def test_a_dump_restores_without_its_grants_on_internal_functions(world):

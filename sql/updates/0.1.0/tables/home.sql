@@ -1,6 +1,6 @@
--- The database in which approvals and windows were given. It is not dumped, so it
--- differs only in a copy that CREATE DATABASE ... TEMPLATE has made.
-CREATE TABLE schemaevo._home (
-    database oid PRIMARY KEY
-);
-INSERT INTO schemaevo._home SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database();
+-- Its value is the OID of the database in which approvals and windows were given. A
+-- sequence is neither dumped nor published, so it differs only in a copy that
+-- CREATE DATABASE ... TEMPLATE has made.
+CREATE SEQUENCE schemaevo._home;
+SELECT pg_catalog.setval('schemaevo._home', oid::bigint)
+FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database();
