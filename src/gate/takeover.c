@@ -288,9 +288,9 @@ takeover_after(List *changes, const char *text)
 		Change *change = lfirst(cell);
 
 		if (change->deferred_action != ACTION_ALLOW)
-			store_query(
-				"UPDATE schemaevo._table SET former_name = $2 WHERE id = $1::bigint",
-				2, store_id_text(change->table_id), change->table->qualified);
+			store_query("SELECT schemaevo._set_aside($1::bigint, $2)", 2,
+						store_id_text(change->table_id),
+						change->table->qualified);
 
 		/* A schema's other tables have been renamed as ever. */
 		else if (!change->is_unseen)

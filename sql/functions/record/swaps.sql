@@ -21,6 +21,12 @@ BEGIN
 END
 $$;
 
+-- Marks a table as one that has made room for another, under this name.
+CREATE OR REPLACE FUNCTION schemaevo._set_aside(tracked bigint, left_name text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._table SET former_name = left_name WHERE id = tracked
+$$;
+
 -- Takes out of a name's history what this transaction has logged of the old table since
 -- it left that name, with the change "left_by". Only its drop stays.
 CREATE OR REPLACE FUNCTION schemaevo._amend_log_for_swap(taken text, name_id bigint, left_by bigint, backup_id bigint)
@@ -47,7 +53,7 @@ DECLARE
     staging_id bigint;
 BEGIN
     IF schemaevo._renumber_table(name_id, backup_id) THEN
-        UPDATE schemaevo._table SET former_name = taken WHERE id = backup_id AND is_backup;
+        PERFORM schemaevo._set_aside(backup_id, taken) WHERE is_backup;
     ELSE
         UPDATE schemaevo._lineage SET ended_at = NULL
         WHERE table_id = name_id AND lineage = (SELECT max(lineage) FROM schemaevo._lineage WHERE table_id = name_id);
