@@ -21,6 +21,8 @@
 #include "catalog/size.h"
 #include "catalog/table.h"
 
+PG_FUNCTION_INFO_V1(schemaevo_table_bytes);
+
 /* NULL for a relation that has no storage, or does not exist. */
 static char *
 path_of(Oid relid)
@@ -123,4 +125,11 @@ size_pretty(int64 bytes)
 {
 	return TextDatumGetCString(
 		DirectFunctionCall1(pg_size_pretty, Int64GetDatum(bytes)));
+}
+
+/* _table_bytes(relid oid) returns bigint */
+Datum
+schemaevo_table_bytes(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT64(size_of_table(PG_GETARG_OID(0)));
 }

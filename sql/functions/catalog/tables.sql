@@ -4,6 +4,10 @@
 CREATE OR REPLACE FUNCTION schemaevo._is_governed(relid oid) RETURNS boolean
     LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_is_governed';
 
+-- As pg_table_size(), but it waits for no lock.
+CREATE OR REPLACE FUNCTION schemaevo._table_bytes(relid oid) RETURNS bigint
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_table_bytes';
+
 -- The names of a table's primary key columns, in order; empty if it has no key.
 CREATE OR REPLACE FUNCTION schemaevo._key_of(relid oid) RETURNS text[]
 LANGUAGE sql STABLE AS $$

@@ -63,7 +63,7 @@ CREATE OR REPLACE FUNCTION schemaevo._kept_bytes(entry bigint) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(CASE
         WHEN k.kind = 'table'
-        THEN (SELECT sum(pg_table_size(to_regclass(format('schemaevo_vault.%I', r ->> 'vault_name'))))
+        THEN (SELECT sum(schemaevo._table_bytes(to_regclass(format('schemaevo_vault.%I', r ->> 'vault_name'))))
               FROM jsonb_array_elements(k.relations) AS r)
         WHEN k.retired_as IS NULL THEN schemaevo._value_bytes(k.id)
         ELSE (SELECT sum(coalesce((c.reltuples * (1 - s.stanullfrac) * s.stawidth)::bigint,
