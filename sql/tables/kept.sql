@@ -147,3 +147,6 @@ CREATE TABLE schemaevo._retention (
     set_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 SELECT pg_catalog.pg_extension_config_dump('schemaevo._retention', '');
+
+-- For counting the copies of one name.
+CREATE INDEX _kept_name ON schemaevo._kept (table_name COLLATE "C", id);

@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "utils/builtins.h"
 
 #include "util/json.h"
 #include "util/names.h"
@@ -179,6 +180,37 @@ change_strictest(List *changes)
 	return strictest;
 }
 
+/* The qualified name under which a dropped table is kept, and counted. */
+const char *
+change_kept_name(const Change *drop)
+{
+	Assert(drop->operation == OP_DROP_TABLE);
+	return drop->table->qualified;
+}
+
+/* A clause on a drop that has "fills_vault", with the call that lifts that. */
+char *
+change_describe_filling(const Change *drop)
+{
+	Assert(drop->fills_vault);
+	return psprintf(
+		"kept copies are filling the vault; bound them with schemaevo.set_retention(%s, copies => 3)",
+		quote_literal_cstr(change_kept_name(drop)));
+}
+
+static char *
+describe_table_drop(const Change *drop)
+{
+	char *what =
+		psprintf("drop of %s \"%s\"",
+				 drop->cls == CLASS_DROP_PARTITION ? "partition" : "table",
+				 drop->table->qualified);
+
+	return drop->fills_vault ?
+			   psprintf("%s (%s)", what, change_describe_filling(drop)) :
+			   what;
+}
+
 static char *
 describe_retype(const Change *change)
 {
@@ -292,10 +324,7 @@ change_describe(const Change *change)
 				"sharing of retired column \"%s\" on table \"%s\" with %s",
 				change->column, table, change->object);
 		case OP_DROP_TABLE:
-			return psprintf("drop of %s \"%s\"",
-							change->cls == CLASS_DROP_PARTITION ? "partition" :
-																  "table",
-							table);
+			return describe_table_drop(change);
 		default:
 			return psprintf("%s on table \"%s\"", describe_part(change), table);
 	}
@@ -348,6 +377,8 @@ change_append_detail(StringInfo json, const Change *change)
 	json_add_id(json, "lock_wait_us", change->lock_wait);
 	if (change->cascaded)
 		json_add_bool(json, "cascaded", true);
+	if (change->fills_vault)
+		json_add_bool(json, "fills_vault", true);
 	if (change->is_part)
 		json_add_bool(json, "part_of_replacement", true);
 	if (change->rewrites)

@@ -129,6 +129,7 @@ typedef struct Change
 	/* From the decision. */
 	ChangeAction action;
 	char *archive_reason; /* why a dropped column may not stay in sight */
+	bool fills_vault; /* a table's drop is held for its many unbounded copies */
 	int occurrence; /* of a held conversion in its transaction, from 1 */
 	int64 proposal_id; /* 0 for none */
 	int64 window_id;
@@ -157,6 +158,8 @@ extern bool change_archives_column(const Change *drop);
 extern bool change_needs_approval(const Change *change);
 extern Change *change_strictest(List *changes);
 
+extern const char *change_kept_name(const Change *drop);
+extern char *change_describe_filling(const Change *drop);
 extern const char *change_blocked_by(LOCKMODE mode);
 extern char *change_describe(const Change *change);
 extern char *change_signature(const Change *change);

@@ -81,6 +81,7 @@ static const ChangeAction defaults[NUM_POLICY_CLASSES] = {
 static MemoryContext cache_context = NULL;
 static uint64 cached_version = 0;
 static Policy *cached_policy = NULL;
+static VaultCheck fills_vault = NULL;
 
 PG_FUNCTION_INFO_V1(schemaevo_archive_reason);
 PG_FUNCTION_INFO_V1(schemaevo_change_classes);
@@ -225,10 +226,8 @@ outranks(const Rule *rule, const Rule *other)
 {
 	if (other == NULL)
 		return true;
-	if (scope_is_exact(rule->scope) != scope_is_exact(other->scope))
-		return scope_is_exact(rule->scope);
-	if (rule->scope->literals != other->scope->literals)
-		return rule->scope->literals > other->scope->literals;
+	if (scope_rank(rule->scope) != scope_rank(other->scope))
+		return scope_rank(rule->scope) > scope_rank(other->scope);
 	return rule->action > other->action;
 }
 
@@ -348,10 +347,27 @@ judge_retiring(const Policy *policy, Change *drop)
 		drop->action = ACTION_ARCHIVE;
 }
 
+/* Say who looks at the vault, once, when the library is loaded. */
+void
+policy_register_vault_check(VaultCheck check)
+{
+	Assert(fills_vault == NULL);
+	fills_vault = check;
+}
+
+/* A job that would fill the disk with copies of a table fails loudly first. */
+static void
+judge_archiving(Change *drop)
+{
+	drop->fills_vault = drop->action == ACTION_ARCHIVE && fills_vault(drop);
+	if (drop->fills_vault)
+		drop->action = ACTION_CONFIRM;
+}
+
 /*
  * Sets each change's action, which is the strictest over the governed tables
- * that it reaches, and its archive_reason. A NULL policy stands for the stored
- * one.
+ * that it reaches, its archive_reason and its fills_vault. A NULL policy stands
+ * for the stored one.
  */
 void
 policy_judge(const Policy *policy, List *changes)
@@ -380,6 +396,8 @@ policy_judge(const Policy *policy, List *changes)
 		}
 		if (change->operation == OP_DROP_COLUMN)
 			judge_retiring(policy, change);
+		else if (change->operation == OP_DROP_TABLE)
+			judge_archiving(change);
 	}
 }
 

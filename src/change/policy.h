@@ -10,6 +10,11 @@
 
 typedef struct Policy Policy;
 
+/* Says whether a table that is to be archived has too many copies already. */
+typedef bool (*VaultCheck)(const Change *drop);
+
+extern void policy_register_vault_check(VaultCheck check);
+
 extern void policy_judge(const Policy *policy, List *changes);
 extern char *policy_refusal_of_copy(const Policy *policy, List *tables,
 									Table *source, const char *column);

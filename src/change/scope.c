@@ -19,6 +19,7 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_canonical_scope);
 PG_FUNCTION_INFO_V1(schemaevo_scope_is_exact);
+PG_FUNCTION_INFO_V1(schemaevo_scope_rank);
 
 static Scope *
 scope_allocate(size_t elements)
@@ -172,6 +173,16 @@ scope_is_exact(const Scope *scope)
 	return scope->prefix == scope->length;
 }
 
+/*
+ * Of the scopes that match a table, the one with the highest rank applies: an
+ * exact one, or else the one with the most characters that are not stars.
+ */
+int
+scope_rank(const Scope *scope)
+{
+	return scope_is_exact(scope) ? PG_INT32_MAX : scope->literals;
+}
+
 /* Whether the part after the dot is a star alone. */
 bool
 scope_is_schema_wide(const Scope *scope)
@@ -217,4 +228,17 @@ schemaevo_scope_is_exact(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BOOL(
 		scope_is_exact(scope_parse(text_to_cstring(PG_GETARG_TEXT_PP(0)))));
+}
+
+/* _scope_rank(scope text, table_name text) returns integer */
+Datum
+schemaevo_scope_rank(PG_FUNCTION_ARGS)
+{
+	Scope *scope = scope_parse(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+
+	/* A stored name is spelt as an exact scope is. */
+	if (!scope_matches(scope,
+					   scope_parse(text_to_cstring(PG_GETARG_TEXT_PP(1)))))
+		PG_RETURN_NULL();
+	PG_RETURN_INT32(scope_rank(scope));
 }

@@ -25,6 +25,7 @@ extern Scope *scope_of_table(const char *schema, const char *table);
 
 extern bool scope_matches(const Scope *pattern, const Scope *table);
 extern bool scope_is_exact(const Scope *scope);
+extern int scope_rank(const Scope *scope);
 extern bool scope_is_schema_wide(const Scope *scope);
 
 #endif /* SCHEMAEVO_SCOPE_H */

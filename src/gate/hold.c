@@ -69,16 +69,32 @@ add_change(StringInfo json, const Capture *capture, const Change *change,
 	appendStringInfoChar(json, '}');
 }
 
+static Change *
+first_filling_vault(List *changes)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+		if (((Change *) lfirst(cell))->fills_vault)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* The call that bounds a table's copies shows even beside a stricter change. */
 static char *
 summarize(List *refused)
 {
-	char *first = change_describe(change_strictest(refused));
+	Change *strictest = change_strictest(refused);
+	Change *filling =
+		strictest->fills_vault ? NULL : first_filling_vault(refused);
+	char *first = change_describe(strictest);
 	int others = list_length(refused) - 1;
 
 	if (others == 0)
 		return first;
-	return psprintf("%s (and %d more %s)", first, others,
-					others == 1 ? "change" : "changes");
+	return psprintf("%s (and %d more %s%s%s)", first, others,
+					others == 1 ? "change" : "changes", filling ? "; " : "",
+					filling ? change_describe_filling(filling) : "");
 }
 
 /*
@@ -159,12 +175,22 @@ explain_refusal(List *refused)
 		add_sentence(
 			&detail,
 			"The table is archived, and only schemaevo.restore() and schemaevo.purge() can change it.");
+	else if (strictest->fills_vault)
+		add_sentence(
+			&detail,
+			"Its copies together are larger than schemaevo.large_table, and no retention rule covers it."
+			" Once an admin has set one, the statement needs no approval. An approval keeps one more copy.");
 	else
 		add_sentence(&detail, psprintf("The policy for %s is \"%s\".",
 									   change_class_name(strictest->cls),
 									   change_action_name(strictest->action)));
 	if (strictest->action == ACTION_BLOCK)
 		add_sentence(&detail, "The approval needs a reason.");
+	if (strictest->cls == CLASS_DROP_PARTITION && !strictest->fills_vault &&
+		strictest->action != ACTION_DENY)
+		add_sentence(
+			&detail,
+			"If a job drops such partitions, the function status() has the rules that it needs.");
 	if (strictest->operation == OP_REPLACE_COLUMN &&
 		strcmp(strictest->column, strictest->new_name) == 0)
 		add_sentence(

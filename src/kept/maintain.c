@@ -6,6 +6,8 @@
  * fence. A round takes one step of each, so that a large table holds up no
  * other. Nor does one that is locked, or whose copy fails.
  *
+ * A call also applies the retention rules, with a transaction for each entry.
+ *
  * SPI must be connected, and not atomic.
  */
 #include "postgres.h"
@@ -26,6 +28,7 @@
 #include "util/lock_try.h"
 #include "util/store.h"
 #include "kept/deferred_internal.h"
+#include "kept/retention.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_maintain);
 
@@ -176,20 +179,27 @@ run_step(void *argument)
 	PopActiveSnapshot();
 }
 
+/* Keep a step's error for the end of the call, if it is the call's first. */
+static bool
+save_error(Maintenance *maintenance, ErrorData *error)
+{
+	if (!maintenance->is_called || maintenance->error != NULL)
+		return false;
+
+	/* It is in there, so that context is no longer reset. */
+	maintenance->error = error;
+	maintenance->step_context = AllocSetContextCreate(
+		maintenance->context, "schemaevo step", ALLOCSET_DEFAULT_SIZES);
+	return true;
+}
+
 static void
 note_failure(Maintenance *maintenance, const DeferredCopy *copy,
 			 ErrorData *error)
 {
 	task_of(maintenance, copy)->has_failed = true;
 	maintenance->has_advanced = true;
-	if (maintenance->is_called && maintenance->error == NULL)
-	{
-		/* It is in there, so that context is no longer reset. */
-		maintenance->error = error;
-		maintenance->step_context = AllocSetContextCreate(
-			maintenance->context, "schemaevo step", ALLOCSET_DEFAULT_SIZES);
-	}
-	else
+	if (!save_error(maintenance, error))
 		ereport(WARNING, errcode(error->sqlerrcode),
 				errmsg("could not finish the copy for kept entry %lld: %s",
 					   (long long) copy->kept_id, error->message),
@@ -250,12 +260,35 @@ wait_for_others(const Maintenance *maintenance, TimestampTz since)
 	return true;
 }
 
+/* Remove some entries, as retention_list_overdue() gives them. */
+static void
+remove_overdue(Maintenance *maintenance, List *entries)
+{
+	ListCell *cell;
+
+	commit(maintenance);
+	foreach(cell, entries)
+	{
+		ErrorData *error;
+
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextReset(maintenance->step_context);
+		MemoryContextSwitchTo(maintenance->step_context);
+		error = retention_remove(lfirst(cell));
+		if (error != NULL &&
+			(retention_can_wait(error) || !save_error(maintenance, error)))
+			retention_report(WARNING, lfirst(cell), error);
+		commit(maintenance);
+	}
+}
+
 /* CALL maintain() */
 Datum
 schemaevo_maintain(PG_FUNCTION_ARGS)
 {
-	TimestampTz last_advance = GetCurrentTimestamp();
+	TimestampTz last_advance;
 	Maintenance *maintenance;
+	List *unfinished;
 
 	calls_require_admin("maintain");
 	calls_require_own_transactions(fcinfo, "maintain");
@@ -265,7 +298,12 @@ schemaevo_maintain(PG_FUNCTION_ARGS)
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	maintenance = maintain_begin();
 	maintenance->is_called = true;
-	maintenance->last_notice = last_advance;
+
+	/* First, since the copies need space, and may have to wait for long. */
+	unfinished = retention_list_overdue(false);
+	remove_overdue(maintenance, retention_list_overdue(true));
+
+	maintenance->last_notice = last_advance = GetCurrentTimestamp();
 	while (maintain_begin_round(maintenance))
 	{
 		while (maintain_step(maintenance))
@@ -278,6 +316,7 @@ schemaevo_maintain(PG_FUNCTION_ARGS)
 			break;
 		}
 	}
+	remove_overdue(maintenance, unfinished);
 	if (maintenance->error != NULL)
 		ReThrowError(maintenance->error);
 	SPI_finish();

@@ -43,12 +43,17 @@ schema_renamed(const char *old_name, const char *new_name)
 	store_query(
 		"SELECT schemaevo._rename_table_in_keys(quote_ident($1), quote_ident($2), true)",
 		2, old_name, new_name);
+	store_query(
+		"SELECT schemaevo._move_retention(quote_ident($1) || '.', quote_ident($2) || '.', whole => false)",
+		2, old_name, new_name);
 }
 
 static void
 user_renamed_table(const char *old_name, const char *new_name)
 {
 	store_query("SELECT schemaevo._rename_table_in_keys($1, $2, false)", 2,
+				old_name, new_name);
+	store_query("SELECT schemaevo._move_retention($1, $2, whole => true)", 2,
 				old_name, new_name);
 }
 

@@ -14,6 +14,22 @@ CREATE OR REPLACE FUNCTION schemaevo.scope_is_exact(scope text) RETURNS boolean
     LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_scope_is_exact';
 COMMENT ON FUNCTION schemaevo.scope_is_exact IS 'whether a scope names one table, with no * outside quotes';
 
+-- Null unless a scope matches a table's stored name. Of those that do, the highest applies.
+CREATE OR REPLACE FUNCTION schemaevo._scope_rank(scope text, table_name text) RETURNS integer
+    LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_scope_rank';
+
+-- The canonical form of a scope that an admin gives a new rule, with a warning for a likely slip.
+CREATE OR REPLACE FUNCTION schemaevo._checked_scope(INOUT pattern text)
+LANGUAGE plpgsql AS $$
+BEGIN
+    pattern := schemaevo._canonical_scope(coalesce(pattern, ''));
+    IF strpos(pattern, '*') > 0 AND schemaevo.scope_is_exact(pattern) AND to_regclass(pattern) IS NULL THEN
+        RAISE WARNING 'scope % names one table, which does not exist', pattern
+            USING HINT = 'To match any characters, put the * outside the quotes, as in app."Events"*.';
+    END IF;
+END
+$$;
+
 -- One row for each class that a rule can name, with its actions from the least
 -- strict to the most.
 CREATE OR REPLACE FUNCTION schemaevo.change_classes(OUT change_class text, OUT default_action text,
@@ -80,11 +96,7 @@ BEGIN
             USING ERRCODE = 'invalid_parameter_value',
                   HINT = format('Valid actions are %s.', array_to_string(fitting, ', '));
     END IF;
-    pattern := schemaevo._canonical_scope(coalesce(pattern, ''));
-    IF strpos(pattern, '*') > 0 AND schemaevo.scope_is_exact(pattern) AND to_regclass(pattern) IS NULL THEN
-        RAISE WARNING 'scope % names one table, which does not exist', pattern
-            USING HINT = 'To match any characters, put the * outside the quotes, as in app."Events"*.';
-    END IF;
+    pattern := schemaevo._checked_scope(pattern);
     INSERT INTO schemaevo._rule VALUES (pattern, class, new_action)
     ON CONFLICT (scope, change_class) DO UPDATE SET action = excluded.action;
     RAISE LOG 'schemaevo: role "%" set % to "%" for %', schemaevo._caller(), class, new_action, pattern;

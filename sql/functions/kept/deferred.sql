@@ -40,4 +40,5 @@ SELECT relid FROM schemaevo._deferred_copy GROUP BY relid HAVING bool_and(layout
 
 CREATE OR REPLACE PROCEDURE schemaevo.maintain()
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_maintain';
-COMMENT ON PROCEDURE schemaevo.maintain IS 'finishes the copies of archived columns, committing by batch';
+COMMENT ON PROCEDURE schemaevo.maintain IS
+    'applies the retention rules and finishes the copies of archived columns, committing as it goes';

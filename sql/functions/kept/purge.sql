@@ -62,28 +62,46 @@ LANGUAGE sql AS $$
                ELSE schemaevo._holds_values_of(holder, k, has_all_rows) END
 $$;
 
+-- Raises an error if there are any such entries.
+CREATE OR REPLACE FUNCTION schemaevo._refuse_if_needed(k schemaevo._kept) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    blockers text := schemaevo._purge_obstacles(k);
+BEGIN
+    IF blockers IS NOT NULL THEN
+        RAISE EXCEPTION 'cannot purge %, because its values are also in %', schemaevo._describe_entry(k), blockers
+            USING ERRCODE = 'dependent_objects_still_exist',
+                  DETAIL = 'An entry has a copy of the values by which it finds its rows.',
+                  HINT = 'Restore or purge each such entry first.';
+    END IF;
+END
+$$;
+
+-- Destroys a locked entry, and logs that with the given detail.
+CREATE OR REPLACE FUNCTION schemaevo._destroy_entry(k schemaevo._kept, detail jsonb, with_statistics boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM schemaevo._log_entry(k, 'purge', detail);
+    PERFORM schemaevo._remove_from_key(holder, k)
+    FROM schemaevo._possible_holders(k) WHERE schemaevo._are_mutual(k, holder);
+    IF with_statistics THEN
+        PERFORM schemaevo._remove_own_statistics(k), schemaevo._renew_parents_statistics(k);
+    END IF;
+    PERFORM schemaevo._drop_kept(k);
+    PERFORM schemaevo._delete_entry(k.id);
+END
+$$;
+
 -- The body of purge().
 CREATE OR REPLACE FUNCTION schemaevo._purge(entry bigint, why text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     k schemaevo._kept := schemaevo._locked_entry(entry, finishes_copy => false);
     described text := schemaevo._describe_entry(k);
-    blockers text;
 BEGIN
     PERFORM schemaevo._require('reason', why);
-    blockers := schemaevo._purge_obstacles(k);
-    IF blockers IS NOT NULL THEN
-        RAISE EXCEPTION 'cannot purge %, because its values are also in %', described, blockers
-            USING ERRCODE = 'dependent_objects_still_exist',
-                  DETAIL = 'An entry has a copy of the values by which it finds its rows.',
-                  HINT = 'Restore or purge each such entry first.';
-    END IF;
-    PERFORM schemaevo._log_entry(k, 'purge', jsonb_build_object('reason', why));
-    PERFORM schemaevo._remove_from_key(holder, k)
-    FROM schemaevo._possible_holders(k) WHERE schemaevo._are_mutual(k, holder);
-    PERFORM schemaevo._remove_own_statistics(k), schemaevo._renew_parents_statistics(k);
-    PERFORM schemaevo._drop_kept(k);
-    PERFORM schemaevo._delete_entry(k.id);
+    PERFORM schemaevo._refuse_if_needed(k);
+    PERFORM schemaevo._destroy_entry(k, jsonb_build_object('reason', why), with_statistics => true);
     RETURN 'purged ' || described;
 END
 $$;

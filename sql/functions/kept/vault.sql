@@ -95,7 +95,8 @@ BEGIN
     UPDATE schemaevo._kept
     SET relations = relations || jsonb_build_object('vault_name', vault_name, 'schema', nspname,
                                                     'name', relname,
-                                                    'owner', pg_get_userbyid(relowner))
+                                                    'owner', pg_get_userbyid(relowner),
+                                                    'bytes', schemaevo._table_bytes(relid))
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE id = entry AND c.oid = relid;
 

@@ -82,6 +82,9 @@ BEGIN
     SELECT 'finished copies', format('warning: %s of their tables still have their index and triggers,'
                                      ' so CALL schemaevo.maintain()', count(*))
     FROM schemaevo._open_fences HAVING count(*) > 0 AND NOT schemaevo._copier_is_running();
+    RETURN QUERY SELECT 'archived again and again', * FROM schemaevo._describe_growth();
+    RETURN QUERY SELECT 'past retention', * FROM schemaevo._describe_overdue();
+    RETURN QUERY SELECT 'held partition', * FROM schemaevo._describe_held_partitions();
     RETURN QUERY SELECT 'waiting for a lock', * FROM schemaevo._waiting_statements();
 
     IF schemaevo.is_admin() THEN
