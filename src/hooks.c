@@ -43,6 +43,7 @@
 #include "change/capture.h"
 #include "change/kind.h"
 #include "change/locks.h"
+#include "change/policy.h"
 #include "change/scans.h"
 #include "record/listener.h"
 #include "record/record.h"
@@ -56,6 +57,7 @@
 #include "kept/insert.h"
 #include "kept/kept.h"
 #include "kept/origin.h"
+#include "kept/retention.h"
 #include "gate/approval.h"
 #include "gate/backstop.h"
 #include "gate/gate.h"
@@ -440,6 +442,7 @@ static const Listener *const listeners[] = {
 	&kept_listener,
 	&seams_listener,
 	&replication_listener,
+	&retention_listener, /* last, since it runs DDL */
 	NULL,
 };
 
@@ -839,6 +842,7 @@ hooks_init(void)
 	joined_extension_hook = record_table_joined_extension;
 	empty_copy_hook = empty_copy_is;
 	pipeline_hook = send_is_pipeline;
+	policy_register_vault_check(retention_is_needed);
 	restore_register_runner(approval_run_for_restore);
 	merge_register(&seams_additions);
 	hold_register_counter(downstream_count_affected);

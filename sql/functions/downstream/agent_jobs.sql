@@ -29,7 +29,7 @@ SELECT c.id, c.table_id, c.table_name, c.column_name, c.change_class,
 FROM schemaevo._change AS c
 WHERE c.outcome <> 'denied'
   AND c.change_class NOT IN ('relax_constraint', 'long_lock', 'share_retired', 'restore', 'purge', 'erase',
-                             'unknown');
+                             'retention', 'unknown');
 
 -- A replacement is logged with the gate's guess, and the approval may have given
 -- another mapping. This is the change as decided: without a successor, a drop.
