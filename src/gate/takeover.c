@@ -23,6 +23,7 @@
 #include "change/swap.h"
 #include "record/record.h"
 #include "record/renames.h"
+#include "kept/retention.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
 #include "gate/message.h"
@@ -35,10 +36,10 @@ typedef struct SwapStatement
 	char *text;
 	char *message_id; /* that it applied, or NULL */
 
-	/* For a rename that took rules along: see _return_rules(). */
+	/* What a rename took along, as JSON; see _return_rules(). */
 	char *rules;
-	char *old_prefix;
-	char *new_prefix;
+	char *retention;
+	char *moved_to;
 } SwapStatement;
 
 static void on_transaction_event(XactEvent event, void *argument);
@@ -105,15 +106,17 @@ static void
 remember_rules(SwapStatement *statement, const Change *rename)
 {
 	bool is_whole = rename->operation != OP_RENAME_SCHEMA;
-
-	statement->old_prefix = lasting_copy(
+	char **row = linitial(store_query(
+		"SELECT schemaevo._rules_of($1, $2::boolean), schemaevo._retention_rules_of($1, $2::boolean)",
+		2,
 		is_whole ? rename->table->qualified :
-				   psprintf("%s.", names_quote(rename->table->schema)));
-	statement->new_prefix =
+				   psprintf("%s.", names_quote(rename->table->schema)),
+		is_whole ? "true" : "false"));
+
+	statement->rules = lasting_copy(row[0]);
+	statement->retention = lasting_copy(row[1]);
+	statement->moved_to =
 		is_whole ? lasting_copy(change_new_table_name(rename)) : NULL;
-	statement->rules = lasting_copy(
-		store_value("SELECT schemaevo._rules_of($1, $2::boolean)", 2,
-					statement->old_prefix, is_whole ? "true" : "false"));
 }
 
 /*
@@ -214,11 +217,18 @@ hand_over(const Takeover *takeover)
 		takeover->may_be_backup ? "true" : "false",
 		table_is_new(table_get(takeover->successor)) ? "true" : "false");
 
+	if (first->rules != NULL)
+		store_query("SELECT schemaevo._return_rules($1::jsonb, $2)", 2,
+					first->rules, first->moved_to);
+	if (first->retention != NULL)
+		store_query("SELECT schemaevo._return_retention($1::jsonb, $2)", 2,
+					first->retention, first->moved_to);
+
+	/* It may have been dropped already, under the name that it got. */
 	if (backup_id != NULL && takeover->may_be_backup)
-		store_query("SELECT schemaevo._keep_under_name($1::bigint, $2)", 2,
-					backup_id, name);
-	if (!departure->change->is_unseen && first->old_prefix != NULL)
-		renames_take_back(first->rules, first->old_prefix, first->new_prefix);
+		retention_remove_surplus(store_text_id(
+			store_value("SELECT schemaevo._keep_under_name($1::bigint, $2)", 2,
+						backup_id, name)));
 }
 
 static void

@@ -38,7 +38,7 @@ typedef struct Listener
 	void (*changes_logged)(List *changes);
 
 	/*
-	 * The next nine come from what the server really did (see renames.c), so
+	 * The next ten come from what the server really did (see renames.c), so
 	 * they are called in every mode and however the statement was spelt.
 	 * "by_user" is false for the extension's own renames of retired columns.
 	 */
@@ -47,6 +47,10 @@ typedef struct Listener
 	void (*column_dropped)(int64 table_id, const char *name);
 	void (*table_dropped)(int64 table_id);
 	void (*schema_renamed)(const char *old_name, const char *new_name);
+
+	/* The policy's rules have followed one of those; see _move_rules(). */
+	void (*rules_moved)(const char *old_prefix, const char *new_prefix,
+						bool whole);
 
 	/* For tables with or without an id, and not for moves to the vault. */
 	void (*user_renamed_table)(const char *old_name, const char *new_name);

@@ -77,6 +77,9 @@ schema_renamed(const Note *note, const char *new_name)
 				names_quote(note->name), names_quote(new_name),
 				note->takes_rules ? "true" : "false");
 	listeners_tell(schema_renamed, note->name, new_name);
+	if (note->takes_rules)
+		listeners_tell(rules_moved, psprintf("%s.", names_quote(note->name)),
+					   psprintf("%s.", names_quote(new_name)), false);
 }
 
 static char *
@@ -93,6 +96,8 @@ table_renamed(const Note *note, const char *new_name)
 				note->name, new_name, note->takes_rules ? "true" : "false");
 	if (note->by_user)
 		listeners_tell(user_renamed_table, note->name, new_name);
+	if (note->takes_rules)
+		listeners_tell(rules_moved, note->name, new_name, true);
 }
 
 static void
@@ -323,19 +328,6 @@ renames_stop_leaving_rules(void)
 {
 	Assert(xact_top(&swapping) != NULL);
 	(void) xact_pop(&swapping);
-}
-
-/*
- * Give a name back the rules that a rename took along, now that it has proved
- * to be a swap's. The arguments are those of schemaevo._return_rules().
- */
-void
-renames_take_back(const char *rules, const char *old_prefix,
-				  const char *new_name)
-{
-	if (rules != NULL)
-		store_query("SELECT schemaevo._return_rules($1::jsonb, $2)", 2, rules,
-					new_name);
 }
 
 /* _tell_table_renumbered(old_id, new_id, since) */

@@ -33,8 +33,8 @@ WHERE expires_at > clock_timestamp()
 -- Expiry and staleness come about without anyone writing to the proposal.
 --
 -- A migration's own earlier statements don't make it stale: not those of the
--- transaction that is retrying it, nor those of a proposed script's author. Nor does
--- the drop of a table that a swap has replaced. And a loader that waits to rename its
+-- transaction that is retrying it, nor those of a proposed script's author. A table
+-- that a swap has replaced is another than the one that has its name. And a loader that waits to rename its
 -- staging table may make that anew.
 --
 -- A proposal awaits a mapping while it would move values between columns of different
@@ -49,13 +49,14 @@ SELECT p.*,
                  OR p.status = 'approved' AND (SELECT is_copy FROM schemaevo._database) THEN 'expired'
             WHEN EXISTS (
                 SELECT FROM schemaevo._change AS c
-                WHERE c.id > p.id AND c.outcome NOT IN ('held', 'denied') AND NOT c.detail ? 'replaced'
+                WHERE c.id > p.id AND c.outcome NOT IN ('held', 'denied')
                   AND (p.origin = 'alone'
                        OR c.transaction_id IS DISTINCT FROM pg_current_xact_id_if_assigned())
                   AND (p.origin <> 'script' OR c.role_name <> p.proposed_by)
                   AND EXISTS (
                       SELECT FROM jsonb_array_elements(p.changes) AS held
                       WHERE held ? 'signature' AND held ->> 'table_name' = c.table_name
+                        AND (c.detail ? 'replaced') = (held -> 'detail' ? 'replaced')
                         AND CASE
                             WHEN c.change_class = 'drop_table' AND held ->> 'change_class' = 'rename_table'
                                  AND c.role_name = p.proposed_by

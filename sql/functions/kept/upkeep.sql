@@ -35,10 +35,11 @@ LANGUAGE sql AS $$
 $$;
 
 -- If a table that a swap has replaced is archived, lists it under the name that it had.
-CREATE OR REPLACE FUNCTION schemaevo._keep_under_name(tracked bigint, former_name text) RETURNS void
+-- Returns its entry if that has changed.
+CREATE OR REPLACE FUNCTION schemaevo._keep_under_name(tracked bigint, former_name text) RETURNS bigint
 LANGUAGE sql AS $$
     UPDATE schemaevo._kept SET dropped_as = coalesce(dropped_as, table_name), table_name = former_name
-    WHERE table_id = tracked AND kind = 'table' AND table_name <> former_name
+    WHERE table_id = tracked AND kind = 'table' AND table_name <> former_name RETURNING id
 $$;
 
 -- Kept values that found their rows by one column find them by another from now on.

@@ -507,3 +507,32 @@ def test_patches_for_a_table_that_has_gone(db):
     db.owner.run(f"{AWAY}; DROP TABLE item_old")
     assert db.admin.run("SELECT p.* FROM schemaevo.changes AS c,"
                         " schemaevo.propose_patches(c.id) AS p") == []
+
+
+@pytest.mark.parametrize("permitted", [False, True])
+@pytest.mark.parametrize("form", ["one string", "drop between"])
+def test_a_bound_on_copies_stays_with_the_name(db, form, permitted):
+    db.admin.run("SELECT schemaevo.set_retention('public.item', copies => 2)")
+    if permitted:
+        rule(db, "rename_table", "allow")
+    for _ in range(4):
+        stage(db)
+        in_transaction(db.owner, *SWAPS[form])
+    assert db.kept() == [("table", "public.item", None)] * 2
+    assert db.admin.values("SELECT scope FROM schemaevo.retention") == [
+        "public.item"]
+
+
+def test_backups_that_fill_the_vault_are_held_under_the_name(db):
+    db.admin.run(f"ALTER DATABASE {db.name} SET schemaevo.large_table = 0")
+    db.disconnect()
+    for _ in range(10):
+        rebuild(db)
+        db.owner.run("DROP TABLE item_old")
+    rebuild(db)
+    with raises("SE001", r"set_retention\('public.item'"):
+        db.owner.run("DROP TABLE item_old")
+    assert pending(db) == [DROPPED]
+    db.admin.run("SELECT schemaevo.set_retention('public.item', copies => 1)")
+    db.owner.run("DROP TABLE item_old")
+    assert (pending(db), len(db.kept())) == ([], 1)
