@@ -82,15 +82,23 @@ refuse_guard_change(const char *trigger)
 			"It goes when an admin restores or purges the column. To restore a dump with --clean, set schemaevo.mode = off."));
 }
 
-static void
-protect_guard(const Table *table, const char *trigger)
+static bool
+is_guard(const Table *table, const char *trigger)
 {
 	List *guards = table ? guard_list(table->relid) : NIL;
 	ListCell *cell;
 
 	foreach(cell, guards)
 		if (strcmp(((Guard *) lfirst(cell))->name, trigger) == 0)
-			refuse_guard_change(trigger);
+			return true;
+	return false;
+}
+
+static void
+protect_guard(const Table *table, const char *trigger)
+{
+	if (is_guard(table, trigger))
+		refuse_guard_change(trigger);
 }
 
 static bool
@@ -240,6 +248,10 @@ kept_before_alter_table(Node *statement)
 			retire_free_name(table, castNode(ColumnDef, cmd->def)->colname);
 		else if (cmd->subtype == AT_AddOf)
 			evict_all(table);
+		/* A dump has this once ENABLE TRIGGER ALL has run in the "off" mode. */
+		else if (cmd->subtype == AT_EnableTrig &&
+				 statement_has_dump_settings() && is_guard(table, cmd->name))
+			cmd->subtype = AT_EnableAlwaysTrig;
 		else if (cmd->subtype == AT_DisableTrig ||
 				 cmd->subtype == AT_EnableTrig ||
 				 cmd->subtype == AT_EnableReplicaTrig)
