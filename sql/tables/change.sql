@@ -6,7 +6,6 @@ CREATE TABLE schemaevo._rule (
     action text NOT NULL,
     PRIMARY KEY (scope, change_class)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._rule', '');
 
 -- An admin's edits to the list of migration tools.
 CREATE TABLE schemaevo._migration_tool (
@@ -16,4 +15,3 @@ CREATE TABLE schemaevo._migration_tool (
     is_removed boolean NOT NULL,  -- it stands for a default entry that is off the list
     PRIMARY KEY (tool, table_name)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._migration_tool', '');

@@ -13,7 +13,6 @@ CREATE TABLE schemaevo._consumer (
     registered_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     settings jsonb NOT NULL
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._consumer', '');
 
 CREATE TABLE schemaevo._check (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
@@ -23,7 +22,6 @@ CREATE TABLE schemaevo._check (
     author text NOT NULL,
     settings jsonb NOT NULL
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._check', '');
 
 CREATE TABLE schemaevo._patch (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
@@ -55,7 +53,6 @@ CREATE TABLE schemaevo._patch (
     applied_change_id bigint,
     CONSTRAINT _patch_target UNIQUE (change_id, kind, target)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._patch', '');
 
 -- The agent's queue.
 
@@ -64,7 +61,6 @@ SELECT pg_catalog.pg_extension_config_dump('schemaevo._patch', '');
 CREATE TABLE schemaevo._agent_seen (
     change_id bigint PRIMARY KEY
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._agent_seen', '');
 
 -- A job's step is committed before the act that it names, so that whoever finds
 -- it after a crash knows what may have happened:
@@ -100,4 +96,3 @@ CREATE INDEX _agent_job_latest ON schemaevo._agent_job (latest_change_id);
 -- However often a statement is held, it has one job.
 CREATE UNIQUE INDEX _agent_job_held ON schemaevo._agent_job (consumer_id, md5(signature::text))
     WHERE NOT has_run;
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._agent_job', '');

@@ -37,7 +37,6 @@ CREATE TABLE schemaevo._proposal (
     occurrences jsonb NOT NULL DEFAULT '{}'
 );
 CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by, status);
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._proposal', '');
 
 CREATE TABLE schemaevo._window (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
@@ -47,4 +46,3 @@ CREATE TABLE schemaevo._window (
     opened_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     expires_at timestamptz NOT NULL
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._window', '');

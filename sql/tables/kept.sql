@@ -44,7 +44,6 @@ CREATE TABLE schemaevo._kept (
     altered_count bigint  -- of values that differ in more than how a number is written
 );
 CREATE INDEX _kept_table ON schemaevo._kept (table_id);
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept', '');
 
 -- The values of archived columns, and those that conversions altered. Only
 -- src/kept/chunk.c writes here.
@@ -60,8 +59,6 @@ CREATE TABLE schemaevo._kept_value (
     chunk bytea,
     PRIMARY KEY (kept_id, ordinal)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_value',
-                                           'UNION ALL SELECT * FROM schemaevo.uncopied_values()');
 
 -- Statistics would hold copies of values that have been erased.
 ALTER TABLE schemaevo._kept_value
@@ -117,7 +114,6 @@ CREATE TABLE schemaevo._kept_column (
     kept_id bigint,  -- its entry, while it is itself dropped
     UNIQUE (table_id, name)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_column', '');
 
 -- Dropped enums that kept data still uses. They wait in the vault.
 CREATE TABLE schemaevo._kept_type (
@@ -126,7 +122,6 @@ CREATE TABLE schemaevo._kept_type (
     type_name text NOT NULL,
     owner_name text NOT NULL
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_type', '');
 
 -- The tables that a partition or a child has left. Their entries and statistics may
 -- still have its values.
@@ -136,7 +131,6 @@ CREATE TABLE schemaevo._former_parent (
     left_after bigint NOT NULL,  -- an id drawn when it left
     PRIMARY KEY (child_id, parent_id)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._former_parent', '');
 
 -- How long, or how many of one name, kept things stay.
 CREATE TABLE schemaevo._retention (
@@ -146,4 +140,3 @@ CREATE TABLE schemaevo._retention (
     set_by text NOT NULL,
     set_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._retention', '');

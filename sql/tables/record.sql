@@ -9,7 +9,6 @@ CREATE TABLE schemaevo._table (
     name text COLLATE "C" NOT NULL CONSTRAINT _table_name UNIQUE,
     joined_extension boolean NOT NULL DEFAULT false  -- by hand, so still governed
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._table', '');
 
 -- Every governed statement writes here, so it has one index and no trigger.
 CREATE TABLE schemaevo._change (
@@ -27,7 +26,6 @@ CREATE TABLE schemaevo._change (
     statement text NOT NULL,
     detail jsonb NOT NULL
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._change', '');
 
 -- Rows appear with a table's first key change. Until then it is in lineage 1.
 CREATE TABLE schemaevo._lineage (
@@ -40,4 +38,3 @@ CREATE TABLE schemaevo._lineage (
     table_name text NOT NULL,  -- for when the table has gone
     PRIMARY KEY (table_id, lineage)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._lineage', '');

@@ -6,7 +6,6 @@ CREATE TABLE schemaevo._publication (
     published_by text NOT NULL,
     published_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._publication', '');
 
 -- What each of them carried before the present statement, which the catalog
 -- no longer says once a table or column has gone.
@@ -17,7 +16,6 @@ CREATE TABLE schemaevo._published (
     retired text[],  -- those that are sent though they have been dropped
     PRIMARY KEY (table_name, publication)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._published', '');
 
 -- Messages travel as rows of this table, in order with all other rows. One
 -- matters only in the write-ahead log, so it is deleted at once. The server
@@ -38,7 +36,6 @@ CREATE TABLE schemaevo._subscription (
     followed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     reconsidered bigint[] NOT NULL DEFAULT '{}'  -- rejections to overlook
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._subscription', '');
 
 -- Its key is what makes a change apply once.
 CREATE TABLE schemaevo._received (
@@ -50,7 +47,6 @@ CREATE TABLE schemaevo._received (
     message jsonb NOT NULL,
     PRIMARY KEY (message_id, table_name)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._received', '');
 
 -- Columns that the source has dropped, and that a target's table still has.
 CREATE TABLE schemaevo._leftover (
@@ -63,10 +59,8 @@ CREATE TABLE schemaevo._leftover (
     is_blank boolean NOT NULL,  -- added only to take what is sent, so old rows have nothing in it
     PRIMARY KEY (table_id, column_name)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._leftover', '');
 
 -- The enums that a target's subscribed tables have had, unlike its own.
 CREATE TABLE schemaevo._followed_enum (
     type regtype PRIMARY KEY
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._followed_enum', '');

@@ -30,7 +30,6 @@ CREATE TABLE schemaevo._seam (
     reason text,
     PRIMARY KEY (table_id, id)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._seam', '');
 
 -- What tells a seam's old rows by their headers: see src/seams/mark.c. Neither this
 -- table nor the next is dumped, since reloaded rows have other headers.
@@ -60,7 +59,6 @@ CREATE TABLE schemaevo._seam_source (
     restored_as text,  -- its present name, if it is live again
     PRIMARY KEY (table_id, change_id)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._seam_source', '');
 
 -- An unfinished backfill. Each batch commits with its row here.
 CREATE TABLE schemaevo._backfill (
@@ -80,4 +78,3 @@ CREATE TABLE schemaevo._backfill (
     time_left interval,
     bindings jsonb  -- see src/seams/bindings.c; null if 0.1.0 began it
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._backfill', '');

@@ -38,7 +38,6 @@ CREATE SCHEMA schemaevo_vault;
 COMMENT ON SCHEMA schemaevo_vault IS 'archived tables, and the types that only kept data uses';
 
 CREATE SEQUENCE schemaevo._id AS bigint;
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._id', '');
 
 -- The only way to draw from it: see src/util/ids.c.
 CREATE FUNCTION schemaevo._next_id() RETURNS bigint

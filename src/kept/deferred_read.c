@@ -8,14 +8,14 @@
 
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/acl.h"
+#include "utils/array.h"
 #include "utils/snapmgr.h"
 
+#include "util/calls.h"
 #include "util/compat.h"
 #include "util/lock.h"
 #include "util/lock_try.h"
 #include "util/names.h"
-#include "util/store.h"
 #include "kept/deferred_internal.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_uncopied_values);
@@ -104,30 +104,45 @@ lock_for_dump(Oid relid)
 			errhint(DEFERRED_HINT));
 }
 
+static bool
+is_among(int64 kept_id, ArrayType *entries)
+{
+	ArrayIterator iterator = array_create_iterator(entries, 0, NULL);
+	bool found = false;
+	Datum entry;
+	bool isnull;
+
+	while (!found && array_iterate(iterator, &entry, &isnull))
+		found = !isnull && DatumGetInt64(entry) == kept_id;
+	array_free_iterator(iterator);
+	return found;
+}
+
 /*
- * uncopied_values(): the rows that schemaevo._kept_value would gain if every
- * copy were finished now. pg_dump adds them to those of that table.
+ * _uncopied_values(entries): the rows that schemaevo._kept_value would gain if
+ * those entries' copies were finished now. A dump adds them to that table's.
  */
 Datum
 schemaevo_uncopied_values(PG_FUNCTION_ARGS)
 {
-	AclResult access =
-		pg_class_aclcheck(store_relid("_kept_value"), GetUserId(), ACL_SELECT);
+	ArrayType *entries = PG_GETARG_ARRAYTYPE_P(0);
 	Snapshot snapshot;
 	List *copies;
 	ListCell *cell;
 
-	if (access != ACLCHECK_OK)
-		aclcheck_error(access, OBJECT_TABLE, "_kept_value");
+	calls_require_superuser();
 	InitMaterializedSRF(fcinfo, 0);
 	snapshot = RegisterSnapshot(GetActiveSnapshot());
 	copies = deferred_unfinished(deferred_list(snapshot));
 	foreach(cell, copies)
 	{
 		DeferredCopy *copy = lfirst(cell);
-		ChunkWriter *writer = chunk_begin_return(
-			copy->kept_id, (ReturnSetInfo *) fcinfo->resultinfo);
+		ChunkWriter *writer;
 
+		if (!is_among(copy->kept_id, entries))
+			continue;
+		writer = chunk_begin_return(copy->kept_id,
+									(ReturnSetInfo *) fcinfo->resultinfo);
 		lock_for_dump(copy->relid);
 		read_rest(copy, snapshot, chunk_take, writer);
 		chunk_end_write(writer);

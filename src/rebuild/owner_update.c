@@ -118,7 +118,7 @@ execute_plan(PlannedStmt *plan, const char *sql, ParamListInfo params)
 		skip_unaffected_checks(
 			castNode(ModifyTableState, query->planstate)->resultRelInfo,
 			query->estate);
-	compat_executor_run(query);
+	compat_executor_run(query, 0);
 	processed = query->estate->es_processed;
 	ExecutorFinish(query);
 	ExecutorEnd(query);

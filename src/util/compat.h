@@ -173,10 +173,11 @@ typedef RangeTblEntry CompatPermission;
 #endif
 
 #if PG_VERSION_NUM >= 180000
-#define compat_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define compat_executor_run(query, count) \
+	ExecutorRun(query, ForwardScanDirection, count)
 #else
-#define compat_executor_run(query) \
-	ExecutorRun(query, ForwardScanDirection, 0, true)
+#define compat_executor_run(query, count) \
+	ExecutorRun(query, ForwardScanDirection, count, (count) == 0)
 #endif
 
 #if PG_VERSION_NUM >= 180000

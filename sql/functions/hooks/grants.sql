@@ -68,7 +68,8 @@ $$;
 
 -- Each new object's privileges are set from nothing, so that the installing
 -- role's default privileges open the record to no one. Every role may use the
--- views and functions whose names do not start with an underscore.
+-- views and functions whose names do not start with an underscore. pg_dump also has
+-- to read the empty table _dump, and as the database's owner to look into the vault.
 --
 -- Older objects keep what users have granted and revoked. They must not be touched
 -- at all: the server would note the result as the extension's own privileges, which
@@ -82,7 +83,8 @@ BEGIN
         SELECT * FROM (
             SELECT tableoid AS classid, oid AS objid, 'TABLE' AS kind, oid::regclass::text AS name,
                    relacl AS acl, relowner AS owner,
-                   CASE WHEN relkind = 'v' AND NOT starts_with(relname, '_') THEN 'SELECT' END AS open
+                   CASE WHEN relkind = 'v' AND NOT starts_with(relname, '_') OR relname = '_dump'
+                        THEN 'SELECT' END AS open
             FROM pg_class
             WHERE relnamespace = 'schemaevo'::regnamespace AND relkind IN ('r', 'v', 'S')
             UNION ALL
@@ -107,6 +109,8 @@ BEGIN
         END LOOP;
         IF object.open IS NOT NULL THEN
             EXECUTE format('GRANT %s ON %s %s TO PUBLIC', object.open, object.kind, object.name);
+        ELSIF (object.kind, object.name) = ('SCHEMA', 'schemaevo_vault') THEN
+            GRANT USAGE ON SCHEMA schemaevo_vault TO pg_database_owner;
         END IF;
     END LOOP;
 

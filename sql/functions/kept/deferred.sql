@@ -14,9 +14,9 @@ CREATE OR REPLACE FUNCTION schemaevo.copy_fence(relid oid) RETURNS boolean
     LANGUAGE C STABLE STRICT SUPPORT schemaevo._copy_fence_support AS 'MODULE_PATHNAME', 'schemaevo_copy_fence';
 COMMENT ON FUNCTION schemaevo.copy_fence IS 'the predicate of the index that stops a rewrite until then';
 
-CREATE OR REPLACE FUNCTION schemaevo.uncopied_values() RETURNS SETOF schemaevo._kept_value
-    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_uncopied_values';
-COMMENT ON FUNCTION schemaevo.uncopied_values IS 'for pg_dump: the kept values that are still in their tables'' rows';
+-- For a dump: those values of some entries that are still in their tables' rows.
+CREATE OR REPLACE FUNCTION schemaevo._uncopied_values(entries bigint[]) RETURNS SETOF schemaevo._kept_value
+    LANGUAGE C STABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_uncopied_values';
 
 -- Finishes an entry's copy in this transaction. Ordinals are not settled until then.
 CREATE OR REPLACE FUNCTION schemaevo._finish_copy(entry bigint) RETURNS void

@@ -59,3 +59,31 @@ LANGUAGE sql AS $$
     SELECT schemaevo._reconnect_column(k) FROM schemaevo._kept AS k WHERE id = entry;
     SELECT schemaevo._delete_entry(entry);
 $$;
+
+-- The entries that belong in a dump by the caller, if it may not read them all.
+--
+-- An archived table or a retired column is in the dump anyway if the caller can read
+-- it, and its entry goes along. Values in the vault are only for the role that owned
+-- their table when they were kept, and has not given it away since: a column may have
+-- been archived to keep it from a new owner.
+CREATE OR REPLACE FUNCTION schemaevo._dumped_entries() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    WITH listed AS (
+        SELECT k.id FROM schemaevo._kept AS k, schemaevo._table_of(k) AS live, schemaevo._caller() AS caller,
+                         schemaevo.may_see(live::text, k.owner_name) AS is_shown
+        WHERE k.within IS NULL AND CASE
+            WHEN k.kind = 'table' THEN coalesce((
+                SELECT has_schema_privilege(caller, 'schemaevo_vault', 'USAGE')
+                       AND bool_and(has_table_privilege(caller, vault, 'SELECT') IS TRUE)
+                FROM jsonb_array_elements(k.relations) AS part,
+                     to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name')) AS vault), is_shown)
+            WHEN k.retired_as IS NOT NULL THEN is_shown OR has_table_privilege(caller, live, 'SELECT')
+            ELSE is_shown AND schemaevo.may_see(NULL, k.owner_name) END)
+    SELECT id FROM schemaevo._kept WHERE coalesce(within, id) IN (TABLE listed)
+$$;
+
+-- The archived tables that the caller owned.
+CREATE OR REPLACE FUNCTION schemaevo._own_archived_tables() RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    SELECT table_id FROM schemaevo._kept WHERE kind = 'table' AND schemaevo.may_see(NULL, owner_name)
+$$;

@@ -87,8 +87,98 @@ LANGUAGE sql AS $$
     WHERE id = (SELECT table_id FROM schemaevo._kept WHERE id = entry);
 $$;
 
+-- Whether a role could read all the rows of an archived table before the drop, by grants
+-- that have not been revoked since. "part" is an element of its entry's "relations".
+-- An owner always could, since it may grant itself SELECT and turn row security off.
+CREATE OR REPLACE FUNCTION schemaevo._could_read(recipe jsonb, part jsonb, reader oid) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name text := format('%I.%I', part ->> 'schema', part ->> 'name');
+    wanted jsonb := jsonb_build_object('on', 'TABLE ' || name,
+                                       'secures', format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', name));
+BEGIN
+    IF pg_has_role(reader, to_regrole(quote_ident(part ->> 'owner')), 'USAGE') THEN
+        RETURN true;
+    END IF;
+    recipe := schemaevo._upgrade_recipe(recipe);
+    IF jsonb_path_exists(recipe, '$.steps[*] ? (@.sql == $secures)', wanted)
+       AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader) THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM jsonb_path_query(recipe, '$.steps[*] ? (@.on == $on)', wanted) AS step,
+                    jsonb_extract_path_text(step, 'grantee') AS grantee, schemaevo._grant_in(step) AS g
+        WHERE g.column_name IS NULL AND 'SELECT' = ANY (g.privileges)
+          AND (grantee = 'public'
+               OR pg_has_role(reader, coalesce(schemaevo._noted_role(step, grantee), to_regrole(quote_ident(grantee))),
+                              'USAGE')));
+END
+$$;
+
+-- The roles for whose dumps archived tables stay readable: the database's owner, and any
+-- that has been granted USAGE on the vault. A grant to every former reader would stand
+-- in the way of DROP ROLE, and one to pg_database_owner would pass to the next owner.
+CREATE OR REPLACE FUNCTION schemaevo._vault_readers() RETURNS SETOF oid
+LANGUAGE sql STABLE AS $$
+    SELECT oid FROM pg_roles
+    WHERE NOT rolsuper AND oid <> 'pg_database_owner'::regrole AND oid IN (
+        SELECT datdba FROM pg_database WHERE datname = current_database()
+        UNION ALL
+        SELECT grantee FROM pg_namespace, aclexplode(nspacl)
+        WHERE nspname = 'schemaevo_vault' AND privilege_type = 'USAGE')
+$$;
+
+-- Grants SELECT on an archived table to each of those roles that could read it, or to
+-- all of them if it is known to have no rows. pg_dump needs that even for its definition.
+CREATE OR REPLACE FUNCTION schemaevo._keep_readers(recipe jsonb, part jsonb, is_empty boolean DEFAULT false)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    vault regclass := to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name'));
+    reader oid;
+BEGIN
+    FOR reader IN SELECT schemaevo._vault_readers() WHERE vault IS NOT NULL LOOP
+        CONTINUE WHEN NOT is_empty AND (
+            schemaevo._could_read(recipe, part, reader)
+            AND (pg_has_role(reader, to_regrole(quote_ident(part ->> 'owner')), 'USAGE')
+                 OR has_schema_privilege(reader, to_regnamespace(quote_ident(part ->> 'schema')), 'USAGE'))) IS NOT TRUE;
+        -- GRANT takes no lock, and fails if a parallel restore is truncating the table.
+        PERFORM schemaevo._lock_tree(vault, 'ShareUpdateExclusiveLock');
+        EXECUTE format('GRANT SELECT ON %s TO %s', vault, schemaevo._role_sql(reader));
+    END LOOP;
+END
+$$;
+
+-- Does that for an entry that a dump brings, since the dump may lack the grants. And
+-- takes SELECT away again when a REVOKE edits the recipe.
+CREATE OR REPLACE FUNCTION schemaevo._follow_readers() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    revocation text;
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        PERFORM schemaevo._keep_readers(NEW.recipe, part) FROM jsonb_array_elements(NEW.relations) AS part;
+        RETURN NULL;
+    END IF;
+    FOR revocation IN
+        SELECT DISTINCT format('REVOKE SELECT ON %s FROM %s CASCADE', c.oid::regclass, schemaevo._role_sql(grantee))
+        FROM jsonb_array_elements(NEW.relations) AS part
+        JOIN pg_class AS c ON c.oid = to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name')),
+             aclexplode(relacl)
+        WHERE CASE WHEN grantee NOT IN (0, relowner) THEN schemaevo._could_read(OLD.recipe, part, grantee)
+                                                          AND NOT schemaevo._could_read(NEW.recipe, part, grantee) END
+    LOOP
+        EXECUTE revocation;
+    END LOOP;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER follow_readers AFTER INSERT OR UPDATE OF recipe ON schemaevo._kept
+    FOR EACH ROW WHEN (NEW.relations IS NOT NULL) EXECUTE FUNCTION schemaevo._follow_readers();
+ALTER TABLE schemaevo._kept ENABLE ALWAYS TRIGGER follow_readers;
+
 -- Moves one table of an entry to the vault, where it is a superuser's and has no
--- grants.
+-- grants but those of _keep_readers().
 CREATE OR REPLACE FUNCTION schemaevo._move_table(entry bigint, relid oid, vault_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -105,6 +195,8 @@ BEGIN
                    ' NO FORCE ROW LEVEL SECURITY, REPLICA IDENTITY FULL', relid::regclass);
     EXECUTE format('ALTER TABLE %s RENAME TO %I', relid::regclass, vault_name);
     EXECUTE format('ALTER TABLE %s SET SCHEMA schemaevo_vault', relid::regclass);
+    PERFORM schemaevo._keep_readers(recipe, relations -> -1, is_empty => pg_relation_size(relid) = 0)
+    FROM schemaevo._kept WHERE id = entry;
 END
 $$;
 
@@ -138,6 +230,18 @@ BEGIN
     EXECUTE format('ALTER TYPE %s OWNER TO CURRENT_USER', type);
     EXECUTE format('ALTER TYPE %s RENAME TO %I', type, moved.vault_name);
     EXECUTE format('ALTER TYPE %s SET SCHEMA schemaevo_vault', type);
+END
+$$;
+
+-- Makes an enum in the vault for a dump of the schema, which does not tell its old name.
+-- It stays there for as long as a column uses it.
+CREATE OR REPLACE FUNCTION schemaevo._load_vault_enum(name text, labels jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('CREATE TYPE schemaevo_vault.%I AS ENUM (%s)', name,
+                   (SELECT string_agg(quote_literal(label), ', ' ORDER BY position)
+                    FROM jsonb_array_elements_text(labels) WITH ORDINALITY AS l (label, position)));
+    INSERT INTO schemaevo._kept_type VALUES (name, 'schemaevo_vault', name, schemaevo._caller());
 END
 $$;
 

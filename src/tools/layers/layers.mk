@@ -1,7 +1,7 @@
 # The layer checker. The Makefile has the order of the layers.
 
 # The stored tables that the modules above their owner may read, but not write.
-READABLE_TABLES = _table _change
+READABLE_TABLES = _table _change _dump
 
 LINTERS += lint-layers
 

@@ -3,7 +3,8 @@
 - A module uses only itself and the modules below it: their headers, C
   functions and SQL objects. Peers do not use each other.
 - A stored table is named only by the module that creates it. A few may be read
-  from above. No module writes to another's table or view.
+  from above, and the module "dump" reads them all. No module writes to
+  another's table or view.
 - Server hooks and event triggers are only in src/hooks.c and in the SQL module
   "hooks".
 - The client programs in src/bin use only public SQL.
@@ -21,6 +22,7 @@ from .facts import SCHEMA, Facts, Use, read_c, read_sql
 
 HOOKS_MODULE = "hooks"
 HOOKS_FILE = Path("src/hooks.c")
+DUMP_MODULE = "dump"
 CLIENTS = "bin"
 NOT_CHECKED = "tools"
 
@@ -168,7 +170,8 @@ class Checker:
         what = f"{kind} {SCHEMA}.{use.name}"
         if why := self.layers.objection(module, owner):
             return f"{what} belongs to {why}"
-        if kind in ("table", "sequence") and use.name not in self.readable:
+        if (kind in ("table", "sequence") and use.name not in self.readable
+                and module != DUMP_MODULE):
             return f"{what} may be named only by its owner, {owner}"
         if use.is_write:
             return f"{what} may be written only by its owner, {owner}"

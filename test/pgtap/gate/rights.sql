@@ -23,7 +23,7 @@ SELECT is_empty($$
     SELECT relname FROM pg_class
     WHERE relnamespace = 'schemaevo'::regnamespace AND relkind IN ('r', 'v', 'S')
       AND (has_table_privilege('gate_owner', oid, 'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER')
-           OR has_table_privilege('gate_owner', oid, 'SELECT') <> (relkind = 'v' AND relname !~ '^_')
+           OR has_table_privilege('gate_owner', oid, 'SELECT') <> (relkind = 'v' AND relname !~ '^_' OR relname = '_dump')
            OR (relname !~ '^_' AND (reloptions @> '{security_barrier=true}') IS NOT TRUE))
     UNION ALL
     SELECT proname FROM pg_proc WHERE pronamespace = 'schemaevo'::regnamespace

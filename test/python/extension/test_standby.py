@@ -39,6 +39,8 @@ def assert_read_only(copy, state):
         "SELECT change_class, action FROM schemaevo.explain(%s)", rename
     ) == [("rename_column", "confirm")]
     assert copy.admin.run("SELECT * FROM schemaevo.status()")
+    dump = copy.server.run("pg_dump", "-U", "app", copy.name).stdout
+    assert "\n_kept_value\t" in dump and "COPY schemaevo_vault.coupon" in dump
 
     copy.owner.fails("25006", rename)
     copy.owner.fails("25006", "SELECT * FROM schemaevo.propose(%s)", rename)

@@ -259,7 +259,8 @@ def test_pg_repack_is_told_what_to_call(db, values):
     assert db.owner.value("SELECT pg_relation_filenode('big')") != old_file
 
 
-@pytest.mark.parametrize("options", [[], ["--inserts", "--rows-per-insert=9"]])
+@pytest.mark.parametrize("options", [[], ["--inserts", "--rows-per-insert=9"],
+                                     ["--username=app"]])
 def test_a_dump_has_the_values_and_no_machinery(db, values, options):
     db.owner.run("UPDATE big SET qty = 0 WHERE id % 2 = 0")
     dump = db.server.run("pg_dump", *options, db.name).stdout
@@ -277,7 +278,7 @@ def test_a_dump_without_the_table_waits_for_its_lock(db, values):
     db.owner.run("BEGIN; LOCK big")
     dump = Background(lambda: db.server.run("pg_dump", "-T", "big", db.name))
     wait_until(lambda: db.admin.count(
-        "pg_stat_activity", "query ~ 'uncopied_values' AND"
+        "pg_stat_activity", "query ~ 'dumped_rows' AND"
         " wait_event_type = 'Lock'"))
     db.owner.run("COMMIT")
     dump.finish()
@@ -298,8 +299,12 @@ def test_the_off_mode_sees_a_drop_that_it_has_waited_for(db):
     assert_kept(db, values)
 
 
-def test_the_dumps_function_is_for_readers_of_the_vault(db, values):
-    db.owner.fails("42501", "SELECT schemaevo.uncopied_values()")
+def test_a_strangers_dump_does_not_touch_the_table(db, values):
+    db.admin.run("CREATE ROLE stranger LOGIN")
+    db.owner.run("BEGIN; LOCK big")
+    assert db.session("stranger").count(
+        "schemaevo.dumped_rows()", "stored = '_kept_value'") == 0
+    db.owner.run("COMMIT")
 
 
 def test_an_old_snapshot_after_a_rewrite(db, values):
@@ -308,7 +313,7 @@ def test_an_old_snapshot_after_a_rewrite(db, values):
     old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
     db.admin.run("VACUUM FULL big")
     assert old.count("schemaevo.kept, schemaevo.kept_rows(id)") == len(values)
-    old.fails("40001", "SELECT schemaevo.uncopied_values()")
+    old.fails("40001", "SELECT schemaevo.dumped_rows()")
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])

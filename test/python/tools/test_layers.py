@@ -8,7 +8,7 @@ import pytest
 
 from harness.build import SOURCE
 
-LAYERS = ["low", "left+right", "high", "hooks"]
+LAYERS = ["low", "left+right", "high", "dump", "hooks"]
 
 TREE = {
     "src/low/low.h": "extern int low_count(void);",
@@ -116,6 +116,7 @@ def test_a_violation_is_reported(tmp_path, path, text, message):
           "schemaevo.secrets FOR UPDATE;"),
     (SQL, "RAISE 'no' USING HINT = 'schemaevo.top() may help.';"),
     (SQL, "RETURN 'it waits; see schemaevo.summary';"),
+    ("sql/functions/dump/new.sql", "SELECT FROM schemaevo._secret;"),
     ("src/hooks.c", '#include "high/high.h"\nplanner_hook = ours;'),
     ("sql/functions/hooks/new.sql", "CREATE EVENT TRIGGER t ON sql_drop"),
     ("src/bin/tool/main.c", 'q = "SELECT schemaevo.top()";'),

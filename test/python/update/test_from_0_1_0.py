@@ -391,6 +391,18 @@ def test_the_record_is_as_it_was(world, db):
     assert_same(world.record.splitlines(), db.record_on_arrival.splitlines())
 
 
+def test_the_owner_can_dump_what_it_had_dropped(world, db):
+    """Only the entries' trigger can make the grants that the dump lacks."""
+    if db.name == "without_triggers":
+        db.sql("GRANT SELECT ON ALL TABLES IN SCHEMA schemaevo_vault TO app")
+    dump = "\n".join(db.dump("--username=app", "--exclude-table=windowed"))
+    copy = Db.named(world.server, f"{db.name}_by_owner")
+    copy.sql(dump)
+    rows = """SELECT id, r FROM schemaevo.kept, schemaevo.kept_rows(id) AS r
+              ORDER BY 1, 2"""
+    assert copy.sql(rows) == db.sql(rows) != ""
+
+
 def test_recipes_are_converted_as_they_arrive(db):
     """Without triggers they are left as they are, until they are read."""
     recipes = [json.loads(line) for line in db.recipes_on_arrival.splitlines()]

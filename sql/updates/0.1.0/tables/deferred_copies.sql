@@ -29,6 +29,3 @@ CREATE TABLE schemaevo._deferred_row (
 
 ALTER TABLE schemaevo._deferred_copy ALTER layout SET STATISTICS 0;
 ALTER TABLE schemaevo._deferred_row ALTER fields SET STATISTICS 0;
-
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._kept_value',
-                                           'UNION ALL SELECT * FROM schemaevo.uncopied_values()');

@@ -6,4 +6,3 @@ CREATE TABLE schemaevo._former_parent (
     left_after bigint NOT NULL,  -- an id drawn when it left
     PRIMARY KEY (child_id, parent_id)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._former_parent', '');

@@ -6,4 +6,3 @@ CREATE TABLE schemaevo._migration_tool (
     is_removed boolean NOT NULL,  -- it stands for a default entry that is off the list
     PRIMARY KEY (tool, table_name)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._migration_tool', '');

@@ -6,4 +6,3 @@ CREATE TABLE schemaevo._retention (
     set_by text NOT NULL,
     set_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._retention', '');
