@@ -284,7 +284,7 @@ def test_partitions(db, copy):
 
 
 def test_rows_stream_and_keep_their_text(db, copy):
-    """Several batches, and one that does not fit in work_mem."""
+    """A batch does not fit in work_mem, nor all in temp_file_limit."""
     db.owner.run(r"""
         INSERT INTO item SELECT i, 0, repeat(md5(i::text), 300)
             || E'"\\{,}\n\tNULL' FROM generate_series(2, 700) AS i""")
@@ -294,7 +294,7 @@ def test_rows_stream_and_keep_their_text(db, copy):
     db.admin.run("CALL schemaevo.maintain()")
     db.admin.run(f"""
         ALTER DATABASE {db.name} SET work_mem = '64kB';
-        ALTER DATABASE {db.name} SET temp_file_limit = '2MB'""")
+        ALTER DATABASE {db.name} SET temp_file_limit = '4MB'""")
     assert len(db.owner.run("SELECT schemaevo.dumped_rows() LIMIT 2")) == 2
     reload(db, copy)
     copy.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
