@@ -69,6 +69,7 @@
 #include "seams/upkeep.h"
 #include "downstream/downstream.h"
 #include "replication/replication.h"
+#include "dump/dump.h"
 #include "hooks.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_command_start);
@@ -607,7 +608,7 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 			locking_take(statement);
 		finish_copies(statement);
 	}
-	if (deferred_is_cloned_fence(statement))
+	if (deferred_is_cloned_fence(statement) || dump_takes_statement(statement))
 		return;
 	if (context == PROCESS_UTILITY_SUBCOMMAND && elements_contain(statement))
 	{
@@ -731,6 +732,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	 * REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
 	 */
 	renames_settle();
+	dump_before_statement(statement);
 	deferred_before_locks(tables_spoiled_by(statement));
 	if (role_is_ungated(statement))
 		locking_take(statement);
