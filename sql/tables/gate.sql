@@ -37,7 +37,6 @@ CREATE TABLE schemaevo._proposal (
     occurrences jsonb NOT NULL DEFAULT '{}'
 );
 CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by, status);
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._proposal', '');
 
 CREATE TABLE schemaevo._window (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
@@ -47,10 +46,9 @@ CREATE TABLE schemaevo._window (
     opened_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     expires_at timestamptz NOT NULL
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._window', '');
 
--- Its value is the OID of the database in which approvals and windows were given. A
--- sequence is neither dumped nor published, so it differs only in a copy that
+-- Its value is the OID of the database in which approvals and windows were given. It is
+-- neither dumped nor, as a sequence, published, so it differs only in a copy that
 -- CREATE DATABASE ... TEMPLATE has made.
 CREATE SEQUENCE schemaevo._home;
 SELECT pg_catalog.setval('schemaevo._home', oid::bigint)

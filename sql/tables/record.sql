@@ -12,7 +12,6 @@ CREATE TABLE schemaevo._table (
     former_name text,  -- that a swap has taken from this table
     held_since bigint  -- an id from before this table had any, if it got this one in a swap
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._table', '');
 
 -- Every governed statement writes here, so it has one index and no trigger.
 CREATE TABLE schemaevo._change (
@@ -30,7 +29,6 @@ CREATE TABLE schemaevo._change (
     statement text NOT NULL,
     detail jsonb NOT NULL
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._change', '');
 
 -- Rows appear with a table's first key change. Until then it is in lineage 1.
 CREATE TABLE schemaevo._lineage (
@@ -43,4 +41,3 @@ CREATE TABLE schemaevo._lineage (
     table_name text NOT NULL,  -- for when the table has gone
     PRIMARY KEY (table_id, lineage)
 );
-SELECT pg_catalog.pg_extension_config_dump('schemaevo._lineage', '');
