@@ -8,6 +8,13 @@
 #include "change/capture.h"
 #include "change/policy.h"
 
+/* The statement that did something. Whoever notes that sets one of these. */
+typedef struct SwapCause
+{
+	struct SwapStatement *statement; /* the gate's */
+	int script_index; /* explain's, from 1 */
+} SwapCause;
+
 /* A table has left its name, by a rename or a drop. */
 typedef struct Departure
 {
@@ -20,7 +27,7 @@ typedef struct Departure
 
 	Change *change; /* of which only the names and the verdict are set */
 	int position; /* among the transaction's departures */
-	struct SwapStatement *statement; /* the gate's; NULL under explain */
+	SwapCause cause;
 } Departure;
 
 /* Another table has taken that name. */
@@ -34,7 +41,7 @@ typedef struct Takeover
 	List *counterparts;
 	bool lacked_key;
 
-	struct SwapStatement *statement; /* likewise */
+	SwapCause cause;
 } Takeover;
 
 /* swap.c */

@@ -2,12 +2,14 @@
  * swap_ahead.c
  *	  Looks through the rest of a query string for the end of a swap.
  *
- * Names can't be resolved before their statements' turn, so this goes by how
- * they are spelt. A wrong answer only moves a refusal to the commit, or back.
+ * Names can't be resolved before their statements' turn, so this goes mostly by
+ * how they are spelt. A wrong answer only moves a refusal to the commit, or
+ *back.
  */
 #include "postgres.h"
 
 #include "commands/defrem.h"
+#include "nodes/makefuncs.h"
 #include "parser/parser.h"
 #include "tcop/pquery.h"
 
@@ -32,7 +34,8 @@ static bool
 rename_gives_name(const RenameStmt *stmt, const Table *table)
 {
 	if (stmt->renameType == OBJECT_SCHEMA)
-		return strcmp(stmt->newname, table->schema) == 0;
+		return strcmp(stmt->newname, table->schema) == 0 &&
+			   table_find(makeRangeVar(stmt->subname, table->name, -1)) != NULL;
 	return stmt->renameType == OBJECT_TABLE &&
 		   strcmp(stmt->newname, table->name) == 0 &&
 		   may_be_in(stmt->relation, table->schema);

@@ -396,10 +396,20 @@ static void
 report_commit(Reading *reading)
 {
 	MemoryContext old = MemoryContextSwitchTo(sketch->context);
-	LateVerdict verdict = swaps_at_commit();
+	List *verdicts = swaps_at_commit();
+	const ScriptStatement *present = reading->statement;
+	ListCell *cell;
 
 	MemoryContextSwitchTo(old);
-	report_late(reading, verdict);
+	foreach(cell, verdicts)
+	{
+		LateVerdict *verdict = lfirst(cell);
+
+		reading->statement =
+			list_nth(reading->script, verdict->script_index - 1);
+		report_late(reading, *verdict);
+	}
+	reading->statement = present;
 }
 
 /*
@@ -441,7 +451,7 @@ read_statement(Reading *reading)
 	}
 
 	old = MemoryContextSwitchTo(sketch->context);
-	unknown = swaps_simulate(tree, prediction.capture, &verdict);
+	unknown = swaps_simulate(tree, reading->next, prediction.capture, &verdict);
 	MemoryContextSwitchTo(old);
 	report_late(reading, verdict);
 	if (reading->next == list_length(reading->script))

@@ -63,6 +63,12 @@ swaps_defer(const Capture *capture, List *script, int next)
 		Change *change = lfirst(cell);
 		bool has_begun;
 
+		/* The gate takes an allowed one out of the log again. */
+		if (change_renames_table(change) && change->action == ACTION_ALLOW &&
+			!table_is_new(change->table) &&
+			table_former_name(change->table) == NULL &&
+			is_finished_later(change, true, script, next))
+			change->is_unseen = true;
 		if (!swap_can_defer(change))
 			continue;
 		has_begun = swap_may_have_begun(sketch->earlier, change);
@@ -89,11 +95,13 @@ set_former_name(Oid relid, const char *name)
 static void
 note_departures(void *argument)
 {
-	List *changes = ((Step *) argument)->changes;
+	Step *step = argument;
 	ListCell *cell;
 
-	(void) swap_note_departures(sketch->earlier, changes);
-	foreach(cell, changes)
+	foreach(cell, swap_note_departures(sketch->earlier, step->changes))
+		((Departure *) lfirst(cell))->cause.script_index =
+			step->verdict->script_index;
+	foreach(cell, step->changes)
 	{
 		Change *change = lfirst(cell);
 		const char *former;
@@ -135,6 +143,7 @@ take_over(List *takeovers, LateVerdict *verdict)
 		int since = columns_unknown_since(takeover);
 		List *differences;
 
+		takeover->cause.script_index = verdict->script_index;
 		if (change_renames_table(first) && !first->is_unseen)
 			sketch->policy = policy_after_rename(
 				sketch->policy, change_new_table_name(first), name, true);
@@ -177,13 +186,14 @@ run_apart(void (*work)(void *), Step *step)
  * any takeovers that the statement makes.
  */
 const char *
-swaps_simulate(Node *statement, const Capture *capture, LateVerdict *verdict)
+swaps_simulate(Node *statement, int script_index, const Capture *capture,
+			   LateVerdict *verdict)
 {
 	Step step = {statement, capture->changes, verdict};
 	const Policy *before = sketch->policy;
 	const char *unknown;
 
-	*verdict = (LateVerdict){0};
+	*verdict = (LateVerdict){.script_index = script_index};
 	run_apart(note_departures, &step);
 	unknown = simulate_statement(statement, capture);
 	if (swap_any_unseen(capture->changes))
@@ -192,33 +202,68 @@ swaps_simulate(Node *statement, const Capture *capture, LateVerdict *verdict)
 	return unknown;
 }
 
-static void
-check_commit(void *argument)
+/* The verdict for a statement, added to a list if it is not yet there. */
+static LateVerdict *
+verdict_for(List **verdicts, SwapCause cause)
 {
-	LateVerdict *verdict = ((Step *) argument)->verdict;
+	LateVerdict *verdict = *verdicts ? llast(*verdicts) : NULL;
+
+	if (verdict == NULL || verdict->script_index != cause.script_index)
+	{
+		verdict = palloc0(sizeof(LateVerdict));
+		verdict->script_index = cause.script_index;
+		*verdicts = lappend(*verdicts, verdict);
+	}
+	return verdict;
+}
+
+static void
+check_commit(void *verdicts)
+{
+	LateVerdict *verdict;
 	ListCell *cell;
 
 	foreach(cell, swap_unfinished(sketch->earlier))
+	{
+		verdict = verdict_for(verdicts, ((Departure *) lfirst(cell))->cause);
 		verdict->changes =
 			lappend(verdict->changes, swap_as_rename(lfirst(cell)));
-	take_over(swap_note_last_arrivals(sketch->earlier), verdict);
+	}
+	foreach(cell, swap_note_last_arrivals(sketch->earlier))
+		take_over(list_make1(lfirst(cell)),
+				  verdict_for(verdicts,
+							  ((Takeover *) lfirst(cell))->departure->cause));
 	foreach(cell, swap_standing(sketch->earlier))
-		if (columns_unknown_since(lfirst(cell)) == 0)
-			verdict->changes =
-				list_concat(verdict->changes,
-							swap_lasting_lacks(lfirst(cell), sketch->policy));
+	{
+		Takeover *takeover = lfirst(cell);
+
+		if (columns_unknown_since(takeover) != 0)
+			continue;
+		verdict = verdict_for(verdicts, takeover->cause);
+		verdict->changes = list_concat(
+			verdict->changes, swap_lasting_lacks(takeover, sketch->policy));
+	}
 }
 
 /*
- * What the gate would find as the script's transaction commits. Call it in the
- * sketch's memory context.
+ * What the gate would find of the script's statements as their transaction
+ * commits, as LateVerdicts. Call it in the sketch's memory context.
  */
-LateVerdict
+List *
 swaps_at_commit(void)
 {
-	LateVerdict verdict = {0};
-	Step step = {.verdict = &verdict};
+	List *verdicts = NIL;
+	int since = uncertain_apart(check_commit, &verdicts);
+	ListCell *cell;
 
-	run_apart(check_commit, &step);
-	return verdict;
+	foreach(cell, verdicts)
+	{
+		LateVerdict *verdict = lfirst(cell);
+
+		if (verdict->script_index == 0)
+			verdicts = foreach_delete_current(verdicts, cell);
+		else if (verdict->uncertain_since == 0)
+			verdict->uncertain_since = since;
+	}
+	return verdicts;
 }

@@ -11,13 +11,14 @@
 typedef struct LateVerdict
 {
 	List *changes;
+	int script_index; /* of the statement that they come from, from 1 */
 	int uncertain_since; /* a line that leaves a table's columns unknown, or 0
 						  */
 } LateVerdict;
 
 extern bool swaps_defer(const Capture *capture, List *script, int next);
-extern const char *swaps_simulate(Node *statement, const Capture *capture,
-								  LateVerdict *verdict);
-extern LateVerdict swaps_at_commit(void);
+extern const char *swaps_simulate(Node *statement, int script_index,
+								  const Capture *capture, LateVerdict *verdict);
+extern List *swaps_at_commit(void);
 
 #endif /* SCHEMAEVO_SWAPS_H */

@@ -143,7 +143,7 @@ takeover_before(const Capture *capture, const char *text)
 	if (change_renames_table(first) && !swap_any_unseen(capture->changes))
 		remember_rules(statement, first);
 	foreach(cell, departures)
-		((Departure *) lfirst(cell))->statement = statement;
+		((Departure *) lfirst(cell))->cause.statement = statement;
 }
 
 static void
@@ -208,7 +208,7 @@ static void
 hand_over(const Takeover *takeover)
 {
 	const Departure *departure = takeover->departure;
-	const SwapStatement *first = departure->statement;
+	const SwapStatement *first = departure->cause.statement;
 	const char *name = departure->table->qualified;
 	char *backup_id = store_value(
 		"SELECT schemaevo._hand_over($1, $2::bigint, $3::bigint, $4::boolean, $5::boolean)",
@@ -250,7 +250,7 @@ settle(List *takeovers, SwapStatement *statement)
 	{
 		Takeover *takeover = lfirst(cell);
 
-		takeover->statement = statement;
+		takeover->cause.statement = statement;
 		changes = list_concat(changes, swap_differences(takeover, NULL));
 	}
 	changes = decide(changes, statement);
@@ -338,7 +338,7 @@ static void
 refuse_plain_renames(List *departures)
 {
 	const SwapStatement *first =
-		((Departure *) linitial(departures))->statement;
+		((Departure *) linitial(departures))->cause.statement;
 	List *renames = NIL;
 	ListCell *cell;
 
@@ -346,7 +346,7 @@ refuse_plain_renames(List *departures)
 	{
 		Departure *departure = lfirst(cell);
 
-		if (departure->statement == first)
+		if (departure->cause.statement == first)
 			renames = lappend(renames, swap_as_rename(departure));
 	}
 	refuse(renames, first);
@@ -362,7 +362,7 @@ check_before_commit(Earlier *earlier)
 		refuse_plain_renames(unfinished);
 	foreach(cell, swap_note_last_arrivals(earlier))
 		settle(list_make1(lfirst(cell)),
-			   ((Takeover *) lfirst(cell))->departure->statement);
+			   ((Takeover *) lfirst(cell))->departure->cause.statement);
 
 	foreach(cell, swap_standing(earlier))
 	{
@@ -370,7 +370,8 @@ check_before_commit(Earlier *earlier)
 		List *lacks = swap_lasting_lacks(takeover, NULL);
 
 		if (lacks != NIL)
-			record(decide(lacks, takeover->statement), takeover->statement);
+			record(decide(lacks, takeover->cause.statement),
+				   takeover->cause.statement);
 	}
 }
 

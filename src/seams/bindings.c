@@ -322,7 +322,8 @@ log_shows_new_meaning(const Backfill *backfill, const char *sql,
 		" FROM schemaevo._change"
 		" WHERE id > coalesce($1::bigint, $2::bigint)"
 		"   AND change_class IN ('rename_column', 'replace_column', 'add_column',"
-		"                        'add_column_default', 'rename_table', 'drop_table')",
+		"                        'add_column_default', 'rename_table', 'replace_table',"
+		"                        'drop_table')",
 		3, after, store_id_text(backfill->seam_id),
 		store_id_text(backfill->table_id));
 	ListCell *cell;
