@@ -44,6 +44,7 @@
 #include "change/kind.h"
 #include "change/locks.h"
 #include "change/scans.h"
+#include "record/claim.h"
 #include "record/listener.h"
 #include "record/record.h"
 #include "record/renames.h"
@@ -527,16 +528,20 @@ finish_copies(Node *statement)
 static void
 on_drop(Oid classid, Oid oid, int subid, const ObjectAccessDrop *drop)
 {
+	bool is_unjudged;
+
 	backstop_note_hook_works();
 	if (subid == 0 && is_enabled(EVT_SQLDrop, "_sql_drop") && deferred_any())
 		deferred_before_object_drop(oid, drop);
 	if (classid != RelationRelationId ||
 		(drop->dropflags & PERFORM_DELETION_INTERNAL) != 0)
 		return;
-	if (is_enabled(EVT_SQLDrop, "_sql_drop"))
-		backstop_check_drop(oid, subid);
+	is_unjudged =
+		is_enabled(EVT_SQLDrop, "_sql_drop") && backstop_check_drop(oid, subid);
 	if (is_enabled(EVT_DDLCommandEnd, "_command_end"))
 		renames_note_drop(oid, subid);
+	if (is_unjudged)
+		renames_settle(); /* no event trigger may follow */
 	if (subid == 0 && is_enabled(EVT_DDLCommandEnd, "_pipeline_end"))
 		watch_relation_dropped(oid);
 }
@@ -748,6 +753,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 		else
 			run_step(kind->kept_before_failure, statement);
 	}
+	claim_before(statement);
 	finish_copies(statement);
 	PG_RETURN_VOID();
 }
@@ -761,6 +767,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 	if (statement == NULL)
 		PG_RETURN_VOID();
 
+	claim_after(statement);
 	gate_end_statement(statement);
 	if (!gate_is_exempt(statement))
 	{

@@ -13,6 +13,7 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "catalog/copying.h"
+#include "catalog/hosted.h"
 #include "catalog/overlay.h"
 
 /*
@@ -107,6 +108,9 @@ copying_can_wait(List *tables, const char *column)
 						  unconstify(char *, column));
 	ListCell *cell;
 
+	/* Such an extension replaces and removes files by calls of its own. */
+	if (OidIsValid(hosted_manager_of_any(tables)))
+		return false;
 	foreach(cell, tables)
 	{
 		Table *table = lfirst(cell);

@@ -38,6 +38,7 @@
 #include "catalog/bounds.h"
 #include "catalog/exposure.h"
 #include "catalog/expression.h"
+#include "catalog/hosted.h"
 #include "catalog/overlay.h"
 #include "catalog/privileges.h"
 #include "catalog/retired.h"
@@ -137,36 +138,34 @@ real_owns_type(Oid type, Oid role)
 	return compat_type_ownercheck(type, role);
 }
 
-static bool
-belongs_to_repack(const Table *table)
-{
-	Oid extension;
-
-	if (strcmp(table->schema, "repack") != 0)
-		return false;
-	extension = getExtensionOfObject(NamespaceRelationId, table->namespace);
-	return OidIsValid(extension) &&
-		   extension == get_extension_oid("pg_repack", true);
-}
-
 /*
  * The last table found to be in no extension, since a migration's statements
  * come in runs. A stale answer only leaves a table governed.
  */
 static Oid last_outside_extensions = InvalidOid;
 
+/* Also sets the table's host. */
 static bool
-is_governed(const Table *table)
+is_governed(Table *table)
 {
+	Oid host;
+
 	if (!table_is_table(table) || table->is_temporary ||
-		table->relid < FirstNormalObjectId || belongs_to_repack(table))
+		table->relid < FirstNormalObjectId)
 		return false;
 	if (creating_extension)
 		last_outside_extensions = InvalidOid;
 	if (table->relid == last_outside_extensions)
 		return true;
-	if (OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)))
-		return joined_extension_hook != NULL && joined_extension_hook(table);
+	host = hosted_by(table->namespace);
+	if (OidIsValid(host) ||
+		OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)))
+	{
+		if (joined_extension_hook != NULL && joined_extension_hook(table))
+			return true;
+		table->host = host;
+		return false;
+	}
 	if (!creating_extension)
 		last_outside_extensions = table->relid;
 	return true;

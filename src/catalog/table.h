@@ -24,6 +24,7 @@ typedef struct Table
 	Oid access_method;
 	bool is_unlogged;
 	bool governed; /* the policy applies to it */
+	Oid host; /* the extension that made it at run time; see hosted.c */
 	bool is_temporary;
 	bool in_vault;
 	bool is_partition;
@@ -67,8 +68,8 @@ typedef struct TableColumn
 } TableColumn;
 
 /*
- * Says whether a table that belongs to an extension was added to it by hand,
- * and so is still governed. The catalog does not tell the two apart.
+ * Says whether a table that belongs to an extension, or is in its schema, was
+ * put there by a user, and so is still governed. The catalog does not tell.
  */
 typedef bool (*JoinedExtensionHook)(const Table *table);
 

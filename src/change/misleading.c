@@ -9,10 +9,12 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_class.h"
 #include "commands/defrem.h"
+#include "commands/extension.h"
 #include "replication/logicalworker.h"
 #include "utils/fmgroids.h"
 #include "utils/syscache.h"
 
+#include "catalog/hosted.h"
 #include "catalog/publication.h"
 #include "change/misleading.h"
 #include "change/tools.h"
@@ -41,13 +43,19 @@ is_heap(Oid access_method)
 
 /*
  * A foreign table's rows are written on another server, whose own table is
- * about to lose the column. Not every access method supports row triggers.
+ * about to lose the column. Not every access method supports row triggers, and
+ * an extension that manages a table makes new children that we never hear of.
  */
 static char *
 doubt_of_guard(List *tree)
 {
+	Oid manager = hosted_manager_of_any(tree);
 	ListCell *cell;
 
+	if (OidIsValid(manager))
+		return psprintf(
+			"the guard can't be put on the rows that extension \"%s\" stores",
+			get_extension_name(manager));
 	foreach(cell, tree)
 	{
 		Table *table = lfirst(cell);

@@ -16,6 +16,7 @@
 #include "util/role.h"
 #include "util/settings.h"
 #include "util/store.h"
+#include "catalog/hosted.h"
 #include "gate/backstop.h"
 #include "gate/frame.h"
 
@@ -40,8 +41,9 @@ report_loss(const char *what)
 		errmsg("statement would lose values of %s that schemaevo has not kept",
 			   what),
 		errdetail(
-			"The gate did not foresee this loss, or its event trigger is disabled."),
-		errhint("Drop or alter that object in a statement of its own."));
+			"The gate did not foresee this loss, its event trigger is disabled, or another extension has bypassed it."),
+		errhint(
+			"Drop or alter that object in a statement of its own. To let another extension drop it, set the policy for that drop to \"allow\"."));
 }
 
 static bool
@@ -82,20 +84,55 @@ check_stored_attribute(const Table *table)
 	}
 }
 
-static void
+/*
+ * Whether a policy, or with NULL the stored one, lets a drop of some class on a
+ * table keep nothing.
+ */
+bool
+backstop_policy_allows(const Policy *policy, const Table *table,
+					   ChangeClass cls)
+{
+	Change *drop = change_make(
+		cls, cls == CLASS_DROP_COLUMN ? OP_DROP_COLUMN : OP_DROP_TABLE,
+		unconstify(Table *, table), NULL);
+
+	drop->reached = list_make1(drop->table);
+	policy_judge(policy, list_make1(drop));
+	return drop->action == ACTION_ALLOW;
+}
+
+/*
+ * For a drop outside any judged statement, as by another extension's C code.
+ * One that manages a table may keep its children in any schema.
+ */
+static bool
+may_go_unjudged(const Table *table, int attnum)
+{
+	if (attnum > 0)
+		return backstop_policy_allows(NULL, table, CLASS_DROP_COLUMN);
+	return OidIsValid(hosted_manager_of_any(table_parents(table))) ||
+		   backstop_policy_allows(NULL, table,
+								  table->is_partition ? CLASS_DROP_PARTITION :
+														CLASS_DROP_TABLE);
+}
+
+static bool
 check_drop(const Table *table, int attnum)
 {
 	if (attnum > 0)
 		check_stored_attribute(table);
-	if (!table->governed || is_permitted(table->relid, attnum))
-		return;
+	if (!table->governed || is_permitted(table->relid, attnum) ||
+		(attnum == 0 && table_is_new(table)))
+		return false;
+	if (gate_frame() == NULL && may_go_unjudged(table, attnum))
+		return true;
 	if (attnum > 0)
 		report_loss(
 			psprintf("column \"%s\" of table \"%s\"",
 					 get_attname(table->relid, (AttrNumber) attnum, false),
 					 table->qualified));
-	if (!table_is_new(table))
-		report_loss(psprintf("table \"%s\"", table->qualified));
+	report_loss(psprintf("table \"%s\"", table->qualified));
+	pg_unreachable();
 }
 
 /* Called by the object access hook for each drop, of whatever object. */
@@ -105,16 +142,19 @@ backstop_note_hook_works(void)
 	hook_works = true;
 }
 
-/* Raise an error if the server may not drop this relation, or this column. */
-void
+/*
+ * Raise an error if the server may not drop this relation, or this column.
+ * Returns whether it is a governed one that goes without the gate.
+ */
+bool
 backstop_check_drop(Oid relid, int attnum)
 {
 	char relkind = get_rel_relkind(relid);
 
-	if ((attnum > 0 || relkind == RELKIND_RELATION ||
-		 relkind == RELKIND_PARTITIONED_TABLE) &&
-		get_rel_persistence(relid) != RELPERSISTENCE_TEMP && is_armed())
-		check_drop(table_get(relid), attnum);
+	return (attnum > 0 || relkind == RELKIND_RELATION ||
+			relkind == RELKIND_PARTITIONED_TABLE) &&
+		   get_rel_persistence(relid) != RELPERSISTENCE_TEMP && is_armed() &&
+		   check_drop(table_get(relid), attnum);
 }
 
 /*

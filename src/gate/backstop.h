@@ -5,8 +5,13 @@
 #ifndef SCHEMAEVO_BACKSTOP_H
 #define SCHEMAEVO_BACKSTOP_H
 
+#include "catalog/table.h"
+#include "change/policy.h"
+
+extern bool backstop_policy_allows(const Policy *policy, const Table *table,
+								   ChangeClass cls);
 extern void backstop_note_hook_works(void);
-extern void backstop_check_drop(Oid relid, int attnum);
+extern bool backstop_check_drop(Oid relid, int attnum);
 extern void backstop_check_dropped_objects(void);
 extern void backstop_check_rewrite(void);
 

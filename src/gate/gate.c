@@ -24,6 +24,7 @@
 #include "gate/frame.h"
 #include "gate/gate.h"
 #include "gate/hold.h"
+#include "gate/hosts.h"
 #include "gate/locking.h"
 #include "gate/message.h"
 
@@ -120,6 +121,8 @@ decide(Node *statement)
 					((Change *) linitial(capture->changes))->table->qualified),
 				errhint("Change the table's replica identity first."));
 
+		if (enforcing)
+			hosts_check(capture);
 		if (changes && enforcing)
 		{
 			approval_find(capture->changes, GetUserId(),
@@ -184,6 +187,7 @@ open_frame(Capture *capture)
 	if (schemaevo_mode == MODE_ENFORCE)
 	{
 		pin_table(capture);
+		hosts_before_acting(capture);
 		act_before(frame);
 	}
 	else

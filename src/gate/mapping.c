@@ -26,6 +26,8 @@
 #include "util/names.h"
 #include "util/store.h"
 #include "catalog/conversion.h"
+#include "catalog/hosted.h"
+#include "kept/hidden.h"
 #include "kept/kept.h"
 #include "kept/scan.h"
 #include "gate/approval.h"
@@ -371,8 +373,21 @@ skips_nulls(const Mapping *mapping, const Column *to)
 	return mapping->not_null || to->not_null || !mapping->had_default;
 }
 
+/*
+ * An OID needs no rights on the type's schema. But an extension that manages
+ * the table reads our subcommand too, and expects a name, as the parser gives.
+ */
+static TypeName *
+type_name_for(List *tree, TypeRef type)
+{
+	if (OidIsValid(hosted_manager_of_any(tree)))
+		return compat_parse_type_name(type.name);
+	return makeTypeNameFromOid(type.oid, type.typmod);
+}
+
 static AlterTableCmd *
-fill_subcommand(const Mapping *mapping, const Column *from, const Column *to)
+fill_subcommand(List *tree, const Mapping *mapping, const Column *from,
+				const Column *to)
 {
 	ColumnDef *def = makeNode(ColumnDef);
 	Node *value = column_reference(from);
@@ -390,7 +405,7 @@ fill_subcommand(const Mapping *mapping, const Column *from, const Column *to)
 		coalesce->location = -1;
 		value = (Node *) coalesce;
 	}
-	def->typeName = makeTypeNameFromOid(to->type.oid, to->type.typmod);
+	def->typeName = type_name_for(tree, to->type);
 	def->collOid = to->collation;
 	def->raw_default = value;
 	def->location = -1;
@@ -618,12 +633,13 @@ mapping_finish(Frame *frame)
 		return;
 	table = table_get(frame->capture->table->relid);
 	tree = table_tree(table);
+	hidden_rows_forbid(table, "carry values over in");
 	foreach(cell, frame->mappings)
 	{
 		Mapping *mapping = lfirst(cell);
 		Column *from = source_column(table, mapping);
 		Column *to = table_column(table, mapping->new_name);
-		AlterTableCmd *fill = fill_subcommand(mapping, from, to);
+		AlterTableCmd *fill = fill_subcommand(tree, mapping, from, to);
 		ValueCopy *copy = keep_overwritten(tree, mapping, from, to, fill);
 
 		fills = lappend(fills, fill);

@@ -24,6 +24,7 @@
 #include "util/store.h"
 #include "record/record.h"
 #include "record/renames.h"
+#include "kept/hidden.h"
 #include "kept/kept.h"
 
 /* Make a partition's constraint or trigger one that can be dropped alone. */
@@ -173,7 +174,12 @@ archive_tables(List *changes)
 	ListCell *cell;
 
 	foreach(cell, changes)
-		tables = list_concat(tables, ((Change *) lfirst(cell))->reached);
+	{
+		Change *change = lfirst(cell);
+
+		hidden_rows_forbid(change->table, "archive");
+		tables = list_concat(tables, change->reached);
+	}
 	foreach(cell, tables)
 	{
 		Oid relid = ((Table *) lfirst(cell))->relid;

@@ -15,12 +15,20 @@
 #include "util/names.h"
 #include "util/store.h"
 #include "catalog/cascade.h"
+#include "catalog/hosted.h"
 #include "kept/guard.h"
 #include "kept/kept.h"
 
-static void
-enable_always(const Table *table, const char *trigger)
+/*
+ * Make a guard or a loader fire in replica sessions too. An extension that
+ * copies a table's triggers to children of its own may forbid that.
+ */
+void
+guard_enable_always(const Table *table, const char *trigger)
 {
+	if (table_stores_rows(table) &&
+		OidIsValid(hosted_manager_of_any(table_tree(table_get(table->relid)))))
+		return;
 	kept_run(table, "ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", table->qualified,
 			 names_quote(trigger));
 }
@@ -39,7 +47,7 @@ create_trigger(const Table *table, const char *name, const char *event,
 		table,
 		"CREATE OR REPLACE TRIGGER %s AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION schemaevo.guard()",
 		names_quote(name), event, table->qualified, when);
-	enable_always(table, name);
+	guard_enable_always(table, name);
 }
 
 static void
@@ -168,6 +176,7 @@ guard_rearm(Table *table)
 
 		foreach(next, guards)
 			if (!((Guard *) lfirst(next))->is_armed)
-				enable_always(lfirst(cell), ((Guard *) lfirst(next))->name);
+				guard_enable_always(lfirst(cell),
+									((Guard *) lfirst(next))->name);
 	}
 }

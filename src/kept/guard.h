@@ -14,6 +14,7 @@
 extern void guard_install(Table *table, const char *column);
 extern void guard_remove(Table *table, const char *column);
 extern void guard_upgrade(const Table *table);
+extern void guard_enable_always(const Table *table, const char *trigger);
 extern void guard_rearm(Table *table);
 
 /* guard_idle.c */

@@ -200,8 +200,7 @@ put_trigger(const Table *table)
 			"CREATE TRIGGER %s BEFORE INSERT ON %s EXECUTE FUNCTION schemaevo.guard_statement()",
 			name, table->qualified);
 	if (trigger == NULL || trigger->tgenabled != TRIGGER_FIRES_ALWAYS)
-		kept_run(table, "ALTER TABLE %s ENABLE ALWAYS TRIGGER %s",
-				 table->qualified, names_quote(name));
+		guard_enable_always(table, name);
 }
 
 /*

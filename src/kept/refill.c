@@ -22,6 +22,7 @@
 #include "util/compat.h"
 #include "util/role.h"
 #include "kept/form.h"
+#include "kept/hidden.h"
 #include "kept/kept.h"
 #include "kept/match.h"
 #include "kept/origin.h"
@@ -225,6 +226,7 @@ Matches *
 refill_match(HeapTupleHeader entry, const Table *table, char *column,
 			 bool trusts_keys)
 {
+	hidden_rows_forbid(table, "restore values to");
 	return match_rows(DatumGetInt64(entry_column(entry, "id")),
 					  refill_tables(table->relid),
 					  match_columns(entry, table, column),

@@ -24,6 +24,7 @@
 #include "util/attempt.h"
 #include "util/calls.h"
 #include "util/compat.h"
+#include "kept/hidden.h"
 #include "kept/scan.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_json_of_value);
@@ -419,6 +420,7 @@ schemaevo_scan_json(PG_FUNCTION_ARGS)
 
 	scan_enter_text_settings();
 	tree = find_all_inheritors(PG_GETARG_OID(0), AccessShareLock, NULL);
+	hidden_rows_forbid(table_get(PG_GETARG_OID(0)), "read the kept values in");
 	foreach(cell, tree)
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION &&
 			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)

@@ -27,6 +27,7 @@
 
 #include "util/compat.h"
 #include "util/json.h"
+#include "util/names.h"
 #include "util/role.h"
 #include "util/settings.h"
 #include "util/store.h"
@@ -34,6 +35,7 @@
 #include "catalog/copying.h"
 #include "kept/deferred.h"
 #include "kept/form.h"
+#include "kept/hidden.h"
 #include "kept/kept.h"
 #include "kept/origin.h"
 #include "kept/scan.h"
@@ -398,6 +400,44 @@ describe_values(const ValueCopy *copy, const char *key, List *tables)
 		origin_describe(tables));
 }
 
+typedef struct QueriedCopy
+{
+	ValueCopy *copy;
+	Source source; /* in the root */
+	Oid relid; /* of the table that the last row was from */
+} QueriedCopy;
+
+static void
+keep_queried_row(TupleTableSlot *row, Oid relid, void *argument)
+{
+	QueriedCopy *queried = argument;
+
+	for (int i = 0; i < list_length(queried->copy->key); i++)
+		if (queried->source.key[i].table != NULL && relid != queried->relid)
+			queried->source.key[i].table = names_of_relation(relid);
+	queried->relid = relid;
+	keep_row(queried->copy, &queried->source, row, NULL);
+}
+
+/* values_keep_column(), for a tree with rows that only a query finds. */
+static void
+keep_by_query(int64 kept_id, List *tables, const char *column)
+{
+	Table *root = linitial(tables);
+	ValueCopy copy = {.kept_id = kept_id, .column = column};
+	char *key = begin_copy(&copy, tables);
+	Relation rel = relation_open(root->relid, NoLock);
+	QueriedCopy queried = {
+		&copy,
+		{get_attnum(root->relid, column), scan_columns(rel, copy.key)},
+		root->relid};
+
+	relation_close(rel, NoLock);
+	hidden_rows_read_all(root, keep_queried_row, &queried);
+	end_copy(&copy);
+	describe_values(&copy, key, tables);
+}
+
 /*
  * Keep all the values of a column that is about to be dropped, under an entry.
  * The Tables are a tree, with its root first. Those of a large one are copied
@@ -406,7 +446,9 @@ describe_values(const ValueCopy *copy, const char *key, List *tables)
 void
 values_keep_column(int64 kept_id, List *tables, const char *column)
 {
-	if (deferred_is_wanted(tables, column))
+	if (hidden_rows_exist(linitial(tables)))
+		keep_by_query(kept_id, tables, column);
+	else if (deferred_is_wanted(tables, column))
 	{
 		ValueCopy copy = {.kept_id = kept_id, .column = column};
 		char *key = choose_key(&copy, tables);
@@ -581,6 +623,7 @@ values_keep_altered(Change *change)
 		write_restoring(change->table->relid, change->column) ==
 			RESTORING_WITHOUT_LOSS)
 		return NULL;
+	hidden_rows_forbid(change->table, "keep the altered values of");
 	copy = palloc0(sizeof(ValueCopy));
 	copy->kept_id = store_next_id();
 	copy->column = change->column;

@@ -147,7 +147,7 @@ record_table_id(const Table *table)
 	return id == 0 ? enter(name) : id;
 }
 
-/* Whether a table was added to an extension by hand, and so stays governed. */
+/* Whether a table was put in an extension or its schema by a user. */
 bool
 record_table_joined_extension(const Table *table)
 {

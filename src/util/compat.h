@@ -48,6 +48,8 @@
 #define compat_parse_type_name(text) typeStringToTypeName(text, NULL)
 #define compat_file_is_new(rel) \
 	((rel)->rd_firstRelfilelocatorSubid != InvalidSubTransactionId)
+#define compat_open_file(tablespace, file) \
+	smgropen((RelFileLocator){tablespace, MyDatabaseId, file}, -1)
 #else
 #define compat_proc_aclcheck pg_proc_aclcheck
 #define compat_proc_ownercheck pg_proc_ownercheck
@@ -58,6 +60,8 @@
 #define compat_parse_type_name typeStringToTypeName
 #define compat_file_is_new(rel) \
 	((rel)->rd_firstRelfilenodeSubid != InvalidSubTransactionId)
+#define compat_open_file(tablespace, file) \
+	smgropen((RelFileNode){tablespace, MyDatabaseId, file}, -1)
 #define compat_class_ownercheck pg_class_ownercheck
 #define compat_type_ownercheck pg_type_ownercheck
 #define compat_namespace_ownercheck pg_namespace_ownercheck
