@@ -1,24 +1,11 @@
 """A subcommand that the gate has never heard of does not pass as safe."""
 
-import os
-import subprocess
 from pathlib import Path
 
-from harness.versions import build_path
+from support.modules import compile_module
 
+SOURCE = Path(__file__).with_name("new_subcommand.c")
 STATEMENT = "ALTER TABLE item ALTER COLUMN 2 SET STATISTICS 7"
-
-
-def compile_library(installation):
-    library = installation.root / "new_subcommand.so"
-    subprocess.run(
-        [installation.setting("cc").split()[0], "-std=gnu17", "-shared",
-         "-fPIC", "-D_GNU_SOURCE", "-o", library,
-         "-I", installation.setting("includedir-server"),
-         Path(__file__).with_name("new_subcommand.c")],
-        env={**os.environ, "PATH": build_path(installation.pg_config)},
-        check=True, umask=0o022)
-    return str(library)
 
 
 def test_it_is_blocked_under_any_policy(installation, db):
@@ -30,7 +17,7 @@ def test_it_is_blocked_under_any_policy(installation, db):
             LANGUAGE C AS %s;
         CREATE EVENT TRIGGER first ON ddl_command_start
             WHEN TAG IN ('ALTER TABLE') EXECUTE FUNCTION new_subcommand()""",
-                 compile_library(installation))
+                 compile_module(installation, SOURCE))
 
     proposal = db.owner.held(STATEMENT)
     assert db.admin.run("SELECT change_class, action FROM schemaevo.changes"
