@@ -106,7 +106,7 @@ count_by_scan(List *tree)
 static Oid
 find_hider(const Table *root)
 {
-	List *tree = root ? table_tree(table_get(root->relid)) : NIL;
+	List *tree = table_tree(table_get(root->relid));
 	Oid manager = hosted_manager_of_any(tree);
 	bool hides;
 

@@ -404,6 +404,7 @@ Datum
 schemaevo_scan_json(PG_FUNCTION_ARGS)
 {
 	Datum *columns;
+	Table *root;
 	List *tree;
 	Row *row;
 	ListCell *cell;
@@ -420,7 +421,9 @@ schemaevo_scan_json(PG_FUNCTION_ARGS)
 
 	scan_enter_text_settings();
 	tree = find_all_inheritors(PG_GETARG_OID(0), AccessShareLock, NULL);
-	hidden_rows_forbid(table_get(PG_GETARG_OID(0)), "read the kept values in");
+	root = table_get(PG_GETARG_OID(0));
+	if (root != NULL)
+		hidden_rows_forbid(root, "read the kept values in");
 	foreach(cell, tree)
 		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION &&
 			get_rel_persistence(lfirst_oid(cell)) != RELPERSISTENCE_TEMP)
