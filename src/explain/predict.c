@@ -16,6 +16,7 @@
 #include "util/compat.h"
 #include "util/role.h"
 #include "change/scans.h"
+#include "gate/hosts.h"
 #include "explain/blocking.h"
 #include "explain/predict.h"
 #include "explain/simulate.h"
@@ -314,6 +315,7 @@ predict(Node *statement)
 	capture_split_renames(capture);
 	if (capture->changes != NIL)
 		policy_judge(sketch->policy, capture->changes);
+	hosts_foresee(capture, sketch->policy);
 	check_replacements(capture);
 
 	prediction.capture = capture;
