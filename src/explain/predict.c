@@ -17,6 +17,7 @@
 #include "util/role.h"
 #include "change/scans.h"
 #include "change/swap.h"
+#include "gate/hosts.h"
 #include "explain/blocking.h"
 #include "explain/predict.h"
 #include "explain/simulate.h"
@@ -316,6 +317,7 @@ predict(Node *statement)
 	if (capture->changes != NIL)
 		policy_judge(sketch->policy, capture->changes);
 	swap_excuse(capture->changes, sketch->earlier, sketch->policy, false);
+	hosts_foresee(capture, sketch->policy);
 	check_replacements(capture);
 
 	prediction.capture = capture;

@@ -25,6 +25,7 @@
 #include "gate/frame.h"
 #include "gate/gate.h"
 #include "gate/hold.h"
+#include "gate/hosts.h"
 #include "gate/locking.h"
 #include "gate/message.h"
 #include "gate/takeover.h"
@@ -124,6 +125,8 @@ decide(Node *statement)
 					((Change *) linitial(capture->changes))->table->qualified),
 				errhint("Change the table's replica identity first."));
 
+		if (enforcing)
+			hosts_check(capture);
 		if (changes && enforcing)
 		{
 			approval_find(capture->changes, GetUserId(),
@@ -190,6 +193,7 @@ open_frame(Capture *capture)
 	if (schemaevo_mode == MODE_ENFORCE)
 	{
 		pin_table(capture);
+		hosts_before_acting(capture);
 		act_before(frame);
 	}
 	else
