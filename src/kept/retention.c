@@ -49,22 +49,7 @@ typedef struct Expiry
 	bool is_in_statement; /* a user's, and not in maintain() */
 } Expiry;
 
-/* This and the next cost far less than planning a query. */
-static bool
-has_rules(void)
-{
-	Relation rel = table_open(store_relid("_retention"), AccessShareLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	SysScanDesc scan =
-		systable_beginscan(rel, InvalidOid, false, snapshot, 0, NULL);
-	bool found = HeapTupleIsValid(systable_getnext(scan));
-
-	systable_endscan(scan);
-	UnregisterSnapshot(snapshot);
-	table_close(rel, AccessShareLock);
-	return found;
-}
-
+/* This costs far less than planning a query. */
 static bool
 has_many_copies(const char *name)
 {
@@ -218,7 +203,7 @@ retention_remove_surplus(int64 kept_id)
 	List *entries;
 	ListCell *cell;
 
-	if (kept_id == 0 || !has_rules())
+	if (kept_id == 0 || !store_has_rows("_retention"))
 		return;
 	entries = first_column(
 		store_query("SELECT schemaevo._surplus_copies($1::bigint, $2::integer)",
@@ -246,7 +231,7 @@ changes_logged(List *changes)
 static void
 rules_moved(const char *old_prefix, const char *new_prefix, bool whole)
 {
-	if (has_rules())
+	if (store_has_rows("_retention"))
 		store_query("SELECT schemaevo._move_retention($1, $2, $3::boolean)", 3,
 					old_prefix, new_prefix, whole ? "true" : "false");
 }

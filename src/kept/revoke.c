@@ -8,13 +8,10 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/table.h"
 #include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_func.h"
-#include "utils/snapmgr.h"
 
 #include "util/compat.h"
 #include "util/json.h"
@@ -140,22 +137,6 @@ describe_revocation(StringInfo json, Node *statement)
 	return true;
 }
 
-/* Whether anything is kept. This costs far less than planning a query. */
-static bool
-has_entries(void)
-{
-	Relation rel = table_open(store_relid("_kept"), AccessShareLock);
-	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	SysScanDesc scan =
-		systable_beginscan(rel, InvalidOid, false, snapshot, 0, NULL);
-	bool found = HeapTupleIsValid(systable_getnext(scan));
-
-	systable_endscan(scan);
-	UnregisterSnapshot(snapshot);
-	table_close(rel, AccessShareLock);
-	return found;
-}
-
 /*
  * If a user's statement that is about to run revokes privileges, take those out
  * of all recipes. Between installing a package and updating the extension this
@@ -171,7 +152,7 @@ revoke_in_recipes(Node *statement)
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
 	if (!describe_revocation(&json, statement) || !store_is_current() ||
-		!has_entries())
+		!store_has_rows("_kept"))
 		return;
 	appendStringInfoChar(&json, '}');
 	store_query(

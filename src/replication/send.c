@@ -4,14 +4,12 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
 #include "commands/trigger.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 
 #include "util/calls.h"
 #include "util/json.h"
@@ -35,17 +33,10 @@ send_is_publishing(void)
 
 	if (cached_version != store_version("_publication"))
 	{
-		Relation rel = table_open(store_relid("_publication"), AccessShareLock);
 		uint64 version = store_version("_publication");
-		Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-		SysScanDesc scan =
-			systable_beginscan(rel, InvalidOid, false, snapshot, 0, NULL);
 
-		publishing = systable_getnext(scan) != NULL;
+		publishing = store_has_rows("_publication");
 		cached_version = version;
-		systable_endscan(scan);
-		UnregisterSnapshot(snapshot);
-		table_close(rel, AccessShareLock);
 	}
 	return publishing;
 }

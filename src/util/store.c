@@ -256,7 +256,23 @@ store_value(const char *sql, int nargs, ...)
 	return rows == NIL ? NULL : ((char **) linitial(rows))[0];
 }
 
-/* An id as an argument for those. 0 becomes NULL. */
+/* Whether a stored table has any row. This costs far less than a query. */
+bool
+store_has_rows(const char *table)
+{
+	Relation rel = table_open(store_relid(table), AccessShareLock);
+	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
+	SysScanDesc scan =
+		systable_beginscan(rel, InvalidOid, false, snapshot, 0, NULL);
+	bool found = HeapTupleIsValid(systable_getnext(scan));
+
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(rel, AccessShareLock);
+	return found;
+}
+
+/* An id as an argument for a query. 0 becomes NULL. */
 char *
 store_id_text(int64 id)
 {

@@ -25,6 +25,7 @@ extern void store_insert_undecoded(const char *table, const char *key,
 								   int natts, Datum *values, bool *nulls);
 extern List *store_query(const char *sql, int nargs, ...);
 extern char *store_value(const char *sql, int nargs, ...);
+extern bool store_has_rows(const char *table);
 extern char *store_id_text(int64 id);
 extern char *store_oid_text(Oid oid);
 extern int64 store_text_id(const char *text);

@@ -82,7 +82,8 @@ SWAPS = {
 
 @pytest.mark.parametrize("form", SWAPS)
 def test_an_unchanged_swap_needs_nobody(db, form):
-    db.owner.run("CREATE SCHEMA side; ALTER TABLE item ALTER qty SET DEFAULT 1")
+    db.owner.run("CREATE SCHEMA side;"
+                 " ALTER TABLE item ALTER qty SET DEFAULT 1")
     rule(db, "drop_column", "deny", "public.item")
     if form != "built":
         stage(db)
@@ -431,8 +432,8 @@ def test_kept_columns_and_seams_stay_with_their_rows(db):
     db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
     assert db.owner.run("TABLE item") == [(1, 7, None, "555")]
     assert db.owner.run("TABLE item_old") == [(1, 5, "one", None)]
-    assert db.owner.values("SELECT tablename FROM pg_indexes"
-                           " WHERE indexname = 'item_note_idx'") == ["item_old"]
+    assert db.owner.value("SELECT tablename FROM pg_indexes"
+                          " WHERE indexname = 'item_note_idx'") == "item_old"
 
 
 def test_a_backup_is_restored_beside_a_later_one(db):
