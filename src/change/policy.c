@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/varlena.h"
 
 #include "util/compat.h"
 #include "util/store.h"
@@ -261,25 +262,46 @@ best_match(const Policy *policy, ChangeClass cls, const Scope *name,
 	return best;
 }
 
+static ChangeAction
+action_of(const Rule *rule, ChangeClass cls)
+{
+	return rule ? rule->action : defaults[cls];
+}
+
+/* Whether a table's name has in it the one that a swap took from it. */
+static bool
+is_named_after(const Table *table, const char *former)
+{
+	List *parts = textToQualifiedNameList(cstring_to_text(former));
+
+	return strstr(table->name, strVal(llast(parts))) != NULL;
+}
+
 /*
- * A table that another has replaced is judged by the name that it had. A rule
- * for its present name counts if it is stricter, or if it is the only one that
- * was written for either name. One for a whole schema was not.
+ * A table that another has replaced may still be in use, and has the stricter
+ * of its two names' rules.
+ *
+ * Only the drop of one that is named as a backup can be let off by either. A
+ * rule for its present name then has to be the only one that was written for
+ * the two, and one for a whole schema was not.
  */
 static const Rule *
-rule_for_backup(const Policy *policy, ChangeClass cls, const Scope *name,
-				const Scope *former)
+rule_for_replaced(const Policy *policy, ChangeClass cls, const Table *table,
+				  const char *former)
 {
-	const Rule *rule = best_match(policy, cls, former, NULL);
-	const Rule *own = best_match(policy, cls, name, former);
+	Scope *name = scope_of_table(table->schema, table->name);
+	Scope *old_name = scope_parse(former);
+	bool is_backup = cls == CLASS_DROP_TABLE && is_named_after(table, former);
+	const Rule *rule = best_match(policy, cls, old_name, NULL);
+	const Rule *own =
+		best_match(policy, cls, name, is_backup ? old_name : NULL);
 
-	if (own == NULL)
+	if (is_backup && own == NULL)
 		return rule;
-	if (own->action > (rule ? rule->action : defaults[cls]) ||
-		(!scope_is_schema_wide(own->scope) &&
-		 (rule == NULL || rule->scope->literals == 0)))
+	if (is_backup && !scope_is_schema_wide(own->scope) &&
+		(rule == NULL || rule->scope->literals == 0))
 		return own;
-	return rule;
+	return action_of(own, cls) > action_of(rule, cls) ? own : rule;
 }
 
 /*
@@ -297,7 +319,7 @@ rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 
 	check_stack_depth();
 	if (former != NULL)
-		return rule_for_backup(policy, cls, name, scope_parse(former));
+		return rule_for_replaced(policy, cls, table, former);
 	if (parents == NIL)
 		return best_match(policy, cls, name, NULL);
 
@@ -312,8 +334,7 @@ rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 							rule->scope->literals == 0))
 			rule = own;
 		if (cell == list_head(parents) ||
-			(rule ? rule->action : defaults[cls]) >
-				(strictest ? strictest->action : defaults[cls]))
+			action_of(rule, cls) > action_of(strictest, cls))
 			strictest = rule;
 	}
 	return strictest;
@@ -330,7 +351,29 @@ action_for(const Policy *policy, ChangeClass cls, const Table *table)
 	if (table->in_vault)
 		return ACTION_DENY;
 	rule = policy->buckets[cls] ? rule_for(policy, cls, table) : NULL;
-	return rule ? rule->action : defaults[cls];
+	return action_of(rule, cls);
+}
+
+/*
+ * Whether, in any class, a rule that is not for everything holds a table more
+ * strictly than another table is held.
+ */
+bool
+policy_guards_more(const Policy *policy, const Table *table, const Table *other)
+{
+	if (policy == NULL)
+		policy = stored_policy();
+	for (int cls = 0; cls < NUM_POLICY_CLASSES; cls++)
+	{
+		const Rule *rule =
+			policy->buckets[cls] ? rule_for(policy, cls, table) : NULL;
+
+		if (rule != NULL && rule->scope->literals > 0 &&
+			rule->action >= ACTION_CONFIRM &&
+			rule->action > action_for(policy, cls, other))
+			return true;
+	}
+	return false;
 }
 
 /* The governed ones among some Tables that no rule says "retire" for. */

@@ -16,6 +16,8 @@ typedef bool (*VaultCheck)(const Change *drop);
 extern void policy_register_vault_check(VaultCheck check);
 
 extern void policy_judge(const Policy *policy, List *changes);
+extern bool policy_guards_more(const Policy *policy, const Table *table,
+							   const Table *other);
 extern char *policy_refusal_of_copy(const Policy *policy, List *tables,
 									Table *source, const char *column);
 extern const Policy *policy_after_rename(const Policy *policy,

@@ -138,8 +138,8 @@ is_unknown_outside(const Earlier *earlier, const Table *table)
 }
 
 /* Whether this transaction has moved a table aside to make room for another. */
-static bool
-is_moved_aside(const Earlier *earlier, const Table *table)
+bool
+swap_is_moved_aside(const Earlier *earlier, const Table *table)
 {
 	ListCell *cell;
 
@@ -197,20 +197,22 @@ action_for(const Policy *policy, ChangeClass cls, List *tables)
 }
 
 /*
- * A staging table's name goes out of use without a word. That won't do for a
- * table whose rule guards its name more closely than the one that it takes.
+ * Whether no reader will see a rename. A staging table's name goes out of use
+ * without a word, but a table that has rules to lose is no staging table.
  */
 static bool
-may_take_over(const Earlier *earlier, const Policy *policy,
-			  const Change *rename)
+is_unseen(const Change *rename, const Earlier *earlier, const Policy *policy,
+		  bool is_vouched)
 {
+	const Table *table = rename->table;
 	Departure *departure = departure_taken_by(earlier, rename);
 
-	return departure != NULL &&
-		   (rename->action <= ACTION_CONFIRM ||
-			is_unknown_outside(earlier, rename->table) ||
-			rename->action <= action_for(policy, CLASS_RENAME_TABLE,
-										 list_make1(departure->table)));
+	if (is_unknown_outside(earlier, table) &&
+		(departure != NULL || is_vouched || is_result(earlier, table)))
+		return true;
+	if (departure != NULL)
+		return !policy_guards_more(policy, table, departure->table);
+	return swap_is_moved_aside(earlier, table);
 }
 
 /*
@@ -254,16 +256,11 @@ swap_excuse(List *changes, const Earlier *earlier, const Policy *policy,
 	foreach(cell, changes)
 	{
 		Change *change = lfirst(cell);
-		const Table *table = change->table;
 
 		if (change->operation == OP_RENAME_COLUMN)
 			judge_dbt_retype(change, earlier, policy);
-		if (!change_renames_table(change) || table->in_vault)
-			continue;
-		if (may_take_over(earlier, policy, change) ||
-			is_moved_aside(earlier, table) ||
-			(is_unknown_outside(earlier, table) &&
-			 (is_vouched || is_result(earlier, table))))
+		else if (change_renames_table(change) && !change->table->in_vault &&
+				 is_unseen(change, earlier, policy, is_vouched))
 		{
 			change->is_unseen = true;
 			change->action = ACTION_ALLOW;

@@ -199,6 +199,8 @@ compare_types(List **changes, const Departure *departure, const Column *old,
 							OP_ALTER_TYPE, old->name);
 	change->old_type = old->type.name;
 	change->new_type = column->type.name;
+	change->conversion =
+		conversion_make(departure->table, old, column->type, NULL);
 	if (relation == TYPE_WIDER || !list_member_int(departure->key, old->attnum))
 		return;
 

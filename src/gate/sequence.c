@@ -283,12 +283,12 @@ sequence_list_locks(LockSet *set, List *changes)
 	}
 }
 
-/* Whether nextval() already fails. */
+/* Whether less than a hundredth of its range is left. */
 static bool
-is_exhausted(Oid sequence)
+is_nearly_exhausted(Oid sequence)
 {
 	return store_query(
-			   "SELECT 1 FROM pg_sequence WHERE seqrelid = $1::oid AND pg_sequence_last_value(seqrelid)::numeric + seqincrement NOT BETWEEN seqmin AND seqmax",
+			   "SELECT 1 FROM pg_sequence WHERE seqrelid = $1::oid AND pg_sequence_last_value(seqrelid) + seqincrement::numeric + sign(seqincrement::numeric) * (seqmax::numeric - seqmin) / 100 NOT BETWEEN seqmin AND seqmax",
 			   1, store_oid_text(sequence)) != NIL;
 }
 
@@ -299,9 +299,9 @@ is_exhausted(Oid sequence)
  * is right with either the old ones or the new. So only change those, under a
  * lock that keeps out other DDL.
  *
- * A rollback then leaves the counter where it is, which for an exhausted
- * sequence would be past its old limit. Nobody can use that one anyway, so it
- * gets ALTER SEQUENCE.
+ * A rollback then leaves the counter where it is, and a dump would not restore
+ * if that were past the old limit. So a sequence that is nearly exhausted gets
+ * ALTER SEQUENCE, once the rewrite is over.
  */
 static void
 widen_shared(Oid sequence, const Width *width)
@@ -362,7 +362,7 @@ sequence_widen(Change *change)
 				errhint("Have the sequence's owner run %s.", sql));
 			continue;
 		}
-		if (is_shared(sequence, change) && !is_exhausted(sequence))
+		if (is_shared(sequence, change) && !is_nearly_exhausted(sequence))
 			widen_shared(sequence, width);
 		else
 			role_run_ungated(GetUserId(), sql, NULL);

@@ -27,6 +27,7 @@
 #include "gate/approval.h"
 #include "gate/hold.h"
 #include "gate/message.h"
+#include "gate/sequence.h"
 #include "gate/takeover.h"
 
 /* What a refusal or the log needs of a statement that has long ended. */
@@ -143,7 +144,15 @@ takeover_before(const Capture *capture, const char *text)
 	if (change_renames_table(first) && !swap_any_unseen(capture->changes))
 		remember_rules(statement, first);
 	foreach(cell, departures)
-		((Departure *) lfirst(cell))->cause.statement = statement;
+	{
+		Departure *departure = lfirst(cell);
+
+		departure->cause.statement = statement;
+		if (IsolationUsesXactSnapshot())
+			store_query("SELECT schemaevo._check_snapshot($1::bigint, $2)", 2,
+						store_id_text(departure->change->table_id),
+						departure->table->qualified);
+	}
 }
 
 static void
@@ -241,6 +250,28 @@ record(List *changes, const SwapStatement *statement)
 }
 
 static void
+complete(Change *difference, const Takeover *takeover)
+{
+	const Change *first = takeover->departure->change;
+
+	/* The first rename's row has left the log, but not its approval. */
+	if (difference->cls == CLASS_REPLACE_TABLE && change_renames_table(first) &&
+		!change_needs_approval(difference))
+	{
+		difference->proposal_id = first->proposal_id;
+		difference->window_id = first->window_id;
+	}
+
+	/* A large table's key is widened by a swap, and keeps its old sequence. */
+	if (difference->operation == OP_ALTER_TYPE &&
+		schemaevo_mode == MODE_ENFORCE)
+	{
+		difference->reached = table_tree(table_get(takeover->successor));
+		sequence_widen(difference);
+	}
+}
+
+static void
 settle(List *takeovers, SwapStatement *statement)
 {
 	List *changes = NIL;
@@ -258,26 +289,23 @@ settle(List *takeovers, SwapStatement *statement)
 	foreach(cell, takeovers)
 	{
 		const Takeover *takeover = lfirst(cell);
-		const Change *first = takeover->departure->change;
 		ListCell *next;
 
 		hand_over(takeover);
-
-		/* The first rename's row has left the log, but not its approval. */
-		foreach(next, first->proposal_id || first->window_id ? changes : NIL)
-		{
-			Change *change = lfirst(next);
-
-			if (change->cls == CLASS_REPLACE_TABLE &&
-				change->table == first->table && change_renames_table(first) &&
-				!change_needs_approval(change))
-			{
-				change->proposal_id = first->proposal_id;
-				change->window_id = first->window_id;
-			}
-		}
+		foreach(next, changes)
+			if (((Change *) lfirst(next))->table == takeover->departure->table)
+				complete(lfirst(next), takeover);
 	}
 	record(changes, statement);
+}
+
+/* Nobody adds a column to a backup. */
+static bool
+shows_table_in_use(const Change *change)
+{
+	return change->operation == OP_ADD_COLUMN &&
+		   table_former_name(change->table) != NULL &&
+		   !swap_is_moved_aside(earlier_in_transaction(), change->table);
 }
 
 /*
@@ -308,6 +336,11 @@ takeover_after(List *changes, const char *text)
 						change->table->qualified,
 						change_new_table_name(change));
 	}
+
+	foreach(cell, changes)
+		if (shows_table_in_use(lfirst(cell)))
+			store_query("SELECT schemaevo._set_aside($1::bigint, NULL)", 1,
+						store_id_text(((Change *) lfirst(cell))->table_id));
 
 	takeovers = swap_note_arrivals(earlier_in_transaction(), changes, NULL);
 	if (takeovers != NIL)

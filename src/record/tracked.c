@@ -44,6 +44,7 @@ static struct
 {
 	uint64 version;
 	int64 id;
+	bool has_former_name;
 	char name[4 * NAMEDATALEN + 2]; /* room for a name that is all quotes */
 } last;
 
@@ -102,9 +103,18 @@ find_tracked(const char *name)
 	{
 		last.version = version;
 		last.id = tracked.id;
+		last.has_former_name = tracked.former_name != NULL;
 		strlcpy(last.name, name, sizeof(last.name));
 	}
 	return tracked;
+}
+
+static bool
+is_last(const char *name)
+{
+	AcceptInvalidationMessages();
+	return last.version == store_version("_table") &&
+		   strcmp(last.name, name) == 0;
 }
 
 /*
@@ -147,10 +157,7 @@ enter(const char *name)
 int64
 record_find_table(const char *name)
 {
-	AcceptInvalidationMessages();
-	if (last.version == store_version("_table") && strcmp(last.name, name) == 0)
-		return last.id;
-	return find_tracked(name).id;
+	return is_last(name) ? last.id : find_tracked(name).id;
 }
 
 /* The same, but a table that has no id gets one. */
@@ -176,5 +183,7 @@ record_table_joined_extension(const Table *table)
 char *
 record_former_name(const Table *table)
 {
+	if (is_last(table->qualified) && !last.has_former_name)
+		return NULL;
 	return find_tracked(table->qualified).former_name;
 }

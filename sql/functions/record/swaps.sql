@@ -21,7 +21,21 @@ BEGIN
 END
 $$;
 
--- Marks a table as one that has made room for another, under this name.
+-- Under REPEATABLE READ, raises a serialization failure if a table has got its id since
+-- the snapshot. The functions here could not see it.
+CREATE OR REPLACE FUNCTION schemaevo._check_snapshot(tracked bigint, table_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM schemaevo._table WHERE id = tracked FOR KEY SHARE;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'could not serialize access due to a concurrent change to table "%"', table_name
+            USING ERRCODE = 'serialization_failure';
+    END IF;
+END
+$$;
+
+-- Marks a table as one that has made room for another, under this name. With null,
+-- marks it as one in its own right again.
 CREATE OR REPLACE FUNCTION schemaevo._set_aside(tracked bigint, left_name text) RETURNS void
 LANGUAGE sql AS $$
     UPDATE schemaevo._table SET former_name = left_name WHERE id = tracked

@@ -112,6 +112,13 @@ def test_it_is_left_alone(db, case):
     assert logged(db, "narrow_sequences") == []
 
 
+def test_a_rollback_leaves_no_counter_past_its_limit(db):
+    db.owner.run(f"{SHARED}; SELECT setval('t_id_seq', {2**31 - 2})")
+    db.owner.run(f"BEGIN; {WIDEN}; INSERT INTO t SELECT FROM"
+                 " generate_series(1, 3); ROLLBACK")
+    assert db.owner.value("SELECT last_value FROM t_id_seq") == 2**31 - 2
+
+
 @pytest.mark.parametrize("schema", [SERIAL, SHARED], ids=["own", "shared"])
 def test_an_exhausted_key_goes_on(db, schema):
     insert = "INSERT INTO t DEFAULT VALUES RETURNING id"

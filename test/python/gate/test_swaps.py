@@ -537,3 +537,64 @@ def test_backups_that_fill_the_vault_are_held_under_the_name(db):
     db.admin.run("SELECT schemaevo.set_retention('public.item', copies => 1)")
     db.owner.run("DROP TABLE item_old")
     assert (pending(db), len(db.kept())) == ([], 1)
+
+
+@pytest.mark.parametrize("way", [
+    "DROP TABLE junk; ALTER TABLE item RENAME TO junk",
+    f"{AWAY}; ALTER TABLE junk RENAME TO item;"
+    " ALTER TABLE item_old RENAME TO junk"])
+def test_a_table_does_not_shed_its_rule_unasked(db, way):
+    db.owner.run(f"CREATE TABLE junk {SAME}")
+    rule(db, "drop_table", "deny", "public.item")
+    db.owner.held(way)
+
+
+def test_an_old_table_in_use_gets_no_laxer_rule(db):
+    db.owner.run(f"ALTER TABLE item RENAME TO stock; CREATE TABLE item {SAME}")
+    for change_class in ("drop_column", "drop_table"):
+        rule(db, change_class, "allow", "public.item")
+    assert db.owner.values("""
+        SELECT action FROM schemaevo.explain(
+            'ALTER TABLE stock DROP note; DROP TABLE stock')
+    """) == ["retire", "archive"]
+
+    listed = ("SELECT value FROM schemaevo.status()"
+              " WHERE item = 'replaced table'")
+    assert db.owner.values(listed) == [
+        "public.stock was public.item until a swap"]
+    db.owner.run("ALTER TABLE stock ADD day date")
+    assert db.owner.values(listed) == []
+    db.owner.run("DROP TABLE stock")
+    assert db.kept() == [("table", "public.stock", None)]
+
+
+def test_an_old_table_can_become_the_first_partition(db):
+    rebuild(db, f"{SAME} PARTITION BY RANGE (id)",
+            "ALTER TABLE item ATTACH PARTITION item_old DEFAULT")
+    db.migrate("DROP TABLE item_old")
+    db.admin.run("SELECT schemaevo.restore(%s)", db.kept_id("public.item_old"))
+    assert db.owner.count("item") == 1
+
+
+def test_a_key_that_a_swap_widens_gets_a_wide_sequence(db):
+    db.owner.run("CREATE TABLE t (id serial); SELECT setval('t_id_seq', 9)")
+    db.owner.run("""
+        CREATE TABLE t_new (id bigint NOT NULL DEFAULT nextval('t_id_seq'));
+        ALTER TABLE t RENAME TO t_old; ALTER TABLE t_new RENAME TO t""")
+    db.owner.run("SELECT setval('t_id_seq', 2147483647)")
+    assert db.owner.value(
+        "INSERT INTO t DEFAULT VALUES RETURNING id") == 2147483648
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_a_swap_after_the_snapshot_is_a_serialization_failure(db, is_tracked):
+    if is_tracked:
+        db.owner.run("ALTER TABLE item ALTER qty SET DEFAULT 1")
+    late = db.session("app")
+    late.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    rebuild(db)
+    db.owner.run("DROP TABLE item_old")
+    swap = f"CREATE TABLE item_new {SAME}; {AWAY}; {IN}"
+    late.fails("40001", swap)
+    late.run(f"ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ; {swap};"
+             " COMMIT")
