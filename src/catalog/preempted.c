@@ -182,9 +182,12 @@ former_schema_name(Oid namespace)
 	return NameStr(((Form_pg_namespace) lfirst_form(list_head(rows)))->nspname);
 }
 
-/* One that the transaction made itself counts as not governed. */
-static Table *
-former_table(Form_pg_class form, List *members)
+/*
+ * Fill in what a table was, and whose. One that the transaction made itself
+ * counts as not governed.
+ */
+static void
+identify(PreemptedTable *entry, Form_pg_class form, List *members)
 {
 	Table *table = palloc0(sizeof(Table));
 
@@ -197,17 +200,17 @@ former_table(Form_pg_class form, List *members)
 	table->is_partition = form->relispartition;
 	table->host = hosted_by(form->relnamespace);
 
-	if (OidIsValid(table->host) || list_member_oid(members, table->relid) ||
-		list_member_oid(members, table->namespace))
-		table->governed = joined_extension_hook(table);
-	else
-		table->governed = true;
-	if (table->governed)
+	entry->table = table;
+	entry->was_extensions =
+		(OidIsValid(table->host) || list_member_oid(members, table->relid) ||
+		 list_member_oid(members, table->namespace)) &&
+		!joined_extension_hook(table);
+	if (!entry->was_extensions)
 		table->host = InvalidOid;
-	if (former_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
-					table->relid, is_deleted_by_transaction) == NIL)
-		table->governed = false;
-	return table;
+	table->governed =
+		!entry->was_extensions &&
+		former_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
+					table->relid, is_deleted_by_transaction) != NIL;
 }
 
 /* A dropped or replaced file stays until the commit. */
@@ -298,7 +301,7 @@ preempted_tables(void)
 		if (!entry->is_gone && !entry->has_new_file && entry->parents == NIL)
 			continue;
 		entry->was_empty = was_empty(form);
-		entry->table = former_table(form, members);
+		identify(entry, form, members);
 		found = lappend(found, entry);
 	}
 	return found;
@@ -325,7 +328,8 @@ preempted_columns(const Table *table)
 			 now->column->type.typmod == form->atttypmod))
 			continue;
 		entry = palloc(sizeof(PreemptedColumn));
-		*entry = (PreemptedColumn){NameStr(form->attname), now == NULL};
+		*entry = (PreemptedColumn){NameStr(form->attname), form->attnum,
+								   now == NULL};
 		found = lappend(found, entry);
 	}
 	return found;

@@ -12,6 +12,7 @@ typedef struct PreemptedTable
 {
 	Table *table; /* as it was, with only its names, "governed" and "host" */
 	List *parents; /* the OIDs of those that it has lost */
+	bool was_extensions; /* as a member, or by its schema */
 	bool is_gone;
 	bool has_new_file;
 	bool was_empty; /* for certain */
@@ -21,6 +22,7 @@ typedef struct PreemptedTable
 typedef struct PreemptedColumn
 {
 	char *name;
+	AttrNumber attnum;
 	bool is_gone;
 } PreemptedColumn;
 

@@ -7,21 +7,27 @@
  */
 #include "postgres.h"
 
+#include "catalog/objectaddress.h"
 #include "catalog/pg_class.h"
 #include "commands/event_trigger.h"
 #include "fmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 #include "util/role.h"
 #include "util/settings.h"
 #include "util/store.h"
+#include "util/xact.h"
 #include "catalog/hosted.h"
 #include "gate/backstop.h"
 #include "gate/frame.h"
 
 /* The object access hook has seen a drop in this connection. */
 static bool hook_works = false;
+
+/* The addresses of what the gate, or our own code, has dropped on purpose. */
+static XactStack intended_drops;
 
 static bool
 is_armed(void)
@@ -142,6 +148,35 @@ backstop_note_hook_works(void)
 	hook_works = true;
 }
 
+static void
+note_intended_drop(Oid relid, int attnum)
+{
+	ObjectAddress *address =
+		MemoryContextAlloc(CurTransactionContext, sizeof(ObjectAddress));
+
+	ObjectAddressSubSet(*address, RelationRelationId, relid, attnum);
+	xact_push(&intended_drops, address);
+}
+
+/*
+ * Whether it was the gate, or our own code, that let a table or a column go in
+ * this transaction.
+ */
+bool
+backstop_drop_was_intended(Oid relid, int attnum)
+{
+	ListCell *cell;
+
+	foreach(cell, intended_drops.items)
+	{
+		ObjectAddress *address = lfirst(cell);
+
+		if (address->objectId == relid && address->objectSubId == attnum)
+			return true;
+	}
+	return false;
+}
+
 /*
  * Raise an error if the server may not drop this relation, or this column.
  * Returns whether it is a governed one that goes without the gate.
@@ -151,10 +186,13 @@ backstop_check_drop(Oid relid, int attnum)
 {
 	char relkind = get_rel_relkind(relid);
 
-	return (attnum > 0 || relkind == RELKIND_RELATION ||
-			relkind == RELKIND_PARTITIONED_TABLE) &&
-		   get_rel_persistence(relid) != RELPERSISTENCE_TEMP && is_armed() &&
-		   check_drop(table_get(relid), attnum);
+	if ((attnum <= 0 && relkind != RELKIND_RELATION &&
+		 relkind != RELKIND_PARTITIONED_TABLE) ||
+		get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
+		return false;
+	if (role_is_ungated(NULL) || is_permitted(relid, attnum))
+		note_intended_drop(relid, attnum);
+	return is_armed() && check_drop(table_get(relid), attnum);
 }
 
 /*

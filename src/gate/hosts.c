@@ -91,8 +91,7 @@ bereft_parent(const Capture *capture, const Policy *policy, const Table *child,
 	return NULL;
 }
 
-/* The first Loss among all that a statement drops. Its table is NULL if none.
- */
+/* The first Loss among all that a statement drops, or one with no table. */
 static Loss
 loss_in_cascade(const Capture *capture, const Policy *policy)
 {
@@ -165,28 +164,65 @@ reaches(const Change *change, Oid relid)
 	return false;
 }
 
+static bool
+was_child(const PreemptedTable *preempted, const Change *change)
+{
+	ListCell *cell;
+
+	foreach(cell, preempted->parents)
+		if (reaches(change, lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
 /*
- * Whether a table may have had rows of the one that a change is about. An
- * extension need not use inheritance, so any that has gone with rows counts. An
- * empty child may stand for rows that are stored elsewhere.
+ * Whether a table has gone that may have been a part of the one that a change
+ * is about. An extension need not use inheritance, so any of its own counts.
+ */
+static bool
+was_dropped_part(const PreemptedTable *preempted, const Change *change)
+{
+	return preempted->is_gone &&
+		   (preempted->was_extensions || was_child(preempted, change));
+}
+
+/*
+ * The PreemptedTables, but for those that the gate itself has let go, as in a
+ * statement of a user's event trigger that fires before ours.
+ */
+static List *
+unjudged_tables(void)
+{
+	List *tables = preempted_tables();
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		PreemptedTable *preempted = lfirst(cell);
+
+		if (backstop_drop_was_intended(preempted->table->relid, 0))
+			tables = foreach_delete_current(tables, cell);
+	}
+	return tables;
+}
+
+/*
+ * Whether a table may have had rows of the one that a change is about. An empty
+ * child may stand for rows that are stored elsewhere.
  */
 static bool
 bears_on(const PreemptedTable *preempted, const Change *change)
 {
 	Table *now = table_get(preempted->table->relid);
-	ListCell *cell;
 
 	if (preempted->was_empty && preempted->parents == NIL)
 		return false;
 	if (preempted->is_gone)
-		return true;
+		return was_dropped_part(preempted, change);
 	if (preempted->has_new_file &&
 		(!now->governed || reaches(change, now->relid)))
 		return true;
-	foreach(cell, now->governed ? NIL : preempted->parents)
-		if (reaches(change, lfirst_oid(cell)))
-			return true;
-	return false;
+	return !now->governed && was_child(preempted, change);
 }
 
 static void
@@ -224,7 +260,7 @@ check_dropped_table(const PreemptedTable *preempted)
 static void
 check_preempted_tables(List *keeping)
 {
-	List *tables = preempted_tables();
+	List *tables = unjudged_tables();
 	ListCell *cell;
 
 	foreach(cell, tables)
@@ -255,6 +291,8 @@ check_preempted_column(const Table *root, const Table *member,
 		member->qualified);
 	ListCell *cell;
 
+	if (backstop_drop_was_intended(member->relid, column->attnum))
+		return;
 	foreach(cell, keeping)
 	{
 		Change *change = lfirst(cell);
@@ -339,15 +377,14 @@ has_rows(const Change *drop)
 	return found || hidden_rows_exist(drop->table);
 }
 
-/* One that the statement has dropped already, or NULL. */
+/* The first of some PreemptedTables that was_dropped_part(), or NULL. */
 static PreemptedTable *
-first_dropped(void)
+first_dropped_part(List *tables, const Change *drop)
 {
-	List *tables = may_be_preempted ? preempted_tables() : NIL;
 	ListCell *cell;
 
 	foreach(cell, tables)
-		if (((PreemptedTable *) lfirst(cell))->is_gone)
+		if (was_dropped_part(lfirst(cell), drop))
 			return lfirst(cell);
 	return NULL;
 }
@@ -362,18 +399,19 @@ void
 hosts_before_acting(const Capture *capture)
 {
 	List *drops = NIL;
-	PreemptedTable *dropped;
+	List *preempted;
 	ListCell *cell;
 
 	foreach(cell, capture->changes)
 		if (((Change *) lfirst(cell))->operation == OP_DROP_TABLE &&
 			keeps_values(lfirst(cell)))
 			drops = lappend(drops, lfirst(cell));
-	dropped = drops != NIL ? first_dropped() : NULL;
+	preempted = drops != NIL && may_be_preempted ? unjudged_tables() : NIL;
 
 	foreach(cell, drops)
 	{
 		Change *drop = lfirst(cell);
+		PreemptedTable *dropped = first_dropped_part(preempted, drop);
 
 		if (dropped == NULL &&
 			!OidIsValid(hosted_manager_of_any(drop->reached)))

@@ -4,8 +4,8 @@
  *
  * The server keeps no stack of running functions, and no hook of ours sees one
  * that began before the library was loaded. But SPI and each procedural
- *language put an entry on the error context stack, which its callback
- *identifies.
+ * language put an entry on the error context stack, which its callback
+ * identifies.
  */
 #include "postgres.h"
 

@@ -1,7 +1,6 @@
 /*
  * shards.c
- *	  An extension that acts before any event trigger, and has tables of its
- *own.
+ *	  An extension that acts before any event trigger, and has its own tables.
  *
  * Its utility hook runs the query in shards.first ahead of each of the client's
  * DROP and ALTER TABLE statements. With shards.wholly, that is all it does.

@@ -129,6 +129,58 @@ def test_a_users_event_trigger_is_no_such_hook(db):
     assert db.kept() == [("table", "public.item", None)]
 
 
+def run_before_the_gate(db, query):
+    """Have a user's event trigger run it, at the owner's next statement."""
+    db.admin.run("""
+        CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$
+        DECLARE
+            query text := current_setting('audit.query', true);
+        BEGIN
+            IF query <> '' THEN
+                SET audit.query = '';
+                EXECUTE query;
+            END IF;
+        END $$;
+        CREATE EVENT TRIGGER audit ON ddl_command_start
+            EXECUTE FUNCTION audit()""")
+    db.owner.run("SET audit.query = %s", query)
+
+
+@pytest.mark.parametrize("query", [
+    "DROP TABLE snap; CREATE TABLE snap AS SELECT relname FROM pg_class",
+    "DROP TABLE item_child",
+    "DROP TABLE copy",  # whose earlier copy then expires
+    "ALTER TABLE item DROP qty",
+])
+@pytest.mark.parametrize("statement, column", [
+    ("DROP TABLE item CASCADE", None), ("ALTER TABLE item DROP note", "note")])
+def test_nor_is_one_that_fires_first(db, query, statement, column):
+    allow(db, "drop_table", "public.snap")
+    allow(db, "drop_table", "public.item_child")
+    db.admin.run("""
+        SELECT schemaevo.set_policy('drop_column', 'archive'),
+               schemaevo.set_retention('public.copy', copies => 1)""")
+    db.owner.run("""
+        CREATE TABLE snap AS SELECT 1;
+        CREATE TABLE item_child () INHERITS (item);
+        CREATE TABLE copy AS SELECT 1""")
+    db.owner.run("DROP TABLE copy")
+    db.owner.run("CREATE TABLE copy AS SELECT 2")
+    run_before_the_gate(db, query)
+    db.owner.run(statement)
+    assert [row["note"] for row in db.kept_rows("public.item", column)] == [
+        "one"]
+
+
+def test_it_may_drop_a_table_that_the_transaction_made(db):
+    run_before_the_gate(db, "")
+    db.owner.run("""
+        CREATE TABLE scratch AS SELECT 1;
+        SET audit.query = 'DROP TABLE scratch';
+        DROP TABLE item""")
+    assert db.kept() == [("table", "public.item", None)]
+
+
 def test_a_shard_need_not_inherit(db, owner):
     db.owner.run("ALTER TABLE shards.one NO INHERIT s.m")
     hook(owner, DROP_SHARD)
