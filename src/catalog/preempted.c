@@ -20,6 +20,7 @@
 #include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/storage.h"
 #include "miscadmin.h"
 #include "storage/smgr.h"
 #include "tcop/pquery.h"
@@ -260,18 +261,37 @@ former_children(void)
 }
 
 /*
+ * Whether the statement may have dropped a table or given it a new file. The
+ * old file would be listed for removal at the commit, but the server shows
+ * only the present subtransaction's part of that list.
+ */
+static bool
+may_have_given_up_files(void)
+{
+	void *files;
+
+	return ActivePortal == NULL ||
+		   ActivePortal->createLevel != GetCurrentTransactionNestLevel() ||
+		   smgrGetPendingDeletes(true, (void *) &files) > 0;
+}
+
+/*
  * The PreemptedTables of the running statement, among the lasting tables that
- * store rows. This reads all of pg_class.
+ * store rows. This reads all of pg_inherits, and may read all of pg_class.
  */
 List *
 preempted_tables(void)
 {
-	List *rows = former_rows(RelationRelationId, InvalidOid, 0, InvalidOid,
-							 is_deleted_by_statement);
+	List *rows = NIL;
 	List *children = former_children();
-	List *members = rows != NIL ? former_members() : NIL;
+	List *members;
 	List *found = NIL;
 	ListCell *cell;
+
+	if (may_have_given_up_files())
+		rows = former_rows(RelationRelationId, InvalidOid, 0, InvalidOid,
+						   is_deleted_by_statement);
+	members = rows != NIL ? former_members() : NIL;
 
 	/* A child can leave its parent with no change to its own row. */
 	foreach(cell, children)

@@ -181,6 +181,24 @@ def test_it_may_drop_a_table_that_the_transaction_made(db):
     assert db.kept() == [("table", "public.item", None)]
 
 
+def test_one_that_only_writes_rows_costs_no_scan_of_pg_class(db):
+    scans = "SELECT pg_stat_get_xact_numscans('pg_class'::regclass)"
+    run_before_the_gate(db, "")
+    db.owner.run("CREATE TABLE other (id int, a int, b int)")
+    db.owner.run("ALTER TABLE other DROP a")
+
+    def cost(query):
+        db.owner.run("BEGIN; SET LOCAL audit.query = %s", query)
+        before = db.owner.value(scans)
+        db.owner.run("ALTER TABLE other DROP b")
+        after = db.owner.value(scans)
+        db.owner.run("ROLLBACK")
+        return after - before
+
+    cost("")
+    assert cost("INSERT INTO item VALUES (2)") == cost("")
+
+
 def test_a_shard_need_not_inherit(db, owner):
     db.owner.run("ALTER TABLE shards.one NO INHERIT s.m")
     hook(owner, DROP_SHARD)
