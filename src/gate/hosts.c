@@ -377,6 +377,17 @@ has_rows(const Change *drop)
 	return found || hidden_rows_exist(drop->table);
 }
 
+/* This reads the table, so it is only for one whose inserts are taken. */
+static void
+check_rows_are_its_own(const Change *drop)
+{
+	Table elsewhere = {.host = hosted_manager(drop->table)};
+
+	if (OidIsValid(elsewhere.host) && hidden_rows_exist(drop->table))
+		refuse((Loss){drop->table, drop->cls, &elsewhere},
+			   "It stores some of the table's rows in a form of its own.");
+}
+
 /* The first of some PreemptedTables that was_dropped_part(), or NULL. */
 static PreemptedTable *
 first_dropped_part(List *tables, const Change *drop)
@@ -393,7 +404,8 @@ first_dropped_part(List *tables, const Change *drop)
  * After hosts_check(), with the locks held, let each empty table that an
  * extension manages really go: in the vault it would stay in that extension's
  * books. A table that an extension has begun to take apart can't even be
- * altered safely, so raise an error if that one has rows.
+ * altered safely, so raise an error if that one has rows. Likewise if the
+ * extension stores them elsewhere, since its hook may yet remove them.
  */
 void
 hosts_before_acting(const Capture *capture)
@@ -420,5 +432,7 @@ hosts_before_acting(const Capture *capture)
 			drop->action = ACTION_ALLOW;
 		else if (dropped != NULL)
 			refuse_for_table(drop->table, drop->cls, dropped);
+		else
+			check_rows_are_its_own(drop);
 	}
 }

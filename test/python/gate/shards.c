@@ -4,6 +4,7 @@
  *
  * Its utility hook runs the query in shards.first ahead of each of the client's
  * DROP and ALTER TABLE statements. With shards.wholly, that is all it does.
+ * It runs the one in shards.last after them.
  * Its planner hook reads table "t" from shards.t_packed, if there is one.
  */
 #include "postgres.h"
@@ -35,6 +36,7 @@ PG_FUNCTION_INFO_V1(take_row);
 PGDLLEXPORT void _PG_init(void);
 
 static char *first = NULL;
+static char *last = NULL;
 static bool wholly = false;
 static ProcessUtility_hook_type next_utility_hook = NULL;
 static planner_hook_type next_planner_hook = NULL;
@@ -98,10 +100,12 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 		   QueryCompletion *completion)
 {
 	Node *statement = plan->utilityStmt;
-
-	if (context == PROCESS_UTILITY_TOPLEVEL && first[0] != '\0' &&
+	bool is_watched =
+		context == PROCESS_UTILITY_TOPLEVEL &&
 		(IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt) ||
-		 IsA(statement, AlterTableStmt)))
+		 IsA(statement, AlterTableStmt));
+
+	if (is_watched && first[0] != '\0')
 	{
 		run(first);
 		if (wholly)
@@ -110,6 +114,8 @@ on_utility(PlannedStmt *plan, const char *string, bool read_only_tree,
 	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
 		plan, string, read_only_tree, context, params, environment, dest,
 		completion);
+	if (is_watched && last[0] != '\0')
+		run(last);
 }
 
 static PlannedStmt *
@@ -141,6 +147,8 @@ _PG_init(void)
 {
 	DefineCustomStringVariable("shards.first", "Runs ahead of DDL.", NULL,
 							   &first, "", PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("shards.last", "Runs after DDL.", NULL, &last,
+							   "", PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("shards.wholly", "Skips the DDL itself.", NULL,
 							 &wholly, false, PGC_USERSET, 0, NULL, NULL, NULL);
 	next_utility_hook = ProcessUtility_hook;

@@ -346,6 +346,19 @@ def test_rows_that_only_a_query_finds_are_kept_or_stop_the_statement(db):
         db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
 
 
+def test_a_hook_may_not_drop_such_rows_after_the_statement(db, owner):
+    db.owner.run("""
+        SELECT shards.run_by_spi('CREATE TABLE shards.m_packed AS TABLE s.m');
+        DROP TABLE shards.one;
+        CREATE TRIGGER take BEFORE INSERT ON s.m
+            FOR EACH ROW EXECUTE FUNCTION shards.take_row()""")
+    owner.run("SET shards.last = %s",
+              "SELECT shards.drop_by_call('shards.m_packed')")
+    with raises(DENIED, ADVICE):
+        owner.run("DROP TABLE s.m")
+    assert_untouched(db)
+
+
 @pytest.mark.parametrize("make, drop", [
     ("SELECT shards.make_by_call('s.m', 'two')",
      "SELECT shards.drop_by_call('shards.two')"),
