@@ -47,6 +47,24 @@ taker_of_rows(Form_pg_trigger trigger)
 	return hosted_by(get_func_namespace(trigger->tgfoid));
 }
 
+/* The extension that takes a table's inserts, if any. */
+Oid
+hosted_taker(const Table *table)
+{
+	Oid taker = InvalidOid;
+	List *triggers;
+	ListCell *cell;
+
+	if (!table->has_triggers)
+		return InvalidOid;
+	triggers = catalog_scan(TriggerRelationId, TriggerRelidNameIndexId,
+							Anum_pg_trigger_tgrelid, table->relid);
+	foreach(cell, triggers)
+		if (OidIsValid(taker = taker_of_rows(lfirst_form(cell))))
+			break;
+	return taker;
+}
+
 /*
  * The extension that decides how a table's rows are stored, if any: its host,
  * or one that takes its inserts. The latter tells a hypertable with no chunks.
@@ -54,18 +72,7 @@ taker_of_rows(Form_pg_trigger trigger)
 Oid
 hosted_manager(const Table *table)
 {
-	Oid manager = table->host;
-	List *triggers;
-	ListCell *cell;
-
-	if (OidIsValid(manager) || !table->has_triggers)
-		return manager;
-	triggers = catalog_scan(TriggerRelationId, TriggerRelidNameIndexId,
-							Anum_pg_trigger_tgrelid, table->relid);
-	foreach(cell, triggers)
-		if (OidIsValid(manager = taker_of_rows(lfirst_form(cell))))
-			break;
-	return manager;
+	return OidIsValid(table->host) ? table->host : hosted_taker(table);
 }
 
 /* The same, of the first among some Tables that has one. */

@@ -8,6 +8,7 @@
 #include "catalog/table.h"
 
 extern Oid hosted_by(Oid namespace);
+extern Oid hosted_taker(const Table *table);
 extern Oid hosted_manager(const Table *table);
 extern Oid hosted_manager_of_any(List *tables);
 

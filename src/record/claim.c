@@ -5,9 +5,13 @@
  * The tables in such a schema count as the extension's; see catalog/hosted.c.
  * One that a user moves or makes there is marked like one that was added to the
  * extension by hand. That is done in every mode, and a dump has the marks.
+ *
+ * We may not have seen the table made, as when it is older than this extension.
+ * So one is also marked when a user's statement is about to lose its values.
  */
 #include "postgres.h"
 
+#include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "commands/extension.h"
@@ -72,6 +76,67 @@ has_client_program(Oid extension)
 	return extension == get_extension_oid("pg_repack", true);
 }
 
+/* Whether a statement on a hosted table is a user's own work. */
+static bool
+is_by_user(const Node *statement, const Table *table)
+{
+	return !creating_extension && !statement_is_from_restore() &&
+		   !has_client_program(table->host) &&
+		   !author_is_extension(statement, table->host);
+}
+
+/* A member, a child or a table that the extension fills is no user's. */
+static void
+claim_if_standalone(const Node *statement, const RangeVar *name)
+{
+	Table *table = table_find(name);
+
+	if (table != NULL && OidIsValid(table->host) &&
+		!OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)) &&
+		table_parents(table) == NIL && !OidIsValid(hosted_taker(table)) &&
+		is_by_user(statement, table))
+		claim(table);
+}
+
+static bool
+drops_or_converts_column(const AlterTableStmt *stmt)
+{
+	ListCell *cell;
+
+	foreach(cell, stmt->cmds)
+	{
+		AlterTableType subtype = lfirst_node(AlterTableCmd, cell)->subtype;
+
+		if (subtype == AT_DropColumn || subtype == AT_AlterColumnType)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Before the gate judges a statement, mark the tables in such a schema that it
+ * names and could lose values of, unless they show signs of being the
+ * extension's. A wrong guess only keeps more.
+ */
+void
+claim_before_loss(const Node *statement)
+{
+	ListCell *cell;
+
+	if (IsA(statement, AlterTableStmt))
+	{
+		const AlterTableStmt *stmt = (const AlterTableStmt *) statement;
+
+		if (drops_or_converts_column(stmt))
+			claim_if_standalone(statement, stmt->relation);
+	}
+	else if (IsA(statement, DropStmt) &&
+			 ((const DropStmt *) statement)->removeType == OBJECT_TABLE)
+		foreach(cell, ((const DropStmt *) statement)->objects)
+			claim_if_standalone(statement,
+								makeRangeVarFromNameList(lfirst(cell)));
+}
+
 /* After a statement, mark the table that it has made there for a user. */
 void
 claim_after(const Node *statement)
@@ -85,14 +150,12 @@ claim_after(const Node *statement)
 		name = ((const CreateTableAsStmt *) statement)->into->rel;
 	else
 		return;
-	if (creating_extension || name->relpersistence == RELPERSISTENCE_TEMP ||
-		statement_is_from_restore())
+	if (name->relpersistence == RELPERSISTENCE_TEMP)
 		return;
 
 	table = table_get(
 		get_relname_relid(name->relname, RangeVarGetCreationNamespace(name)));
 	if (table != NULL && OidIsValid(table->host) && table_is_new(table) &&
-		!has_client_program(table->host) &&
-		!author_is_extension(statement, table->host))
+		is_by_user(statement, table))
 		claim(table);
 }

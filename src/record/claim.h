@@ -8,6 +8,7 @@
 #include "nodes/nodes.h"
 
 extern void claim_before(const Node *statement);
+extern void claim_before_loss(const Node *statement);
 extern void claim_after(const Node *statement);
 
 #endif /* SCHEMAEVO_CLAIM_H */

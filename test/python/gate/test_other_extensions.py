@@ -397,6 +397,38 @@ def test_a_users_table_in_its_schema_stays_governed(db, make):
     assert "shards.two" in governed(db)
 
 
+@pytest.fixture
+def unseen(db):
+    """No event trigger has seen the owner make shards.mine."""
+    db.owner.run("""
+        EXPLAIN ANALYZE CREATE TABLE shards.mine AS SELECT 1.5 AS amount""")
+    assert "shards.mine" not in governed(db)
+
+
+@pytest.mark.usefixtures("unseen")
+@pytest.mark.parametrize("statement, column", [
+    ("DROP TABLE shards.mine", None),
+    ("ALTER TABLE shards.mine DROP amount", "amount")])
+def test_so_does_one_that_was_made_unseen(db, owner, statement, column):
+    owner.run(statement)
+    assert [row["amount"] for row in db.kept_rows("shards.mine", column)] == [
+        1.5]
+
+
+@pytest.mark.usefixtures("unseen")
+def test_whose_narrowing_needs_an_approval(db):
+    narrowing = "ALTER TABLE shards.mine ALTER amount TYPE int"
+    db.approve(db.owner.held(narrowing))
+    db.owner.run(narrowing)
+    assert db.kept() == [("values", "shards.mine", "amount")]
+
+
+@pytest.mark.usefixtures("unseen")
+def test_but_the_extension_may_drop_such_a_table(db):
+    db.owner.run("SELECT shards.run_by_plpgsql('DROP TABLE shards.mine')")
+    assert db.kept() == []
+
+
 def test_so_does_one_that_inherits_or_whose_schema_joins(db):
     db.owner.run("CREATE TABLE s.mine () INHERITS (shards.one)")
     db.admin.run("ALTER EXTENSION shards ADD SCHEMA s")
