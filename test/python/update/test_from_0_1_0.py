@@ -200,6 +200,13 @@ class World:
                 FROM schemaevo.propose('') WITH ORDINALITY)""")
         Db.named(target, "nosy", "bare").sql(
             "CREATE VIEW nosy AS SELECT state FROM schemaevo._proposal_now")
+        Db.named(target, "hosting", "bare").sql("""
+            CREATE EXTENSION citext;
+            CREATE SCHEMA host;
+            ALTER EXTENSION citext ADD SCHEMA host;
+            CREATE TABLE host.unknown ();
+            CREATE TABLE host.mine (id int PRIMARY KEY, fax text);
+            ALTER TABLE host.mine DROP fax""")
         self.grant_everything()
         self.approve_things()
         self.old = Db.named(target, "updated", "bare")
@@ -401,6 +408,13 @@ def test_the_owner_can_dump_what_it_had_dropped(world, db):
     rows = """SELECT id, r FROM schemaevo.kept, schemaevo.kept_rows(id) AS r
               ORDER BY 1, 2"""
     assert copy.sql(rows) == db.sql(rows) != ""
+
+
+def test_a_known_table_in_an_extensions_schema_stays_governed(world):
+    db = Db(world.server, "hosting")
+    db.sql(UPDATE)
+    assert db.sql(
+        "SELECT table_name FROM schemaevo.governed_tables()") == "host.mine"
 
 
 def test_recipes_are_converted_as_they_arrive(db):
