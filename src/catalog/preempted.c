@@ -20,6 +20,7 @@
 #include "catalog/pg_depend.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/storage.h"
 #include "miscadmin.h"
 #include "storage/smgr.h"
 #include "tcop/pquery.h"
@@ -182,9 +183,12 @@ former_schema_name(Oid namespace)
 	return NameStr(((Form_pg_namespace) lfirst_form(list_head(rows)))->nspname);
 }
 
-/* One that the transaction made itself counts as not governed. */
-static Table *
-former_table(Form_pg_class form, List *members)
+/*
+ * Fill in what a table was, and whose. One that the transaction made itself
+ * counts as not governed.
+ */
+static void
+identify(PreemptedTable *entry, Form_pg_class form, List *members)
 {
 	Table *table = palloc0(sizeof(Table));
 
@@ -197,17 +201,17 @@ former_table(Form_pg_class form, List *members)
 	table->is_partition = form->relispartition;
 	table->host = hosted_by(form->relnamespace);
 
-	if (OidIsValid(table->host) || list_member_oid(members, table->relid) ||
-		list_member_oid(members, table->namespace))
-		table->governed = joined_extension_hook(table);
-	else
-		table->governed = true;
-	if (table->governed)
+	entry->table = table;
+	entry->was_extensions =
+		(OidIsValid(table->host) || list_member_oid(members, table->relid) ||
+		 list_member_oid(members, table->namespace)) &&
+		!joined_extension_hook(table);
+	if (!entry->was_extensions)
 		table->host = InvalidOid;
-	if (former_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
-					table->relid, is_deleted_by_transaction) == NIL)
-		table->governed = false;
-	return table;
+	table->governed =
+		!entry->was_extensions &&
+		former_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
+					table->relid, is_deleted_by_transaction) != NIL;
 }
 
 /* A dropped or replaced file stays until the commit. */
@@ -257,18 +261,37 @@ former_children(void)
 }
 
 /*
+ * Whether the statement may have dropped a table or given it a new file. The
+ * old file would be listed for removal at the commit, but the server shows
+ * only the present subtransaction's part of that list.
+ */
+static bool
+may_have_given_up_files(void)
+{
+	void *files;
+
+	return ActivePortal == NULL ||
+		   ActivePortal->createLevel != GetCurrentTransactionNestLevel() ||
+		   smgrGetPendingDeletes(true, (void *) &files) > 0;
+}
+
+/*
  * The PreemptedTables of the running statement, among the lasting tables that
- * store rows. This reads all of pg_class.
+ * store rows. This reads all of pg_inherits, and may read all of pg_class.
  */
 List *
 preempted_tables(void)
 {
-	List *rows = former_rows(RelationRelationId, InvalidOid, 0, InvalidOid,
-							 is_deleted_by_statement);
+	List *rows = NIL;
 	List *children = former_children();
-	List *members = rows != NIL ? former_members() : NIL;
+	List *members;
 	List *found = NIL;
 	ListCell *cell;
+
+	if (may_have_given_up_files())
+		rows = former_rows(RelationRelationId, InvalidOid, 0, InvalidOid,
+						   is_deleted_by_statement);
+	members = rows != NIL ? former_members() : NIL;
 
 	/* A child can leave its parent with no change to its own row. */
 	foreach(cell, children)
@@ -298,7 +321,7 @@ preempted_tables(void)
 		if (!entry->is_gone && !entry->has_new_file && entry->parents == NIL)
 			continue;
 		entry->was_empty = was_empty(form);
-		entry->table = former_table(form, members);
+		identify(entry, form, members);
 		found = lappend(found, entry);
 	}
 	return found;
@@ -325,7 +348,8 @@ preempted_columns(const Table *table)
 			 now->column->type.typmod == form->atttypmod))
 			continue;
 		entry = palloc(sizeof(PreemptedColumn));
-		*entry = (PreemptedColumn){NameStr(form->attname), now == NULL};
+		*entry = (PreemptedColumn){NameStr(form->attname), form->attnum,
+								   now == NULL};
 		found = lappend(found, entry);
 	}
 	return found;

@@ -129,6 +129,76 @@ def test_a_users_event_trigger_is_no_such_hook(db):
     assert db.kept() == [("table", "public.item", None)]
 
 
+def run_before_the_gate(db, query):
+    """Have a user's event trigger run it, at the owner's next statement."""
+    db.admin.run("""
+        CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$
+        DECLARE
+            query text := current_setting('audit.query', true);
+        BEGIN
+            IF query <> '' THEN
+                SET audit.query = '';
+                EXECUTE query;
+            END IF;
+        END $$;
+        CREATE EVENT TRIGGER audit ON ddl_command_start
+            EXECUTE FUNCTION audit()""")
+    db.owner.run("SET audit.query = %s", query)
+
+
+@pytest.mark.parametrize("query", [
+    "DROP TABLE snap; CREATE TABLE snap AS SELECT relname FROM pg_class",
+    "DROP TABLE item_child",
+    "DROP TABLE copy",  # whose earlier copy then expires
+    "ALTER TABLE item DROP qty",
+])
+@pytest.mark.parametrize("statement, column", [
+    ("DROP TABLE item CASCADE", None), ("ALTER TABLE item DROP note", "note")])
+def test_nor_is_one_that_fires_first(db, query, statement, column):
+    allow(db, "drop_table", "public.snap")
+    allow(db, "drop_table", "public.item_child")
+    db.admin.run("""
+        SELECT schemaevo.set_policy('drop_column', 'archive'),
+               schemaevo.set_retention('public.copy', copies => 1)""")
+    db.owner.run("""
+        CREATE TABLE snap AS SELECT 1;
+        CREATE TABLE item_child () INHERITS (item);
+        CREATE TABLE copy AS SELECT 1""")
+    db.owner.run("DROP TABLE copy")
+    db.owner.run("CREATE TABLE copy AS SELECT 2")
+    run_before_the_gate(db, query)
+    db.owner.run(statement)
+    assert [row["note"] for row in db.kept_rows("public.item", column)] == [
+        "one"]
+
+
+def test_it_may_drop_a_table_that_the_transaction_made(db):
+    run_before_the_gate(db, "")
+    db.owner.run("""
+        CREATE TABLE scratch AS SELECT 1;
+        SET audit.query = 'DROP TABLE scratch';
+        DROP TABLE item""")
+    assert db.kept() == [("table", "public.item", None)]
+
+
+def test_one_that_only_writes_rows_costs_no_scan_of_pg_class(db):
+    scans = "SELECT pg_stat_get_xact_numscans('pg_class'::regclass)"
+    run_before_the_gate(db, "")
+    db.owner.run("CREATE TABLE other (id int, a int, b int)")
+    db.owner.run("ALTER TABLE other DROP a")
+
+    def cost(query):
+        db.owner.run("BEGIN; SET LOCAL audit.query = %s", query)
+        before = db.owner.value(scans)
+        db.owner.run("ALTER TABLE other DROP b")
+        after = db.owner.value(scans)
+        db.owner.run("ROLLBACK")
+        return after - before
+
+    cost("")
+    assert cost("INSERT INTO item VALUES (2)") == cost("")
+
+
 def test_a_shard_need_not_inherit(db, owner):
     db.owner.run("ALTER TABLE shards.one NO INHERIT s.m")
     hook(owner, DROP_SHARD)
@@ -276,6 +346,19 @@ def test_rows_that_only_a_query_finds_are_kept_or_stop_the_statement(db):
         db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
 
 
+def test_a_hook_may_not_drop_such_rows_after_the_statement(db, owner):
+    db.owner.run("""
+        SELECT shards.run_by_spi('CREATE TABLE shards.m_packed AS TABLE s.m');
+        DROP TABLE shards.one;
+        CREATE TRIGGER take BEFORE INSERT ON s.m
+            FOR EACH ROW EXECUTE FUNCTION shards.take_row()""")
+    owner.run("SET shards.last = %s",
+              "SELECT shards.drop_by_call('shards.m_packed')")
+    with raises(DENIED, ADVICE):
+        owner.run("DROP TABLE s.m")
+    assert_untouched(db)
+
+
 @pytest.mark.parametrize("make, drop", [
     ("SELECT shards.make_by_call('s.m', 'two')",
      "SELECT shards.drop_by_call('shards.two')"),
@@ -312,6 +395,38 @@ def test_a_users_table_in_its_schema_stays_governed(db, make):
     assert db.kept() == [("table", "shards.two", None)]
     db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
     assert "shards.two" in governed(db)
+
+
+@pytest.fixture
+def unseen(db):
+    """No event trigger has seen the owner make shards.mine."""
+    db.owner.run("""
+        EXPLAIN ANALYZE CREATE TABLE shards.mine AS SELECT 1.5 AS amount""")
+    assert "shards.mine" not in governed(db)
+
+
+@pytest.mark.usefixtures("unseen")
+@pytest.mark.parametrize("statement, column", [
+    ("DROP TABLE shards.mine", None),
+    ("ALTER TABLE shards.mine DROP amount", "amount")])
+def test_so_does_one_that_was_made_unseen(db, owner, statement, column):
+    owner.run(statement)
+    assert [row["amount"] for row in db.kept_rows("shards.mine", column)] == [
+        1.5]
+
+
+@pytest.mark.usefixtures("unseen")
+def test_whose_narrowing_needs_an_approval(db):
+    narrowing = "ALTER TABLE shards.mine ALTER amount TYPE int"
+    db.approve(db.owner.held(narrowing))
+    db.owner.run(narrowing)
+    assert db.kept() == [("values", "shards.mine", "amount")]
+
+
+@pytest.mark.usefixtures("unseen")
+def test_but_the_extension_may_drop_such_a_table(db):
+    db.owner.run("SELECT shards.run_by_plpgsql('DROP TABLE shards.mine')")
+    assert db.kept() == []
 
 
 def test_so_does_one_that_inherits_or_whose_schema_joins(db):
