@@ -136,6 +136,10 @@ DECLARE
     vault regclass := to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name'));
     reader oid;
 BEGIN
+    -- pg_stats would show them samples from before a TRUNCATE, or of its children's rows.
+    IF is_empty THEN
+        PERFORM schemaevo._remove_statistics(vault, schemaevo._all_column_names(vault));
+    END IF;
     FOR reader IN SELECT schemaevo._vault_readers() WHERE vault IS NOT NULL LOOP
         CONTINUE WHEN NOT is_empty AND (
             schemaevo._could_read(recipe, part, reader)

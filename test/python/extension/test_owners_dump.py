@@ -238,6 +238,19 @@ def test_an_empty_table_has_nothing_to_hide(db, other):
     assert archived(db) in dump(db)
 
 
+@pytest.mark.parametrize("sample", [
+    "INSERT INTO diary VALUES ('secret'), ('secret'); ANALYZE diary;"
+    " TRUNCATE diary",
+    "CREATE TABLE page () INHERITS (diary);"
+    " INSERT INTO page VALUES ('secret'), ('secret'); ANALYZE diary"])
+def test_an_empty_tables_statistics_stay_hidden(db, other, sample):
+    shown = "pg_stats", "most_common_vals::text = '{secret}'"
+    other.run(f"CREATE TABLE diary (note text); {sample}")
+    assert other.count(*shown) > 0 and db.owner.count(*shown) == 0
+    other.run("DROP TABLE diary CASCADE")
+    assert db.owner.count(*shown) == 0
+
+
 def test_a_later_revoke_reaches_the_vault(db, other):
     other.run(TABLE + "GRANT SELECT ON ledger TO app")
     other.run("DROP TABLE ledger")
