@@ -66,19 +66,31 @@ $$;
 -- it, and its entry goes along. Values in the vault are only for the role that owned
 -- their table when they were kept, and has not given it away since: a column may have
 -- been archived to keep it from a new owner.
+--
+-- Of an archived table's owner only the name is left, which a new role may have taken.
+-- So the caller must also be able to read that table.
 CREATE OR REPLACE FUNCTION schemaevo._dumped_entries() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$
-    WITH listed AS (
+    WITH readable AS (
+        SELECT k.id, k.table_id, k.relations, was_own
+        FROM schemaevo._kept AS k, schemaevo._caller() AS caller, schemaevo.may_see(NULL, k.owner_name) AS was_own
+        WHERE k.kind = 'table' AND has_schema_privilege(caller, 'schemaevo_vault', 'USAGE') AND coalesce((
+            SELECT bool_and(has_table_privilege(caller, vault, 'SELECT') IS TRUE)
+            FROM jsonb_array_elements(k.relations) AS part,
+                 to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name')) AS vault), was_own)),
+    own_archived AS (
+        SELECT table_id FROM readable WHERE was_own
+        UNION
+        SELECT t.id FROM readable, jsonb_array_elements(relations) AS part
+        JOIN schemaevo._table AS t ON t.name = format('schemaevo_vault.%I', part ->> 'vault_name') WHERE was_own),
+    listed AS (
         SELECT k.id FROM schemaevo._kept AS k, schemaevo._table_of(k) AS live, schemaevo._caller() AS caller,
                          schemaevo.may_see(live::text, k.owner_name) AS is_shown
         WHERE k.within IS NULL AND CASE
-            WHEN k.kind = 'table' THEN coalesce((
-                SELECT has_schema_privilege(caller, 'schemaevo_vault', 'USAGE')
-                       AND bool_and(has_table_privilege(caller, vault, 'SELECT') IS TRUE)
-                FROM jsonb_array_elements(k.relations) AS part,
-                     to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name')) AS vault), is_shown)
+            WHEN k.kind = 'table' THEN k.id IN (SELECT id FROM readable)
             WHEN k.retired_as IS NOT NULL THEN is_shown OR has_table_privilege(caller, live, 'SELECT')
-            ELSE is_shown AND schemaevo.may_see(NULL, k.owner_name) END)
+            WHEN live IS NOT NULL THEN is_shown AND schemaevo.may_see(NULL, k.owner_name)
+            ELSE is_shown AND k.table_id IN (TABLE own_archived) END)
     SELECT id FROM schemaevo._kept WHERE coalesce(within, id) IN (TABLE listed)
 $$;
 

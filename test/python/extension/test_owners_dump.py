@@ -175,6 +175,28 @@ def test_a_new_owner_gets_no_archived_values(db, other):
     assert "_kept_value" in dict(dumped(other))
     db.admin.run("ALTER TABLE diary OWNER TO app")
     assert "_kept_value" not in dict(dumped(db.owner) + dumped(other))
+    db.owner.run("DROP TABLE diary")
+    assert "_kept_value" not in dict(dumped(db.owner) + dumped(other))
+
+
+@pytest.mark.parametrize("drop", [
+    "DROP TABLE item",
+    "ALTER TABLE stock ATTACH PARTITION item DEFAULT; DROP TABLE stock"])
+def test_an_archived_tables_columns_go_along(db, copy, drop):
+    db.owner.run("ALTER TABLE item DROP note")
+    db.owner.run("CREATE TABLE stock (id int, qty int) PARTITION BY LIST (id)")
+    db.admin.run(ARCHIVE)
+    db.owner.run(drop)
+    reload(db, copy)
+    assert copy.kept_rows("public.item", "note") == [{"id": 1, "note": "one"}]
+
+
+def test_a_new_role_of_the_same_name_gets_no_values(db):
+    db.admin.run("CREATE ROLE kim; ALTER TABLE item OWNER TO kim")
+    db.admin.run("ALTER TABLE item DROP note")
+    db.admin.run(ARCHIVE)
+    db.admin.run("DROP OWNED BY kim; DROP ROLE kim; CREATE ROLE kim LOGIN")
+    assert "_kept_value" not in dict(dumped(db.session("kim")))
 
 
 def test_a_revoked_view_stays_closed(db):
