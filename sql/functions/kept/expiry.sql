@@ -137,7 +137,7 @@ LANGUAGE sql STABLE AS $$
     FROM archived WHERE namesakes >= 3 GROUP BY table_name
     HAVING bool_or(scope IS NULL) OR count(DISTINCT owner_name) >= 3
     UNION ALL
-    SELECT parent.name, true, count(*), sum(schemaevo._kept_bytes(id)), 'age', max(copies)
+    SELECT schemaevo._ruled_name(parent.name, NULL), true, count(*), sum(schemaevo._kept_bytes(id)), 'age', max(copies)
     FROM archived, schemaevo._direct_parents(table_name, id) AS parent
-    WHERE namesakes < 3 AND parent.entry IS NULL GROUP BY parent.name HAVING count(*) >= 3
+    WHERE namesakes < 3 AND parent.entry IS NULL GROUP BY 1 HAVING count(*) >= 3
 $$;

@@ -149,6 +149,18 @@ BEGIN
 END
 $$;
 
+-- The name that rules are matched with, for a table given as by _whereabouts(). One that a
+-- swap has set aside goes by the name that it had, as it will once it is archived.
+CREATE OR REPLACE FUNCTION schemaevo._ruled_name(name text, entry bigint) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF entry IS NOT NULL THEN
+        RETURN name;
+    END IF;
+    RETURN coalesce((SELECT former_name FROM schemaevo._table AS t WHERE t.name = _ruled_name.name COLLATE "C"), name);
+END
+$$;
+
 -- The rule for a table, given as by _whereabouts(). All null if there is none.
 --
 -- As in the policy, a child follows its parent unless a rule names it apart from the
@@ -156,6 +168,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._retention_for(name text, entry bigint) RETURNS schemaevo._retention
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    ruled constant text := schemaevo._ruled_name(name, entry);
     parent record;
     rule schemaevo._retention;
     own schemaevo._retention;
@@ -164,7 +177,7 @@ DECLARE
 BEGIN
     FOR parent IN SELECT * FROM schemaevo._direct_parents(name, entry) LOOP
         rule := schemaevo._retention_for(parent.name, parent.entry);
-        own := schemaevo._best_retention(name, but => parent.name);
+        own := schemaevo._best_retention(ruled, but => schemaevo._ruled_name(parent.name, parent.entry));
         IF own.scope IS NOT NULL AND (own.scope NOT LIKE '%.*' OR coalesce(rule.scope, '*') = '*') THEN
             rule := own;
         END IF;
@@ -176,7 +189,7 @@ BEGIN
     IF has_parent THEN
         RETURN strictest;
     END IF;
-    RETURN schemaevo._best_retention(name, but => NULL);
+    RETURN schemaevo._best_retention(ruled, but => NULL);
 END
 $$;
 

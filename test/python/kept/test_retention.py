@@ -434,6 +434,35 @@ def test_no_rename_shortens_a_kept_tables_life(db, other):
         "public.ledger", "public.report", "public.summary"]
 
 
+def test_no_swap_shortens_a_kept_things_life(db):
+    db.admin.run("""
+        SELECT schemaevo.set_policy('drop_partition', 'archive'),
+               schemaevo.set_policy('drop_column', 'archive')""")
+    db.owner.run("""
+        CREATE TABLE event (id int, note text) PARTITION BY LIST (id);
+        CREATE TABLE one PARTITION OF event FOR VALUES IN (1);
+        CREATE TABLE two PARTITION OF event FOR VALUES IN (2);
+        CREATE TABLE three PARTITION OF event FOR VALUES IN (3);
+        INSERT INTO event VALUES (3, 'kept');""")
+    db.owner.run("DROP TABLE one; ALTER TABLE event DROP note")
+    db.owner.run("""
+        CREATE TABLE staged (id int) PARTITION BY LIST (id);
+        ALTER TABLE event RENAME TO event_old;
+        ALTER TABLE staged RENAME TO event;""")
+    db.owner.run("DROP TABLE two, three")
+    [advice] = status(db.owner, "archived again and again")
+    assert "set_retention('public.event', " in advice
+
+    rule(db, "*", "1 day")
+    rule(db, "public.event", "1 year")
+    let_pass(db, "2 days")
+    db.admin.run(MAINTAIN)
+    assert len(db.kept()) == 4
+    let_pass(db, "1 year")
+    db.admin.run(MAINTAIN)
+    assert db.kept() == []
+
+
 @pytest.mark.parametrize("name", ["report", '"it\'s a *.""name"""'])
 def test_the_drop_after_ten_large_copies_is_held(db, job, name):
     drop = f"DROP TABLE {name}"
