@@ -181,6 +181,18 @@ CREATE OR REPLACE TRIGGER follow_readers AFTER INSERT OR UPDATE OF recipe ON sch
     FOR EACH ROW WHEN (NEW.relations IS NOT NULL) EXECUTE FUNCTION schemaevo._follow_readers();
 ALTER TABLE schemaevo._kept ENABLE ALWAYS TRIGGER follow_readers;
 
+-- Gives a table another schema and another name. Either name may be taken in the other
+-- schema, and so may that of its array type, which the server cuts short and changes only in
+-- a rename. So it travels under a spare name.
+CREATE OR REPLACE FUNCTION schemaevo._relocate_table(relid regclass, new_schema text, new_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('ALTER TABLE %s RENAME TO %I', relid, 'schemaevo_moving_' || relid::oid);
+    EXECUTE format('ALTER TABLE %s SET SCHEMA %I', relid, new_schema);
+    EXECUTE format('ALTER TABLE %s RENAME TO %I', relid, new_name);
+END
+$$;
+
 -- Moves one table of an entry to the vault, where it is a superuser's and has no
 -- grants but those of _keep_readers().
 CREATE OR REPLACE FUNCTION schemaevo._move_table(entry bigint, relid oid, vault_name text) RETURNS void
@@ -198,8 +210,7 @@ BEGIN
     -- Row security would hide rows from a backup, and erase() may be published.
     EXECUTE format('ALTER TABLE %s OWNER TO CURRENT_USER, DISABLE ROW LEVEL SECURITY,'
                    ' NO FORCE ROW LEVEL SECURITY, REPLICA IDENTITY FULL', relid::regclass);
-    EXECUTE format('ALTER TABLE %s RENAME TO %I', relid::regclass, vault_name);
-    EXECUTE format('ALTER TABLE %s SET SCHEMA schemaevo_vault', relid::regclass);
+    PERFORM schemaevo._relocate_table(relid, 'schemaevo_vault', vault_name);
     PERFORM schemaevo._keep_readers(recipe, relations -> -1, is_empty => pg_relation_size(relid) = 0)
     FROM schemaevo._kept WHERE id = entry;
 END

@@ -148,6 +148,19 @@ def test_a_drop_removes_the_oldest_copy(db):
     assert db.owner.value("SHOW lock_timeout") == "0"
 
 
+def test_a_table_with_the_longest_name_is_reloaded(db):
+    """The names of its copies differ only in their last characters."""
+    reload(db.owner, range(6), 63 * "r")
+    assert kept_runs(db, "public." + 63 * "r") == list(range(5))
+
+
+def test_a_live_table_may_have_the_name_of_a_copy(db):
+    db.owner.run("; ".join(f"CREATE TABLE report_{n} ()" for n in range(20)))
+    reload(db.owner, range(2))
+    assert db.owner.count(oldest_copy(db).replace("schemaevo_vault.", "")) == 0
+    assert kept_runs(db) == [0]
+
+
 def test_a_backlog_goes_over_several_drops(db):
     reload(db.owner, range(56))
     rule(db, "*", copies=1)
