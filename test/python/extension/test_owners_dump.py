@@ -351,7 +351,8 @@ def test_only_a_superuser_loads_rows(db):
 def test_a_dump_from_before_a_column_was_added(db):
     db.admin.run("INSERT INTO schemaevo._dump"
                  " VALUES ('_table', '{900, public.item}')")
-    assert db.admin.run("TABLE schemaevo._table") == [
+    assert db.admin.run("SELECT id, name, joined_extension"
+                        " FROM schemaevo._table") == [
         (900, "public.item", False)]
 
 
