@@ -102,8 +102,7 @@ BEGIN
         END IF;
         vault := format('schemaevo_vault.%I', part.vault_name);
         PERFORM schemaevo._restore_enums(vault, NULL, part.owner, steps);
-        EXECUTE format('ALTER TABLE %s SET SCHEMA %I', vault, part.schema);
-        EXECUTE format('ALTER TABLE %s RENAME TO %I', vault, part.name);
+        PERFORM schemaevo._relocate_table(vault, part.schema, part.name);
         EXECUTE format('ALTER TABLE %s OWNER TO %I', vault, part.owner);
         parts := parts || vault::oid;
     END LOOP;

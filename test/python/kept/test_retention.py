@@ -159,6 +159,9 @@ def test_a_live_table_may_have_the_name_of_a_copy(db):
     reload(db.owner, range(2))
     assert db.owner.count(oldest_copy(db).replace("schemaevo_vault.", "")) == 0
     assert kept_runs(db) == [0]
+    db.owner.run("DROP TABLE report")
+    db.admin.run("SELECT schemaevo.restore(min(id)) FROM schemaevo.kept")
+    assert db.owner.values("TABLE report") == [0]
 
 
 def test_a_backlog_goes_over_several_drops(db):
