@@ -141,7 +141,7 @@ lock_entry(const char *entry)
 {
 	List *relids = first_column(store_query(
 		"WITH locked AS MATERIALIZED (SELECT k FROM schemaevo._kept AS k WHERE id = $1::bigint FOR UPDATE NOWAIT)"
-		" SELECT schemaevo._vault_tables(k)::oid FROM locked",
+		" SELECT schemaevo._existing_vault_tables(k)::oid FROM locked",
 		1, entry));
 	LockSet set = {0};
 	ListCell *cell;

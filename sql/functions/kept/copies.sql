@@ -20,7 +20,7 @@ BEGIN
     SELECT schemaevo._name_of(relid) COLLATE "default"
     FROM schemaevo._table, schemaevo._tree_of(to_regclass(name)) AS relid
     WHERE id = k.table_id AND relid IS NOT NULL
-    UNION SELECT schemaevo._name_of(vault) FROM schemaevo._vault_tables(k) AS vault;
+    UNION SELECT schemaevo._name_of(vault) FROM schemaevo._existing_vault_tables(k) AS vault;
 END
 $$;
 

@@ -36,7 +36,7 @@ DECLARE
     blockers text;
 BEGIN
     IF k.kind = 'table' THEN
-        FOREACH vault IN ARRAY ARRAY(SELECT schemaevo._vault_tables(k)) LOOP
+        FOREACH vault IN ARRAY ARRAY(SELECT schemaevo._existing_vault_tables(k)) LOOP
             EXECUTE format('DROP TABLE %s', vault);
         END LOOP;
         PERFORM schemaevo._forget_table(name) FROM schemaevo._table WHERE id = k.table_id;

@@ -7,6 +7,14 @@ LANGUAGE sql STABLE AS $$
     FROM jsonb_array_elements(k.relations) AS r
 $$;
 
+-- The same, without an error for those that a dump has left out.
+CREATE OR REPLACE FUNCTION schemaevo._existing_vault_tables(k schemaevo._kept) RETURNS SETOF regclass
+LANGUAGE sql STABLE AS $$
+    SELECT vault
+    FROM jsonb_array_elements(k.relations) AS r, to_regclass(format('schemaevo_vault.%I', r ->> 'vault_name')) AS vault
+    WHERE vault IS NOT NULL
+$$;
+
 -- The live table of an entry, if it has one.
 CREATE OR REPLACE FUNCTION schemaevo._table_of(k schemaevo._kept) RETURNS regclass
 LANGUAGE sql STABLE AS $$

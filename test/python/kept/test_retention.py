@@ -182,6 +182,19 @@ def test_rules_survive_a_dump(db):
         assert kept_runs(copy) == [1, 2]
 
 
+def test_entries_go_though_a_dump_left_out_their_tables(db):
+    reload(db.owner, range(3))
+    dump = db.server.run("pg_dump", "-N", "schemaevo_vault", db.name).stdout
+    with Database.create(db.server, guarded=False) as copy:
+        db.server.sql(dump, copy.name)
+        copy.admin.fails(
+            "42P01", "SELECT schemaevo.kept_rows(id) FROM schemaevo.kept")
+        rule(copy, "*", copies=1)
+        copy.admin.run(MAINTAIN)
+        copy.admin.value("SELECT schemaevo.purge(id, 'x') FROM schemaevo.kept")
+        assert copy.kept() == []
+
+
 def test_the_most_specific_rule_applies(db):
     for scope, copies in (("*", 1), ("public.r*", 2), ("public.re*", 3),
                           ("public.*t", 4), ("public.rent", 1)):
