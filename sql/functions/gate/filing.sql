@@ -56,7 +56,8 @@ SELECT p.*,
                   AND EXISTS (
                       SELECT FROM jsonb_array_elements(p.changes) AS held
                       WHERE held ? 'signature' AND held ->> 'table_name' = c.table_name
-                        AND (c.detail ? 'replaced') = (held -> 'detail' ? 'replaced')
+                        AND ((c.detail ? 'replaced') = (held -> 'detail' ? 'replaced')
+                             OR held -> 'detail' ? 'fills_vault')
                         AND CASE
                             WHEN c.change_class = 'drop_table' AND held ->> 'change_class' = 'rename_table'
                                  AND c.role_name = p.proposed_by

@@ -512,6 +512,16 @@ def test_the_drop_after_ten_large_copies_is_held(db, job, name):
     assert db.pending() == []
 
 
+def test_a_rule_settles_the_held_drop_of_a_swap(db, job):
+    swap = "DROP TABLE report; ALTER TABLE staged RENAME TO report"
+    reload(job, range(11))
+    job.run("CREATE TABLE staged AS SELECT 11 AS run")
+    job.held(swap)
+    rule(db, "public.report", copies=1)
+    job.run(swap)
+    assert kept_runs(db) == [10] and db.pending() == []
+
+
 def test_the_copies_must_pass_a_large_table(db):
     db.admin.run("SET schemaevo.large_table = '80kB'")
     reload(db.admin, range(12))
