@@ -175,6 +175,28 @@ def test_a_new_owner_gets_no_archived_values(db, other):
     assert "_kept_value" in dict(dumped(other))
     db.admin.run("ALTER TABLE diary OWNER TO app")
     assert "_kept_value" not in dict(dumped(db.owner) + dumped(other))
+    db.owner.run("DROP TABLE diary")
+    assert "_kept_value" not in dict(dumped(db.owner) + dumped(other))
+
+
+@pytest.mark.parametrize("drop", [
+    "DROP TABLE item",
+    "ALTER TABLE stock ATTACH PARTITION item DEFAULT; DROP TABLE stock"])
+def test_an_archived_tables_columns_go_along(db, copy, drop):
+    db.owner.run("ALTER TABLE item DROP note")
+    db.owner.run("CREATE TABLE stock (id int, qty int) PARTITION BY LIST (id)")
+    db.admin.run(ARCHIVE)
+    db.owner.run(drop)
+    reload(db, copy)
+    assert copy.kept_rows("public.item", "note") == [{"id": 1, "note": "one"}]
+
+
+def test_a_new_role_of_the_same_name_gets_no_values(db):
+    db.admin.run("CREATE ROLE kim; ALTER TABLE item OWNER TO kim")
+    db.admin.run("ALTER TABLE item DROP note")
+    db.admin.run(ARCHIVE)
+    db.admin.run("DROP OWNED BY kim; DROP ROLE kim; CREATE ROLE kim LOGIN")
+    assert "_kept_value" not in dict(dumped(db.session("kim")))
 
 
 def test_a_revoked_view_stays_closed(db):
@@ -236,6 +258,19 @@ def test_an_empty_table_has_nothing_to_hide(db, other):
     other.run("CREATE TABLE scratch (a int)")
     other.run("DROP TABLE scratch")
     assert archived(db) in dump(db)
+
+
+@pytest.mark.parametrize("sample", [
+    "INSERT INTO diary VALUES ('secret'), ('secret'); ANALYZE diary;"
+    " TRUNCATE diary",
+    "CREATE TABLE page () INHERITS (diary);"
+    " INSERT INTO page VALUES ('secret'), ('secret'); ANALYZE diary"])
+def test_an_empty_tables_statistics_stay_hidden(db, other, sample):
+    shown = "pg_stats", "most_common_vals::text = '{secret}'"
+    other.run(f"CREATE TABLE diary (note text); {sample}")
+    assert other.count(*shown) > 0 and db.owner.count(*shown) == 0
+    other.run("DROP TABLE diary CASCADE")
+    assert db.owner.count(*shown) == 0
 
 
 def test_a_later_revoke_reaches_the_vault(db, other):
@@ -316,7 +351,8 @@ def test_only_a_superuser_loads_rows(db):
 def test_a_dump_from_before_a_column_was_added(db):
     db.admin.run("INSERT INTO schemaevo._dump"
                  " VALUES ('_table', '{900, public.item}')")
-    assert db.admin.run("TABLE schemaevo._table") == [
+    assert db.admin.run("SELECT id, name, joined_extension"
+                        " FROM schemaevo._table") == [
         (900, "public.item", False)]
 
 

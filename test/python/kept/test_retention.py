@@ -148,6 +148,22 @@ def test_a_drop_removes_the_oldest_copy(db):
     assert db.owner.value("SHOW lock_timeout") == "0"
 
 
+def test_a_table_with_the_longest_name_is_reloaded(db):
+    """The names of its copies differ only in their last characters."""
+    reload(db.owner, range(6), 63 * "r")
+    assert kept_runs(db, "public." + 63 * "r") == list(range(5))
+
+
+def test_a_live_table_may_have_the_name_of_a_copy(db):
+    db.owner.run("; ".join(f"CREATE TABLE report_{n} ()" for n in range(20)))
+    reload(db.owner, range(2))
+    assert db.owner.count(oldest_copy(db).replace("schemaevo_vault.", "")) == 0
+    assert kept_runs(db) == [0]
+    db.owner.run("DROP TABLE report")
+    db.admin.run("SELECT schemaevo.restore(min(id)) FROM schemaevo.kept")
+    assert db.owner.values("TABLE report") == [0]
+
+
 def test_a_backlog_goes_over_several_drops(db):
     reload(db.owner, range(56))
     rule(db, "*", copies=1)
@@ -164,6 +180,19 @@ def test_rules_survive_a_dump(db):
         db.server.sql(db.server.run("pg_dump", db.name).stdout, copy.name)
         reload(copy.owner, [3])
         assert kept_runs(copy) == [1, 2]
+
+
+def test_entries_go_though_a_dump_left_out_their_tables(db):
+    reload(db.owner, range(3))
+    dump = db.server.run("pg_dump", "-N", "schemaevo_vault", db.name).stdout
+    with Database.create(db.server, guarded=False) as copy:
+        db.server.sql(dump, copy.name)
+        copy.admin.fails(
+            "42P01", "SELECT schemaevo.kept_rows(id) FROM schemaevo.kept")
+        rule(copy, "*", copies=1)
+        copy.admin.run(MAINTAIN)
+        copy.admin.value("SELECT schemaevo.purge(id, 'x') FROM schemaevo.kept")
+        assert copy.kept() == []
 
 
 def test_the_most_specific_rule_applies(db):
@@ -434,6 +463,35 @@ def test_no_rename_shortens_a_kept_tables_life(db, other):
         "public.ledger", "public.report", "public.summary"]
 
 
+def test_no_swap_shortens_a_kept_things_life(db):
+    db.admin.run("""
+        SELECT schemaevo.set_policy('drop_partition', 'archive'),
+               schemaevo.set_policy('drop_column', 'archive')""")
+    db.owner.run("""
+        CREATE TABLE event (id int, note text) PARTITION BY LIST (id);
+        CREATE TABLE one PARTITION OF event FOR VALUES IN (1);
+        CREATE TABLE two PARTITION OF event FOR VALUES IN (2);
+        CREATE TABLE three PARTITION OF event FOR VALUES IN (3);
+        INSERT INTO event VALUES (3, 'kept');""")
+    db.owner.run("DROP TABLE one; ALTER TABLE event DROP note")
+    db.owner.run("""
+        CREATE TABLE staged (id int) PARTITION BY LIST (id);
+        ALTER TABLE event RENAME TO event_old;
+        ALTER TABLE staged RENAME TO event;""")
+    db.owner.run("DROP TABLE two, three")
+    [advice] = status(db.owner, "archived again and again")
+    assert "set_retention('public.event', " in advice
+
+    rule(db, "*", "1 day")
+    rule(db, "public.event", "1 year")
+    let_pass(db, "2 days")
+    db.admin.run(MAINTAIN)
+    assert len(db.kept()) == 4
+    let_pass(db, "1 year")
+    db.admin.run(MAINTAIN)
+    assert db.kept() == []
+
+
 @pytest.mark.parametrize("name", ["report", '"it\'s a *.""name"""'])
 def test_the_drop_after_ten_large_copies_is_held(db, job, name):
     drop = f"DROP TABLE {name}"
@@ -452,6 +510,16 @@ def test_the_drop_after_ten_large_copies_is_held(db, job, name):
     reload(job, [11], name)
     assert kept_runs(db, f"public.{name}") == [8, 9, 10]
     assert db.pending() == []
+
+
+def test_a_rule_settles_the_held_drop_of_a_swap(db, job):
+    swap = "DROP TABLE report; ALTER TABLE staged RENAME TO report"
+    reload(job, range(11))
+    job.run("CREATE TABLE staged AS SELECT 11 AS run")
+    job.held(swap)
+    rule(db, "public.report", copies=1)
+    job.run(swap)
+    assert kept_runs(db) == [10] and db.pending() == []
 
 
 def test_the_copies_must_pass_a_large_table(db):
