@@ -74,6 +74,14 @@ LANGUAGE sql STABLE AS $$
                 ELSE has_table_privilege(schemaevo._caller(), to_regclass(scope), 'SELECT') IS NOT FALSE END
 $$;
 
+-- The expression for a column that says when an approval or a window ends, if those have all
+-- ended because this database is a copy. The database that is restored from it won't be one.
+CREATE OR REPLACE FUNCTION schemaevo._expiry_in_dump(stored name, column_name name) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT 'CASE WHEN r.expires_at > now() THEN now() ELSE r.expires_at END' FROM schemaevo._database
+    WHERE is_copy AND stored IN ('_proposal', '_window') AND column_name = 'expires_at'
+$$;
+
 -- The query for the caller's rows of _dump. A table without a rule is only for those who
 -- get the whole of it.
 CREATE OR REPLACE FUNCTION schemaevo._dump_query() RETURNS text
@@ -95,6 +103,7 @@ LANGUAGE sql STABLE AS $$
                          WHEN NOT has_table_privilege(caller, 'schemaevo.' || shown_by, 'SELECT') THEN 'false'
                          ELSE coalesce(condition, 'false') END) AS p (picked),
     LATERAL (SELECT string_agg(format('(%s)::text', coalesce(CASE WHEN NOT is_whole THEN instead ->> attname END,
+                                                             schemaevo._expiry_in_dump(relname, attname),
                                                              format('r.%I', attname))), ', ' ORDER BY attnum)
              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS f (fields),
     LATERAL (SELECT CASE WHEN relname <> '_kept_value' THEN c.oid::regclass::text

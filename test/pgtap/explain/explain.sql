@@ -46,7 +46,7 @@ SELECT is(verdicts(script), expected, title) FROM (VALUES
     ('a table that it renames and replaces',
      'ALTER TABLE item RENAME TO item_old; CREATE TABLE item (LIKE item_old INCLUDING ALL);
       ALTER TABLE item DROP id; DROP TABLE item_old',
-     'ex.item rename_table confirm; ex.item id drop_column retire; ex.item change_key block; ex.item_old drop_table archive'),
+     'ex.item replace_table allow; ex.item id drop_column retire; ex.item change_key block; ex.item drop_table archive'),
     ('a drop, and the name added again',
      'ALTER TABLE item DROP label; ALTER TABLE item ADD label varchar(40)',
      'ex.item label drop_column retire; ex.item label replace_column confirm'),

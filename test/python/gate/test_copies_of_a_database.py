@@ -50,6 +50,16 @@ def test_a_copy_has_no_open_window(db):
     db.owner.run(RENAME)
 
 
+def test_a_dump_of_a_copy_revives_neither(db):
+    db.approve(db.owner.held(RENAME))
+    db.admin.run(WINDOW)
+    with (copy_of(db) as copy,
+          Database.create(db.server, guarded=False) as restored):
+        db.server.sql(db.server.run("pg_dump", copy.name).stdout,
+                      restored.name)
+        restored.owner.held(RENAME)
+
+
 def test_a_copy_can_restore_what_needs_a_decision(db):
     db.migrate("ALTER TABLE item ALTER note TYPE varchar(1)"
                " USING left(note, 1)")
