@@ -149,9 +149,10 @@ takeover_before(const Capture *capture, const char *text)
 
 		departure->cause.statement = statement;
 		if (IsolationUsesXactSnapshot())
-			store_query("SELECT schemaevo._check_snapshot($1::bigint, $2)", 2,
-						store_id_text(departure->change->table_id),
-						departure->table->qualified);
+			store_query(
+				"SELECT schemaevo._require_id_in_snapshot($1::bigint, $2)", 2,
+				store_id_text(departure->change->table_id),
+				departure->table->qualified);
 	}
 }
 

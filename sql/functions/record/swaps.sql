@@ -23,7 +23,7 @@ $$;
 
 -- Under REPEATABLE READ, raises a serialization failure if a table has got its id since
 -- the snapshot. The functions here could not see it.
-CREATE OR REPLACE FUNCTION schemaevo._check_snapshot(tracked bigint, table_name text) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._require_id_in_snapshot(tracked bigint, table_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM schemaevo._table WHERE id = tracked FOR KEY SHARE;
