@@ -88,15 +88,12 @@ table_is_new(const Table *table)
 
 /*
  * The qualified name that a table had until a swap moved it aside, or NULL. It
- * has that until it is renamed in its own right or gets a new column, and not
- * while it is a partition.
+ * has that until it is renamed in its own right.
  */
 char *
 table_former_name(const Table *table)
 {
-	return table->in_vault || table->is_partition ?
-			   NULL :
-			   current_catalog->former_name(table);
+	return table->in_vault ? NULL : current_catalog->former_name(table);
 }
 
 /* Those that still exist. */

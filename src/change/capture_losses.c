@@ -54,7 +54,10 @@ lose_table(Capture *capture, Table *table, bool named)
 	change = capture_add(capture, cls, OP_DROP_TABLE,
 						 table_with_partitions(table), NULL);
 	change->cascaded = !named;
-	change->known_as = table_former_name(table);
+
+	/* A table that has become a partition is known as that. */
+	if (!table->is_partition)
+		change->known_as = table_former_name(table);
 }
 
 static bool

@@ -268,22 +268,31 @@ action_of(const Rule *rule, ChangeClass cls)
 	return rule ? rule->action : defaults[cls];
 }
 
-/* Whether a table's name has in it the one that a swap took from it. */
+/*
+ * Whether a table's name has in it the one that a swap took from it. A long one
+ * is cut short to make room for a suffix.
+ */
 static bool
 is_named_after(const Table *table, const char *former)
 {
 	List *parts = textToQualifiedNameList(cstring_to_text(former));
 
-	return strstr(table->name, strVal(llast(parts))) != NULL;
+	return strstr(table->name,
+				  pnstrdup(strVal(llast(parts)), NAMEDATALEN / 2)) != NULL;
+}
+
+static const Rule *
+stricter(const Rule *a, const Rule *b, ChangeClass cls)
+{
+	return action_of(b, cls) > action_of(a, cls) ? b : a;
 }
 
 /*
  * A table that another has replaced may still be in use, and has the stricter
- * of its two names' rules.
+ * of its two names' rules. There are two ways to a laxer one:
  *
- * Only the drop of one that is named as a backup can be let off by either. A
- * rule for its present name then has to be the only one that was written for
- * the two, and one for a whole schema was not.
+ * A rule that names it as it is now wins, if none was written for its old name.
+ * And to drop one that is named as a backup is to drop the old name's table.
  */
 static const Rule *
 rule_for_replaced(const Policy *policy, ChangeClass cls, const Table *table,
@@ -296,12 +305,11 @@ rule_for_replaced(const Policy *policy, ChangeClass cls, const Table *table,
 	const Rule *own =
 		best_match(policy, cls, name, is_backup ? old_name : NULL);
 
-	if (is_backup && own == NULL)
-		return rule;
-	if (is_backup && !scope_is_schema_wide(own->scope) &&
-		(rule == NULL || rule->scope->literals == 0))
+	if (own != NULL && (rule == NULL || rule->scope->literals == 0) &&
+		(is_backup ? !scope_is_schema_wide(own->scope) :
+					 scope_is_exact(own->scope)))
 		return own;
-	return action_of(own, cls) > action_of(rule, cls) ? own : rule;
+	return is_backup && own == NULL ? rule : stricter(rule, own, cls);
 }
 
 /*
@@ -313,12 +321,12 @@ rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 {
 	Scope *name = scope_of_table(table->schema, table->name);
 	List *parents = table_parents(table);
-	char *former = parents == NIL ? table_former_name(table) : NULL;
+	char *former = table_former_name(table);
 	const Rule *strictest = NULL;
 	ListCell *cell;
 
 	check_stack_depth();
-	if (former != NULL)
+	if (parents == NIL && former != NULL)
 		return rule_for_replaced(policy, cls, table, former);
 	if (parents == NIL)
 		return best_match(policy, cls, name, NULL);
@@ -336,6 +344,13 @@ rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 		if (cell == list_head(parents) ||
 			action_of(rule, cls) > action_of(strictest, cls))
 			strictest = rule;
+	}
+	if (former != NULL)
+	{
+		const Rule *old = best_match(policy, cls, scope_parse(former), NULL);
+
+		if (old != NULL && old->scope->literals > 0)
+			return stricter(strictest, old, cls);
 	}
 	return strictest;
 }
@@ -355,8 +370,8 @@ action_for(const Policy *policy, ChangeClass cls, const Table *table)
 }
 
 /*
- * Whether, in any class, a rule that is not for everything holds a table more
- * strictly than another table is held.
+ * Whether, in any class, a rule that does not match another table holds a table
+ * more strictly than that one is held.
  */
 bool
 policy_guards_more(const Policy *policy, const Table *table, const Table *other)
@@ -368,8 +383,9 @@ policy_guards_more(const Policy *policy, const Table *table, const Table *other)
 		const Rule *rule =
 			policy->buckets[cls] ? rule_for(policy, cls, table) : NULL;
 
-		if (rule != NULL && rule->scope->literals > 0 &&
-			rule->action >= ACTION_CONFIRM &&
+		if (rule != NULL && rule->action >= ACTION_CONFIRM &&
+			!scope_matches(rule->scope,
+						   scope_of_table(other->schema, other->name)) &&
 			rule->action > action_for(policy, cls, other))
 			return true;
 	}

@@ -138,8 +138,8 @@ is_unknown_outside(const Earlier *earlier, const Table *table)
 }
 
 /* Whether this transaction has moved a table aside to make room for another. */
-bool
-swap_is_moved_aside(const Earlier *earlier, const Table *table)
+static bool
+is_moved_aside(const Earlier *earlier, const Table *table)
 {
 	ListCell *cell;
 
@@ -212,7 +212,7 @@ is_unseen(const Change *rename, const Earlier *earlier, const Policy *policy,
 		return true;
 	if (departure != NULL)
 		return !policy_guards_more(policy, table, departure->table);
-	return swap_is_moved_aside(earlier, table);
+	return is_moved_aside(earlier, table);
 }
 
 /*

@@ -48,7 +48,6 @@ typedef struct Takeover
 extern void swap_note_built(Earlier *earlier, const Table *table,
 							const Node *statement);
 extern Table *swap_table_made_by(const Node *statement);
-extern bool swap_is_moved_aside(const Earlier *earlier, const Table *table);
 extern void swap_excuse(List *changes, const Earlier *earlier,
 						const Policy *policy, bool is_vouched);
 extern bool swap_may_have_begun(const Earlier *earlier, const Change *rename);

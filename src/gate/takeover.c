@@ -300,15 +300,6 @@ settle(List *takeovers, SwapStatement *statement)
 	record(changes, statement);
 }
 
-/* Nobody adds a column to a backup. */
-static bool
-shows_table_in_use(const Change *change)
-{
-	return change->operation == OP_ADD_COLUMN &&
-		   table_former_name(change->table) != NULL &&
-		   !swap_is_moved_aside(earlier_in_transaction(), change->table);
-}
-
 /*
  * Judge and record the takeovers among the Changes of a statement that has run
  * and been logged.
@@ -337,11 +328,6 @@ takeover_after(List *changes, const char *text)
 						change->table->qualified,
 						change_new_table_name(change));
 	}
-
-	foreach(cell, changes)
-		if (shows_table_in_use(lfirst(cell)))
-			store_query("SELECT schemaevo._set_aside($1::bigint, NULL)", 1,
-						store_id_text(((Change *) lfirst(cell))->table_id));
 
 	takeovers = swap_note_arrivals(earlier_in_transaction(), changes, NULL);
 	if (takeovers != NIL)

@@ -88,14 +88,19 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Withdraws the patches that were made for a held replacement, if it then ran
--- with another mapping. Their jobs end, which makes room for new ones.
+-- with another mapping, or for a swap's rename that proved to be a drop. Their
+-- jobs end, which makes room for new ones.
 CREATE OR REPLACE FUNCTION schemaevo._agent_withdraw_guesses(c schemaevo._agent_change)
 RETURNS void LANGUAGE sql AS $$
     WITH outdated AS (
         UPDATE schemaevo._agent_job AS j SET step = 'done', has_run = true
         FROM schemaevo._change AS ran
-        WHERE ran.id = c.id AND NOT j.has_run AND j.signature = c.signature AND j.commit_id IS NOT NULL
-          AND j.made_for IS DISTINCT FROM (schemaevo._agent_as_decided(ran)).detail ->> 'new_name'
+        WHERE ran.id = c.id AND NOT j.has_run AND j.commit_id IS NOT NULL
+          AND CASE c.change_class
+              WHEN 'replace_column' THEN j.signature = c.signature
+                   AND j.made_for IS DISTINCT FROM (schemaevo._agent_as_decided(ran)).detail ->> 'new_name'
+              ELSE ran.detail ? 'by_swap' AND (j.table_name, j.signature ->> 1, j.signature ->> 2)
+                                              = (c.table_name, c.column_name, 'rename_column') END
         RETURNING j.patch_id)
     SELECT count(schemaevo.reject_patch(
         p.id, format('change %s ran with another mapping, so its pull request must be closed', c.id)))
@@ -107,7 +112,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._agent_enqueue(c schemaevo._agent_change, consumer_ids bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF c.has_run AND c.change_class = 'replace_column' THEN
+    IF c.has_run AND c.change_class IN ('replace_column', 'drop_column') THEN
         PERFORM schemaevo._agent_withdraw_guesses(c);
     END IF;
 

@@ -189,7 +189,12 @@ BEGIN
     IF has_parent THEN
         RETURN strictest;
     END IF;
-    RETURN schemaevo._best_retention(ruled, but => NULL);
+
+    -- A table that a swap has replaced also has any longer rule for the name that it got.
+    rule := schemaevo._best_retention(ruled, but => NULL);
+    own := schemaevo._best_retention(
+        coalesce((SELECT dropped_as FROM schemaevo._kept WHERE id = entry), name), but => ruled);
+    RETURN CASE WHEN own.scope IS NOT NULL AND schemaevo._keeps_more(own, rule) THEN own ELSE rule END;
 END
 $$;
 

@@ -88,8 +88,8 @@ BEGIN
     RETURN QUERY
     SELECT 'replaced table', format('%s was %s until a swap', name, former_name) COLLATE "default"
     FROM schemaevo._table JOIN pg_class ON oid = to_regclass(name)
-    WHERE former_name IS NOT NULL AND relnamespace <> 'schemaevo_vault'::regnamespace AND NOT relispartition
-      AND schemaevo.may_see(name)
+    WHERE former_name IS NOT NULL AND relnamespace <> 'schemaevo_vault'::regnamespace
+      AND NOT relispartition AND schemaevo.may_see(name)
     ORDER BY name;
     RETURN QUERY SELECT 'waiting for a lock', * FROM schemaevo._waiting_statements();
 

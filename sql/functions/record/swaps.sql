@@ -34,8 +34,7 @@ BEGIN
 END
 $$;
 
--- Marks a table as one that has made room for another, under this name. With null,
--- marks it as one in its own right again.
+-- Marks a table as one that has made room for another, under this name.
 CREATE OR REPLACE FUNCTION schemaevo._set_aside(tracked bigint, left_name text) RETURNS void
 LANGUAGE sql AS $$
     UPDATE schemaevo._table SET former_name = left_name WHERE id = tracked

@@ -562,10 +562,12 @@ def test_an_old_table_in_use_gets_no_laxer_rule(db):
               " WHERE item = 'replaced table'")
     assert db.owner.values(listed) == [
         "public.stock was public.item until a swap"]
-    db.owner.run("ALTER TABLE stock ADD day date")
+    rule(db, "narrow_type", "allow", "public.stock")
+    db.owner.run("ALTER TABLE stock ALTER qty TYPE smallint")
+    db.migrate("ALTER TABLE stock RENAME TO store")
     assert db.owner.values(listed) == []
-    db.owner.run("DROP TABLE stock")
-    assert db.kept() == [("table", "public.stock", None)]
+    db.owner.run("DROP TABLE store")
+    assert db.kept() == [("table", "public.store", None)]
 
 
 def test_an_old_table_can_become_the_first_partition(db):
@@ -598,3 +600,45 @@ def test_a_swap_after_the_snapshot_is_a_serialization_failure(db, is_tracked):
     late.fails("40001", swap)
     late.run(f"ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ; {swap};"
              " COMMIT")
+
+
+@pytest.mark.parametrize("way", [
+    "ALTER TABLE item_old ADD x int; DROP TABLE item_old",
+    f"CREATE TABLE p {SAME} PARTITION BY RANGE (id);"
+    " ALTER TABLE p ATTACH PARTITION item_old DEFAULT; DROP TABLE p"])
+def test_an_old_table_does_not_shed_its_rule(db, way):
+    rule(db, "drop_table", "allow", "public.*")
+    rule(db, "drop_table", "deny", "public.item")
+    rebuild(db)
+    db.owner.fails("SE002", way)
+
+
+def test_a_backup_of_a_long_name_is_known_as_one(db):
+    name = "m" * 60
+    db.owner.run(f"CREATE TABLE {name} {SAME}")
+    rule(db, "drop_table", "allow", f"public.{name}")
+    db.owner.run(f"ALTER TABLE {name} RENAME TO {name[:51]}__dbt_backup;"
+                 f" CREATE TABLE {name} {SAME};"
+                 f" DROP TABLE {name[:51]}__dbt_backup")
+    assert db.kept() == []
+
+
+def test_a_rule_for_the_whole_schema_makes_no_staging_table_special(db):
+    stage(db)
+    rule(db, "drop_table", "confirm", "public.*")
+    rule(db, "drop_table", "allow", "public.item")
+    in_transaction(db.owner, "DROP TABLE item", IN)
+    assert log(db) == [DROPPED, REPLACED]
+
+
+@pytest.mark.parametrize("scope", ["public.item", "public.item_old"])
+def test_an_old_table_has_the_longer_retention_of_its_names(db, scope):
+    db.admin.run("SELECT schemaevo.set_retention('*', '1 microsecond'),"
+                 " schemaevo.set_retention(%s, '10 years')", scope)
+    rule(db, "drop_column", "archive")
+    rebuild(db)
+    db.owner.run("ALTER TABLE item_old DROP note, ADD x date")
+    db.admin.run("CALL schemaevo.maintain()")
+    db.owner.run("DROP TABLE item_old")
+    db.admin.run("CALL schemaevo.maintain()")
+    assert len(db.kept()) == 2
