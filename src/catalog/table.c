@@ -14,6 +14,8 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "rewrite/rewriteSupport.h"
+#include "utils/builtins.h"
+#include "utils/varlena.h"
 
 #include "catalog/cascade.h"
 #include "catalog/overlay.h"
@@ -94,6 +96,24 @@ char *
 table_former_name(const Table *table)
 {
 	return table->in_vault ? NULL : current_catalog->former_name(table);
+}
+
+/*
+ * Whether it has a former name, and is named after that. A long one is cut
+ * short to make room for a suffix, so a name of full length need only begin so.
+ */
+bool
+table_is_backup(const Table *table)
+{
+	char *former = table_former_name(table);
+	char *name;
+
+	if (former == NULL)
+		return false;
+	name = strVal(llast(textToQualifiedNameList(cstring_to_text(former))));
+	return strstr(table->name, name) != NULL ||
+		   (strlen(table->name) == NAMEDATALEN - 1 &&
+			strncmp(table->name, name, NAMEDATALEN * 3 / 4) == 0);
 }
 
 /* Those that still exist. */

@@ -87,6 +87,7 @@ extern bool table_is_table(const Table *table);
 extern bool table_stores_rows(const Table *table);
 extern bool table_is_new(const Table *table);
 extern char *table_former_name(const Table *table);
+extern bool table_is_backup(const Table *table);
 extern bool table_any_governed(List *tables);
 
 extern Column *table_column(const Table *table, const char *name);

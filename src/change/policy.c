@@ -16,7 +16,6 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
-#include "utils/varlena.h"
 
 #include "util/compat.h"
 #include "util/store.h"
@@ -268,19 +267,6 @@ action_of(const Rule *rule, ChangeClass cls)
 	return rule ? rule->action : defaults[cls];
 }
 
-/*
- * Whether a table's name has in it the one that a swap took from it. A long one
- * is cut short to make room for a suffix.
- */
-static bool
-is_named_after(const Table *table, const char *former)
-{
-	List *parts = textToQualifiedNameList(cstring_to_text(former));
-
-	return strstr(table->name,
-				  pnstrdup(strVal(llast(parts)), NAMEDATALEN / 2)) != NULL;
-}
-
 static const Rule *
 stricter(const Rule *a, const Rule *b, ChangeClass cls)
 {
@@ -300,7 +286,7 @@ rule_for_replaced(const Policy *policy, ChangeClass cls, const Table *table,
 {
 	Scope *name = scope_of_table(table->schema, table->name);
 	Scope *old_name = scope_parse(former);
-	bool is_backup = cls == CLASS_DROP_TABLE && is_named_after(table, former);
+	bool is_backup = cls == CLASS_DROP_TABLE && table_is_backup(table);
 	const Rule *rule = best_match(policy, cls, old_name, NULL);
 	const Rule *own =
 		best_match(policy, cls, name, is_backup ? old_name : NULL);
@@ -370,8 +356,9 @@ action_for(const Policy *policy, ChangeClass cls, const Table *table)
 }
 
 /*
- * Whether, in any class, a rule that does not match another table holds a table
- * more strictly than that one is held.
+ * Whether, in any class, a rule holds a table more strictly than another table
+ * is held. A mere "confirm" that matches both does not count: that is how a
+ * schema looks in which the other has been exempted for its reloads.
  */
 bool
 policy_guards_more(const Policy *policy, const Table *table, const Table *other)
@@ -384,8 +371,9 @@ policy_guards_more(const Policy *policy, const Table *table, const Table *other)
 			policy->buckets[cls] ? rule_for(policy, cls, table) : NULL;
 
 		if (rule != NULL && rule->action >= ACTION_CONFIRM &&
-			!scope_matches(rule->scope,
-						   scope_of_table(other->schema, other->name)) &&
+			(rule->action > ACTION_CONFIRM ||
+			 !scope_matches(rule->scope,
+							scope_of_table(other->schema, other->name))) &&
 			rule->action > action_for(policy, cls, other))
 			return true;
 	}

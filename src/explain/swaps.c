@@ -65,8 +65,7 @@ swaps_defer(const Capture *capture, List *script, int next)
 
 		/* The gate takes an allowed one out of the log again. */
 		if (change_renames_table(change) && change->action == ACTION_ALLOW &&
-			!table_is_new(change->table) &&
-			table_former_name(change->table) == NULL &&
+			!table_is_new(change->table) && !table_is_backup(change->table) &&
 			is_finished_later(change, true, script, next))
 			change->is_unseen = true;
 		if (!swap_can_defer(change))

@@ -213,12 +213,23 @@ decide(List *differences, const SwapStatement *statement)
 	return changes;
 }
 
+/* Give a name back the rules that a statement took along with its table. */
+static void
+return_rules(const SwapStatement *first)
+{
+	if (first->rules != NULL)
+		store_query("SELECT schemaevo._return_rules($1::jsonb, $2)", 2,
+					first->rules, first->moved_to);
+	if (first->retention != NULL)
+		store_query("SELECT schemaevo._return_retention($1::jsonb, $2)", 2,
+					first->retention, first->moved_to);
+}
+
 /* Give the name's id, and so its history, to the table that now has it. */
 static void
 hand_over(const Takeover *takeover)
 {
 	const Departure *departure = takeover->departure;
-	const SwapStatement *first = departure->cause.statement;
 	const char *name = departure->table->qualified;
 	char *backup_id = store_value(
 		"SELECT schemaevo._hand_over($1, $2::bigint, $3::bigint, $4::boolean, $5::boolean)",
@@ -226,13 +237,6 @@ hand_over(const Takeover *takeover)
 		store_id_text(departure->change->id),
 		takeover->may_be_backup ? "true" : "false",
 		table_is_new(table_get(takeover->successor)) ? "true" : "false");
-
-	if (first->rules != NULL)
-		store_query("SELECT schemaevo._return_rules($1::jsonb, $2)", 2,
-					first->rules, first->moved_to);
-	if (first->retention != NULL)
-		store_query("SELECT schemaevo._return_retention($1::jsonb, $2)", 2,
-					first->retention, first->moved_to);
 
 	/* It may have been dropped already, under the name that it got. */
 	if (backup_id != NULL && takeover->may_be_backup)
@@ -283,6 +287,7 @@ settle(List *takeovers, SwapStatement *statement)
 		Takeover *takeover = lfirst(cell);
 
 		takeover->cause.statement = statement;
+		return_rules(takeover->departure->cause.statement);
 		changes = list_concat(changes, swap_differences(takeover, NULL));
 	}
 	changes = decide(changes, statement);

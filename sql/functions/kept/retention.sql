@@ -99,6 +99,11 @@ CREATE OR REPLACE FUNCTION schemaevo._keeps_more(a schemaevo._retention, b schem
     RETURN CASE WHEN (a).age IS DISTINCT FROM (b).age THEN coalesce((a).age > (b).age, (a).age IS NULL)
                 ELSE coalesce((a).copies > (b).copies, (b).copies IS NOT NULL) END;
 
+-- Whether neither of one rule's bounds is lower than another's.
+CREATE OR REPLACE FUNCTION schemaevo._keeps_all_of(a schemaevo._retention, b schemaevo._retention) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN (((a).age IS NULL OR (a).age >= (b).age) AND ((a).copies IS NULL OR (a).copies >= (b).copies)) IS TRUE;
+
 -- The best rule that matches a stored name and, if that is given, not "but".
 CREATE OR REPLACE FUNCTION schemaevo._best_retention(name text, but text, OUT best schemaevo._retention)
 LANGUAGE plpgsql STABLE AS $$
@@ -186,15 +191,12 @@ BEGIN
         END IF;
         has_parent := true;
     END LOOP;
-    IF has_parent THEN
-        RETURN strictest;
-    END IF;
+    rule := CASE WHEN has_parent THEN strictest ELSE schemaevo._best_retention(ruled, but => NULL) END;
 
     -- A table that a swap has replaced also has any longer rule for the name that it got.
-    rule := schemaevo._best_retention(ruled, but => NULL);
     own := schemaevo._best_retention(
         coalesce((SELECT dropped_as FROM schemaevo._kept WHERE id = entry), name), but => ruled);
-    RETURN CASE WHEN own.scope IS NOT NULL AND schemaevo._keeps_more(own, rule) THEN own ELSE rule END;
+    RETURN CASE WHEN own.scope IS NOT NULL AND schemaevo._keeps_all_of(own, rule) THEN own ELSE rule END;
 END
 $$;
 
@@ -237,8 +239,7 @@ BEGIN
         INSERT INTO schemaevo._retention AS r SELECT moved.* WHERE NOT schemaevo._has_archived(moved.scope)
         ON CONFLICT (scope) DO UPDATE
             SET age = excluded.age, copies = excluded.copies, set_by = excluded.set_by, set_at = excluded.set_at
-            WHERE (excluded.age IS NULL OR excluded.age >= r.age)
-              AND (excluded.copies IS NULL OR excluded.copies >= r.copies);
+            WHERE schemaevo._keeps_all_of(moved, r);
         DELETE FROM schemaevo._retention
         WHERE scope = old_scope AND NOT schemaevo._has_archived(old_scope)
           AND EXISTS (SELECT FROM schemaevo._retention WHERE scope = moved.scope);

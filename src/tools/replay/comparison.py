@@ -136,6 +136,7 @@ class _GuardedRun:
             FROM schemaevo.changes
             WHERE id > %s AND outcome NOT IN ('held', 'denied')
               AND NOT (detail ? 'part_of_replacement'
+                       AND NOT detail ? 'archive_reason'
                        AND action IN ('allow', 'retire', 'archive'))
             ORDER BY id""", last_change))
         lines = [f"{label}: {' '.join(filter(None, change))}"

@@ -642,3 +642,60 @@ def test_an_old_table_has_the_longer_retention_of_its_names(db, scope):
     db.owner.run("DROP TABLE item_old")
     db.admin.run("CALL schemaevo.maintain()")
     assert len(db.kept()) == 2
+
+
+@pytest.mark.parametrize("permit", ["rule", "approval"])
+def test_a_permitted_first_rename_takes_no_rule_away(db, permit):
+    if permit == "rule":
+        rule(db, "rename_table", "allow")
+    else:
+        db.approve(db.owner.held(AWAY))
+    rule(db, "drop_column", "deny", "public.item")
+    with raises("SE002", 'drop of column "note"'):
+        rebuild(db, "(id int PRIMARY KEY, qty int)")
+
+
+def test_a_denied_table_cannot_take_an_exempt_name(db):
+    stage(db)
+    rule(db, "drop_table", "deny", "public.*")
+    rule(db, "drop_table", "allow", "public.item")
+    db.owner.held(f"DROP TABLE item; {IN}")
+
+
+def test_a_long_name_that_only_begins_alike_is_no_backup(db):
+    stem = "m" * 50
+    db.owner.run(f"CREATE TABLE {stem}_staging (i int)")
+    rule(db, "drop_table", "allow", f"public.{stem}_staging")
+    db.owner.run(f"ALTER TABLE {stem}_staging RENAME TO {stem}_2025;"
+                 f" CREATE TABLE {stem}_staging (i int);"
+                 f" DROP TABLE {stem}_2025")
+    assert len(db.kept()) == 1
+
+
+def test_an_old_table_in_use_is_rebuilt_in_its_turn(db):
+    db.owner.run(f"ALTER TABLE item RENAME TO stock; CREATE TABLE item {SAME}")
+    in_transaction(db.owner, f"CREATE TABLE stock_new {SAME}",
+                   "ALTER TABLE stock RENAME TO stock_old",
+                   "ALTER TABLE stock_new RENAME TO stock",
+                   "DROP TABLE stock_old")
+    assert history(db, "stock") == ["replace_table", "drop_table"]
+
+
+def test_a_rule_for_backups_shortens_no_retention(db):
+    db.admin.run("SELECT schemaevo.set_retention('public.item', '10 years'),"
+                 " schemaevo.set_retention('*.*_old', copies => 1)")
+    for _ in range(3):
+        rebuild(db)
+        db.owner.run("DROP TABLE item_old")
+    assert len(db.kept()) == 3
+
+
+def test_an_old_table_keeps_its_retention_as_a_partition(db):
+    db.admin.run("SELECT schemaevo.set_retention('*', '1 microsecond'),"
+                 " schemaevo.set_retention('public.item_old', '10 years')")
+    rule(db, "drop_column", "archive")
+    db.owner.run("ALTER TABLE item DROP note")
+    rebuild(db, "(id int PRIMARY KEY, qty int) PARTITION BY RANGE (id)",
+            "ALTER TABLE item ATTACH PARTITION item_old DEFAULT")
+    db.admin.run("CALL schemaevo.maintain()")
+    assert len(db.kept()) == 1
