@@ -223,6 +223,49 @@ policy_after_rename(const Policy *policy, const char *old_prefix,
 }
 
 static bool
+has_rule_like(List *rules, const Rule *rule)
+{
+	ListCell *cell;
+
+	foreach(cell, rules)
+		if (((Rule *) lfirst(cell))->cls == rule->cls &&
+			strcmp(((Rule *) lfirst(cell))->text, rule->text) == 0)
+			return true;
+	return false;
+}
+
+/*
+ * Likewise, the policy once _return_rules() has put back the rules that
+ * "before" had for a schema. Their scopes begin with "prefix".
+ */
+const Policy *
+policy_with_returned(const Policy *policy, const Policy *before,
+					 const char *prefix)
+{
+	Policy *result;
+	List *rules;
+	ListCell *cell;
+
+	if (policy == before)
+		return policy;
+	Assert(policy != NULL);
+	rules = list_copy(policy->rules);
+	foreach(cell, (before ? before : stored_policy())->rules)
+		if (is_moved(lfirst(cell), prefix, false) &&
+			!has_rule_like(policy->rules, lfirst(cell)))
+			rules = lappend(rules, lfirst(cell));
+
+	result = palloc0(sizeof(Policy));
+	foreach(cell, rules)
+	{
+		const Rule *rule = lfirst(cell);
+
+		add_rule(result, pstrdup(rule->text), rule->cls, rule->action);
+	}
+	return result;
+}
+
+static bool
 outranks(const Rule *rule, const Rule *other)
 {
 	if (other == NULL)

@@ -23,5 +23,8 @@ extern char *policy_refusal_of_copy(const Policy *policy, List *tables,
 extern const Policy *policy_after_rename(const Policy *policy,
 										 const char *old_prefix,
 										 const char *new_prefix, bool whole);
+extern const Policy *policy_with_returned(const Policy *policy,
+										  const Policy *before,
+										  const char *prefix);
 
 #endif /* SCHEMAEVO_POLICY_H */

@@ -326,6 +326,17 @@ swap_any_unseen(List *changes)
 }
 
 /*
+ * Whether the statement that a Change is of may take rules away from a name.
+ * A schema's rename can be unseen for some of its tables, and not for others.
+ */
+bool
+swap_may_move_rules(const Change *change)
+{
+	return change_renames_table(change) &&
+		   (change->operation == OP_RENAME_SCHEMA || !change->is_unseen);
+}
+
+/*
  * A backup's own name has no readers, and nor has a new table's. Any other that
  * a swap has replaced may be in use, and be rebuilt in its turn.
  */

@@ -13,6 +13,7 @@ typedef struct SwapCause
 {
 	struct SwapStatement *statement; /* the gate's */
 	int script_index; /* explain's, from 1 */
+	const Policy *policy; /* explain's too, as it was before the statement */
 } SwapCause;
 
 /* A table has left its name, by a rename or a drop. */
@@ -54,6 +55,7 @@ extern bool swap_may_have_begun(const Earlier *earlier, const Change *rename);
 extern bool swap_can_defer(const Change *change);
 extern void swap_defer(Change *rename);
 extern bool swap_any_unseen(List *changes);
+extern bool swap_may_move_rules(const Change *change);
 extern List *swap_note_departures(Earlier *earlier, List *changes);
 extern List *swap_note_arrivals(Earlier *earlier, List *changes,
 								const Table *made);

@@ -393,8 +393,9 @@ report_late(Reading *reading, LateVerdict verdict)
 }
 
 static void
-report_commit(Reading *reading)
+report_commit(void *argument)
 {
+	Reading *reading = argument;
 	MemoryContext old = MemoryContextSwitchTo(sketch->context);
 	List *verdicts = swaps_at_commit();
 	const ScriptStatement *present = reading->statement;
@@ -429,7 +430,7 @@ read_statement(Reading *reading)
 	uncertain_begin_statement(reading->statement->line);
 	if (is_commit(tree))
 	{
-		report_commit(reading);
+		(void) uncertain_apart(report_commit, reading);
 		spend_proposals(reading);
 	}
 	prediction = predict(tree);

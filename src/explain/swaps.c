@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "util/names.h"
 #include "change/swap.h"
 #include "explain/script.h"
 #include "explain/simulate.h"
@@ -98,8 +99,9 @@ note_departures(void *argument)
 	ListCell *cell;
 
 	foreach(cell, swap_note_departures(sketch->earlier, step->changes))
-		((Departure *) lfirst(cell))->cause.script_index =
-			step->verdict->script_index;
+		((Departure *) lfirst(cell))->cause =
+			(SwapCause){.script_index = step->verdict->script_index,
+						.policy = sketch->policy};
 	foreach(cell, step->changes)
 	{
 		Change *change = lfirst(cell);
@@ -129,6 +131,24 @@ columns_unknown_since(const Takeover *takeover)
 			   successor ? successor->unseen_columns : 0);
 }
 
+/* Give a name back the rules that a rename took along with its table. */
+static void
+return_rules(const Departure *departure)
+{
+	const Change *first = departure->change;
+
+	if (!swap_may_move_rules(first))
+		return;
+	if (first->operation == OP_RENAME_SCHEMA)
+		sketch->policy = policy_with_returned(
+			sketch->policy, departure->cause.policy,
+			psprintf("%s.", names_quote(first->table->schema)));
+	else
+		sketch->policy =
+			policy_after_rename(sketch->policy, change_new_table_name(first),
+								first->table->qualified, true);
+}
+
 static void
 take_over(List *takeovers, LateVerdict *verdict)
 {
@@ -143,9 +163,7 @@ take_over(List *takeovers, LateVerdict *verdict)
 		List *differences;
 
 		takeover->cause.script_index = verdict->script_index;
-		if (change_renames_table(first) && !first->is_unseen)
-			sketch->policy = policy_after_rename(
-				sketch->policy, change_new_table_name(first), name, true);
+		return_rules(takeover->departure);
 		if (takeover->may_be_backup)
 			set_former_name(first->table->relid, name);
 		set_former_name(takeover->successor, NULL);
@@ -180,6 +198,23 @@ run_apart(void (*work)(void *), Step *step)
 		step->verdict->uncertain_since = since;
 }
 
+/* An unseen rename leaves its rules. A schema's other tables take their own. */
+static const Policy *
+leave_rules(const Policy *policy, List *changes)
+{
+	ListCell *cell;
+
+	foreach(cell, changes)
+	{
+		Change *change = lfirst(cell);
+
+		if (change_renames_table(change) && !change->is_unseen)
+			policy = policy_after_rename(policy, change->table->qualified,
+										 change_new_table_name(change), true);
+	}
+	return policy;
+}
+
 /*
  * simulate_statement(), with the same result. *verdict gets the differences of
  * any takeovers that the statement makes.
@@ -196,7 +231,7 @@ swaps_simulate(Node *statement, int script_index, const Capture *capture,
 	run_apart(note_departures, &step);
 	unknown = simulate_statement(statement, capture);
 	if (swap_any_unseen(capture->changes))
-		sketch->policy = before;
+		sketch->policy = leave_rules(before, capture->changes);
 	run_apart(note_arrivals, &step);
 	return unknown;
 }

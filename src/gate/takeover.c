@@ -141,7 +141,7 @@ takeover_before(const Capture *capture, const char *text)
 		return;
 
 	statement = remember_statement(text);
-	if (change_renames_table(first) && !swap_any_unseen(capture->changes))
+	if (swap_may_move_rules(first))
 		remember_rules(statement, first);
 	foreach(cell, departures)
 	{
@@ -288,6 +288,8 @@ settle(List *takeovers, SwapStatement *statement)
 
 		takeover->cause.statement = statement;
 		return_rules(takeover->departure->cause.statement);
+		store_query("SELECT schemaevo._forget_former_name($1)", 1,
+					takeover->departure->table->qualified);
 		changes = list_concat(changes, swap_differences(takeover, NULL));
 	}
 	changes = decide(changes, statement);

@@ -40,6 +40,12 @@ LANGUAGE sql AS $$
     UPDATE schemaevo._table SET former_name = left_name WHERE id = tracked
 $$;
 
+-- A table that takes over a name is judged by that name's rules alone.
+CREATE OR REPLACE FUNCTION schemaevo._forget_former_name(taken text) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE schemaevo._table SET former_name = NULL WHERE name = taken AND former_name IS NOT NULL
+$$;
+
 -- Takes out of a name's history what this transaction has logged of the old table since
 -- it left that name, with the change "left_by". Only its drop stays.
 CREATE OR REPLACE FUNCTION schemaevo._amend_log_for_swap(taken text, name_id bigint, left_by bigint, backup_id bigint)
@@ -75,7 +81,6 @@ BEGIN
 
     staging_id := schemaevo._table_id(taken);
     PERFORM schemaevo._renumber_table(staging_id, name_id);
-    UPDATE schemaevo._table SET former_name = NULL WHERE id = name_id AND former_name IS NOT NULL;
     UPDATE schemaevo._lineage SET ended_at = now() WHERE table_id = staging_id AND ended_at IS NULL;
     UPDATE schemaevo._change SET detail = detail || '{"staging": true}'
     WHERE is_new AND id > staging_id AND table_id = staging_id;

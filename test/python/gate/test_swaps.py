@@ -389,6 +389,29 @@ def test_schemas_can_be_swapped(db):
     assert rules(db) == [("live.*", "drop_column", "deny")]
 
 
+def test_a_name_keeps_its_rule_when_part_of_its_schema_is_a_plain_rename(db):
+    make = "CREATE SCHEMA {0} CREATE TABLE a (i int) CREATE TABLE b (i int)"
+    db.owner.run(f"{make.format('live')}; {make.format('next')}")
+    rule(db, "drop_column", "deny", "next.a")
+    rule(db, "rename_table", "allow")
+    in_transaction(db.owner, "ALTER SCHEMA live RENAME TO spare",
+                   "ALTER SCHEMA next RENAME TO live",
+                   "ALTER SCHEMA spare RENAME TO next")
+    assert ("next.a", "drop_column", "deny") in rules(db)
+
+
+def test_a_successor_is_not_judged_by_a_name_that_it_once_had(db):
+    db.owner.run("CREATE SCHEMA live CREATE TABLE a (i int, j int);"
+                 " CREATE SCHEMA next CREATE TABLE a (i int, j int);"
+                 " CREATE SCHEMA other CREATE TABLE a (i int)")
+    rule(db, "add_column", "deny", "live.*")
+    db.owner.run("ALTER SCHEMA live RENAME TO old;"
+                 " ALTER SCHEMA next RENAME TO live")
+    db.migrate("ALTER SCHEMA other RENAME TO spare;"
+               " ALTER SCHEMA old RENAME TO other")
+    assert log(db)[-1] == ("add_column", "other.a", "j")
+
+
 def test_an_approval_outlasts_a_swap(db):
     narrow = "ALTER TABLE item ALTER qty TYPE smallint"
     db.approve(db.owner.held(narrow))
