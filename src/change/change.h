@@ -128,6 +128,7 @@ typedef struct Change
 	char *known_as; /* for a drop, the name that another has taken from it */
 	bool is_difference; /* between two tables, and so not to be carried out */
 	bool is_unseen; /* a rename that no reader sees, and that is not logged */
+	bool is_withdrawn; /* only explain() hides it; it takes its rules along */
 	ChangeAction deferred_action; /* its verdict, if it proves a plain one */
 
 	/*

@@ -300,7 +300,7 @@ swap_can_defer(const Change *change)
 {
 	return change_renames_table(change) && change->action >= ACTION_CONFIRM &&
 		   change->proposal_id == 0 && change->window_id == 0 &&
-		   !change->table->in_vault && !table_is_backup(change->table);
+		   !change->table->in_vault && table_former_name(change->table) == NULL;
 }
 
 /* Let such a rename run, and keep its verdict for swap_unfinished(). */
@@ -337,19 +337,16 @@ swap_may_move_rules(const Change *change)
 }
 
 /*
- * A backup's own name has no readers, and nor has a new table's. Any other that
- * a swap has replaced may be in use, and be rebuilt in its turn.
+ * A new table's name has no readers. A replaced table's is not followed either:
+ * a second swap would make it forget the name whose rules it is under.
  */
 static bool
 leaves_known_name(const Earlier *earlier, const Change *change)
 {
 	if (change->operation != OP_DROP_TABLE && !change_renames_table(change))
 		return false;
-	if (!change->table->governed || change->table->in_vault)
-		return false;
-	if (change_is_drop(change) ? table_former_name(change->table) != NULL :
-								 table_is_backup(change->table) ||
-									 is_moved_aside(earlier, change->table))
+	if (!change->table->governed || change->table->in_vault ||
+		table_former_name(change->table) != NULL)
 		return false;
 	return change->deferred_action != ACTION_ALLOW ||
 		   !is_unknown_outside(earlier, change->table) ||

@@ -66,9 +66,14 @@ swaps_defer(const Capture *capture, List *script, int next)
 
 		/* The gate takes an allowed one out of the log again. */
 		if (change_renames_table(change) && change->action == ACTION_ALLOW &&
-			!table_is_new(change->table) && !table_is_backup(change->table) &&
+			!table_is_new(change->table) &&
+			table_former_name(change->table) == NULL &&
 			is_finished_later(change, true, script, next))
+		{
+			change->is_withdrawn =
+				!change->is_unseen && change->operation == OP_RENAME_SCHEMA;
 			change->is_unseen = true;
+		}
 		if (!swap_can_defer(change))
 			continue;
 		has_begun = swap_may_have_begun(sketch->earlier, change);
@@ -198,21 +203,28 @@ run_apart(void (*work)(void *), Step *step)
 		step->verdict->uncertain_since = since;
 }
 
-/* An unseen rename leaves its rules. A schema's other tables take their own. */
-static const Policy *
-leave_rules(const Policy *policy, List *changes)
+/*
+ * An unseen rename leaves its rules, and a schema's other tables then take only
+ * their own. "before" is the policy from before these Changes were simulated.
+ */
+static void
+leave_rules(const Policy *before, List *changes)
 {
+	bool any_left = false;
 	ListCell *cell;
 
 	foreach(cell, changes)
 	{
 		Change *change = lfirst(cell);
 
-		if (change_renames_table(change) && !change->is_unseen)
-			policy = policy_after_rename(policy, change->table->qualified,
+		if (change->is_unseen && !change->is_withdrawn)
+			any_left = true;
+		else if (change_renames_table(change))
+			before = policy_after_rename(before, change->table->qualified,
 										 change_new_table_name(change), true);
 	}
-	return policy;
+	if (any_left)
+		sketch->policy = before;
 }
 
 /*
@@ -231,7 +243,7 @@ swaps_simulate(Node *statement, int script_index, const Capture *capture,
 	run_apart(note_departures, &step);
 	unknown = simulate_statement(statement, capture);
 	if (swap_any_unseen(capture->changes))
-		sketch->policy = leave_rules(before, capture->changes);
+		leave_rules(before, capture->changes);
 	run_apart(note_arrivals, &step);
 	return unknown;
 }

@@ -193,10 +193,15 @@ BEGIN
     END LOOP;
     rule := CASE WHEN has_parent THEN strictest ELSE schemaevo._best_retention(ruled, but => NULL) END;
 
-    -- A table that a swap has replaced also has any longer rule for the name that it got.
+    -- A table that a swap has replaced has the higher of each bound of its two names.
     own := schemaevo._best_retention(
         coalesce((SELECT dropped_as FROM schemaevo._kept WHERE id = entry), name), but => ruled);
-    RETURN CASE WHEN own.scope IS NOT NULL AND schemaevo._keeps_all_of(own, rule) THEN own ELSE rule END;
+    IF own.scope IS NULL THEN
+        RETURN rule;
+    END IF;
+    strictest := CASE WHEN schemaevo._keeps_more(own, rule) THEN own ELSE rule END;
+    strictest.copies := CASE WHEN num_nulls(own.copies, rule.copies) = 0 THEN greatest(own.copies, rule.copies) END;
+    RETURN CASE WHEN num_nonnulls(strictest.age, strictest.copies) > 0 THEN strictest END;
 END
 $$;
 

@@ -695,13 +695,35 @@ def test_a_long_name_that_only_begins_alike_is_no_backup(db):
     assert len(db.kept()) == 1
 
 
-def test_an_old_table_in_use_is_rebuilt_in_its_turn(db):
+def test_a_second_swap_sheds_no_rule(db):
+    rule(db, "rename_table", "deny", "public.item")
     db.owner.run(f"ALTER TABLE item RENAME TO stock; CREATE TABLE item {SAME}")
-    in_transaction(db.owner, f"CREATE TABLE stock_new {SAME}",
-                   "ALTER TABLE stock RENAME TO stock_old",
-                   "ALTER TABLE stock_new RENAME TO stock",
-                   "DROP TABLE stock_old")
-    assert history(db, "stock") == ["replace_table", "drop_table"]
+    with raises("SE002"):
+        db.owner.run("ALTER TABLE stock RENAME TO spare;"
+                     f" CREATE TABLE stock {SAME}")
+
+
+def test_explain_moves_the_rules_of_a_schema_that_may_be_renamed(db):
+    db.owner.run("CREATE SCHEMA live CREATE TABLE a (i int, j int);"
+                 " CREATE SCHEMA next CREATE TABLE a (i int, j int)")
+    rule(db, "rename_table", "allow")
+    rule(db, "drop_column", "allow", "live.*")
+    script = ("ALTER SCHEMA live RENAME TO old;"
+              " ALTER SCHEMA next RENAME TO live; ALTER TABLE old.a DROP j")
+    action = "SELECT action FROM {} WHERE change_class = 'drop_column'"
+    said = db.owner.value(action.format("schemaevo.explain(%s)"), script)
+    db.owner.run(script)
+    assert said == db.admin.value(action.format("schemaevo.changes"))
+
+
+def test_an_old_table_has_the_higher_of_each_bound(db):
+    db.admin.run("""
+        SELECT schemaevo.set_retention('*', '1 microsecond'),
+               schemaevo.set_retention('public.item_old', '10 years', 5)""")
+    rebuild(db)
+    db.owner.run("DROP TABLE item_old")
+    db.admin.run("CALL schemaevo.maintain()")
+    assert len(db.kept()) == 1
 
 
 def test_a_rule_for_backups_shortens_no_retention(db):
