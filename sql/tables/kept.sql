@@ -7,7 +7,7 @@ CREATE TABLE schemaevo._kept (
     table_id bigint NOT NULL,
     table_name text NOT NULL,  -- as named when it was kept
     column_name text,  -- likewise
-    owner_name text NOT NULL,
+    owner_name text NOT NULL,  -- likewise
     -- A retired column's present name in its table. Null once its values are
     -- in _kept_value, and for the other kinds.
     retired_as text,
@@ -44,7 +44,8 @@ CREATE TABLE schemaevo._kept (
     altered_count bigint,  -- of values that differ in more than how a number is written
     -- For a table that a swap had replaced, the name that it was dropped by. The
     -- recipe has that, and table_name is the one that it had before.
-    dropped_as text
+    dropped_as text,
+    owner_id schemaevo._role  -- null if only the name is known; see the view _kept_owner
 );
 CREATE INDEX _kept_table ON schemaevo._kept (table_id);
 

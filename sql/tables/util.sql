@@ -79,3 +79,7 @@ CREATE FUNCTION schemaevo._next_id() RETURNS bigint
 -- dumped, and follows a rename of the role; as one on a type, no GRANT ON ALL
 -- and no predefined role confers it by accident.
 CREATE TYPE schemaevo._admin AS ENUM ();
+
+-- A role, whatever it is called now. A dump has its name; see _dumped_field(). With regrole,
+-- a dump or a subscriber would fail wherever that role is missing.
+CREATE DOMAIN schemaevo._role AS oid;

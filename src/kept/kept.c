@@ -110,13 +110,13 @@ insert_entry(const Table *table, int64 table_id, int64 change_id,
 
 	store_query(
 		"INSERT INTO schemaevo._kept (id, kind, change_id, table_id, table_name,"
-		" column_name, owner_name, retired_as, old_type, recipe)"
+		" column_name, owner_name, retired_as, old_type, recipe, owner_id)"
 		" VALUES ($1::bigint, $2, $3::bigint, $4::bigint, $5, $6, $7, $8, $9,"
-		" coalesce($10::jsonb, schemaevo._recipe_of(NULL)))",
-		10, store_id_text(id), column ? "column" : "table",
+		" coalesce($10::jsonb, schemaevo._recipe_of(NULL)), $11::oid)",
+		11, store_id_text(id), column ? "column" : "table",
 		store_id_text(change_id), store_id_text(table_id), table->qualified,
 		column, GetUserNameFromId(table->owner, false), retired ? column : NULL,
-		type, recipe);
+		type, recipe, store_oid_text(table->owner));
 	return id;
 }
 

@@ -89,10 +89,10 @@ row_list_keep_values(RowList *rows, List *tree, const char *name, int64 kept_id)
 
 	store_query(
 		"INSERT INTO schemaevo._kept (id, kind, table_id, table_name, column_name,"
-		" live_column, owner_name, old_type, new_type, was_restored)"
-		" VALUES ($1::bigint, 'values', $2::bigint, $3, $4, $4, $5, $6, $6, true)",
-		6, store_id_text(kept_id), store_id_text(record_table_id(root)),
+		" live_column, owner_name, old_type, new_type, was_restored, owner_id)"
+		" VALUES ($1::bigint, 'values', $2::bigint, $3, $4, $4, $5, $6, $6, true, $7::oid)",
+		7, store_id_text(kept_id), store_id_text(record_table_id(root)),
 		root->qualified, name, GetUserNameFromId(root->owner, false),
-		table_column(root, name)->type.name);
+		table_column(root, name)->type.name, store_oid_text(root->owner));
 	values_keep_rows(kept_id, tree, name, row_list_take, rows);
 }

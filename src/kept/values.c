@@ -577,16 +577,16 @@ insert_entry(const ValueCopy *copy, const Column *column)
 	store_query(
 		"INSERT INTO schemaevo._kept (id, kind, change_id, table_id, table_name,"
 		" column_name, live_column, owner_name, old_type, new_type, old_collation,"
-		" is_reshaped, conversion)"
+		" is_reshaped, conversion, owner_id)"
 		" VALUES ($1::bigint, 'values', $2::bigint, $3::bigint, $4, $5, $5, $6, $7, $8,"
-		" nullif($9::oid, 0)::regcollation, $10::boolean, $11::jsonb)",
-		11, store_id_text(copy->kept_id), store_id_text(change->id),
+		" nullif($9::oid, 0)::regcollation, $10::boolean, $11::jsonb, $12::oid)",
+		12, store_id_text(copy->kept_id), store_id_text(change->id),
 		store_id_text(change->table_id), change->table->qualified,
 		change->column, GetUserNameFromId(change->table->owner, false),
 		change->old_type,
 		change->new_type ? change->new_type : change->old_type,
 		store_oid_text(column->collation), copy->conversion ? "false" : "true",
-		describe_conversion(copy));
+		describe_conversion(copy), store_oid_text(change->table->owner));
 }
 
 static void

@@ -82,6 +82,23 @@ LANGUAGE sql STABLE AS $$
     WHERE is_copy AND stored IN ('_proposal', '_window') AND column_name = 'expires_at'
 $$;
 
+-- The expression for a column of row "r" in a dump. A role goes by its present name, and
+-- one that has been dropped by an empty string.
+CREATE OR REPLACE FUNCTION schemaevo._dumped_field(column_name name, type regtype) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN format(CASE type
+        WHEN 'schemaevo._role'::regtype
+        THEN 'CASE WHEN r.%1$I IS NOT NULL THEN coalesce((SELECT rolname FROM pg_roles WHERE oid = r.%1$I), '''') END'
+        ELSE 'r.%I' END, column_name);
+
+-- The expression that loads such a field. A role that this cluster lacks becomes null.
+CREATE OR REPLACE FUNCTION schemaevo._loaded_field(place bigint, type regtype, typmod integer) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN format(CASE type
+        WHEN 'schemaevo._role'::regtype
+        THEN 'CASE $1[%1$s] WHEN '''' THEN 0 ELSE to_regrole(quote_ident($1[%1$s]))::oid END'
+        ELSE '$1[%s]::%s' END, place, format_type(type, typmod));
+
 -- The query for the caller's rows of _dump. A table without a rule is only for those who
 -- get the whole of it.
 CREATE OR REPLACE FUNCTION schemaevo._dump_query() RETURNS text
@@ -104,7 +121,8 @@ LANGUAGE sql STABLE AS $$
                          ELSE coalesce(condition, 'false') END) AS p (picked),
     LATERAL (SELECT string_agg(format('(%s)::text', coalesce(CASE WHEN NOT is_whole THEN instead ->> attname END,
                                                              schemaevo._expiry_in_dump(relname, attname),
-                                                             format('r.%I', attname))), ', ' ORDER BY attnum)
+                                                             schemaevo._dumped_field(attname, atttypid))),
+                               ', ' ORDER BY attnum)
              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS f (fields),
     LATERAL (SELECT CASE WHEN relname <> '_kept_value' THEN c.oid::regclass::text
                          ELSE format('(TABLE %s UNION ALL SELECT * FROM schemaevo._uncopied_values(ARRAY(%s)))',
@@ -131,11 +149,11 @@ BEGIN
     SELECT CASE relkind
                WHEN 'S' THEN format('SELECT setval(%L, $1[1]::bigint, $1[3]::boolean)', c.oid::regclass)
                ELSE format('INSERT INTO %s VALUES (%s)', c.oid::regclass,
-                           string_agg(format('$1[%s]::%s', place, type), ', ' ORDER BY place)) END
+                           string_agg(schemaevo._loaded_field(place, type, typmod), ', ' ORDER BY place)) END
     INTO statement
     FROM pg_class AS c,
-         LATERAL (SELECT row_number() OVER (ORDER BY attnum), format_type(atttypid, atttypmod) FROM pg_attribute
-                  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS a (place, type)
+         LATERAL (SELECT row_number() OVER (ORDER BY attnum), atttypid, atttypmod FROM pg_attribute
+                  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS a (place, type, typmod)
     WHERE relnamespace = 'schemaevo'::regnamespace AND relname = stored AND relkind IN ('r', 'S')
       AND relname <> '_dump' AND place <= field_count
     GROUP BY c.oid, relkind HAVING count(*) = field_count;

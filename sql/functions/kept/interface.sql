@@ -67,13 +67,14 @@ $$;
 -- their table when they were kept, and has not given it away since: a column may have
 -- been archived to keep it from a new owner.
 --
--- Of an archived table's owner only the name is left, which a new role may have taken.
--- So the caller must also be able to read that table.
+-- An owner may be known only by its name, which a new role may have taken. So for the
+-- values of an archived table, the caller must also be able to read that table.
 CREATE OR REPLACE FUNCTION schemaevo._dumped_entries() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$
     WITH readable AS (
         SELECT k.id, k.table_id, k.relations, was_own
-        FROM schemaevo._kept AS k, schemaevo._caller() AS caller, schemaevo.may_see(NULL, k.owner_name) AS was_own
+        FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id),
+             schemaevo._caller() AS caller, schemaevo.may_see(NULL, owner_now) AS was_own
         WHERE k.kind = 'table' AND has_schema_privilege(caller, 'schemaevo_vault', 'USAGE') AND coalesce((
             SELECT bool_and(has_table_privilege(caller, vault, 'SELECT') IS TRUE)
             FROM jsonb_array_elements(k.relations) AS part,
@@ -84,12 +85,13 @@ LANGUAGE sql STABLE AS $$
         SELECT t.id FROM readable, jsonb_array_elements(relations) AS part
         JOIN schemaevo._table AS t ON t.name = format('schemaevo_vault.%I', part ->> 'vault_name') WHERE was_own),
     listed AS (
-        SELECT k.id FROM schemaevo._kept AS k, schemaevo._table_of(k) AS live, schemaevo._caller() AS caller,
-                         schemaevo.may_see(live::text, k.owner_name) AS is_shown
+        SELECT k.id
+        FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id), schemaevo._table_of(k) AS live,
+             schemaevo._caller() AS caller, schemaevo.may_see(live::text, owner_now) AS is_shown
         WHERE k.within IS NULL AND CASE
             WHEN k.kind = 'table' THEN k.id IN (SELECT id FROM readable)
             WHEN k.retired_as IS NOT NULL THEN is_shown OR has_table_privilege(caller, live, 'SELECT')
-            WHEN live IS NOT NULL THEN is_shown AND schemaevo.may_see(NULL, k.owner_name)
+            WHEN live IS NOT NULL THEN is_shown AND schemaevo.may_see(NULL, owner_now)
             ELSE is_shown AND k.table_id IN (TABLE own_archived) END)
     SELECT id FROM schemaevo._kept WHERE coalesce(within, id) IN (TABLE listed)
 $$;
@@ -97,5 +99,6 @@ $$;
 -- The archived tables that the caller owned.
 CREATE OR REPLACE FUNCTION schemaevo._own_archived_tables() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$
-    SELECT table_id FROM schemaevo._kept WHERE kind = 'table' AND schemaevo.may_see(NULL, owner_name)
+    SELECT table_id FROM schemaevo._kept JOIN schemaevo._kept_owner USING (id)
+    WHERE kind = 'table' AND schemaevo.may_see(NULL, owner_now)
 $$;

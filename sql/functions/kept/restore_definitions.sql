@@ -1,5 +1,11 @@
 -- Restoring an archived table, and what a table or column had around its rows.
 
+-- The name of the role that an entry's objects go back to. If their owner has been dropped,
+-- an admin can create a role of its name.
+CREATE OR REPLACE FUNCTION schemaevo._heir_of(k schemaevo._kept) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN coalesce((SELECT owner_now FROM schemaevo._kept_owner WHERE id = (k).id), (k).owner_name);
+
 -- The steps of an entry's recipe, with a role in place of the table's owner at the time.
 -- A column's views and routines run with their owner's rights, so they pass to that role
 -- only if their own has gone.
@@ -15,9 +21,7 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         WHERE k.kind = 'column' AND (step @> '{"step": "reset_grants", "stage": "dependents"}' OR step ? 'is_on_view')),
     -- The old owner's present name, if it is still there.
     former (name) AS MATERIALIZED (
-        SELECT coalesce((SELECT min(rolname::text) FROM steps, pg_roles
-                         WHERE step ? 'creates' AND oid = schemaevo._noted_role(step, k.owner_name)),
-                        (SELECT rolname FROM pg_roles WHERE rolname = k.owner_name), owner))
+        SELECT coalesce((SELECT rolname FROM pg_roles WHERE rolname = schemaevo._heir_of(k)), owner))
     SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
                'role', CASE step ->> 'role' WHEN k.owner_name THEN heir END,
                'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN heir END))
@@ -49,7 +53,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._restore_table(k schemaevo._kept, new_owner text) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    owner text := coalesce(new_owner, k.owner_name);
+    owner text := coalesce(new_owner, schemaevo._heir_of(k));
     steps jsonb := schemaevo._steps_for_owner(k, owner);
     part record;
     vault regclass;
@@ -71,7 +75,7 @@ BEGIN
                                       'Create that role, or name another with new_owner.');
     END IF;
     -- The table's checks, triggers and views would run the old owner's code as the new one.
-    IF new_owner <> k.owner_name AND NOT pg_has_role(schemaevo._caller(), new_owner, 'MEMBER')
+    IF new_owner <> schemaevo._heir_of(k) AND NOT pg_has_role(schemaevo._caller(), new_owner, 'MEMBER')
        AND EXISTS (SELECT FROM pg_roles
                    WHERE (rolsuper OR rolname IN ('pg_execute_server_program', 'pg_read_server_files',
                                                   'pg_write_server_files'))
@@ -85,10 +89,11 @@ BEGIN
         aside := schemaevo._rename_table_for_now(aside, named::regclass, schemaevo._spare_name());
     END IF;
     FOR part IN
-        SELECT r.*, CASE r.owner WHEN k.owner_name THEN _restore_table.new_owner END AS heir
-        FROM jsonb_to_recordset(k.relations) AS r (vault_name text, schema text, name text, owner text)
+        SELECT * FROM jsonb_to_recordset(k.relations) AS r (vault_name text, schema text, name text, owner text)
     LOOP
-        part.owner := coalesce(part.heir, part.owner);
+        IF part.owner = k.owner_name THEN
+            part.owner := owner;
+        END IF;
         IF to_regnamespace(quote_ident(part.schema)) IS NULL THEN
             PERFORM schemaevo._refuse_restore(
                 k, format('schema %I does not exist', part.schema),

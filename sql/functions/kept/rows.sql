@@ -23,6 +23,13 @@ LANGUAGE sql STABLE AS $$
     UNION ALL SELECT to_regclass(k.table_name) WHERE k.id < 0
 $$;
 
+-- The present name of the role that owned an entry's table when it was kept. Null if that
+-- role has been dropped. This is a view so that the public views can use it.
+CREATE OR REPLACE VIEW schemaevo._kept_owner AS
+SELECT id, CASE WHEN owner_id IS NULL THEN owner_name
+                ELSE (SELECT rolname::text COLLATE "default" FROM pg_roles WHERE oid = owner_id) END AS owner_now
+FROM schemaevo._kept;
+
 -- A table, and all its partitions or inheritance children, once each.
 CREATE OR REPLACE FUNCTION schemaevo._tree_of(root oid) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$
@@ -83,7 +90,8 @@ LANGUAGE sql STABLE AS $$
                      ON (s.starelid, s.staattnum, s.stainherit) = (c.oid, a.attnum, false))
         END, 0)
     FROM schemaevo._find_entry(entry) AS k
-    WHERE k.id = entry AND schemaevo.may_see(schemaevo._table_of(k)::text, k.owner_name)
+    WHERE k.id = entry AND schemaevo.may_see(schemaevo._table_of(k)::text,
+                                             (SELECT owner_now FROM schemaevo._kept_owner WHERE id = entry))
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.kept_bytes(kept_id bigint)
@@ -105,9 +113,10 @@ CREATE OR REPLACE VIEW schemaevo.kept WITH (security_barrier) AS
         schemaevo.kept_bytes(k.id) AS bytes, k.kept_at, k.retired_as, k.change_id,
         u.kept_id IS NULL AS complete, coalesce(u.progress, 100) AS progress
  FROM schemaevo._listed AS k
+ JOIN schemaevo._kept_owner AS o ON o.id = k.id
  LEFT JOIN schemaevo._unfinished_copies AS u ON u.kept_id = k.id
  LEFT JOIN schemaevo._table AS t ON t.id = k.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
- WHERE schemaevo.may_see(t.name, k.owner_name)
+ WHERE schemaevo.may_see(t.name, o.owner_now)
  ORDER BY k.purge_order)
 UNION ALL
 SELECT id, 'column', table_name COLLATE "default", column_name COLLATE "default", schemaevo.kept_bytes(id),

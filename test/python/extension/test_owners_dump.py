@@ -199,6 +199,64 @@ def test_a_new_role_of_the_same_name_gets_no_values(db):
     assert "_kept_value" not in dict(dumped(db.session("kim")))
 
 
+@pytest.fixture
+def renamed(db):
+    """Role "Lee-Ann" was lee when its column and its table were archived."""
+    db.admin.run(f"""
+        CREATE ROLE lee; ALTER DATABASE {db.name} OWNER TO lee; {TABLE}
+        ALTER TABLE item OWNER TO lee; ALTER TABLE ledger OWNER TO lee;
+        CREATE VIEW notes AS SELECT note FROM ledger;
+        ALTER VIEW notes OWNER TO lee; GRANT SELECT ON ledger TO other""")
+    db.admin.run("ALTER TABLE item DROP note; DROP TABLE ledger CASCADE")
+    db.admin.run(ARCHIVE + " WHERE kind = 'column'")
+    db.admin.run("""ALTER ROLE lee RENAME TO "Lee-Ann";
+                    ALTER ROLE "Lee-Ann" LOGIN; CREATE ROLE lee LOGIN""")
+    yield "Lee-Ann"
+    db.admin.run('DROP ROLE lee; ALTER ROLE "Lee-Ann"'
+                 f' RENAME TO "former owner of {db.name}"')
+
+
+def test_a_renamed_owner_keeps_what_is_its_own(db, copy, renamed):
+    reload(db, copy, user=renamed)
+    for database in (db, copy):
+        assert database.session(renamed).count("schemaevo.kept") == 2
+        assert database.session("lee").count("schemaevo.kept") == 0
+        database.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+        assert database.session(renamed).values(
+            "TABLE notes UNION ALL SELECT note FROM item") == ["entry", "one"]
+        assert database.session("other").count("ledger") == 1
+        database.session("lee").fails("42501", "TABLE ledger")
+        database.session("lee").fails("42501", "TABLE notes")
+
+
+def test_a_role_that_takes_its_name_and_table_gets_no_values(db, renamed):
+    db.admin.run("ALTER TABLE item OWNER TO lee")
+    assert "_kept_value" not in dict(dumped(db.session("lee")))
+    db.admin.run("ALTER TABLE item OWNER TO app")
+
+
+def test_a_dump_does_not_give_a_dropped_roles_values_to_a_new_one(db, copy):
+    db.admin.run("CREATE ROLE pat; ALTER TABLE item OWNER TO pat")
+    db.admin.run("ALTER TABLE item DROP note")
+    db.admin.run(ARCHIVE)
+    db.admin.run("REASSIGN OWNED BY pat TO app; DROP ROLE pat;"
+                 "CREATE ROLE pat LOGIN; ALTER TABLE item OWNER TO pat")
+    reload(db, copy, user="backup")
+    for database in (db, copy):
+        assert "_kept_value" not in dict(dumped(database.session("pat")))
+    assert copy.kept_rows("public.item", "note") == [{"id": 1, "note": "one"}]
+
+
+def test_a_dump_loads_where_an_entrys_owner_is_missing(db, copy):
+    db.admin.run("CREATE ROLE sam; ALTER TABLE item OWNER TO sam")
+    db.admin.run("DROP TABLE item")
+    script = dump(db, user="backup")
+    db.admin.run("DROP ROLE sam")
+    db.server.sql(script, copy.name)
+    copy.admin.run("CREATE ROLE sam LOGIN")
+    assert copy.session("sam").count("schemaevo.kept") == 1
+
+
 def test_a_revoked_view_stays_closed(db):
     db.owner.run("ALTER TABLE item ADD a int")
     assert "_change" in dict(dumped(db.owner))

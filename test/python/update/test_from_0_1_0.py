@@ -207,6 +207,11 @@ class World:
             CREATE TABLE host.unknown ();
             CREATE TABLE host.mine (id int PRIMARY KEY, fax text);
             ALTER TABLE host.mine DROP fax""")
+        Db.named(target, "renaming", "bare").sql("""
+            CREATE ROLE clerk;
+            CREATE TABLE deed (id int);
+            ALTER TABLE deed OWNER TO clerk""")
+        Db(target, "renaming").sql("DROP TABLE deed")
         self.grant_everything()
         self.approve_things()
         self.old = Db.named(target, "updated", "bare")
@@ -408,6 +413,15 @@ def test_the_owner_can_dump_what_it_had_dropped(world, db):
     rows = """SELECT id, r FROM schemaevo.kept, schemaevo.kept_rows(id) AS r
               ORDER BY 1, 2"""
     assert copy.sql(rows) == db.sql(rows) != ""
+
+
+def test_an_updated_entry_stays_its_renamed_owners(world):
+    db = Db(world.server, "renaming")
+    db.sql(UPDATE)
+    db.sql("ALTER ROLE clerk RENAME TO notary; CREATE ROLE clerk;"
+           "SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert db.sql("SELECT tableowner FROM pg_tables"
+                  " WHERE tablename = 'deed'") == "notary"
 
 
 def test_a_known_table_in_an_extensions_schema_stays_governed(world):
