@@ -24,6 +24,28 @@ BEGIN
 END
 $$;
 
+-- If an entry is past all its rules, one of them with that bound, and otherwise nulls. The
+-- bound is "copies" only if no rule's age was needed.
+CREATE OR REPLACE FUNCTION schemaevo._expiry_of(k schemaevo._kept, OUT rule schemaevo._retention, OUT bound text)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    candidate schemaevo._retention;
+    passed text;
+BEGIN
+    FOR candidate IN SELECT * FROM schemaevo._retention_of(k) LOOP
+        passed := schemaevo._bound_passed(k, candidate);
+        IF passed IS NULL THEN
+            rule := NULL;
+            bound := NULL;
+            RETURN;
+        ELSIF bound IS NULL OR (bound, passed) = ('copies', 'age') THEN
+            rule := candidate;
+            bound := passed;
+        END IF;
+    END LOOP;
+END
+$$;
+
 -- The entries that are past their rule, in an order in which they can be purged.
 --
 -- A retired column is listed but never removed: applications cache column lists, and
@@ -33,7 +55,7 @@ LANGUAGE sql STABLE AS $$
     SELECT k.id, k.retired_as IS NOT NULL, k.id NOT IN (SELECT kept_id FROM schemaevo._unfinished_copies)
     FROM schemaevo._listed AS l JOIN schemaevo._kept AS k USING (id)
     WHERE EXISTS (SELECT FROM schemaevo._retention)
-      AND schemaevo._bound_passed(k, schemaevo._retention_of(k)) IS NOT NULL
+      AND (schemaevo._expiry_of(k)).bound IS NOT NULL
     ORDER BY l.purge_order
 $$;
 
@@ -52,11 +74,11 @@ DECLARE
     k schemaevo._kept := schemaevo._find_entry(entry);
     copy schemaevo._kept;
 BEGIN
-    IF k.id IS NULL OR (schemaevo._retention_of(k)).copies IS NULL THEN
+    IF k.id IS NULL OR NOT EXISTS (SELECT FROM schemaevo._retention_of(k) WHERE copies IS NOT NULL) THEN
         RETURN;
     END IF;
     FOR copy IN SELECT * FROM schemaevo._copies_of(k) WHERE id < k.id AND retired_as IS NULL ORDER BY id LOOP
-        CONTINUE WHEN schemaevo._bound_passed(copy, schemaevo._retention_of(copy)) IS DISTINCT FROM 'copies';
+        CONTINUE WHEN (schemaevo._expiry_of(copy)).bound IS DISTINCT FROM 'copies';
         RETURN NEXT copy.id;
         most := most - 1;
         EXIT WHEN most = 0;
@@ -73,8 +95,7 @@ CREATE OR REPLACE FUNCTION schemaevo._expire(entry bigint, patience integer, wit
 LANGUAGE plpgsql AS $$
 DECLARE
     k schemaevo._kept := schemaevo._find_entry(entry);
-    rule schemaevo._retention;
-    bound text;
+    expiry record;
     detail jsonb;
     part bigint;
 BEGIN
@@ -82,14 +103,13 @@ BEGIN
        OR EXISTS (SELECT FROM schemaevo._unfinished_copies WHERE kept_id = entry) THEN
         RETURN;
     END IF;
-    rule := schemaevo._retention_of(k);
-    bound := schemaevo._bound_passed(k, rule);
-    IF bound IS NULL THEN
+    expiry := schemaevo._expiry_of(k);
+    IF expiry.bound IS NULL THEN
         RETURN;
     END IF;
     detail := jsonb_build_object(
-        'reason', format('retention rule for %s (%s)', rule.scope, schemaevo._describe_bounds(rule)),
-        'retention', to_jsonb(rule) || jsonb_build_object('past', bound), 'owner', k.owner_name);
+        'reason', format('retention rule for %s (%s)', (expiry.rule).scope, schemaevo._describe_bounds(expiry.rule)),
+        'retention', to_jsonb(expiry.rule) || jsonb_build_object('past', expiry.bound), 'owner', k.owner_name);
 
     PERFORM set_config('lock_timeout', patience::text, true);
     IF k.kind = 'table' THEN
@@ -110,7 +130,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._is_unbounded(name text, bytes bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF (schemaevo._retention_for(name, NULL)).scope IS NOT NULL THEN
+    IF NOT EXISTS (SELECT FROM schemaevo._retention_for(name, NULL) WHERE scope IS NULL) THEN
         RETURN false;
     END IF;
     RETURN bytes < (
@@ -130,8 +150,9 @@ LANGUAGE sql STABLE AS $$
     WITH archived AS MATERIALIZED (
         SELECT id, table_name, owner_name, rule.scope, rule.copies,
                count(*) OVER (PARTITION BY table_name) AS namesakes
-        FROM schemaevo._kept AS k, schemaevo._retention_of(k) AS rule
-        WHERE kind = 'table' AND schemaevo.may_see(NULL, owner_name) AND rule.age IS NULL)
+        FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id),
+             LATERAL (SELECT * FROM schemaevo._retention_of(k) WHERE age IS NULL ORDER BY copies DESC LIMIT 1) AS rule
+        WHERE kind = 'table' AND schemaevo.may_see(NULL, owner_now))
     SELECT table_name, false, count(*), sum(schemaevo._kept_bytes(id)),
            CASE WHEN count(DISTINCT owner_name) >= 3 THEN 'age' ELSE 'copies' END, max(copies)
     FROM archived WHERE namesakes >= 3 GROUP BY table_name

@@ -4,8 +4,8 @@
 CREATE OR REPLACE VIEW schemaevo.retention WITH (security_barrier) AS
 SELECT scope COLLATE "default", age, copies, set_by, set_at FROM schemaevo._retention AS r
 WHERE NOT schemaevo.scope_is_exact(scope) OR schemaevo.may_see(scope)
-   OR EXISTS (SELECT FROM schemaevo._kept AS k
-              WHERE k.table_name COLLATE "C" = r.scope AND k.kind = 'table' AND schemaevo.may_see(NULL, k.owner_name));
+   OR EXISTS (SELECT FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id)
+              WHERE k.table_name COLLATE "C" = r.scope AND k.kind = 'table' AND schemaevo.may_see(NULL, owner_now));
 
 COMMENT ON VIEW schemaevo.retention IS 'how long, or how many of one name, kept things stay';
 COMMENT ON COLUMN schemaevo.retention.scope IS 'the tables that the rule is for';
@@ -92,13 +92,6 @@ CREATE OR REPLACE FUNCTION schemaevo.reset_retention(scope text)
     RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.reset_retention IS 'removes a retention rule, so that a wider one applies, or none';
 
--- Whether one rule is stricter than another: it has the longer age, or else more copies.
--- No bound is the highest, and so the lack of a rule is the strictest.
-CREATE OR REPLACE FUNCTION schemaevo._keeps_more(a schemaevo._retention, b schemaevo._retention) RETURNS boolean
-    LANGUAGE sql IMMUTABLE
-    RETURN CASE WHEN (a).age IS DISTINCT FROM (b).age THEN coalesce((a).age > (b).age, (a).age IS NULL)
-                ELSE coalesce((a).copies > (b).copies, (b).copies IS NOT NULL) END;
-
 -- Whether neither of one rule's bounds is lower than another's.
 CREATE OR REPLACE FUNCTION schemaevo._keeps_all_of(a schemaevo._retention, b schemaevo._retention) RETURNS boolean
     LANGUAGE sql IMMUTABLE
@@ -108,7 +101,7 @@ CREATE OR REPLACE FUNCTION schemaevo._keeps_all_of(a schemaevo._retention, b sch
 CREATE OR REPLACE FUNCTION schemaevo._best_retention(name text, but text, OUT best schemaevo._retention)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    -- A tie goes as in _keeps_more().
+    -- In a tie the longer age wins, and then more copies. No bound is the highest.
     SELECT * INTO best FROM schemaevo._retention
     WHERE schemaevo._scope_rank(scope, name) IS NOT NULL AND schemaevo._scope_rank(scope, but) IS NULL
     ORDER BY schemaevo._scope_rank(scope, name) DESC, age DESC, copies DESC, scope LIMIT 1;
@@ -166,56 +159,49 @@ BEGIN
 END
 $$;
 
--- The rule for a table, given as by _whereabouts(). All null if there is none.
+-- The rules for a table, given as by _whereabouts(). What is kept of it goes once it is past
+-- them all. There is one for each parent, and a table that a swap has replaced also has any
+-- for its new name. A row of nulls stands for a missing rule, which nothing is ever past.
 --
 -- As in the policy, a child follows its parent unless a rule names it apart from the
 -- parent, and a rule for its whole schema counts only against the rule for everything.
-CREATE OR REPLACE FUNCTION schemaevo._retention_for(name text, entry bigint) RETURNS schemaevo._retention
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION schemaevo._retention_for(name text, entry bigint) RETURNS SETOF schemaevo._retention
+LANGUAGE plpgsql STABLE ROWS 1 AS $$
 DECLARE
     ruled constant text := schemaevo._ruled_name(name, entry);
     parent record;
     rule schemaevo._retention;
     own schemaevo._retention;
-    strictest schemaevo._retention;
-    has_parent boolean := false;
 BEGIN
     FOR parent IN SELECT * FROM schemaevo._direct_parents(name, entry) LOOP
-        rule := schemaevo._retention_for(parent.name, parent.entry);
         own := schemaevo._best_retention(ruled, but => schemaevo._ruled_name(parent.name, parent.entry));
-        IF own.scope IS NOT NULL AND (own.scope NOT LIKE '%.*' OR coalesce(rule.scope, '*') = '*') THEN
-            rule := own;
-        END IF;
-        IF NOT has_parent OR schemaevo._keeps_more(rule, strictest) THEN
-            strictest := rule;
-        END IF;
-        has_parent := true;
+        FOR rule IN SELECT * FROM schemaevo._retention_for(parent.name, parent.entry) LOOP
+            RETURN NEXT CASE WHEN own.scope IS NOT NULL AND (own.scope NOT LIKE '%.*' OR coalesce(rule.scope, '*') = '*')
+                             THEN own ELSE rule END;
+        END LOOP;
     END LOOP;
-    rule := CASE WHEN has_parent THEN strictest ELSE schemaevo._best_retention(ruled, but => NULL) END;
+    IF NOT FOUND THEN
+        RETURN NEXT schemaevo._best_retention(ruled, but => NULL);
+    END IF;
 
-    -- A table that a swap has replaced has the higher of each bound of its two names.
     own := schemaevo._best_retention(
         coalesce((SELECT dropped_as FROM schemaevo._kept WHERE id = entry), name), but => ruled);
-    IF own.scope IS NULL THEN
-        RETURN rule;
+    IF own.scope IS NOT NULL THEN
+        RETURN NEXT own;
     END IF;
-    strictest := CASE WHEN schemaevo._keeps_more(own, rule) THEN own ELSE rule END;
-    strictest.copies := CASE WHEN num_nulls(own.copies, rule.copies) = 0 THEN greatest(own.copies, rule.copies) END;
-    RETURN CASE WHEN num_nonnulls(strictest.age, strictest.copies) > 0 THEN strictest END;
 END
 $$;
 
--- The rule for an entry, which is that of its table.
-CREATE OR REPLACE FUNCTION schemaevo._retention_of(k schemaevo._kept) RETURNS schemaevo._retention
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    place record;
+-- The rules for an entry, which are those of its table.
+CREATE OR REPLACE FUNCTION schemaevo._retention_of(k schemaevo._kept) RETURNS SETOF schemaevo._retention
+LANGUAGE plpgsql STABLE ROWS 1 AS $$
 BEGIN
     IF k.kind = 'table' THEN
-        RETURN schemaevo._retention_for(k.table_name, k.id);
+        RETURN QUERY SELECT * FROM schemaevo._retention_for(k.table_name, k.id);
+    ELSE
+        RETURN QUERY SELECT rule.* FROM schemaevo._whereabouts(k.table_id, k.table_name) AS place,
+                                        schemaevo._retention_for(place.name, place.entry) AS rule;
     END IF;
-    place := schemaevo._whereabouts(k.table_id, k.table_name);
-    RETURN schemaevo._retention_for(place.name, place.entry);
 END
 $$;
 

@@ -386,6 +386,20 @@ def test_values_that_a_younger_entry_needs_stay(db):
     assert db.kept() == []
 
 
+def test_a_child_has_to_be_past_the_rule_of_each_parent(db):
+    db.owner.run("CREATE TABLE a (); CREATE TABLE b ()")
+    rule(db, "public.a", "1 day")
+    rule(db, "public.b", copies=2)
+    for _ in range(3):
+        db.owner.run("CREATE TABLE child () INHERITS (a, b)")
+        db.owner.run("DROP TABLE child")
+    db.admin.run(MAINTAIN)
+    assert len(db.kept()) == 3
+    let_pass(db, "2 days")
+    db.admin.run(MAINTAIN)
+    assert len(db.kept()) == 2
+
+
 def test_partitions_follow_their_parent(db):
     db.admin.run("""
         SELECT schemaevo.set_policy('drop_partition', 'archive'),
