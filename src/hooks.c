@@ -754,7 +754,6 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	{
 		const StatementKind *kind = kind_of(statement);
 
-		claim_before_loss(statement);
 		if (gate_begin_statement(statement))
 			run_step(kind->kept_before, statement);
 		else

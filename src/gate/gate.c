@@ -19,6 +19,7 @@
 #include "change/policy.h"
 #include "change/scans.h"
 #include "change/swap.h"
+#include "record/claim.h"
 #include "record/record.h"
 #include "record/renames.h"
 #include "gate/approval.h"
@@ -125,6 +126,8 @@ decide(Node *statement)
 					((Change *) linitial(capture->changes))->table->qualified),
 				errhint("Change the table's replica identity first."));
 
+		if (claim_before_loss(capture))
+			continue;
 		if (enforcing)
 			hosts_check(capture);
 		if (changes && enforcing)

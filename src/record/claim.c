@@ -86,16 +86,17 @@ is_by_user(const Node *statement, const Table *table)
 }
 
 /* A member, a child or a table that the extension fills is no user's. */
-static void
-claim_if_standalone(const Node *statement, const RangeVar *name)
+static bool
+claim_if_standalone(const Node *statement, const Table *table)
 {
-	Table *table = table_find(name);
-
-	if (table != NULL && OidIsValid(table->host) &&
-		!OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)) &&
-		table_parents(table) == NIL && !OidIsValid(hosted_taker(table)) &&
-		is_by_user(statement, table))
-		claim(table);
+	if (table == NULL || !OidIsValid(table->host) ||
+		OidIsValid(getExtensionOfObject(RelationRelationId, table->relid)) ||
+		table_parents(table) != NIL || OidIsValid(hosted_taker(table)) ||
+		!is_by_user(statement, table))
+		return false;
+	claim(table);
+	table = table_get(table->relid);
+	return table != NULL && table->governed;
 }
 
 static bool
@@ -114,27 +115,33 @@ drops_or_converts_column(const AlterTableStmt *stmt)
 }
 
 /*
- * Before the gate judges a statement, mark the tables in such a schema that it
- * names and could lose values of, unless they show signs of being the
- * extension's. A wrong guess only keeps more.
+ * Mark the tables in such a schema that a captured statement could lose values
+ * of, unless they show signs of being the extension's. A wrong guess only keeps
+ * more. Returns whether there were any, and it has to be captured again.
  */
-void
-claim_before_loss(const Node *statement)
+bool
+claim_before_loss(const Capture *capture)
 {
+	const Node *statement = capture->statement;
+	bool any = false;
 	ListCell *cell;
 
 	if (IsA(statement, AlterTableStmt))
 	{
 		const AlterTableStmt *stmt = (const AlterTableStmt *) statement;
 
-		if (drops_or_converts_column(stmt))
-			claim_if_standalone(statement, stmt->relation);
+		any = drops_or_converts_column(stmt) &&
+			  claim_if_standalone(statement, table_find(stmt->relation));
 	}
-	else if (IsA(statement, DropStmt) &&
-			 ((const DropStmt *) statement)->removeType == OBJECT_TABLE)
-		foreach(cell, ((const DropStmt *) statement)->objects)
-			claim_if_standalone(statement,
-								makeRangeVarFromNameList(lfirst(cell)));
+	foreach(cell, capture->cascade ? capture->cascade->objects : NIL)
+	{
+		const ObjectAddress *address =
+			&((DoomedObject *) lfirst(cell))->address;
+
+		if (address->classId == RelationRelationId)
+			any |= claim_if_standalone(statement, table_get(address->objectId));
+	}
+	return any;
 }
 
 /* After a statement, mark the table that it has made there for a user. */

@@ -5,10 +5,10 @@
 #ifndef SCHEMAEVO_CLAIM_H
 #define SCHEMAEVO_CLAIM_H
 
-#include "nodes/nodes.h"
+#include "change/capture.h"
 
 extern void claim_before(const Node *statement);
-extern void claim_before_loss(const Node *statement);
+extern bool claim_before_loss(const Capture *capture);
 extern void claim_after(const Node *statement);
 
 #endif /* SCHEMAEVO_CLAIM_H */

@@ -415,6 +415,21 @@ def test_so_does_one_that_was_made_unseen(db, owner, statement, column):
         1.5]
 
 
+@pytest.mark.parametrize("statement, column", [
+    (f"DROP OWNED BY {OWNER}", None),
+    ("DROP EXTENSION shards CASCADE", None),
+    ("DROP DOMAIN price CASCADE", "amount")])
+def test_also_in_a_cascade(db, statement, column):
+    allow(db, "drop_table", "s.m")
+    db.owner.run(f"CREATE DOMAIN price AS numeric; {DROP_SHARD}")
+    db.owner.run(f"""
+        EXPLAIN ANALYZE CREATE TABLE shards.mine AS
+        SELECT 1 AS id, 1.5::{'price' if column else 'numeric'} AS amount""")
+    db.admin.run(statement)
+    assert [float(row["amount"])
+            for row in db.kept_rows("shards.mine", column)] == [1.5]
+
+
 @pytest.mark.usefixtures("unseen")
 def test_whose_narrowing_needs_an_approval(db):
     narrowing = "ALTER TABLE shards.mine ALTER amount TYPE int"
