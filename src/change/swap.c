@@ -325,6 +325,14 @@ swap_any_unseen(List *changes)
 	return false;
 }
 
+/* Whether a Change of a table's name takes the table's rules along. */
+bool
+swap_runs_as_rename(const Change *change)
+{
+	return change_renames_table(change) &&
+		   (!change->is_unseen || change->is_withdrawn);
+}
+
 /*
  * Whether the statement that a Change is of may take rules away from a name.
  * A schema's rename can be unseen for some of its tables, and not for others.
@@ -333,20 +341,33 @@ bool
 swap_may_move_rules(const Change *change)
 {
 	return change_renames_table(change) &&
-		   (change->operation == OP_RENAME_SCHEMA || !change->is_unseen);
+		   (change->operation == OP_RENAME_SCHEMA ||
+			swap_runs_as_rename(change));
 }
 
 /*
- * A new table's name has no readers. A replaced table's is not followed either:
- * a second swap would make it forget the name whose rules it is under.
+ * Whether another table could take over from the one that a Change renames or
+ * drops. A second swap would make a replaced table forget the name whose rules
+ * it is under, so it needs a rename that releases it from those anyway. Even
+ * then, a backup's name has no readers.
  */
+bool
+swap_is_replaceable(const Change *change)
+{
+	return table_former_name(change->table) == NULL ||
+		   (swap_runs_as_rename(change) &&
+			change->operation != OP_RENAME_SCHEMA &&
+			!table_is_backup(change->table));
+}
+
+/* A new table's name has no readers either. */
 static bool
 leaves_known_name(const Earlier *earlier, const Change *change)
 {
 	if (change->operation != OP_DROP_TABLE && !change_renames_table(change))
 		return false;
 	if (!change->table->governed || change->table->in_vault ||
-		table_former_name(change->table) != NULL)
+		!swap_is_replaceable(change))
 		return false;
 	return change->deferred_action != ACTION_ALLOW ||
 		   !is_unknown_outside(earlier, change->table) ||
@@ -370,6 +391,7 @@ note_departure(Earlier *earlier, const Change *change)
 	copy->new_schema = change->new_schema ? pstrdup(change->new_schema) : NULL;
 	copy->cascaded = change->cascaded;
 	copy->is_unseen = change->is_unseen;
+	copy->is_withdrawn = change->is_withdrawn;
 	copy->deferred_action = change->deferred_action;
 	copy->id = change->id;
 	copy->table_id = change->table_id;

@@ -55,7 +55,9 @@ extern bool swap_may_have_begun(const Earlier *earlier, const Change *rename);
 extern bool swap_can_defer(const Change *change);
 extern void swap_defer(Change *rename);
 extern bool swap_any_unseen(List *changes);
+extern bool swap_runs_as_rename(const Change *change);
 extern bool swap_may_move_rules(const Change *change);
+extern bool swap_is_replaceable(const Change *change);
 extern List *swap_note_departures(Earlier *earlier, List *changes);
 extern List *swap_note_arrivals(Earlier *earlier, List *changes,
 								const Table *made);

@@ -66,12 +66,12 @@ swaps_defer(const Capture *capture, List *script, int next)
 
 		/* The gate takes an allowed one out of the log again. */
 		if (change_renames_table(change) && change->action == ACTION_ALLOW &&
-			!table_is_new(change->table) &&
-			table_former_name(change->table) == NULL &&
+			!table_is_new(change->table) && swap_is_replaceable(change) &&
 			is_finished_later(change, true, script, next))
 		{
-			change->is_withdrawn =
-				!change->is_unseen && change->operation == OP_RENAME_SCHEMA;
+			change->is_withdrawn = !change->is_unseen &&
+								   (change->operation == OP_RENAME_SCHEMA ||
+									table_former_name(change->table) != NULL);
 			change->is_unseen = true;
 		}
 		if (!swap_can_defer(change))
@@ -118,7 +118,7 @@ note_departures(void *argument)
 		former = change->deferred_action != ACTION_ALLOW ?
 					 change->table->qualified :
 					 table_former_name(change->table);
-		if (!change->is_unseen ||
+		if (swap_runs_as_rename(change) ||
 			(former != NULL &&
 			 strcmp(former, change_new_table_name(change)) == 0))
 			former = NULL;

@@ -703,6 +703,43 @@ def test_a_second_swap_sheds_no_rule(db):
                      f" CREATE TABLE stock {SAME}")
 
 
+@pytest.mark.parametrize("permit", ["rule", "approval"])
+def test_an_old_table_in_use_is_swapped_in_its_turn(db, permit):
+    db.owner.run(f"ALTER TABLE item RENAME TO stock; CREATE TABLE item {SAME}")
+    rule(db, "drop_column", "deny", "public.stock")
+    swap = ("CREATE TABLE stock_new {}; ALTER TABLE stock RENAME TO stock_old;"
+            " ALTER TABLE stock_new RENAME TO stock; DROP TABLE stock_old")
+    lacking = swap.format("(id int PRIMARY KEY, qty int)")
+    if permit == "rule":
+        rule(db, "rename_table", "allow")
+        assert db.owner.run("""
+            SELECT change_class, table_name, action FROM schemaevo.explain(%s)
+            WHERE change_class IS NOT NULL""", lacking) == [
+            ("replace_table", "public.stock", "allow"),
+            ("drop_column", "public.stock", "deny"),
+            ("drop_table", "public.stock", "archive")]
+    else:
+        db.approve(db.owner.held(lacking))
+    before = rules(db)
+    with raises("SE002", 'drop of column "note"'):
+        db.owner.run(lacking)
+
+    for _ in range(2):
+        db.owner.run(swap.format(SAME))
+    assert rules(db) == before
+    assert db.kept() == [("table", "public.stock", None)] * 2
+
+
+def test_a_job_can_keep_two_backups_under_a_rule(db):
+    rule(db, "rename_table", "allow", "public.item*")
+    for _ in range(4):
+        stage(db)
+        db.owner.run("DROP TABLE IF EXISTS item_older; ALTER TABLE IF EXISTS"
+                     f" item_old RENAME TO item_older; {AWAY}; {IN}")
+    assert history(db).count("replace_table") == 4
+    assert len(db.kept()) == 2
+
+
 def test_explain_moves_the_rules_of_a_schema_that_may_be_renamed(db):
     db.owner.run("CREATE SCHEMA live CREATE TABLE a (i int, j int);"
                  " CREATE SCHEMA next CREATE TABLE a (i int, j int)")
@@ -716,7 +753,7 @@ def test_explain_moves_the_rules_of_a_schema_that_may_be_renamed(db):
     assert said == db.admin.value(action.format("schemaevo.changes"))
 
 
-def test_an_old_table_has_the_higher_of_each_bound(db):
+def test_a_short_age_for_everything_spares_a_backup_with_a_rule(db):
     db.admin.run("""
         SELECT schemaevo.set_retention('*', '1 microsecond'),
                schemaevo.set_retention('public.item_old', '10 years', 5)""")
@@ -724,6 +761,25 @@ def test_an_old_table_has_the_higher_of_each_bound(db):
     db.owner.run("DROP TABLE item_old")
     db.admin.run("CALL schemaevo.maintain()")
     assert len(db.kept()) == 1
+
+
+@pytest.mark.parametrize("by_age, by_copies", [
+    ("public.item", "*.*_old"), ("*.*_old", "public.item")])
+def test_an_old_table_goes_once_past_both_its_rules(db, by_age, by_copies):
+    db.admin.run("SELECT schemaevo.set_retention(%s, '1 year'),"
+                 " schemaevo.set_retention(%s, copies => 2)",
+                 by_age, by_copies)
+    for _ in range(4):
+        rebuild(db)
+        db.owner.run("DROP TABLE item_old")
+    db.admin.run("CALL schemaevo.maintain()")
+    assert len(db.kept()) == 4
+    assert db.admin.count("schemaevo.status()",
+                          "item = 'archived again and again'") == 0
+
+    db.admin.run("SELECT schemaevo.set_retention(%s, '1 microsecond')", by_age)
+    db.admin.run("CALL schemaevo.maintain()")
+    assert len(db.kept()) == 2
 
 
 def test_a_rule_for_backups_shortens_no_retention(db):
