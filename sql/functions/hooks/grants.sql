@@ -53,6 +53,8 @@ BEGIN
               UNION ALL
               SELECT tableoid, oid, proowner FROM pg_proc WHERE pronamespace = 'schemaevo'::regnamespace
               UNION ALL
+              SELECT tableoid, oid, typowner FROM pg_type WHERE typnamespace = 'schemaevo'::regnamespace AND typtype = 'd'
+              UNION ALL
               -- The server lets only a superuser own one.
               SELECT t.tableoid, t.oid, evtowner FROM pg_event_trigger AS t JOIN pg_proc AS f ON f.oid = evtfoid
               WHERE f.pronamespace = 'schemaevo'::regnamespace AND keeper.rolsuper

@@ -208,9 +208,9 @@ class World:
             CREATE TABLE host.mine (id int PRIMARY KEY, fax text);
             ALTER TABLE host.mine DROP fax""")
         Db.named(target, "renaming", "bare").sql("""
-            CREATE ROLE clerk;
+            CREATE ROLE scribe;
             CREATE TABLE deed (id int);
-            ALTER TABLE deed OWNER TO clerk""")
+            ALTER TABLE deed OWNER TO scribe""")
         Db(target, "renaming").sql("DROP TABLE deed")
         self.grant_everything()
         self.approve_things()
@@ -418,7 +418,7 @@ def test_the_owner_can_dump_what_it_had_dropped(world, db):
 def test_an_updated_entry_stays_its_renamed_owners(world):
     db = Db(world.server, "renaming")
     db.sql(UPDATE)
-    db.sql("ALTER ROLE clerk RENAME TO notary; CREATE ROLE clerk;"
+    db.sql("ALTER ROLE scribe RENAME TO notary; CREATE ROLE scribe;"
            "SELECT schemaevo.restore(id) FROM schemaevo.kept")
     assert db.sql("SELECT tableowner FROM pg_tables"
                   " WHERE tablename = 'deed'") == "notary"
