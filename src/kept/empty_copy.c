@@ -9,6 +9,7 @@
 
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
 #include "util/lock.h"
@@ -37,7 +38,7 @@ has_value(Oid relid, AttrNumber attnum)
 	while (!found && scan_next(scan))
 		found = !slot_attisnull(scan->slot, attnum);
 	scan_end(scan);
-	lock_release(relid, AccessShareLock);
+	UnlockRelationOid(relid, AccessShareLock); /* the scan's */
 	return found;
 }
 

@@ -170,3 +170,12 @@ def test_only_an_approved_grant_waits_for_readers(db: Database) -> None:
     reader.run("COMMIT")
     granting.finish()
     assert db.usual("clerk").run("TABLE item") == [(1, 5)]
+
+
+def test_the_look_at_an_empty_copy_leaves_no_lock(db: Database) -> None:
+    db.owner.run("ALTER TABLE item DROP note")
+    db.owner.run("CREATE TABLE twin (LIKE item)")
+    db.owner.notices.clear()
+    db.owner.run("BEGIN; GRANT SELECT ON twin TO clerk")
+    assert db.owner.notices == []
+    assert db.owner.count("pg_locks", "relation = 'twin'::regclass") == 0
