@@ -16,6 +16,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
 #include "nodes/makefuncs.h"
 
 #include "util/names.h"
@@ -186,6 +187,26 @@ departure_taken_by(const Earlier *earlier, const Change *rename)
 	return renamed;
 }
 
+/*
+ * The departure of a dropped table, if a partition's rename takes the name of
+ * one of its partitions. That is no takeover, as the parents are compared.
+ */
+static Departure *
+departure_of_parent(const Earlier *earlier, const Change *rename)
+{
+	char *name = change_new_table_name(rename);
+	ListCell *cell;
+	ListCell *part;
+
+	if (!rename->table->is_partition)
+		return NULL;
+	foreach(cell, earlier_items(earlier, EARLIER_DROPPED))
+		foreach(part, ((Departure *) lfirst(cell))->partitions)
+			if (strcmp(((Table *) lfirst(part))->qualified, name) == 0)
+				return lfirst(cell);
+	return NULL;
+}
+
 static ChangeAction
 action_for(const Policy *policy, ChangeClass cls, List *tables)
 {
@@ -207,6 +228,8 @@ is_unseen(const Change *rename, const Earlier *earlier, const Policy *policy,
 	const Table *table = rename->table;
 	Departure *departure = departure_taken_by(earlier, rename);
 
+	if (departure == NULL)
+		departure = departure_of_parent(earlier, rename);
 	if (is_unknown_outside(earlier, table) &&
 		(departure != NULL || is_vouched || is_result(earlier, table)))
 		return true;
@@ -386,6 +409,9 @@ note_departure(Earlier *earlier, const Change *change)
 	Change *copy;
 
 	swap_describe_table(departure, change->table->relid);
+	if (change_is_drop(change) &&
+		departure->table->relkind == RELKIND_PARTITIONED_TABLE)
+		departure->partitions = list_delete_first(table_tree(departure->table));
 	copy = change_make(change->cls, change->operation, departure->table, NULL);
 	copy->new_name = change->new_name ? pstrdup(change->new_name) : NULL;
 	copy->new_schema = change->new_schema ? pstrdup(change->new_schema) : NULL;

@@ -4,7 +4,7 @@
  *
  * Names can't be resolved before their statements' turn, so this goes mostly by
  * how they are spelt. A wrong answer only moves a refusal to the commit, or
- *back.
+ * back.
  */
 #include "postgres.h"
 
@@ -66,8 +66,7 @@ block_gives_name(const DoStmt *stmt, const char *name)
 	return false;
 }
 
-/* Whether a raw statement seems to give a table the name that a rename frees.
- */
+/* Whether a raw statement seems to fill the name that a rename frees. */
 bool
 swap_is_finished_by(const Change *rename, const Node *raw)
 {
@@ -89,8 +88,7 @@ swap_is_finished_by(const Change *rename, const Node *raw)
 									table->schema :
 									table->name);
 
-	/* A script that makes two tables of one name is not rebuilding the first.
-	 */
+	/* A script that makes two tables of one name is rebuilding neither. */
 	if (table_is_new(table))
 		return false;
 	if (IsA(raw, CreateStmt))

@@ -272,6 +272,7 @@ depends_on_earlier(List *refused)
 static char *
 how_to_go_on(List *refused, const char *request, int64 id, const char *origin)
 {
+	const Change *first = linitial(refused);
 	const char *again =
 		depends_on_earlier(refused) ? "whole transaction" : "statement";
 	char *calls = store_value(
@@ -286,7 +287,12 @@ how_to_go_on(List *refused, const char *request, int64 id, const char *origin)
 			"The approval has to name a mapping. Then run the %s again.\n%s",
 			again, calls);
 	if (strcmp(origin, ORIGIN_ALONE) != 0)
-		return psprintf("Once it is approved, run the %s again.", again);
+		return psprintf(
+			"Once it is approved, run the %s again.%s", again,
+			first->operation == OP_RENAME_TABLE &&
+					first->deferred_action == ACTION_ALLOW ?
+				"\nA swap needs no approval if its transaction builds the new table, drops the old one first, or sends both renames in one query string." :
+				"");
 	return psprintf(
 		"Once it is approved, run the statement again. An admin can also run it now with schemaevo.apply(" INT64_FORMAT
 		").",

@@ -16,14 +16,16 @@ CREATE OR REPLACE FUNCTION schemaevo.impact(table_name regclass, column_name tex
 COMMENT ON FUNCTION schemaevo.impact IS
     'what depends on a table or one of its columns, and what each dependent will see';
 
--- The body of openlineage(). The edit of a retention rule is no event of a dataset.
+-- The body of openlineage(). The edit of a retention rule is no event of a dataset, and
+-- nor is a change to a table that was being built for a swap.
 CREATE OR REPLACE FUNCTION schemaevo._openlineage(change_id bigint, namespace text) RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT schemaevo._dataset_event(change_id, namespace, (
         SELECT jsonb_build_object('id', s.id, 'status', s.status, 'column', s.column_name,
                                   'openedAt', s.opened_at, 'rowsFilled', s.rows_filled)
         FROM schemaevo.seams AS s WHERE s.change_id = _openlineage.change_id ORDER BY s.id LIMIT 1))
-    WHERE NOT EXISTS (SELECT FROM schemaevo._change WHERE id = change_id AND change_class = 'retention')
+    WHERE NOT EXISTS (SELECT FROM schemaevo._change
+                      WHERE id = change_id AND (change_class = 'retention' OR detail ? 'staging'))
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.openlineage(change_id bigint, namespace text DEFAULT NULL)

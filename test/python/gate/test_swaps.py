@@ -492,6 +492,34 @@ def test_a_partitioned_table_is_swapped_whole(db):
         ("part", 2)]
 
 
+@pytest.mark.parametrize("is_staged", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_partitions_take_the_names_of_a_dropped_tables(db, is_staged, order):
+    build = """CREATE TABLE m{0} (id int) PARTITION BY LIST (id);
+               CREATE TABLE p{0} PARTITION OF m{0} DEFAULT"""
+    renames = [f"ALTER TABLE {name}_new RENAME TO {name}" for name in "mp"]
+    swap = ["DROP TABLE m", *renames[::order]]
+    db.owner.run(build.format(""))
+    for _ in range(2):
+        steps = [build.format("_new"), *swap]
+        if is_staged:
+            db.owner.run(steps.pop(0))
+        assert db.owner.values(
+            "SELECT change_class FROM schemaevo.explain(%s)"
+            " WHERE change_class IS NOT NULL", ";".join(steps)) == [
+            "drop_table", "replace_table"]
+        in_transaction(db.owner, *steps)
+    assert log(db) == [("drop_table", "public.m", None),
+                       ("replace_table", "public.m", None)] * 2
+    db.owner.fails("SE001", "ALTER TABLE p RENAME TO p_new")
+
+
+def test_a_held_first_rename_says_how_to_swap(db):
+    stage(db)
+    with raises("SE001", "both renames in one query string"):
+        in_transaction(db.owner, AWAY, IN)
+
+
 def test_observing_logs_a_swap_and_holds_nothing(db):
     db.admin.run("SET schemaevo.mode = observe")
     db.admin.run("CREATE TABLE item_new (id int, qty int2, note text);"
@@ -523,6 +551,9 @@ def test_downstream_sees_only_the_columns(db):
                      lifecycleStateChange}'
         FROM schemaevo.history('item') WHERE outcome <> 'held' ORDER BY id
     """) == ["OVERWRITE", "ALTER", None]
+    assert db.admin.values("SELECT schemaevo.openlineage(id) FROM"
+                           " schemaevo.changes WHERE table_name ~ 'new'"
+                           ) == [None]
 
 
 def test_patches_for_a_table_that_has_gone(db):
