@@ -116,8 +116,9 @@ drops_or_converts_column(const AlterTableStmt *stmt)
 
 /*
  * Mark the tables in such a schema that a captured statement could lose values
- * of, unless they show signs of being the extension's. A wrong guess only keeps
- * more. Returns whether there were any, and it has to be captured again.
+ * of, unless they show signs of being the extension's. A wrong guess keeps or
+ * holds more, and loses nothing. Returns whether there were any, and it has to
+ * be captured again.
  */
 bool
 claim_before_loss(const Capture *capture)
