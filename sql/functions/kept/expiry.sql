@@ -7,7 +7,8 @@ CREATE OR REPLACE FUNCTION schemaevo._copies_of(k schemaevo._kept) RETURNS SETOF
 LANGUAGE sql STABLE AS $$
     SELECT * FROM schemaevo._kept AS c
     WHERE c.table_name COLLATE "C" = k.table_name AND c.kind = k.kind
-      AND c.column_name IS NOT DISTINCT FROM k.column_name AND c.owner_name = k.owner_name AND c.within IS NULL
+      AND c.column_name IS NOT DISTINCT FROM k.column_name AND c.within IS NULL
+      AND ((c.owner_id, c.owner_name) = (k.owner_id, k.owner_name) OR schemaevo._heir_of(c) = schemaevo._heir_of(k))
 $$;
 
 -- The bound of a rule that an entry is past: "copies", "age" or null.
@@ -24,8 +25,8 @@ BEGIN
 END
 $$;
 
--- If an entry is past all its rules, one of them with that bound, and otherwise nulls. The
--- bound is "copies" only if no rule's age was needed.
+-- If an entry is past all its rules, the one that decided, with that bound; otherwise nulls.
+-- The bound is "copies" only if no rule's age was needed.
 CREATE OR REPLACE FUNCTION schemaevo._expiry_of(k schemaevo._kept, OUT rule schemaevo._retention, OUT bound text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -38,7 +39,7 @@ BEGIN
             rule := NULL;
             bound := NULL;
             RETURN;
-        ELSIF bound IS NULL OR (bound, passed) = ('copies', 'age') THEN
+        ELSIF bound IS NULL OR bound = 'copies' AND (passed = 'age' OR candidate.copies > rule.copies) THEN
             rule := candidate;
             bound := passed;
         END IF;
@@ -148,15 +149,15 @@ CREATE OR REPLACE FUNCTION schemaevo._unbounded_names()
 RETURNS TABLE (name text, is_parent boolean, entries bigint, bytes numeric, bound text, copies integer)
 LANGUAGE sql STABLE AS $$
     WITH archived AS MATERIALIZED (
-        SELECT id, table_name, owner_name, rule.scope, rule.copies,
+        SELECT id, table_name, schemaevo._heir_of(k) AS heir, rule.scope, rule.copies,
                count(*) OVER (PARTITION BY table_name) AS namesakes
         FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id),
              LATERAL (SELECT * FROM schemaevo._retention_of(k) WHERE age IS NULL ORDER BY copies DESC LIMIT 1) AS rule
         WHERE kind = 'table' AND schemaevo.may_see(NULL, owner_now))
     SELECT table_name, false, count(*), sum(schemaevo._kept_bytes(id)),
-           CASE WHEN count(DISTINCT owner_name) >= 3 THEN 'age' ELSE 'copies' END, max(copies)
+           CASE WHEN count(DISTINCT heir) >= 3 THEN 'age' ELSE 'copies' END, max(copies)
     FROM archived WHERE namesakes >= 3 GROUP BY table_name
-    HAVING bool_or(scope IS NULL) OR count(DISTINCT owner_name) >= 3
+    HAVING bool_or(scope IS NULL) OR count(DISTINCT heir) >= 3
     UNION ALL
     SELECT schemaevo._ruled_name(parent.name, NULL), true, count(*), sum(schemaevo._kept_bytes(id)), 'age', max(copies)
     FROM archived, schemaevo._direct_parents(table_name, id) AS parent

@@ -32,10 +32,17 @@ BEGIN
 END
 $$;
 
--- The OID that one of a step's roles had, or null if that is not known.
+-- The OID that one of a step's roles had, or null if that is not known. An element of an
+-- entry's "relations" notes its owner in the same way.
 CREATE OR REPLACE FUNCTION schemaevo._noted_role(step jsonb, role_name text) RETURNS oid
     LANGUAGE sql STABLE
     RETURN CASE WHEN step ->> 'oids_from' = schemaevo._oid_source() THEN (step -> 'oids' ->> role_name)::oid END;
+
+-- The role that a name stands for in an entry's step or relation. It may have been dropped.
+CREATE OR REPLACE FUNCTION schemaevo._role_in(k schemaevo._kept, step jsonb, role_name text) RETURNS oid
+    LANGUAGE sql STABLE
+    RETURN coalesce(schemaevo._noted_role(step, role_name), CASE role_name WHEN (k).owner_name THEN (k).owner_id END,
+                    to_regrole(quote_ident(role_name))::oid);
 
 -- Why a policy's step cannot be run for the roles that now have its roles' names, or
 -- null. A restrictive policy may bind a new role, but must not let go of the old.
@@ -459,10 +466,10 @@ BEGIN
             WHERE (schemaevo._noted_role(step, name) <> to_regrole(quote_ident(name))) IS NOT TRUE));
     ELSIF schemaevo._is_policy(step) AND schemaevo._policy_role_problem(step) IS NOT NULL THEN
         problem := schemaevo._policy_role_problem(step);
-    ELSIF step ->> 'step' <> 'grant' OR grantee = step ->> 'role' THEN
-        RETURN step;
     ELSIF schemaevo._noted_role(step, grantee) <> to_regrole(quote_ident(grantee)) THEN
         problem := format('role "%s" is not the role that had that name', grantee);
+    ELSIF step ->> 'step' <> 'grant' OR grantee = step ->> 'role' THEN
+        RETURN step;
     ELSIF step ? 'query'
           AND step ->> 'query' IS DISTINCT FROM pg_get_viewdef((schemaevo._grant_in(step)).object::regclass) THEN
         problem := format('%s has been replaced', (schemaevo._grant_in(step)).object);

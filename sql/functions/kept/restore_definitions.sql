@@ -1,12 +1,19 @@
 -- Restoring an archived table, and what a table or column had around its rows.
 
--- The name of the role that an entry's objects go back to. If their owner has been dropped,
--- an admin can create a role of its name.
-CREATE OR REPLACE FUNCTION schemaevo._heir_of(k schemaevo._kept) RETURNS text
-    LANGUAGE sql STABLE
-    RETURN coalesce((SELECT owner_now FROM schemaevo._kept_owner WHERE id = (k).id), (k).owner_name);
+-- The present names of the roles that owned an entry's partitions, views and the like, by
+-- the names that they had. A role that has gone, or is known only by name, is left out.
+CREATE OR REPLACE FUNCTION schemaevo._owners_now(k schemaevo._kept) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_object_agg(name, rolname), '{}')
+    FROM (SELECT part, part ->> 'owner' FROM jsonb_array_elements(k.relations) AS part
+          UNION ALL
+          SELECT step, step ->> 'role' FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) AS step
+          WHERE step ? 'creates') AS o (object, name)
+    JOIN pg_roles ON oid = schemaevo._noted_role(object, name)
+$$;
 
--- The steps of an entry's recipe, with a role in place of the table's owner at the time.
+-- The steps of an entry's recipe, with a role in place of the table's owner at the time,
+-- and other owners under their present names. _checked_grants() checks the other grantees.
 -- A column's views and routines run with their owner's rights, so they pass to that role
 -- only if their own has gone.
 --
@@ -21,13 +28,17 @@ RETURNS jsonb LANGUAGE sql STABLE AS $$
         WHERE k.kind = 'column' AND (step @> '{"step": "reset_grants", "stage": "dependents"}' OR step ? 'is_on_view')),
     -- The old owner's present name, if it is still there.
     former (name) AS MATERIALIZED (
-        SELECT coalesce((SELECT rolname FROM pg_roles WHERE rolname = schemaevo._heir_of(k)), owner))
-    SELECT coalesce(jsonb_agg(step || jsonb_strip_nulls(jsonb_build_object(
-               'role', CASE step ->> 'role' WHEN k.owner_name THEN heir END,
-               'grantee', CASE step ->> 'grantee' WHEN k.owner_name THEN heir END))
-           ORDER BY position), '[]')
-    FROM steps,
-         LATERAL (SELECT CASE WHEN step -> 'object' IN (TABLE staying) THEN (TABLE former) ELSE owner END) AS h (heir)
+        SELECT coalesce((SELECT rolname FROM pg_roles WHERE rolname = schemaevo._heir_of(k)), owner)),
+    owners (now) AS MATERIALIZED (SELECT schemaevo._owners_now(k))
+    SELECT coalesce(jsonb_agg(CASE WHEN grantee IS NULL THEN step ELSE step #- ARRAY['oids', grantee] END
+                              || jsonb_strip_nulls(jsonb_build_object('role', role, 'grantee', grantee))
+                              ORDER BY position), '[]')
+    FROM steps, owners,
+         LATERAL (SELECT CASE WHEN step -> 'object' IN (TABLE staying) THEN (TABLE former) ELSE owner END) AS h (heir),
+         LATERAL (SELECT CASE step ->> 'role' WHEN k.owner_name THEN heir
+                              ELSE coalesce(now ->> (step ->> 'role'), step ->> 'role') END) AS r (role),
+         LATERAL (SELECT CASE step ->> 'grantee' WHEN k.owner_name THEN heir WHEN step ->> 'role' THEN role END)
+             AS g (grantee)
     WHERE (k.retired_as IS NULL OR NOT schemaevo._grants_own_column(step)) AND step ->> 'stage' <> 'generated_values'
 $$;
 
@@ -54,6 +65,7 @@ CREATE OR REPLACE FUNCTION schemaevo._restore_table(k schemaevo._kept, new_owner
 LANGUAGE plpgsql AS $$
 DECLARE
     owner text := coalesce(new_owner, schemaevo._heir_of(k));
+    owners constant jsonb := schemaevo._owners_now(k) || jsonb_build_object(k.owner_name, owner);
     steps jsonb := schemaevo._steps_for_owner(k, owner);
     part record;
     vault regclass;
@@ -91,9 +103,7 @@ BEGIN
     FOR part IN
         SELECT * FROM jsonb_to_recordset(k.relations) AS r (vault_name text, schema text, name text, owner text)
     LOOP
-        IF part.owner = k.owner_name THEN
-            part.owner := owner;
-        END IF;
+        part.owner := coalesce(owners ->> part.owner, part.owner);
         IF to_regnamespace(quote_ident(part.schema)) IS NULL THEN
             PERFORM schemaevo._refuse_restore(
                 k, format('schema %I does not exist', part.schema),

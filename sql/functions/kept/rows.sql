@@ -30,6 +30,12 @@ SELECT id, CASE WHEN owner_id IS NULL THEN owner_name
                 ELSE (SELECT rolname::text COLLATE "default" FROM pg_roles WHERE oid = owner_id) END AS owner_now
 FROM schemaevo._kept;
 
+-- The name of the role that an entry's objects go back to. If their owner has been dropped,
+-- an admin can create a role of its name.
+CREATE OR REPLACE FUNCTION schemaevo._heir_of(k schemaevo._kept) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN coalesce((SELECT rolname::text COLLATE "default" FROM pg_roles WHERE oid = (k).owner_id), (k).owner_name);
+
 -- A table, and all its partitions or inheritance children, once each.
 CREATE OR REPLACE FUNCTION schemaevo._tree_of(root oid) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$

@@ -87,42 +87,45 @@ LANGUAGE sql AS $$
     WHERE id = (SELECT table_id FROM schemaevo._kept WHERE id = entry);
 $$;
 
--- Whether a role could read all the rows of an archived table before the drop, by grants
--- that have not been revoked since. "part" is an element of its entry's "relations".
--- An owner always could, since it may grant itself SELECT and turn row security off.
-CREATE OR REPLACE FUNCTION schemaevo._could_read(recipe jsonb, part jsonb, reader oid) RETURNS boolean
+-- Whether an archived table had ENABLE or FORCE ROW LEVEL SECURITY. Here and below, "part"
+-- is an element of its entry's "relations".
+CREATE OR REPLACE FUNCTION schemaevo._had_row_security(k schemaevo._kept, part jsonb, verb text) RETURNS boolean
+    LANGUAGE sql STABLE
+    RETURN jsonb_path_exists(schemaevo._upgrade_recipe((k).recipe), '$.steps[*] ? (@.sql == $sql)', jsonb_build_object(
+        'sql', format('ALTER TABLE %I.%I %s ROW LEVEL SECURITY', part ->> 'schema', part ->> 'name', verb)));
+
+-- Whether a role owned an archived table, or could read all its rows by grants that have
+-- not been revoked since.
+CREATE OR REPLACE FUNCTION schemaevo._could_read(k schemaevo._kept, part jsonb, reader oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    name text := format('%I.%I', part ->> 'schema', part ->> 'name');
-    wanted jsonb := jsonb_build_object('on', 'TABLE ' || name,
-                                       'secures', format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', name));
+    wanted jsonb := jsonb_build_object('on', format('TABLE %I.%I', part ->> 'schema', part ->> 'name'));
 BEGIN
-    IF pg_has_role(reader, to_regrole(quote_ident(part ->> 'owner')), 'USAGE') THEN
+    IF pg_has_role(reader, schemaevo._role_in(k, part, part ->> 'owner'), 'USAGE') THEN
         RETURN true;
     END IF;
-    recipe := schemaevo._upgrade_recipe(recipe);
-    IF jsonb_path_exists(recipe, '$.steps[*] ? (@.sql == $secures)', wanted)
-       AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader) THEN
+    IF schemaevo._had_row_security(k, part, 'ENABLE') AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader) THEN
         RETURN false;
     END IF;
     RETURN EXISTS (
-        SELECT FROM jsonb_path_query(recipe, '$.steps[*] ? (@.on == $on)', wanted) AS step,
+        SELECT FROM jsonb_path_query(schemaevo._upgrade_recipe(k.recipe), '$.steps[*] ? (@.on == $on)', wanted) AS step,
                     jsonb_extract_path_text(step, 'grantee') AS grantee, schemaevo._grant_in(step) AS g
         WHERE g.column_name IS NULL AND 'SELECT' = ANY (g.privileges)
-          AND (grantee = 'public'
-               OR pg_has_role(reader, coalesce(schemaevo._noted_role(step, grantee), to_regrole(quote_ident(grantee))),
-                              'USAGE')));
+          AND (grantee = 'public' OR pg_has_role(reader, schemaevo._role_in(k, step, grantee), 'USAGE')));
 END
 $$;
 
--- The roles for whose dumps archived tables stay readable: the database's owner, and any
--- that has been granted USAGE on the vault. A grant to every former reader would stand
--- in the way of DROP ROLE, and one to pg_database_owner would pass to the next owner.
-CREATE OR REPLACE FUNCTION schemaevo._vault_readers() RETURNS SETOF oid
+-- The roles for whose dumps an archived table stays readable: the database's owner, the
+-- table's if it is a member of that, and any role that has been granted USAGE on the vault.
+-- A grant to every former reader would stand in the way of DROP ROLE, and one to
+-- pg_database_owner would pass to the next owner.
+CREATE OR REPLACE FUNCTION schemaevo._vault_readers(table_owner oid) RETURNS SETOF oid
 LANGUAGE sql STABLE AS $$
     SELECT oid FROM pg_roles
     WHERE NOT rolsuper AND oid <> 'pg_database_owner'::regrole AND oid IN (
         SELECT datdba FROM pg_database WHERE datname = current_database()
+        UNION ALL
+        SELECT table_owner WHERE pg_has_role(table_owner, 'pg_database_owner', 'USAGE')
         UNION ALL
         SELECT grantee FROM pg_namespace, aclexplode(nspacl)
         WHERE nspname = 'schemaevo_vault' AND privilege_type = 'USAGE')
@@ -130,24 +133,32 @@ $$;
 
 -- Grants SELECT on an archived table to each of those roles that could read it, or to
 -- all of them if it is known to have no rows. pg_dump needs that even for its definition.
-CREATE OR REPLACE FUNCTION schemaevo._keep_readers(recipe jsonb, part jsonb, is_empty boolean DEFAULT false)
+--
+-- Row security that bound the table's owner goes back on, and without policies shows no rows.
+-- It bound every role that does not bypass it, so no dump that worked is stopped.
+CREATE OR REPLACE FUNCTION schemaevo._keep_readers(k schemaevo._kept, part jsonb, is_empty boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     vault regclass := to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name'));
+    owner oid := schemaevo._role_in(k, part, part ->> 'owner');
     reader oid;
 BEGIN
     -- pg_stats would show them samples from before a TRUNCATE, or of its children's rows.
     IF is_empty THEN
         PERFORM schemaevo._remove_statistics(vault, schemaevo._all_column_names(vault));
     END IF;
-    FOR reader IN SELECT schemaevo._vault_readers() WHERE vault IS NOT NULL LOOP
+    FOR reader IN SELECT schemaevo._vault_readers(owner) WHERE vault IS NOT NULL LOOP
         CONTINUE WHEN NOT is_empty AND (
-            schemaevo._could_read(recipe, part, reader)
-            AND (pg_has_role(reader, to_regrole(quote_ident(part ->> 'owner')), 'USAGE')
+            schemaevo._could_read(k, part, reader)
+            AND (pg_has_role(reader, owner, 'USAGE')
                  OR has_schema_privilege(reader, to_regnamespace(quote_ident(part ->> 'schema')), 'USAGE'))) IS NOT TRUE;
         -- GRANT takes no lock, and fails if a parallel restore is truncating the table.
         PERFORM schemaevo._lock_tree(vault, 'ShareUpdateExclusiveLock');
         EXECUTE format('GRANT SELECT ON %s TO %s', vault, schemaevo._role_sql(reader));
+        IF NOT is_empty AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader)
+           AND schemaevo._had_row_security(k, part, 'ENABLE') AND schemaevo._had_row_security(k, part, 'FORCE') THEN
+            EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', vault);
+        END IF;
     END LOOP;
 END
 $$;
@@ -160,7 +171,7 @@ DECLARE
     revocation text;
 BEGIN
     IF TG_OP = 'INSERT' THEN
-        PERFORM schemaevo._keep_readers(NEW.recipe, part) FROM jsonb_array_elements(NEW.relations) AS part;
+        PERFORM schemaevo._keep_readers(NEW, part) FROM jsonb_array_elements(NEW.relations) AS part;
         RETURN NULL;
     END IF;
     FOR revocation IN
@@ -168,8 +179,8 @@ BEGIN
         FROM jsonb_array_elements(NEW.relations) AS part
         JOIN pg_class AS c ON c.oid = to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name')),
              aclexplode(relacl)
-        WHERE CASE WHEN grantee NOT IN (0, relowner) THEN schemaevo._could_read(OLD.recipe, part, grantee)
-                                                          AND NOT schemaevo._could_read(NEW.recipe, part, grantee) END
+        WHERE CASE WHEN grantee NOT IN (0, relowner) THEN schemaevo._could_read(OLD, part, grantee)
+                                                          AND NOT schemaevo._could_read(NEW, part, grantee) END
     LOOP
         EXECUTE revocation;
     END LOOP;
@@ -202,6 +213,8 @@ BEGIN
     SET relations = relations || jsonb_build_object('vault_name', vault_name, 'schema', nspname,
                                                     'name', relname,
                                                     'owner', pg_get_userbyid(relowner),
+                                                    'oids', jsonb_build_object(pg_get_userbyid(relowner), relowner),
+                                                    'oids_from', schemaevo._oid_source(),
                                                     'bytes', schemaevo._table_bytes(relid))
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE id = entry AND c.oid = relid;
@@ -211,8 +224,8 @@ BEGIN
     EXECUTE format('ALTER TABLE %s OWNER TO CURRENT_USER, DISABLE ROW LEVEL SECURITY,'
                    ' NO FORCE ROW LEVEL SECURITY, REPLICA IDENTITY FULL', relid::regclass);
     PERFORM schemaevo._relocate_table(relid, 'schemaevo_vault', vault_name);
-    PERFORM schemaevo._keep_readers(recipe, relations -> -1, is_empty => pg_relation_size(relid) = 0)
-    FROM schemaevo._kept WHERE id = entry;
+    PERFORM schemaevo._keep_readers(k, relations -> -1, is_empty => pg_relation_size(relid) = 0)
+    FROM schemaevo._kept AS k WHERE id = entry;
 END
 $$;
 

@@ -84,6 +84,7 @@ BEGIN
     FROM schemaevo._open_fences HAVING count(*) > 0 AND NOT schemaevo._copier_is_running();
     RETURN QUERY SELECT 'archived again and again', * FROM schemaevo._describe_growth();
     RETURN QUERY SELECT 'past retention', * FROM schemaevo._describe_overdue();
+    RETURN QUERY SELECT 'owner''s dump', * FROM schemaevo._describe_undumpable();
     RETURN QUERY SELECT 'held partition', * FROM schemaevo._describe_held_partitions();
     RETURN QUERY
     SELECT 'replaced table', format('%s was %s until a swap', name, former_name) COLLATE "default"

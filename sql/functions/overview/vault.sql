@@ -53,3 +53,18 @@ LANGUAGE sql STABLE AS $$
                        THEN format(' SELECT schemaevo.set_retention(%L, age => ''30 days'');', scope) END)
     FROM held GROUP BY parent, change_class, scope ORDER BY min(id)
 $$;
+
+-- For status(): the archived tables that the database's owner cannot read, if it can read
+-- all other tables. They alone stop its pg_dump.
+CREATE OR REPLACE FUNCTION schemaevo._describe_undumpable() RETURNS SETOF text
+LANGUAGE sql STABLE AS $$
+    SELECT format('warning: pg_dump fails for role %s, which cannot read %s%s; purge or exclude %s',
+                  datdba::regrole, min(c.oid::regclass::text), ' and ' || nullif(count(*) - 1, 0) || ' more',
+                  CASE count(*) WHEN 1 THEN 'it' ELSE 'them' END) COLLATE "default"
+    FROM pg_database, pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE datname = current_database() AND relkind IN ('r', 'p') AND relpersistence <> 't'
+      AND nspname NOT IN ('pg_catalog', 'information_schema')
+      AND NOT has_table_privilege(datdba, c.oid, 'SELECT')
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))
+    GROUP BY datdba HAVING bool_and(nspname = 'schemaevo_vault')
+$$;

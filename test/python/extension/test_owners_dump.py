@@ -235,6 +235,40 @@ def test_a_role_that_takes_its_name_and_table_gets_no_values(db, renamed):
     db.admin.run("ALTER TABLE item OWNER TO app")
 
 
+def test_a_load_grants_nothing_to_a_role_that_took_its_name(db, copy, renamed):
+    db.admin.run(f"ALTER DATABASE {copy.name} OWNER TO lee")
+    reload(db, copy, user="backup")
+    copy.session("lee").fails("42501", f"TABLE {archived(db)}")
+    db.admin.run(f"ALTER DATABASE {copy.name} OWNER TO app")
+
+
+def test_a_partition_and_a_view_go_back_to_their_renamed_owner(db):
+    db.admin.run("""
+        CREATE ROLE max; CREATE TABLE log (id int) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF log DEFAULT;
+        CREATE VIEW latest AS TABLE part; GRANT SELECT ON latest TO other;
+        ALTER TABLE part OWNER TO max; ALTER VIEW latest OWNER TO max""")
+    db.admin.run("DROP TABLE log CASCADE")
+    db.admin.run("ALTER ROLE max RENAME TO maxine; CREATE ROLE max")
+    db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert db.admin.run("""
+        SELECT relowner::regrole::text, relispartition FROM pg_class
+        WHERE relname IN ('latest', 'part') ORDER BY relname""") == [
+        ("maxine", False), ("maxine", True)]
+    assert db.session("other").count("latest") == 0
+
+
+def test_a_restore_lists_a_grant_whose_role_traded_names_with_the_owner(db):
+    db.admin.run("""
+        CREATE ROLE blue; CREATE ROLE green; ALTER TABLE item OWNER TO blue;
+        GRANT INSERT ON item TO green""")
+    db.admin.run("DROP TABLE item")
+    db.admin.run("ALTER ROLE blue RENAME TO grey; ALTER ROLE green RENAME TO"
+                 " blue; ALTER ROLE grey RENAME TO green")
+    assert 'role "green" is not the role that had that name' in db.admin.value(
+        "SELECT schemaevo.restore(id) FROM schemaevo.kept")
+
+
 def test_a_dump_does_not_give_a_dropped_roles_values_to_a_new_one(db, copy):
     db.admin.run("CREATE ROLE pat; ALTER TABLE item OWNER TO pat")
     db.admin.run("ALTER TABLE item DROP note")
@@ -281,8 +315,8 @@ def test_a_stale_approval_does_not_revive(db, other, copy):
     "GRANT SELECT ON ledger TO PUBLIC",
     "GRANT SELECT ON ledger TO team; GRANT team TO app",
     "ALTER TABLE ledger OWNER TO team; GRANT team TO app",
-    "ALTER TABLE ledger OWNER TO app, ENABLE ROW LEVEL SECURITY,"
-    " FORCE ROW LEVEL SECURITY"])
+    "ALTER TABLE ledger OWNER TO app, ENABLE ROW LEVEL SECURITY",
+    "ALTER TABLE ledger OWNER TO app, FORCE ROW LEVEL SECURITY"])
 def test_a_table_that_it_could_read(db, other, copy, access):
     other.run(TABLE)
     db.admin.run(f"{access}; DROP TABLE ledger")
@@ -310,6 +344,51 @@ def test_a_table_that_it_could_not_read(db, copy, access):
     reload(db, copy, "-T", archived(db))
     assert copy.kept() == []
     assert "entry" in dump(db, user="backup")
+
+
+def test_forced_row_security_outlasts_a_drop(db, copy):
+    db.owner.run("""
+        CREATE TABLE doc (id int PRIMARY KEY, body text, old text);
+        INSERT INTO doc VALUES (1, 'mine', ''), (2, 'secret', 'secret');
+        ALTER TABLE doc ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        CREATE POLICY first ON doc USING (id = 1)""")
+    db.owner.run("ALTER TABLE doc DROP old")
+    db.admin.run(ARCHIVE)
+    assert "_kept_value" not in dict(dumped(db.owner))
+    db.owner.run("DROP TABLE doc")
+    assert "_kept_value" not in dict(dumped(db.owner))
+    assert archived(db) in dump(db, "--schema-only")
+    assert "secret" not in dump(db, "--enable-row-security")
+
+    db.admin.run(f"ALTER DATABASE {copy.name} OWNER TO app")
+    reload(db, copy, user="postgres")
+    for database in (db, copy):
+        assert database.session("app").count(archived(database)) == 0
+        database.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept"
+                           " ORDER BY id DESC")
+        assert database.session("app").run("TABLE doc") == [(1, "mine", "")]
+        assert database.admin.count("doc", "old = 'secret'") == 1
+
+
+def test_a_member_of_the_owner_dumps_after_its_own_drop(db, other):
+    db.admin.run("CREATE ROLE deploy LOGIN IN ROLE app")
+    db.session("deploy").run(TABLE)
+    db.session("deploy").run("DROP TABLE ledger")
+    assert "entry" in dump(db, user="deploy")
+    db.owner.fails("42501", f"TABLE {archived(db)}")
+
+
+def test_status_names_the_table_that_stops_the_dump(db):
+    warnings = "SELECT value FROM schemaevo.status() WHERE item ~ 'dump'"
+    db.admin.run(TABLE)
+    assert db.admin.values(warnings) == []
+    db.admin.run("DROP TABLE ledger")
+    assert db.owner.values(warnings) == [
+        "warning: pg_dump fails for role app, which cannot read"
+        f" {archived(db)}; purge or exclude it"]
+    db.admin.run("SELECT schemaevo.purge(id, 'scratch') FROM schemaevo.kept")
+    assert db.admin.values(warnings) == []
+    assert "CREATE TABLE public.item" in dump(db)
 
 
 def test_an_empty_table_has_nothing_to_hide(db, other):

@@ -214,6 +214,18 @@ def test_another_role_cannot_push_a_table_out(db, other):
     assert kept_runs(db) == [0, 3]
 
 
+def test_nor_can_a_role_that_takes_the_owners_name(db):
+    rule(db, "*", copies=1)
+    for runs in ([0, 1], [2, 3, 4]):
+        db.admin.run("CREATE ROLE etl LOGIN;"
+                     "GRANT CREATE ON SCHEMA public TO etl")
+        loader = db.session("etl")
+        reload(loader, runs)
+        loader.run("DROP TABLE report")
+        db.admin.run(f"ALTER ROLE etl RENAME TO etl_{runs[0]}")
+    assert kept_runs(db) == [1, 4]
+
+
 @pytest.mark.parametrize("obstacle, removal", [
     ("BEGIN; LOCK {} IN ACCESS SHARE MODE", "COMMIT"),
     ("BEGIN; SELECT schemaevo.purge(min(id), '{}') FROM schemaevo.kept",

@@ -12,7 +12,7 @@ UPDATE pg_catalog.pg_namespace AS n SET nspacl = acl[:1] || item || acl[2:]
 FROM vault WHERE n.oid = vault.oid AND NOT acl @> item;
 
 -- It can read the archived tables that it could read before they were dropped.
-SELECT schemaevo._keep_readers(recipe, part) FROM schemaevo._kept, jsonb_array_elements(relations) AS part;
+SELECT schemaevo._keep_readers(k, part) FROM schemaevo._kept AS k, jsonb_array_elements(relations) AS part;
 
 -- The server has noted those grants as the extension's own too, though the tables are not.
 WITH noted AS (
