@@ -187,9 +187,24 @@ departure_taken_by(const Earlier *earlier, const Change *rename)
 	return renamed;
 }
 
+/* Whether a partition is of the table that has taken over from a departure. */
+static bool
+is_part_of_successor(const Earlier *earlier, const Table *partition,
+					 const Departure *departure)
+{
+	const Table *root = partition;
+	const Table *parent;
+
+	while ((parent = table_partition_parent(root)) != NULL)
+		root = parent;
+	return strcmp(root->qualified, departure->table->qualified) == 0 &&
+		   is_successor(earlier, root);
+}
+
 /*
  * The departure of a dropped table, if a partition's rename takes the name of
- * one of its partitions. That is no takeover, as the parents are compared.
+ * one of its partitions, and is part of a swap or has no readers. That is no
+ * takeover, as only the parents are compared.
  */
 static Departure *
 departure_of_parent(const Earlier *earlier, const Change *rename)
@@ -202,7 +217,9 @@ departure_of_parent(const Earlier *earlier, const Change *rename)
 		return NULL;
 	foreach(cell, earlier_items(earlier, EARLIER_DROPPED))
 		foreach(part, ((Departure *) lfirst(cell))->partitions)
-			if (strcmp(((Table *) lfirst(part))->qualified, name) == 0)
+			if (strcmp(((Table *) lfirst(part))->qualified, name) == 0 &&
+				(is_unknown_outside(earlier, rename->table) ||
+				 is_part_of_successor(earlier, rename->table, lfirst(cell))))
 				return lfirst(cell);
 	return NULL;
 }

@@ -60,20 +60,12 @@ LANGUAGE sql AS $$
     SELECT schemaevo._delete_entry(entry);
 $$;
 
--- Whether a table's row security binds the caller even if that is, or was, its owner.
-CREATE OR REPLACE FUNCTION schemaevo._hides_rows_from_owner(relid regclass) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (SELECT FROM pg_class, pg_roles AS caller
-                   WHERE pg_class.oid = relid AND caller.rolname = schemaevo._caller() AND NOT rolbypassrls
-                     AND relrowsecurity AND (relforcerowsecurity OR relnamespace = 'schemaevo_vault'::regnamespace))
-$$;
-
 -- The entries that belong in a dump by the caller, if it may not read them all.
 --
 -- An archived table or a retired column is in the dump anyway if the caller can read
 -- it, and its entry goes along. Values in the vault are only for the role that owned
 -- their table when they were kept, and has not given it away since: a column may have
--- been archived to keep it from a new owner. Row security can't be applied to them.
+-- been archived to keep it from a new owner.
 --
 -- An owner may be known only by its name, which a new role may have taken. So for the
 -- values of an archived table, the caller must also be able to read that table.
@@ -87,15 +79,11 @@ LANGUAGE sql STABLE AS $$
             SELECT bool_and(has_table_privilege(caller, vault, 'SELECT') IS TRUE)
             FROM jsonb_array_elements(k.relations) AS part,
                  to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name')) AS vault), was_own)),
-    unsecured AS (
-        SELECT * FROM readable WHERE was_own AND NOT EXISTS (
-            SELECT FROM jsonb_array_elements(relations) AS part
-            WHERE schemaevo._hides_rows_from_owner(to_regclass(format('schemaevo_vault.%I', part ->> 'vault_name'))))),
     own_archived AS (
-        SELECT table_id FROM unsecured
+        SELECT table_id FROM readable WHERE was_own
         UNION
-        SELECT t.id FROM unsecured, jsonb_array_elements(relations) AS part
-        JOIN schemaevo._table AS t ON t.name = format('schemaevo_vault.%I', part ->> 'vault_name')),
+        SELECT t.id FROM readable, jsonb_array_elements(relations) AS part
+        JOIN schemaevo._table AS t ON t.name = format('schemaevo_vault.%I', part ->> 'vault_name') WHERE was_own),
     listed AS (
         SELECT k.id
         FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id), schemaevo._table_of(k) AS live,
@@ -104,7 +92,6 @@ LANGUAGE sql STABLE AS $$
             WHEN k.kind = 'table' THEN k.id IN (SELECT id FROM readable)
             WHEN k.retired_as IS NOT NULL THEN is_shown OR has_table_privilege(caller, live, 'SELECT')
             WHEN live IS NOT NULL THEN is_shown AND schemaevo.may_see(NULL, owner_now)
-                                       AND NOT schemaevo._hides_rows_from_owner(live)
             ELSE is_shown AND k.table_id IN (TABLE own_archived) END)
     SELECT id FROM schemaevo._kept WHERE coalesce(within, id) IN (TABLE listed)
 $$;

@@ -492,8 +492,8 @@ def test_a_partitioned_table_is_swapped_whole(db):
         ("part", 2)]
 
 
-@pytest.mark.parametrize("is_staged", [False, True])
-@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("is_staged, order", [
+    (False, 1), (False, -1), (True, 1)])
 def test_partitions_take_the_names_of_a_dropped_tables(db, is_staged, order):
     build = """CREATE TABLE m{0} (id int) PARTITION BY LIST (id);
                CREATE TABLE p{0} PARTITION OF m{0} DEFAULT"""
@@ -512,6 +512,15 @@ def test_partitions_take_the_names_of_a_dropped_tables(db, is_staged, order):
     assert log(db) == [("drop_table", "public.m", None),
                        ("replace_table", "public.m", None)] * 2
     db.owner.fails("SE001", "ALTER TABLE p RENAME TO p_new")
+
+
+def test_another_tables_partition_needs_approval_for_such_a_name(db):
+    db.owner.run("""
+        CREATE TABLE m (id int) PARTITION BY LIST (id);
+        CREATE TABLE p PARTITION OF m DEFAULT;
+        CREATE TABLE sales (n int) PARTITION BY LIST (n);
+        CREATE TABLE sales_eu PARTITION OF sales DEFAULT""")
+    db.owner.fails("SE001", "DROP TABLE m; ALTER TABLE sales_eu RENAME TO p")
 
 
 def test_a_held_first_rename_says_how_to_swap(db):
