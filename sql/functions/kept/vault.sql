@@ -87,28 +87,30 @@ LANGUAGE sql AS $$
     WHERE id = (SELECT table_id FROM schemaevo._kept WHERE id = entry);
 $$;
 
--- Whether an archived table had ENABLE or FORCE ROW LEVEL SECURITY. Here and below, "part"
--- is an element of its entry's "relations".
-CREATE OR REPLACE FUNCTION schemaevo._had_row_security(k schemaevo._kept, part jsonb, verb text) RETURNS boolean
-    LANGUAGE sql STABLE
-    RETURN jsonb_path_exists(schemaevo._upgrade_recipe((k).recipe), '$.steps[*] ? (@.sql == $sql)', jsonb_build_object(
-        'sql', format('ALTER TABLE %I.%I %s ROW LEVEL SECURITY', part ->> 'schema', part ->> 'name', verb)));
-
--- Whether a role owned an archived table, or could read all its rows by grants that have
--- not been revoked since.
+-- Whether a role could read all the rows of an archived table before the drop, by grants
+-- that have not been revoked since. "part" is an element of its entry's "relations".
+--
+-- An owner always could, since it may grant itself SELECT and lift FORCE ROW LEVEL SECURITY.
+-- To bind it in the vault would take row security, which stops backups or leaves them without
+-- the rows. To grant it nothing would stop even its dumps of the schema.
 CREATE OR REPLACE FUNCTION schemaevo._could_read(k schemaevo._kept, part jsonb, reader oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    wanted jsonb := jsonb_build_object('on', format('TABLE %I.%I', part ->> 'schema', part ->> 'name'));
+    name text := format('%I.%I', part ->> 'schema', part ->> 'name');
+    wanted jsonb := jsonb_build_object('on', 'TABLE ' || name,
+                                       'secures', format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', name));
+    recipe jsonb;
 BEGIN
     IF pg_has_role(reader, schemaevo._role_in(k, part, part ->> 'owner'), 'USAGE') THEN
         RETURN true;
     END IF;
-    IF schemaevo._had_row_security(k, part, 'ENABLE') AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader) THEN
+    recipe := schemaevo._upgrade_recipe(k.recipe);
+    IF jsonb_path_exists(recipe, '$.steps[*] ? (@.sql == $secures)', wanted)
+       AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader) THEN
         RETURN false;
     END IF;
     RETURN EXISTS (
-        SELECT FROM jsonb_path_query(schemaevo._upgrade_recipe(k.recipe), '$.steps[*] ? (@.on == $on)', wanted) AS step,
+        SELECT FROM jsonb_path_query(recipe, '$.steps[*] ? (@.on == $on)', wanted) AS step,
                     jsonb_extract_path_text(step, 'grantee') AS grantee, schemaevo._grant_in(step) AS g
         WHERE g.column_name IS NULL AND 'SELECT' = ANY (g.privileges)
           AND (grantee = 'public' OR pg_has_role(reader, schemaevo._role_in(k, step, grantee), 'USAGE')));
@@ -133,9 +135,6 @@ $$;
 
 -- Grants SELECT on an archived table to each of those roles that could read it, or to
 -- all of them if it is known to have no rows. pg_dump needs that even for its definition.
---
--- Row security that bound the table's owner goes back on, and without policies shows no rows.
--- It bound every role that does not bypass it, so no dump that worked is stopped.
 CREATE OR REPLACE FUNCTION schemaevo._keep_readers(k schemaevo._kept, part jsonb, is_empty boolean DEFAULT false)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -155,10 +154,6 @@ BEGIN
         -- GRANT takes no lock, and fails if a parallel restore is truncating the table.
         PERFORM schemaevo._lock_tree(vault, 'ShareUpdateExclusiveLock');
         EXECUTE format('GRANT SELECT ON %s TO %s', vault, schemaevo._role_sql(reader));
-        IF NOT is_empty AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader)
-           AND schemaevo._had_row_security(k, part, 'ENABLE') AND schemaevo._had_row_security(k, part, 'FORCE') THEN
-            EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', vault);
-        END IF;
     END LOOP;
 END
 $$;

@@ -315,8 +315,8 @@ def test_a_stale_approval_does_not_revive(db, other, copy):
     "GRANT SELECT ON ledger TO PUBLIC",
     "GRANT SELECT ON ledger TO team; GRANT team TO app",
     "ALTER TABLE ledger OWNER TO team; GRANT team TO app",
-    "ALTER TABLE ledger OWNER TO app, ENABLE ROW LEVEL SECURITY",
-    "ALTER TABLE ledger OWNER TO app, FORCE ROW LEVEL SECURITY"])
+    "ALTER TABLE ledger OWNER TO app, ENABLE ROW LEVEL SECURITY,"
+    " FORCE ROW LEVEL SECURITY"])
 def test_a_table_that_it_could_read(db, other, copy, access):
     other.run(TABLE)
     db.admin.run(f"{access}; DROP TABLE ledger")
@@ -346,28 +346,14 @@ def test_a_table_that_it_could_not_read(db, copy, access):
     assert "entry" in dump(db, user="backup")
 
 
-def test_forced_row_security_outlasts_a_drop(db, copy):
-    db.owner.run("""
-        CREATE TABLE doc (id int PRIMARY KEY, body text, old text);
-        INSERT INTO doc VALUES (1, 'mine', ''), (2, 'secret', 'secret');
-        ALTER TABLE doc ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
-        CREATE POLICY first ON doc USING (id = 1)""")
-    db.owner.run("ALTER TABLE doc DROP old")
-    db.admin.run(ARCHIVE)
-    assert "_kept_value" not in dict(dumped(db.owner))
-    db.owner.run("DROP TABLE doc")
-    assert "_kept_value" not in dict(dumped(db.owner))
-    assert archived(db) in dump(db, "--schema-only")
-    assert "secret" not in dump(db, "--enable-row-security")
-
-    db.admin.run(f"ALTER DATABASE {copy.name} OWNER TO app")
-    reload(db, copy, user="postgres")
-    for database in (db, copy):
-        assert database.session("app").count(archived(database)) == 0
-        database.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept"
-                           " ORDER BY id DESC")
-        assert database.session("app").run("TABLE doc") == [(1, "mine", "")]
-        assert database.admin.count("doc", "old = 'secret'") == 1
+@pytest.mark.parametrize("options", [[], ["--enable-row-security"]])
+def test_forced_row_security_keeps_nothing_from_a_backup(db, copy, options):
+    db.owner.run(TABLE + "ALTER TABLE ledger ENABLE ROW LEVEL SECURITY,"
+                         " FORCE ROW LEVEL SECURITY")
+    db.owner.run("DROP TABLE ledger")
+    first = "SET schemaevo.mode = off;\n" if options else ""
+    db.server.sql(first + dump(db, *options, user="backup"), copy.name)
+    assert copy.kept_rows("public.ledger") == [{"id": 1, "note": "entry"}]
 
 
 def test_a_member_of_the_owner_dumps_after_its_own_drop(db, other):
