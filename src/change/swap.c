@@ -192,30 +192,31 @@ static bool
 is_part_of_successor(const Earlier *earlier, const Table *partition,
 					 const Departure *departure)
 {
-	const Table *root = partition;
-	const Table *parent;
-
-	while ((parent = table_partition_parent(root)) != NULL)
-		root = parent;
-	return strcmp(root->qualified, departure->table->qualified) == 0 &&
-		   is_successor(earlier, root);
+	for (const Table *parent = table_partition_parent(partition);
+		 parent != NULL; parent = table_partition_parent(parent))
+		if (strcmp(parent->qualified, departure->table->qualified) == 0)
+			return is_successor(earlier, parent);
+	return false;
 }
 
 /*
- * The departure of a dropped table, if a partition's rename takes the name of
- * one of its partitions, and is part of a swap or has no readers. That is no
+ * The departure of a table, if a partition's rename takes a name that one of
+ * its partitions had, and is part of a swap or has no readers. That is no
  * takeover, as only the parents are compared.
  */
 static Departure *
 departure_of_parent(const Earlier *earlier, const Change *rename)
 {
 	char *name = change_new_table_name(rename);
+	List *departures;
 	ListCell *cell;
 	ListCell *part;
 
 	if (!rename->table->is_partition)
 		return NULL;
-	foreach(cell, earlier_items(earlier, EARLIER_DROPPED))
+	departures = list_concat_copy(earlier_items(earlier, EARLIER_DROPPED),
+								  earlier_items(earlier, EARLIER_RENAMED));
+	foreach(cell, departures)
 		foreach(part, ((Departure *) lfirst(cell))->partitions)
 			if (strcmp(((Table *) lfirst(part))->qualified, name) == 0 &&
 				(is_unknown_outside(earlier, rename->table) ||
@@ -426,8 +427,7 @@ note_departure(Earlier *earlier, const Change *change)
 	Change *copy;
 
 	swap_describe_table(departure, change->table->relid);
-	if (change_is_drop(change) &&
-		departure->table->relkind == RELKIND_PARTITIONED_TABLE)
+	if (departure->table->relkind == RELKIND_PARTITIONED_TABLE)
 		departure->partitions = list_delete_first(table_tree(departure->table));
 	copy = change_make(change->cls, change->operation, departure->table, NULL);
 	copy->new_name = change->new_name ? pstrdup(change->new_name) : NULL;

@@ -25,7 +25,7 @@ typedef struct Departure
 	List *key; /* column numbers, here and below */
 	char identity; /* as pg_class.relreplident */
 	List *identity_columns;
-	List *partitions; /* the Tables that were dropped with it */
+	List *partitions; /* Tables, of all levels */
 
 	Change *change; /* of which only the names and the verdict are set */
 	int position; /* among the transaction's departures */

@@ -290,6 +290,7 @@ how_to_go_on(List *refused, const char *request, int64 id, const char *origin)
 		return psprintf(
 			"Once it is approved, run the %s again.%s", again,
 			first->operation == OP_RENAME_TABLE &&
+					!first->table->is_partition &&
 					first->deferred_action == ACTION_ALLOW ?
 				"\nA swap needs no approval if its transaction builds the new table, drops the old one first, or sends both renames in one query string." :
 				"");

@@ -514,6 +514,21 @@ def test_partitions_take_the_names_of_a_dropped_tables(db, is_staged, order):
     db.owner.fails("SE001", "ALTER TABLE p RENAME TO p_new")
 
 
+@pytest.mark.parametrize("swap", [
+    "ALTER TABLE m RENAME TO m_old; ALTER TABLE m_new RENAME TO m;"
+    " DROP TABLE m_old",
+    "DROP TABLE m; ALTER TABLE m_new RENAME TO m;"
+    " ALTER TABLE top ATTACH PARTITION m DEFAULT"])
+def test_a_successors_partitions_take_their_names_last(db, swap):
+    db.owner.run("CREATE TABLE top (id int) PARTITION BY LIST (id)")
+    for end in ("", "_new"):
+        db.owner.run(f"""CREATE TABLE m{end} (id int) PARTITION BY LIST (id);
+                         CREATE TABLE p{end} PARTITION OF m{end} DEFAULT""")
+    db.owner.run(f"{swap}; ALTER TABLE p_new RENAME TO p")
+    assert sorted(log(db)) == [("drop_table", "public.m", None),
+                               ("replace_table", "public.m", None)]
+
+
 def test_another_tables_partition_needs_approval_for_such_a_name(db):
     db.owner.run("""
         CREATE TABLE m (id int) PARTITION BY LIST (id);
