@@ -174,8 +174,10 @@ def test_only_an_approved_grant_waits_for_readers(db: Database) -> None:
 
 def test_the_look_at_an_empty_copy_leaves_no_lock(db: Database) -> None:
     db.owner.run("ALTER TABLE item DROP note")
-    db.owner.run("CREATE TABLE twin (LIKE item)")
+    db.owner.run("CREATE TABLE twin (LIKE item); CREATE TABLE plain (id int)")
     db.owner.notices.clear()
-    db.owner.run("BEGIN; GRANT SELECT ON twin TO clerk")
+    db.owner.run("BEGIN; GRANT SELECT ON twin, plain TO clerk")
     assert db.owner.notices == []
-    assert db.owner.count("pg_locks", "relation = 'twin'::regclass") == 0
+    # From PostgreSQL 18, GRANT keeps a lock of its own.
+    locks = "SELECT mode FROM pg_locks WHERE relation = %s::regclass"
+    assert db.owner.values(locks, "twin") == db.owner.values(locks, "plain")
