@@ -60,12 +60,20 @@ LANGUAGE sql AS $$
     SELECT schemaevo._delete_entry(entry);
 $$;
 
+-- Whether row security binds the caller, even as the owner, in a table of a tree that has rows.
+CREATE OR REPLACE FUNCTION schemaevo._forces_row_security(root regclass) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM schemaevo._tree_of(root) AS member JOIN pg_class ON oid = member
+                   WHERE relkind = 'r' AND relrowsecurity AND relforcerowsecurity)
+           AND NOT (SELECT rolbypassrls FROM pg_roles WHERE rolname = schemaevo._caller())
+$$;
+
 -- The entries that belong in a dump by the caller, if it may not read them all.
 --
 -- An archived table or a retired column is in the dump anyway if the caller can read
 -- it, and its entry goes along. Values in the vault are only for the role that owned
 -- their table when they were kept, and has not given it away since: a column may have
--- been archived to keep it from a new owner.
+-- been archived to keep it from a new owner. Row security can't be applied to them.
 --
 -- An owner may be known only by its name, which a new role may have taken. So for the
 -- values of an archived table, the caller must also be able to read that table.
@@ -92,6 +100,7 @@ LANGUAGE sql STABLE AS $$
             WHEN k.kind = 'table' THEN k.id IN (SELECT id FROM readable)
             WHEN k.retired_as IS NOT NULL THEN is_shown OR has_table_privilege(caller, live, 'SELECT')
             WHEN live IS NOT NULL THEN is_shown AND schemaevo.may_see(NULL, owner_now)
+                                       AND NOT schemaevo._forces_row_security(live)
             ELSE is_shown AND k.table_id IN (TABLE own_archived) END)
     SELECT id FROM schemaevo._kept WHERE coalesce(within, id) IN (TABLE listed)
 $$;

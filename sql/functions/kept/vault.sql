@@ -87,30 +87,34 @@ LANGUAGE sql AS $$
     WHERE id = (SELECT table_id FROM schemaevo._kept WHERE id = entry);
 $$;
 
--- Whether a role could read all the rows of an archived table before the drop, by grants
--- that have not been revoked since. "part" is an element of its entry's "relations".
---
--- An owner always could, since it may grant itself SELECT and lift FORCE ROW LEVEL SECURITY.
--- To bind it in the vault would take row security, which stops backups or leaves them without
--- the rows. To grant it nothing would stop even its dumps of the schema.
+-- Whether an archived table had ENABLE or FORCE ROW LEVEL SECURITY. Here and below, "part" is
+-- an element of its entry's "relations". For one from 0.1.0, only the recipe tells.
+CREATE OR REPLACE FUNCTION schemaevo._had_row_security(k schemaevo._kept, part jsonb, verb text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF part ? 'row_security' THEN
+        RETURN part -> 'row_security' ? verb;
+    END IF;
+    RETURN jsonb_path_exists(schemaevo._upgrade_recipe(k.recipe), '$.steps[*] ? (@.sql == $sql)', jsonb_build_object(
+        'sql', format('ALTER TABLE %I.%I %s ROW LEVEL SECURITY', part ->> 'schema', part ->> 'name', verb)));
+END
+$$;
+
+-- Whether a role could read all the rows of an archived table before the drop, as its owner
+-- or by grants that have not been revoked since. The vault can't show it only some: row
+-- security there would stop backups, or leave them without the rows.
 CREATE OR REPLACE FUNCTION schemaevo._could_read(k schemaevo._kept, part jsonb, reader oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    name text := format('%I.%I', part ->> 'schema', part ->> 'name');
-    wanted jsonb := jsonb_build_object('on', 'TABLE ' || name,
-                                       'secures', format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', name));
-    recipe jsonb;
+    wanted jsonb := jsonb_build_object('on', format('TABLE %I.%I', part ->> 'schema', part ->> 'name'));
+    is_owner boolean := coalesce(pg_has_role(reader, schemaevo._role_in(k, part, part ->> 'owner'), 'USAGE'), false);
 BEGIN
-    IF pg_has_role(reader, schemaevo._role_in(k, part, part ->> 'owner'), 'USAGE') THEN
-        RETURN true;
-    END IF;
-    recipe := schemaevo._upgrade_recipe(k.recipe);
-    IF jsonb_path_exists(recipe, '$.steps[*] ? (@.sql == $secures)', wanted)
+    IF schemaevo._had_row_security(k, part, 'ENABLE') AND (NOT is_owner OR schemaevo._had_row_security(k, part, 'FORCE'))
        AND NOT (SELECT rolbypassrls FROM pg_roles WHERE oid = reader) THEN
         RETURN false;
     END IF;
-    RETURN EXISTS (
-        SELECT FROM jsonb_path_query(recipe, '$.steps[*] ? (@.on == $on)', wanted) AS step,
+    RETURN is_owner OR EXISTS (
+        SELECT FROM jsonb_path_query(schemaevo._upgrade_recipe(k.recipe), '$.steps[*] ? (@.on == $on)', wanted) AS step,
                     jsonb_extract_path_text(step, 'grantee') AS grantee, schemaevo._grant_in(step) AS g
         WHERE g.column_name IS NULL AND 'SELECT' = ANY (g.privileges)
           AND (grantee = 'public' OR pg_has_role(reader, schemaevo._role_in(k, step, grantee), 'USAGE')));
@@ -210,6 +214,9 @@ BEGIN
                                                     'owner', pg_get_userbyid(relowner),
                                                     'oids', jsonb_build_object(pg_get_userbyid(relowner), relowner),
                                                     'oids_from', schemaevo._oid_source(),
+                                                    'row_security', array_remove(ARRAY[
+                                                        CASE WHEN relrowsecurity THEN 'ENABLE' END,
+                                                        CASE WHEN relforcerowsecurity THEN 'FORCE' END], NULL),
                                                     'bytes', schemaevo._table_bytes(relid))
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE id = entry AND c.oid = relid;

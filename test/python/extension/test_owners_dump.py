@@ -315,8 +315,8 @@ def test_a_stale_approval_does_not_revive(db, other, copy):
     "GRANT SELECT ON ledger TO PUBLIC",
     "GRANT SELECT ON ledger TO team; GRANT team TO app",
     "ALTER TABLE ledger OWNER TO team; GRANT team TO app",
-    "ALTER TABLE ledger OWNER TO app, ENABLE ROW LEVEL SECURITY,"
-    " FORCE ROW LEVEL SECURITY"])
+    "ALTER TABLE ledger OWNER TO app, ENABLE ROW LEVEL SECURITY",
+    "ALTER TABLE ledger OWNER TO app, FORCE ROW LEVEL SECURITY"])
 def test_a_table_that_it_could_read(db, other, copy, access):
     other.run(TABLE)
     db.admin.run(f"{access}; DROP TABLE ledger")
@@ -335,6 +335,8 @@ def test_a_table_that_it_could_read(db, other, copy, access):
     "GRANT SELECT (id) ON ledger TO app",
     "GRANT SELECT ON ledger TO app;"
     " ALTER TABLE ledger ENABLE ROW LEVEL SECURITY",
+    "ALTER TABLE ledger OWNER TO app, ENABLE ROW LEVEL SECURITY,"
+    " FORCE ROW LEVEL SECURITY",
     "GRANT SELECT ON ledger TO app; REVOKE ALL ON SCHEMA books FROM app"])
 def test_a_table_that_it_could_not_read(db, copy, access):
     db.admin.run("CREATE SCHEMA books; GRANT USAGE ON SCHEMA books TO app;"
@@ -354,6 +356,22 @@ def test_forced_row_security_keeps_nothing_from_a_backup(db, copy, options):
     first = "SET schemaevo.mode = off;\n" if options else ""
     db.server.sql(first + dump(db, *options, user="backup"), copy.name)
     assert copy.kept_rows("public.ledger") == [{"id": 1, "note": "entry"}]
+
+
+@pytest.mark.parametrize("forced, is_dumped", [("log", True), ("part", False)])
+def test_forced_row_security_hides_archived_values(db, forced, is_dumped):
+    """The owner could read a partition past its parent's policies."""
+    db.owner.run(f"""
+        CREATE TABLE log (id int PRIMARY KEY, ip text) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF log DEFAULT;
+        INSERT INTO log VALUES (1, 'secret');
+        ALTER TABLE {forced} ENABLE ROW LEVEL SECURITY,
+                             FORCE ROW LEVEL SECURITY""")
+    db.owner.run("ALTER TABLE log DROP ip")
+    db.admin.run(ARCHIVE)
+    assert ("_kept_value" in dict(dumped(db.owner))) == is_dumped
+    db.owner.run("DROP TABLE log")
+    assert ("_kept_value" in dict(dumped(db.owner))) == is_dumped
 
 
 def test_a_member_of_the_owner_dumps_after_its_own_drop(db, other):
