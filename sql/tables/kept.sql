@@ -45,7 +45,8 @@ CREATE TABLE schemaevo._kept (
     -- For a table that a swap had replaced, the name that it was dropped by. The
     -- recipe has that, and table_name is the one that it had before.
     dropped_as text,
-    owner_id schemaevo._role  -- null if only the name is known; see the view _kept_owner
+    owner_id schemaevo._role,  -- null if only the name is known; see the view _kept_owner
+    renamed_owners jsonb  -- what _renamed_owners() gave when the entry was last dumped
 );
 CREATE INDEX _kept_table ON schemaevo._kept (table_id);
 
@@ -124,7 +125,8 @@ CREATE TABLE schemaevo._kept_type (
     vault_name text PRIMARY KEY,
     schema_name text NOT NULL,
     type_name text NOT NULL,
-    owner_name text NOT NULL
+    owner_name text NOT NULL,
+    owner_id schemaevo._role  -- null if only the name is known
 );
 
 -- The tables that a partition or a child has left. Their entries and statistics may

@@ -86,8 +86,9 @@ $$;
 -- one that has been dropped by an empty string.
 CREATE OR REPLACE FUNCTION schemaevo._dumped_field(column_name name, type regtype) RETURNS text
     LANGUAGE sql STABLE
-    RETURN format(CASE type
-        WHEN 'schemaevo._role'::regtype
+    RETURN format(CASE
+        WHEN column_name = 'renamed_owners' THEN 'schemaevo._renamed_owners(r)'
+        WHEN type = 'schemaevo._role'::regtype
         THEN 'CASE WHEN r.%1$I IS NOT NULL THEN coalesce((SELECT rolname FROM pg_roles WHERE oid = r.%1$I), '''') END'
         ELSE 'r.%I' END, column_name);
 

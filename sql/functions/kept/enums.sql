@@ -3,13 +3,13 @@
 -- A recipe has an enum's vault name if the enum was there at the drop. That name may
 -- not last: the enum leaves with another entry that uses it, or is dropped once no
 -- column does. So the column's retype_column step has the member "vault_enum", which
--- is the enum's row of _kept_type and its "labels".
+-- is the enum's row of _kept_type, less the OID, and its "labels".
 
 -- An object with the member "vault_enum" for a column's type, or else an empty one.
 CREATE OR REPLACE FUNCTION schemaevo._vault_enum_member(type oid) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT coalesce((
-        SELECT jsonb_build_object('vault_enum', to_jsonb(k) || jsonb_build_object(
+        SELECT jsonb_build_object('vault_enum', (to_jsonb(k) - 'owner_id') || jsonb_build_object(
                    'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = enum ORDER BY enumsortorder)))
         FROM schemaevo._enum_in(type)
         JOIN schemaevo._kept_type AS k ON enum = to_regtype(format('schemaevo_vault.%I', k.vault_name))), '{}')
@@ -42,7 +42,8 @@ BEGIN
         EXECUTE format('ALTER TYPE %s SET SCHEMA %I', moved.type, moved.schema_name);
         EXECUTE format('ALTER TYPE %s RENAME TO %I', moved.type, moved.type_name);
         EXECUTE format('ALTER TYPE %s OWNER TO %I', moved.type,
-                       coalesce((SELECT rolname FROM pg_roles WHERE rolname = moved.owner_name), heir));
+                       coalesce((SELECT rolname FROM pg_roles
+                                 WHERE coalesce(oid = moved.owner_id, rolname = moved.owner_name)), heir));
     END LOOP;
 END
 $$;

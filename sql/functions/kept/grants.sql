@@ -42,7 +42,7 @@ CREATE OR REPLACE FUNCTION schemaevo._noted_role(step jsonb, role_name text) RET
 CREATE OR REPLACE FUNCTION schemaevo._role_in(k schemaevo._kept, step jsonb, role_name text) RETURNS oid
     LANGUAGE sql STABLE
     RETURN coalesce(schemaevo._noted_role(step, role_name), CASE role_name WHEN (k).owner_name THEN (k).owner_id END,
-                    to_regrole(quote_ident(role_name))::oid);
+                    to_regrole(quote_ident(coalesce((k).renamed_owners ->> role_name, role_name)))::oid);
 
 -- Why a policy's step cannot be run for the roles that now have its roles' names, or
 -- null. A restrictive policy may bind a new role, but must not let go of the old.

@@ -105,6 +105,15 @@ LANGUAGE sql STABLE AS $$
     SELECT id FROM schemaevo._kept WHERE coalesce(within, id) IN (TABLE listed)
 $$;
 
+-- For a dump, which makes noted OIDs useless: the present names of those of an entry's owners
+-- that have been renamed, by their old names. Null if there are none.
+CREATE OR REPLACE FUNCTION schemaevo._renamed_owners(k schemaevo._kept) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_object_agg(key, value)
+    FROM jsonb_each_text(schemaevo._owners_now(k) || jsonb_build_object(k.owner_name, schemaevo._heir_of(k)))
+    WHERE key <> value
+$$;
+
 -- The archived tables that the caller owned.
 CREATE OR REPLACE FUNCTION schemaevo._own_archived_tables() RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$

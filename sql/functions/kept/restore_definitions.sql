@@ -1,13 +1,13 @@
 -- Restoring an archived table, and what a table or column had around its rows.
 
 -- The present names of the roles that owned an entry's partitions, views and the like, by
--- the names that they had. A role that has gone, or is known only by name, is left out.
+-- the names that they had. One of which only the old name is known is left out.
 CREATE OR REPLACE FUNCTION schemaevo._owners_now(k schemaevo._kept) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
-    SELECT coalesce(jsonb_object_agg(name, rolname), '{}')
+    SELECT coalesce(k.renamed_owners, '{}') || coalesce(jsonb_object_agg(name, rolname), '{}')
     FROM (SELECT part, part ->> 'owner' FROM jsonb_array_elements(k.relations) AS part
           UNION ALL
-          SELECT step, step ->> 'role' FROM jsonb_array_elements(schemaevo._steps_of(k.recipe)) AS step
+          SELECT step, step ->> 'role' FROM jsonb_path_query(k.recipe, '$.steps[*]') AS step
           WHERE step ? 'creates') AS o (object, name)
     JOIN pg_roles ON oid = schemaevo._noted_role(object, name)
 $$;

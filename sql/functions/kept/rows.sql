@@ -26,7 +26,7 @@ $$;
 -- The present name of the role that owned an entry's table when it was kept. Null if that
 -- role has been dropped. This is a view so that the public views can use it.
 CREATE OR REPLACE VIEW schemaevo._kept_owner AS
-SELECT id, CASE WHEN owner_id IS NULL THEN owner_name
+SELECT id, CASE WHEN owner_id IS NULL THEN coalesce(renamed_owners ->> owner_name, owner_name)
                 ELSE (SELECT rolname::text COLLATE "default" FROM pg_roles WHERE oid = owner_id) END AS owner_now
 FROM schemaevo._kept;
 
@@ -34,7 +34,8 @@ FROM schemaevo._kept;
 -- an admin can create a role of its name.
 CREATE OR REPLACE FUNCTION schemaevo._heir_of(k schemaevo._kept) RETURNS text
     LANGUAGE sql STABLE
-    RETURN coalesce((SELECT rolname::text COLLATE "default" FROM pg_roles WHERE oid = (k).owner_id), (k).owner_name);
+    RETURN coalesce((SELECT rolname::text COLLATE "default" FROM pg_roles WHERE oid = (k).owner_id),
+                    (k).renamed_owners ->> (k).owner_name, (k).owner_name);
 
 -- A table, and all its partitions or inheritance children, once each.
 CREATE OR REPLACE FUNCTION schemaevo._tree_of(root oid) RETURNS SETOF oid

@@ -250,7 +250,7 @@ DECLARE
 BEGIN
     INSERT INTO schemaevo._kept_type
     SELECT left(typname, 10) || '_' || schemaevo._next_id(), nspname, typname,
-           pg_get_userbyid(typowner)
+           pg_get_userbyid(typowner), typowner
     FROM pg_type AS t JOIN pg_namespace AS n ON n.oid = typnamespace WHERE t.oid = type
     RETURNING * INTO moved;
 

@@ -242,20 +242,41 @@ def test_a_load_grants_nothing_to_a_role_that_took_its_name(db, copy, renamed):
     db.admin.run(f"ALTER DATABASE {copy.name} OWNER TO app")
 
 
-def test_a_partition_and_a_view_go_back_to_their_renamed_owner(db):
+def test_a_partition_and_a_view_go_back_to_their_renamed_owner(db, copy):
     db.admin.run("""
-        CREATE ROLE max; CREATE TABLE log (id int) PARTITION BY LIST (id);
+        CREATE ROLE max; CREATE TYPE mood AS ENUM ('ok');
+        CREATE TABLE log (id int, mood mood) PARTITION BY LIST (id);
         CREATE TABLE part PARTITION OF log DEFAULT;
         CREATE VIEW latest AS TABLE part; GRANT SELECT ON latest TO other;
-        ALTER TABLE part OWNER TO max; ALTER VIEW latest OWNER TO max""")
-    db.admin.run("DROP TABLE log CASCADE")
+        ALTER TABLE part OWNER TO max; ALTER VIEW latest OWNER TO max;
+        ALTER TYPE mood OWNER TO max""")
+    db.admin.run("DROP TABLE log CASCADE; DROP TYPE mood")
     db.admin.run("ALTER ROLE max RENAME TO maxine; CREATE ROLE max")
-    db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
-    assert db.admin.run("""
-        SELECT relowner::regrole::text, relispartition FROM pg_class
-        WHERE relname IN ('latest', 'part') ORDER BY relname""") == [
-        ("maxine", False), ("maxine", True)]
-    assert db.session("other").count("latest") == 0
+    reload(db, copy, user="backup")
+    for database in (db, copy):
+        database.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+        assert database.admin.run("""
+            SELECT relowner::regrole::text, relispartition FROM pg_class
+            WHERE relname IN ('latest', 'part') ORDER BY relname""") == [
+            ("maxine", False), ("maxine", True)]
+        assert database.admin.value(
+            "SELECT typowner::regrole::text FROM pg_type"
+            " WHERE typname = 'mood'") == "maxine"
+        assert database.session("other").count("latest") == 0
+
+
+def test_a_renamed_owner_may_be_missing_at_the_load(db, copy):
+    db.admin.run("CREATE ROLE ann; ALTER TABLE item OWNER TO ann")
+    db.admin.run("DROP TABLE item")
+    db.admin.run("ALTER ROLE ann RENAME TO anna; CREATE ROLE ann LOGIN")
+    script = dump(db, user="backup")
+    db.admin.run("DROP ROLE anna")
+    db.server.sql(script, copy.name)
+    copy.admin.run("CREATE ROLE anna LOGIN")
+    assert copy.session("ann").count("schemaevo.kept") == 0
+    copy.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert copy.session("anna").count("item") == 1
+    copy.session("ann").fails("42501", "TABLE item")
 
 
 def test_a_restore_lists_a_grant_whose_role_traded_names_with_the_owner(db):
