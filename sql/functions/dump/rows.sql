@@ -84,10 +84,12 @@ $$;
 
 -- The expression for a column of row "r" in a dump. A role goes by its present name, and
 -- one that has been dropped by an empty string.
-CREATE OR REPLACE FUNCTION schemaevo._dumped_field(column_name name, type regtype) RETURNS text
+CREATE OR REPLACE FUNCTION schemaevo._dumped_field(stored name, column_name name, type regtype) RETURNS text
     LANGUAGE sql STABLE
     RETURN format(CASE
-        WHEN column_name = 'renamed_owners' THEN 'schemaevo._renamed_owners(r)'
+        WHEN (stored, column_name) = ('_kept', 'renamed_owners') THEN 'schemaevo._renamed_owners(r)'
+        WHEN (stored, column_name) = ('_kept_type', 'owner_name')
+        THEN 'coalesce((SELECT rolname FROM pg_roles WHERE oid = r.owner_id), r.owner_name)'
         WHEN type = 'schemaevo._role'::regtype
         THEN 'CASE WHEN r.%1$I IS NOT NULL THEN coalesce((SELECT rolname FROM pg_roles WHERE oid = r.%1$I), '''') END'
         ELSE 'r.%I' END, column_name);
@@ -122,7 +124,7 @@ LANGUAGE sql STABLE AS $$
                          ELSE coalesce(condition, 'false') END) AS p (picked),
     LATERAL (SELECT string_agg(format('(%s)::text', coalesce(CASE WHEN NOT is_whole THEN instead ->> attname END,
                                                              schemaevo._expiry_in_dump(relname, attname),
-                                                             schemaevo._dumped_field(attname, atttypid))),
+                                                             schemaevo._dumped_field(relname, attname, atttypid))),
                                ', ' ORDER BY attnum)
              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS f (fields),
     LATERAL (SELECT CASE WHEN relname <> '_kept_value' THEN c.oid::regclass::text

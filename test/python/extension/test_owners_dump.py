@@ -266,8 +266,11 @@ def test_a_partition_and_a_view_go_back_to_their_renamed_owner(db, copy):
 
 
 def test_a_renamed_owner_may_be_missing_at_the_load(db, copy):
-    db.admin.run("CREATE ROLE ann; ALTER TABLE item OWNER TO ann")
-    db.admin.run("DROP TABLE item")
+    db.admin.run("""
+        CREATE ROLE ann; CREATE TYPE mood AS ENUM ('ok');
+        ALTER TYPE mood OWNER TO ann;
+        ALTER TABLE item ADD mood mood, OWNER TO ann""")
+    db.admin.run("DROP TABLE item; DROP TYPE mood")
     db.admin.run("ALTER ROLE ann RENAME TO anna; CREATE ROLE ann LOGIN")
     script = dump(db, user="backup")
     db.admin.run("DROP ROLE anna")
@@ -277,6 +280,7 @@ def test_a_renamed_owner_may_be_missing_at_the_load(db, copy):
     copy.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
     assert copy.session("anna").count("item") == 1
     copy.session("ann").fails("42501", "TABLE item")
+    copy.session("anna").run("COMMENT ON TYPE mood IS 'mine'")
 
 
 def test_a_restore_lists_a_grant_whose_role_traded_names_with_the_owner(db):
