@@ -4,6 +4,7 @@ CREATE TABLE schemaevo._rule (
     scope text COLLATE "C",
     change_class text,
     action text NOT NULL,
+    approvers integer NOT NULL DEFAULT 0,
     PRIMARY KEY (scope, change_class)
 );
 

@@ -34,9 +34,26 @@ CREATE TABLE schemaevo._proposal (
     -- Whether an admin has given the mapping. 0.1.0 did not record that.
     is_mapping_named boolean NOT NULL DEFAULT false,
     -- By signature, how often a transaction may make a conversion, if more than once.
-    occurrences jsonb NOT NULL DEFAULT '{}'
+    occurrences jsonb NOT NULL DEFAULT '{}',
+    -- The role that an approval is for. A new role of its name is another.
+    proposed_by_id schemaevo._role,
+    -- These are null in a row from 0.1.0.
+    filed_by_author boolean,  -- or else by an admin or a viewer, for a role whose rights it lacks
+    login_id schemaevo._role,
+    login_name text,
+    application_name text,
+    lock_mode text,
+    rewrites boolean
 );
-CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by, status);
+CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by_id, status);
+
+-- The logins, other than its proposers', that have approved a proposal.
+CREATE TABLE schemaevo._vote (
+    proposal_id bigint NOT NULL,
+    login_id schemaevo._role,
+    voted_at timestamptz NOT NULL DEFAULT clock_timestamp()
+);
+CREATE INDEX _vote_proposal ON schemaevo._vote (proposal_id);
 
 CREATE TABLE schemaevo._window (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
@@ -44,7 +61,9 @@ CREATE TABLE schemaevo._window (
     reason text NOT NULL,
     opened_by text NOT NULL,
     opened_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    expires_at timestamptz NOT NULL
+    expires_at timestamptz NOT NULL,
+    role_id schemaevo._role,
+    opener_login_id schemaevo._role  -- null in a row from 0.1.0
 );
 
 -- Its value is the OID of the database in which approvals and windows were given. It is

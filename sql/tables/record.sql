@@ -27,7 +27,9 @@ CREATE TABLE schemaevo._change (
     action text NOT NULL,
     outcome text NOT NULL,
     statement text NOT NULL,
-    detail jsonb NOT NULL
+    detail jsonb NOT NULL,
+    login_name text,  -- null, like the next, in a row from 0.1.0
+    application_name text
 );
 
 -- Rows appear with a table's first key change. Until then it is in lineage 1.

@@ -1,4 +1,4 @@
--- The schemas, the sequence that all ids come from, and the mark of an admin.
+-- The schemas, the sequence that all ids come from, the marks of admins and viewers, and the audit.
 
 \echo Use "CREATE EXTENSION schemaevo" to load this file. \quit
 
@@ -83,3 +83,27 @@ CREATE TYPE schemaevo._admin AS ENUM ();
 -- A role, whatever it is called now. A dump has its name; see _dumped_field(). With regrole,
 -- a dump or a subscriber would fail wherever that role is missing.
 CREATE DOMAIN schemaevo._role AS oid;
+
+-- The marks of a viewer, and of an admin that is limited to the scopes listed for it.
+CREATE TYPE schemaevo._viewer AS ENUM ();
+CREATE TYPE schemaevo._scoped_admin AS ENUM ();
+
+CREATE TABLE schemaevo._admin_scope (
+    role_id schemaevo._role,
+    scope text COLLATE "C" NOT NULL
+);
+
+-- Decisions, and edits of the policy and of rights. Nothing deletes from it.
+CREATE TABLE schemaevo._audit (
+    id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
+    happened_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    transaction_id xid8 DEFAULT pg_current_xact_id(),
+    role_name text NOT NULL,
+    login_name text,
+    application_name text,
+    event text NOT NULL,
+    proposal_id bigint,
+    subject text,
+    reason text,
+    detail jsonb NOT NULL DEFAULT '{}'
+);

@@ -214,6 +214,16 @@ without_locations(const char *text)
 	return result.data;
 }
 
+/* The SHA-256 of a text, in hexadecimal. */
+char *
+expression_hash(const char *string)
+{
+	Datum hash = DirectFunctionCall1(sha256_bytea, CStringGetTextDatum(string));
+
+	return TextDatumGetCString(
+		DirectFunctionCall2(binary_encode, hash, CStringGetTextDatum("hex")));
+}
+
 /*
  * The hash by which an approval recognizes an expression, or a List of them. It
  * is made from the raw tree, so that it is the same before a script has created
@@ -223,15 +233,10 @@ char *
 expression_digest(Node *expression)
 {
 	Node *raw = copyObject(expression);
-	Datum hash;
 
 	Assert(raw != NULL);
 	(void) normalize(raw, NULL);
-	hash = DirectFunctionCall1(
-		sha256_bytea,
-		CStringGetTextDatum(without_locations(nodeToString(raw))));
-	return TextDatumGetCString(
-		DirectFunctionCall2(binary_encode, hash, CStringGetTextDatum("hex")));
+	return expression_hash(without_locations(nodeToString(raw)));
 }
 
 /*

@@ -10,6 +10,7 @@
 extern TypeRef definition_type(const ColumnDef *def, bool *is_serial);
 extern Oid definition_collation(const ColumnDef *def, Oid type);
 extern bool domain_is_validated_by(const AlterDomainStmt *stmt);
+extern char *expression_hash(const char *string);
 extern char *expression_digest(Node *expression);
 extern bool expression_is_null(Node *raw);
 extern bool expression_names_volatile(Node *raw);

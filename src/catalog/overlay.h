@@ -123,6 +123,9 @@ typedef struct CatalogOverlay
 	bool (*enum_has_label)(Oid type, const char *label);
 	bool (*is_binary_coercible)(Oid from, Oid to);
 
+	/* The FunctionDefs of a name in any schema, without those of extensions. */
+	List *(*functions_named)(const char *name);
+
 	/* Raw expressions. These raise the server's errors for bad names. */
 	bool (*default_is_volatile)(Node *raw);
 

@@ -38,6 +38,7 @@
 #include "catalog/bounds.h"
 #include "catalog/exposure.h"
 #include "catalog/expression.h"
+#include "catalog/functions.h"
 #include "catalog/hosted.h"
 #include "catalog/overlay.h"
 #include "catalog/privileges.h"
@@ -676,6 +677,7 @@ const CatalogOverlay real_catalog = {
 	.domain_default = real_domain_default,
 	.enum_has_label = real_enum_has_label,
 	.is_binary_coercible = real_is_binary_coercible,
+	.functions_named = functions_in_catalog,
 	.default_is_volatile = real_default_is_volatile,
 	.resolve_conversion = real_resolve_conversion,
 	.dependents = real_dependents,

@@ -457,6 +457,20 @@ set_replica_identity(Capture *capture, Table *table, ReplicaIdentityStmt *stmt)
 	change->old_key = table_key(table, NULL);
 }
 
+/* It never recurses, and a partitioned table has no rows of its own. */
+static void
+set_unlogged(Capture *capture, Table *table, AlterTableCmd *cmd)
+{
+	Change *change;
+
+	if (table->is_unlogged || table->relkind != RELKIND_RELATION)
+		return;
+	change = capture_add(capture, CLASS_SET_UNLOGGED, OP_SET_UNLOGGED,
+						 list_make1(table), NULL);
+	change->cmd = cmd;
+	change->rewrites = true;
+}
+
 /*
  * Whether an ALTER TABLE subcommand is known to touch no value, name, key or
  * constraint of a column, and so is never a change.
@@ -503,7 +517,6 @@ capture_ignores_subcommand(AlterTableType subtype)
 		AT_SetStatistics,
 		AT_SetStorage,
 		AT_SetTableSpace,
-		AT_SetUnLogged,
 	};
 
 	for (size_t i = 0; i < lengthof(harmless); i++)
@@ -557,6 +570,9 @@ capture_subcommand(Capture *capture, List *reached, AlterTableCmd *cmd)
 			break;
 		case AT_SetLogged:
 			capture_set_logged(capture, linitial(reached));
+			break;
+		case AT_SetUnLogged:
+			set_unlogged(capture, linitial(reached), cmd);
 			break;
 		case AT_ReplicaIdentity:
 			set_replica_identity(capture, linitial(reached),

@@ -19,6 +19,7 @@
 #include "util/names.h"
 #include "catalog/conversion.h"
 #include "catalog/expression.h"
+#include "catalog/functions.h"
 #include "catalog/overlay.h"
 #include "change/capture.h"
 
@@ -246,7 +247,9 @@ capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd)
 	change->rewrites = conversion_rewrites(conversion) &&
 					   !compat_is_virtual(column->generated);
 	if (!conversion->is_plain)
-		change->using_digest = expression_digest(conversion->raw);
+		change->using_digest =
+			psprintf("%s%s", expression_digest(conversion->raw),
+					 functions_digest(conversion->raw));
 
 	check_expression(capture, change, column);
 	if (relation != TYPE_WIDER)

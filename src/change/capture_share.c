@@ -12,7 +12,7 @@
 #include "miscadmin.h"
 
 #include "util/compat.h"
-#include "util/role.h"
+#include "util/rights.h"
 #include "util/statement.h"
 #include "catalog/exposure.h"
 #include "catalog/overlay.h"
@@ -36,7 +36,7 @@ is_being_restored(List *tree)
 {
 	return statement_is_from_restore() ||
 		   (statement_has_dump_settings() &&
-			(role_is_admin(GetUserId()) || size_is_zero(tree)));
+			(rights_is_admin(GetUserId()) || size_is_zero(tree)));
 }
 
 /* The answer takes a scan, and each new reader asks. */

@@ -33,6 +33,7 @@ static const char *const class_names[] = {
 	[CLASS_LONG_LOCK] = "long_lock",
 	[CLASS_SHARE_RETIRED] = "share_retired",
 	[CLASS_REPLACE_TABLE] = "replace_table",
+	[CLASS_SET_UNLOGGED] = "set_unlogged",
 	[CLASS_UNKNOWN] = "unknown",
 };
 
@@ -78,6 +79,7 @@ static const char *const operation_names[] = {
 	[OP_LONG_LOCK] = "long_lock",
 	[OP_SHARE_RETIRED] = "share_retired",
 	[OP_REPLACE_TABLE] = "replace_table",
+	[OP_SET_UNLOGGED] = "set_unlogged",
 	[OP_UNKNOWN] = "unknown",
 };
 
@@ -346,6 +348,11 @@ change_describe(const Change *change)
 				change->column, table, change->object);
 		case OP_REPLACE_TABLE:
 			return psprintf("replacement of table \"%s\"", table);
+		case OP_SET_UNLOGGED:
+			return psprintf(
+				"%s of table \"%s\" %s (a crash would empty it)",
+				change->is_difference ? "replacement" : "change", table,
+				change->is_difference ? "by an unlogged one" : "to unlogged");
 		case OP_DROP_TABLE:
 			return describe_table_drop(change);
 		default:

@@ -31,6 +31,7 @@ typedef enum ChangeClass
 	CLASS_LONG_LOCK,
 	CLASS_SHARE_RETIRED,
 	CLASS_REPLACE_TABLE,
+	CLASS_SET_UNLOGGED,
 	CLASS_UNKNOWN /* no rule can name it: always blocked */
 } ChangeClass;
 
@@ -91,6 +92,7 @@ typedef enum ChangeOperation
 	OP_LONG_LOCK,
 	OP_SHARE_RETIRED,
 	OP_REPLACE_TABLE,
+	OP_SET_UNLOGGED,
 	OP_UNKNOWN
 } ChangeOperation;
 
@@ -140,6 +142,8 @@ typedef struct Change
 
 	/* From the decision. */
 	ChangeAction action;
+	int approvers; /* how many, besides its proposer, must agree if it is held
+					*/
 	const char *judged_as; /* the class that gave the action, if not its own */
 	char *archive_reason; /* why a dropped column may not stay in sight */
 	bool fills_vault; /* a table's drop is held for its many unbounded copies */

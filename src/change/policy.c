@@ -18,11 +18,12 @@
 #include "utils/snapmgr.h"
 
 #include "util/compat.h"
+#include "util/names.h"
+#include "util/scope.h"
 #include "util/store.h"
 #include "catalog/table.h"
 #include "change/misleading.h"
 #include "change/policy.h"
-#include "change/scope.h"
 
 /* The columns of schemaevo._rule. */
 enum
@@ -30,7 +31,7 @@ enum
 	RULE_SCOPE,
 	RULE_CLASS,
 	RULE_ACTION,
-	RULE_NATTS
+	RULE_APPROVERS
 };
 
 typedef struct Rule
@@ -39,6 +40,7 @@ typedef struct Rule
 	Scope *scope;
 	ChangeClass cls;
 	ChangeAction action;
+	int approvers;
 } Rule;
 
 /*
@@ -77,6 +79,7 @@ static const ChangeAction defaults[NUM_POLICY_CLASSES] = {
 	[CLASS_LONG_LOCK] = ACTION_ALLOW,
 	[CLASS_SHARE_RETIRED] = ACTION_CONFIRM,
 	[CLASS_REPLACE_TABLE] = ACTION_ALLOW,
+	[CLASS_SET_UNLOGGED] = ACTION_BLOCK,
 };
 
 static MemoryContext cache_context = NULL;
@@ -84,6 +87,7 @@ static uint64 cached_version = 0;
 static Policy *cached_policy = NULL;
 static VaultCheck fills_vault = NULL;
 
+PG_FUNCTION_INFO_V1(schemaevo_approvers_for);
 PG_FUNCTION_INFO_V1(schemaevo_archive_reason);
 PG_FUNCTION_INFO_V1(schemaevo_change_classes);
 
@@ -96,7 +100,8 @@ hash_prefix(const Scope *scope, int length)
 
 /* The policy must have been allocated in the current memory context. */
 static void
-add_rule(Policy *policy, char *text, ChangeClass cls, ChangeAction action)
+add_rule(Policy *policy, char *text, ChangeClass cls, ChangeAction action,
+		 int approvers)
 {
 	Rule *rule = palloc(sizeof(Rule));
 	HASHCTL control = {.keysize = sizeof(uint64),
@@ -106,7 +111,7 @@ add_rule(Policy *policy, char *text, ChangeClass cls, ChangeAction action)
 	Bucket *bucket;
 	bool found;
 
-	*rule = (Rule){text, scope_parse(text), cls, action};
+	*rule = (Rule){text, scope_parse(text), cls, action, approvers};
 	policy->rules = lappend(policy->rules, rule);
 
 	if (policy->buckets[cls] == NULL)
@@ -122,11 +127,13 @@ add_rule(Policy *policy, char *text, ChangeClass cls, ChangeAction action)
 static void
 load_rule(Policy *policy, HeapTuple tuple, TupleDesc desc)
 {
-	char *values[RULE_NATTS];
+	char *values[RULE_APPROVERS];
 	ChangeAction action = ACTION_ALLOW;
 	bool isnull;
+	int approvers =
+		DatumGetInt32(heap_getattr(tuple, RULE_APPROVERS + 1, desc, &isnull));
 
-	for (int i = 0; i < RULE_NATTS; i++)
+	for (int i = 0; i < RULE_APPROVERS; i++)
 		values[i] =
 			TextDatumGetCString(heap_getattr(tuple, i + 1, desc, &isnull));
 
@@ -136,7 +143,7 @@ load_rule(Policy *policy, HeapTuple tuple, TupleDesc desc)
 		action++;
 	for (int cls = 0; cls < NUM_POLICY_CLASSES; cls++)
 		if (strcmp(change_class_name(cls), values[RULE_CLASS]) == 0)
-			add_rule(policy, values[RULE_SCOPE], cls, action);
+			add_rule(policy, values[RULE_SCOPE], cls, action, approvers);
 }
 
 static void
@@ -217,7 +224,7 @@ policy_after_rename(const Policy *policy, const char *old_prefix,
 			is_moved(rule, old_prefix, whole) ?
 				psprintf("%s%s", new_prefix, rule->text + strlen(old_prefix)) :
 				pstrdup(rule->text),
-			rule->cls, rule->action);
+			rule->cls, rule->action, rule->approvers);
 	}
 	return result;
 }
@@ -260,9 +267,35 @@ policy_with_returned(const Policy *policy, const Policy *before,
 	{
 		const Rule *rule = lfirst(cell);
 
-		add_rule(result, pstrdup(rule->text), rule->cls, rule->action);
+		add_rule(result, pstrdup(rule->text), rule->cls, rule->action,
+				 rule->approvers);
 	}
 	return result;
+}
+
+static ChangeAction
+action_of(const Rule *rule, ChangeClass cls)
+{
+	return rule ? rule->action : defaults[cls];
+}
+
+static int
+approvers_of(const Rule *rule)
+{
+	return rule ? rule->approvers : 0;
+}
+
+/* A second pair of eyes counts for more than a reason, though not "deny". */
+static bool
+is_stricter(const Rule *rule, const Rule *other, ChangeClass cls)
+{
+	ChangeAction action = action_of(rule, cls);
+	ChangeAction others = action_of(other, cls);
+
+	if (approvers_of(rule) != approvers_of(other) &&
+		Max(action, others) < ACTION_DENY)
+		return approvers_of(rule) > approvers_of(other);
+	return action > others;
 }
 
 static bool
@@ -272,7 +305,7 @@ outranks(const Rule *rule, const Rule *other)
 		return true;
 	if (scope_rank(rule->scope) != scope_rank(other->scope))
 		return scope_rank(rule->scope) > scope_rank(other->scope);
-	return rule->action > other->action;
+	return is_stricter(rule, other, rule->cls);
 }
 
 /* The best rule that matches "name" and, if that is given, not "except". */
@@ -304,16 +337,10 @@ best_match(const Policy *policy, ChangeClass cls, const Scope *name,
 	return best;
 }
 
-static ChangeAction
-action_of(const Rule *rule, ChangeClass cls)
-{
-	return rule ? rule->action : defaults[cls];
-}
-
 static const Rule *
 stricter(const Rule *a, const Rule *b, ChangeClass cls)
 {
-	return action_of(b, cls) > action_of(a, cls) ? b : a;
+	return is_stricter(b, a, cls) ? b : a;
 }
 
 /*
@@ -370,8 +397,7 @@ rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 		if (own != NULL && (!scope_is_schema_wide(own->scope) || rule == NULL ||
 							rule->scope->literals == 0))
 			rule = own;
-		if (cell == list_head(parents) ||
-			action_of(rule, cls) > action_of(strictest, cls))
+		if (cell == list_head(parents) || is_stricter(rule, strictest, cls))
 			strictest = rule;
 	}
 	if (former != NULL)
@@ -384,18 +410,20 @@ rule_for(const Policy *policy, ChangeClass cls, const Table *table)
 	return strictest;
 }
 
-static ChangeAction
-action_for(const Policy *policy, ChangeClass cls, const Table *table)
+/* Of which only the action and the approvers are set. */
+static Rule
+verdict_for(const Policy *policy, ChangeClass cls, const Table *table)
 {
 	const Rule *rule;
 
 	if (cls == CLASS_UNKNOWN)
-		return ACTION_BLOCK;
+		return (Rule){.action = ACTION_BLOCK};
 	/* Only purge destroys. */
 	if (table->in_vault)
-		return ACTION_DENY;
+		return (Rule){.action = ACTION_DENY};
 	rule = policy->buckets[cls] ? rule_for(policy, cls, table) : NULL;
-	return action_of(rule, cls);
+	return (Rule){.action = action_of(rule, cls),
+				  .approvers = approvers_of(rule)};
 }
 
 /*
@@ -412,12 +440,15 @@ policy_guards_more(const Policy *policy, const Table *table, const Table *other)
 	{
 		const Rule *rule =
 			policy->buckets[cls] ? rule_for(policy, cls, table) : NULL;
+		Rule others;
 
-		if (rule != NULL && rule->action >= ACTION_CONFIRM &&
-			(rule->action > ACTION_CONFIRM ||
+		if (rule == NULL || rule->action < ACTION_CONFIRM)
+			continue;
+		others = verdict_for(policy, cls, other);
+		if ((rule->action > ACTION_CONFIRM ||
 			 !scope_matches(rule->scope,
 							scope_of_table(other->schema, other->name))) &&
-			rule->action > action_for(policy, cls, other))
+			is_stricter(rule, &others, cls))
 			return true;
 	}
 	return false;
@@ -480,9 +511,9 @@ judge_archiving(Change *drop)
 }
 
 /*
- * Sets each change's action, which is the strictest over the governed tables
- * that it reaches, its archive_reason and its fills_vault. A NULL policy stands
- * for the stored one.
+ * Sets each change's action and approvers, which are the strictest over the
+ * governed tables that it reaches, its archive_reason and its fills_vault. A
+ * NULL policy stands for the stored one.
  */
 void
 policy_judge(const Policy *policy, List *changes)
@@ -498,15 +529,17 @@ policy_judge(const Policy *policy, List *changes)
 		ListCell *next;
 
 		change->action = ACTION_ALLOW;
+		change->approvers = 0;
 		foreach(next, change->reached)
 		{
 			const Table *table = lfirst(next);
 
 			if (table->governed)
 			{
-				ChangeAction action = action_for(policy, change->cls, table);
+				Rule verdict = verdict_for(policy, change->cls, table);
 
-				change->action = Max(change->action, action);
+				change->action = Max(change->action, verdict.action);
+				change->approvers = Max(change->approvers, verdict.approvers);
 			}
 		}
 		if (change->operation == OP_DROP_COLUMN && !change->is_difference)
@@ -542,6 +575,20 @@ policy_refusal_of_copy(const Policy *policy, List *tables, Table *source,
 	return psprintf(
 		"table \"%s\" would publish retired column \"%s\" of table \"%s\"",
 		sender->qualified, column, source->qualified);
+}
+
+/* _approvers_for(table_name text, change_class text) returns integer */
+Datum
+schemaevo_approvers_for(PG_FUNCTION_ARGS)
+{
+	Table *table =
+		table_get(names_find_relation(text_to_cstring(PG_GETARG_TEXT_PP(0))));
+	char *class_name = text_to_cstring(PG_GETARG_TEXT_PP(1));
+
+	for (int cls = 0; table != NULL && cls < NUM_POLICY_CLASSES; cls++)
+		if (strcmp(change_class_name(cls), class_name) == 0)
+			PG_RETURN_INT32(verdict_for(stored_policy(), cls, table).approvers);
+	PG_RETURN_NULL();
 }
 
 /* archive_reason(relation regclass) returns text */

@@ -225,14 +225,14 @@ departure_of_parent(const Earlier *earlier, const Change *rename)
 	return NULL;
 }
 
-static ChangeAction
-action_for(const Policy *policy, ChangeClass cls, List *tables)
+static Change *
+verdict_for(const Policy *policy, ChangeClass cls, List *tables)
 {
 	Change *change = change_make(cls, OP_UNKNOWN, linitial(tables), NULL);
 
 	change->reached = tables;
 	policy_judge(policy, list_make1(change));
-	return change->action;
+	return change;
 }
 
 /*
@@ -266,6 +266,7 @@ judge_dbt_retype(Change *rename, const Earlier *earlier, const Policy *policy)
 	EarlierColumn *dropped;
 	TypeRelation relation;
 	ChangeClass cls;
+	Change *verdict;
 
 	if (strcmp(rename->column,
 			   psprintf("%s" DBT_COLUMN_SUFFIX, rename->new_name)) != 0 ||
@@ -279,7 +280,9 @@ judge_dbt_retype(Change *rename, const Earlier *earlier, const Policy *policy)
 	cls = relation == TYPE_NARROWER		? CLASS_NARROW_TYPE :
 		  relation == TYPE_OTHER_FAMILY ? CLASS_CONVERT_TYPE :
 										  CLASS_WIDEN_TYPE;
-	rename->action = action_for(policy, cls, rename->reached);
+	verdict = verdict_for(policy, cls, rename->reached);
+	rename->action = verdict->action;
+	rename->approvers = verdict->approvers;
 	rename->judged_as = change_class_name(cls);
 }
 
@@ -436,6 +439,7 @@ note_departure(Earlier *earlier, const Change *change)
 	copy->is_unseen = change->is_unseen;
 	copy->is_withdrawn = change->is_withdrawn;
 	copy->deferred_action = change->deferred_action;
+	copy->approvers = change->approvers;
 	copy->id = change->id;
 	copy->table_id = change->table_id;
 	copy->proposal_id = change->proposal_id;

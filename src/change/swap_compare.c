@@ -274,7 +274,10 @@ doubt_renames(List *changes, const Policy *policy)
 		add_drop(&drop, change->table, change->column, change->old_type);
 		policy_judge(policy, drop);
 		if (((Change *) linitial(drop))->action >= ACTION_CONFIRM)
+		{
 			change->action = ACTION_CONFIRM;
+			change->approvers = ((Change *) linitial(drop))->approvers;
+		}
 	}
 }
 
@@ -313,7 +316,7 @@ swap_differences(const Takeover *takeover, const Policy *policy)
 
 /*
  * The judged Changes for what a successor still lacks as its transaction ends:
- * the key, the replica identity, and NOT NULL.
+ * the key, the replica identity, NOT NULL, and being logged.
  */
 List *
 swap_lasting_lacks(const Takeover *takeover, const Policy *policy)
@@ -353,6 +356,10 @@ swap_lasting_lacks(const Takeover *takeover, const Policy *policy)
 			add_difference(&changes, departure->table, CLASS_RELAX_CONSTRAINT,
 						   OP_DROP_NOT_NULL, old->name);
 	}
+
+	if (successor->is_unlogged && !departure->table->is_unlogged)
+		add_difference(&changes, departure->table, CLASS_SET_UNLOGGED,
+					   OP_SET_UNLOGGED, NULL);
 
 	if (changes != NIL)
 		policy_judge(policy, changes);

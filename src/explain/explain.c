@@ -11,7 +11,7 @@
 
 #include "util/compat.h"
 #include "util/names.h"
-#include "util/role.h"
+#include "util/rights.h"
 #include "util/store.h"
 #include "catalog/size.h"
 #include "change/swap.h"
@@ -52,10 +52,14 @@ enum
 	FILED_IS_NEW
 };
 
+/* What a TRUNCATE shows as. No rule can name it, and the gate never sees it. */
+#define TRUNCATE_CLASS "truncate"
+
 typedef struct Reading
 {
 	ReturnSetInfo *result;
 	Oid role;
+	bool is_survey; /* see the Sketch */
 	const char *origin; /* of the proposals to file, or NULL for none */
 	List *script; /* its ScriptStatements */
 	int next; /* the index of the one after this */
@@ -97,6 +101,7 @@ put_row(const Reading *reading, const Change *change, const TableAccess *access,
 {
 	const char *unknown = change_class_name(CLASS_UNKNOWN);
 	Table *table = change ? change->table : access ? access->table : NULL;
+	bool truncates = IsA(reading->statement->tree, TruncateStmt);
 	const char *cls = change ? change_class_name(change->cls) : NULL;
 	ChangeAction action = change ? change->action : ACTION_ALLOW;
 	NullableDatum row[ROW_NATTS] = {
@@ -104,7 +109,9 @@ put_row(const Reading *reading, const Change *change, const TableAccess *access,
 								   table  ? table->qualified :
 											NULL),
 		[ROW_COLUMN] = text_or_null(change ? change->column : NULL),
-		[ROW_CLASS] = text_or_null(is_sure ? cls : unknown),
+		[ROW_CLASS] = text_or_null(truncates && !change ? TRUNCATE_CLASS :
+								   is_sure				? cls :
+														  unknown),
 		[ROW_ACTION] =
 			text_or_null(is_sure ? change_action_name(action) : unknown),
 		[ROW_REWRITES] = bool_or_null(
@@ -329,6 +336,36 @@ report_changes(const Reading *reading, bool long_locks)
 	return shown;
 }
 
+/*
+ * Every table that it empties has a row. One that seems to be missing may have
+ * been made by code that we cannot follow.
+ */
+static void
+report_truncate(void *argument)
+{
+	const Reading *reading = argument;
+	const Capture *capture = reading->prediction.capture;
+	ListCell *cell;
+
+	foreach(cell, castNode(TruncateStmt, capture->statement)->relations)
+		if (table_find(lfirst(cell)) == NULL)
+			put_row(
+				reading, NULL, NULL, false,
+				psprintf("truncation of table \"%s\", which seems not to exist",
+						 lfirst_node(RangeVar, cell)->relname));
+	foreach(cell, capture->footprint.accesses)
+	{
+		TableAccess *access = lfirst(cell);
+
+		put_lock(
+			reading, NULL, access,
+			psprintf(
+				"truncation of table \"%s\": the gate cannot hold it, and no row is kept",
+				access->table->qualified));
+	}
+	blocking_remember(capture);
+}
+
 static void
 report_statement(void *argument)
 {
@@ -448,7 +485,9 @@ read_statement(Reading *reading)
 			use_proposals(reading, prediction.capture);
 		}
 		reading->prediction = prediction;
-		(void) uncertain_apart(report_statement, reading);
+		(void) uncertain_apart(IsA(tree, TruncateStmt) ? report_truncate :
+														 report_statement,
+							   reading);
 	}
 
 	old = MemoryContextSwitchTo(sketch->context);
@@ -485,6 +524,7 @@ read_script(Reading *reading, List *statements)
 	PG_TRY();
 	{
 		sketch_open(reading->role);
+		sketch->is_survey = reading->is_survey;
 		MemoryContextSwitchTo(scratch);
 		foreach(cell, statements)
 		{
@@ -516,11 +556,28 @@ begin(FunctionCallInfo fcinfo, Reading *reading)
 	return script_parse(PG_GETARG_TEXT_PP(0));
 }
 
-/* explain(script text) returns a set of rows */
+/* The role that a call names. A viewer may name any, as may an admin. */
+static Oid
+role_argument(FunctionCallInfo fcinfo, const char *verb)
+{
+	Oid role = get_role_oid(text_to_cstring(PG_GETARG_TEXT_PP(1)), false);
+
+	if (!compat_can_set_role(GetUserId(), role) && !rights_may_ask(GetUserId()))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to %s for role \"%s\"", verb,
+					   GetUserNameFromId(role, false)));
+	return role;
+}
+
+/* explain(script text [, role_name text]) returns a set of rows */
 Datum
 schemaevo_explain(PG_FUNCTION_ARGS)
 {
-	Reading reading = {.role = GetUserId()};
+	bool names_role = PG_NARGS() > 1 && !PG_ARGISNULL(1);
+	Reading reading = {
+		.role = names_role ? role_argument(fcinfo, "explain") : GetUserId(),
+		.is_survey = !names_role && rights_may_ask(GetUserId()),
+	};
 
 	read_script(&reading, begin(fcinfo, &reading));
 	return (Datum) 0;
@@ -537,12 +594,10 @@ schemaevo_propose(PG_FUNCTION_ARGS)
 	if (PG_ARGISNULL(1))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("argument \"role_name\" must not be null"));
-	reading.role = get_role_oid(text_to_cstring(PG_GETARG_TEXT_PP(1)), false);
+	reading.role = role_argument(fcinfo, "propose");
+	reading.is_survey =
+		reading.role == GetUserId() && rights_is_admin(reading.role);
 	is_author = compat_can_set_role(GetUserId(), reading.role);
-	if (!is_author && !role_is_admin(GetUserId()))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to propose for role \"%s\"",
-					   GetUserNameFromId(reading.role, false)));
 
 	/* apply() must not run one role's text with another's rights. */
 	reading.origin = is_author && list_length(statements) == 1 ? ORIGIN_ALONE :

@@ -277,6 +277,8 @@ sketch_may_use_schema(Oid namespace, Oid role)
 		compat_namespace_aclcheck(namespace, role, ACL_USAGE) == ACLCHECK_OK;
 	ListCell *cell;
 
+	if (sketch->is_survey && role == sketch->role)
+		return true;
 	foreach(cell, sketch->schema_grants)
 	{
 		SchemaGrant *grant = lfirst(cell);

@@ -12,6 +12,7 @@
 #include "access/htup_details.h"
 #include "catalog/index.h"
 #include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -25,6 +26,7 @@
 #include "util/compat.h"
 #include "util/names.h"
 #include "util/tokens.h"
+#include "catalog/functions.h"
 #include "explain/opaque.h"
 #include "explain/settings.h"
 #include "explain/simulate.h"
@@ -39,6 +41,10 @@ typedef struct Routine
 	bool is_built_in;
 	bool is_harmless; /* in C, and known to run no SQL */
 	const char *body; /* NULL unless it is text in SQL or PL/pgSQL */
+
+	/* Of one that the script creates. */
+	const CreateFunctionStmt *statement;
+	Oid namespace;
 } Routine;
 
 static void run_routines(const char *name, List **seen);
@@ -355,10 +361,41 @@ void
 simulate_create_function(Node *statement)
 {
 	CreateFunctionStmt *stmt = castNode(CreateFunctionStmt, statement);
+	Routine *routine = add_routine(strVal(llast(stmt->funcname)),
+								   declared_volatility(stmt->options),
+								   body_in(stmt->options, "sql"));
+	int names = list_length(stmt->funcname);
 
-	(void) add_routine(strVal(llast(stmt->funcname)),
-					   declared_volatility(stmt->options),
-					   body_in(stmt->options, "sql"));
+	routine->statement = stmt;
+	routine->namespace =
+		names > 1 ?
+			sketch_find_schema(strVal(list_nth(stmt->funcname, names - 2))) :
+			(sketch_search_path() != NIL ? linitial_oid(sketch_search_path()) :
+										   InvalidOid);
+}
+
+/* The overlay's functions_named(). */
+List *
+opaque_functions_named(const char *name)
+{
+	List *functions = functions_in_catalog(name);
+	ListCell *cell;
+
+	foreach(cell, functions)
+		if (sketch_is_gone(ProcedureRelationId,
+						   ((FunctionDef *) lfirst(cell))->oid))
+			functions = foreach_delete_current(functions, cell);
+	foreach(cell, sketch->functions)
+	{
+		const Routine *routine = lfirst(cell);
+
+		if (routine->statement != NULL && OidIsValid(routine->namespace) &&
+			strcmp(routine->name, name) == 0)
+			functions = functions_after_create(
+				functions, routine->statement, routine->namespace,
+				sketch_schema_name(routine->namespace));
+	}
+	return functions;
 }
 
 /* Simulates an AlterFunctionStmt, which can change a function's volatility. */

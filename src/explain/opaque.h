@@ -9,6 +9,7 @@
 
 extern void opaque_redefine(const char *function);
 extern void opaque_run_calls(Node *query);
+extern List *opaque_functions_named(const char *name);
 extern bool opaque_is_volatile(Node *raw);
 extern bool opaque_is_built_in(const char *function);
 

@@ -679,6 +679,7 @@ const CatalogOverlay sketch_overlay = {
 	.domain_default = overlay_domain_default,
 	.enum_has_label = overlay_enum_has_label,
 	.is_binary_coercible = overlay_is_binary_coercible,
+	.functions_named = opaque_functions_named,
 	.default_is_volatile = opaque_is_volatile,
 	.resolve_conversion = overlay_resolve_conversion,
 	.dependents = overlay_dependents,

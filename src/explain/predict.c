@@ -14,7 +14,6 @@
 #include "miscadmin.h"
 
 #include "util/compat.h"
-#include "util/role.h"
 #include "change/scans.h"
 #include "change/swap.h"
 #include "gate/hosts.h"
@@ -301,10 +300,8 @@ find_uncertainty(Node *statement, const Capture *capture)
 Prediction
 predict(Node *statement)
 {
-	/* For ownership checks only: an admin can ask about anyone's objects. */
-	Oid owner = sketch->role == GetUserId() && role_is_admin(sketch->role) ?
-					BOOTSTRAP_SUPERUSERID :
-					sketch->role;
+	/* For ownership checks only. */
+	Oid owner = sketch->is_survey ? BOOTSTRAP_SUPERUSERID : sketch->role;
 	Prediction prediction;
 	Capture *capture;
 

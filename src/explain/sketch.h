@@ -97,6 +97,7 @@ typedef struct Sketch
 {
 	MemoryContext context;
 	Oid role; /* that runs the script */
+	bool is_survey; /* it only asks, so take it to own what the script names */
 	HTAB *names;
 	HTAB *objects;
 	List *tables; /* all SketchTables, dropped ones too */

@@ -26,14 +26,14 @@ static XactStack conversions_made;
 
 /* Unlike the full search, this does not read the log, which may be locked. */
 static bool
-may_have_any(const char *role)
+may_have_any(Oid role)
 {
 	return store_value(
-			   "SELECT id FROM schemaevo._proposal WHERE proposed_by = $1"
+			   "SELECT id FROM schemaevo._proposal WHERE proposed_by_id = $1::oid"
 			   " AND (status = 'approved' OR (status = 'applied' AND used_at = now()))"
 			   " UNION ALL SELECT id FROM schemaevo._window"
-			   " WHERE role_name = $1 AND expires_at > clock_timestamp() LIMIT 1",
-			   1, role) != NULL;
+			   " WHERE role_id = $1::oid AND expires_at > clock_timestamp() LIMIT 1",
+			   1, store_oid_text(role)) != NULL;
 }
 
 /*
@@ -130,6 +130,7 @@ describe_held(List *held)
 		json_add(&json, "signature", change_signature(change));
 		json_add_bool(&json, "is_blocked", change->action == ACTION_BLOCK);
 		json_add_id(&json, "occurrence", change->occurrence);
+		json_add_id(&json, "approvers", change->approvers);
 		if (change->operation == OP_REPLACE_COLUMN)
 		{
 			json_add_key(&json, "pair");
@@ -166,13 +167,12 @@ approval_find(List *changes, Oid role, List *conversions, List *spent)
 		if (is_counted(change))
 			change->occurrence = occurrence_of(change, role, conversions);
 	}
-	if (held == NIL || !may_have_any(GetUserNameFromId(role, false)))
+	if (held == NIL || !may_have_any(role))
 		return;
 
 	rows = store_query(
-		"SELECT * FROM schemaevo._approvals($1, $2::jsonb, $3::bigint[])", 3,
-		GetUserNameFromId(role, false), describe_held(held),
-		approval_id_array(spent));
+		"SELECT * FROM schemaevo._approvals($1::oid, $2::jsonb, $3::bigint[])",
+		3, store_oid_text(role), describe_held(held), approval_id_array(spent));
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
@@ -297,9 +297,9 @@ approval_awaits_column(const Change *drop, Oid role)
 {
 	return store_value(
 			   "SELECT id FROM schemaevo._proposal"
-			   " WHERE proposed_by = $1 AND status = 'approved'"
+			   " WHERE proposed_by_id = $1::oid AND status = 'approved'"
 			   " AND expires_at > clock_timestamp() AND table_name = $2 AND mapping ? $3",
-			   3, GetUserNameFromId(role, false), drop->table->qualified,
+			   3, store_oid_text(role), drop->table->qualified,
 			   drop->column) != NULL;
 }
 

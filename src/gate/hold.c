@@ -15,6 +15,7 @@
 #include "util/store.h"
 #include "record/record.h"
 #include "gate/approval.h"
+#include "gate/evidence.h"
 #include "gate/hold.h"
 #include "gate/message.h"
 
@@ -61,6 +62,7 @@ add_change(StringInfo json, const Capture *capture, const Change *change,
 	{
 		json_add(json, "signature", change_signature(change));
 		json_add_id(json, "occurrence", change->occurrence);
+		json_add_id(json, "approvers", change->approvers);
 	}
 	if (change->operation == OP_REPLACE_COLUMN)
 		add_earlier_columns(json, capture->earlier, change->table);
@@ -113,6 +115,7 @@ hold_request(const Capture *capture, const char *statement, const char *origin)
 	initStringInfo(&json);
 	appendStringInfoChar(&json, '{');
 	json_add(&json, "role", GetUserNameFromId(capture->role, false));
+	evidence_add_to_request(&json, capture, change_strictest(refused));
 	json_add(&json, "statement", statement);
 	json_add(&json, "origin", origin);
 	if (capture->message_id != NULL)
@@ -195,6 +198,12 @@ explain_refusal(List *refused)
 									   change_action_name(strictest->action)));
 	if (strictest->action == ACTION_BLOCK)
 		add_sentence(&detail, "The approval needs a reason.");
+	if (strictest->approvers > 0 && strictest->action != ACTION_DENY)
+		add_sentence(
+			&detail,
+			psprintf("It has to be approved by %d %s other than yours.",
+					 strictest->approvers,
+					 strictest->approvers == 1 ? "login" : "logins"));
 	if (strictest->cls == CLASS_DROP_PARTITION && !strictest->fills_vault &&
 		strictest->action != ACTION_DENY)
 		add_sentence(

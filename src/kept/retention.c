@@ -24,7 +24,7 @@
 
 #include "util/attempt.h"
 #include "util/lock_try.h"
-#include "util/role.h"
+#include "util/rights.h"
 #include "util/settings.h"
 #include "util/store.h"
 #include "kept/retention.h"
@@ -191,7 +191,7 @@ retention_report(int level, const char *entry, const ErrorData *error)
 	ereport(level, errcode(error->sqlerrcode),
 			errmsg("kept entry %s is past its retention, but stays for now: %s",
 				   entry, error->message),
-			error->detail && role_is_admin(GetUserId()) ?
+			error->detail && rights_is_admin(GetUserId()) ?
 				errdetail_internal("%s", error->detail) :
 				0);
 }

@@ -23,7 +23,7 @@
 #include "utils/syscache.h"
 
 #include "util/compat.h"
-#include "util/role.h"
+#include "util/rights.h"
 #include "util/settings.h"
 #include "util/statement.h"
 #include "util/store.h"
@@ -139,7 +139,7 @@ kept_before_create_trigger(Node *statement)
 			mention_check_trigger(table, stmt);
 		return;
 	}
-	if (role_is_admin(GetUserId()) || statement_is_from_restore())
+	if (rights_is_admin(GetUserId()) || statement_is_from_restore())
 		return;
 
 	table = owned_table(stmt->relation);

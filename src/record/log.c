@@ -9,6 +9,7 @@
 #include "commands/async.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
@@ -36,6 +37,8 @@ enum
 	LOG_OUTCOME,
 	LOG_STATEMENT,
 	LOG_DETAIL,
+	LOG_LOGIN_NAME,
+	LOG_APPLICATION_NAME,
 	LOG_NATTS
 };
 
@@ -101,6 +104,9 @@ log_change(const Change *change, const char *statement)
 		CStringGetTextDatum(change_outcome_name(change->outcome));
 	values[LOG_STATEMENT] = CStringGetTextDatum(statement);
 	values[LOG_DETAIL] = JsonbPGetDatum(json_parse(detail.data));
+	values[LOG_LOGIN_NAME] =
+		CStringGetTextDatum(GetUserNameFromId(GetSessionUserId(), false));
+	values[LOG_APPLICATION_NAME] = CStringGetTextDatum(application_name);
 	store_insert("_change", LOG_NATTS, values, nulls);
 }
 

@@ -122,6 +122,9 @@ read_arguments(FunctionCallInfo fcinfo)
 		report_invalid("seam_id", "not be null");
 	backfill = make_backfill(fcinfo, 2, 4);
 	backfill->seam_id = PG_GETARG_INT64(0);
+	EnsurePortalSnapshotExists();
+	store_query("SELECT schemaevo._require_seam_right($1::bigint, true)", 1,
+				psprintf(INT64_FORMAT, backfill->seam_id));
 	backfill->expression = sql_argument(fcinfo, 1, "expression");
 	backfill->predicate = sql_argument(fcinfo, 3, "predicate");
 	return backfill;
@@ -284,6 +287,19 @@ check_reach(const Batch *batch)
 	}
 }
 
+/* To fill a column from the vault is to read what is kept there. */
+static void
+check_source(const Seam *seam)
+{
+	if (store_value("SELECT 1 WHERE schemaevo._may_use_values($1::bigint)", 1,
+					store_id_text(seam->source_kept_id)) == NULL)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied for the kept values of seam %lld",
+					   (long long) seam->id),
+				errdetail("They were kept while the table had another owner."),
+				errhint("An admin can run this backfill."));
+}
+
 static int64
 rows_to_walk(const Backfill *backfill, const Seam *seam)
 {
@@ -308,6 +324,8 @@ prepare(Backfill *backfill)
 	seam = lock_and_read(backfill);
 	backfill->opened_at = seam->opened_at;
 	progress_resume(backfill);
+	if (fill_derives(backfill, seam))
+		check_source(seam);
 	batch = fill_prepare(backfill, seam, backfill->batch_size);
 	check_reach(batch);
 	if (!fill_derives(backfill, seam))
@@ -581,7 +599,6 @@ run_backfill(Backfill *backfill)
 Datum
 schemaevo_backfill(PG_FUNCTION_ARGS)
 {
-	calls_require_admin("backfill");
 	calls_require_own_transactions(fcinfo, "backfill");
 
 	/* What is allocated from here on outlives the commits. */

@@ -185,10 +185,12 @@ schemaevo_waive_seam(PG_FUNCTION_ARGS)
 	char *reason = text_argument(fcinfo, 1);
 	Seam *seam;
 
-	calls_require_admin("waive_seam");
+	calls_require_any_admin("waive_seam");
 	store_query("SELECT schemaevo._require('seam_id', $1),"
 				"       schemaevo._require('reason', $2)",
 				2, id, reason);
+	store_query("SELECT schemaevo._require_seam_right($1::bigint, false)", 1,
+				id);
 
 	/* If someone else ends it first, the next reading says so. */
 	do

@@ -27,14 +27,16 @@
 #include "util/compat.h"
 #include "util/json.h"
 #include "util/lock.h"
+#include "util/rights.h"
 #include "util/role.h"
 #include "util/store.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_for_admins);
 PG_FUNCTION_INFO_V1(schemaevo_locking_for_admins);
+PG_FUNCTION_INFO_V1(schemaevo_for_any_admin);
+PG_FUNCTION_INFO_V1(schemaevo_locking_for_any_admin);
 PG_FUNCTION_INFO_V1(schemaevo_locking_internal);
 PG_FUNCTION_INFO_V1(schemaevo_for_anyone);
-PG_FUNCTION_INFO_V1(schemaevo_is_admin);
 PG_FUNCTION_INFO_V1(schemaevo_caller);
 PG_FUNCTION_INFO_V1(schemaevo_caller_settings);
 PG_FUNCTION_INFO_V1(schemaevo_run_as);
@@ -43,16 +45,33 @@ PG_FUNCTION_INFO_V1(schemaevo_run_ungated);
 /* Of the innermost public call, from before it switched them. */
 static const char *caller_settings = NULL;
 
-/* Raise an error, naming a public function, unless the caller is an admin. */
+static void
+refuse_call(const char *function)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+		errmsg("permission denied for function schemaevo.%s", function),
+		rights_is_any_admin(role_caller()) ?
+			errdetail("It is for admins that are not limited to a scope.") :
+			errdetail(
+				"It is for superusers and roles given schemaevo.grant_admin()."));
+}
+
+/* Raise an error, naming a public function, unless the caller is an admin of
+ * everything. */
 void
 calls_require_admin(const char *function)
 {
-	if (!role_is_admin(role_caller()))
-		ereport(
-			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			errmsg("permission denied for function schemaevo.%s", function),
-			errdetail(
-				"It is for superusers and roles given schemaevo.grant_admin()."));
+	if (!rights_is_admin(role_caller()))
+		refuse_call(function);
+}
+
+/* The same, but the admin of a scope will do. Then see _require_scope(). */
+void
+calls_require_any_admin(const char *function)
+{
+	if (!rights_is_any_admin(role_caller()))
+		refuse_call(function);
 }
 
 /*
@@ -146,6 +165,14 @@ schemaevo_for_admins(PG_FUNCTION_ARGS)
 	return call_body(fcinfo);
 }
 
+/* The same for one whose body holds the admin of a scope to that scope. */
+Datum
+schemaevo_for_any_admin(PG_FUNCTION_ARGS)
+{
+	calls_require_any_admin(get_func_name(fcinfo->flinfo->fn_oid));
+	return call_body(fcinfo);
+}
+
 typedef struct Call
 {
 	FunctionCallInfo fcinfo;
@@ -171,13 +198,21 @@ call_body_retrying(FunctionCallInfo fcinfo)
 }
 
 /*
- * The same for one that locks users' tables, and returns no set. Its body may
- * be undone and run again; see lock_retrying().
+ * schemaevo_for_admins() for a function that locks users' tables, and returns
+ * no set. Its body may be undone and run again; see lock_retrying().
  */
 Datum
 schemaevo_locking_for_admins(PG_FUNCTION_ARGS)
 {
 	calls_require_admin(get_func_name(fcinfo->flinfo->fn_oid));
+	return call_body_retrying(fcinfo);
+}
+
+/* Likewise schemaevo_for_any_admin(). */
+Datum
+schemaevo_locking_for_any_admin(PG_FUNCTION_ARGS)
+{
+	calls_require_any_admin(get_func_name(fcinfo->flinfo->fn_oid));
 	return call_body_retrying(fcinfo);
 }
 
@@ -194,13 +229,6 @@ Datum
 schemaevo_for_anyone(PG_FUNCTION_ARGS)
 {
 	return call_body(fcinfo);
-}
-
-/* is_admin() */
-Datum
-schemaevo_is_admin(PG_FUNCTION_ARGS)
-{
-	PG_RETURN_BOOL(role_is_admin(role_caller()));
 }
 
 /* _caller(): the role that internal code is working for. */

@@ -8,6 +8,7 @@
 #include "fmgr.h"
 
 extern void calls_require_admin(const char *function);
+extern void calls_require_any_admin(const char *function);
 extern void calls_require_superuser(void);
 extern void calls_require_own_transactions(FunctionCallInfo fcinfo,
 										   const char *procedure);

@@ -1,22 +1,20 @@
 /*
  * names.c
- *	  Tables by their stored names, and who may see the rows about them.
+ *	  Tables by their stored names.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
 #include "fmgr.h"
-#include "utils/acl.h"
+#include "lib/stringinfo.h"
+#include "nodes/value.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
-#include "util/compat.h"
 #include "util/names.h"
-#include "util/role.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_name_of);
-PG_FUNCTION_INFO_V1(schemaevo_may_see);
 
 /*
  * A name, quoted only if SQL needs it. Stored names are compared as text, so
@@ -121,23 +119,4 @@ schemaevo_name_of(PG_FUNCTION_ARGS)
 	if (name == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_TEXT_P(cstring_to_text(name));
-}
-
-/* may_see(table_name, role_name) */
-Datum
-schemaevo_may_see(PG_FUNCTION_ARGS)
-{
-	Oid caller = role_caller();
-	Oid relid = InvalidOid;
-	Oid role = InvalidOid;
-
-	if (role_is_admin(caller))
-		PG_RETURN_BOOL(true);
-	if (!PG_ARGISNULL(0))
-		relid = names_find_relation(text_to_cstring(PG_GETARG_TEXT_PP(0)));
-	if (OidIsValid(relid))
-		PG_RETURN_BOOL(compat_class_ownercheck(relid, caller));
-	if (!PG_ARGISNULL(1))
-		role = get_role_oid(text_to_cstring(PG_GETARG_TEXT_PP(1)), true);
-	PG_RETURN_BOOL(OidIsValid(role) && has_privs_of_role(caller, role));
 }

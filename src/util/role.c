@@ -7,7 +7,6 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "parser/parser.h"
 #include "utils/acl.h"
@@ -15,12 +14,10 @@
 #include "utils/guc.h"
 #include "utils/jsonb.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 
 #include "util/compat.h"
 #include "util/json.h"
 #include "util/role.h"
-#include "util/store.h"
 #include "util/xact.h"
 
 typedef struct RoleSwitch
@@ -194,23 +191,6 @@ char *
 role_caller_name(void)
 {
 	return GetUserNameFromId(role_caller(), false);
-}
-
-/*
- * Whether a role may decide, and edit the policy. The definition of the type
- * schemaevo._admin says why a privilege on it marks an admin.
- */
-bool
-role_is_admin(Oid role)
-{
-	Oid marker;
-
-	if (superuser_arg(role))
-		return true;
-	marker = GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid,
-							 CStringGetDatum("_admin"),
-							 ObjectIdGetDatum(store_namespace()));
-	return compat_type_aclcheck(marker, role, ACL_USAGE) == ACLCHECK_OK;
 }
 
 /* The present settings that decide what SQL means, as a JSON object. */

@@ -17,7 +17,6 @@ extern void role_leave(void);
 extern bool role_is_internal(void);
 extern Oid role_caller(void);
 extern char *role_caller_name(void);
-extern bool role_is_admin(Oid role);
 extern char *role_settings(void);
 extern void role_run_ungated(Oid role, const char *sql,
 							 const char *search_path);

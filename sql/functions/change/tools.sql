@@ -50,6 +50,8 @@ BEGIN
     own_table := schemaevo._canonical_tool_table(own_table);
     INSERT INTO schemaevo._migration_tool VALUES (name, own_table, ARRAY(SELECT unnest(required)), false)
     ON CONFLICT (tool, table_name) DO UPDATE SET columns = excluded.columns, is_removed = false;
+    PERFORM schemaevo._audit_event('add_migration_tool', name, NULL,
+                                   jsonb_build_object('table_name', own_table, 'columns', required));
     RAISE LOG 'schemaevo: role "%" listed % as a table of %', schemaevo._caller(), own_table, name;
     RETURN format('%s is now known by the table %s', name, own_table);
 END
@@ -80,6 +82,7 @@ BEGIN
     INSERT INTO schemaevo._migration_tool
     SELECT tool, table_name, '{}', true FROM schemaevo._default_migration_tool
     WHERE tool = name AND table_name = ANY (tables);
+    PERFORM schemaevo._audit_event('remove_migration_tool', name, NULL, jsonb_build_object('tables', tables));
     RAISE LOG 'schemaevo: role "%" removed % from the tables of %', schemaevo._caller(),
         array_to_string(tables, ', '), name;
     RETURN format('%s is no longer known by %s', name, array_to_string(tables, ' or '));

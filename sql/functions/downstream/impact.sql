@@ -328,7 +328,7 @@ BEGIN
         RAISE EXCEPTION 'relation with OID % does not exist', relid USING ERRCODE = 'undefined_table';
     ELSIF (SELECT relkind NOT IN ('r', 'p', 'v', 'm', 'f') FROM pg_class WHERE oid = relid) THEN
         RAISE EXCEPTION '"%" is not a table or view', relation USING ERRCODE = 'wrong_object_type';
-    ELSIF NOT schemaevo.may_see(relation) THEN
+    ELSIF NOT (schemaevo.is_viewer() OR schemaevo.may_see(relation)) THEN
         RAISE EXCEPTION 'must be owner of table %', relation USING ERRCODE = 'insufficient_privilege';
     ELSIF column_name IS NOT NULL AND schemaevo._column_type(relid, column_name) IS NULL THEN
         RAISE EXCEPTION 'column "%" of relation "%" does not exist', column_name, relation
@@ -370,24 +370,31 @@ BEGIN
 END
 $$;
 
--- The body of affected().
+-- The kind and name of each dependent. Null if there is no such table, or the caller may not ask.
 -- The gate calls this for a held statement, which must not queue for a lock
 -- that would stall others. Nor may some reader's text keep it from being held.
-CREATE OR REPLACE FUNCTION schemaevo._affected(table_name text, column_name text) RETURNS bigint
+CREATE OR REPLACE FUNCTION schemaevo._dependent_names(table_name text, column_name text) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     relid oid := to_regclass(table_name);
 BEGIN
-    IF relid IS NULL OR NOT schemaevo.may_see(table_name) THEN
+    IF relid IS NULL OR NOT (schemaevo.is_viewer() OR schemaevo.may_see(table_name)) THEN
         RETURN NULL;
     END IF;
-    RETURN (SELECT count(*) FROM schemaevo._dependents(relid, column_name, '{"read_locks_only": "on"}'));
+    RETURN ARRAY(SELECT concat(d.kind, ' ', d.name)
+                 FROM schemaevo._dependents(relid, column_name, '{"read_locks_only": "on"}') AS d
+                 ORDER BY d.depth, d.kind COLLATE "C", d.name COLLATE "C");
 -- The count is only advice, and no error may take the place of the refusal.
 EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'could not count the dependents of %: %', table_name, SQLERRM;
     RETURN NULL;
 END
 $$;
+
+-- The body of affected().
+CREATE OR REPLACE FUNCTION schemaevo._affected(table_name text, column_name text) RETURNS bigint
+    LANGUAGE sql
+    RETURN cardinality(schemaevo._dependent_names(table_name, column_name));
 
 CREATE OR REPLACE FUNCTION schemaevo.affected(table_name text, column_name text DEFAULT NULL)
     RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';

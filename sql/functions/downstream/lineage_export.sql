@@ -122,7 +122,7 @@ DECLARE
 BEGIN
     PERFORM schemaevo._require('change_id', change_id);
     SELECT * INTO c FROM schemaevo._change AS x
-    WHERE x.id = change_id AND EXISTS (SELECT FROM schemaevo.changes AS v WHERE v.id = x.id);
+    WHERE x.id = change_id AND EXISTS (SELECT FROM schemaevo._changes_seen AS v WHERE v.id = x.id AND v.is_own);
     IF NOT FOUND THEN
         RAISE EXCEPTION 'change % does not exist', change_id
             USING ERRCODE = 'undefined_object', HINT = 'The ids are in schemaevo.changes.';

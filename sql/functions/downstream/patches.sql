@@ -21,7 +21,7 @@ LANGUAGE sql STABLE AS $$
     SELECT p.kind <> 'repository' AND p.old_text IS DISTINCT FROM schemaevo._definition(p.kind, p.target)
     FROM schemaevo._patch AS p
     WHERE p.id = patch_id
-      AND (schemaevo.is_admin() OR EXISTS (SELECT FROM schemaevo.changes AS c WHERE c.id = p.change_id))
+      AND (schemaevo.is_admin() OR EXISTS (SELECT FROM schemaevo._changes_seen WHERE id = p.change_id AND is_own))
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.is_stale(patch_id bigint) RETURNS boolean
@@ -34,7 +34,7 @@ SELECT p.id, p.change_id, p.target, p.status, p.diff, p.kind, p.needs_person, p.
        p.owner, p.branch, p.pull_request, p.proposed_at, p.decided_by, p.decided_at, p.decision,
        p.applied_change_id, p.status = 'proposed' AND schemaevo.is_stale(p.id) AS stale
 FROM schemaevo._patch AS p
-WHERE schemaevo.is_admin() OR EXISTS (SELECT FROM schemaevo.changes AS c WHERE c.id = p.change_id);
+WHERE schemaevo.is_admin() OR EXISTS (SELECT FROM schemaevo._changes_seen WHERE id = p.change_id AND is_own);
 
 COMMENT ON VIEW schemaevo.patches IS 'what each change asks of its immediate dependents';
 COMMENT ON COLUMN schemaevo.patches.id IS 'identifies the patch';

@@ -15,6 +15,7 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
     -- These tell no more than the catalog and the public views do.
     ('_id'::name, NULL::name, 'true', NULL::jsonb),
     ('_table', NULL, 'true', NULL),
+    ('_admin_scope', NULL, 'true', NULL),
     ('_migration_tool', NULL, 'true', NULL),
     ('_kept_type', NULL, 'true', NULL),
     ('_former_parent', NULL, 'true', NULL),
@@ -35,9 +36,11 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
     ('_kept_column', NULL, 'r.kept_id IS NULL OR r.kept_id IN (TABLE own_entries)', NULL),
 
     -- The change that made an approval stale may be one that the dump lacks.
-    ('_proposal', 'proposals', 'r.id IN (SELECT id FROM schemaevo.proposals)', jsonb_build_object('status',
+    ('_proposal', 'proposals', 'r.id IN (TABLE own_proposals)', jsonb_build_object('status',
         'CASE WHEN r.id IN (SELECT id FROM schemaevo.proposals WHERE status = ''stale'') THEN ''stale'' ELSE r.status END')),
-    ('_window', 'windows', 'schemaevo.may_see(NULL, r.role_name)', NULL),
+    ('_vote', 'proposals', 'r.proposal_id IN (TABLE own_proposals)', NULL),
+    ('_window', 'windows', 'schemaevo.may_see(NULL, pg_get_userbyid(r.role_id))', NULL),
+    ('_audit', 'audit', 'r.id IN (TABLE schemaevo._own_audit)', NULL),
 
     ('_seam', 'seams', 'r.id IN (TABLE own_seams)', NULL),
     ('_backfill', 'seams', 'r.seam_id IN (TABLE own_seams)', NULL),
@@ -108,7 +111,8 @@ CREATE OR REPLACE FUNCTION schemaevo._dump_query() RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT $lists$
         WITH own_entries AS (SELECT schemaevo._dumped_entries()),
-        own_changes AS (SELECT id FROM schemaevo.changes),
+        own_changes AS (SELECT id FROM schemaevo._changes_seen WHERE is_own),
+        own_proposals AS (SELECT id FROM schemaevo._proposal_now WHERE is_own),
         own_tables AS (SELECT id FROM schemaevo._table WHERE schemaevo.may_see(name)
                        UNION SELECT schemaevo._own_archived_tables()),
         own_seams AS (SELECT id FROM schemaevo._seam_entries

@@ -26,11 +26,20 @@ $$;
 
 -- The windows that let changes through.
 CREATE OR REPLACE VIEW schemaevo._open_windows AS
-SELECT * FROM schemaevo._window
+SELECT w.id, r.rolname::text COLLATE "default" AS role_name, reason, opened_by, opened_at, expires_at, role_id,
+       opener_login_id
+FROM schemaevo._window AS w JOIN pg_roles AS r ON r.oid = role_id
 WHERE expires_at > clock_timestamp()
   AND (expires_at = 'infinity' OR NOT (SELECT is_copy FROM schemaevo._database));
 
--- Expiry and staleness come about without anyone writing to the proposal.
+-- The processes that wait for a decision. Each holds such a lock, which no user can take.
+CREATE OR REPLACE VIEW schemaevo._proposal_waiters AS
+SELECT objsubid::bigint << 32 | objid::bigint AS proposal_id, pid FROM pg_locks
+WHERE locktype = 'object' AND classid = 'schemaevo._proposal'::regclass AND granted
+  AND database = (SELECT oid FROM schemaevo._database);
+
+-- Expiry and staleness come about without anyone writing to the proposal. "author" is the
+-- present name of the role that it is for, and "is_own" whether the current role may see all of it.
 --
 -- A migration's own earlier statements don't make it stale: not those of the
 -- transaction that is retrying it, nor those of a proposed script's author. A table
@@ -47,7 +56,7 @@ SELECT p.*,
        CASE WHEN p.status NOT IN ('pending', 'approved') THEN p.status
             WHEN p.expires_at <= clock_timestamp()
                  OR p.status = 'approved' AND (SELECT is_copy FROM schemaevo._database) THEN 'expired'
-            WHEN EXISTS (
+            WHEN proposer.author IS NULL OR EXISTS (
                 SELECT FROM schemaevo._change AS c
                 WHERE c.id > p.id AND c.outcome NOT IN ('held', 'denied')
                   AND (p.origin = 'alone'
@@ -83,8 +92,14 @@ SELECT p.*,
             ELSE p.status END AS state,
        guess.is_unconfirmed AS awaits_mapping, granted.most_occurrences,
        nullif(concat_ws('; ', 'values would move ' || granted.moves,
-                        granted.most_occurrences || ' times in one transaction'), '') AS terms
+                        granted.most_occurrences || ' times in one transaction'), '') AS terms,
+       proposer.author,
+       schemaevo.may_see(NULL, proposer.author) OR schemaevo.may_see(live.name, p.table_owner)
+       OR (live.name IS NULL AND schemaevo.is_admin(p.table_name)) AS is_own
 FROM schemaevo._proposal AS p,
+     LATERAL (SELECT (SELECT rolname::text COLLATE "default" FROM pg_roles WHERE oid = p.proposed_by_id)
+             ) AS proposer (author),
+     LATERAL (SELECT (SELECT t.name FROM schemaevo._table AS t WHERE t.id = p.table_id)) AS live (name),
      LATERAL (SELECT (SELECT string_agg('from "' || key || '" to "' || value || '"', ', ' ORDER BY key COLLATE "C")
                       FROM jsonb_each_text(p.mapping) WHERE key <> value),
                      (SELECT max(value::integer) FROM jsonb_each_text(p.occurrences))
@@ -98,17 +113,19 @@ FROM schemaevo._proposal AS p,
              ) AS guess (is_unconfirmed);
 
 CREATE OR REPLACE VIEW schemaevo.proposals WITH (security_barrier) AS
-SELECT p.id, state AS status, table_name, column_name, change_class, action, summary, mapping,
-       statement, origin = 'alone' AS can_apply, proposed_by, proposed_at, decided_by,
+SELECT p.id, state AS status, table_name, column_name, change_class, action,
+       CASE WHEN is_own OR change_class <> 'rename_value' THEN summary
+            ELSE format('rename of a value in column "%s" on table "%s"', column_name, table_name) END AS summary,
+       mapping, CASE WHEN is_own THEN statement ELSE schemaevo.masked(statement) END AS statement,
+       origin = 'alone' AND p.id NOT IN (SELECT proposal_id FROM schemaevo._proposal_waiters) AS can_apply,
+       coalesce(author, proposed_by) AS proposed_by, proposed_at, decided_by,
        decided_at, reason, expires_at,
        nullif(message_id, '00000000-0000-0000-0000-000000000000') AS message_id,
        CASE WHEN changes @? '$[*] ? (@.change_class == "convert_type" && exists (@.signature))'
             THEN coalesce(most_occurrences, 1) END AS occurrences,
-       terms
+       terms, login_name, application_name, lock_mode, rewrites
 FROM schemaevo._proposal_now AS p
-WHERE schemaevo.may_see(NULL, proposed_by)
-   OR schemaevo.may_see((SELECT t.name FROM schemaevo._table AS t WHERE t.id = p.table_id),
-                        table_owner);
+WHERE (SELECT schemaevo.is_viewer()) OR is_own;
 
 COMMENT ON VIEW schemaevo.proposals IS 'every held statement, and what was decided';
 COMMENT ON COLUMN schemaevo.proposals.id IS 'what approve(), apply() and reject() take';
@@ -120,7 +137,7 @@ COMMENT ON COLUMN schemaevo.proposals.action IS 'confirm, or block if the approv
 COMMENT ON COLUMN schemaevo.proposals.summary IS 'that change in words';
 COMMENT ON COLUMN schemaevo.proposals.mapping IS 'which dropped column fills which added one';
 COMMENT ON COLUMN schemaevo.proposals.statement IS 'the text of the statement';
-COMMENT ON COLUMN schemaevo.proposals.can_apply IS 'whether it stood alone, so that apply() can run it';
+COMMENT ON COLUMN schemaevo.proposals.can_apply IS 'whether apply() can run it: it stood alone, and no statement waits for it';
 COMMENT ON COLUMN schemaevo.proposals.proposed_by IS 'the role that an approval is for';
 COMMENT ON COLUMN schemaevo.proposals.proposed_at IS 'when it was first held';
 COMMENT ON COLUMN schemaevo.proposals.decided_by IS 'the admin who approved or rejected it';
@@ -130,6 +147,10 @@ COMMENT ON COLUMN schemaevo.proposals.expires_at IS 'when an unused approval lap
 COMMENT ON COLUMN schemaevo.proposals.message_id IS 'for a change that came through a subscription, the source''s message';
 COMMENT ON COLUMN schemaevo.proposals.occurrences IS 'for a conversion, how often the approval lets one transaction make it';
 COMMENT ON COLUMN schemaevo.proposals.terms IS 'in words, any values that would move to another name, and any count above 1';
+COMMENT ON COLUMN schemaevo.proposals.login_name IS 'the login that filed it';
+COMMENT ON COLUMN schemaevo.proposals.application_name IS 'what that client called itself';
+COMMENT ON COLUMN schemaevo.proposals.lock_mode IS 'the lock that the statement takes on the table, spelt as in pg_locks';
+COMMENT ON COLUMN schemaevo.proposals.rewrites IS 'whether the statement rewrites a table';
 
 -- An approval goes on serving the transaction that has used it.
 CREATE OR REPLACE FUNCTION schemaevo._in_use(used_in xid8, used_at timestamptz) RETURNS boolean
@@ -141,20 +162,21 @@ CREATE OR REPLACE FUNCTION schemaevo._in_use(used_in xid8, used_at timestamptz) 
 --
 -- A change that the policy blocks needs a reason, even if it did not when it was
 -- approved. The window of _run_in_window() comes before any approval, so that a
--- restore uses up none.
-CREATE OR REPLACE FUNCTION schemaevo._approvals(role text, held jsonb, spent bigint[])
+-- restore uses up none. Any other window counts as one approver, unless this login opened it.
+CREATE OR REPLACE FUNCTION schemaevo._approvals(role oid, held jsonb, spent bigint[])
 RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sql STABLE AS $$
     WITH wanted AS MATERIALIZED (
         SELECT * FROM ROWS FROM (jsonb_to_recordset(held)
-                                 AS (signature text, is_blocked boolean, occurrence integer, pair jsonb))
-                      WITH ORDINALITY AS w (signature, is_blocked, occurrence, pair, ordinal)),
+                                 AS (signature text, is_blocked boolean, occurrence integer, approvers integer, pair jsonb))
+                      WITH ORDINALITY AS w (signature, is_blocked, occurrence, approvers, pair, ordinal)),
     usable AS MATERIALIZED (
         SELECT id, signatures, occurrences, mapping, reason, status = 'applied' AS in_use,
-               signatures @> all_wanted AND all_wanted @> signatures AS is_exact
+               signatures @> all_wanted AND all_wanted @> signatures AS is_exact,
+               (SELECT count(*) FROM schemaevo._vote WHERE proposal_id = id) AS votes
         FROM schemaevo._proposal_now, (SELECT array_agg(signature) FROM wanted) AS w (all_wanted)
-        WHERE proposed_by = role AND status IN ('approved', 'applied') AND id <> ALL (spent)
+        WHERE proposed_by_id = role AND status IN ('approved', 'applied') AND id <> ALL (spent)
           AND (state = 'approved' OR schemaevo._in_use(used_in, used_at))
-          AND NOT EXISTS (SELECT FROM schemaevo._window WHERE role_name = role AND expires_at = 'infinity')),
+          AND NOT EXISTS (SELECT FROM schemaevo._window WHERE role_id = role AND expires_at = 'infinity')),
     covered AS (
         SELECT id, signature FROM usable, unnest(signatures) AS signature
         UNION ALL
@@ -165,11 +187,14 @@ RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sq
     best AS (
         SELECT DISTINCT ON (w.ordinal) w.ordinal, id
         FROM wanted AS w JOIN covered USING (signature) JOIN usable USING (id)
-        WHERE (reason IS NOT NULL OR NOT w.is_blocked)
+        WHERE (reason IS NOT NULL OR NOT w.is_blocked) AND votes >= coalesce(w.approvers, 0)
           AND coalesce(w.occurrence, 1) <= schemaevo._occurrences_covered(occurrences, signature)
         ORDER BY w.ordinal, is_exact DESC, in_use DESC, id)
     SELECT w.ordinal, best.id,
-           CASE WHEN best.id IS NULL THEN (SELECT max(id) FROM schemaevo._open_windows WHERE role_name = role) END
+           CASE WHEN best.id IS NULL THEN (
+               SELECT max(id) FROM schemaevo._open_windows
+               WHERE role_id = role AND (w.approvers IS NULL OR expires_at = 'infinity'
+                                         OR w.approvers = 1 AND opener_login_id <> schemaevo._role_id(session_user))) END
     FROM wanted AS w LEFT JOIN best USING (ordinal)
 $$;
 
@@ -194,12 +219,14 @@ CREATE OR REPLACE FUNCTION schemaevo._unheld(changes jsonb) RETURNS jsonb
 CREATE OR REPLACE FUNCTION schemaevo._same_proposal(request jsonb) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT min(id) FROM schemaevo._proposal_now
-    WHERE proposed_by = request ->> 'role' AND status IN ('pending', 'approved')
+    WHERE proposed_by_id = (request ->> 'role_id')::oid AND status IN ('pending', 'approved')
       AND signatures = (SELECT schemaevo._signatures_of(request)) AND state IN ('pending', 'approved')
       AND NOT EXISTS (SELECT FROM jsonb_each_text(schemaevo._occurrences_of(request -> 'changes'))
                       WHERE value::integer > schemaevo._occurrences_covered(occurrences, key))
       AND (state = 'pending' OR reason IS NOT NULL
            OR request -> 'strictest' ->> 'action' <> 'block')
+      AND (state = 'pending' OR (SELECT count(*) FROM schemaevo._vote WHERE proposal_id = id) >= ALL (
+               SELECT jsonb_path_query(request, '$.changes[*].approvers')::integer))
       AND (origin <> 'alone' OR request ->> 'origin' <> 'alone'
            OR schemaevo._unheld(changes) = schemaevo._unheld(request -> 'changes'))
       AND (request -> 'closed' @> to_jsonb(id)) IS NOT TRUE
@@ -212,7 +239,7 @@ LANGUAGE sql STABLE AS $$
     SELECT known, request || jsonb_build_object(
            'known', known, 'closed', ARRAY(
                SELECT id FROM schemaevo._proposal
-               WHERE proposed_by = request ->> 'role' AND status IN ('rejected', 'applied')
+               WHERE proposed_by_id = (request ->> 'role_id')::oid AND status IN ('rejected', 'applied')
                  AND decided_at >= now()
                  AND signatures = (SELECT schemaevo._signatures_of(request))))
     FROM schemaevo._same_proposal(request) AS known
@@ -224,14 +251,16 @@ LANGUAGE plpgsql AS $$
 DECLARE
     strictest jsonb := request -> 'strictest';
     most bigint := request ->> 'max_pending';
+    by_author constant boolean := request -> 'by_author';
     filed bigint;
 BEGIN
-    -- The first count is cheap, and spares the second nearly always.
+    -- The first count is cheap, and spares the second nearly always. What others have
+    -- filed for a role does not keep it from filing its own.
     IF (SELECT count(*) FROM schemaevo._proposal
-        WHERE proposed_by = request ->> 'role' AND status = 'pending') >= most
+        WHERE proposed_by_id = (request ->> 'role_id')::oid AND status = 'pending') >= most
        AND (SELECT count(*) FROM schemaevo._proposal_now
-            WHERE proposed_by = request ->> 'role' AND status = 'pending'
-              AND state = 'pending') >= most
+            WHERE proposed_by_id = (request ->> 'role_id')::oid AND status = 'pending'
+              AND state = 'pending' AND coalesce(filed_by_author, true) = by_author) >= most
     THEN
         RAISE EXCEPTION 'role "%" has % pending proposals, the most that schemaevo.max_pending allows',
             request ->> 'role', most USING ERRCODE = 'configuration_limit_exceeded';
@@ -239,14 +268,19 @@ BEGIN
 
     INSERT INTO schemaevo._proposal (table_id, table_name, table_owner, column_name, change_class,
                                      action, summary, changes, signatures, mapping, statement,
-                                     origin, settings, proposed_by, message_id, occurrences)
+                                     origin, settings, proposed_by, message_id, occurrences, proposed_by_id,
+                                     filed_by_author, login_id, login_name, application_name, lock_mode, rewrites)
     SELECT (strictest ->> 'table_id')::bigint, strictest ->> 'table_name', strictest ->> 'owner',
            strictest ->> 'column_name', strictest ->> 'change_class',
            strictest ->> 'action', request ->> 'summary', request -> 'changes',
            schemaevo._signatures_of(request), schemaevo._proposed_mapping(request),
            request ->> 'statement', request ->> 'origin', request -> 'settings', request ->> 'role',
-           (request ->> 'message_id')::uuid, schemaevo._occurrences_of(request -> 'changes')
+           (request ->> 'message_id')::uuid, schemaevo._occurrences_of(request -> 'changes'),
+           (request ->> 'role_id')::oid, by_author, (request ->> 'login_id')::oid, request ->> 'login_name',
+           request ->> 'application_name', request ->> 'lock_mode', (request -> 'rewrites')::boolean
     RETURNING id INTO filed;
+    PERFORM schemaevo._audit_proposal(filed, strictest ->> 'table_name', request ->> 'filed_by',
+                                      request ->> 'login_name', request ->> 'application_name');
     PERFORM schemaevo._announce('proposal', filed);
     RETURN filed;
 END
@@ -272,9 +306,22 @@ BEGIN
     ELSIF request ->> 'origin' = 'alone' AND (p.origin <> 'alone' OR p.statement <> request ->> 'statement') THEN
         UPDATE schemaevo._proposal
         SET origin = 'alone', statement = request ->> 'statement', settings = request -> 'settings',
-            changes = request -> 'changes'
+            changes = request -> 'changes', filed_by_author = true
         WHERE id = proposal;
     END IF;
+    -- The author's own text replaces what another role has filed for it.
+    UPDATE schemaevo._proposal
+    SET changes = request -> 'changes', statement = request ->> 'statement', settings = request -> 'settings',
+        filed_by_author = true, lock_mode = request ->> 'lock_mode', rewrites = (request -> 'rewrites')::boolean
+    WHERE id = proposal AND (request -> 'by_author')::boolean AND origin <> 'alone' AND NOT filed_by_author;
+    -- The rules may have come to ask for more approvers, or fewer.
+    UPDATE schemaevo._proposal
+    SET changes = (SELECT jsonb_agg(c - 'approvers' || jsonb_strip_nulls(jsonb_build_object('approvers', (
+                       SELECT max((now ->> 'approvers')::integer) FROM jsonb_array_elements(request -> 'changes') AS now
+                       WHERE now -> 'signature' = c -> 'signature'))) ORDER BY place)
+                   FROM jsonb_array_elements(changes) WITH ORDINALITY AS old (c, place))
+    WHERE id = proposal AND jsonb_path_query_array(changes, '$[*].approvers')
+                            <> jsonb_path_query_array(request, '$.changes[*].approvers');
 END
 $$;
 
@@ -302,7 +349,7 @@ BEGIN
         PERFORM schemaevo._log_refused(
             jsonb_path_query_array(request, '$.changes[*] ? (exists (@.signature))'),
             CASE WHEN denied THEN 'denied' ELSE 'held' END, proposal,
-            request ->> 'role', request ->> 'statement');
+            request ->> 'role', request ->> 'statement', request ->> 'login_name', request ->> 'application_name');
     END IF;
     RETURN proposal;
 END

@@ -41,7 +41,7 @@ $$;
 -- loaded without triggers.
 CREATE OR REPLACE VIEW schemaevo._message_proposals AS
 SELECT m.message_id, m.statement, p.id, p.status, p.state,
-       concat(p.summary, ' (' || p.terms || ')') AS summary, p.proposed_by, p.proposed_at
+       concat(p.summary, ' (' || p.terms || ')') AS summary, p.author AS proposed_by, p.proposed_at
 FROM schemaevo._proposal_now AS p, schemaevo._migrate_message(p.message_id, p.statement) AS m
 WHERE p.message_id IS NOT NULL AND m.message_id IS NOT NULL;
 

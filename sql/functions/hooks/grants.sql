@@ -53,7 +53,8 @@ BEGIN
               UNION ALL
               SELECT tableoid, oid, proowner FROM pg_proc WHERE pronamespace = 'schemaevo'::regnamespace
               UNION ALL
-              SELECT tableoid, oid, typowner FROM pg_type WHERE typnamespace = 'schemaevo'::regnamespace AND typtype = 'd'
+              SELECT tableoid, oid, typowner FROM pg_type
+              WHERE typnamespace = 'schemaevo'::regnamespace AND typtype IN ('d', 'e')
               UNION ALL
               -- The server lets only a superuser own one.
               SELECT t.tableoid, t.oid, evtowner FROM pg_event_trigger AS t JOIN pg_proc AS f ON f.oid = evtfoid
@@ -95,7 +96,7 @@ BEGIN
             FROM pg_proc WHERE pronamespace = 'schemaevo'::regnamespace
             UNION ALL
             SELECT tableoid, oid, 'TYPE', oid::regtype::text, typacl, typowner, NULL
-            FROM pg_type WHERE oid = 'schemaevo._admin'::regtype
+            FROM pg_type WHERE typnamespace = 'schemaevo'::regnamespace AND typtype = 'e'
             UNION ALL
             SELECT tableoid, oid, 'SCHEMA', nspname, nspacl, nspowner,
                    CASE nspname WHEN 'schemaevo' THEN 'USAGE' END

@@ -4,7 +4,7 @@
 CREATE OR REPLACE FUNCTION schemaevo._archive(entry bigint) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    k schemaevo._kept := schemaevo._locked_entry(entry, finishes_copy => false);
+    k schemaevo._kept := schemaevo._locked_entry(schemaevo._in_scope(entry), finishes_copy => false);
     described text := schemaevo._describe_entry(k);
     blockers text;
 BEGIN
@@ -25,5 +25,5 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.archive(kept_id bigint)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_any_admin';
 COMMENT ON FUNCTION schemaevo.archive IS 'takes a retired column out of its table, and keeps its values in the vault';

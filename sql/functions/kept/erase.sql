@@ -162,7 +162,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._erase(entry bigint, match jsonb, why text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    k schemaevo._kept := schemaevo._locked_entry(entry, 'ShareRowExclusiveLock');
+    k schemaevo._kept := schemaevo._locked_entry(schemaevo._in_scope(entry), 'ShareRowExclusiveLock');
     copies jsonb;
     other record;
     erased bigint;
@@ -197,6 +197,6 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.erase(kept_id bigint, match jsonb, reason text)
-    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
+    RETURNS bigint LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_any_admin';
 COMMENT ON FUNCTION schemaevo.erase IS
     'destroys those kept_rows() that contain the match, and counts them; other entries'' copies of them go too';

@@ -29,7 +29,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._restore_column_as(entry bigint, new_name text) RETURNS text
 LANGUAGE sql AS $$
     UPDATE schemaevo._kept SET column_name = new_name WHERE id = entry;
-    SELECT schemaevo._restore(entry);
+    SELECT schemaevo._restore_entry(entry);
 $$;
 
 -- Adds a column with an archived one's values to its locked table, for a mapping to
@@ -66,6 +66,14 @@ LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM schemaevo._tree_of(root) AS member JOIN pg_class ON oid = member
                    WHERE relkind = 'r' AND relrowsecurity AND relforcerowsecurity)
            AND NOT (SELECT rolbypassrls FROM pg_roles WHERE rolname = schemaevo._caller())
+$$;
+
+-- Whether the caller may have an entry's values copied into its table: as an admin of that, or
+-- as the role that owned it when they were kept. They may have been archived to keep them from a new owner.
+CREATE OR REPLACE FUNCTION schemaevo._may_use_values(entry bigint) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo.is_admin(schemaevo._scope_of(k)) OR schemaevo.may_see(NULL, owner_now)
+    FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id) WHERE id = entry
 $$;
 
 -- The entries that belong in a dump by the caller, if it may not read them all.

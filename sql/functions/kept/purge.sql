@@ -96,7 +96,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._purge(entry bigint, why text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    k schemaevo._kept := schemaevo._locked_entry(entry, finishes_copy => false);
+    k schemaevo._kept := schemaevo._locked_entry(schemaevo._in_scope(entry), finishes_copy => false);
     described text := schemaevo._describe_entry(k);
 BEGIN
     PERFORM schemaevo._require('reason', why);
@@ -107,7 +107,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.purge(kept_id bigint, reason text)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_any_admin';
 COMMENT ON FUNCTION schemaevo.purge IS 'destroys a kept thing';
 
 -- Purges an entry, and returns whether it did. It leaves one whose values are also in

@@ -193,19 +193,20 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._kept_rows(entry bigint) RETURNS SETOF jsonb
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY EXECUTE format('SELECT kept_row FROM (%s) AS kept', schemaevo._rows_sql(schemaevo._entry(entry), NULL));
+    RETURN QUERY EXECUTE format('SELECT kept_row FROM (%s) AS kept',
+                                schemaevo._rows_sql(schemaevo._entry(schemaevo._in_scope(entry)), NULL));
 END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.kept_rows(kept_id bigint)
-    RETURNS SETOF jsonb LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS SETOF jsonb LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_any_admin';
 COMMENT ON FUNCTION schemaevo.kept_rows IS 'a kept table''s rows, or a kept column''s values with their keys';
 
 -- The body of kept_text().
 CREATE OR REPLACE FUNCTION schemaevo._kept_text(entry bigint, column_name text, match jsonb) RETURNS SETOF text
 LANGUAGE plpgsql AS $$
 DECLARE
-    k schemaevo._kept := schemaevo._entry(entry);
+    k schemaevo._kept := schemaevo._entry(schemaevo._in_scope(entry));
 BEGIN
     PERFORM schemaevo._require('column_name', column_name), schemaevo._require_fields(k, ARRAY[column_name]);
     match := schemaevo._checked_match(k, match);
@@ -216,6 +217,6 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.kept_text(kept_id bigint, column_name text, match jsonb DEFAULT '{}')
-    RETURNS SETOF text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS SETOF text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_any_admin';
 COMMENT ON FUNCTION schemaevo.kept_text IS
     'one column, as text, of those kept_rows() that contain the match; for a value that jsonb cannot hold';

@@ -101,9 +101,9 @@ LANGUAGE sql AS $$
     WHERE attrelid = relid AND attname = coalesce(k.live_column, k.column_name) AND layout <> k.old_layout
 $$;
 
--- The body of restore().
-CREATE OR REPLACE FUNCTION schemaevo._restore(entry bigint, new_owner text DEFAULT NULL,
-                                              using_expression text DEFAULT NULL, trust_keys boolean DEFAULT false)
+-- Restores an entry, and returns what restore() does.
+CREATE OR REPLACE FUNCTION schemaevo._restore_entry(entry bigint, new_owner text DEFAULT NULL,
+                                                    using_expression text DEFAULT NULL, trust_keys boolean DEFAULT false)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     k schemaevo._kept := schemaevo._entry(entry);
@@ -190,7 +190,13 @@ BEGIN
 END
 $$;
 
+-- The body of restore().
+CREATE OR REPLACE FUNCTION schemaevo._restore(entry bigint, new_owner text, using_expression text, trust_keys boolean)
+RETURNS text LANGUAGE sql AS $$
+    SELECT schemaevo._restore_entry(schemaevo._in_scope(entry), new_owner, using_expression, trust_keys)
+$$;
+
 CREATE OR REPLACE FUNCTION schemaevo.restore(kept_id bigint, new_owner text DEFAULT NULL,
                                              using_expression text DEFAULT NULL, trust_keys boolean DEFAULT false)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_any_admin';
 COMMENT ON FUNCTION schemaevo.restore IS 'brings a kept thing back, and says what had to be left off';

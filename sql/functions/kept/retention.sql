@@ -3,7 +3,7 @@
 
 CREATE OR REPLACE VIEW schemaevo.retention WITH (security_barrier) AS
 SELECT scope COLLATE "default", age, copies, set_by, set_at FROM schemaevo._retention AS r
-WHERE NOT schemaevo.scope_is_exact(scope) OR schemaevo.may_see(scope)
+WHERE NOT schemaevo.scope_is_exact(scope) OR schemaevo.is_viewer() OR schemaevo.may_see(scope)
    OR EXISTS (SELECT FROM schemaevo._kept AS k JOIN schemaevo._kept_owner USING (id)
               WHERE k.table_name COLLATE "C" = r.scope AND k.kind = 'table' AND schemaevo.may_see(NULL, owner_now));
 
@@ -68,7 +68,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.set_retention(scope text, age interval DEFAULT NULL, copies integer DEFAULT NULL)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_any_admin';
 COMMENT ON FUNCTION schemaevo.set_retention IS 'bounds what is kept of the tables in a scope, by age or by copies of one name';
 
 -- The body of reset_retention().
@@ -78,7 +78,7 @@ DECLARE
     r schemaevo._retention;
 BEGIN
     PERFORM schemaevo._require('scope', pattern);
-    r.scope := schemaevo._canonical_scope(pattern);
+    r.scope := schemaevo._require_scope(schemaevo._canonical_scope(pattern));
     DELETE FROM schemaevo._retention WHERE scope = r.scope;
     IF NOT FOUND THEN
         RETURN format('there was no retention rule for %s', r.scope);
@@ -89,7 +89,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.reset_retention(scope text)
-    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS text LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_any_admin';
 COMMENT ON FUNCTION schemaevo.reset_retention IS 'removes a retention rule, so that a wider one applies, or none';
 
 -- Whether neither of one rule's bounds is lower than another's.

@@ -79,9 +79,14 @@ BEGIN
 END
 $$;
 
--- The body of kept_bytes(). A retired column's size comes from statistics, or
+-- The table's name by which an admin's scope covers an entry: its present one, or else its last.
+CREATE OR REPLACE FUNCTION schemaevo._scope_of(k schemaevo._kept) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN coalesce(schemaevo._name_of(schemaevo._table_of(k)), (k).table_name);
+
+-- An entry's size. A retired column's comes from statistics, or
 -- else is an even share of its table's.
-CREATE OR REPLACE FUNCTION schemaevo._kept_bytes(entry bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION schemaevo._entry_bytes(entry bigint) RETURNS bigint
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(CASE
         WHEN k.kind = 'table'
@@ -89,16 +94,22 @@ LANGUAGE sql STABLE AS $$
               FROM jsonb_array_elements(k.relations) AS r)
         WHEN k.retired_as IS NULL THEN schemaevo._value_bytes(k.id)
         ELSE (SELECT sum(coalesce((c.reltuples * (1 - s.stanullfrac) * s.stawidth)::bigint,
-                                  pg_table_size(c.oid) / c.relnatts))
+                                  schemaevo._table_bytes(c.oid) / c.relnatts))
               FROM schemaevo._tree_of(schemaevo._table_of(k)) AS tree (relid)
               JOIN pg_class AS c ON c.oid = tree.relid AND c.relkind = 'r'
               JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attname = k.retired_as
               LEFT JOIN pg_statistic AS s
                      ON (s.starelid, s.staattnum, s.stainherit) = (c.oid, a.attnum, false))
         END, 0)
-    FROM schemaevo._find_entry(entry) AS k
-    WHERE k.id = entry AND schemaevo.may_see(schemaevo._table_of(k)::text,
-                                             (SELECT owner_now FROM schemaevo._kept_owner WHERE id = entry))
+    FROM schemaevo._find_entry(entry) AS k WHERE k.id = entry
+$$;
+
+-- The body of kept_bytes().
+CREATE OR REPLACE FUNCTION schemaevo._kept_bytes(entry bigint) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._entry_bytes(entry) FROM schemaevo._find_entry(entry) AS k
+    WHERE schemaevo.is_viewer() OR schemaevo.is_admin(schemaevo._scope_of(k))
+       OR schemaevo.may_see(schemaevo._table_of(k)::text, (SELECT owner_now FROM schemaevo._kept_owner WHERE id = entry))
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.kept_bytes(kept_id bigint)
@@ -123,12 +134,13 @@ CREATE OR REPLACE VIEW schemaevo.kept WITH (security_barrier) AS
  JOIN schemaevo._kept_owner AS o ON o.id = k.id
  LEFT JOIN schemaevo._unfinished_copies AS u ON u.kept_id = k.id
  LEFT JOIN schemaevo._table AS t ON t.id = k.table_id AND NOT starts_with(t.name, 'schemaevo_vault.')
- WHERE schemaevo.may_see(t.name, o.owner_now)
+ WHERE schemaevo.is_viewer() OR schemaevo.may_see(t.name, o.owner_now)
+    OR (t.name IS NULL AND schemaevo.is_admin(k.table_name))
  ORDER BY k.purge_order)
 UNION ALL
 SELECT id, 'column', table_name COLLATE "default", column_name COLLATE "default", schemaevo.kept_bytes(id),
        NULL, column_name COLLATE "default", NULL, true, 100
-FROM schemaevo._unlisted WHERE schemaevo.may_see(table_name, owner_name);
+FROM schemaevo._unlisted WHERE schemaevo.is_viewer() OR schemaevo.may_see(table_name, owner_name);
 
 COMMENT ON VIEW schemaevo.kept IS 'the data that DDL would have lost';
 COMMENT ON COLUMN schemaevo.kept.id IS 'what kept_rows(), restore(), erase() and purge() take';
@@ -141,6 +153,16 @@ COMMENT ON COLUMN schemaevo.kept.retired_as IS 'its present name, if it is a col
 COMMENT ON COLUMN schemaevo.kept.change_id IS 'the change that dropped or altered it';
 COMMENT ON COLUMN schemaevo.kept.complete IS 'false while an archived column''s values are still being copied';
 COMMENT ON COLUMN schemaevo.kept.progress IS 'the percentage of the table that that copy has read';
+
+-- Returns an entry's id, or raises an error if its table is outside the caller's scope.
+CREATE OR REPLACE FUNCTION schemaevo._in_scope(INOUT entry bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT schemaevo.is_admin() THEN
+        PERFORM schemaevo._require_scope(schemaevo._scope_of(schemaevo._entry(entry)));
+    END IF;
+END
+$$;
 
 -- The entry that the view "kept" lists under an id. Fails if there is none, or if
 -- its table cannot be found.

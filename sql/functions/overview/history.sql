@@ -10,16 +10,17 @@ LANGUAGE plpgsql AS $$
 DECLARE
     present constant text := schemaevo._name_of(table_name);
     own_id constant bigint := (SELECT t.id FROM schemaevo._table AS t WHERE t.name = present);
+    is_whole constant boolean := schemaevo.may_see(present);
 BEGIN
     PERFORM schemaevo._require('table_name', table_name);
     IF present IS NULL THEN
         RAISE EXCEPTION 'relation with OID % does not exist', table_name::oid
             USING ERRCODE = 'undefined_table';
     END IF;
-    IF NOT schemaevo.may_see(present) THEN
+    IF NOT (is_whole OR schemaevo.is_viewer()) THEN
         RAISE EXCEPTION 'permission denied for the history of table "%"', present
             USING ERRCODE = 'insufficient_privilege',
-                  DETAIL = 'It is for the table''s owner and for admins.';
+                  DETAIL = 'It is for the table''s owner, admins and viewers.';
     END IF;
 
     RETURN QUERY
@@ -42,9 +43,11 @@ BEGIN
           AND (a.next_id IN (SELECT own.id FROM own) OR a.next_id IS NULL AND a.is_present)
     )
     SELECT c.id, c.changed_at, c.role_name, c.table_name, c.column_name, c.change_class,
-           c.action, c.outcome, c.statement, c.proposal_id,
+           c.action, c.outcome, CASE WHEN is_whole THEN c.statement ELSE schemaevo.masked(c.statement) END,
+           c.proposal_id,
            coalesce(p.decided_by, w.opened_by), coalesce(p.decided_at, w.opened_at),
-           coalesce(p.reason, w.reason, c.detail ->> 'reason'), c.detail
+           coalesce(p.reason, w.reason, c.detail ->> 'reason'),
+           CASE WHEN is_whole THEN c.detail ELSE schemaevo.masked_detail(c.detail) END
     FROM listed AS c
     LEFT JOIN schemaevo._proposal_now AS p
         ON p.id = c.proposal_id AND c.outcome NOT IN ('held', 'denied')
@@ -89,8 +92,8 @@ BEGIN
     -- Whether a proposal is stale is read from the changes since it was filed.
     WITH live AS (
         SELECT id, proposed_at FROM schemaevo._proposal_now
-        WHERE status = 'pending'
-           OR status = 'approved' AND coalesce(expires_at, 'infinity') > clock_timestamp()
+        WHERE author IS NOT NULL
+          AND (status = 'pending' OR status = 'approved' AND coalesce(expires_at, 'infinity') > clock_timestamp())
     )
     SELECT schemaevo._delete_changes(least(cutoff, (SELECT min(proposed_at) FROM live)), ARRAY(
         SELECT id FROM schemaevo._change
@@ -100,6 +103,7 @@ BEGIN
     INTO pruned;
     PERFORM schemaevo._prune_received(cutoff);
 
+    PERFORM schemaevo._audit_event('prune_changes', NULL, NULL, jsonb_build_object('before', cutoff, 'rows', pruned));
     RAISE LOG 'schemaevo: role "%" pruned % changes from before %', schemaevo._caller(), pruned, cutoff;
     RETURN pruned;
 END

@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION schemaevo._governed_tables(OUT table_name text, OUT k
 RETURNS SETOF record LANGUAGE sql STABLE AS $$
     SELECT schemaevo._name_of(oid), schemaevo._key_of(oid) FROM pg_class
     WHERE relkind IN ('r', 'p') AND relnamespace <> 'schemaevo_vault'::regnamespace
-      AND schemaevo._is_governed(oid) AND schemaevo.may_see(schemaevo._name_of(oid))
+      AND schemaevo._is_governed(oid) AND (schemaevo.is_viewer() OR schemaevo.may_see(schemaevo._name_of(oid)))
 $$;
 
 -- The present key comes from the catalog, so that a key added after the drop,
@@ -24,7 +24,7 @@ SELECT coalesce(live.table_name, t.name, l.table_name) AS table_name,
 FROM schemaevo.governed_tables() AS live
 FULL JOIN (schemaevo._lineage AS l LEFT JOIN schemaevo._table AS t ON t.id = l.table_id)
        ON t.name = live.table_name
-WHERE live.table_name IS NOT NULL OR schemaevo.is_admin();
+WHERE live.table_name IS NOT NULL OR schemaevo.is_viewer();
 
 COMMENT ON VIEW schemaevo.lineages IS 'the spans of time in which each table had one key';
 COMMENT ON COLUMN schemaevo.lineages.table_name IS 'the table';

@@ -4,6 +4,12 @@
 CREATE OR REPLACE VIEW schemaevo._seam_entries AS
 SELECT table_id, id, change_id, cause, column_name, status, hidden_by, reason FROM schemaevo._seam;
 
+-- How many of all the rows of the view "seams" are open or filling.
+CREATE OR REPLACE FUNCTION schemaevo._count_open_seams() RETURNS bigint
+    LANGUAGE sql STABLE
+    RETURN (SELECT count(*) FROM schemaevo._seam AS s JOIN schemaevo._table AS t ON t.id = s.table_id
+            WHERE status = 'open' AND hidden_by IS NULL AND NOT starts_with(t.name, 'schemaevo_vault.'));
+
 -- Opens a seam over a table's present rows, or reopens the column's latest, and
 -- returns its id. A null column means the whole table. See seam_open().
 CREATE OR REPLACE FUNCTION schemaevo._open_seam(relid oid, column_name text, may_differ boolean, reason text)

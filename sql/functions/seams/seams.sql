@@ -44,7 +44,7 @@ SELECT s.id, s.table_name, s.column_name,
        s.rows_filled, s.opened_at, s.change_id, s.cause, s.old_rows,
        CASE s.holds
            WHEN 'null' THEN 'NULL'
-           WHEN 'stand_in' THEN quote_literal(s.stand_in)
+           WHEN 'stand_in' THEN CASE WHEN is_own THEN quote_literal(s.stand_in) ELSE '?' END
            WHEN 'kept' THEN 'narrowed values'
            WHEN 'own' THEN 'values of their own'
            ELSE 'unknown values'
@@ -66,10 +66,12 @@ SELECT s.id, s.table_name, s.column_name,
                 THEN 'no rows: the table was empty'
             ELSE coalesce('rows where ' || nullif(concat_ws(' and ',
                 quote_ident(s.key_column)
-                    || CASE WHEN s.key_descends THEN ' >= ' ELSE ' <= ' END || s.key_bound,
+                    || CASE WHEN s.key_descends THEN ' >= ' ELSE ' <= ' END
+                    || CASE WHEN is_own THEN s.key_bound::text ELSE '?' END,
                 quote_ident(s.column_name) || CASE s.holds
                     WHEN 'null' THEN ' is NULL'
-                    WHEN 'stand_in' THEN ' is ' || quote_literal(s.stand_in) END), ''), 'all rows')
+                    WHEN 'stand_in' THEN ' is ' || CASE WHEN is_own THEN quote_literal(s.stand_in) ELSE '?' END
+                    END), ''), 'all rows')
        END AS covers,
        CASE WHEN s.status = 'open' THEN CASE s.source_kind
            WHEN 'column' THEN quote_ident(s.source_column)
@@ -79,7 +81,8 @@ SELECT s.id, s.table_name, s.column_name,
        END END AS suggested_source,
        CASE WHEN s.status = 'open' AND s.source_kind IN ('column', 'values')
             THEN s.source_kept_id END AS source_kept_id,
-       b.expression, b.predicate,
+       CASE WHEN is_own THEN b.expression ELSE schemaevo.masked(b.expression) END AS expression,
+       CASE WHEN is_own THEN b.predicate ELSE schemaevo.masked(b.predicate) END AS predicate,
        CASE WHEN s.status = 'closed' THEN 100
             WHEN b.seam_id IS NOT NULL
                 THEN least(99, 100 * b.rows_seen / greatest(b.rows_total, 1))
@@ -97,8 +100,9 @@ CROSS JOIN LATERAL (
         WHERE l.locktype = 'object' AND l.classid = 'schemaevo._seam'::regclass
           AND l.mode = 'ExclusiveLock' AND l.granted)
 ) AS run (is_live)
+CROSS JOIN schemaevo.may_see(s.table_name) AS is_own
 WHERE s.hidden_by IS NULL AND NOT starts_with(s.table_name, 'schemaevo_vault.')
-  AND schemaevo.may_see(s.table_name);
+  AND (is_own OR schemaevo.is_viewer());
 
 COMMENT ON VIEW schemaevo.seams IS 'the gaps that changes have left in the history of live tables and columns';
 COMMENT ON COLUMN schemaevo.seams.id IS 'identifies the seam to backfill and waive_seam';
@@ -122,6 +126,21 @@ COMMENT ON COLUMN schemaevo.seams.time_left IS 'roughly how long a running backf
 COMMENT ON COLUMN schemaevo.seams.closed_at IS 'when it was closed or waived';
 COMMENT ON COLUMN schemaevo.seams.closed_by IS 'who closed or waived it';
 COMMENT ON COLUMN schemaevo.seams.reason IS 'why it is in its present status';
+
+-- Raises an error unless the caller is an admin of a seam's table or, if that will do, its owner.
+CREATE OR REPLACE FUNCTION schemaevo._require_seam_right(seam bigint, owner_may boolean) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name constant text := (SELECT t.name FROM schemaevo._seam AS s JOIN schemaevo._table AS t ON t.id = s.table_id
+                           WHERE s.id = seam);
+BEGIN
+    IF NOT (schemaevo.is_admin(name) OR owner_may AND schemaevo.may_see(name)) THEN
+        RAISE EXCEPTION 'permission denied for seam %', seam
+            USING ERRCODE = 'insufficient_privilege',
+                  DETAIL = concat('It is for the admins of its table', CASE WHEN owner_may THEN ', and the owner' END, '.');
+    END IF;
+END
+$$;
 
 CREATE OR REPLACE FUNCTION schemaevo.waive_seam(seam_id bigint, reason text) RETURNS text
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_waive_seam';

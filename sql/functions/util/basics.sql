@@ -4,10 +4,6 @@
 -- functions are open to every role (see hooks/grants.sql), and do their
 -- own checks.
 
-CREATE OR REPLACE FUNCTION schemaevo.is_admin() RETURNS boolean
-    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_is_admin';
-COMMENT ON FUNCTION schemaevo.is_admin IS 'whether the current role may decide, and edit the policy';
-
 -- The current role or, inside an internal function, the role that it works for.
 CREATE OR REPLACE FUNCTION schemaevo._caller() RETURNS name
     LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_caller';
@@ -38,11 +34,6 @@ CREATE OR REPLACE FUNCTION schemaevo._name_of(relid oid) RETURNS text
 CREATE OR REPLACE FUNCTION schemaevo._owner_of(relid oid) RETURNS name
     LANGUAGE sql STABLE STRICT
     RETURN (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = relid);
-
-CREATE OR REPLACE FUNCTION schemaevo.may_see(table_name text, role_name text DEFAULT NULL) RETURNS boolean
-    LANGUAGE C STABLE AS 'MODULE_PATHNAME', 'schemaevo_may_see';
-COMMENT ON FUNCTION schemaevo.may_see IS
-    'whether the current role is an admin or owns the table; if there is no such table, whether it is the given role';
 
 -- Raises an error that names the argument if its value is null or blank.
 CREATE OR REPLACE FUNCTION schemaevo._require(argument text, value anyelement) RETURNS void

@@ -128,6 +128,7 @@ FROM (VALUES ('TABLE item', 'item'), ('TABLE item (id, qty)', 'item'), ('ALL TAB
              ('TABLES IN SCHEMA CURRENT_SCHEMA', 'item'), ('TABLE event', 'event'),
              ('TABLE misleading_parts.event_1', 'event'), ('TABLES IN SCHEMA misleading_parts', 'event')
      ) AS t (members, name);
+SELECT admin($$set_policy('set_unlogged', 'allow')$$) \gset
 SELECT archives(setup || '; ALTER TABLE item DROP note', NULL)
 FROM unnest(ARRAY['CREATE PUBLICATION feed FOR TABLE event',
                   'CREATE PUBLICATION feed FOR TABLES IN SCHEMA misleading_parts',

@@ -19,7 +19,7 @@ SELECT is(jsonb_object_agg(change_class, action), '{
     "rename_value": "confirm", "drop_column": "retire", "drop_table": "archive",
     "drop_partition": "confirm", "narrow_type": "block", "convert_type": "block",
     "change_key": "block", "tighten_constraint": "allow", "relax_constraint": "allow",
-    "long_lock": "allow", "share_retired": "confirm", "replace_table": "allow"}',
+    "long_lock": "allow", "share_retired": "confirm", "replace_table": "allow", "set_unlogged": "block"}',
     'the defaults') FROM schemaevo.policy WHERE scope = '*';
 
 -- Each action.

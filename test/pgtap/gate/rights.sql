@@ -45,7 +45,7 @@ SELECT throws_ok(statement, '42501', NULL, statement) FROM unnest(ARRAY[
     'ALTER EXTENSION schemaevo ADD TABLE item', 'ALTER TABLE item SET SCHEMA schemaevo_vault',
     'CREATE TABLE schemaevo.mine ()', 'DELETE FROM schemaevo._change',
     'UPDATE schemaevo._proposal SET status = ''approved''',
-    'UPDATE schemaevo.windows SET expires_at = ''infinity''',
+    'UPDATE schemaevo._window SET expires_at = ''infinity''',
     'SELECT schemaevo._run_as(''gate_super'', ''SELECT 1'')',
     format('SELECT schemaevo.approve(%s)', :p), format('SELECT schemaevo.apply(%s)', :p),
     format('SELECT schemaevo.reject(%s)', :p), format('SELECT schemaevo._approve(%s, NULL, NULL)', :p),
@@ -72,7 +72,7 @@ FROM pg_class AS c JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum = 1
 WHERE c.relnamespace = 'schemaevo'::regnamespace AND c.relkind = 'r' AND c.relname <> '_outbox';
 SELECT throws_ok(statement, '42501', NULL, statement) FROM unnest(ARRAY[
     'INSERT INTO schemaevo._outbox VALUES (''p'', 1, ''{}'')',
-    'INSERT INTO schemaevo.windows VALUES (1, ''gate_writer'', ''mine'', ''me'', now(), ''infinity'')'
+    'INSERT INTO schemaevo._window VALUES (1, ''gate_writer'', ''mine'', ''me'', now(), ''infinity'')'
     ]) AS statement;
 RESET ROLE;
 

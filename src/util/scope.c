@@ -1,6 +1,6 @@
 /*
  * scope.c
- *	  The patterns that say which tables a rule is for.
+ *	  The patterns that say which tables a rule or an admin is for.
  *
  * As in psql's patterns, letters outside double quotes fold to lower case, and
  * a star inside them is only a star.
@@ -15,11 +15,12 @@
 #include "utils/builtins.h"
 
 #include "util/names.h"
-#include "change/scope.h"
+#include "util/scope.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_canonical_scope);
 PG_FUNCTION_INFO_V1(schemaevo_scope_is_exact);
 PG_FUNCTION_INFO_V1(schemaevo_scope_rank);
+PG_FUNCTION_INFO_V1(schemaevo_scopes_overlap);
 
 static Scope *
 scope_allocate(size_t elements)
@@ -93,11 +94,9 @@ parse_name(Scope *scope, const char **text)
 		   scope->length - start - stars < NAMEDATALEN;
 }
 
-/*
- * Parses a scope as set_policy() takes it. Raises an error if it is malformed.
- */
+/* Parses a scope as set_policy() takes it. Returns NULL if it is malformed. */
 Scope *
-scope_parse(const char *text)
+scope_try_parse(const char *text)
 {
 	const char *next = strcmp(text, "*") == 0 ? "*.*" : text;
 	Scope *scope = scope_allocate(strlen(next));
@@ -108,6 +107,17 @@ scope_parse(const char *text)
 		if (parse_name(scope, &next) && *next == '\0')
 			return scope;
 	}
+	return NULL;
+}
+
+/* The same, but raises an error for a malformed one. */
+Scope *
+scope_parse(const char *text)
+{
+	Scope *scope = scope_try_parse(text);
+
+	if (scope != NULL)
+		return scope;
 	ereport(
 		ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 		errmsg("malformed scope \"%s\"", text),
@@ -131,7 +141,8 @@ scope_of_table(const char *schema, const char *table)
 
 /*
  * Whether a pattern matches a scope_of_table(). Both have exactly one dot, so
- * no star can swallow it and still match.
+ * no star can swallow it and still match. Given another pattern in place of the
+ * table, it says whether the first matches all that the second does.
  */
 bool
 scope_matches(const Scope *pattern, const Scope *table)
@@ -241,4 +252,54 @@ schemaevo_scope_rank(PG_FUNCTION_ARGS)
 					   scope_parse(text_to_cstring(PG_GETARG_TEXT_PP(1)))))
 		PG_RETURN_NULL();
 	PG_RETURN_INT32(scope_rank(scope));
+}
+
+/* Compares two names of patterns from one end, up to the first star in either.
+ */
+static bool
+ends_agree(const uint16 *a, const uint16 *b, int count, int step)
+{
+	for (; count > 0 && *a != SCOPE_STAR && *b != SCOPE_STAR;
+		 count--, a += step, b += step)
+		if (*a != *b)
+			return false;
+	return true;
+}
+
+/* If each has a star, a name can have whatever both need between its ends. */
+static bool
+names_may_overlap(const uint16 *a, int a_length, const uint16 *b, int b_length)
+{
+	int shorter = Min(a_length, b_length);
+
+	return ends_agree(a, b, shorter, 1) &&
+		   ends_agree(a + a_length - 1, b + b_length - 1, shorter, -1);
+}
+
+static int
+dot_of(const Scope *scope)
+{
+	int dot = 0;
+
+	while (scope->elements[dot] != SCOPE_DOT)
+		dot++;
+	return dot;
+}
+
+/*
+ * _scopes_overlap(a text, b text) returns boolean: whether some table may match
+ * both. Where one has no star in its schema or in its table, it may err
+ * towards true.
+ */
+Datum
+schemaevo_scopes_overlap(PG_FUNCTION_ARGS)
+{
+	Scope *a = scope_parse(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+	Scope *b = scope_parse(text_to_cstring(PG_GETARG_TEXT_PP(1)));
+	int i = dot_of(a);
+	int j = dot_of(b);
+
+	PG_RETURN_BOOL(names_may_overlap(a->elements, i, b->elements, j) &&
+				   names_may_overlap(a->elements + i + 1, a->length - i - 1,
+									 b->elements + j + 1, b->length - j - 1));
 }

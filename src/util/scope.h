@@ -1,6 +1,6 @@
 /*
  * scope.h
- *	  The patterns that say which tables a rule is for.
+ *	  The patterns that say which tables a rule or an admin is for.
  */
 #ifndef SCHEMAEVO_SCOPE_H
 #define SCHEMAEVO_SCOPE_H
@@ -20,6 +20,7 @@ typedef struct Scope
 	uint16 elements[FLEXIBLE_ARRAY_MEMBER];
 } Scope;
 
+extern Scope *scope_try_parse(const char *text);
 extern Scope *scope_parse(const char *text);
 extern Scope *scope_of_table(const char *schema, const char *table);
 

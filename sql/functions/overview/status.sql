@@ -1,25 +1,4 @@
--- What looks across all the topics: the queue and status().
-
-CREATE OR REPLACE VIEW schemaevo.pending WITH (security_barrier) AS
-SELECT id, status, table_name, column_name, change_class, action,
-       concat(summary, ' (' || terms || ')') AS summary, mapping, statement, can_apply,
-       proposed_by, proposed_at, decided_by, decided_at, reason, expires_at,
-       schemaevo.affected(p.table_name, p.column_name) AS affected, message_id, occurrences, terms
-FROM schemaevo.proposals AS p WHERE p.status = 'pending' ORDER BY p.id;
-
-COMMENT ON VIEW schemaevo.pending IS 'the proposals that wait for a decision, oldest first';
-COMMENT ON COLUMN schemaevo.pending.affected IS 'how many things depend on what it changes';
-DO $$
-DECLARE
-    c record;
-BEGIN
-    FOR c IN SELECT attname, col_description(attrelid, attnum) AS comment FROM pg_attribute
-             WHERE attrelid = 'schemaevo.proposals'::regclass LOOP
-        EXECUTE format('COMMENT ON COLUMN schemaevo.pending.%I IS %L', c.attname, c.comment);
-    END LOOP;
-END
-$$;
-COMMENT ON COLUMN schemaevo.pending.summary IS 'that change in words, with any terms';
+-- status(): what looks across all the topics.
 
 -- What is wrong with the extension's event triggers, or null. Each is named after
 -- its function, and the names matter, since triggers fire in their order.
@@ -56,6 +35,26 @@ LANGUAGE sql AS $$
     ORDER BY a.query_start, w.pid
 $$;
 
+-- A role that gets no metrics counts the rows that it sees, and is told so.
+CREATE OR REPLACE FUNCTION schemaevo._status_counts() RETURNS TABLE (item text, value text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    whole constant jsonb := (SELECT jsonb_object_agg(m.name, m.value) FROM schemaevo.metrics AS m);
+BEGIN
+    RETURN QUERY VALUES
+        ('pending proposals', coalesce(whole ->> 'pending_proposals',
+                                       (SELECT count(*)::text FROM schemaevo.proposals WHERE status = 'pending'))),
+        ('open windows', coalesce(whole ->> 'open_windows', (SELECT count(*)::text FROM schemaevo.windows))),
+        ('kept', coalesce(whole ->> 'kept_entries' || ' (' || pg_size_pretty((whole -> 'kept_bytes')::numeric) || ')',
+                          (SELECT format('%s (%s)', count(*), pg_size_pretty(coalesce(sum(bytes), 0)))
+                           FROM schemaevo.kept))),
+        ('open seams', coalesce(whole ->> 'open_seams',
+                                (SELECT count(*)::text FROM schemaevo.seams WHERE status IN ('open', 'filling'))));
+    RETURN QUERY SELECT 'counts', 'partial: only what concerns your role; viewers and pg_monitor get the whole'
+    WHERE whole IS NULL;
+END
+$$;
+
 -- The body of status().
 CREATE OR REPLACE FUNCTION schemaevo._status() RETURNS TABLE (item text, value text)
 LANGUAGE plpgsql AS $$
@@ -67,12 +66,8 @@ BEGIN
         ('notifications', CASE current_setting('schemaevo.notify')
             WHEN 'auto' THEN CASE current_setting('max_prepared_transactions') WHEN '0' THEN 'on'
                              ELSE 'off, since the server allows prepared transactions' END
-            ELSE current_setting('schemaevo.notify') END),
-        ('pending proposals', (SELECT count(*)::text FROM schemaevo.proposals WHERE status = 'pending')),
-        ('open windows', (SELECT count(*)::text FROM schemaevo.windows)),
-        ('kept', (SELECT format('%s (%s)', count(*), pg_size_pretty(coalesce(sum(bytes), 0)))
-                  FROM schemaevo.kept)),
-        ('open seams', (SELECT count(*)::text FROM schemaevo.seams WHERE status IN ('open', 'filling')));
+            ELSE current_setting('schemaevo.notify') END);
+    RETURN QUERY SELECT * FROM schemaevo._status_counts();
     RETURN QUERY
     SELECT 'unfinished copy', format('entry %s, column %I of %s: %s%% copied; %s', id, column_name, table_name, progress,
                                      CASE WHEN schemaevo._copier_is_running() THEN 'a worker is on it'
@@ -90,15 +85,18 @@ BEGIN
     SELECT 'replaced table', format('%s was %s until a swap', name, former_name) COLLATE "default"
     FROM schemaevo._table JOIN pg_class ON oid = to_regclass(name)
     WHERE former_name IS NOT NULL AND relnamespace <> 'schemaevo_vault'::regnamespace
-      AND NOT relispartition AND schemaevo.may_see(name)
+      AND NOT relispartition AND (schemaevo.is_viewer() OR schemaevo.may_see(name))
     ORDER BY name;
     RETURN QUERY SELECT 'waiting for a lock', * FROM schemaevo._waiting_statements();
 
-    IF schemaevo.is_admin() THEN
+    IF schemaevo.is_viewer() THEN
         RETURN QUERY
-        SELECT 'admins', concat_ws(', ', 'superusers', string_agg(a.grantee::regrole::text, ', '))
-        FROM pg_type, aclexplode(typacl) AS a
-        WHERE oid = 'schemaevo._admin'::regtype AND a.grantee <> typowner;
+        SELECT 'admins', concat_ws(', ', 'superusers', string_agg(
+            concat(role_id::regrole, ' (' || nullif(scope, '*') || ')'), ', ' ORDER BY role_id, scope)) COLLATE "default"
+        FROM schemaevo._rights WHERE is_admin
+        UNION ALL
+        SELECT 'viewers', string_agg(role_id::regrole::text, ', ' ORDER BY role_id)
+        FROM schemaevo._rights WHERE NOT is_admin HAVING count(*) > 0;
     END IF;
     RETURN QUERY SELECT * FROM schemaevo._pipeline_status();
 END
