@@ -14,6 +14,9 @@ CREATE TABLE schemaevo._table (
 );
 
 -- Every governed statement writes here, so it has one index and no trigger.
+--
+-- A connection that has loaded an older library goes on writing here after an update, so
+-- whatever is new goes into "detail". Its member "session" has the login and the application.
 CREATE TABLE schemaevo._change (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
     changed_at timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -27,9 +30,7 @@ CREATE TABLE schemaevo._change (
     action text NOT NULL,
     outcome text NOT NULL,
     statement text NOT NULL,
-    detail jsonb NOT NULL,
-    login_name text,  -- null, like the next, in a row from 0.1.0
-    application_name text
+    detail jsonb NOT NULL
 );
 
 -- Rows appear with a table's first key change. Until then it is in lineage 1.

@@ -33,6 +33,14 @@ is_in_schema(const RangeVar *name, const char *schema)
 	return name->schemaname != NULL && strcmp(name->schemaname, schema) == 0;
 }
 
+/* The last two find the roles of the rows in a dump of 0.1.0. */
+static bool
+has_load_trigger(const char *table)
+{
+	return strcmp(table, DUMP_TABLE) == 0 || strcmp(table, "_proposal") == 0 ||
+		   strcmp(table, "_window") == 0;
+}
+
 /* pg_restore --disable-triggers would stop the trigger that loads the rows. */
 static void
 keep_load_trigger(AlterTableStmt *stmt)
@@ -40,7 +48,7 @@ keep_load_trigger(AlterTableStmt *stmt)
 	ListCell *cell;
 
 	if (!is_in_schema(stmt->relation, SCHEMAEVO_NAME) ||
-		strcmp(stmt->relation->relname, DUMP_TABLE) != 0)
+		!has_load_trigger(stmt->relation->relname))
 		return;
 	foreach(cell, stmt->cmds)
 	{

@@ -54,7 +54,8 @@ evidence_add_to_request(StringInfo json, const Capture *capture,
 	json_add_bool(json, "by_author",
 				  capture->role == GetUserId() ||
 					  compat_can_set_role(GetUserId(), capture->role));
-	json_add(json, "filed_by", GetUserNameFromId(GetUserId(), false));
+	if (capture->role != GetUserId())
+		json_add(json, "filed_by", GetUserNameFromId(GetUserId(), false));
 	json_add_id(json, "login_id", GetSessionUserId());
 	json_add(json, "login_name", GetUserNameFromId(GetSessionUserId(), false));
 	json_add(json, "application_name", application_name);

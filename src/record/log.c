@@ -37,8 +37,6 @@ enum
 	LOG_OUTCOME,
 	LOG_STATEMENT,
 	LOG_DETAIL,
-	LOG_LOGIN_NAME,
-	LOG_APPLICATION_NAME,
 	LOG_NATTS
 };
 
@@ -68,6 +66,18 @@ schemaevo_announce(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* Adds a member to a finished JSON object, as _session() does in SQL. */
+static void
+add_session(StringInfo json)
+{
+	json->data[--json->len] = '\0';
+	json_add_key(json, "session");
+	appendStringInfoChar(json, '{');
+	json_add(json, "login", GetUserNameFromId(GetSessionUserId(), false));
+	json_add(json, "application", application_name);
+	appendStringInfoString(json, "}}");
+}
+
 static void
 log_change(const Change *change, const char *statement)
 {
@@ -82,6 +92,7 @@ log_change(const Change *change, const char *statement)
 		table_id = change->table_id;
 	initStringInfo(&detail);
 	change_append_detail(&detail, change);
+	add_session(&detail);
 
 	values[LOG_ID] = Int64GetDatum(change->id);
 	values[LOG_CHANGED_AT] = TimestampTzGetDatum(GetCurrentTimestamp());
@@ -104,9 +115,6 @@ log_change(const Change *change, const char *statement)
 		CStringGetTextDatum(change_outcome_name(change->outcome));
 	values[LOG_STATEMENT] = CStringGetTextDatum(statement);
 	values[LOG_DETAIL] = JsonbPGetDatum(json_parse(detail.data));
-	values[LOG_LOGIN_NAME] =
-		CStringGetTextDatum(GetUserNameFromId(GetSessionUserId(), false));
-	values[LOG_APPLICATION_NAME] = CStringGetTextDatum(application_name);
 	store_insert("_change", LOG_NATTS, values, nulls);
 }
 

@@ -79,8 +79,12 @@ class Database:
 
     def session(self, user: str) -> Session:
         """A new session."""
-        self._sessions.append(Session(self.server, self.name, user))
-        return self._sessions[-1]
+        return self.adopt(Session(self.server, self.name, user))
+
+    def adopt(self, session: Session) -> Session:
+        """Have a session closed with the others."""
+        self._sessions.append(session)
+        return session
 
     def usual(self, user: str) -> Session:
         """The same session for this user each time."""

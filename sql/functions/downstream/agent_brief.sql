@@ -141,7 +141,7 @@ LANGUAGE sql AS $$
         'change', jsonb_build_object(
             'id', j.change_id, 'table_name', c.table_name, 'column_name', c.column_name,
             'change_class', c.change_class, 'outcome', c.outcome, 'statement', c.statement,
-            'intent', schemaevo._agent_intent(c), 'detail', c.detail))
+            'intent', schemaevo._agent_intent(c), 'detail', c.detail - 'session'))
     FROM schemaevo._agent_live_job AS j
     JOIN schemaevo._consumer AS k ON k.id = j.consumer_id
     LEFT JOIN schemaevo._patch AS p ON p.id = j.patch_id

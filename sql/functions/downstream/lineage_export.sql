@@ -102,7 +102,7 @@ LANGUAGE sql STABLE AS $$
     SELECT jsonb_build_object(
         'changeId', c.id, 'changeClass', c.change_class, 'action', c.action, 'outcome', c.outcome,
         'column', c.column_name, 'role', c.role_name, 'statement', c.statement,
-        'proposalId', c.proposal_id, 'detail', c.detail,
+        'proposalId', c.proposal_id, 'detail', c.detail - 'session',
         'mapping', CASE
             WHEN c.change_class = 'rename_column'
                 THEN jsonb_build_object(c.column_name, c.detail -> 'new_name')

@@ -40,7 +40,7 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
         'CASE WHEN r.id IN (SELECT id FROM schemaevo.proposals WHERE status = ''stale'') THEN ''stale'' ELSE r.status END')),
     ('_vote', 'proposals', 'r.proposal_id IN (TABLE own_proposals)', NULL),
     ('_window', 'windows', 'schemaevo.may_see(NULL, pg_get_userbyid(r.role_id))', NULL),
-    ('_audit', 'audit', 'r.id IN (TABLE schemaevo._own_audit)', NULL),
+    ('_audit', 'audit', 'r.id IN (TABLE schemaevo._own_audit) OR schemaevo._is_dumped_event(r.event, r.subject)', NULL),
 
     ('_seam', 'seams', 'r.id IN (TABLE own_seams)', NULL),
     ('_backfill', 'seams', 'r.seam_id IN (TABLE own_seams)', NULL),
@@ -75,6 +75,14 @@ CREATE OR REPLACE FUNCTION schemaevo._is_dumped_scope(scope text) RETURNS boolea
 LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN NOT schemaevo.scope_is_exact(scope) OR schemaevo.may_see(scope) THEN true
                 ELSE has_table_privilege(schemaevo._caller(), to_regclass(scope), 'SELECT') IS NOT FALSE END
+$$;
+
+-- Whether the caller is the database's owner, whose dump has the rights and rules, and so who set them.
+CREATE OR REPLACE FUNCTION schemaevo._is_dumped_event(event text, subject text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT pg_has_role(schemaevo._caller(), 'pg_database_owner', 'USAGE')
+           AND CASE WHEN event IN ('set_policy', 'reset_policy') THEN schemaevo._is_dumped_scope(subject)
+                    ELSE event NOT IN ('propose', 'approve', 'reject', 'open_window', 'close_window') END
 $$;
 
 -- The expression for a column that says when an approval or a window ends, if those have all

@@ -105,7 +105,7 @@ FROM schemaevo._proposal AS p,
                      (SELECT max(value::integer) FROM jsonb_each_text(p.occurrences))
              ) AS granted (moves, most_occurrences),
      LATERAL (SELECT p.mapping IS NOT NULL AND NOT p.is_mapping_named AND granted.moves IS NOT NULL
-                     AND nullif(p.message_id, '00000000-0000-0000-0000-000000000000') IS NULL
+                     AND p.message_id IS NULL
                      AND p.mapping IS NOT DISTINCT FROM (
                          SELECT jsonb_object_agg(c ->> 'column_name', c -> 'detail' -> 'new_name')
                          FROM jsonb_array_elements(p.changes) AS c
@@ -119,8 +119,7 @@ SELECT p.id, state AS status, table_name, column_name, change_class, action,
        mapping, CASE WHEN is_own THEN statement ELSE schemaevo.masked(statement) END AS statement,
        origin = 'alone' AND p.id NOT IN (SELECT proposal_id FROM schemaevo._proposal_waiters) AS can_apply,
        coalesce(author, proposed_by) AS proposed_by, proposed_at, decided_by,
-       decided_at, reason, expires_at,
-       nullif(message_id, '00000000-0000-0000-0000-000000000000') AS message_id,
+       decided_at, reason, expires_at, message_id,
        CASE WHEN changes @? '$[*] ? (@.change_class == "convert_type" && exists (@.signature))'
             THEN coalesce(most_occurrences, 1) END AS occurrences,
        terms, login_name, application_name, lock_mode, rewrites
@@ -279,7 +278,8 @@ BEGIN
            (request ->> 'role_id')::oid, by_author, (request ->> 'login_id')::oid, request ->> 'login_name',
            request ->> 'application_name', request ->> 'lock_mode', (request -> 'rewrites')::boolean
     RETURNING id INTO filed;
-    PERFORM schemaevo._audit_proposal(filed, strictest ->> 'table_name', request ->> 'filed_by',
+    PERFORM schemaevo._audit_proposal(filed, strictest ->> 'table_name',
+                                      coalesce(request ->> 'filed_by', request ->> 'role'),
                                       request ->> 'login_name', request ->> 'application_name');
     PERFORM schemaevo._announce('proposal', filed);
     RETURN filed;

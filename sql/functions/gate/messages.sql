@@ -37,13 +37,11 @@ BEGIN
 END
 $$;
 
--- The proposals that are for a message, with those of a dump of 0.1.0 that was
--- loaded without triggers.
+-- The proposals that are for a message.
 CREATE OR REPLACE VIEW schemaevo._message_proposals AS
-SELECT m.message_id, m.statement, p.id, p.status, p.state,
+SELECT p.message_id, p.statement, p.id, p.status, p.state,
        concat(p.summary, ' (' || p.terms || ')') AS summary, p.author AS proposed_by, p.proposed_at
-FROM schemaevo._proposal_now AS p, schemaevo._migrate_message(p.message_id, p.statement) AS m
-WHERE p.message_id IS NOT NULL AND m.message_id IS NOT NULL;
+FROM schemaevo._proposal_now AS p WHERE p.message_id IS NOT NULL;
 
 -- The trigger that applies _migrate_message() to a row.
 CREATE OR REPLACE FUNCTION schemaevo._migrate_proposal() RETURNS trigger

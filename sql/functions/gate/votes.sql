@@ -19,7 +19,7 @@ CREATE OR REPLACE FUNCTION schemaevo._is_proposer(p schemaevo._proposal_now) RET
     LANGUAGE sql STABLE
     RETURN ((p).login_id = schemaevo._role_id(session_user)
             OR session_user = coalesce((p).login_name, (p).proposed_by)
-            OR EXISTS (SELECT FROM schemaevo._change
+            OR EXISTS (SELECT FROM schemaevo._changes_seen
                        WHERE id > (p).id AND proposal_id = (p).id AND login_name = session_user)) IS TRUE;
 
 -- Counts this login's approval of a locked proposal. Those for another mapping no longer

@@ -13,9 +13,12 @@ ALTER TABLE schemaevo._table ENABLE ALWAYS TRIGGER invalidate_caches;
 -- A stored name says nothing of who may see a row: another owner's table may
 -- have it by now. Without a live table, the row is for those it then concerned.
 CREATE OR REPLACE VIEW schemaevo._changes_seen AS
-SELECT c.*, schemaevo.may_see(t.name, c.role_name)
-            OR (c.detail ? 'owner' AND schemaevo.may_see(t.name, c.detail ->> 'owner'))
-            OR (t.name IS NULL AND schemaevo.is_admin(c.table_name)) AS is_own
+SELECT c.id, changed_at, transaction_id, table_id, proposal_id, role_name, table_name, column_name, change_class,
+       action, outcome, statement, detail - 'session' AS detail,
+       detail #>> '{session, login}' AS login_name, detail #>> '{session, application}' AS application_name,
+       schemaevo.may_see(t.name, c.role_name)
+       OR (c.detail ? 'owner' AND schemaevo.may_see(t.name, c.detail ->> 'owner'))
+       OR (t.name IS NULL AND schemaevo.is_admin(c.table_name)) AS is_own
 FROM schemaevo._change AS c
 LEFT JOIN schemaevo._table AS t ON t.id = c.table_id AND NOT starts_with(t.name, 'schemaevo_vault.');
 
@@ -69,6 +72,11 @@ LANGUAGE sql STRICT AS $$
     SELECT id FROM schemaevo._table WHERE name = table_name;
 $$;
 
+-- The member of a row's detail that says where it came from.
+CREATE OR REPLACE FUNCTION schemaevo._session(login_name text, application_name text) RETURNS jsonb
+    LANGUAGE sql STABLE
+    RETURN jsonb_build_object('session', jsonb_build_object('login', login_name, 'application', application_name));
+
 -- Logs something that the caller did through one of the extension's functions.
 CREATE OR REPLACE FUNCTION schemaevo._log(table_id bigint, table_name text, column_name text,
                                change_class text, statement text, detail jsonb)
@@ -77,11 +85,11 @@ DECLARE
     logged bigint;
 BEGIN
     INSERT INTO schemaevo._change AS c (table_id, role_name, table_name, column_name,
-                                        change_class, action, outcome, statement, detail, login_name, application_name)
+                                        change_class, action, outcome, statement, detail)
     VALUES (table_id, schemaevo._caller(), table_name, column_name, change_class,
             'allow', 'applied', statement,
-            detail || jsonb_strip_nulls(jsonb_build_object('lock_wait_us', nullif(schemaevo._time_waited(), 0))),
-            session_user, current_setting('application_name'))
+            detail || jsonb_strip_nulls(jsonb_build_object('lock_wait_us', nullif(schemaevo._time_waited(), 0)))
+                   || schemaevo._session(session_user, current_setting('application_name')))
     RETURNING c.id INTO logged;
     PERFORM schemaevo._announce('change', logged);
     RETURN logged;
@@ -98,9 +106,10 @@ DECLARE
 BEGIN
     FOR logged IN
         INSERT INTO schemaevo._change (table_id, proposal_id, role_name, table_name, column_name,
-                                       change_class, action, outcome, statement, detail, login_name, application_name)
+                                       change_class, action, outcome, statement, detail)
         SELECT t.id, proposal, role_name, c.table_name, c.column_name, c.change_class, c.action,
-               outcome, statement, c.detail || jsonb_build_object('owner', c.owner), login_name, application_name
+               outcome, statement,
+               c.detail || jsonb_build_object('owner', c.owner) || schemaevo._session(login_name, application_name)
         FROM jsonb_to_recordset(changes)
              AS c (table_id bigint, table_name text, column_name text, change_class text,
                    action text, owner text, detail jsonb)

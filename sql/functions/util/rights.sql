@@ -72,7 +72,8 @@ BEGIN
     PERFORM schemaevo._require_role(role);
     pattern := schemaevo._canonical_scope(coalesce(pattern, ''));
     PERFORM schemaevo._audit_event('grant_admin', role, why, jsonb_build_object('scope', pattern));
-    RAISE LOG 'schemaevo: role "%" granted admin of % to role "%"', schemaevo._caller(), pattern, role;
+    RAISE LOG 'schemaevo: role "%" granted admin% to role "%"', schemaevo._caller(),
+        concat(' of ' || nullif(pattern, '*')), role;
     IF pattern = '*' THEN
         EXECUTE format('GRANT USAGE ON TYPE schemaevo._admin TO %I', role);
         RETURN format('role %I and its members are now admins', role);
@@ -112,7 +113,8 @@ BEGIN
         EXECUTE format('REVOKE USAGE ON TYPE schemaevo._scoped_admin FROM %I', role);
     END IF;
     PERFORM schemaevo._audit_event('revoke_admin', role, why, jsonb_build_object('scope', pattern));
-    RAISE LOG 'schemaevo: role "%" revoked admin of % from role "%"', schemaevo._caller(), coalesce(pattern, '*'), role;
+    RAISE LOG 'schemaevo: role "%" revoked admin% from role "%"', schemaevo._caller(),
+        concat(' of ' || nullif(pattern, '*')), role;
     RETURN format(CASE WHEN others IS NOT NULL THEN 'role %I is still an admin of %s'
                        WHEN has_type_privilege(grantee, 'schemaevo._admin', 'USAGE')
                          OR has_type_privilege(grantee, 'schemaevo._scoped_admin', 'USAGE')

@@ -17,16 +17,5 @@ SELECT results_eq(
              ('9d1c0b7e-52f3-8a41-6c0e-77aa03b1f2d4'::uuid, 'ALTER TABLE public.item RENAME COLUMN a TO b')$$,
     'a message''s id moves from the comment to the column');
 
-ALTER TABLE schemaevo._proposal DISABLE TRIGGER migrate;
-INSERT INTO schemaevo._proposal (table_name, change_class, action, summary, changes, signatures, statement,
-                                 origin, settings, proposed_by)
-VALUES ('public.item', 'drop_table', 'confirm', '', '[]', '{}',
-        'DROP TABLE /* from the source: 11111111-52f3-8a41-6c0e-77aa03b1f2d4 */ public.item CASCADE',
-        'transaction', '{}', current_user);
-SELECT results_eq(
-    $$SELECT statement FROM schemaevo._message_proposals
-      WHERE message_id = '11111111-52f3-8a41-6c0e-77aa03b1f2d4'$$,
-    ARRAY['DROP TABLE public.item CASCADE'], 'a message finds its proposal after a load without triggers');
-
 SELECT * FROM finish();
 ROLLBACK;

@@ -504,7 +504,7 @@ def test_rows_stream_and_keep_their_text(db, copy):
 
 def test_only_a_superuser_loads_rows(db):
     load = "INSERT INTO schemaevo._dump VALUES (%s, %s)"
-    rule = ["*", "rename_column", "allow"]
+    rule = ["*", "rename_column", "allow", "0"]
     db.admin.run("GRANT INSERT ON schemaevo._dump TO app")
     db.owner.fails("42501", load, "_rule", rule)
     db.admin.fails("55000", load, "_rule", [*rule, "from a later version"])

@@ -240,7 +240,7 @@ def test_installing(cluster):
             f"SELECT schemaevo.approve({number})",
             f"SELECT schemaevo._approve({number}, NULL, NULL)",
             "UPDATE schemaevo._proposal SET status = 'approved'",
-            "UPDATE schemaevo.windows SET reason = ''",
+            "UPDATE schemaevo._window SET reason = ''",
             "TABLE schemaevo._change",
             "SELECT setval('schemaevo._id', 1)",
             "CREATE TABLE schemaevo.t ()",

@@ -12,9 +12,40 @@ def owned_by_app(db):
     return app
 
 
-def test_an_owner_who_is_no_admin_cannot_backfill(db):
-    with pytest.raises(errors.InsufficientPrivilege):
-        owned_by_app(db).backfill("'x'")
+def test_an_owner_backfills_with_its_own_rights_but_cannot_waive(db):
+    app = owned_by_app(db)
+    db.run("CREATE TABLE secret AS SELECT 'x' AS word")
+    with pytest.raises(errors.InsufficientPrivilege, match="table secret"):
+        app.backfill("(SELECT word FROM secret)")
+    app.fails("42501", "SELECT schemaevo.waive_seam(%s, 'x')", app.seam("id"))
+    app.backfill("current_user")
+    assert db.count("t", "b = 'app'") == 10
+    assert app.seam("status, closed_by") == ("closed", "app")
+
+
+def test_a_writer_or_a_viewer_cannot_backfill(db):
+    owned_by_app(db)
+    db.run("""CREATE ROLE writer LOGIN; GRANT ALL ON t TO writer;
+              SELECT schemaevo.grant_viewer('writer')""")
+    with pytest.raises(errors.InsufficientPrivilege, match="for seam"):
+        db.session("writer").backfill("'x'")
+    assert db.count("t", "b IS NULL") == 10
+
+
+@pytest.mark.parametrize("changes_hands", [False, True])
+def test_kept_values_fill_only_for_the_owner_that_had_them(db, changes_hands):
+    app = db.session("app")
+    db.run("SELECT schemaevo.set_policy('drop_column', 'archive')")
+    app.run("""CREATE TABLE t (id int PRIMARY KEY, pin int);
+               INSERT INTO t VALUES (1, 1234); ALTER TABLE t DROP pin""")
+    app.run("ALTER TABLE t ADD pin int")
+    if changes_hands:
+        db.run("CREATE ROLE heir LOGIN; ALTER TABLE t OWNER TO heir")
+        with pytest.raises(errors.InsufficientPrivilege, match="kept values"):
+            db.session("heir").backfill()
+        assert db.value("SELECT pin FROM t") is None
+    (db if changes_hands else app).backfill()
+    assert db.value("SELECT pin FROM t") == 1234
 
 
 def test_an_admin_has_only_its_own_rights(db):

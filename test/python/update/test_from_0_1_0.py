@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 CURRENT = control(SOURCE, "default_version")
 UPDATE = "ALTER EXTENSION schemaevo UPDATE"
 WAYS = ("updated", "psql", "pg_restore", "without_triggers")
+CHANGED_FUNCTIONS = "_|restore|(re)?set_policy|[a-z]+_admin|close_window"
 
 ITEM = "CREATE TABLE item (id int PRIMARY KEY, qty int, note text);"
 
@@ -668,7 +669,7 @@ def test_a_dump_restores_without_its_grants_on_internal_functions(world):
     db = Db.named(server, "regranted")
     server.run("sh", "-ec", f"""
         pg_restore -l {world.granted_dump} |
-            grep -Ev 'ACL schemaevo FUNCTION (_|restore)' \\
+            grep -Ev 'ACL schemaevo FUNCTION ({CHANGED_FUNCTIONS})' \\
             > {server.folder}/list
         pg_restore -1 -L {server.folder}/list -d regranted \\
             {world.granted_dump}""")

@@ -1,6 +1,5 @@
 -- Viewers, admins of a scope, approvers, and the record of who did what. This comes after
 -- vault_owners.sql, which makes the type _role.
-ALTER TABLE schemaevo._change ADD login_name text, ADD application_name text;
 ALTER TABLE schemaevo._rule ADD approvers integer NOT NULL DEFAULT 0;
 ALTER TABLE schemaevo._proposal
     ADD proposed_by_id schemaevo._role, ADD filed_by_author boolean, ADD login_id schemaevo._role,
