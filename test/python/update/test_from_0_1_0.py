@@ -589,6 +589,16 @@ def test_rules_and_windows_hold(db):
                   "WHERE table_name = 'public.windowed'") == "t"
 
 
+def test_old_windows_are_in_the_audit_and_bound_to_their_role(db):
+    assert db.sql("""SELECT event, role_name, reason FROM schemaevo.audit
+                     WHERE subject = 'clerk'""") == (
+        "open_window|postgres|a deploy")
+    assert db.sql("""BEGIN;
+        ALTER ROLE clerk RENAME TO teller; CREATE ROLE clerk;
+        SELECT role_name FROM schemaevo.windows WHERE reason = 'a deploy';
+        ROLLBACK""") == "teller"
+
+
 def test_a_backfill_resumes(db):
     seam = ("SELECT id, status, rows_filled FROM schemaevo.seams "
             "WHERE column_name = 'total'")
