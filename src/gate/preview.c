@@ -133,16 +133,18 @@ names_missing_object(int code)
 }
 
 /*
- * An error from before the first row, and from no user's function, can quote
- * nothing but the statement.
+ * Planning a table sets "withheld" before any expression is evaluated. An error
+ * from before that can quote only the statement, unless a function raised it.
  */
 static bool
 may_show_error(const Finding *finding, const ErrorData *error)
 {
 	const Preview *preview = finding->preview;
 
+	if (finding->withheld != NULL)
+		return false;
 	if (finding->rows > 0)
-		return finding->withheld == NULL;
+		return true;
 	return error->context == NULL ?
 			   preview->shows_literals :
 			   compat_can_set_role(preview->caller, preview->author);

@@ -136,7 +136,7 @@ extern RowStep *preview_add_step(RowPlan *plan, StepKind kind,
 extern void preview_plan_rules(RowPlan *plan);
 
 /* preview_count.c */
-extern void preview_count(void *finding);
+extern void preview_count(void *argument);
 
 /* preview_unique.c */
 extern Duplicates *duplicates_begin(const RowPlan *plan);

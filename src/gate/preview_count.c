@@ -375,10 +375,10 @@ check_no_virtual_columns(const RowPlan *plan)
 	foreach(cell, table_columns(plan->table))
 	{
 		Column *column = lfirst(cell);
-		const char *ours = plan->finding->column;
 
 		if (compat_is_virtual(column->generated) &&
-			((ours != NULL && strcmp(column->name, ours) == 0) ||
+			((plan->result != NULL &&
+			  strcmp(column->name, plan->finding->column) == 0) ||
 			 bms_is_member(column->attnum - FirstLowInvalidHeapAttributeNumber,
 						   read) ||
 			 bms_is_member(-FirstLowInvalidHeapAttributeNumber, read)))

@@ -61,8 +61,8 @@ new_generation_expression(const RowPlan *plan, const char *name)
 	{
 		AlterTableCmd *cmd = lfirst(cell);
 
-		if (compat_is_set_expression(cmd->subtype) &&
-			strcmp(cmd->name, name) == 0)
+		if (cmd->name != NULL && strcmp(cmd->name, name) == 0 &&
+			compat_is_set_expression(cmd->subtype))
 			raw = cmd->def;
 	}
 	return raw;

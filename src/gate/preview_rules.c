@@ -196,9 +196,9 @@ drops_not_null(const RowPlan *plan, const char *name)
 	{
 		TableConstraint *constraint = lfirst(cell);
 
-		if (compat_is_not_null(constraint->type) &&
-			names_contain(table_column_names(plan->root, constraint->attnums),
-						  name))
+		if (names_contain(table_column_names(plan->root, constraint->attnums),
+						  name) &&
+			compat_is_not_null(constraint->type))
 			return true;
 	}
 	return preview_subcommand(plan, AT_DropNotNull, name) != NULL;

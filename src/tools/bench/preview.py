@@ -25,7 +25,8 @@ def measure(server: Server) -> None:
     server.sql(CREATE_APP + "CREATE EXTENSION schemaevo")
     cursor = connect(server, user="app")
     cursor.execute(f"""
-        CREATE TABLE t AS SELECT n AS id, n::bigint AS qty, md5(n::text) AS code
+        CREATE TABLE t AS
+        SELECT n AS id, n::bigint AS qty, md5(n::text) AS code
         FROM generate_series(1, {ROWS}) AS n;
         ALTER TABLE t ADD PRIMARY KEY (id);
         SET max_parallel_workers_per_gather = 0""")

@@ -258,9 +258,8 @@ def test_examples(db):
                              (4, repeat('ü', 200)), (5, NULL)""")
     proposal = db.owner.held("ALTER TABLE t ALTER c TYPE text"
                              " USING coalesce(left(c, 3), '')")
-    assert db.owner.run("""
-        SELECT examples, rows_read, note FROM schemaevo.preview(%s)""",
-                        proposal) == [([
+    query = "SELECT examples, rows_read, note FROM schemaevo.preview(%s)"
+    assert db.owner.run(query, proposal) == [([
         {"key": {"n": "3"}, "old": "badly",
          "error": 'violates check constraint "t_c_check"'},
         {"key": {"n": "2"}, "old": "one more",

@@ -124,6 +124,16 @@ def test_no_message_has_a_value(db, body):
     assert len(admin.notices) == 1
 
 
+def test_a_folded_constant_is_not_quoted(db):
+    _, admin = new_role(db, "grant_admin")
+    db.owner.run("""GRANT SELECT ON account TO PUBLIC;
+        CREATE FUNCTION hidden() RETURNS text IMMUTABLE LANGUAGE sql
+        AS 'SELECT note FROM item';""")
+    proposal = db.owner.held(CONVERT + " + hidden()::int")
+    assert '"one"' in preview(db.owner, proposal)[3]
+    assert "one" not in preview(admin, proposal)[3]
+
+
 @pytest.mark.parametrize("code", ["57014", "40001"])
 def test_no_interruption_has_a_value(db, code):
     define_f(db, f"RAISE '%', v USING ERRCODE = '{code}', DETAIL = v")
@@ -147,6 +157,14 @@ def test_it_blocks_no_writer_and_can_be_cancelled(db):
     running.finish()
     assert "user request" in errors[0] and SECRET not in errors[0]
     session.run("SELECT pg_advisory_lock(1); CREATE TABLE writable ()")
+
+
+def test_it_waits_for_its_lock_no_longer_than_asked(db):
+    proposal = db.owner.held(CONVERT)
+    db.owner.run("BEGIN; LOCK account")
+    db.admin.run("SET lock_timeout = '10ms'")
+    with raises("55P03", "lock timeout"):
+        preview(db.admin, proposal)
 
 
 def test_all_code_runs_as_the_author_with_its_settings(db):
@@ -174,7 +192,6 @@ def test_all_code_runs_as_the_author_with_its_settings(db):
     ("RESET ROLE", 'cannot set parameter "role"'),
     ("DELETE FROM item", "side effects"),
     ("PERFORM nextval('counter')", "side effects"),
-    ("RESET transaction_read_only; PERFORM nextval('counter')", "read"),
     ("CREATE TEMP TABLE left_behind ()", "side effects"),
     ("PERFORM pg_advisory_lock(1)", "side effects"),
     ("PERFORM pg_advisory_unlock_all()", "side effects"),
@@ -203,6 +220,13 @@ def test_it_has_no_side_effects(db, body, why):
     db.admin.run("COMMIT")
     assert db.admin.connection.notifies == []
     assert altered == 2 if why is None else altered is None and why in note
+
+
+def test_a_function_cannot_leave_read_only_mode(db):
+    db.owner.run("CREATE SEQUENCE counter")
+    define_f(db, "RESET transaction_read_only; PERFORM nextval('counter')")
+    assert not preview(db.admin, db.owner.held(THROUGH_F))[0]
+    assert not db.admin.value("SELECT is_called FROM counter")
 
 
 def test_the_author_must_still_own_the_table(db):
