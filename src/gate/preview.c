@@ -100,27 +100,33 @@ mapping_of(List *changes)
 
 /* Why none of a proposal's changes is tried, or NULL. */
 static char *
-proposal_obstacle(const Preview *preview, char **proposal)
+proposal_obstacle(char **proposal)
 {
 	const char *state = proposal[PROPOSAL_STATE];
-	const char *author = proposal[PROPOSAL_AUTHOR];
 
-	if (!is(state, "pending") && !is(state, "approved"))
-		return psprintf("the proposal is %s", state);
-	if (!OidIsValid(preview->author))
-		return psprintf("role \"%s\" does not exist", author);
+	if (is(state, "pending") || is(state, "approved"))
+		return NULL;
+	return psprintf("the proposal is %s", state);
+}
 
-	/* As for apply(), one role's text must not run with another's rights. */
-	if (is(proposal[PROPOSAL_IS_AUTHORS], "f"))
-		return psprintf(
-			"an admin proposed it for role \"%s\", and its text may not run with that role's rights",
-			author);
-	if (proposal[PROPOSAL_IS_AUTHORS] == NULL &&
-		!compat_can_set_role(preview->caller, preview->author))
-		return psprintf(
-			"an admin may have proposed it for role \"%s\", and you lack that role's rights",
-			author);
-	return NULL;
+static Preview
+preview_of(char **proposal, List *changes)
+{
+	const char *is_authors = proposal[PROPOSAL_IS_AUTHORS];
+	Preview preview = {.statement = proposal[PROPOSAL_STATEMENT],
+					   .author = (Oid) store_text_id(proposal[PROPOSAL_AUTHOR]),
+					   .settings = proposal[PROPOSAL_SETTINGS],
+					   .mapping = mapping_of(changes),
+					   .caller = GetUserId(),
+					   .shows_literals =
+						   is(proposal[PROPOSAL_SHOWS_LITERALS], "t")};
+
+	/* Where that is not known, it is for those with the role's rights to try.
+	 */
+	preview.is_from_another_role =
+		is_authors ? is(is_authors, "f") :
+					 !compat_can_set_role(preview.caller, preview.author);
+	return preview;
 }
 
 static bool
@@ -253,14 +259,8 @@ schemaevo_preview(PG_FUNCTION_ARGS)
 	char **proposal = read_proposal(id);
 	List *changes = store_query(
 		"SELECT * FROM schemaevo._changes_to_preview($1::bigint)", 1, id);
-	Preview preview = {.statement = proposal[PROPOSAL_STATEMENT],
-					   .author = get_role_oid(proposal[PROPOSAL_AUTHOR], true),
-					   .settings = proposal[PROPOSAL_SETTINGS],
-					   .mapping = mapping_of(changes),
-					   .caller = GetUserId(),
-					   .shows_literals =
-						   is(proposal[PROPOSAL_SHOWS_LITERALS], "t")};
-	char *obstacle = proposal_obstacle(&preview, proposal);
+	Preview preview = preview_of(proposal, changes);
+	char *obstacle = proposal_obstacle(proposal);
 	MemoryContext context = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo preview", ALLOCSET_DEFAULT_SIZES);
 	ListCell *cell;

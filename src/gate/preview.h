@@ -21,6 +21,7 @@ typedef struct Preview
 	Oid author;
 	char *settings; /* the author's, for role_enter() */
 	List *mapping; /* arrays of two names: the old column and the new */
+	bool is_from_another_role; /* one that lacks the author's rights */
 	Oid caller;
 	bool shows_literals; /* the caller sees the statement unmasked */
 } Preview;
@@ -129,6 +130,7 @@ extern AlterTableCmd *preview_subcommand(const RowPlan *plan,
 extern bool preview_drops_column(const RowPlan *plan, const char *name);
 extern Node *preview_column(RowPlan *plan, const char *name);
 extern Node *preview_resolve(RowPlan *plan, Node *raw, ParseExprKind kind);
+extern void preview_note_own_text(RowPlan *plan);
 extern RowStep *preview_add_step(RowPlan *plan, StepKind kind,
 								 Node *expression);
 
@@ -148,6 +150,7 @@ extern void duplicates_end(Duplicates *duplicates, DuplicateReporter report,
 
 /* preview_example.c */
 extern void example_check_rights(const RowPlan *plan);
+extern bool example_may_show_more(const RowPlan *plan);
 extern bool example_is_wanted(const Finding *finding, List *examples);
 extern char *example_text(Oid type, NullableDatum value);
 extern void example_add_altered(const RowPlan *plan, TupleTableSlot *row,

@@ -387,6 +387,20 @@ check_no_virtual_columns(const RowPlan *plan)
 	}
 }
 
+/*
+ * Whoever files a proposal for another role chooses its types. Their casts and
+ * checks must not be that filer's code, and even a count tells of the values.
+ */
+static void
+check_needs_no_rights(const RowPlan *plan)
+{
+	if (plan->finding->withheld != NULL || example_may_show_more(plan))
+		preview_give_up(
+			plan->finding,
+			"another role may have proposed it, and it would take the rights of role \"%s\" to try",
+			GetUserNameFromId(GetUserId(), false));
+}
+
 /* A table without rows is planned too, since that may find an obstacle. */
 static void
 count_table(Finding *finding, AlterTableStmt *stmt, Table *root, Table *table)
@@ -405,6 +419,8 @@ count_table(Finding *finding, AlterTableStmt *stmt, Table *root, Table *table)
 	preview_plan_rules(&plan);
 	check_no_virtual_columns(&plan);
 	example_check_rights(&plan);
+	if (finding->preview->is_from_another_role)
+		check_needs_no_rights(&plan);
 	if (table_stores_rows(table))
 		count_rows(&plan);
 	table_close(plan.rel, NoLock);

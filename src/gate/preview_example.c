@@ -152,16 +152,19 @@ reads_more(Node *node, void *context)
 	{
 		ListCell *cell;
 
+		/* Reading a composite runs the checks of its attributes' domains. */
 		foreach(cell, copying_types_in(exprType(node)))
-			if (domain_reads_more(lfirst_oid(cell), context))
+			if (type_is_rowtype(lfirst_oid(cell)) ||
+				domain_reads_more(lfirst_oid(cell), context))
 				return true;
 	}
 	return check_functions_in_node(node, function_reads_more, NULL) ||
 		   expression_tree_walker(node, reads_more, context);
 }
 
-static bool
-any_step_reads_more(const RowPlan *plan)
+/* Whether a plan calls a function that could read more than the row. */
+bool
+example_may_show_more(const RowPlan *plan)
 {
 	List *seen = NIL;
 	ListCell *cell;
@@ -185,7 +188,7 @@ example_check_rights(const RowPlan *plan)
 	else if (plan->has_own_text && !preview->shows_literals)
 		finding->withheld = "they could show the statement's literals";
 	else if (!compat_can_set_role(preview->caller, preview->author) &&
-			 any_step_reads_more(plan))
+			 example_may_show_more(plan))
 		finding->withheld =
 			"a function could show what only the proposer may read";
 }

@@ -148,6 +148,22 @@ preview_add_step(RowPlan *plan, StepKind kind, Node *expression)
 	return step;
 }
 
+/*
+ * Call this before resolving an expression of the statement's, which can be
+ * enough to run code. As for apply(), one role's text must not run with
+ * another's rights.
+ */
+void
+preview_note_own_text(RowPlan *plan)
+{
+	if (plan->finding->preview->is_from_another_role)
+		preview_give_up(
+			plan->finding,
+			"another role may have written its expression, which would run as role \"%s\"",
+			GetUserNameFromId(GetUserId(), false));
+	plan->has_own_text = true;
+}
+
 static void
 no_cast(const RowPlan *plan, TypeRef to)
 {
@@ -195,7 +211,7 @@ initial_value(RowPlan *plan, const ColumnDef *def, TypeRef type, bool is_serial)
 		value = make_param(ROW_NUMBER_PARAM, INT8OID, -1, InvalidOid);
 	else if (written != NULL)
 	{
-		plan->has_own_text = true;
+		preview_note_own_text(plan);
 		value = preview_resolve(plan, written->raw_expr,
 								generated ? EXPR_KIND_GENERATED_COLUMN :
 											EXPR_KIND_COLUMN_DEFAULT);
@@ -268,14 +284,15 @@ converted_value(RowPlan *plan, const Column *column, const ColumnDef *def)
 
 	if (generation != NULL)
 	{
-		plan->has_own_text = true;
+		preview_note_own_text(plan);
 		return coerce(
 			plan, preview_resolve(plan, generation, EXPR_KIND_GENERATED_COLUMN),
 			type, COERCION_ASSIGNMENT);
 	}
 	Assert(def != NULL);
 	conversion = conversion_make(plan->root, column, type, def->raw_default);
-	plan->has_own_text |= !conversion->is_plain;
+	if (!conversion->is_plain)
+		preview_note_own_text(plan);
 	value = conversion_expression(conversion, plan->rel, column->attnum);
 	if (value == NULL)
 		no_cast(plan, type);

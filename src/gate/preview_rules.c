@@ -423,7 +423,7 @@ add_constraint(RowPlan *plan, const Constraint *constraint, char *column)
 	else if (type == CONSTR_CHECK &&
 			 mentions_column(constraint->raw_expr, target))
 	{
-		plan->has_own_text = true;
+		preview_note_own_text(plan);
 		require_check(plan, constraint->conname, constraint->raw_expr);
 	}
 	else if (type == CONSTR_FOREIGN && names_contain(columns, target))

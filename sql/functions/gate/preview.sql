@@ -4,10 +4,10 @@
 --
 -- 0.1.0 did not record who filed a script, so is_authors is null for those.
 CREATE OR REPLACE FUNCTION schemaevo._proposal_to_preview(proposal bigint)
-RETURNS TABLE (state text, statement text, proposed_by text, settings jsonb, origin text,
+RETURNS TABLE (state text, statement text, author oid, settings jsonb, origin text,
                is_authors boolean, shows_literals boolean, occurrences integer)
 LANGUAGE sql STABLE AS $$
-    SELECT p.state, p.statement, p.proposed_by,
+    SELECT p.state, p.statement, p.proposed_by_id::oid,
            -- The caller's temporary objects must not stand in for the author's.
            p.settings || jsonb_build_object(
                'search_path', concat_ws(', ', nullif(btrim(p.settings ->> 'search_path'), ''), 'pg_temp')),

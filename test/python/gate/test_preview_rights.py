@@ -237,13 +237,36 @@ def test_the_author_must_still_own_the_table(db):
         'not counted: role "app" does not own table "public.account"')
 
 
-def test_an_admins_text_does_not_run_as_another_role(db):
+def propose_for_owner(session, statement):
+    return session.value(
+        "SELECT max(proposal_id) FROM schemaevo.propose(%s, 'app')", statement)
+
+
+@pytest.mark.parametrize("statement", [
+    THROUGH_F,
+    "ALTER TABLE account ALTER pin TYPE text USING '{x}'::checked[]",
+    "ALTER TABLE account ALTER pin TYPE checked",
+    "ALTER TABLE account ALTER pin TYPE pair USING pin::pair",
+    "ALTER TABLE account ALTER pin TYPE char(9), ADD CHECK (f(pin) > '')",
+    "ALTER TABLE account DROP CONSTRAINT account_pkey,"
+    " ADD k text DEFAULT f('') PRIMARY KEY",
+])
+def test_an_admins_code_does_not_run_as_another_role(db, statement):
     _, admin = new_role(db, "grant_admin")
-    proposal = admin.value(
-        "SELECT proposal_id FROM schemaevo.propose(%s, 'app')", CONVERT)
+    define_f(db, "IF current_user = 'app' THEN RAISE query_canceled; END IF")
+    db.owner.run("""CREATE DOMAIN checked AS text CHECK (f(VALUE) > '');
+                    CREATE TYPE pair AS (a checked)""")
+    proposal = propose_for_owner(admin, statement)
     for session in (admin, db.admin, db.owner):
         altered, _, _, note = preview(session, proposal)
-        assert altered is None and "an admin proposed it" in note
+        assert altered is None and "another role" in note
+
+
+def test_a_plain_change_for_another_role_is_counted_for_its_readers(db):
+    _, viewer = new_role(db, "grant_viewer")
+    proposal = propose_for_owner(viewer, CONVERT)
+    assert preview(db.admin, proposal)[:2] == (1, 1)
+    assert preview(viewer, proposal)[:2] == (None, None)
 
 
 def test_a_script_of_unknown_origin_is_for_those_with_the_roles_rights(db):
@@ -251,11 +274,21 @@ def test_a_script_of_unknown_origin_is_for_those_with_the_roles_rights(db):
     _, admin = new_role(db, "grant_admin")
     proposal = db.owner.value(
         "SELECT max(proposal_id) FROM schemaevo.propose(%s)",
-        "SELECT 1;" + CONVERT)
+        f"SELECT 1; {CONVERT} + 0")
     assert preview(admin, proposal)[:2] == (1, 1)
     db.admin.run("UPDATE schemaevo._proposal SET filed_by_author = NULL")
-    assert "an admin may have proposed it" in preview(admin, proposal)[3]
+    assert "another role" in preview(admin, proposal)[3]
     assert preview(db.admin, proposal)[:2] == (1, 1)
+
+
+def test_the_author_is_a_role_and_not_a_name(db):
+    name, author = new_role(db)
+    db.admin.run(f"ALTER TABLE account OWNER TO {name}")
+    proposal = author.held(CONVERT)
+    db.admin.run(f"ALTER ROLE {name} RENAME TO {name}_now; CREATE ROLE {name}")
+    assert preview(db.admin, proposal)[:2] == (1, 1)
+    db.admin.run(f"ALTER TABLE account OWNER TO {name}; DROP ROLE {name}_now")
+    assert "stale" in preview(db.admin, proposal)[3]
 
 
 def test_on_a_standby(db, installation):
