@@ -163,7 +163,7 @@ run_remaining_steps(void *argument)
 	Count *count = argument;
 	Finding *finding = count->plan->finding;
 
-	MemoryContextSwitchTo(count->result_memory);
+	Assert(CurrentMemoryContext == count->result_memory);
 	for (; can_go_on(count); count->next_row++, count->next_step = 0)
 	{
 		TriedRow *row = &count->rows[count->next_row];
@@ -184,7 +184,6 @@ run_remaining_steps(void *argument)
 static void
 try_rows(Count *count)
 {
-	MemoryContext old = MemoryContextSwitchTo(count->result_memory);
 	ErrorData *error;
 
 	while ((error = attempt_and_undo(run_remaining_steps, count)) != NULL)
@@ -195,7 +194,6 @@ try_rows(Count *count)
 			count->rows[count->next_row].refusal = pstrdup(error->message);
 		FreeErrorData(error);
 	}
-	MemoryContextSwitchTo(old);
 }
 
 /* Whether the vault would keep the old value, and count it as altered. */
@@ -255,19 +253,20 @@ count_batch(Count *count)
 	while (count->next_row < count->nrows)
 	{
 		int first = count->next_row;
-		MemoryContext old;
+		MemoryContext old = MemoryContextSwitchTo(count->result_memory);
 
 		try_rows(count);
 		role_enter(GetUserId(), SCAN_TEXT_SETTINGS);
-		old = MemoryContextSwitchTo(count->context->ecxt_per_tuple_memory);
+		MemoryContextSwitchTo(count->context->ecxt_per_tuple_memory);
 		for (int i = first; i < count->next_row; i++)
 		{
 			CHECK_FOR_INTERRUPTS();
 			ResetExprContext(count->context);
 			tally_row(count, &count->rows[i]);
 		}
-		MemoryContextSwitchTo(old);
+		MemoryContextSwitchTo(count->result_memory);
 		role_leave();
+		MemoryContextSwitchTo(old);
 		MemoryContextReset(count->result_memory);
 	}
 }
