@@ -64,6 +64,7 @@
 #include "gate/gate.h"
 #include "gate/hold.h"
 #include "gate/locking.h"
+#include "gate/preview.h"
 #include "gate/takeover.h"
 #include "gate/temporary.h"
 #include "explain/safer.h"
@@ -566,6 +567,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 	{
 		owner_check_call(oid);
 		inert_check_call(oid);
+		preview_check_call(oid);
 	}
 	else if (access == OAT_DROP)
 		on_drop(classid, oid, subid, argument);

@@ -562,6 +562,9 @@ def test_approvals_cover_one_conversion_and_no_guess(world):
     db.sql(UPDATE)
     assert "2 times" in db.fails("SE001", f"BEGIN; {CENTS} {CENTS}", "app")
     guess = db.proposal("a")
+    assert db.sql("SELECT p.column_name, rows_altered, rows_refused"
+                  " FROM schemaevo.proposals, schemaevo.preview(id) AS p"
+                  f" WHERE id <= {guess} ORDER BY id") == "p|1|0\na|0|0"
     assert f"approve({guess})" in db.fails("SE001", GUESSED, "app")
     db.fails("22023", f"SELECT schemaevo.approve({guess})")
     db.sql(f"SELECT schemaevo.approve({guess}, mapping => '{{}}')")
