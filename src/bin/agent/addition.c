@@ -8,8 +8,8 @@
  */
 #include "postgres_fe.h"
 
+#include "shared/db.h"
 #include "addition.h"
-#include "db.h"
 #include "template.h"
 
 typedef struct Token

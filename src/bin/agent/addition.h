@@ -5,8 +5,8 @@
 #ifndef AGENT_ADDITION_H
 #define AGENT_ADDITION_H
 
+#include "shared/text.h"
 #include "job.h"
-#include "text.h"
 
 /* An edit, and the two queries that prove it. */
 typedef struct Addition

@@ -7,9 +7,8 @@
  */
 #include "postgres_fe.h"
 
-#include "db.h"
+#include "shared/db.h"
 #include "dbt.h"
-#include "path.h"
 
 #define SPACE " \t\r\n"
 
@@ -90,7 +89,7 @@ dbt_looks_like_model(const char *text)
 const char *
 dbt_model_name(const File *file)
 {
-	const char *name = path_base_name(file->path);
+	const char *name = text_base_name(file->path);
 	const char *dot = strrchr(name, '.');
 
 	return dot ? pool_copy(name, dot - name) : name;
@@ -412,7 +411,7 @@ locate_model(const DbtProject *project, const char *name)
 		const File *file = project->files.items[i];
 		Relation relation;
 
-		if (strcmp(path_base_name(file->path), file_name) != 0)
+		if (strcmp(text_base_name(file->path), file_name) != 0)
 			continue;
 		relation = locate(job, built_name(project, file), job->product_schema,
 						  !changed_table_is_source(project));

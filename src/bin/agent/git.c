@@ -18,10 +18,10 @@
 
 #include "common/logging.h"
 
-#include "encoding.h"
+#include "shared/encoding.h"
+#include "shared/process.h"
 #include "git.h"
 #include "options.h"
-#include "process.h"
 #include "scratch.h"
 
 #define BASE_REF "refs/schemaevo/base"
@@ -81,7 +81,7 @@ git_command(const char *git_dir, const char *subcommand, ...)
 	va_end(args);
 
 	process->name = pool_printf("git %s", subcommand);
-	process->time_limit = options.time_limit;
+	process->time_limit = connection_options.time_limit;
 	return process;
 }
 

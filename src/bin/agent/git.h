@@ -5,7 +5,7 @@
 #ifndef AGENT_GIT_H
 #define AGENT_GIT_H
 
-#include "pool.h"
+#include "shared/pool.h"
 
 /* The caller sets the address, and git_fetch() the rest. */
 typedef struct Repository

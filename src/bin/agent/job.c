@@ -6,8 +6,8 @@
 
 #include "common/logging.h"
 
-#include "db.h"
-#include "encoding.h"
+#include "shared/db.h"
+#include "shared/encoding.h"
 #include "job.h"
 #include "options.h"
 

@@ -5,7 +5,7 @@
 #ifndef AGENT_JOB_H
 #define AGENT_JOB_H
 
-#include "pool.h"
+#include "shared/pool.h"
 
 /* From schemaevo.agent_brief(). What does not apply is NULL. */
 typedef struct Job

@@ -6,14 +6,12 @@
 
 #include "common/logging.h"
 
-#include "db.h"
+#include "shared/db.h"
+#include "shared/process.h"
 #include "git.h"
 #include "options.h"
-#include "process.h"
 #include "scratch.h"
 #include "steps.h"
-
-#define MAX_RECONNECT_DELAY_MS 30000
 
 static bool any_failed = false;
 
@@ -122,22 +120,6 @@ dry_run_due_jobs(void)
 		run_job(jobs.items[i], &unreachable);
 }
 
-static void
-reconnect(void)
-{
-	int64 delay_ms = 250;
-
-	pg_log_warning("lost the connection: %s", db_error());
-	while (!stop_requested && !db_connect())
-	{
-		pg_log_debug("%s", db_error());
-		process_wait_for(-1, delay_ms);
-		delay_ms = Min(delay_ms * 2, MAX_RECONNECT_DELAY_MS);
-	}
-	if (db_is_connected())
-		pg_log_info("reconnected");
-}
-
 /* Notifications may be off, and nobody sends one for a merge. */
 static void
 listen_for_changes(void)
@@ -155,7 +137,7 @@ listen_for_changes(void)
 			next_poll = process_clock_ms() + options.poll_interval * 1000;
 		db_wait_for_notification(next_poll - process_clock_ms());
 		if (!db_is_connected() && !stop_requested)
-			reconnect();
+			db_reconnect();
 		pool_release(mark);
 	}
 }
@@ -169,22 +151,17 @@ check_database(void)
 	enum
 	{
 		SESSION_ROLE,
-		SESSION_DATABASE,
-		SESSION_HAS_EXTENSION
+		SESSION_IS_ADMIN
 	};
-	Rows *rows =
-		db_query("SELECT current_user, current_database(), EXISTS"
-				 " (SELECT FROM pg_extension WHERE extname = 'schemaevo')",
-				 NULL);
-	Rows *admin;
+	const char *problem = db_extension_problem();
+	Rows *rows;
 
-	if (rows != NULL && !db_is_true(db_value(rows, 0, SESSION_HAS_EXTENSION)))
-		pg_fatal("extension \"schemaevo\" is not installed in database \"%s\"",
-				 db_value(rows, 0, SESSION_DATABASE));
-	admin = db_query("SELECT schemaevo.is_admin()", NULL);
-	if (rows == NULL || admin == NULL)
+	if (problem != NULL)
+		pg_fatal("%s", problem);
+	rows = db_query("SELECT current_user, schemaevo.is_admin()", NULL);
+	if (rows == NULL)
 		pg_fatal("%s", db_error());
-	if (!db_is_true(db_value(admin, 0, 0)))
+	if (!db_is_true(db_value(rows, 0, SESSION_IS_ADMIN)))
 	{
 		pg_log_error("role \"%s\" is not an admin of schemaevo",
 					 db_value(rows, 0, SESSION_ROLE));
@@ -197,8 +174,11 @@ check_database(void)
 int
 main(int argc, char **argv)
 {
-	pg_logging_init(argv[0]);
+	cli_init(argv[0]);
 	options_parse(argc, argv);
+
+	db_configure((DbSession){.application_name = "schemaevo-agent",
+							 .listens = !options.once});
 
 	/* Before the signals are caught, so that Ctrl-C ends a password prompt. */
 	if (!db_connect())

@@ -34,7 +34,7 @@ patch_prepare_command(const Job *job, const Repository *repository,
 	Process *process = process_shell(command, checkout);
 
 	process->name = name;
-	process->time_limit = options.time_limit;
+	process->time_limit = connection_options.time_limit;
 	set_variable(process, "TITLE", message_title(job));
 	set_variable(process, "BRANCH", job->branch);
 	set_variable(process, "BASE", repository->default_branch);

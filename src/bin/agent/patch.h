@@ -5,7 +5,7 @@
 #ifndef AGENT_PATCH_H
 #define AGENT_PATCH_H
 
-#include "process.h"
+#include "shared/process.h"
 #include "rule.h"
 
 typedef enum PatchResult

@@ -9,8 +9,8 @@
 
 #include <fnmatch.h>
 
+#include "shared/pool.h"
 #include "path.h"
-#include "pool.h"
 
 /*
  * A consumer's path without "." and empty parts, so that the whole repository
@@ -104,13 +104,4 @@ path_covers(const char *pattern, const char *file)
 			return false;
 	}
 	return true;
-}
-
-/* The part of a path after its last slash, as a pointer into it. */
-const char *
-path_base_name(const char *file)
-{
-	const char *slash = strrchr(file, '/');
-
-	return slash ? slash + 1 : file;
 }

@@ -7,6 +7,5 @@
 
 extern char *path_normalize(const char *path);
 extern bool path_covers(const char *pattern, const char *file);
-extern const char *path_base_name(const char *file);
 
 #endif /* AGENT_PATH_H */

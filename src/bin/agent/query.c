@@ -9,8 +9,8 @@
 
 #include "common/string.h"
 
+#include "shared/db.h"
 #include "addition.h"
-#include "db.h"
 #include "query.h"
 
 /* What the database said of one rendering. */

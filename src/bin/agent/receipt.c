@@ -109,7 +109,7 @@ is_running(const char *stem)
 		return false;
 	running = flock(lock, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
 			  fstat(lock, &made) == 0 &&
-			  time(NULL) - made.st_mtime <= options.time_limit;
+			  time(NULL) - made.st_mtime <= connection_options.time_limit;
 	close(lock);
 	return running;
 }

@@ -5,8 +5,8 @@
 #ifndef AGENT_RECEIPT_H
 #define AGENT_RECEIPT_H
 
+#include "shared/process.h"
 #include "job.h"
-#include "process.h"
 
 typedef enum ReceiptState
 {

@@ -11,10 +11,10 @@
 #include "common/logging.h"
 #include "common/string.h"
 
-#include "db.h"
+#include "shared/db.h"
+#include "shared/process.h"
 #include "dbt.h"
 #include "path.h"
-#include "process.h"
 #include "properties.h"
 #include "query.h"
 #include "rule.h"
@@ -106,7 +106,7 @@ find_roots(const Vector *tree)
 	for (int i = 0; i < tree->length; i++)
 	{
 		const char *path = ((TreeFile *) tree->items[i])->path;
-		const char *name = path_base_name(path);
+		const char *name = text_base_name(path);
 
 		if (strcmp(name, DBT_CONFIG) == 0)
 			vector_append(roots, pool_copy(path, name - path));

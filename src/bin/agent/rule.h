@@ -5,10 +5,10 @@
 #ifndef AGENT_RULE_H
 #define AGENT_RULE_H
 
-#include "encoding.h"
+#include "shared/encoding.h"
+#include "shared/text.h"
 #include "git.h"
 #include "job.h"
-#include "text.h"
 
 /* A text file of the repository, and what the change asks of it. */
 typedef struct File

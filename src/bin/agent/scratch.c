@@ -9,9 +9,9 @@
 
 #include "common/logging.h"
 
+#include "shared/process.h"
+#include "shared/text.h"
 #include "options.h"
-#include "path.h"
-#include "process.h"
 #include "scratch.h"
 
 static char *scratch = NULL;
@@ -31,7 +31,7 @@ scratch_remove(const char *path)
 	if (access(path, F_OK) != 0)
 		return;
 	vector_append(&process->arguments, path);
-	process->time_limit = options.time_limit;
+	process->time_limit = connection_options.time_limit;
 	process->uninterruptible = true;
 	if (!process_run(process))
 		pg_log_warning("could not remove directory \"%s\"", path);
@@ -90,7 +90,7 @@ scratch_name(void)
 {
 	Assert(scratch != NULL);
 
-	return path_base_name(scratch);
+	return text_base_name(scratch);
 }
 
 /*

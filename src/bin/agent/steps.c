@@ -12,7 +12,7 @@
 
 #include "common/logging.h"
 
-#include "db.h"
+#include "shared/db.h"
 #include "message.h"
 #include "options.h"
 #include "patch.h"

@@ -10,8 +10,8 @@
 
 #include "common/hashfn.h"
 
+#include "shared/text.h"
 #include "template.h"
-#include "text.h"
 
 #define SPACE " \t\r\n"
 

@@ -5,7 +5,7 @@
 #ifndef AGENT_TEMPLATE_H
 #define AGENT_TEMPLATE_H
 
-#include "pool.h"
+#include "shared/pool.h"
 
 typedef enum SpanKind
 {

@@ -5,7 +5,7 @@
 #ifndef AGENT_YAML_H
 #define AGENT_YAML_H
 
-#include "pool.h"
+#include "shared/pool.h"
 
 /* A key with what follows it, an item of a list, or the whole file. */
 typedef struct YamlNode

@@ -18,7 +18,8 @@ SOURCE = Path(__file__).resolve().parents[3]
 _INPUTS = ("Makefile", "*.control", "sql/*.mk", "sql/*/**/*.sql",
            "sql/functions/*/order", "src/**/*.[ch]",
            "src/**/*.mk", "src/*.map")
-_PRODUCTS = ("*.so", "sql/schemaevo--*.sql", "src/bin/*/schemaevo-agent")
+_PRODUCTS = ("*.so", "sql/schemaevo--*.sql", "src/bin/agent/schemaevo-agent",
+             "src/bin/client/schemaevo")
 
 
 def _inputs(source: Path) -> dict[str, bytes]:

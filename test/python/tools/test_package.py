@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 VERSION = control(SOURCE, "default_version")
 MAINTAINER = ("Schemaevo maintainers "
               "<maintainers@users.noreply.schemaevo.example>")
+PROGRAMS = ("schemaevo", "schemaevo-agent")
 # These tests are about what is installed where, so the quickest build will do.
 QUICK = "COPT=-O0 -g0"
 
@@ -53,6 +54,10 @@ def assert_runs_the_demo(installation):
         list(run_steps(server, STEPS))
         assert server.sql("SELECT extversion FROM pg_extension "
                           "WHERE extname = 'schemaevo'", "shop") == VERSION
+        assert server.run(
+            installation.bindir / "schemaevo", "check", "-",
+            "--dbname=shop", input="SELECT").stdout == "1 file: safe\n"
+        server.run(installation.bindir / "schemaevo-agent", "--version")
         assert not server.faults()
 
 
@@ -136,7 +141,7 @@ def test_the_debian_package_has_a_maintainer_and_changelogs(deb, tmp_path):
             f"Maintainer: {MAINTAINER}"} <= set(parsed.stdout.splitlines())
 
 
-def test_the_debian_package_puts_the_agent_on_path(deb, tmp_path):
+def test_the_debian_package_puts_the_programs_on_path(deb, tmp_path):
     """dpkg installs it, and runs its scripts, under an empty root folder."""
     for folder in ("usr/bin", "etc/alternatives", "var/lib/dpkg", "var/log"):
         (tmp_path / folder).mkdir(parents=True)
@@ -147,10 +152,14 @@ def test_the_debian_package_puts_the_agent_on_path(deb, tmp_path):
             env={**os.environ, "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})
 
     dpkg("--install", deb)
-    program = link = tmp_path / "usr/bin/schemaevo-agent"
-    while program.is_symlink():
-        program = tmp_path / program.readlink().relative_to("/")
-    assert run(program, "--version").startswith(f"schemaevo-agent {VERSION} ")
+    installed = []
+    for name in PROGRAMS:
+        program = link = tmp_path / "usr/bin" / name
+        while program.is_symlink():
+            program = tmp_path / program.readlink().relative_to("/")
+        assert run(program, "--version").startswith(f"{name} {VERSION} ")
+        installed.append((link, program))
 
     dpkg("--remove", run("dpkg-deb", "--field", deb, "Package").strip())
-    assert not link.is_symlink() and not program.exists()
+    for link, program in installed:
+        assert not link.is_symlink() and not program.exists()

@@ -1,9 +1,9 @@
 /*
  * pool.h
- *	  Memory that lasts for one job, so that a long-lived agent does not grow.
+ *	  Memory that lasts for one job, so that a program does not grow.
  */
-#ifndef AGENT_POOL_H
-#define AGENT_POOL_H
+#ifndef SHARED_POOL_H
+#define SHARED_POOL_H
 
 #include "lib/stringinfo.h"
 
@@ -27,4 +27,4 @@ extern void pool_release(size_t mark);
 
 extern void vector_append(Vector *vector, const void *item);
 
-#endif /* AGENT_POOL_H */
+#endif /* SHARED_POOL_H */

@@ -16,7 +16,7 @@
 
 #include "common/logging.h"
 
-#include "process.h"
+#include "shared/process.h"
 
 #define MAX_OUTPUT (256 * 1024 * 1024)
 #define MAX_LOG (32 * 1024)
@@ -134,7 +134,7 @@ process_wait_for(int socket, int64 timeout_ms)
 
 /*
  * Prepares a command for /bin/sh, to run in "directory" or, if that is NULL, in
- * the agent's. The command must be a constant or one of the agent's options,
+ * the program's. The command must be a constant or come from the command line,
  * and never text from the database or a repository.
  */
 Process *

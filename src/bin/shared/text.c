@@ -4,7 +4,7 @@
  */
 #include "postgres_fe.h"
 
-#include "text.h"
+#include "shared/text.h"
 
 /*
  * An edit that replaces the bytes from "start" up to "end". If the two are
@@ -131,4 +131,13 @@ text_line_at(const char *text, int offset)
 		if (text[at] == '\n' || (text[at] == '\r' && text[at + 1] != '\n'))
 			line++;
 	return line;
+}
+
+/* The part of a path after its last slash, as a pointer into it. */
+const char *
+text_base_name(const char *file)
+{
+	const char *slash = strrchr(file, '/');
+
+	return slash ? slash + 1 : file;
 }

@@ -2,14 +2,14 @@
  * encoding.c
  *	  Turns a file's bytes into text, and back again without loss.
  *
- * Inside the agent all text is UTF-8 without a byte order mark. Line endings
+ * Inside a program all text is UTF-8 without a byte order mark. Line endings
  * are never converted.
  */
 #include "postgres_fe.h"
 
 #include "mb/pg_wchar.h"
 
-#include "encoding.h"
+#include "shared/encoding.h"
 
 #define UTF8_BOM "\xEF\xBB\xBF"
 

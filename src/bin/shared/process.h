@@ -2,12 +2,12 @@
  * process.h
  *	  Child processes, each with a time limit.
  */
-#ifndef AGENT_PROCESS_H
-#define AGENT_PROCESS_H
+#ifndef SHARED_PROCESS_H
+#define SHARED_PROCESS_H
 
 #include <signal.h>
 
-#include "pool.h"
+#include "shared/pool.h"
 
 typedef struct Process
 {
@@ -40,4 +40,4 @@ extern int64 process_clock_ms(void);
 extern void process_poll(int socket, bool to_write, int64 timeout_ms);
 extern bool process_wait_for(int socket, int64 timeout_ms);
 
-#endif /* AGENT_PROCESS_H */
+#endif /* SHARED_PROCESS_H */

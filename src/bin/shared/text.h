@@ -2,10 +2,10 @@
  * text.h
  *	  Finds words in a text, and applies edits to it.
  */
-#ifndef AGENT_TEXT_H
-#define AGENT_TEXT_H
+#ifndef SHARED_TEXT_H
+#define SHARED_TEXT_H
 
-#include "pool.h"
+#include "shared/pool.h"
 
 /* Replaces the bytes of a text from "start" up to "end". */
 typedef struct Edit
@@ -22,6 +22,7 @@ extern bool text_is_word_byte(char c);
 extern const char *text_find_word(const char *text, const char *word);
 extern bool text_has_word(const char *text, const char *word);
 extern bool text_has_suffix(const char *text, const char *suffix);
+extern const char *text_base_name(const char *file);
 extern int text_line_at(const char *text, int offset);
 
-#endif /* AGENT_TEXT_H */
+#endif /* SHARED_TEXT_H */

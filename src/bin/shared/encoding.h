@@ -2,10 +2,10 @@
  * encoding.h
  *	  Turns a file's bytes into text, and back again without loss.
  */
-#ifndef AGENT_ENCODING_H
-#define AGENT_ENCODING_H
+#ifndef SHARED_ENCODING_H
+#define SHARED_ENCODING_H
 
-#include "pool.h"
+#include "shared/pool.h"
 
 typedef enum TextEncoding
 {
@@ -22,4 +22,4 @@ extern StringInfo encoding_encode(const char *text, TextEncoding encoding);
 extern char *encoding_printable(const char *bytes, int length);
 extern void encoding_append_json(StringInfo json, const char *text);
 
-#endif /* AGENT_ENCODING_H */
+#endif /* SHARED_ENCODING_H */

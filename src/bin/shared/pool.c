@@ -1,10 +1,10 @@
 /*
  * pool.c
- *	  Memory that lasts for one job, so that a long-lived agent does not grow.
+ *	  Memory that lasts for one job, so that a program does not grow.
  */
 #include "postgres_fe.h"
 
-#include "pool.h"
+#include "shared/pool.h"
 
 typedef struct Block
 {

@@ -1,6 +1,6 @@
 /*
  * db.c
- *	  The agent's one connection.
+ *	  A program's one connection.
  */
 #include "postgres_fe.h"
 
@@ -8,29 +8,44 @@
 #include "common/string.h"
 #include "libpq-fe.h"
 
-#include "db.h"
-#include "options.h"
-#include "process.h"
+#include "shared/cli.h"
+#include "shared/db.h"
+#include "shared/process.h"
 
 #define MAX_PARAMETERS 4
 
 /* How long a query has after its time limit, or after a request to stop. */
 #define GRACE_MS 5000
 
+#define MAX_RECONNECT_DELAY_MS 30000
+
+static DbSession session;
 static PGconn *connection = NULL;
 static char *password = NULL;
 static bool has_connected = false;
 
-static char last_error[1024];
-static char last_sqlstate[6];
+static char *last_error = NULL;
+static PGresult *last_failure = NULL; /* if the server has sent that error */
 static bool has_reported = false;
 
+/* Takes over the result, if there is one. */
 static void
-note_error(const char *message, const char *sqlstate)
+note_error(const char *message, PGresult *failure)
 {
-	strlcpy(last_error, message, sizeof(last_error));
+	pg_free(last_error);
+	last_error = pg_strdup(message);
 	pg_strip_crlf(last_error);
-	strlcpy(last_sqlstate, sqlstate ? sqlstate : "", sizeof(last_sqlstate));
+	PQclear(last_failure);
+	last_failure = failure;
+}
+
+/* A copy in the pool, or NULL if the last failure has no such field. */
+static const char *
+error_field(int code)
+{
+	const char *value = PQresultErrorField(last_failure, code);
+
+	return value ? pool_printf("%s", value) : NULL;
 }
 
 /* A connection string overrides what comes before "dbname". */
@@ -44,17 +59,19 @@ open_connection(void)
 							  "fallback_application_name",
 							  "connect_timeout",
 							  "keepalives_idle",
+							  "target_session_attrs",
 							  "dbname",
 							  "client_encoding",
 							  NULL};
-	const char *values[] = {options.host,
-							options.port,
-							options.username,
+	const char *values[] = {connection_options.host,
+							connection_options.port,
+							connection_options.username,
 							password,
-							"schemaevo-agent",
+							session.application_name,
 							getenv("PGCONNECT_TIMEOUT") ? NULL : "30",
 							"60",
-							options.dbname,
+							session.listens ? "primary" : NULL,
+							connection_options.dbname,
 							"UTF8",
 							NULL};
 	PGconn *opened = PQconnectdbParams(keywords, values, true);
@@ -68,37 +85,48 @@ static bool
 prepare_session(void)
 {
 	/*
-	 * The session is idle while a command runs, and holds its claim until the
-	 * server finds it gone. What it records before it opens a pull request must
+	 * The session is idle while a command runs, and holds its locks until the
+	 * server finds it gone. What a program records before it acts must
 	 * survive a crash.
 	 */
 	return db_query(
-			   "SELECT pg_catalog.set_config('search_path', '', false),"
-			   " pg_catalog.set_config('statement_timeout', $1, false),"
+			   "SELECT pg_catalog.set_config('statement_timeout', $1, false),"
 			   " pg_catalog.set_config('idle_session_timeout', '0', false),"
 			   " pg_catalog.set_config('tcp_keepalives_idle', '60', false),"
 			   " pg_catalog.set_config('synchronous_commit', 'on', false),"
+			   " pg_catalog.set_config('jit', 'off', false),"
 			   " pg_catalog.set_config('client_min_messages', 'warning', false),"
 			   " pg_catalog.set_config('default_transaction_isolation',"
 			   " 'read committed', false)",
-			   pool_printf("%ds", options.time_limit), NULL) != NULL &&
-		   (options.once || db_query("LISTEN schemaevo", NULL) != NULL);
+			   pool_printf("%ds", connection_options.time_limit),
+			   NULL) != NULL &&
+		   (session.keeps_search_path ||
+			db_query("SET search_path = ''", NULL) != NULL) &&
+		   (!session.listens || db_query("LISTEN schemaevo", NULL) != NULL);
+}
+
+/* Says what every later session is to be like. */
+void
+db_configure(DbSession wanted)
+{
+	session = wanted;
 }
 
 /*
- * Connects as the options say, in place of any present connection. Unless
- * --once is given, it also listens for notifications. On failure returns false,
- * and db_error() says why.
+ * Connects as the options say, in place of any present connection. On failure
+ * returns false, and db_error() says why.
  */
 bool
 db_connect(void)
 {
+	Assert(session.application_name != NULL);
+
 	db_close();
-	if (options.prompt == PROMPT_ALWAYS && password == NULL)
+	if (connection_options.prompt == PROMPT_ALWAYS && password == NULL)
 		password = simple_prompt("Password: ", false);
 	connection = open_connection();
 	if (PQconnectionNeedsPassword(connection) && password == NULL &&
-		options.prompt == PROMPT_IF_NEEDED && !has_connected)
+		connection_options.prompt == PROMPT_IF_NEEDED && !has_connected)
 	{
 		db_close();
 		password = simple_prompt("Password: ", false);
@@ -112,6 +140,28 @@ db_connect(void)
 	return false;
 }
 
+/*
+ * Says that the connection is lost, and tries for another like it until there
+ * is one or a stop is requested.
+ */
+void
+db_reconnect(void)
+{
+	int64 delay_ms = 250;
+	size_t mark = pool_mark();
+
+	pg_log_warning("lost the connection: %s", db_error());
+	while (!stop_requested && !db_connect())
+	{
+		pg_log_debug("%s", db_error());
+		pool_release(mark);
+		process_wait_for(-1, delay_ms);
+		delay_ms = Min(delay_ms * 2, MAX_RECONNECT_DELAY_MS);
+	}
+	if (db_is_connected())
+		pg_log_info("reconnected");
+}
+
 /* Whether there is a connection, and it has not been found to be broken. */
 bool
 db_is_connected(void)
@@ -119,7 +169,7 @@ db_is_connected(void)
 	return PQstatus(connection) == CONNECTION_OK;
 }
 
-/* Closes the connection, if any. That releases the claim on the present job. */
+/* Closes the connection, if any. That releases its advisory locks. */
 void
 db_close(void)
 {
@@ -134,6 +184,23 @@ db_is_utf8(void)
 	const char *encoding = PQparameterStatus(connection, "server_encoding");
 
 	return encoding != NULL && strcmp(encoding, "UTF8") == 0;
+}
+
+/* Why the extension can't be used in this database, or NULL if it can. */
+const char *
+db_extension_problem(void)
+{
+	Rows *found = db_query("SELECT FROM pg_catalog.pg_extension"
+						   " WHERE extname OPERATOR(pg_catalog.=) 'schemaevo'",
+						   NULL);
+
+	if (found == NULL)
+		return db_error();
+	if (found->count > 0)
+		return NULL;
+	return pool_printf(
+		"extension \"schemaevo\" is not installed in database \"%s\"",
+		PQdb(connection));
 }
 
 static Rows *
@@ -184,8 +251,8 @@ await_result(int64 deadline)
 static PGresult *
 execute(const char *sql, int count, const char *const *values)
 {
-	int64 deadline =
-		process_clock_ms() + (int64) options.time_limit * 1000 + GRACE_MS;
+	int64 deadline = process_clock_ms() +
+					 (int64) connection_options.time_limit * 1000 + GRACE_MS;
 	PGresult *result = NULL;
 	PGresult *next;
 
@@ -239,11 +306,12 @@ db_query(const char *sql, ...)
 	primary = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
 	if (PQresultStatus(result) == PGRES_TUPLES_OK ||
 		PQresultStatus(result) == PGRES_COMMAND_OK)
+	{
 		rows = copy_rows(result);
+		PQclear(result);
+	}
 	else
-		note_error(primary ? primary : PQerrorMessage(connection),
-				   PQresultErrorField(result, PG_DIAG_SQLSTATE));
-	PQclear(result);
+		note_error(primary ? primary : PQerrorMessage(connection), result);
 	return rows;
 }
 
@@ -251,7 +319,21 @@ db_query(const char *sql, ...)
 const char *
 db_error(void)
 {
-	return pool_printf("%s", last_error);
+	return pool_printf("%s", last_error ? last_error : "no connection");
+}
+
+/* The server's hint about the last failure, as a copy in the pool, or NULL. */
+const char *
+db_error_hint(void)
+{
+	return error_field(PG_DIAG_MESSAGE_HINT);
+}
+
+/* Likewise its context, which has the innermost line first. */
+const char *
+db_error_context(void)
+{
+	return error_field(PG_DIAG_CONTEXT);
 }
 
 /*
@@ -261,7 +343,7 @@ db_error(void)
 void
 db_report(const char *what)
 {
-	pg_log_error("%s: %s", what, last_error);
+	pg_log_error("%s: %s", what, db_error());
 	has_reported = true;
 }
 
@@ -280,9 +362,10 @@ bool
 db_error_is_transient(void)
 {
 	static const char *const prefixes[] = {"08", "40", "53", "57", "55P03"};
+	const char *sqlstate = error_field(PG_DIAG_SQLSTATE);
 
-	for (int i = 0; i < lengthof(prefixes); i++)
-		if (strncmp(last_sqlstate, prefixes[i], strlen(prefixes[i])) == 0)
+	for (int i = 0; sqlstate != NULL && i < lengthof(prefixes); i++)
+		if (strncmp(sqlstate, prefixes[i], strlen(prefixes[i])) == 0)
 			return true;
 	return !db_is_connected();
 }

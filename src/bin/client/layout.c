@@ -1,0 +1,311 @@
+/*
+ * layout.c
+ *	  Finds the migrations in a folder, as the tool that owns it would.
+ *
+ * A file of SQL is left out only if it is known not to run in a deploy.
+ */
+#include "postgres_fe.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "common/logging.h"
+
+#include "shared/text.h"
+#include "layout.h"
+#include "order.h"
+#include "report.h"
+#include "source.h"
+#include "sqitch.h"
+
+/* A migration that is a folder has one of these. */
+#define DIESEL_FILE "up.sql"
+#define PRISMA_FILE "migration.sql"
+
+/* A migration in a folder, before the sort. */
+typedef struct Entry
+{
+	Migration *migration;
+	const char *key;
+} Entry;
+
+static bool
+has_any_suffix(const char *name, const char *const *suffixes)
+{
+	for (; *suffixes != NULL; suffixes++)
+		if (text_has_suffix(name, *suffixes))
+			return true;
+	return false;
+}
+
+static bool
+is_sql(const char *name)
+{
+	return has_any_suffix(
+		name, (const char *const[]){".sql", ".psql", ".pgsql", NULL});
+}
+
+/* Such as goose's 002_fill.go. A helper beside it has no version. */
+static bool
+is_code(const char *name)
+{
+	return (isdigit((uint8) name[0]) || order_flyway_version(name, 'V')) &&
+		   !text_has_suffix(name, "_test.go") &&
+		   has_any_suffix(name, (const char *const[]){
+									".go", ".java", ".kt", ".js", ".cjs",
+									".mjs", ".ts", ".py", ".rb", ".sh", NULL});
+}
+
+static bool
+is_of_sqitch(const char *path, const char *kind)
+{
+	const char *found = sqitch_script_kind(path);
+
+	return found != NULL && strcmp(found, kind) == 0;
+}
+
+/* Flyway's baselines stand in for its other files, on an empty database. */
+static bool
+is_not_deployed(const char *path)
+{
+	const char *name = text_base_name(path);
+
+	return pg_strcasecmp(name, "down.sql") == 0 ||
+		   text_has_suffix(name, ".down.sql") ||
+		   order_flyway_version(name, 'U') != NULL ||
+		   order_flyway_version(name, 'B') != NULL ||
+		   is_of_sqitch(path, "revert") || is_of_sqitch(path, "verify");
+}
+
+static const char *
+beside(const char *path, const char *name)
+{
+	return pool_printf("%.*s%s", (int) (text_base_name(path) - path), path,
+					   name);
+}
+
+/* Whether a file of settings exists, and has the line "key = false". */
+static bool
+turns_off(const char *path, const char *key)
+{
+	const char *text = source_exists(path) ? source_read(path) : NULL;
+	const char *line;
+
+	while (text != NULL && (line = source_next_line(&text)) != NULL)
+	{
+		line += strspn(line, " \t");
+		if (strncmp(line, key, strlen(key)) != 0)
+			continue;
+		line += strlen(key);
+		if (pg_strncasecmp(line + strspn(line, " \t="), "false", 5) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool
+is_named(const char *path, const char *name)
+{
+	return strcmp(text_base_name(path), name) == 0;
+}
+
+static Migration *
+describe_file(const char *path)
+{
+	Migration *migration = pool_new(Migration);
+	const char *name = text_base_name(path);
+
+	*migration = (Migration){path, name, .is_code = is_code(name)};
+	if (name > path &&
+		(is_named(path, DIESEL_FILE) || is_named(path, PRISMA_FILE)))
+		migration->name = text_base_name(pool_copy(path, name - path - 1));
+
+	/* sqitch, Flyway and Diesel. */
+	migration->autocommits =
+		is_of_sqitch(path, "deploy") ||
+		turns_off(pool_printf("%s.conf", path), "executeInTransaction") ||
+		turns_off(beside(path, "metadata.toml"), "run_in_transaction");
+
+	/* drizzle, in either of its layouts. */
+	migration->joins_others =
+		source_exists(beside(path, "meta/_journal.json")) ||
+		(is_named(path, PRISMA_FILE) &&
+		 source_exists(beside(path, "snapshot.json")));
+	return migration;
+}
+
+static void
+add_entry(Vector *entries, const char *path, const char *relative_path)
+{
+	Entry *entry = pool_new(Entry);
+
+	*entry = (Entry){describe_file(path), order_key(relative_path)};
+	vector_append(entries, entry);
+}
+
+/* Without hidden ones, such as an editor's. */
+static Vector
+list_folder(const char *folder)
+{
+	DIR *stream = opendir(folder);
+	Vector names = {0};
+	const struct dirent *entry;
+
+	while (stream != NULL && (errno = 0, entry = readdir(stream)) != NULL)
+		if (entry->d_name[0] != '.')
+			vector_append(&names, pool_printf("%s", entry->d_name));
+	if (errno != 0)
+		report_error((Place){folder}, pool_printf("could not read folder: %m"),
+					 NULL);
+	if (stream != NULL)
+		closedir(stream);
+	return names;
+}
+
+/* "top" is the length of the path of the folder that was asked for. */
+static void
+collect(Vector *entries, const char *folder, size_t top)
+{
+	Vector names = list_folder(folder);
+	Vector planned = {0};
+
+	/* The order of a plan and the order of names can't be merged. */
+	if (sqitch_add_planned(&planned, folder))
+		report_error((Place){folder}, "a sqitch project lies inside the folder",
+					 "Name the project's own folder.");
+
+	/* Below the top, such a folder is one migration, and has nothing else. */
+	for (int i = 0; i < names.length && strlen(folder) > top; i++)
+		if (is_named(names.items[i], DIESEL_FILE) ||
+			is_named(names.items[i], PRISMA_FILE))
+		{
+			add_entry(entries,
+					  pool_printf("%s/%s", folder, (char *) names.items[i]),
+					  folder + top + 1);
+			return;
+		}
+
+	for (int i = 0; i < names.length && !report_has_errors(); i++)
+	{
+		const char *name = names.items[i];
+		const char *path = pool_printf("%s/%s", folder, name);
+		struct stat status;
+
+		if (stat(path, &status) != 0)
+			report_error((Place){path}, pool_printf("could not open file: %m"),
+						 NULL);
+		else if (S_ISDIR(status.st_mode))
+			collect(entries, path, top);
+		else if ((is_sql(name) || is_code(name)) && !is_not_deployed(path))
+			add_entry(entries, path, path + top + 1);
+	}
+}
+
+static int
+compare_as_text(const void *left, const void *right)
+{
+	return strcmp((*(Entry *const *) left)->migration->path,
+				  (*(Entry *const *) right)->migration->path);
+}
+
+static int
+compare_by_number(const void *left, const void *right)
+{
+	int order = order_compare((*(Entry *const *) left)->key,
+							  (*(Entry *const *) right)->key);
+
+	return order != 0 ? order : compare_as_text(left, right);
+}
+
+static void
+add_folder(Vector *migrations, const char *folder)
+{
+	Vector entries = {0};
+	bool is_prisma = true;
+
+	if (sqitch_add_planned(migrations, folder))
+		return;
+	collect(&entries, folder, strlen(folder));
+	for (int i = 0; i < entries.length; i++)
+		is_prisma &= is_named(((Entry *) entries.items[i])->migration->path,
+							  PRISMA_FILE);
+	if (entries.length > 1)
+		qsort(entries.items, entries.length, sizeof(void *),
+			  is_prisma ? compare_as_text : compare_by_number);
+	for (int i = 0; i < entries.length; i++)
+		vector_append(migrations, ((Entry *) entries.items[i])->migration);
+}
+
+static const char *
+without_last_slashes(const char *path)
+{
+	size_t length = strlen(path);
+
+	while (length > 1 && path[length - 1] == '/')
+		length--;
+	return pool_copy(path, length);
+}
+
+/*
+ * Appends the Migrations that an argument stands for, in the order in which
+ * they run. Reports an error if there is no such path, or a folder has none.
+ */
+void
+layout_add(Vector *migrations, const char *path)
+{
+	int before = migrations->length;
+	struct stat status;
+
+	if (strcmp(path, STANDARD_INPUT) == 0)
+	{
+		Migration *migration = pool_new(Migration);
+
+		*migration = (Migration){path, path};
+		vector_append(migrations, migration);
+	}
+	else if (stat(path, &status) != 0)
+		report_error((Place){path}, pool_printf("could not open file: %m"),
+					 NULL);
+	else if (S_ISDIR(status.st_mode))
+	{
+		add_folder(migrations, without_last_slashes(path));
+		if (migrations->length == before && !report_has_errors())
+			report_error((Place){path}, "folder has no migrations", NULL);
+	}
+	else if (is_not_deployed(path))
+		pg_log_info("skipping \"%s\", which a deploy does not run", path);
+	else
+		vector_append(migrations, describe_file(path));
+}
+
+static bool
+is_called(const Migration *migration, const char *name)
+{
+	size_t length = strlen(name);
+
+	return strcmp(migration->path, name) == 0 ||
+		   order_has_version(migration->name, name) ||
+		   (strncmp(migration->name, name, length) == 0 &&
+			(migration->name[length] == '\0' ||
+			 pg_strcasecmp(migration->name + length, ".sql") == 0));
+}
+
+/*
+ * Removes the first Migration that has this path, name or version, and all
+ * before it. Returns whether there is one.
+ */
+bool
+layout_skip_through(Vector *migrations, const char *name)
+{
+	for (int i = 0; i < migrations->length; i++)
+		if (is_called(migrations->items[i], name))
+		{
+			Vector rest = {0};
+
+			while (++i < migrations->length)
+				vector_append(&rest, migrations->items[i]);
+			*migrations = rest;
+			return true;
+		}
+	return false;
+}

@@ -1,0 +1,28 @@
+/*
+ * script.h
+ *	  Joins files into one script, and finds its lines in them again.
+ */
+#ifndef CLIENT_SCRIPT_H
+#define CLIENT_SCRIPT_H
+
+#include "report.h"
+
+/* All zeroes is an empty one. */
+typedef struct Script
+{
+	StringInfo text;
+	int line_ends; /* how many the text has */
+	Vector parts;
+} Script;
+
+extern void script_add_file(Script *script, const char *path, const char *sql);
+extern void script_end_session(Script *script, const char *next_settings);
+
+extern bool script_is_in_file(const Script *script, int line);
+extern Place script_place(const Script *script, int line);
+extern const char *script_place_note(const Script *script, const char *note,
+									 Place place);
+extern bool script_error_is_in_statement(void);
+extern void script_report_error(const Script *script);
+
+#endif /* CLIENT_SCRIPT_H */

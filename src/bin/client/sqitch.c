@@ -1,0 +1,121 @@
+/*
+ * sqitch.c
+ *	  Reads the plan of a sqitch project.
+ *
+ * The plan has the order of its changes. Their scripts are run by psql, so only
+ * a script's own BEGIN makes a transaction.
+ */
+#include "postgres_fe.h"
+
+#include "shared/text.h"
+#include "layout.h"
+#include "source.h"
+#include "sqitch.h"
+
+#define BLANKS " \t\r\n"
+
+static const char *
+plan_in(const char *folder)
+{
+	const char *plan = pool_printf("%s/sqitch.plan", folder);
+
+	return source_exists(plan) ? plan : NULL;
+}
+
+/* The names of the changes and of the tags, which start with "@", in order. */
+static Vector
+read_plan(const char *plan)
+{
+	const char *text = source_read(plan);
+	Vector entries = {0};
+	char *line;
+
+	while (text != NULL && (line = source_next_line(&text)) != NULL)
+	{
+		line += strspn(line, BLANKS "+");
+		line[strcspn(line, BLANKS)] = '\0';
+		if (line[0] != '\0' && strchr("%#-", line[0]) == NULL)
+			vector_append(&entries, line);
+	}
+	return entries;
+}
+
+/*
+ * A change that is reworked later keeps its script under the name of a tag that
+ * lies in between.
+ */
+static const char *
+script_name(const Vector *entries, int index, const char *scripts)
+{
+	const char *change = entries->items[index];
+	const char *tagged = NULL;
+
+	for (int i = index + 1; i < entries->length; i++)
+	{
+		const char *entry = entries->items[i];
+
+		if (strcmp(entry, change) == 0)
+			return tagged ? tagged : change;
+		if (entry[0] == '@' && tagged == NULL &&
+			source_exists(pool_printf("%s/%s%s.sql", scripts, change, entry)))
+			tagged = pool_printf("%s%s", change, entry);
+	}
+	return change;
+}
+
+/*
+ * The name of the folder beside a plan that a path is or lies in, such as
+ * "deploy" or "revert". NULL if there is none.
+ */
+const char *
+sqitch_script_kind(const char *path)
+{
+	char *absolute = make_absolute_path(path);
+	const char *kind = NULL;
+	char *slash;
+
+	while (absolute != NULL && kind == NULL &&
+		   (slash = strrchr(absolute, '/')) != NULL)
+	{
+		*slash = '\0';
+		if (plan_in(absolute) != NULL)
+			kind = pool_printf("%s", slash + 1);
+	}
+	free(absolute);
+	return kind;
+}
+
+/*
+ * If the folder is a sqitch project or its "deploy" folder, appends the planned
+ * Migrations and returns true.
+ */
+bool
+sqitch_add_planned(Vector *migrations, const char *folder)
+{
+	const char *plan = plan_in(folder);
+	const char *scripts = pool_printf("%s/deploy", folder);
+	const char *kind = sqitch_script_kind(folder);
+	Vector entries;
+
+	if (plan == NULL && kind != NULL && strcmp(kind, "deploy") == 0)
+	{
+		plan = plan_in(pool_printf("%s/..", folder));
+		scripts = folder;
+	}
+	if (plan == NULL)
+		return false;
+
+	entries = read_plan(plan);
+	for (int i = 0; i < entries.length; i++)
+		if (*(const char *) entries.items[i] != '@')
+		{
+			Migration *migration = pool_new(Migration);
+
+			migration->name = script_name(&entries, i, scripts);
+			migration->path =
+				pool_printf("%s/%s.sql", scripts, migration->name);
+			migration->autocommits = true;
+			vector_append(migrations, migration);
+		}
+	return true;
+}

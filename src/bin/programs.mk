@@ -1,0 +1,45 @@
+# The client programs, schemaevo and schemaevo-agent. PGXS builds either a module
+# or a program, so these rules add the programs to its targets.
+
+AGENT = src/bin/agent/schemaevo-agent$(X)
+CLIENT = src/bin/client/schemaevo$(X)
+PROGRAMS = $(AGENT) $(CLIENT)
+
+objects_in = $(patsubst %.c,%.o,$(call sources,src/bin/$1/*.c))
+PROGRAM_OBJS = $(call objects_in,*)
+PROGRAM_CPPFLAGS = -I$(TOP)src/bin -I$(includedir)
+LINT_CPPFLAGS += -Isrc/bin -DSCHEMAEVO_VERSION='"$(EXTVERSION)"'
+
+ifneq ($(wildcard $(PGXS)),)
+
+.PHONY: install-programs uninstall-programs clean-programs
+
+all: $(PROGRAMS)
+install: install-programs
+uninstall: uninstall-programs
+clean: clean-programs
+
+$(PROGRAM_OBJS): %.o: %.c $(call sources,src/bin/*/*.h) src/bin/programs.mk \
+		$(EXTENSION).control $(BUILT_FOR)
+	@$(MKDIR_P) $(@D)
+	$(CC) $(CFLAGS) $(CPPFLAGS) $(PROGRAM_CPPFLAGS) -c -o $@ $<
+
+$(AGENT): $(call objects_in,agent)
+$(CLIENT): $(call objects_in,client)
+
+# Debian keeps the static libraries in pkglibdir, and others in libdir.
+$(PROGRAMS): $(call objects_in,shared)
+	$(CC) $(CFLAGS) $^ -L$(pkglibdir) $(LDFLAGS) $(LDFLAGS_EX) \
+		-lpgfeutils -lpgcommon -lpgport $(libpq) $(filter -lintl -lrt -lm,$(LIBS)) -o $@
+
+install-programs: $(PROGRAMS)
+	$(MKDIR_P) '$(DESTDIR)$(bindir)'
+	$(INSTALL_PROGRAM) $^ '$(DESTDIR)$(bindir)/'
+
+uninstall-programs:
+	rm -f $(foreach program,$(notdir $(PROGRAMS)),'$(DESTDIR)$(bindir)/$(program)')
+
+clean-programs:
+	rm -f $(PROGRAMS) $(PROGRAM_OBJS)
+
+endif

@@ -1,0 +1,154 @@
+"""schemaevo check reads a folder as the tool that owns it would."""
+
+import pytest
+
+DOWN = "ALTER TABLE item ALTER qty TYPE smallint;\n"
+
+# In one transaction these two replace a column. In two, they don't.
+ADD = "ALTER TABLE item ADD remark text;\n"
+DROP = "ALTER TABLE item DROP note;\n"
+TOGETHER = ["add_column", "replace_column"]
+APART = ["add_column", "drop_column"]
+
+# The files that run, in order, and others.
+LAYOUTS = {
+    "numbered": (["1.sql", "02_b.SQL", "9_c.sql", "10_d.sql", "seed.sql"],
+                 ["README.md", ".#1.sql", "1.sql~"]),
+    "prisma": (["0_init/migration.sql", "20231231120000_a/migration.sql",
+                "20240101_b/migration.sql"], ["migration_lock.toml"]),
+    "flyway": (["V1__a.sql", "z/V1.1__b.sql", "V1_2__c.sql", "V1.10__d.sql",
+                "a/V2__e.sql", "V10__f.sql", "R__views.sql"],
+               ["U2__e.sql", "B2__baseline.sql"]),
+    "golang-migrate": (["9_a.up.sql", "10_shut_down.up.sql"],
+                       ["9_a.down.sql", "10_shut_down.down.sql"]),
+    "diesel": (["00000000000000_setup/up.sql", "20190101000000_a/up.sql",
+                "2020-01-01-000000_b/up.sql", "20210101000000_c/up.sql"],
+               ["2020-01-01-000000_b/down.sql"]),
+    "drizzle": (["0000_a.sql", "0001_b.sql"],
+                ["meta/_journal.json", "meta/0000_snapshot.json"]),
+}
+
+
+@pytest.mark.parametrize("tool", LAYOUTS)
+def test_which_files_run_in_which_order(check, tool):
+    run, others = LAYOUTS[tool]
+    check.write({f"m/{name}": DOWN for name in others})
+    # Each renames what the one before it has made.
+    check.db.admin.run("SELECT schemaevo.set_policy('rename_column', 'allow')")
+    check.db.owner.run("ALTER TABLE item ADD c0 int")
+    check.write({f"m/{name}": f"ALTER TABLE item RENAME c{i} TO c{i + 1}"
+                 for i, name in enumerate(run)})
+    assert check.verdicts("m/") == [
+        (f"m/{name}:1", "rename_column", "allow") for name in run]
+
+
+def test_sqitch_follows_its_plan(check):
+    check.write({
+        "p/sqitch.plan": "%syntax-version=1.0.0\n%project=p\n\n# note\n"
+                         "zebra 2024-01-01T00:00:00Z A <a@b.example> # z\n"
+                         "@v1 2024-01-01T00:00:00Z A <a@b.example>\n"
+                         "+sub/ant [zebra] 2024-01-02T00:00:00Z A <a@b>\r\n"
+                         "@v2 2024-01-02T00:00:00Z A <a@b.example>\n"
+                         "zebra [zebra@v2] 2024-01-03T00:00:00Z A <a@b>",
+        "p/deploy/zebra@v2.sql": "\\set ON_ERROR_STOP on\n" + ADD + DROP,
+        "p/deploy/sub/ant.sql": "", "p/deploy/zebra.sql": "",
+        "p/deploy/unplanned.sql": DOWN, "p/revert/zebra.sql": DOWN,
+        "p/verify/zebra.sql": DOWN})
+    for folder in ("p", "p/deploy"):
+        assert check.report(folder)["files"] == [
+            "p/deploy/zebra@v2.sql", "p/deploy/sub/ant.sql",
+            "p/deploy/zebra.sql"]
+        assert check.classes(folder) == APART
+    assert check.classes("p/deploy/zebra@v2.sql", "p/revert/zebra.sql",
+                         "p/verify/zebra.sql") == APART
+
+    assert check.errors(".") == [
+        ("./p", None, "a sqitch project lies inside the folder")]
+
+    check.write({"p/deploy/zebra@v2.sql": f"/* a */ BEGIN;{ADD}{DROP}COMMIT;"})
+    assert check.classes("p") == TOGETHER
+    (check.folder / "p/deploy/zebra.sql").unlink()
+    assert check.errors("p")[0][0] == "p/deploy/zebra.sql"
+
+
+@pytest.mark.parametrize("up, down", [
+    ("-- migrate:up", "-- migrate:down"),
+    ("-- +goose Up", "--  +goose  down"),
+    ("-- +migrate Up", "-- +migrate Down notransaction")])
+def test_a_down_section_is_left_out(check, up, down):
+    for end in ("\n", "\r\n", "\r"):
+        check.write({
+            "m/1.sql": f"{up}\n{ADD}{down}\n{DOWN}'".replace("\n", end),
+            "m/2.sql": f"{down}\n{DOWN}\n{up}\n{DROP}".replace("\n", end)})
+        assert check.verdicts("m") == [("m/1.sql:2", "add_column", "allow"),
+                                       ("m/2.sql:5", "drop_column", "retire")]
+
+
+def test_a_comment_that_only_resembles_a_marker_hides_nothing(check):
+    for text in ("-- migrate:down\n", "-- migrate:up\n-- migrate:downtime\n",
+                 "-- migrate:up\nSELECT; -- migrate:down\n"):
+        assert check.classes("-", input=text + DOWN) == ["narrow_type"]
+
+
+def test_what_makes_one_transaction(check):
+    both = ADD + DROP
+    for number, (files, expected) in enumerate((
+            ({"1.sql": both}, TOGETHER),
+            ({"1.sql": ADD, "2.sql": DROP}, APART),
+            ({"1.sql": f"BEGIN; {ADD}", "2.sql": DROP}, APART),
+            ({"1.sql": f"{ADD} COMMIT; {DROP}"}, APART),
+            ({"1.sql": f"-- +goose NO TRANSACTION\n-- +goose Up\n{both}"},
+             APART),
+            ({"1.sql": "-- +goose NO TRANSACTION\n-- +goose Up\n-- +goose "
+                       f"StatementBegin\n{both}-- +goose StatementEnd\n"},
+             TOGETHER),
+            ({"1.sql": f"-- +migrate Up notransaction\n{both}"}, APART),
+            ({"1.sql": f"-- migrate:up transaction:false\n{both}"}, APART),
+            ({"1.sql": f"-- migrate:up\n{both}"
+                       "-- migrate:down transaction:false"}, TOGETHER),
+            ({"1.sql": f"-- migrate:up\n{ADD}-- migrate:down\n"
+                       f"-- migrate:up\n{DROP}"}, APART),
+            ({"V1__a.sql": both,
+              "V1__a.sql.conf": "executeInTransaction=false"}, APART),
+            ({"1/up.sql": both,
+              "1/metadata.toml": "run_in_transaction = false\n"}, APART),
+            ({"1/up.sql": both,
+              "1/metadata.toml": "run_in_transaction = true\n"}, TOGETHER),
+            ({"0.sql": ADD, "1.sql": DROP, "meta/_journal.json": "{}"},
+             TOGETHER),
+            ({"0.sql": both.replace(";", "--> statement-breakpoint")},
+             TOGETHER))):
+        check.write({f"{number}/{name}": sql for name, sql in files.items()})
+        assert check.classes(number) == expected, files
+    assert check.classes("--single-transaction", 1) == TOGETHER
+
+
+def test_no_commit_lands_inside_a_statement(check):
+    check.write({"1.sql": f"""-- no-transaction
+        CREATE FUNCTION f() RETURNS int LANGUAGE sql BEGIN ATOMIC
+            SELECT 1; SELECT CASE WHEN true THEN 2 END; END;
+        COMMENT ON TABLE item IS E'\\';
+        '; SELECT $a$;$a$ /* ; */, 1 AS ";"; \\echo it's; begin
+        COPY item FROM stdin;\n2\t2\tit's; begin\n\\.\n{ADD}{DROP}"""})
+    assert check.verdicts("1.sql") == [("1.sql:9", "add_column", "allow"),
+                                       ("1.sql:10", "drop_column", "retire")]
+
+
+def test_a_migration_in_another_language_is_not_safe(check):
+    check.write({"m/001_a.sql": ADD, "m/002_fill.go": "package m",
+                 "m/embed.go": "package m"})
+    assert sorted(check.verdicts("m")) == [
+        ("m/001_a.sql:1", "add_column", "allow"),
+        ("m/002_fill.go:None", "unknown", "unknown")]
+
+
+def test_after_skips_what_the_database_has(check):
+    check.write({"f/V1__a.sql": DOWN, "f/V1.1__b.sql": DOWN,
+                 "f/V2__c.sql": ADD,
+                 "p/007_a/migration.sql": DOWN, "p/008_b/migration.sql": ADD})
+    for folder, name in (("f", "1.1"), ("f", "V1.1__b"),
+                         ("f", "f/V1.1__b.sql"), ("p", "007_a"), ("p", "7")):
+        assert check.classes(f"--after={name}", folder) == ["add_column"]
+    assert check.run("--after=2", "f").stdout == "0 files: safe\n"
+    assert check.errors("--after=3", "f") == [
+        (None, None, 'no migration has the name or version "3"')]
