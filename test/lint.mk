@@ -28,7 +28,8 @@ lint-tidy:
 	printf '%s\n' $(LINT_C) | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet FILE -- \
 		-D_GNU_SOURCE -Isrc $(LINT_CPPFLAGS) -fno-caret-diagnostics \
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) \
-		-isystem '$(includedir_server)' -isystem '$(includedir)'
+		-isystem '$(includedir_server)' -isystem '$(includedir)' \
+		-isystem '$(includedir_internal)'
 
 lint-python:
 	$(PYTHON3) -m flake8 src test

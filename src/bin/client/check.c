@@ -280,6 +280,13 @@ add_migration(Script *script, const Migration *migration)
 	return !migration->is_code && text[strspn(text, " \t\r\n")] == '\0';
 }
 
+static bool
+share_transaction(const Migration *one, const Migration *next)
+{
+	return options.single_transaction ||
+		   (one->joins_others && next->joins_others);
+}
+
 static Script
 join_migrations(const Vector *migrations, const char *settings)
 {
@@ -289,15 +296,13 @@ join_migrations(const Vector *migrations, const char *settings)
 	for (int i = 0; i < migrations->length; i++)
 	{
 		const Migration *migration = migrations->items[i];
-		const Migration *next =
-			i + 1 < migrations->length ? migrations->items[i + 1] : NULL;
 
+		if (i > 0 && !share_transaction(migrations->items[i - 1], migration))
+			script_end_session(&script, settings);
 		report_file(migration->path);
 		all_empty &= add_migration(&script, migration);
-		if (next == NULL || !(options.single_transaction ||
-							  (migration->joins_others && next->joins_others)))
-			script_end_session(&script, next ? settings : "");
 	}
+	script_end_session(&script, "");
 
 	/* A command that was meant to print the SQL may have failed. */
 	if (all_empty)

@@ -54,7 +54,7 @@ starts_with_words(const char *text, const char *words)
 	{
 		if (*words == ' ' && strspn(text, BLANKS) > 0)
 			text += strspn(text, BLANKS);
-		else if (pg_ascii_tolower(*text++) != *words)
+		else if (pg_ascii_tolower(*text++) != (uint8) *words)
 			return false;
 	}
 	return strchr(BLANKS "\r\n", *text) != NULL;
