@@ -54,6 +54,8 @@ CREATE TABLE schemaevo._vote (
     voted_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 CREATE INDEX _vote_proposal ON schemaevo._vote (proposal_id);
+-- A role can be null after a dump, so it is in no key. A publication FOR ALL TABLES needs an identity.
+ALTER TABLE schemaevo._vote REPLICA IDENTITY FULL;
 
 CREATE TABLE schemaevo._window (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),

@@ -92,6 +92,7 @@ CREATE TABLE schemaevo._admin_scope (
     role_id schemaevo._role,
     scope text COLLATE "C" NOT NULL
 );
+ALTER TABLE schemaevo._admin_scope REPLICA IDENTITY FULL;
 
 -- Decisions, and edits of the policy and of rights. Nothing deletes from it.
 CREATE TABLE schemaevo._audit (

@@ -11,6 +11,7 @@
 #include "access/htup_details.h"
 #include "access/transam.h"
 #include "catalog/dependency.h"
+#include "catalog/pg_aggregate.h"
 #include "catalog/pg_proc.h"
 #include "executor/functions.h"
 #include "parser/analyze.h"
@@ -124,12 +125,39 @@ texts_attribute(HeapTuple tuple, AttrNumber attnum)
 	return texts;
 }
 
+/* Its steps stand for its body. */
+static char *
+read_aggregate(Oid function)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(AGGFNOID, ObjectIdGetDatum(function));
+	Form_pg_aggregate form;
+	List *names = NIL;
+	ListCell *cell;
+	Datum initial;
+	bool isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		return "";
+	form = (Form_pg_aggregate) GETSTRUCT(tuple);
+	foreach(cell, list_make5_oid(form->aggtransfn, form->aggfinalfn,
+								 form->aggmtransfn, form->aggminvtransfn,
+								 form->aggmfinalfn))
+		if (OidIsValid(lfirst_oid(cell)))
+			names = lappend(names, get_func_name(lfirst_oid(cell)));
+	initial =
+		SysCacheGetAttr(AGGFNOID, tuple, Anum_pg_aggregate_agginitval, &isnull);
+	return psprintf("%s %s", names_join(names),
+					isnull ? "" : TextDatumGetCString(initial));
+}
+
 static char *
 read_body(HeapTuple tuple)
 {
 	char *parsed = text_attribute(tuple, Anum_pg_proc_prosqlbody);
 	char *definition;
 
+	if (((Form_pg_proc) GETSTRUCT(tuple))->prokind == PROKIND_AGGREGATE)
+		return read_aggregate(((Form_pg_proc) GETSTRUCT(tuple))->oid);
 	if (text_attribute(tuple, Anum_pg_proc_proargdefaults) == NULL &&
 		text_attribute(tuple, Anum_pg_proc_probin) == NULL)
 		return parsed ? deparse_body(stringToNode(parsed)) :

@@ -7,6 +7,8 @@
 
 #include "nodes/parsenodes.h"
 
+#include "catalog/conversion.h"
+
 /* Its texts are the same from the catalog as from CREATE FUNCTION. */
 typedef struct FunctionDef
 {
@@ -24,6 +26,6 @@ extern List *functions_after_create(List *functions,
 									Oid namespace, const char *schema);
 
 /* functions_digest.c */
-extern char *functions_digest(Node *raw);
+extern char *functions_digest(const Conversion *conversion, const Table *table);
 
 #endif /* SCHEMAEVO_FUNCTIONS_H */

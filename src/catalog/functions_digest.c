@@ -12,6 +12,7 @@
 
 #include <ctype.h>
 
+#include "access/transam.h"
 #include "catalog/pg_cast.h"
 #include "catalog/pg_operator.h"
 #include "miscadmin.h"
@@ -26,9 +27,12 @@
 #include "catalog/functions.h"
 #include "catalog/overlay.h"
 
-/* All are C strings. */
 typedef struct Search
 {
+	const Table *table;
+	List *types; /* the OIDs of those that the expression itself has */
+
+	/* These are of C strings. */
 	List *followed; /* names whose functions, in any schema, have been added */
 	List *found; /* the definitions */
 	List *texts; /* operators' names, and bodies that may have some */
@@ -45,30 +49,24 @@ is_name_byte(char c)
 
 /*
  * A body may be in any language, and may build its queries in strings. So every
- * word before a parenthesis counts, and all that is in double quotes there.
+ * word counts, and all that is between two double quotes.
  */
 static void
 follow_calls(Search *search, const char *body)
 {
-	for (const char *open = strchr(body, '('); open != NULL;
-		 open = strchr(open + 1, '('))
+	for (const char *at = body; *at != '\0'; at++)
 	{
-		const char *end = open;
-		const char *start;
-		bool is_quoted;
+		int length = 0;
 
-		while (end > body && scanner_isspace(end[-1]))
-			end--;
-		is_quoted = end > body && end[-1] == '"';
-		start = end -= is_quoted;
-		while (start > body &&
-			   (is_quoted ? start[-1] != '"' : is_name_byte(start[-1])))
-			start--;
-		if (start < end && end - start < NAMEDATALEN)
-			add_named(search, is_quoted ? pnstrdup(start, end - start) :
-										  downcase_identifier(
-											  start, (int) (end - start), false,
-											  false));
+		if (*at == '"')
+			length = (int) strcspn(at + 1, "\"");
+		else if (at == body || !is_name_byte(at[-1]))
+			while (is_name_byte(at[length]))
+				length++;
+		if (length > 0 && length < NAMEDATALEN)
+			add_named(search, *at == '"' ? pnstrdup(at + 1, length) :
+										   downcase_identifier(at, length,
+															   false, false));
 	}
 }
 
@@ -125,6 +123,24 @@ add_fields(Search *search, List *fields)
 			add_called(search, list_make1(lfirst(cell)));
 }
 
+static void
+add_type(Search *search, Oid type)
+{
+	search->types = lappend_oid(search->types, type_innermost(type));
+}
+
+static void
+add_reference(Search *search, List *fields)
+{
+	Column *column = IsA(llast(fields), String) ?
+						 table_column(search->table, strVal(llast(fields))) :
+						 NULL;
+
+	if (column != NULL)
+		add_type(search, column->type.oid);
+	add_fields(search, list_copy_tail(fields, 1));
+}
+
 static bool
 find_calls(Node *node, void *context)
 {
@@ -139,8 +155,10 @@ find_calls(Node *node, void *context)
 			lappend(search->texts, strVal(llast(((A_Expr *) node)->name)));
 	else if (IsA(node, A_Indirection))
 		add_fields(search, ((A_Indirection *) node)->indirection);
+	else if (IsA(node, TypeCast))
+		add_type(search, type_find(((TypeCast *) node)->typeName).oid);
 	else if (IsA(node, ColumnRef))
-		add_fields(search, list_copy_tail(((ColumnRef *) node)->fields, 1));
+		add_reference(search, ((ColumnRef *) node)->fields);
 	return raw_expression_tree_walker(node, find_calls, context);
 }
 
@@ -157,10 +175,19 @@ add_behind(Search *search, const char *use, Oid function)
 	add_named(search, get_func_name(function));
 }
 
-/* A cast need not be written, so all of the users' own count. */
-static void
-add_casts(Search *search)
+/* Any expression may have a value of one of the server's types on its way. */
+static bool
+may_have_type(const Search *search, const Conversion *conversion, Oid type)
 {
+	return list_member_oid(search->types, type_innermost(type)) ||
+		   (!conversion->is_plain && type < FirstNormalObjectId);
+}
+
+/* A cast need not be written, and a function's body may have any. */
+static void
+add_casts(Search *search, const Conversion *conversion)
+{
+	bool has_functions = search->found != NIL;
 	ListCell *cell;
 
 	foreach(cell, catalog_scan_all(CastRelationId))
@@ -169,7 +196,10 @@ add_casts(Search *search)
 
 		/* The server makes one with each range type, to its multirange. */
 		if (functions_is_users(cast->castfunc) &&
-			!type_is_multirange(cast->casttarget))
+			!type_is_multirange(cast->casttarget) &&
+			(has_functions ||
+			 (may_have_type(search, conversion, cast->castsource) &&
+			  may_have_type(search, conversion, cast->casttarget))))
 			add_behind(search, "cast", cast->castfunc);
 	}
 }
@@ -192,11 +222,10 @@ add_operators(Search *search)
 
 		foreach(next, operators)
 		{
-			Form_pg_operator operator= lfirst(next);
+			Form_pg_operator op = lfirst(next);
 
-			if (strstr(text, NameStr(operator->oprname)) != NULL)
-				add_behind(search,
-						   NameStr(operator->oprname), operator->oprcode);
+			if (strstr(text, NameStr(op->oprname)) != NULL)
+				add_behind(search, NameStr(op->oprname), op->oprcode);
 		}
 	}
 }
@@ -207,21 +236,19 @@ compare_strings(const ListCell *a, const ListCell *b)
 	return strcmp(lfirst(a), lfirst(b));
 }
 
-/*
- * A hash of the users' functions that a raw expression may run: by name, in
- * other functions, or behind an operator or a cast. It is empty if there are
- * none.
- */
-char *
-functions_digest(Node *raw)
+/* A hash of the definitions, or an empty string if there are none. */
+static char *
+digest_functions(const Conversion *conversion, const Table *table)
 {
-	Search search = {0};
+	Search search = {.table = table};
 	StringInfoData all;
 	ListCell *cell;
 
-	(void) find_calls(raw, &search);
-	add_casts(&search);
+	add_type(&search, conversion->from.oid);
+	add_type(&search, conversion->to.oid);
+	(void) find_calls(conversion->raw, &search);
 	add_operators(&search);
+	add_casts(&search, conversion);
 	if (search.found == NIL)
 		return "";
 
@@ -231,4 +258,19 @@ functions_digest(Node *raw)
 		appendStringInfo(&all, "%zu %s", strlen(lfirst(cell)),
 						 (char *) lfirst(cell));
 	return expression_hash(all.data);
+}
+
+/*
+ * What an approval recognizes a conversion's expression by, with the users'
+ * functions that it may run: by name, in other functions, or behind an operator
+ * or a cast. NULL for a plain cast that runs none.
+ */
+char *
+functions_digest(const Conversion *conversion, const Table *table)
+{
+	char *functions = digest_functions(conversion, table);
+
+	if (conversion->is_plain)
+		return functions[0] != '\0' ? functions : NULL;
+	return psprintf("%s%s", expression_digest(conversion->raw), functions);
 }

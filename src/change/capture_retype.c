@@ -246,10 +246,8 @@ capture_retype(Capture *capture, List *reached, AlterTableCmd *cmd)
 	change->new_type = conversion->to.name;
 	change->rewrites = conversion_rewrites(conversion) &&
 					   !compat_is_virtual(column->generated);
-	if (!conversion->is_plain)
-		change->using_digest =
-			psprintf("%s%s", expression_digest(conversion->raw),
-					 functions_digest(conversion->raw));
+	if (relation != TYPE_WIDER)
+		change->using_digest = functions_digest(conversion, table);
 
 	check_expression(capture, change, column);
 	if (relation != TYPE_WIDER)

@@ -587,7 +587,13 @@ schemaevo_approvers_for(PG_FUNCTION_ARGS)
 
 	for (int cls = 0; table != NULL && cls < NUM_POLICY_CLASSES; cls++)
 		if (strcmp(change_class_name(cls), class_name) == 0)
-			PG_RETURN_INT32(verdict_for(stored_policy(), cls, table).approvers);
+		{
+			Change *change = change_make(cls, OP_UNKNOWN, table, NULL);
+
+			change->reached = table_tree(table);
+			policy_judge(NULL, list_make1(change));
+			PG_RETURN_INT32(change->approvers);
+		}
 	PG_RETURN_NULL();
 }
 

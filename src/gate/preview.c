@@ -39,7 +39,8 @@ enum
 	HELD_TARGET,
 	HELD_OLD_TYPE,
 	HELD_NEW_TYPE,
-	HELD_OBSTACLE
+	HELD_OBSTACLE,
+	HELD_DIGEST
 };
 
 /* Those of preview(). */
@@ -184,6 +185,7 @@ count_rows(Finding *finding, char **held)
 	finding->target = held[HELD_TARGET];
 	finding->old_type = held[HELD_OLD_TYPE];
 	finding->new_type = held[HELD_NEW_TYPE];
+	finding->digest = held[HELD_DIGEST];
 
 	error = preview_confine(finding->preview, preview_count, finding);
 	if (error != NULL && finding->obstacle == NULL)

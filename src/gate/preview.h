@@ -43,6 +43,7 @@ typedef struct Finding
 	char *target; /* the column that gets its values */
 	char *old_type; /* these two as they were proposed, or NULL */
 	char *new_type;
+	char *digest; /* of its expression and functions then, or NULL */
 	MemoryContext context; /* of all that follows */
 
 	int64 rows; /* read so far */

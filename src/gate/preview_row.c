@@ -23,6 +23,7 @@
 #include "util/compat.h"
 #include "catalog/conversion.h"
 #include "catalog/expression.h"
+#include "catalog/functions.h"
 #include "gate/preview.h"
 
 static const char *
@@ -414,6 +415,27 @@ check_type(const RowPlan *plan, const char *name, TypeRef today,
 			name, proposed, today.name);
 }
 
+/* An approval is for the functions as they were, so today's would mislead. */
+static void
+check_functions(const RowPlan *plan, const Column *column, const ColumnDef *def)
+{
+	Node *generation = new_generation_expression(plan, column->name);
+	bool is_serial;
+	Conversion *conversion =
+		generation ?
+			conversion_make(plan->root, column, column->type, generation) :
+			conversion_make(plan->root, column,
+							definition_type(def, &is_serial), def->raw_default);
+	char *digest;
+
+	conversion->is_plain &= generation == NULL;
+	digest = functions_digest(conversion, plan->root);
+	if (digest == NULL || strcmp(digest, plan->finding->digest) != 0)
+		preview_give_up(
+			plan->finding,
+			"a function that it runs is not today as it was when it was proposed");
+}
+
 /* Begin a plan with the step for the new value of the finding's column. */
 void
 preview_plan_values(RowPlan *plan)
@@ -439,4 +461,8 @@ preview_plan_values(RowPlan *plan)
 		check_type(plan, finding->target, definition_type(def, &is_serial),
 				   finding->new_type);
 	plan->result = step_of_column(plan, finding->target);
+	if (finding->digest != NULL &&
+		(def == NULL ||
+		 new_generation_expression(plan, finding->target) == NULL))
+		check_functions(plan, column, def);
 }

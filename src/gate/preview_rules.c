@@ -82,15 +82,25 @@ require_check(RowPlan *plan, const char *name, Node *raw)
 			   "violates the new check constraint";
 }
 
-static void
-add_key_part(RowPlan *plan, UniqueRule *rule, const IndexElem *part,
-			 const RowStep *filter)
+static RowStep *
+add_index_value(RowPlan *plan, const IndexElem *part, const RowStep *filter)
 {
 	RowStep *step = preview_add_step(
 		plan, STEP_VALUE,
 		part->name ?
 			preview_column(plan, part->name) :
 			preview_resolve(plan, part->expr, EXPR_KIND_INDEX_EXPRESSION));
+
+	if (filter != NULL)
+		step->inputs = bms_add_member(step->inputs, filter->index);
+	return step;
+}
+
+static void
+add_key_part(RowPlan *plan, UniqueRule *rule, const IndexElem *part,
+			 const RowStep *filter)
+{
+	RowStep *step = add_index_value(plan, part, filter);
 	Oid opclass = ResolveOpClass(part->opclass, exprType(step->expression),
 								 "btree", BTREE_AM_OID);
 	Oid input = get_opclass_input_type(opclass);
@@ -103,8 +113,6 @@ add_key_part(RowPlan *plan, UniqueRule *rule, const IndexElem *part,
 		get_collation_isdeterministic(collation))
 		collation = C_COLLATION_OID;
 
-	if (filter != NULL)
-		step->inputs = bms_add_member(step->inputs, filter->index);
 	rule->steps = lappend(rule->steps, step);
 	rule->collations = lappend_oid(rule->collations, collation);
 	rule->operators = lappend_oid(
@@ -126,6 +134,20 @@ require_unique(RowPlan *plan, char *name, const IndexStmt *index)
 	foreach(cell, index->indexParams)
 		add_key_part(plan, rule, lfirst(cell), filter);
 	plan->uniques = lappend(plan->uniques, rule);
+}
+
+/* Any index refuses a row for which one of its expressions raises an error. */
+static void
+require_indexable(RowPlan *plan, const IndexStmt *index)
+{
+	RowStep *filter = index->whereClause ?
+						  add_condition(plan, STEP_FILTER, index->whereClause) :
+						  NULL;
+	ListCell *cell;
+
+	foreach(cell, index->indexParams)
+		if (lfirst_node(IndexElem, cell)->expr != NULL)
+			(void) add_index_value(plan, lfirst(cell), filter);
 }
 
 static IndexStmt *
@@ -254,7 +276,7 @@ keep_index(RowPlan *plan, Oid index, AttrNumber attnum)
 	Bitmapset *columns = NULL;
 	ListCell *cell;
 
-	if (shape == NULL || !(shape->is_unique || shape->is_exclusion))
+	if (shape == NULL)
 		return;
 	pull_varattnos(shape->expressions, 1, &columns);
 	foreach(cell, shape->columns)
@@ -267,9 +289,11 @@ keep_index(RowPlan *plan, Oid index, AttrNumber attnum)
 		note_unchecked(
 			plan, psprintf("exclusion constraint \"%s\"", get_rel_name(index)),
 			true);
-	else
+	else if (shape->is_unique)
 		require_unique(plan, psprintf("index \"%s\"", get_rel_name(index)),
 					   definition_of_index(index));
+	else
+		require_indexable(plan, definition_of_index(index));
 }
 
 /* Those from the column and those to it both depend on it. */
@@ -432,6 +456,28 @@ add_constraint(RowPlan *plan, const Constraint *constraint, char *column)
 		note_unchecked(plan, "the new exclusion constraint", false);
 }
 
+/* Such a new column fails the statement, whichever change is being counted. */
+static bool
+is_required_without_value(const RowPlan *plan, const ColumnDef *def)
+{
+	bool is_required = false;
+	ListCell *cell;
+
+	foreach(cell, plan->finding->preview->mapping)
+		if (strcmp(((char **) lfirst(cell))[1], def->colname) == 0)
+			return false;
+	foreach(cell, def->constraints)
+	{
+		ConstrType type = lfirst_node(Constraint, cell)->contype;
+
+		if (type == CONSTR_DEFAULT || type == CONSTR_GENERATED ||
+			type == CONSTR_IDENTITY)
+			return false;
+		is_required |= type == CONSTR_NOTNULL;
+	}
+	return is_required;
+}
+
 /* Add the rules for the finding's column or key, after its new value. */
 void
 preview_plan_rules(RowPlan *plan)
@@ -457,6 +503,8 @@ preview_plan_rules(RowPlan *plan)
 
 			foreach(next, def->constraints)
 				add_constraint(plan, lfirst(next), def->colname);
+			if (is_required_without_value(plan, def))
+				require_not_null(plan, def->colname);
 		}
 	}
 	if (plan->steps == NIL)

@@ -1,5 +1,15 @@
 -- An admin's decisions on a proposal.
 
+-- The tables of a proposal's held changes. A table takes its rules along to its new name, so that can count too.
+CREATE OR REPLACE FUNCTION schemaevo._names_held(changes jsonb, with_new boolean) RETURNS SETOF text
+LANGUAGE sql STABLE AS $$
+    SELECT c ->> 'table_name' FROM jsonb_array_elements(changes) AS c WHERE c ? 'signature'
+    UNION
+    SELECT format('%I.%I', coalesce(c #>> '{detail, new_schema}', old[1]), coalesce(c #>> '{detail, new_name}', old[2]))
+    FROM jsonb_array_elements(changes) AS c, parse_ident(c ->> 'table_name') AS old
+    WHERE with_new AND c ? 'signature' AND c #>> '{detail, operation}' IN ('rename_table', 'set_schema', 'rename_schema')
+$$;
+
 -- Locks a proposal that is still open to a decision, and that the caller may decide.
 CREATE OR REPLACE FUNCTION schemaevo._open_proposal(proposal bigint, rejecting boolean DEFAULT false)
 RETURNS schemaevo._proposal_now LANGUAGE plpgsql AS $$
@@ -13,7 +23,7 @@ BEGIN
             USING ERRCODE = 'undefined_object', HINT = 'The view schemaevo.pending lists those that wait.';
     END IF;
     SELECT * INTO p FROM schemaevo._proposal_now WHERE id = proposal;
-    PERFORM schemaevo._require_scope(c ->> 'table_name') FROM jsonb_array_elements(p.changes) AS c WHERE c ? 'signature';
+    PERFORM schemaevo._require_scope(name) FROM schemaevo._names_held(p.changes, with_new => NOT rejecting) AS name;
     IF p.state IN ('pending', 'approved') OR (rejecting AND p.status IN ('pending', 'approved')) THEN
         RETURN p;
     END IF;
@@ -33,7 +43,7 @@ RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     p schemaevo._proposal_now := schemaevo._open_proposal(proposal);
     lifetime interval := current_setting('schemaevo.approval_lifetime');
-    needed constant integer := schemaevo._approvers_needed(p.changes);
+    needed constant integer := schemaevo._approvers_needed(p);
     own_reason constant text := why;
     lacking integer;
 BEGIN
@@ -123,6 +133,9 @@ BEGIN
                   HINT = 'Run SET schemaevo.mode = enforce first.';
     END IF;
     PERFORM schemaevo._give_approval('apply', proposal, why, new_mapping);
+
+    -- The statement is its proposer's, so this login's approval counts though it is run here.
+    UPDATE schemaevo._proposal SET used_in = pg_current_xact_id() WHERE id = proposal;
 
     PERFORM schemaevo._limit_lock_waits();
     -- The admin's temporary tables must not stand in for the author's.

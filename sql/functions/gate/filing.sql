@@ -161,7 +161,8 @@ CREATE OR REPLACE FUNCTION schemaevo._in_use(used_in xid8, used_at timestamptz) 
 --
 -- A change that the policy blocks needs a reason, even if it did not when it was
 -- approved. The window of _run_in_window() comes before any approval, so that a
--- restore uses up none. Any other window counts as one approver, unless this login opened it.
+-- restore uses up none. Any other window counts as one approver. The login that runs the
+-- statement is no approver of it, except through apply().
 CREATE OR REPLACE FUNCTION schemaevo._approvals(role oid, held jsonb, spent bigint[])
 RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sql STABLE AS $$
     WITH wanted AS MATERIALIZED (
@@ -171,7 +172,9 @@ RETURNS TABLE (ordinal bigint, proposal_id bigint, window_id bigint) LANGUAGE sq
     usable AS MATERIALIZED (
         SELECT id, signatures, occurrences, mapping, reason, status = 'applied' AS in_use,
                signatures @> all_wanted AND all_wanted @> signatures AS is_exact,
-               (SELECT count(*) FROM schemaevo._vote WHERE proposal_id = id) AS votes
+               (SELECT count(*) FROM schemaevo._vote
+                WHERE proposal_id = id AND (login_id IS DISTINCT FROM schemaevo._role_id(session_user)
+                                            OR used_in = pg_current_xact_id_if_assigned())) AS votes
         FROM schemaevo._proposal_now, (SELECT array_agg(signature) FROM wanted) AS w (all_wanted)
         WHERE proposed_by_id = role AND status IN ('approved', 'applied') AND id <> ALL (spent)
           AND (state = 'approved' OR schemaevo._in_use(used_in, used_at))
@@ -224,8 +227,9 @@ LANGUAGE sql STABLE AS $$
                       WHERE value::integer > schemaevo._occurrences_covered(occurrences, key))
       AND (state = 'pending' OR reason IS NOT NULL
            OR request -> 'strictest' ->> 'action' <> 'block')
-      AND (state = 'pending' OR (SELECT count(*) FROM schemaevo._vote WHERE proposal_id = id) >= ALL (
-               SELECT jsonb_path_query(request, '$.changes[*].approvers')::integer))
+      AND (state = 'pending' OR (SELECT count(*) FROM schemaevo._vote AS v
+                                 WHERE proposal_id = id AND v.login_id IS DISTINCT FROM (request ->> 'login_id')::oid)
+                                >= ALL (SELECT jsonb_path_query(request, '$.changes[*].approvers')::integer))
       AND (origin <> 'alone' OR request ->> 'origin' <> 'alone'
            OR schemaevo._unheld(changes) = schemaevo._unheld(request -> 'changes'))
       AND (request -> 'closed' @> to_jsonb(id)) IS NOT TRUE
@@ -288,7 +292,7 @@ $$;
 
 -- A retry may show that apply() must not run it. Otherwise that runs the last
 -- form that stood alone.
-CREATE OR REPLACE FUNCTION schemaevo._refresh_proposal(proposal bigint, request jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._refresh_proposal(proposal bigint, request jsonb, attempted boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     p schemaevo._proposal;
@@ -298,6 +302,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
+    -- This login is one of its proposers now.
+    DELETE FROM schemaevo._vote WHERE proposal_id = proposal AND login_id = (request ->> 'login_id')::oid AND attempted;
     IF p.action = 'confirm' AND request -> 'strictest' ->> 'action' = 'block' THEN
         UPDATE schemaevo._proposal SET action = 'block' WHERE id = proposal;
     END IF;
@@ -342,7 +348,7 @@ BEGIN
     IF is_new THEN
         proposal := schemaevo._new_proposal(request);
     ELSE
-        PERFORM schemaevo._refresh_proposal(proposal, request);
+        PERFORM schemaevo._refresh_proposal(proposal, request, attempted);
     END IF;
 
     IF attempted OR is_new THEN

@@ -24,16 +24,17 @@ $$;
 -- columns that the gate did not pair.
 CREATE OR REPLACE FUNCTION schemaevo._changes_to_preview(proposal bigint)
 RETURNS TABLE (table_name text, column_name text, change_class text, kind text, target text,
-               old_type text, new_type text, obstacle text)
+               old_type text, new_type text, obstacle text, digest text)
 LANGUAGE sql STABLE AS $$
     WITH held AS (
         SELECT ordinal, c ->> 'table_name' AS table_name, c ->> 'column_name' AS column_name,
                c ->> 'change_class' AS change_class, c -> 'detail' AS detail, p.mapping,
+               (c ->> 'signature')::jsonb ->> 'using' AS digest,
                CASE WHEN NOT c -> 'detail' ? 'by_swap' THEN c -> 'detail' ->> 'operation' END AS operation
         FROM schemaevo._proposal AS p, jsonb_array_elements(p.changes) WITH ORDINALITY AS e (c, ordinal)
         WHERE p.id = proposal AND c ? 'signature'),
     listed AS (
-        SELECT ordinal, table_name, column_name, change_class, detail,
+        SELECT ordinal, table_name, column_name, change_class, detail, digest,
                CASE WHEN operation IN ('alter_type', 'set_expression', 'retype_key') THEN 'conversion'
                     WHEN operation IN ('add_key', 'replace_key') THEN 'key'
                     WHEN operation = 'replace_column' AND mapping ? column_name THEN 'mapping' END AS kind,
@@ -46,7 +47,7 @@ LANGUAGE sql STABLE AS $$
            OR NOT EXISTS (SELECT FROM held WHERE operation IN ('alter_type', 'set_expression')
                                              AND column_name = h.column_name)
         UNION ALL
-        SELECT ordinal, table_name, key, change_class, NULL, 'mapping', value, NULL
+        SELECT ordinal, table_name, key, change_class, NULL, NULL, 'mapping', value, NULL
         FROM (SELECT * FROM held WHERE operation = 'replace_column' ORDER BY ordinal DESC LIMIT 1) AS h,
              jsonb_each_text(mapping)
         WHERE key NOT IN (SELECT column_name FROM held WHERE operation = 'replace_column'))
@@ -56,7 +57,7 @@ LANGUAGE sql STABLE AS $$
                 ELSE column_name END,
            change_class, kind, CASE WHEN kind <> 'key' THEN target END, detail ->> 'old_type',
            CASE WHEN kind = 'conversion' OR target = detail ->> 'new_name' THEN detail ->> 'new_type' END,
-           CASE WHEN kind IS NULL THEN obstacle END
+           CASE WHEN kind IS NULL THEN obstacle END, digest
     FROM listed ORDER BY ordinal, column_name
 $$;
 

@@ -1,13 +1,14 @@
 -- Counting the approvers that a rule asks for. People are told apart by their logins,
 -- since several may share a role, and one may have several roles.
 
--- What a proposal needs: as many as when it was last held or, if a rule has asked for more
--- since, that many.
-CREATE OR REPLACE FUNCTION schemaevo._approvers_needed(changes jsonb) RETURNS integer
+-- What the rules ask for now. In a migration a name may mean another table than it does today,
+-- so there it is no less than when the statement was last held.
+CREATE OR REPLACE FUNCTION schemaevo._approvers_needed(p schemaevo._proposal_now) RETURNS integer
     LANGUAGE sql STABLE
-    RETURN (SELECT coalesce(max(greatest((c ->> 'approvers')::integer,
-                                         schemaevo._approvers_for(c ->> 'table_name', c ->> 'change_class'))), 0)
-            FROM jsonb_array_elements(changes) AS c WHERE c ? 'signature');
+    RETURN (SELECT coalesce(max(CASE (p).origin WHEN 'alone' THEN coalesce(today, held) ELSE greatest(today, held) END), 0)
+            FROM jsonb_array_elements((p).changes) AS c, CAST(c ->> 'approvers' AS integer) AS held,
+                 schemaevo._approvers_for(c ->> 'table_name', c ->> 'change_class') AS today
+            WHERE c ? 'signature');
 
 -- How many logins, other than its proposers', have approved a proposal.
 CREATE OR REPLACE FUNCTION schemaevo._votes(proposal bigint) RETURNS integer
@@ -27,7 +28,7 @@ CREATE OR REPLACE FUNCTION schemaevo._is_proposer(p schemaevo._proposal_now) RET
 CREATE OR REPLACE FUNCTION schemaevo._cast_vote(p schemaevo._proposal_now, new_mapping jsonb, lifetime interval)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    needed constant integer := schemaevo._approvers_needed(p.changes);
+    needed constant integer := schemaevo._approvers_needed(p);
     voter constant oid := schemaevo._role_id(session_user);
 BEGIN
     IF schemaevo._is_proposer(p) AND needed > 0 THEN

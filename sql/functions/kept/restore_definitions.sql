@@ -88,6 +88,11 @@ BEGIN
     END IF;
     -- The table's checks, triggers and views would run the old owner's code as the new one.
     IF new_owner <> schemaevo._heir_of(k) AND NOT pg_has_role(schemaevo._caller(), new_owner, 'MEMBER')
+       AND NOT schemaevo.is_admin() THEN
+        RAISE EXCEPTION 'permission denied to give a table to role "%"', new_owner
+            USING ERRCODE = 'insufficient_privilege',
+                  DETAIL = 'The admin of a scope may name only a role that it is a member of.';
+    ELSIF new_owner <> schemaevo._heir_of(k) AND NOT pg_has_role(schemaevo._caller(), new_owner, 'MEMBER')
        AND EXISTS (SELECT FROM pg_roles
                    WHERE (rolsuper OR rolname IN ('pg_execute_server_program', 'pg_read_server_files',
                                                   'pg_write_server_files'))

@@ -9,8 +9,8 @@ LANGUAGE sql AS $$
            schemaevo._dependent_names(table_name, column_name),
            concat('SELECT schemaevo.approve(', id, CASE action WHEN 'block' THEN ', reason => ''...''' END,
                   CASE WHEN awaits_mapping THEN ', mapping => ' || quote_literal(mapping) END, ');'),
-           schemaevo._approvers_needed(changes), schemaevo._votes(id)
-    FROM schemaevo._proposal_now WHERE id = proposal AND (is_own OR schemaevo.is_viewer())
+           schemaevo._approvers_needed(p), schemaevo._votes(id)
+    FROM schemaevo._proposal_now AS p WHERE id = proposal AND (is_own OR schemaevo.is_viewer())
 $$;
 
 -- Public because the view calls it.

@@ -100,10 +100,12 @@ CREATE OR REPLACE FUNCTION schemaevo._revoke_admin(role text, pattern text, why 
 LANGUAGE plpgsql AS $$
 DECLARE
     grantee constant oid := schemaevo._role_id(role);
+    was_granted boolean;
     others text;
 BEGIN
     PERFORM schemaevo._require_role(role);
     pattern := schemaevo._canonical_scope(pattern);
+    was_granted := EXISTS (SELECT FROM schemaevo._rights WHERE role_id = grantee AND scope = coalesce(pattern, scope));
     IF coalesce(pattern, '*') = '*' THEN
         EXECUTE format('REVOKE USAGE ON TYPE schemaevo._admin FROM %I', role);
     END IF;
@@ -112,14 +114,17 @@ BEGIN
     IF NOT EXISTS (SELECT FROM schemaevo._admin_scope WHERE role_id = grantee) THEN
         EXECUTE format('REVOKE USAGE ON TYPE schemaevo._scoped_admin FROM %I', role);
     END IF;
-    PERFORM schemaevo._audit_event('revoke_admin', role, why, jsonb_build_object('scope', pattern));
-    RAISE LOG 'schemaevo: role "%" revoked admin% from role "%"', schemaevo._caller(),
-        concat(' of ' || nullif(pattern, '*')), role;
+    IF was_granted THEN
+        PERFORM schemaevo._audit_event('revoke_admin', role, why, jsonb_build_object('scope', pattern));
+        RAISE LOG 'schemaevo: role "%" revoked admin% from role "%"', schemaevo._caller(),
+            concat(' of ' || nullif(pattern, '*')), role;
+    END IF;
     RETURN format(CASE WHEN others IS NOT NULL THEN 'role %I is still an admin of %s'
                        WHEN has_type_privilege(grantee, 'schemaevo._admin', 'USAGE')
                          OR has_type_privilege(grantee, 'schemaevo._scoped_admin', 'USAGE')
                        THEN 'role %I is still an admin, as a superuser or a member of one'
-                       ELSE 'role %I is no longer an admin' END, role, others);
+                       WHEN was_granted THEN 'role %I is no longer an admin'
+                       ELSE 'role %I was not an admin' END, role, others);
 END
 $$;
 
@@ -143,14 +148,18 @@ COMMENT ON FUNCTION schemaevo.grant_viewer IS 'lets a role see the whole record 
 
 CREATE OR REPLACE FUNCTION schemaevo._revoke_viewer(role text, why text) RETURNS text
 LANGUAGE plpgsql AS $$
+DECLARE
+    was_granted constant boolean :=
+        EXISTS (SELECT FROM schemaevo._rights WHERE role_id = schemaevo._role_id(role) AND NOT is_admin);
 BEGIN
     PERFORM schemaevo._require_role(role);
     EXECUTE format('REVOKE USAGE ON TYPE schemaevo._viewer FROM %I', role);
-    PERFORM schemaevo._audit_event('revoke_viewer', role, why);
+    PERFORM schemaevo._audit_event('revoke_viewer', role, why) WHERE was_granted;
     RETURN format(CASE WHEN has_type_privilege(schemaevo._role_id(role), 'schemaevo._viewer', 'USAGE')
                          OR has_type_privilege(schemaevo._role_id(role), 'schemaevo._admin', 'USAGE')
                        THEN 'role %I still sees the record, as an admin or a member of a viewer'
-                       ELSE 'role %I is no longer a viewer' END, role);
+                       WHEN was_granted THEN 'role %I is no longer a viewer'
+                       ELSE 'role %I was not a viewer' END, role);
 END
 $$;
 

@@ -9,8 +9,8 @@ FORMS = [
     "LANGUAGE sql AS 'SELECT n / {}'",
     "RETURN n / {}",
     "BEGIN ATOMIC SELECT count(*) FROM item; SELECT n / {}; END",
-    "LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = public, pg_temp"
-    " AS 'BEGIN RETURN n / {}; END'",
+    "LANGUAGE plpgsql STRICT SECURITY DEFINER"
+    " SET search_path = public, pg_temp AS 'BEGIN RETURN n / {}; END'",
 ]
 
 
@@ -22,6 +22,12 @@ FORMS = [
      "outside(qty)"),
     ("""CREATE FUNCTION outside(n int) RETURNS int LANGUAGE plpgsql
         AS 'BEGIN RETURN public."half" (n); END'""", "outside(qty)"),
+    ("""CREATE FUNCTION outside(n int) RETURNS int LANGUAGE sql
+        AS 'SELECT half /* of it */ (n)'""", "outside(qty)"),
+    ("""CREATE FUNCTION step(int, int) RETURNS int RETURN half($2);
+        CREATE AGGREGATE last_half(int) (SFUNC = step, STYPE = int);
+        CREATE FUNCTION outside(n int) RETURNS int LANGUAGE sql
+        AS 'SELECT last_half(n)'""", "outside(qty)"),
     ("CREATE OPERATOR !/ (RIGHTARG = int, FUNCTION = half)", "!/ qty"),
     ("""CREATE TYPE box1 AS (n int);
         CREATE FUNCTION unbox(box1) RETURNS int RETURN half($1.n);
@@ -34,6 +40,9 @@ def test_a_changed_function_is_held_again(db, around, using):
     proposal = db.owner.held(convert)
     db.approve(proposal)
     db.owner.run(f"{HALF} RETURN 0")
+    assert db.admin.run("""
+        SELECT rows_altered, note ~ 'not today as it was'
+        FROM schemaevo.preview(%s)""", proposal) == [(None, True)]
     db.admin.fails("SE001", "SELECT schemaevo.apply(%s)", proposal)
     assert db.owner.held(convert) != proposal
     assert db.owner.value("SELECT qty FROM item") == 5
@@ -61,6 +70,19 @@ def test_other_functions_and_a_like_one_made_anew_do_not_matter(db):
         DROP FUNCTION half; {HALF} RETURN n / 2""")
     db.owner.run(CONVERT.format("half(qty)"))
     assert db.owner.value("SELECT qty FROM item") == 2
+
+
+def test_a_cast_counts_only_where_it_may_be_used(db):
+    cast = "CREATE OR REPLACE FUNCTION rank(mood) RETURNS int RETURN {}"
+    plain = "ALTER TABLE item ALTER feel TYPE int USING feel::int"
+    db.owner.run("CREATE TYPE mood AS ENUM (); ALTER TABLE item ADD feel mood")
+    db.approve(db.owner.held(CONVERT.format("qty + 1")))
+    db.owner.run(cast.format(1) + ";"
+                 "CREATE CAST (mood AS int) WITH FUNCTION rank(mood)")
+    db.owner.run(CONVERT.format("qty + 1"))
+    db.approve(db.owner.held(plain))
+    db.owner.run(cast.format(2))
+    db.owner.held(plain)
 
 
 @pytest.mark.parametrize("form", FORMS)

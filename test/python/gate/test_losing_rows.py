@@ -58,7 +58,8 @@ def test_the_manuals_revoke_stops_an_owners_truncate(db):
     db.owner.run("CREATE TABLE line (item int REFERENCES item)")
     db.owner.run("""
         REVOKE TRUNCATE ON ALL TABLES IN SCHEMA public FROM app;
-        ALTER DEFAULT PRIVILEGES FOR ROLE app REVOKE TRUNCATE ON TABLES FROM app;
+        ALTER DEFAULT PRIVILEGES FOR ROLE app
+            REVOKE TRUNCATE ON TABLES FROM app;
         CREATE TABLE later ()""")
     for table in ("item", "later"):
         db.owner.fails("42501", f"TRUNCATE {table} CASCADE")

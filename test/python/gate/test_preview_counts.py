@@ -38,6 +38,12 @@ WORDS = ("'ab'", "'abc  '", "'abcd'", "'abce'", "NULL")
 CASES = {
     "out of range": (
         table("c bigint", 1, 2**31, -2**31, "NULL"), "ALTER c TYPE int", 0, 1),
+    "an index expression fails": (
+        table("c numeric", 1, 0.2, 1.5, rest="CREATE INDEX ON t ((1 / c))"),
+        "ALTER c TYPE int", 1, 1),
+    "a new column is required": (
+        table("c numeric", 1, 1.5), "ALTER c TYPE int, ADD d int NOT NULL",
+        0, 2),
     "rounded": (
         table("c numeric", 1, "5.00", 1.5, "'NaN'"), "ALTER c TYPE int", 1, 1),
     "assignment refuses": (

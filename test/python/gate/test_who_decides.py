@@ -44,8 +44,9 @@ def test_a_proposal_that_reaches_beyond_the_scope_is_not_its_own(shop):
 
 def test_it_handles_kept_data_only_there(shop):
     dba = an_admin(shop, "billing.*")
-    shop.owner.run("""ALTER TABLE billing.bill DROP memo; DROP TABLE billing.old;
-                      ALTER TABLE item DROP note""")
+    shop.owner.run("""
+        ALTER TABLE billing.bill DROP memo; DROP TABLE billing.old;
+        ALTER TABLE item DROP note""")
     outside = shop.kept_id("public.item", "note")
     for call in ("kept_rows(%s)", "kept_text(%s, 'note')", "restore(%s)",
                  "archive(%s)", "purge(%s, 'x')",
@@ -58,6 +59,35 @@ def test_it_handles_kept_data_only_there(shop):
         {"id": 1, "memo": "first"}, {"id": 1}]
     dba.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
     assert shop.kept() == [("column", "public.item", "note")]
+
+
+def test_it_moves_no_table_or_rule_out_of_its_scope(shop):
+    dba = an_admin(shop, "billing.*")
+    out = shop.owner.held("ALTER TABLE billing.bill SET SCHEMA public")
+    dba.fails("42501", "SELECT schemaevo.approve(%s)", out)
+    dba.call("reject", out)
+    dba.call("apply", shop.owner.held("ALTER TABLE billing.bill RENAME TO b"))
+
+
+def test_it_restores_no_table_to_a_role_that_it_cannot_be(shop):
+    dba, other = an_admin(shop, "billing.*"), an_admin(shop)
+    shop.owner.run("DROP TABLE billing.old")
+    dba.fails("42501", "SELECT schemaevo.restore(%s, %s)",
+              shop.kept_id("billing.old"), other.name)
+
+
+def test_deciding_works_under_a_publication_for_all_tables(db):
+    db.admin.run("CREATE PUBLICATION everything FOR ALL TABLES")
+    an_admin(db, "public.*").call("approve", db.owner.held(RENAME))
+    db.admin.run("SELECT schemaevo.revoke_admin('app')")
+    db.owner.run(RENAME)
+    assert db.admin.count("schemaevo.audit", "event = 'revoke_admin'") == 0
+    assert db.admin.values("""
+        SELECT relname FROM pg_class AS c
+        WHERE relnamespace = 'schemaevo'::regnamespace AND relkind = 'r'
+          AND relreplident = 'd' AND relname <> '_dump'
+          AND NOT EXISTS (SELECT FROM pg_index
+                          WHERE indrelid = c.oid AND indisprimary)""") == []
 
 
 def test_a_name_in_the_vault_is_in_no_scope(shop):
@@ -141,6 +171,30 @@ def test_a_login_that_retries_another_proposal_is_a_proposer_too(db):
     assert ann.held(RENAME) == proposal
     ann.run("RESET ROLE")
     ann.fails("42501", "SELECT schemaevo.approve(%s)", proposal)
+
+
+@pytest.mark.parametrize("approvers", [1, 2])
+def test_the_login_that_runs_it_is_no_approver(db, approvers):
+    need_approvers(db, approvers)
+    ann = an_admin(db, options="IN ROLE app")
+    ann.call("approve", db.admin.value(
+        "SELECT proposal_id FROM schemaevo.propose(%s, 'app')", RENAME))
+    ann.run("SET ROLE app")
+    ann.held(RENAME)
+    assert db.admin.values("SELECT approvals FROM schemaevo.pending") == [0]
+
+
+def test_the_count_follows_the_rules_of_the_table_and_its_partitions(db):
+    db.owner.run("""CREATE TABLE event (a int) PARTITION BY LIST (a);
+                    CREATE TABLE part PARTITION OF event DEFAULT""")
+    need_approvers(db, 1)
+    db.owner.held("ALTER TABLE event RENAME a TO b")
+    needed = "SELECT approvers FROM schemaevo.pending"
+    need_approvers(db, 0)
+    assert db.admin.value(needed) == 0
+    db.admin.run("""SELECT schemaevo.set_policy(
+        'rename_column', 'confirm', 'public.part', approvers => 2)""")
+    assert db.admin.value(needed) == 2
 
 
 def test_two_approvers_are_two_logins(db):

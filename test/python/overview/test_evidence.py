@@ -41,7 +41,7 @@ def test_the_size_has_the_partitions_and_a_lesser_lock_shows(db):
         CREATE TABLE event_1 PARTITION OF event DEFAULT;
         INSERT INTO event SELECT generate_series(1, 1000)""")
     db.owner.held("ALTER TYPE mood RENAME VALUE 'up' TO 'high'")
-    db.owner.held("CREATE TABLE fresh (a int); ALTER TABLE fresh RENAME a TO b")
+    db.owner.held("CREATE TABLE new (a int); ALTER TABLE new RENAME a TO b")
     assert db.admin.run(
         "SELECT table_bytes, lock_mode FROM schemaevo.pending") == [
         (db.admin.value("SELECT pg_table_size('event_1')"), None),
@@ -102,7 +102,9 @@ def test_the_audit_says_who_and_why_and_outlasts_pruning(db):
         ("revoke_viewer", me, "app", "ticket 5"),
         ("revoke_admin", me, me, "leaving"),
         ("prune_changes", "postgres", None, None)]
-    assert db.admin.value("""SELECT detail ->> 'old_action' FROM schemaevo.audit
-                             WHERE event = 'reset_policy'""") == "deny"
-    assert db.owner.values("SELECT event FROM schemaevo.audit ORDER BY id") == [
+    assert db.admin.value("""
+        SELECT detail ->> 'old_action' FROM schemaevo.audit
+        WHERE event = 'reset_policy'""") == "deny"
+    assert db.owner.values(
+        "SELECT event FROM schemaevo.audit ORDER BY id") == [
         "propose", "approve", "reject", "open_window", "close_window"]

@@ -30,8 +30,8 @@ def busy(db):
                  " FROM hr.staff")
     seam = db.owner.value(
         "SELECT id FROM schemaevo.seams WHERE column_name = 'n'")
-    db.owner.fails("22012", "CALL schemaevo.backfill(%s, '424242 / (id - id)')",
-                   seam)
+    db.owner.fails("22012", "CALL schemaevo.backfill(%s, %s)", seam,
+                   "424242 / (id - id)")
     db.admin.run("""
         SELECT schemaevo.erase(id, '{"id": 424242}', 'asked')
         FROM schemaevo.kept WHERE column_name = 'gone';

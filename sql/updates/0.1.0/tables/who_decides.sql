@@ -15,6 +15,7 @@ CREATE TABLE schemaevo._vote (
     voted_at timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 CREATE INDEX _vote_proposal ON schemaevo._vote (proposal_id);
+ALTER TABLE schemaevo._vote REPLICA IDENTITY FULL;
 
 CREATE TYPE schemaevo._viewer AS ENUM ();
 CREATE TYPE schemaevo._scoped_admin AS ENUM ();
@@ -23,6 +24,7 @@ CREATE TABLE schemaevo._admin_scope (
     role_id schemaevo._role,
     scope text COLLATE "C" NOT NULL
 );
+ALTER TABLE schemaevo._admin_scope REPLICA IDENTITY FULL;
 
 CREATE TABLE schemaevo._audit (
     id bigint PRIMARY KEY DEFAULT schemaevo._next_id(),
