@@ -18,6 +18,7 @@ PG_MODULE_MAGIC;
 int schemaevo_mode = MODE_ENFORCE;
 int schemaevo_notify = NOTIFY_AUTO;
 int schemaevo_approval_lifetime = 24 * 60 * 60;
+int schemaevo_approval_wait = 0;
 int schemaevo_apply_lock_timeout = 5000;
 int schemaevo_lock_slice = 100;
 int schemaevo_blocking_timeout = 5000;
@@ -59,6 +60,11 @@ define_settings(void)
 		"schemaevo.approval_lifetime", "Sets how long an approval can be used.",
 		NULL, &schemaevo_approval_lifetime, schemaevo_approval_lifetime, 1,
 		INT_MAX, PGC_SUSET, GUC_UNIT_S, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"schemaevo.approval_wait",
+		"Sets how long a held statement waits for its decision.",
+		"0 makes it fail at once.", &schemaevo_approval_wait, 0, 0, INT_MAX,
+		PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"schemaevo.apply_lock_timeout",
 		"Sets how long apply() waits for a lock when lock_timeout is not set.",

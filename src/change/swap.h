@@ -5,6 +5,7 @@
 #ifndef SCHEMAEVO_SWAP_H
 #define SCHEMAEVO_SWAP_H
 
+#include "util/tokens.h"
 #include "change/capture.h"
 #include "change/policy.h"
 
@@ -75,6 +76,8 @@ extern List *swap_lasting_lacks(const Takeover *takeover, const Policy *policy);
 extern List *swap_unpair(const Change *rename, const Policy *policy);
 
 /* swap_ahead.c */
+extern bool swap_may_name(const RangeVar *name, const Table *table);
+extern Tokens *swap_block_tokens(const DoStmt *stmt);
 extern bool swap_is_finished_by(const Change *rename, const Node *raw);
 extern List *swap_statements_ahead(const Node *statement);
 

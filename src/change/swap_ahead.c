@@ -12,10 +12,15 @@
 #include "nodes/makefuncs.h"
 #include "parser/parser.h"
 #include "tcop/pquery.h"
+#include "tcop/tcopprot.h"
+#include "utils/memutils.h"
 
 #include "util/statement.h"
 #include "util/tokens.h"
 #include "change/swap.h"
+
+static const char *parsed_string = NULL;
+static List *parsed_statements = NIL;
 
 static bool
 may_be_in(const RangeVar *name, const char *schema)
@@ -23,8 +28,9 @@ may_be_in(const RangeVar *name, const char *schema)
 	return name->schemaname == NULL || strcmp(name->schemaname, schema) == 0;
 }
 
-static bool
-may_name(const RangeVar *name, const Table *table)
+/* Whether a name in a statement that has not run yet could be a table's. */
+bool
+swap_may_name(const RangeVar *name, const Table *table)
 {
 	return strcmp(name->relname, table->name) == 0 &&
 		   may_be_in(name, table->schema);
@@ -41,12 +47,11 @@ rename_gives_name(const RenameStmt *stmt, const Table *table)
 		   may_be_in(stmt->relation, table->schema);
 }
 
-/* Whether a block of PL/pgSQL has "RENAME TO name" in it. */
-static bool
-block_gives_name(const DoStmt *stmt, const char *name)
+/* The tokens of a DO block, which has none unless it is in PL/pgSQL. */
+Tokens *
+swap_block_tokens(const DoStmt *stmt)
 {
 	const char *body = "";
-	Tokens *tokens;
 	ListCell *cell;
 
 	foreach(cell, stmt->args)
@@ -56,9 +61,17 @@ block_gives_name(const DoStmt *stmt, const char *name)
 		if (strcmp(option->defname, "as") == 0)
 			body = defGetString(option);
 		else if (strcmp(defGetString(option), "plpgsql") != 0)
-			return false;
+			return tokens_scan("");
 	}
-	tokens = tokens_scan(body);
+	return tokens_scan(body);
+}
+
+/* Whether a block has "RENAME TO name" in it. */
+static bool
+block_gives_name(const DoStmt *stmt, const char *name)
+{
+	Tokens *tokens = swap_block_tokens(stmt);
+
 	for (int i = 0; i + 2 < tokens->count; i++)
 		if (tokens_is(tokens, i, "rename") && tokens_is(tokens, i + 1, "to") &&
 			tokens_is_name(tokens, i + 2, name))
@@ -92,10 +105,41 @@ swap_is_finished_by(const Change *rename, const Node *raw)
 	if (table_is_new(table))
 		return false;
 	if (IsA(raw, CreateStmt))
-		return may_name(((const CreateStmt *) raw)->relation, table);
+		return swap_may_name(((const CreateStmt *) raw)->relation, table);
 	return IsA(raw, CreateTableAsStmt) &&
 		   ((const CreateTableAsStmt *) raw)->objtype == OBJECT_TABLE &&
-		   may_name(((const CreateTableAsStmt *) raw)->into->rel, table);
+		   swap_may_name(((const CreateTableAsStmt *) raw)->into->rel, table);
+}
+
+static void
+forget_parsed(void *argument)
+{
+	parsed_string = NULL;
+}
+
+/*
+ * Thousands of statements may look ahead in a client's one string. Its trees
+ * last as long as it does.
+ */
+static List *
+parse_once(const char *string)
+{
+	MemoryContextCallback *callback;
+	MemoryContext old;
+
+	if (string != debug_query_string || MessageContext == NULL)
+		return raw_parser(string, RAW_PARSE_DEFAULT);
+	if (string == parsed_string)
+		return parsed_statements;
+
+	old = MemoryContextSwitchTo(MessageContext);
+	parsed_statements = raw_parser(string, RAW_PARSE_DEFAULT);
+	callback = palloc0(sizeof(MemoryContextCallback));
+	callback->func = forget_parsed;
+	MemoryContextRegisterResetCallback(MessageContext, callback);
+	parsed_string = string;
+	MemoryContextSwitchTo(old);
+	return parsed_statements;
 }
 
 static List *
@@ -104,7 +148,7 @@ statements_from(const char *string, int location)
 	List *statements = NIL;
 	ListCell *cell;
 
-	foreach(cell, raw_parser(string, RAW_PARSE_DEFAULT))
+	foreach(cell, parse_once(string))
 	{
 		RawStmt *raw = lfirst_node(RawStmt, cell);
 

@@ -65,6 +65,7 @@ typedef struct Reading
 	int next; /* the index of the one after this */
 	const ScriptStatement *statement;
 	bool needs_one_string; /* to look ahead to the end of a swap */
+	bool drops_key_for_now; /* which it must find added again in the string */
 	Prediction prediction;
 	SaferHistory *history;
 	const char *safer; /* steps with its result that block less, or NULL */
@@ -392,6 +393,10 @@ report_statement(void *argument)
 		put_row(
 			reading, NULL, NULL, true,
 			"it begins a swap, and is held as a rename unless the whole swap is sent in one query string");
+	if (reading->drops_key_for_now)
+		put_row(
+			reading, NULL, NULL, true,
+			"it drops a key that is added again, and is held as a change of key unless both are sent in one query string");
 	if (!has_row && since != 0)
 		put_row(reading, NULL, NULL, false,
 				describe_uncertainty(reading, since));
@@ -422,23 +427,21 @@ report_late(Reading *reading, LateVerdict verdict)
 			change->cls == CLASS_REPLACE_TABLE ? 0 : verdict.uncertain_since,
 			change_describe(change));
 	}
-	if (verdict.uncertain_since != 0)
+	if (verdict.uncertain_since != 0 &&
+		((Change *) linitial(verdict.changes))->cls != CLASS_CHANGE_KEY)
 		put_row(
 			reading, NULL, NULL, false,
 			psprintf("the two tables can't be compared: %s",
 					 describe_uncertainty(reading, verdict.uncertain_since)));
 }
 
+/* Each LateVerdict is reported as of the statement that it comes from. */
 static void
-report_commit(void *argument)
+report_earlier(Reading *reading, List *verdicts)
 {
-	Reading *reading = argument;
-	MemoryContext old = MemoryContextSwitchTo(sketch->context);
-	List *verdicts = swaps_at_commit();
 	const ScriptStatement *present = reading->statement;
 	ListCell *cell;
 
-	MemoryContextSwitchTo(old);
 	foreach(cell, verdicts)
 	{
 		LateVerdict *verdict = lfirst(cell);
@@ -448,6 +451,30 @@ report_commit(void *argument)
 		report_late(reading, *verdict);
 	}
 	reading->statement = present;
+}
+
+static void
+report_commit(void *argument)
+{
+	MemoryContext old = MemoryContextSwitchTo(sketch->context);
+	List *verdicts = swaps_at_commit();
+
+	MemoryContextSwitchTo(old);
+	report_earlier(argument, verdicts);
+}
+
+/* Safer steps would part a key's addition from its drop, and make it a change.
+ */
+static void
+follow_keys(Reading *reading, Capture *capture)
+{
+	const char *safer = reading->safer;
+	KeyMove move;
+
+	report_earlier(reading, swaps_give_up_keys(capture));
+	move = swaps_move_key(capture, reading->script, reading->next);
+	reading->drops_key_for_now = move.drop != NULL;
+	reading->safer = move.drop || move.returned ? NULL : safer;
 }
 
 /*
@@ -475,6 +502,7 @@ read_statement(Reading *reading)
 		swaps_defer(prediction.capture, reading->script, reading->next);
 	reading->safer =
 		safer_steps(reading->history, reading->statement, prediction);
+	follow_keys(reading, prediction.capture);
 	if (prediction.capture->failure != NULL)
 		report_failure(reading, prediction.capture);
 	else

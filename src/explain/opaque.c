@@ -13,6 +13,7 @@
 #include "catalog/index.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
 #include "commands/defrem.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -23,8 +24,10 @@
 #include "utils/syscache.h"
 
 #include "util/attempt.h"
+#include "util/catalog_scan.h"
 #include "util/compat.h"
 #include "util/names.h"
+#include "util/store.h"
 #include "util/tokens.h"
 #include "catalog/functions.h"
 #include "explain/opaque.h"
@@ -249,6 +252,63 @@ run_call(const FuncCall *call)
 	run_routines(name, &seen);
 }
 
+/* The table that a node of a raw query writes to, or NULL. */
+static RangeVar *
+target_of(Node *node)
+{
+	if (IsA(node, InsertStmt))
+		return ((InsertStmt *) node)->relation;
+	if (IsA(node, UpdateStmt))
+		return ((UpdateStmt *) node)->relation;
+	if (IsA(node, DeleteStmt))
+		return ((DeleteStmt *) node)->relation;
+	return IsA(node, MergeStmt) ? ((MergeStmt *) node)->relation : NULL;
+}
+
+/* The names of the functions of a table's triggers, other than our own. */
+static List *
+trigger_functions_of(const Table *table)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, catalog_scan(TriggerRelationId, TriggerRelidNameIndexId,
+							   Anum_pg_trigger_tgrelid, table->relid))
+	{
+		Oid function = ((Form_pg_trigger) lfirst_form(cell))->tgfoid;
+		char *name = get_func_name(function);
+
+		if (name != NULL && get_func_namespace(function) != store_namespace())
+			names = lappend(names, name);
+	}
+	return names;
+}
+
+/*
+ * explain() takes it that triggers run no DDL, but a live script must not fail
+ * on that account. What one may do stays uncertain, so each is read once.
+ */
+static void
+run_triggers(const RangeVar *target)
+{
+	Table *table = table_get(sketch_find_table(target));
+	List *names = sketch->trigger_functions;
+	List *seen = NIL;
+	ListCell *cell;
+	ListCell *row;
+
+	sketch->trigger_functions = NIL;
+	if (table != NULL && !list_member_oid(sketch->written, table->relid))
+	{
+		sketch->written = lappend_oid(sketch->written, table->relid);
+		foreach(cell, table_tree(table))
+			foreach(row, trigger_functions_of(lfirst(cell)))
+				names = lappend(names, lfirst(row));
+	}
+	foreach(cell, names)
+		run_routines(lfirst(cell), &seen);
+}
+
 static bool
 find_calls(Node *node, void *query)
 {
@@ -261,6 +321,8 @@ find_calls(Node *node, void *query)
 	}
 	else
 		simulate_assignments(node);
+	if (sketch->is_live && target_of(node) != NULL)
+		run_triggers(target_of(node));
 	return raw_expression_tree_walker(node, find_calls, query);
 }
 

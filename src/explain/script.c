@@ -153,6 +153,7 @@ script_parse(const text *script)
 		counted = start;
 		statement->tree = raw->stmt;
 		statement->line = line;
+		statement->location = raw->stmt_location;
 		statement->text = statement_text(
 			start, 0, raw->stmt_len > 0 ? raw->stmt_len - skipped : 0);
 		statements = lappend(statements, statement);

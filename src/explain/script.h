@@ -12,6 +12,7 @@ typedef struct ScriptStatement
 	Node *tree;
 	char *text;
 	int line;
+	int location; /* as the parser gives it */
 } ScriptStatement;
 
 extern List *script_parse(const text *script);

@@ -12,9 +12,12 @@
 #include "explain/simulate.h"
 #include "explain/uncertain.h"
 
-/* The last two are how statement_is_from_restore() recognizes a dump. */
-static const char *const applied[] = {"search_path", "timezone",
-									  "check_function_bodies", "row_security"};
+/*
+ * The third and fourth are how statement_is_from_restore() recognizes a dump.
+ * The role changes only for a live script.
+ */
+static const char *const applied[] = {
+	"search_path", "timezone", "check_function_bodies", "row_security", "role"};
 
 static int guc_level;
 
@@ -28,11 +31,21 @@ remember(size_t index)
 		pstrdup(GetConfigOption(applied[index], false, false));
 }
 
+static bool
+is_role(size_t index)
+{
+	return strcmp(applied[index], "role") == 0;
+}
+
 static void
 assign(size_t index, const char *value)
 {
+	if (is_role(index) && !sketch->is_live)
+		return;
 	(void) set_config_option(applied[index], value, PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
+	if (is_role(index))
+		sketch->role = GetUserId();
 }
 
 static bool
@@ -48,6 +61,14 @@ switches_gate(const char *name)
 {
 	return pg_strcasecmp(name, "schemaevo.mode") == 0 ||
 		   pg_strcasecmp(name, "event_triggers") == 0;
+}
+
+/* Whether a live script may get past a refusal once this one has. */
+static bool
+bends_gate(const char *name)
+{
+	return pg_strcasecmp(name, "schemaevo.approval_wait") == 0 ||
+		   pg_strcasecmp(name, "schemaevo.large_table") == 0;
 }
 
 /*
@@ -71,13 +92,18 @@ set_role(const char *name)
 static void
 set(const char *name, const char *value, bool is_local)
 {
-	if (name != NULL && is_role_setting(name))
+	if (name != NULL && is_role_setting(name) && !sketch->is_live)
 		set_role(value);
+	else if (name != NULL && pg_strcasecmp(name, "session_authorization") == 0)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot look ahead past SET SESSION AUTHORIZATION"));
+	if (sketch->is_live && (name == NULL || bends_gate(name)))
+		uncertain_add_everything();
 	if (name != NULL && switches_gate(name))
 		uncertain_add_everything();
 
 	for (size_t i = 0; i < lengthof(applied); i++)
-		if (name == NULL || pg_strcasecmp(name, applied[i]) == 0)
+		if (name ? pg_strcasecmp(name, applied[i]) == 0 : !is_role(i))
 		{
 			assign(i, value);
 			if (!is_local)
@@ -85,8 +111,9 @@ set(const char *name, const char *value, bool is_local)
 		}
 }
 
-static bool
-matters(const char *name)
+/* Whether a verdict can depend on a setting. */
+bool
+settings_matter(const char *name)
 {
 	for (size_t i = 0; i < lengthof(applied); i++)
 		if (pg_strcasecmp(name, applied[i]) == 0)
@@ -161,7 +188,8 @@ settings_apply_call(const FuncCall *call, const Node *query)
 
 	if (name && value && is_local && is_called_once(call, query))
 		set(strVal(name), strVal(value), boolVal(is_local));
-	else if (name == NULL || matters(strVal(name)))
+	else if (name == NULL || settings_matter(strVal(name)) ||
+			 (sketch->is_live && bends_gate(strVal(name))))
 		uncertain_add_everything();
 }
 

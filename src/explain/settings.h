@@ -9,6 +9,7 @@
 
 extern void settings_begin(void);
 extern void settings_apply_call(const FuncCall *call, const Node *query);
+extern bool settings_matter(const char *name);
 extern void settings_check_roles(void);
 extern const char *settings_after_commit(const char *name);
 extern void settings_commit(void);

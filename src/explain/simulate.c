@@ -16,6 +16,7 @@
 #include "util/compat.h"
 #include "catalog/retired.h"
 #include "change/kind.h"
+#include "change/swap_key.h"
 #include "explain/opaque.h"
 #include "explain/settings.h"
 #include "explain/simulate.h"
@@ -96,6 +97,8 @@ simulate_create_trigger(Node *statement)
 {
 	CreateTrigStmt *stmt = castNode(CreateTrigStmt, statement);
 
+	sketch->trigger_functions =
+		lappend(sketch->trigger_functions, strVal(llast(stmt->funcname)));
 	if (stmt->replace)
 		simulate_trigger_change(sketch_find_table(stmt->relation),
 								stmt->trigname);
@@ -135,8 +138,12 @@ note_assignments(Node *query, const RangeVar *relation, List *targets)
 		earlier_note_unseen_update(sketch->earlier);
 	else
 		foreach(cell, targets)
-			earlier_note_update(sketch->earlier, table,
-								lfirst_node(ResTarget, cell)->name, read);
+		{
+			const char *column = lfirst_node(ResTarget, cell)->name;
+
+			earlier_note_update(sketch->earlier, table, column, read);
+			swap_key_note_update(sketch->earlier, table, column);
+		}
 }
 
 /*

@@ -250,8 +250,11 @@ column_apply_clauses(SketchTable *table, ColumnDef *def)
 		else if (clause->contype == CONSTR_ATTR_DEFERRABLE ||
 				 clause->contype == CONSTR_ATTR_DEFERRED)
 		{
-			if (constraints != NIL)
-				llast_node(Constraint, constraints)->deferrable = true;
+			if (constraints == NIL)
+				continue;
+			llast_node(Constraint, constraints)->deferrable = true;
+			llast_node(Constraint, constraints)->initdeferred |=
+				clause->contype == CONSTR_ATTR_DEFERRED;
 		}
 		else if (constraint_is_simulated(clause->contype))
 			constraints = lappend(

@@ -217,6 +217,9 @@ constraint_copy(SketchTable *table, const Table *source,
 	ListCell *cell;
 
 	copy->no_inherit = model->no_inherit;
+	copy->is_deferrable = model->is_deferrable;
+	copy->is_deferred = model->is_deferred;
+	copy->has_period = model->has_period;
 	sketch_object(ConstraintRelationId, copy->oid, true)->check_clauses =
 		(List *) proof_translate(
 			(Node *) current_catalog->check_clauses(model->oid), source,
@@ -553,6 +556,9 @@ add_indexed(SketchTable *table, Constraint *written, List *columns, char type)
 		name = default_name(table, type, list_concat_copy(columns, including));
 
 	added = put_constraint(table, name, type, columns, index);
+	added->is_deferrable = written->deferrable;
+	added->is_deferred = written->initdeferred;
+	added->has_period = compat_without_overlaps(written);
 	sketch_depend_on_columns(address_of(added), table->table.relid,
 							 attnums_of(table, including), DEPENDENCY_AUTO);
 	return added;

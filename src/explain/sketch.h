@@ -98,6 +98,7 @@ typedef struct Sketch
 	MemoryContext context;
 	Oid role; /* that runs the script */
 	bool is_survey; /* it only asks, so take it to own what the script names */
+	bool is_live; /* the session itself is running it; see foresee.c */
 	HTAB *names;
 	HTAB *objects;
 	List *tables; /* all SketchTables, dropped ones too */
@@ -111,6 +112,8 @@ typedef struct Sketch
 	List *savepoints; /* for simulate.c */
 	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
+	List *trigger_functions; /* the names of those of triggers that it makes */
+	List *written; /* the OIDs of tables whose triggers opaque.c has read */
 	List *schema_grants; /* for grants.c */
 	List *new_roles; /* likewise */
 	List *retired; /* NamedColumns that the script has retired */

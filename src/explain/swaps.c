@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "util/names.h"
-#include "change/swap.h"
+#include "change/swap_key.h"
 #include "explain/script.h"
 #include "explain/simulate.h"
 #include "explain/swaps.h"
@@ -19,8 +19,9 @@ typedef struct Step
 	LateVerdict *verdict;
 } Step;
 
-static bool
-ends_transaction(const TransactionStmt *stmt)
+/* Whether it is a commit, a rollback or PREPARE TRANSACTION. */
+bool
+swaps_ends_transaction(const TransactionStmt *stmt)
 {
 	return stmt->kind == TRANS_STMT_COMMIT ||
 		   stmt->kind == TRANS_STMT_ROLLBACK ||
@@ -38,9 +39,9 @@ is_finished_later(const Change *rename, bool has_begun, List *script, int next)
 		Node *tree = ((ScriptStatement *) lfirst(cell))->tree;
 
 		if (IsA(tree, TransactionStmt) &&
-			(!has_begun || ends_transaction((TransactionStmt *) tree)))
+			(!has_begun || swaps_ends_transaction((TransactionStmt *) tree)))
 			return false;
-		if ((has_begun || !IsA(tree, DoStmt)) &&
+		if ((has_begun || sketch->is_live || !IsA(tree, DoStmt)) &&
 			swap_is_finished_by(rename, tree))
 			return true;
 	}
@@ -50,8 +51,8 @@ is_finished_later(const Change *rename, bool has_begun, List *script, int next)
 /*
  * Defer those of a statement's renames whose swaps the ScriptStatements from
  * index "next" on finish. The gate would fail any other at the commit, so that
- * is as good as held. Returns whether this counts on the script's being sent
- * as one query string.
+ * is as good as held, unless the script is live, and more may follow it.
+ * Returns whether this counts on the script's being sent as one query string.
  */
 bool
 swaps_defer(const Capture *capture, List *script, int next)
@@ -77,7 +78,8 @@ swaps_defer(const Capture *capture, List *script, int next)
 		if (!swap_can_defer(change))
 			continue;
 		has_begun = swap_may_have_begun(sketch->earlier, change);
-		if (is_finished_later(change, has_begun, script, next))
+		if ((has_begun && sketch->is_live) ||
+			is_finished_later(change, has_begun, script, next))
 		{
 			swap_defer(change);
 			needs_one_string |= !has_begun;
@@ -264,11 +266,73 @@ verdict_for(List **verdicts, SwapCause cause)
 }
 
 static void
+give_up_keys(List *keys, List **verdicts)
+{
+	ListCell *cell;
+
+	foreach(cell, keys)
+	{
+		AbsentKey *key = lfirst(cell);
+		Change *drop = swap_key_give_up(sketch->earlier, key);
+		LateVerdict *verdict;
+
+		if (drop == NULL || key->cause.script_index == 0)
+			continue;
+		verdict = verdict_for(verdicts, key->cause);
+		verdict->changes = lappend(verdict->changes, drop);
+		verdict->uncertain_since = uncertain_cause();
+	}
+}
+
+/*
+ * The LateVerdicts on the dropped keys that a statement keeps from coming back
+ * the same. They come before its own verdict.
+ */
+List *
+swaps_give_up_keys(Capture *capture)
+{
+	List *verdicts = NIL;
+
+	swap_key_excuse(capture);
+	give_up_keys(swap_key_spoiled_by(sketch->earlier, capture), &verdicts);
+	return verdicts;
+}
+
+/*
+ * Then take out of its changes the drop of a key that the ScriptStatements from
+ * index "next" on add again, or that addition.
+ */
+KeyMove
+swaps_move_key(Capture *capture, List *script, int next)
+{
+	List *ahead = NIL;
+	AbsentKey *key;
+	KeyMove move;
+	ListCell *cell;
+
+	if (swap_key_may_leave(capture))
+		for_each_from(cell, script, next)
+		{
+			Node *tree = ((ScriptStatement *) lfirst(cell))->tree;
+
+			if (IsA(tree, TransactionStmt))
+				break;
+			ahead = lappend(ahead, tree);
+		}
+	move = swap_key_take_move(sketch->earlier, capture, ahead);
+	key = swap_key_note_move(sketch->earlier, move);
+	if (key != NULL)
+		key->cause.script_index = next;
+	return move;
+}
+
+static void
 check_commit(void *verdicts)
 {
 	LateVerdict *verdict;
 	ListCell *cell;
 
+	give_up_keys(swap_key_missing(sketch->earlier), verdicts);
 	foreach(cell, swap_unfinished(sketch->earlier))
 	{
 		verdict = verdict_for(verdicts, ((Departure *) lfirst(cell))->cause);

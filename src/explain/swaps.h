@@ -5,7 +5,7 @@
 #ifndef SCHEMAEVO_SWAPS_H
 #define SCHEMAEVO_SWAPS_H
 
-#include "change/capture.h"
+#include "change/swap_key.h"
 
 /* Changes that are judged only after their statement, or at the commit. */
 typedef struct LateVerdict
@@ -16,7 +16,10 @@ typedef struct LateVerdict
 						  */
 } LateVerdict;
 
+extern bool swaps_ends_transaction(const TransactionStmt *stmt);
 extern bool swaps_defer(const Capture *capture, List *script, int next);
+extern List *swaps_give_up_keys(Capture *capture);
+extern KeyMove swaps_move_key(Capture *capture, List *script, int next);
 extern const char *swaps_simulate(Node *statement, int script_index,
 								  const Capture *capture, LateVerdict *verdict);
 extern List *swaps_at_commit(void);

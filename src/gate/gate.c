@@ -10,6 +10,7 @@
 #include "storage/sinval.h"
 #include "utils/memutils.h"
 
+#include "util/attempt.h"
 #include "util/lock.h"
 #include "util/role.h"
 #include "util/settings.h"
@@ -19,9 +20,11 @@
 #include "change/policy.h"
 #include "change/scans.h"
 #include "change/swap.h"
+#include "change/swap_key.h"
 #include "record/claim.h"
 #include "record/record.h"
 #include "record/renames.h"
+#include "gate/ahead.h"
 #include "gate/approval.h"
 #include "gate/frame.h"
 #include "gate/gate.h"
@@ -30,6 +33,18 @@
 #include "gate/locking.h"
 #include "gate/message.h"
 #include "gate/takeover.h"
+#include "gate/wait.h"
+
+/* What deciding on a statement starts from, and what it comes to. */
+typedef struct Decision
+{
+	Node *statement;
+	bool may_be_alone; /* its transaction is its own, and has not written */
+	bool looks_ahead;
+
+	Capture *capture;
+	List *refusals; /* if its error is theirs */
+} Decision;
 
 static XactStack frames;
 
@@ -55,6 +70,7 @@ judge(Node *statement)
 						   capture_statement(statement, GetUserId(), earlier);
 
 	capture_split_renames(capture);
+	swap_key_excuse(capture);
 	if (capture->changes != NIL)
 		policy_judge(NULL, capture->changes);
 	swap_excuse(capture->changes, earlier_in_transaction(), NULL,
@@ -79,15 +95,33 @@ check_extension_drop(void)
 				"Restore or purge them first. To restore a dump with --clean, set schemaevo.mode = off."));
 }
 
-static void
-refuse(const Capture *capture, bool wrote_before)
+static Refusal *
+describe_refusal(const Decision *decision, const Capture *capture)
 {
 	StatementSource source = statement_locate(capture->statement);
-	bool alone = source.is_top_level && !IsTransactionBlock() && !wrote_before;
 
-	hold_refuse(capture,
-				statement_text(source.string, source.location, source.length),
-				alone ? ORIGIN_ALONE : ORIGIN_TRANSACTION);
+	return hold_describe(
+		capture, statement_text(source.string, source.location, source.length),
+		source.is_top_level && decision->may_be_alone ? ORIGIN_ALONE :
+														ORIGIN_TRANSACTION);
+}
+
+/*
+ * Raise an error if the statement is refused or, when it is the one that looks
+ * ahead, if a later one is sure to be.
+ */
+static void
+check_refusals(Decision *decision, const Capture *capture, bool looks_ahead)
+{
+	bool is_doomed = looks_ahead && capture->failure == NULL && ahead_look();
+	Refusal *own = approval_refused(capture->changes) != NIL ?
+					   describe_refusal(decision, capture) :
+					   NULL;
+
+	if (own != NULL || is_doomed)
+		decision->refusals = hold_file(own, ahead_remaining());
+	if (decision->refusals != NIL)
+		hold_report(ERROR, decision->refusals, NULL);
 }
 
 /* It commits on its way, and must not follow any write. */
@@ -104,10 +138,11 @@ is_concurrent_drop(const Node *statement)
  * will run, and judge again if the catalog may have changed meanwhile.
  */
 static Capture *
-decide(Node *statement)
+decide(Decision *decision)
 {
+	Node *statement = decision->statement;
 	bool enforcing = schemaevo_mode == MODE_ENFORCE;
-	bool wrote_before = TransactionIdIsValid(GetTopTransactionIdIfAny());
+	bool looks_ahead = decision->looks_ahead;
 	List *held = NIL;
 
 	for (;;)
@@ -115,6 +150,7 @@ decide(Node *statement)
 		uint64 invalidations = SharedInvalidMessageCounter;
 		Capture *capture = judge(statement);
 		bool changes = capture->changes != NIL;
+		KeyMove key_move;
 
 		if (is_concurrent_drop(statement) && !(changes && enforcing))
 			return capture;
@@ -126,7 +162,7 @@ decide(Node *statement)
 					((Change *) linitial(capture->changes))->table->qualified),
 				errhint("Change the table's replica identity first."));
 
-		if (claim_before_loss(capture))
+		if (claim_before_loss(capture) || takeover_give_up_keys(capture))
 			continue;
 		if (enforcing)
 			hosts_check(capture);
@@ -135,17 +171,61 @@ decide(Node *statement)
 			approval_find(capture->changes, GetUserId(),
 						  approval_conversions_made(), NIL);
 			takeover_defer_renames(capture);
-			if (approval_refused(capture->changes) != NIL)
-				refuse(capture, wrote_before);
 		}
+		key_move = takeover_excuse_key(capture);
+		if (enforcing)
+			check_refusals(decision, capture, looks_ahead);
+		looks_ahead = false;
 
 		if (locking_take_captured(capture, &held) &&
 			((changes && capture->cascade != NULL) ||
 			 invalidations != SharedInvalidMessageCounter))
 			continue;
 		if (!changes || approval_spend(capture->changes, GetUserId()))
+		{
+			takeover_note_key(capture, key_move);
 			return capture;
+		}
 	}
+}
+
+static void
+run_decision(void *argument)
+{
+	Decision *decision = argument;
+
+	decision->refusals = NIL;
+	decision->capture = decide(decision);
+}
+
+/*
+ * The same, with a wait in place of a refusal if the session wants that. Each
+ * try is a subtransaction, so a refused one leaves no lock and spends nothing.
+ */
+static Capture *
+decide_or_wait(Node *statement, bool looks_ahead)
+{
+	Decision decision = {.statement = statement,
+						 .may_be_alone =
+							 !IsTransactionBlock() &&
+							 !TransactionIdIsValid(GetTopTransactionIdIfAny()),
+						 .looks_ahead = looks_ahead};
+	ApprovalWait *wait;
+	ErrorData *error;
+
+	if (!wait_is_wanted())
+		return decide(&decision);
+
+	wait = wait_prepare(statement);
+	while ((error = attempt_and_keep(run_decision, &decision)) != NULL)
+	{
+		if (decision.refusals == NIL ||
+			error->sqlerrcode != ERRCODE_SCHEMAEVO_HELD)
+			ReThrowError(error);
+		wait_for_decisions(wait, decision.refusals);
+		lock_begin_statement();
+	}
+	return decision.capture;
 }
 
 /* So that the server acts on the table that was judged. */
@@ -209,12 +289,12 @@ open_frame(Capture *capture)
 
 /* Returns false for a statement that is going to fail. */
 static bool
-gate_statement(Node *statement)
+gate_statement(Node *statement, bool looks_ahead)
 {
 	MemoryContext context = AllocSetContextCreate(
 		CurTransactionContext, "schemaevo statement", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(context);
-	Capture *capture = decide(statement);
+	Capture *capture = decide_or_wait(statement, looks_ahead);
 	bool viable = capture->failure == NULL;
 	bool keep = needs_frame(capture);
 
@@ -250,10 +330,12 @@ gate_is_exempt(const Node *statement)
 bool
 gate_begin_statement(Node *statement)
 {
+	bool looks_ahead = ahead_is_due(statement);
+
 	Assert(!gate_is_exempt(statement));
 	last_statement = NULL;
-	if (capture_applies(statement))
-		return gate_statement(statement);
+	if (looks_ahead || capture_applies(statement))
+		return gate_statement(statement, looks_ahead);
 	locking_take(statement);
 	return true;
 }

@@ -13,11 +13,14 @@
 #include "util/settings.h"
 #include "util/statement.h"
 #include "util/store.h"
+#include "catalog/overlay.h"
 #include "record/record.h"
+#include "gate/ahead.h"
 #include "gate/approval.h"
 #include "gate/evidence.h"
 #include "gate/hold.h"
 #include "gate/message.h"
+#include "gate/wait.h"
 
 #define MAX_LISTED_CHANGES 10
 
@@ -231,7 +234,8 @@ explain_refusal(List *refused)
 		add_sentence(
 			&detail,
 			"This transaction has made the same conversion before, as often as was approved.");
-	if (change_is_of_schema(strictest) && log_is_readable())
+	if (change_is_of_schema(strictest) && current_catalog == &real_catalog &&
+		log_is_readable())
 		add_affected(&detail, strictest);
 
 	foreach(cell, refused)
@@ -252,13 +256,14 @@ advice(const char *usual)
 
 /* The first line has to tell of moved values and of repeats. */
 static char *
-with_terms(char *summary, const char *request, int64 id)
+with_terms(const Refusal *refusal)
 {
 	char *terms =
 		store_value("SELECT schemaevo._describe_terms($1::jsonb, $2::bigint)",
-					2, request, store_id_text(id));
+					2, refusal->request, store_id_text(refusal->proposal_id));
 
-	return terms ? psprintf("%s (%s)", summary, terms) : summary;
+	return terms ? psprintf("%s (%s)", refusal->summary, terms) :
+				   refusal->summary;
 }
 
 /* On its own, the statement would not make the change that was proposed. */
@@ -278,101 +283,259 @@ depends_on_earlier(List *refused)
 	return false;
 }
 
-static char *
-how_to_go_on(List *refused, const char *request, int64 id, const char *origin)
+/* Describe a statement that has refused changes. This files nothing. */
+Refusal *
+hold_describe(const Capture *capture, const char *statement, const char *origin)
 {
+	List *refused = approval_refused(capture->changes);
 	const Change *first = linitial(refused);
-	const char *again =
-		depends_on_earlier(refused) ? "whole transaction" : "statement";
-	char *calls = store_value(
+	Refusal *refusal = palloc0(sizeof(Refusal));
+
+	refusal->request = hold_request(capture, statement, origin);
+	refusal->statement = pstrdup(statement);
+	refusal->role = GetUserNameFromId(capture->role, false);
+	refusal->summary = summarize(refused);
+	refusal->detail = explain_refusal(refused);
+	refusal->is_denied = change_strictest(refused)->action == ACTION_DENY;
+	refusal->is_alone = strcmp(origin, ORIGIN_ALONE) == 0;
+	refusal->needs_transaction = depends_on_earlier(refused);
+	refusal->may_begin_swap = first->operation == OP_RENAME_TABLE &&
+							  !first->table->is_partition &&
+							  first->deferred_action == ACTION_ALLOW;
+	return refusal;
+}
+
+/* A copy whose request has what only its own transaction can know. */
+static Refusal *
+prepare_to_file(const Refusal *refusal)
+{
+	bool has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
+	Refusal *copy = palloc(sizeof(Refusal));
+
+	*copy = *refusal;
+	if (!copy->is_alone && (has_written || copy->line != 0))
+		copy->request =
+			psprintf("{\"follows_writes\":true,%s", copy->request + 1);
+
+	/* Only a transaction that has written can have filed or decided. */
+	if (has_written && copy->transaction_at == 0 && log_is_readable())
+	{
+		char **seen = linitial(store_query(
+			"SELECT known, completed FROM schemaevo._as_seen_here($1::jsonb)",
+			1, copy->request));
+
+		copy->proposal_id = store_text_id(seen[0]);
+		copy->request = seen[1];
+	}
+	return copy;
+}
+
+static Refusal *
+file_one(const Refusal *refusal)
+{
+	Refusal *filed = prepare_to_file(refusal);
+
+	filed->failure = worker_file(list_make1(filed));
+	if (filed->failure != NULL)
+		ereport(
+			LOG,
+			errmsg(
+				"schemaevo could not record a refused statement of role \"%s\": %s",
+				filed->role, filed->failure),
+			errdetail_internal("%s: %s", filed->summary, filed->statement));
+	return filed;
+}
+
+/* One Refusal for each proposal. It is doubtful only if all of them were. */
+static List *
+by_proposal(List *refusals)
+{
+	List *distinct = NIL;
+	ListCell *cell;
+
+	foreach(cell, refusals)
+	{
+		Refusal *refusal = lfirst(cell);
+		Refusal *same = NULL;
+		ListCell *next;
+
+		foreach(next, distinct)
+			if (((Refusal *) lfirst(next))->proposal_id == refusal->proposal_id)
+				same = lfirst(next);
+		if (same == NULL)
+			distinct = lappend(distinct, refusal);
+		else
+			same->is_doubtful &= refusal->is_doubtful;
+	}
+	return distinct;
+}
+
+/*
+ * Have a refused statement logged and its proposal filed, outside this
+ * transaction, with those foreseen in the rest of its query string. "own" is
+ * NULL if only those are refused. Returns the Refusals to report.
+ *
+ * A denial stands alone, since no approval would let the string run. If what is
+ * foreseen can't be stored, the gate is left to meet it, so the result may be
+ * NIL.
+ */
+List *
+hold_file(Refusal *own, List *foreseen)
+{
+	List *all = own ? lcons(own, list_copy(foreseen)) : foreseen;
+	List *prepared = NIL;
+	ListCell *cell;
+
+	foreach(cell, all)
+		if (((Refusal *) lfirst(cell))->is_denied)
+			return list_make1(file_one(lfirst(cell)));
+	if (foreseen != NIL)
+	{
+		foreach(cell, all)
+			prepared = lappend(prepared, prepare_to_file(lfirst(cell)));
+		if (worker_file(prepared) == NULL)
+			return by_proposal(prepared);
+	}
+	return own ? list_make1(file_one(own)) : NIL;
+}
+
+/* The calls that approve a proposal whose mapping is a guess, or NULL. */
+static char *
+mapping_calls(const Refusal *refusal)
+{
+	return store_value(
 		"SELECT schemaevo._mapping_hint('approve', $2::bigint,"
 		" CASE WHEN $1::jsonb #>> '{strictest, action}' = 'block' THEN '...' END, guess)"
 		" FROM schemaevo._guessed_mapping($1::jsonb -> 'changes') AS guess"
 		" WHERE schemaevo._describe_moves(guess) IS NOT NULL AND NOT $1::jsonb ? 'mapping'",
-		2, request, store_id_text(id));
+		2, refusal->request, store_id_text(refusal->proposal_id));
+}
 
-	if (calls != NULL)
+static char *
+how_to_go_on(List *refusals)
+{
+	const Refusal *first = linitial(refusals);
+	const char *again = first->needs_transaction ? "whole transaction" :
+						first->line != 0		 ? "query string" :
+												   "statement";
+	char *calls;
+
+	if (list_length(refusals) > 1)
+		return "Once they are all approved, run the query string again. The view schemaevo.pending has the call for each.";
+	if ((calls = mapping_calls(first)) != NULL)
 		return psprintf(
 			"The approval has to name a mapping. Then run the %s again.\n%s",
 			again, calls);
-	if (strcmp(origin, ORIGIN_ALONE) != 0)
+	if (!first->is_alone)
 		return psprintf(
 			"Once it is approved, run the %s again.%s", again,
-			first->operation == OP_RENAME_TABLE &&
-					!first->table->is_partition &&
-					first->deferred_action == ACTION_ALLOW ?
+			first->may_begin_swap ?
 				"\nA swap needs no approval if its transaction builds the new table, drops the old one first, or sends both renames in one query string." :
 				"");
 	return psprintf(
 		"Once it is approved, run the statement again. An admin can also run it now with schemaevo.apply(" INT64_FORMAT
 		").",
-		id);
+		first->proposal_id);
+}
+
+static char *
+name_proposals(List *refusals)
+{
+	StringInfoData text;
+	ListCell *cell;
+
+	initStringInfo(&text);
+	appendStringInfoString(&text, with_terms(linitial(refusals)));
+	foreach(cell, refusals)
+	{
+		int index = foreach_current_index(cell);
+
+		appendStringInfo(&text, "%s schemaevo.approve(" INT64_FORMAT ")",
+						 index == 0 ? " is waiting for" :
+						 index == 1 ? ", and the rest of the query string for" :
+									  ",",
+						 ((Refusal *) lfirst(cell))->proposal_id);
+	}
+	return text.data;
+}
+
+static char *
+list_refusals(List *refusals)
+{
+	const Refusal *first = linitial(refusals);
+	StringInfoData detail;
+	ListCell *cell;
+
+	initStringInfo(&detail);
+	appendStringInfoString(&detail, first->detail);
+	if (first->line != 0)
+		appendStringInfo(&detail, "\nIt is on line %d of the query string.",
+						 first->line);
+	for_each_from(cell, refusals, 1)
+	{
+		const Refusal *refusal = lfirst(cell);
+
+		if (foreach_current_index(cell) > MAX_LISTED_CHANGES)
+			break;
+		appendStringInfo(
+			&detail, "\nProposal " INT64_FORMAT " is %sneeded for line %d: %s.",
+			refusal->proposal_id, refusal->is_doubtful ? "probably " : "",
+			refusal->line, with_terms(refusal));
+	}
+	return detail.data;
 }
 
 /*
- * Refuse a statement: have it logged and its proposal filed outside this
- * transaction, and raise SE001 if it is held or SE002 if it is denied. Does not
- * return.
+ * Report what hold_file() returned. As an ERROR that is SE001 if it is held, or
+ * SE002 if it is denied. A NOTICE is for statements that are going to wait.
+ * "ending" is a clause to end the first line with, or NULL.
  */
 void
-hold_refuse(const Capture *capture, const char *statement, const char *origin)
+hold_report(int elevel, List *refusals, const char *ending)
 {
-	List *refused = approval_refused(capture->changes);
-	char *summary = summarize(refused);
-	char *request = hold_request(capture, statement, origin);
-	char *detail = explain_refusal(refused);
-	bool has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
-	int64 known = 0;
-	char *hint;
-	char *failure;
-	int64 id = 0;
+	const Refusal *first = linitial(refusals);
+	char *detail = list_refusals(refusals);
+	char *message;
+	const char *hint;
 
-	if (strcmp(origin, ORIGIN_ALONE) != 0 && has_written)
-		request = psprintf("{\"follows_writes\":true,%s", request + 1);
-
-	/* Only a transaction that has written can have filed or decided. */
-	if (has_written && log_is_readable())
-	{
-		char **seen = linitial(store_query(
-			"SELECT known, completed FROM schemaevo._as_seen_here($1::jsonb)",
-			1, request));
-
-		known = store_text_id(seen[0]);
-		request = seen[1];
-	}
-
-	failure = worker_file(request, &id);
-	if (failure != NULL)
-		ereport(
-			LOG,
-			errmsg(
-				"schemaevo could not record a refused statement of role \"%s\": %s",
-				GetUserNameFromId(capture->role, false), failure),
-			errdetail_internal("%s: %s", summary, statement));
-	if (id == 0)
-		id = known;
-
-	if (change_strictest(refused)->action == ACTION_DENY)
+	if (first->is_denied)
 		ereport(
 			ERROR, errcode(ERRCODE_SCHEMAEVO_DENIED),
-			errmsg("%s is denied by the schemaevo policy", summary),
+			errmsg("%s is denied by the schemaevo policy", first->summary),
 			errdetail_internal("%s", detail),
 			errhint(
 				"%s",
 				advice(
 					"No approval lifts this. An admin can change the rule with schemaevo.set_policy().")));
-
-	summary = with_terms(summary, request, id);
-	if (id == 0)
+	if (first->proposal_id == 0)
+	{
+		message = with_terms(first);
 		ereport(
 			ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
 			errmsg(
 				"%s needs approval, but its proposal could not be stored (%s); file it with schemaevo.propose()",
-				summary, failure),
+				message, first->failure),
 			errdetail_internal("%s", detail));
-	hint = how_to_go_on(refused, request, id, origin);
-	ereport(ERROR, errcode(ERRCODE_SCHEMAEVO_HELD),
-			errmsg("%s is waiting for schemaevo.approve(" INT64_FORMAT ")",
-				   summary, id),
-			errdetail_internal("%s", detail), errhint("%s", advice(hint)));
+	}
+
+	message = name_proposals(refusals);
+	hint =
+		elevel == ERROR ? advice(how_to_go_on(refusals)) : mapping_calls(first);
+	ereport(elevel, elevel == ERROR ? errcode(ERRCODE_SCHEMAEVO_HELD) : 0,
+			ending ? errmsg("%s; %s", message, ending) :
+					 errmsg_internal("%s", message),
+			errdetail_internal("%s", detail), hint ? errhint("%s", hint) : 0);
+}
+
+/*
+ * Refuse a statement that has already run, and so can't wait for a decision.
+ * Does not return.
+ */
+void
+hold_refuse(const Capture *capture, const char *statement, const char *origin)
+{
+	List *refusals =
+		hold_file(hold_describe(capture, statement, origin), ahead_remaining());
+
+	hold_report(ERROR, refusals, wait_why_not_after_running());
 }

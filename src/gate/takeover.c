@@ -6,6 +6,9 @@
  * the name, and a refusal then fails the statement that gave it. What was
  * deferred, and what the successor could still be given, is checked just before
  * the transaction commits or is prepared.
+ *
+ * A primary key that is dropped to be added again is a swap of sorts, which
+ * change/swap_key.c follows. If it does not come back, its drop is judged late.
  */
 #include "postgres.h"
 
@@ -360,6 +363,65 @@ takeover_after_create(const Node *statement)
 						  source.string, source.location, source.length)));
 }
 
+/* Refuse, or else log, the drops of some AbsentKeys that are changes after all.
+ */
+static void
+give_up_keys(List *keys)
+{
+	ListCell *cell;
+
+	foreach(cell, keys)
+	{
+		AbsentKey *key = lfirst(cell);
+		Change *drop = swap_key_give_up(earlier_in_transaction(), key);
+
+		if (drop != NULL)
+			record(decide(list_make1(drop), key->cause.statement),
+				   key->cause.statement);
+	}
+}
+
+/*
+ * Settle the dropped keys that can't come back the same after a statement,
+ * which has not run yet. Returns whether there were any.
+ */
+bool
+takeover_give_up_keys(const Capture *capture)
+{
+	List *keys = swap_key_spoiled_by(earlier_in_transaction(), capture);
+
+	give_up_keys(keys);
+	return keys != NIL;
+}
+
+/*
+ * Take out of a statement's changes the drop of a key that its query string
+ * adds again, or that addition. Call it after approval_find(), and pass the
+ * result to takeover_note_key() if the statement is going to run.
+ */
+KeyMove
+takeover_excuse_key(Capture *capture)
+{
+	return swap_key_take_move(earlier_in_transaction(), capture,
+							  swap_key_may_leave(capture) ?
+								  swap_statements_ahead(capture->statement) :
+								  NIL);
+}
+
+/* Remember what takeover_excuse_key() took out, if anything. */
+void
+takeover_note_key(const Capture *capture, KeyMove move)
+{
+	AbsentKey *key = swap_key_note_move(earlier_in_transaction(), move);
+	StatementSource source;
+
+	if (key == NULL)
+		return;
+	source = statement_locate(capture->statement);
+	key->cause.statement = remember_statement(
+		statement_text(source.string, source.location, source.length));
+}
+
 /* A proposal is one statement, so this refuses the first. */
 static void
 refuse_plain_renames(List *departures)
@@ -385,6 +447,7 @@ check_before_commit(Earlier *earlier)
 	List *unfinished = swap_unfinished(earlier);
 	ListCell *cell;
 
+	give_up_keys(swap_key_missing(earlier));
 	if (unfinished != NIL && schemaevo_mode == MODE_ENFORCE)
 		refuse_plain_renames(unfinished);
 	foreach(cell, swap_note_last_arrivals(earlier))
@@ -410,7 +473,8 @@ on_transaction_event(XactEvent event, void *argument)
 
 	if ((event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) ||
 		(earlier_items(earlier, EARLIER_RENAMED) == NIL &&
-		 earlier_items(earlier, EARLIER_TAKEOVERS) == NIL) ||
+		 earlier_items(earlier, EARLIER_TAKEOVERS) == NIL &&
+		 earlier_items(earlier, EARLIER_KEYS_DROPPED) == NIL) ||
 		schemaevo_mode == MODE_OFF ||
 		!OidIsValid(get_extension_oid(SCHEMAEVO_NAME, true)))
 		return;

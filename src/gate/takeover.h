@@ -5,11 +5,15 @@
 #ifndef SCHEMAEVO_TAKEOVER_H
 #define SCHEMAEVO_TAKEOVER_H
 
-#include "change/capture.h"
+#include "change/swap_key.h"
 
 extern void takeover_defer_renames(Capture *capture);
 extern void takeover_before(const Capture *capture, const char *text);
 extern void takeover_after(List *changes, const char *text);
 extern void takeover_after_create(const Node *statement);
+
+extern bool takeover_give_up_keys(const Capture *capture);
+extern KeyMove takeover_excuse_key(Capture *capture);
+extern void takeover_note_key(const Capture *capture, KeyMove move);
 
 #endif /* SCHEMAEVO_TAKEOVER_H */

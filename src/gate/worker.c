@@ -1,6 +1,6 @@
 /*
  * worker.c
- *	  Commits the record of a refused statement, outside its transaction.
+ *	  Commits the record of refused statements, outside their transaction.
  *
  * The caller waits where the deadlock detector cannot see it, so both its wait
  * and the worker's waits for locks are bounded.
@@ -13,6 +13,7 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "port/atomics.h"
 #include "postmaster/bgworker.h"
 #include "storage/dsm.h"
 #include "storage/ipc.h"
@@ -24,25 +25,82 @@
 #include "utils/timestamp.h"
 
 #include "util/store.h"
+#include "gate/approval.h"
 #include "gate/hold.h"
 
 #define WORKER_LOCK_TIMEOUT "2s"
-#define CALLER_TIMEOUT_MS 10000
+#define CALLER_TIMEOUT_MS 10000 /* for each statement */
 
 /* Other refused statements give their slots back within milliseconds. */
 #define SLOT_TIMEOUT_MS 500
 #define POLL_MS 10
 
+typedef struct Filing
+{
+	Size request; /* these two are offsets of strings in the job */
+	Size spent;
+	int transaction_at;
+	int64 proposal_id;
+} Filing;
+
 typedef struct FilingJob
 {
 	Oid database;
 	bool committed;
-	int64 proposal_id;
 	char failure[256];
-	char request[FLEXIBLE_ARRAY_MEMBER];
+	pg_atomic_uint32 done;
+	int count;
+	Filing filings[FLEXIBLE_ARRAY_MEMBER]; /* and then their strings */
 } FilingJob;
 
+/* The columns of schemaevo._file_for_script(). */
+enum
+{
+	FILED_PROPOSAL,
+	FILED_IS_NEW
+};
+
 PGDLLEXPORT void schemaevo_worker_main(Datum handle);
+
+/*
+ * Files the statements of a query string as propose() does a script's. Each is
+ * logged as an attempt, even if its proposal was there already.
+ */
+static void
+file_several(FilingJob *job)
+{
+	List *own = NIL;
+	List *used = NIL;
+	List *spent = NIL;
+
+	for (int i = 0; i < job->count; i++)
+	{
+		Filing *filing = &job->filings[i];
+		const char *request = (char *) job + filing->request;
+		char **filed;
+
+		if (i > 0 && filing->transaction_at != filing[-1].transaction_at)
+		{
+			spent = list_concat(spent, used);
+			own = used = NIL;
+		}
+		filed = linitial(store_query(
+			"SELECT proposal, is_new FROM schemaevo._file_for_script($1::jsonb, $2::bigint[],"
+			" $3::bigint[] || $4::bigint[]"
+			" || ARRAY(SELECT jsonb_array_elements_text($1::jsonb -> 'closed')::bigint))",
+			4, request, approval_id_array(own), approval_id_array(spent),
+			(char *) job + filing->spent));
+		if (filed[FILED_IS_NEW][0] == 't')
+			own = lappend(own, filed[FILED_PROPOSAL]);
+		else
+			store_query(
+				"SELECT schemaevo._file($1::jsonb || jsonb_build_object('known', $2::bigint), true)",
+				2, request, filed[FILED_PROPOSAL]);
+		used = lappend(used, filed[FILED_PROPOSAL]);
+		filing->proposal_id = store_text_id(filed[FILED_PROPOSAL]);
+		pg_atomic_write_u32(&job->done, i + 1);
+	}
+}
 
 static void
 run_job(FilingJob *job)
@@ -70,8 +128,12 @@ run_job(FilingJob *job)
 	LockDatabaseObject(ExtensionRelationId, extension, 1, ExclusiveLock);
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	job->proposal_id = store_text_id(store_value(
-		"SELECT schemaevo._file($1::jsonb, true)", 1, job->request));
+	if (job->count == 1 && job->filings[0].transaction_at == 0)
+		job->filings[0].proposal_id = store_text_id(
+			store_value("SELECT schemaevo._file($1::jsonb, true)", 1,
+						(char *) job + job->filings[0].request));
+	else
+		file_several(job);
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 	job->committed = true;
@@ -130,6 +192,8 @@ static char *
 run_worker(dsm_segment *segment)
 {
 	TimestampTz start = GetCurrentTimestamp();
+	FilingJob *job = dsm_segment_address(segment);
+	uint32 done = 0;
 	BackgroundWorkerHandle *handle;
 	pid_t pid;
 	BackgroundWorker worker = {
@@ -150,37 +214,85 @@ run_worker(dsm_segment *segment)
 			return "no background worker slot is free; see max_worker_processes";
 
 	while (GetBackgroundWorkerPid(handle, &pid) != BGWH_STOPPED)
+	{
+		if (pg_atomic_read_u32(&job->done) != done)
+		{
+			done = pg_atomic_read_u32(&job->done);
+			start = GetCurrentTimestamp();
+		}
 		if (!pause_until(TimestampTzPlusMilliseconds(start, CALLER_TIMEOUT_MS)))
 		{
 			TerminateBackgroundWorker(handle);
 			return "the background worker did not finish in time";
 		}
+	}
 	return NULL;
 }
 
+/* Returns its offset, given that of the first string. */
+static Size
+add_string(StringInfo strings, Size first, const char *string)
+{
+	Size offset = first + strings->len;
+
+	appendBinaryStringInfo(strings, string, (int) strlen(string) + 1);
+	return offset;
+}
+
+/* A segment with the job of filing some Refusals, or NULL if none is free. */
+static dsm_segment *
+make_job(List *refusals)
+{
+	Size size =
+		offsetof(FilingJob, filings) + list_length(refusals) * sizeof(Filing);
+	FilingJob *job = palloc0(size);
+	StringInfoData strings;
+	dsm_segment *segment;
+	ListCell *cell;
+
+	initStringInfo(&strings);
+	job->database = MyDatabaseId;
+	foreach(cell, refusals)
+	{
+		const Refusal *refusal = lfirst(cell);
+		Filing *filing = &job->filings[job->count++];
+
+		filing->request = add_string(&strings, size, refusal->request);
+		filing->spent =
+			add_string(&strings, size, refusal->spent ? refusal->spent : "{}");
+		filing->transaction_at = refusal->transaction_at;
+	}
+
+	segment = dsm_create(size + strings.len, DSM_CREATE_NULL_IF_MAXSEGMENTS);
+	if (segment == NULL)
+		return NULL;
+	job = memcpy(dsm_segment_address(segment), job, size);
+	pg_atomic_init_u32(&job->done, 0);
+	memcpy((char *) job + size, strings.data, strings.len);
+	return segment;
+}
+
 /*
- * Have a background worker commit what hold_request() wrote. Returns why that
- * failed, or NULL with the proposal's id in *proposal_id (0 if denied).
+ * Have a background worker commit the requests of some Refusals, all or none,
+ * and set their proposals' ids. Returns why that failed, or NULL.
  */
 char *
-worker_file(const char *request, int64 *proposal_id)
+worker_file(List *refusals)
 {
-	size_t length = strlen(request) + 1;
-	dsm_segment *segment = dsm_create(offsetof(FilingJob, request) + length,
-									  DSM_CREATE_NULL_IF_MAXSEGMENTS);
+	dsm_segment *segment = make_job(refusals);
 	FilingJob *job;
 	char *failure;
+	ListCell *cell;
 
 	if (segment == NULL)
 		return "no shared memory segment is free";
 	job = dsm_segment_address(segment);
-	memset(job, 0, offsetof(FilingJob, request));
-	job->database = MyDatabaseId;
-	memcpy(job->request, request, length);
 
 	failure = run_worker(segment);
 	if (failure == NULL && job->committed)
-		*proposal_id = job->proposal_id;
+		foreach(cell, refusals)
+			((Refusal *) lfirst(cell))->proposal_id =
+				job->filings[foreach_current_index(cell)].proposal_id;
 	else if (failure == NULL)
 		failure = job->failure[0] != '\0' ?
 					  pstrdup(job->failure) :
