@@ -79,6 +79,22 @@ SELECT schemaevo.reset_policy('drop_table', 'public.item');
 SELECT schemaevo.reset_policy('drop_table', 'public.item');
 SELECT schemaevo.revoke_admin('regress_dba');
 
+-- A query string, and a wait for the decision.
+SET ROLE regress_app;
+CREATE TABLE tag (id int PRIMARY KEY, label text, note text);
+CALL next_id(2000);
+CREATE TABLE unmade () \;
+ALTER TABLE tag RENAME label TO title \;
+ALTER TABLE tag ALTER title TYPE varchar(9);
+SET schemaevo.approval_wait = '1ms';
+ALTER TABLE tag RENAME label TO title;
+BEGIN;
+INSERT INTO tag VALUES (1);
+ALTER TABLE tag RENAME label TO title;
+ROLLBACK;
+RESET schemaevo.approval_wait;
+RESET ROLE;
+
 \connect :home
 DROP DATABASE regress_gate;
 DROP ROLE regress_app, regress_dba;

@@ -352,6 +352,7 @@ swap_key_note_move(Earlier *earlier, KeyMove move)
 	key->drop->reached = table_with_partitions(table);
 	key->drop->old_key = table_key(table, NULL);
 	key->drop->action = key->drop->deferred_action = move.drop->action;
+	key->drop->approvers = move.drop->approvers;
 	MemoryContextSwitchTo(old);
 	return key;
 }

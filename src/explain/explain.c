@@ -428,7 +428,7 @@ report_late(Reading *reading, LateVerdict verdict)
 			change_describe(change));
 	}
 	if (verdict.uncertain_since != 0 &&
-		((Change *) linitial(verdict.changes))->cls != CLASS_CHANGE_KEY)
+		((Change *) linitial(verdict.changes))->is_difference)
 		put_row(
 			reading, NULL, NULL, false,
 			psprintf("the two tables can't be compared: %s",

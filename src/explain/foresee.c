@@ -287,8 +287,10 @@ read_statements(Foresight *sight, int last)
 		read_statement(sight, i);
 		MemoryContextReset(scratch);
 	}
-	if (!sight->in_block)
-		judge_commit(sight, PG_INT32_MAX);
+
+	/* The next string of a transaction may finish what this one has begun. */
+	sight->is_doubtful |= sight->in_block;
+	judge_commit(sight, PG_INT32_MAX);
 }
 
 /* Finds the running statement, and learns what it can from those before it. */

@@ -372,24 +372,24 @@ by_proposal(List *refusals)
 
 /*
  * Have a refused statement logged and its proposal filed, outside this
- * transaction, with those foreseen in the rest of its query string. "own" is
- * NULL if only those are refused. Returns the Refusals to report.
+ * transaction, with the Refusals of later ones. "own" is NULL if only those are
+ * refused. Returns the Refusals to report.
  *
- * A denial stands alone, since no approval would let the string run. If what is
- * foreseen can't be stored, the gate is left to meet it, so the result may be
+ * A denial stands alone, since no approval would let the rest run. If the later
+ * ones can't be stored, the gate is left to meet them, so the result may be
  * NIL.
  */
 List *
-hold_file(Refusal *own, List *foreseen)
+hold_file(Refusal *own, List *later)
 {
-	List *all = own ? lcons(own, list_copy(foreseen)) : foreseen;
+	List *all = own ? lcons(own, list_copy(later)) : later;
 	List *prepared = NIL;
 	ListCell *cell;
 
 	foreach(cell, all)
 		if (((Refusal *) lfirst(cell))->is_denied)
 			return list_make1(file_one(lfirst(cell)));
-	if (foreseen != NIL)
+	if (later != NIL)
 	{
 		foreach(cell, all)
 			prepared = lappend(prepared, prepare_to_file(lfirst(cell)));
@@ -421,7 +421,7 @@ how_to_go_on(List *refusals)
 	char *calls;
 
 	if (list_length(refusals) > 1)
-		return "Once they are all approved, run the query string again. The view schemaevo.pending has the call for each.";
+		return "Once they are all approved, run the whole of it again. The view schemaevo.pending has the call for each.";
 	if ((calls = mapping_calls(first)) != NULL)
 		return psprintf(
 			"The approval has to name a mapping. Then run the %s again.\n%s",
@@ -452,7 +452,7 @@ name_proposals(List *refusals)
 
 		appendStringInfo(&text, "%s schemaevo.approve(" INT64_FORMAT ")",
 						 index == 0 ? " is waiting for" :
-						 index == 1 ? ", and the rest of the query string for" :
+						 index == 1 ? ", and later statements for" :
 									  ",",
 						 ((Refusal *) lfirst(cell))->proposal_id);
 	}
@@ -477,10 +477,12 @@ list_refusals(List *refusals)
 
 		if (foreach_current_index(cell) > MAX_LISTED_CHANGES)
 			break;
-		appendStringInfo(
-			&detail, "\nProposal " INT64_FORMAT " is %sneeded for line %d: %s.",
-			refusal->proposal_id, refusal->is_doubtful ? "probably " : "",
-			refusal->line, with_terms(refusal));
+		appendStringInfo(&detail, "\nProposal " INT64_FORMAT " is %sneeded",
+						 refusal->proposal_id,
+						 refusal->is_doubtful ? "probably " : "");
+		if (refusal->line != 0)
+			appendStringInfo(&detail, " for line %d", refusal->line);
+		appendStringInfo(&detail, ": %s.", with_terms(refusal));
 	}
 	return detail.data;
 }
@@ -528,14 +530,15 @@ hold_report(int elevel, List *refusals, const char *ending)
 }
 
 /*
- * Refuse a statement that has already run, and so can't wait for a decision.
- * Does not return.
+ * Raise the error for the Refusals of statements that have already run, and so
+ * can't wait for a decision.
  */
 void
-hold_refuse(const Capture *capture, const char *statement, const char *origin)
+hold_refuse(List *refusals)
 {
-	List *refusals =
-		hold_file(hold_describe(capture, statement, origin), ahead_remaining());
+	List *filed =
+		hold_file(linitial(refusals),
+				  list_concat(list_copy_tail(refusals, 1), ahead_remaining()));
 
-	hold_report(ERROR, refusals, wait_why_not_after_running());
+	hold_report(ERROR, filed, wait_why_not_after_running());
 }

@@ -47,10 +47,9 @@ extern char *hold_request(const Capture *capture, const char *statement,
 						  const char *origin);
 extern Refusal *hold_describe(const Capture *capture, const char *statement,
 							  const char *origin);
-extern List *hold_file(Refusal *own, List *foreseen);
+extern List *hold_file(Refusal *own, List *later);
 extern void hold_report(int elevel, List *refusals, const char *ending);
-extern void hold_refuse(const Capture *capture, const char *statement,
-						const char *origin);
+extern void hold_refuse(List *refusals);
 
 /* worker.c */
 extern char *worker_file(List *refusals);

@@ -159,14 +159,14 @@ takeover_before(const Capture *capture, const char *text)
 	}
 }
 
-static void
-refuse(List *changes, const SwapStatement *statement)
+static Refusal *
+describe_refusal(List *changes, const SwapStatement *statement)
 {
 	Capture capture = {.role = statement->role,
 					   .changes = changes,
 					   .message_id = statement->message_id};
 
-	hold_refuse(&capture, statement->text, ORIGIN_TRANSACTION);
+	return hold_describe(&capture, statement->text, ORIGIN_TRANSACTION);
 }
 
 /* Where an approval has said that a guessed rename is none, take it at that. */
@@ -211,7 +211,7 @@ decide(List *differences, const SwapStatement *statement)
 					  NIL);
 		changes = as_approved(differences);
 		if (approval_refused(changes) != NIL)
-			refuse(changes, statement);
+			hold_refuse(list_make1(describe_refusal(changes, statement)));
 	} while (!approval_spend(changes, statement->role));
 	return changes;
 }
@@ -422,23 +422,28 @@ takeover_note_key(const Capture *capture, KeyMove move)
 		statement_text(source.string, source.location, source.length));
 }
 
-/* A proposal is one statement, so this refuses the first. */
+/* Each statement gets a proposal. A schema's rename has several Departures. */
 static void
 refuse_plain_renames(List *departures)
 {
-	const SwapStatement *first =
-		((Departure *) linitial(departures))->cause.statement;
+	List *refusals = NIL;
 	List *renames = NIL;
 	ListCell *cell;
 
 	foreach(cell, departures)
 	{
 		Departure *departure = lfirst(cell);
+		ListCell *next = lnext(departures, cell);
 
-		if (departure->cause.statement == first)
-			renames = lappend(renames, swap_as_rename(departure));
+		renames = lappend(renames, swap_as_rename(departure));
+		if (next != NULL && ((Departure *) lfirst(next))->cause.statement ==
+								departure->cause.statement)
+			continue;
+		refusals = lappend(
+			refusals, describe_refusal(renames, departure->cause.statement));
+		renames = NIL;
 	}
-	refuse(renames, first);
+	hold_refuse(refusals);
 }
 
 static void

@@ -24,6 +24,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "util/attempt.h"
 #include "util/lock_try.h"
 #include "util/names.h"
 #include "util/settings.h"
@@ -53,7 +54,13 @@ struct ApprovalWait
 	List *seen;
 };
 
-/* The columns of the query in look(). */
+typedef struct NewsQuery
+{
+	List *ids; /* of proposals, as C strings */
+	List *rows;
+} NewsQuery;
+
+/* The columns of its rows. */
 enum
 {
 	NEWS_ID,
@@ -148,30 +155,52 @@ check_client(void)
 	CHECK_FOR_INTERRUPTS();
 }
 
-/* The proposals that are no longer pending, and the windows of their roles. */
-static List *
-look(List *refusals)
+/* So that no lock on the extension's own tables lasts through the wait. */
+static void
+run_and_let_go(Attempt work, void *argument)
 {
-	List *ids = NIL;
-	List *news;
-	ListCell *cell;
+	ErrorData *error = attempt_and_undo(work, argument);
 
-	foreach(cell, refusals)
-		ids = lappend(ids,
-					  store_id_text(((Refusal *) lfirst(cell))->proposal_id));
+	if (error != NULL)
+		ReThrowError(error);
+}
 
-	AcceptInvalidationMessages();
+static void
+announce(void *refusals)
+{
+	hold_report(NOTICE, refusals, NULL);
+}
+
+static void
+query_news(void *argument)
+{
+	NewsQuery *query = argument;
+
 	PushActiveSnapshot(GetTransactionSnapshot());
-	news = store_query(
+	query->rows = store_query(
 		"SELECT id, coalesce(state, 'gone'), decided_by, reason"
 		" FROM unnest($1::bigint[]) AS id"
 		" LEFT JOIN (SELECT * FROM schemaevo._proposal_now WHERE id = ANY ($1::bigint[])) AS p USING (id)"
 		" WHERE state IS DISTINCT FROM 'pending'"
-		" UNION ALL SELECT id, 'window', NULL, NULL FROM schemaevo._open_windows WHERE role_name IN"
-		" (SELECT proposed_by FROM schemaevo._proposal WHERE id = ANY ($1::bigint[]))",
-		1, approval_id_array(ids));
+		" UNION ALL SELECT id, 'window', NULL, NULL FROM schemaevo._open_windows WHERE role_id IN"
+		" (SELECT proposed_by_id FROM schemaevo._proposal WHERE id = ANY ($1::bigint[]))",
+		1, approval_id_array(query->ids));
 	PopActiveSnapshot();
-	return news;
+}
+
+/* The proposals that are no longer pending, and the windows of their roles. */
+static List *
+look(List *refusals)
+{
+	NewsQuery query = {0};
+	ListCell *cell;
+
+	foreach(cell, refusals)
+		query.ids = lappend(
+			query.ids, store_id_text(((Refusal *) lfirst(cell))->proposal_id));
+	AcceptInvalidationMessages();
+	run_and_let_go(query_news, &query);
+	return query.rows;
 }
 
 static void
@@ -293,7 +322,7 @@ wait_for_decisions(ApprovalWait *wait, List *refusals)
 													 schemaevo_approval_wait);
 
 	set_waiting(refusals, true);
-	hold_report(NOTICE, refusals, NULL);
+	run_and_let_go(announce, refusals);
 	lacks_snapshot = give_up_snapshot(wait->statement);
 	undecided = poll_decisions(wait, list_copy(refusals));
 	if (lacks_snapshot)

@@ -257,3 +257,28 @@ def test_random_scripts(cluster, seed):
                 if not with_blocks:
                     assert [each for each in explained if each.unknown] == []
         assert verdicts > STEPS // 4, "too little was compared"
+
+
+@pytest.mark.parametrize("seed", seeds(1))
+def test_random_query_strings(cluster, seed):
+    """The look ahead asks for no approval that the gate then does without."""
+    with (Database.create(cluster, guarded=False) as stock,
+          Database.create(cluster) as guarded):
+        for rule in RULES:
+            guarded.admin.run("SELECT schemaevo.set_policy(%s, %s, %s)", *rule)
+        generator = ScriptGenerator(seed, stock.owner)
+        admin = Admin(guarded.admin.connection, False)
+        for _ in range(STEPS // 10):
+            sql = ";\nCOMMIT;\n".join(
+                make_script(generator, stock.owner, 10, False))
+            print(f"-- a string\n{sql};")
+            try:
+                guarded.owner.run(sql)
+            except psycopg2.Error as error:
+                admin.holds.clear()
+                assert admin.remedy(error), error
+                guarded.owner.run(sql)
+            assert guarded.admin.values("""
+                SELECT summary FROM schemaevo.proposals
+                WHERE status <> 'applied'""") == []
+        assert admin.approvals > 0

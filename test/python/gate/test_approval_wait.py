@@ -48,7 +48,8 @@ def test_it_runs_once_approved(db, level):
     session.run(f"BEGIN ISOLATION LEVEL {level}")
     session.run("SELECT pg_advisory_xact_lock(1), pg_current_xact_id()")
     work, proposal = start(db, session, RENAME)
-    assert db.pending() == [proposal]
+    assert db.admin.run("SELECT id, waiting_pids FROM schemaevo.pending") == [
+        (proposal, [session.pid])]
     db.approve(proposal)
     work.finish()
     assert awaited(db) == []
@@ -68,6 +69,7 @@ def test_it_holds_up_nobody(db):
         JOIN pg_class AS c ON c.oid = relation
         WHERE pid = %s AND relnamespace = 'public'::regnamespace""",
                            session.pid) == []
+    db.admin.run("VACUUM FULL schemaevo._proposal, schemaevo._change")
     wait_until(lambda: db.admin.value(
         "SELECT backend_xmin IS NULL FROM pg_stat_activity WHERE pid = %s",
         session.pid))
@@ -85,6 +87,18 @@ def test_a_rejection_says_so(db):
     assert first_line(failure.text).endswith(
         f'was rejected by "postgres" (proposal {proposal}): not today')
     assert db.pending() == awaited(db) == []
+
+
+def test_apply_leaves_it_to_the_waiter_and_never_waits_itself(db):
+    work, proposal = start(db, patient(db), RENAME)
+    db.admin.fails("55000", "SELECT schemaevo.apply(%s)", proposal)
+    db.approve(proposal)
+    work.finish()
+
+    proposal = db.owner.held("ALTER TABLE item RENAME note TO remark")
+    db.admin.run("SELECT schemaevo.set_policy('rename_column', 'block')")
+    db.admin.run("SET schemaevo.approval_wait = '50s'")
+    db.admin.fails("SE001", "SELECT schemaevo.apply(%s)", proposal)
 
 
 def test_the_wait_ends(db):

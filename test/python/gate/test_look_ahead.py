@@ -20,7 +20,7 @@ def named(session, sql):
     return [int(n) for n in re.findall(r"schemaevo\.approve\((\d+)\)", line)]
 
 
-def in_one_round(db, sql, count, session=None):
+def in_one_round(db, sql, count, session=None, ending="SELECT"):
     session = session or db.session(OWNER)
     proposals = named(session, sql)
     assert len(proposals) == count and sorted(proposals) == db.pending()
@@ -28,6 +28,7 @@ def in_one_round(db, sql, count, session=None):
     for proposal in proposals:
         db.approve(proposal)
     session.run(sql)
+    session.run(ending)
     assert db.admin.values(
         "SELECT DISTINCT status FROM schemaevo.proposals") == ["applied"]
 
@@ -107,6 +108,22 @@ def test_a_swap_may_end_in_the_next_string(db):
                  "ALTER TABLE item RENAME TO item_old")
     db.owner.run("ALTER TABLE item_new RENAME TO item; COMMIT")
     assert db.pending() == []
+
+
+RENAMES = """CREATE TABLE fresh (id int); ALTER TABLE item RENAME TO article;
+             ALTER TABLE other RENAME TO another"""
+
+
+def test_renames_that_prove_no_swaps_fail_the_commit_together(db):
+    db.owner.run("CREATE TABLE other (id int)")
+    db.owner.run(f"BEGIN; {RENAMES}")
+    assert named(db.owner, "COMMIT") == db.pending() and len(db.pending()) == 2
+
+
+def test_such_renames_are_proposed_with_a_sure_refusal(db):
+    db.owner.run("CREATE TABLE other (id int)")
+    session = db.session(OWNER)
+    in_one_round(db, f"BEGIN; {NARROW}; {RENAMES}", 3, session, "COMMIT")
 
 
 def test_a_later_denial_comes_first(db):

@@ -108,6 +108,20 @@ def test_what_cannot_be_foreseen_is_caught(db, body):
     assert ("change_key", "applied") in db.admin.log()
 
 
+def test_a_column_added_meanwhile_can_be_backfilled(db):
+    db.owner.run(f"{DROP}; ALTER TABLE tag ADD twice int; {ADD}")
+    seam = db.admin.value("SELECT id FROM schemaevo.seams")
+    db.admin.run("CALL schemaevo.backfill(%s, 'item * 2')", seam)
+    assert db.owner.value("SELECT twice FROM tag") == 2
+
+
+def test_values_kept_before_come_back(db):
+    db.migrate("ALTER TABLE tag ALTER note TYPE char(1) USING left(note, 1)")
+    db.owner.run(f"{DROP}; {ADD}")
+    db.admin.run("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert db.owner.value("SELECT note FROM tag") == "a note"
+
+
 def test_separate_strings_are_held_at_once(db):
     db.owner.run("BEGIN")
     db.owner.held(DROP)

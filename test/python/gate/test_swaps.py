@@ -774,7 +774,7 @@ def test_an_old_table_in_use_is_swapped_in_its_turn(db, permit):
             ("drop_column", "public.stock", "deny"),
             ("drop_table", "public.stock", "archive")]
     else:
-        db.approve(db.owner.held(lacking))
+        db.approve(db.owner.held(swap.format(SAME)))
     before = rules(db)
     with raises("SE002", 'drop of column "note"'):
         db.owner.run(lacking)

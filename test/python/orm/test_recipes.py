@@ -10,6 +10,7 @@ from support.orms.alembic import Alembic
 from support.orms.prisma import Prisma
 from support.orms.rails import Rails
 from support.recipes import recipe
+from support.session import Background, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -170,3 +171,68 @@ def test_sqitch_stops_at_the_held_change(shop, tmp_path):
     sqitch.run("sqitch revert -y --to item")
     assert shop.owner.columns("item") == ["id", "qty"]
     assert shop.kept() == []
+
+
+def approve_those_awaited(shop, count):
+    def awaited():
+        return shop.admin.values("""
+            SELECT id FROM schemaevo.pending WHERE waiting_pids <> '{}'""")
+
+    wait_until(lambda: len(awaited()) == count)
+    for proposal in awaited():
+        shop.approve(proposal)
+
+
+def test_sqitch_waits_and_reverts_nothing(shop, tmp_path):
+    shop.sql(f"ALTER ROLE {OWNER} SET schemaevo.approval_wait = '50s'")
+    sqitch = Sqitch(shop, tmp_path)
+    deploy = Background(lambda: sqitch.run("sqitch deploy"))
+    approve_those_awaited(shop, 1)
+    deploy.finish()
+    assert sqitch.deployed() == ["item", "amount"]
+    assert shop.kept() == []
+
+
+def with_three_held_statements(shop, folder):
+    """A Prisma project, whose next migration begins with a harmless one."""
+    project = Prisma(shop, folder)
+    project.edit(title="String", stock="Int?", color="String?")
+    project.migrate()
+    shop.owner.run("INSERT INTO item VALUES (1, 'teapot', 7, 'red')")
+    path = folder / "migrations/0002_held/migration.sql"
+    path.parent.mkdir()
+    path.write_text("""
+        CREATE TYPE "State" AS ENUM ('new', 'used');
+        ALTER TABLE "item" DROP CONSTRAINT "item_pkey",
+            ALTER COLUMN "id" SET DATA TYPE BIGINT,
+            ADD CONSTRAINT "item_pkey" PRIMARY KEY ("id");
+        ALTER TABLE "item" ALTER COLUMN "stock" SET DATA TYPE SMALLINT;
+        ALTER TABLE "item" RENAME COLUMN "color" TO "shade";
+        ALTER TABLE "item" RENAME COLUMN "title" TO "label";""")
+    return project
+
+
+def test_prisma_needs_one_round_of_approvals(shop, tmp_path):
+    project = with_three_held_statements(shop, tmp_path)
+    refused = project.migrate(check=False)
+    named = re.findall(r"schemaevo\.approve\((\d+)\)", refused.stderr)
+    assert len(shop.pending()) == 3
+    assert sorted(set(map(int, named))) == shop.pending()
+    for proposal in shop.pending():
+        shop.approve(proposal)
+    # What "migrate resolve --rolled-back" does, which needs the native engine.
+    shop.owner.run("UPDATE _prisma_migrations SET rolled_back_at = now()"
+                   " WHERE finished_at IS NULL")
+    project.migrate()
+    assert shop.owner.run("SELECT label, shade FROM item") == [
+        ("teapot", "red")]
+
+
+def test_prisma_waits_and_sees_no_refusal(shop, tmp_path):
+    project = with_three_held_statements(shop, tmp_path)
+    shop.sql(f"ALTER ROLE {OWNER} SET schemaevo.approval_wait = '50s'")
+    deploy = Background(project.migrate)
+    approve_those_awaited(shop, 3)
+    deploy.finish()
+    assert shop.owner.count("_prisma_migrations", "finished_at IS NULL") == 0
+    assert shop.owner.columns("item") == ["id", "label", "stock", "shade"]
