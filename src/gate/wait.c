@@ -30,6 +30,7 @@
 #include "util/settings.h"
 #include "util/statement.h"
 #include "util/store.h"
+#include "change/policy.h"
 #include "gate/approval.h"
 #include "gate/hold.h"
 #include "gate/wait.h"
@@ -88,7 +89,7 @@ wait_prepare(const Node *statement)
 
 	wait->statement = statement;
 	wait->context = CurrentMemoryContext;
-	wait->policy_version = store_version("_rule");
+	wait->policy_version = policy_version();
 	return wait;
 }
 
@@ -260,9 +261,10 @@ time_out(List *waiting)
 		if (!((Refusal *) lfirst(cell))->is_doubtful)
 			hold_report(
 				ERROR, waiting,
-				psprintf("no decision came within schemaevo.approval_wait (%s)",
-						 GetConfigOptionByName("schemaevo.approval_wait", NULL,
-											   false)));
+				psprintf(
+					"no decision came within the %s of schemaevo.approval_wait",
+					GetConfigOptionByName("schemaevo.approval_wait", NULL,
+										  false)));
 }
 
 /* Returns the Refusals that are still undecided. */
@@ -286,7 +288,7 @@ poll_decisions(ApprovalWait *wait, List *waiting)
 		check_client();
 		now = GetCurrentTimestamp();
 		if (has_news || waiting == NIL || now >= wait->deadline ||
-			wait->policy_version != store_version("_rule"))
+			wait->policy_version != policy_version())
 			break;
 
 		MemoryContextReset(scratch);
@@ -332,5 +334,5 @@ wait_for_decisions(ApprovalWait *wait, List *refusals)
 	if (GetCurrentTimestamp() >= wait->deadline)
 		time_out(undecided);
 	AcceptInvalidationMessages();
-	wait->policy_version = store_version("_rule");
+	wait->policy_version = policy_version();
 }

@@ -107,7 +107,7 @@ def test_the_wait_ends(db):
     [proposal] = db.pending()
     assert message.endswith(
         f"schemaevo.approve({proposal}); no decision came within"
-        " schemaevo.approval_wait (150ms)")
+        " the 150ms of schemaevo.approval_wait")
 
 
 def test_a_cancel_or_a_timeout_ends_it(db):
@@ -256,3 +256,16 @@ def test_one_rejection_fails_the_string(db):
     with raises("SE001", '"remark".* was rejected'):
         work.finish()
     assert awaited(db) == []
+
+
+def test_a_role_sets_it_for_itself_and_other_ddl_is_unaffected(db):
+    db.owner.run("SELECT FROM schemaevo.pending")
+    db.owner.run(f"ALTER ROLE {OWNER} IN DATABASE {db.name}"
+                 " SET schemaevo.approval_wait = '50s'")
+    session = db.session(OWNER)
+    session.run("CREATE INDEX CONCURRENTLY by_qty ON item (qty)")
+    session.run("DROP INDEX CONCURRENTLY by_qty")
+    session.fails("42704", "ALTER TABLE item ADD x nothing")
+    work, proposal = start(db, session, RENAME)
+    db.approve(proposal)
+    work.finish()

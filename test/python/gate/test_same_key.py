@@ -138,3 +138,13 @@ def test_every_partition_must_get_it_back(db):
     db.owner.held(f"{drop}; ALTER TABLE ONLY {add}")
     db.owner.held(f"""{drop}; ALTER TABLE sale DETACH PARTITION sale_1;
                       ALTER TABLE {add}""")
+
+
+def test_a_temporal_key_is_not_a_plain_one(db):
+    if db.admin.value("SHOW server_version_num") < "180000":
+        pytest.skip("WITHOUT OVERLAPS is new in PostgreSQL 18")
+    key = "PRIMARY KEY (room, nights WITHOUT OVERLAPS)"
+    db.owner.run(f"CREATE TABLE stay (room int4range, nights tsrange, {key})")
+    drop = "ALTER TABLE stay DROP CONSTRAINT stay_pkey"
+    db.owner.run(f"{drop}; ALTER TABLE stay ADD {key}")
+    db.owner.held(f"{drop}, ADD PRIMARY KEY (room, nights)")
