@@ -45,6 +45,7 @@
 #include "change/locks.h"
 #include "change/policy.h"
 #include "change/scans.h"
+#include "change/swap_key.h"
 #include "record/claim.h"
 #include "record/listener.h"
 #include "record/record.h"
@@ -59,6 +60,7 @@
 #include "kept/kept.h"
 #include "kept/origin.h"
 #include "kept/retention.h"
+#include "gate/ahead.h"
 #include "gate/approval.h"
 #include "gate/backstop.h"
 #include "gate/gate.h"
@@ -69,6 +71,7 @@
 #include "gate/temporary.h"
 #include "explain/safer.h"
 #include "explain/blocking.h"
+#include "explain/foresee.h"
 #include "explain/simulate.h"
 #include "seams/backfill.h"
 #include "seams/upkeep.h"
@@ -677,6 +680,7 @@ on_executor_finish(QueryDesc *query)
 {
 	late_check(query);
 	earlier_note_plan(query->plannedstmt);
+	swap_key_note_plan(query->plannedstmt);
 	(next_executor_finish_hook ? next_executor_finish_hook :
 								 standard_ExecutorFinish)(query);
 }
@@ -860,6 +864,7 @@ hooks_init(void)
 	restore_register_runner(approval_run_for_restore);
 	merge_register(&seams_additions);
 	hold_register_counter(downstream_count_affected);
+	ahead_register_forecaster(foresee_refusals);
 	safer_register_backfill(backfill_default_call);
 
 	next_object_access_hook = object_access_hook;

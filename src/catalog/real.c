@@ -377,6 +377,9 @@ constraint_from(HeapTuple tuple)
 	constraint->is_local = form->conislocal;
 	constraint->no_inherit = form->connoinherit;
 	constraint->is_validated = form->convalidated;
+	constraint->is_deferrable = form->condeferrable;
+	constraint->is_deferred = form->condeferred;
+	constraint->has_period = compat_has_period(form);
 	if (!isnull)
 	{
 		ArrayType *array = DatumGetArrayTypeP(attnums);

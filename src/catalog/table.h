@@ -58,6 +58,9 @@ typedef struct TableConstraint
 	bool is_local;
 	bool no_inherit;
 	bool is_validated;
+	bool is_deferrable;
+	bool is_deferred; /* initially */
+	bool has_period; /* WITHOUT OVERLAPS */
 } TableConstraint;
 
 /* A column by its table, where a list spans tables. */

@@ -41,12 +41,15 @@ typedef enum EarlierMark
 	MARK_COPIED /* an UPDATE filled an added column from the dropped one */
 } EarlierMark;
 
-/* What swap.c remembers of tables. */
+/* What swap.c remembers of tables, and swap_key.c of their keys. */
 typedef enum EarlierList
 {
 	EARLIER_BUILT,
 	EARLIER_RENAMED,
 	EARLIER_DROPPED,
+	EARLIER_KEYS_DROPPED,
+	EARLIER_KEYS_UPDATED,
+	EARLIER_KEYS_SETTLED,
 	EARLIER_TAKEOVERS
 } EarlierList;
 

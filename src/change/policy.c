@@ -510,6 +510,13 @@ judge_archiving(Change *drop)
 		drop->action = ACTION_CONFIRM;
 }
 
+/* A number that changes whenever the stored rules do. */
+uint64
+policy_version(void)
+{
+	return store_version("_rule");
+}
+
 /*
  * Sets each change's action and approvers, which are the strictest over the
  * governed tables that it reaches, its archive_reason and its fills_vault. A

@@ -15,6 +15,7 @@ typedef bool (*VaultCheck)(const Change *drop);
 
 extern void policy_register_vault_check(VaultCheck check);
 
+extern uint64 policy_version(void);
 extern void policy_judge(const Policy *policy, List *changes);
 extern bool policy_guards_more(const Policy *policy, const Table *table,
 							   const Table *other);
