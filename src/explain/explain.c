@@ -64,6 +64,7 @@ typedef struct Reading
 	List *script; /* its ScriptStatements */
 	int next; /* the index of the one after this */
 	const ScriptStatement *statement;
+	bool truncates; /* the rows that are being put are of that */
 	bool needs_one_string; /* to look ahead to the end of a swap */
 	bool drops_key_for_now; /* which it must find added again in the string */
 	Prediction prediction;
@@ -102,7 +103,6 @@ put_row(const Reading *reading, const Change *change, const TableAccess *access,
 {
 	const char *unknown = change_class_name(CLASS_UNKNOWN);
 	Table *table = change ? change->table : access ? access->table : NULL;
-	bool truncates = IsA(reading->statement->tree, TruncateStmt);
 	const char *cls = change ? change_class_name(change->cls) : NULL;
 	ChangeAction action = change ? change->action : ACTION_ALLOW;
 	NullableDatum row[ROW_NATTS] = {
@@ -110,9 +110,10 @@ put_row(const Reading *reading, const Change *change, const TableAccess *access,
 								   table  ? table->qualified :
 											NULL),
 		[ROW_COLUMN] = text_or_null(change ? change->column : NULL),
-		[ROW_CLASS] = text_or_null(truncates && !change ? TRUNCATE_CLASS :
-								   is_sure				? cls :
-														  unknown),
+		[ROW_CLASS] =
+			text_or_null(reading->truncates && !change ? TRUNCATE_CLASS :
+						 is_sure					   ? cls :
+														 unknown),
 		[ROW_ACTION] =
 			text_or_null(is_sure ? change_action_name(action) : unknown),
 		[ROW_REWRITES] = bool_or_null(
@@ -497,6 +498,7 @@ read_statement(Reading *reading)
 		(void) uncertain_apart(report_commit, reading);
 		spend_proposals(reading);
 	}
+	reading->truncates = IsA(tree, TruncateStmt);
 	prediction = predict(tree);
 	reading->needs_one_string =
 		swaps_defer(prediction.capture, reading->script, reading->next);
@@ -513,9 +515,8 @@ read_statement(Reading *reading)
 			use_proposals(reading, prediction.capture);
 		}
 		reading->prediction = prediction;
-		(void) uncertain_apart(IsA(tree, TruncateStmt) ? report_truncate :
-														 report_statement,
-							   reading);
+		(void) uncertain_apart(
+			reading->truncates ? report_truncate : report_statement, reading);
 	}
 
 	old = MemoryContextSwitchTo(sketch->context);
@@ -527,6 +528,12 @@ read_statement(Reading *reading)
 	uncertain_end_statement();
 	if (unknown != NULL)
 		put_row(reading, NULL, NULL, false, unknown);
+	reading->truncates = sketch->runs_truncate;
+	if (reading->truncates)
+		put_row(
+			reading, NULL, NULL, false,
+			"the code that it runs has a TRUNCATE: the gate cannot hold that, and no row is kept");
+	reading->truncates = false;
 }
 
 static void

@@ -140,6 +140,17 @@ is_unbounded(const Tokens *code, int i)
 	return tokens_is_name(code, i, "set_config");
 }
 
+/* As a statement, or in a string for EXECUTE. The word is a privilege's too. */
+static bool
+begins_truncate(const Tokens *code, int i)
+{
+	if (code->items[i].kind == TOKEN_STRING)
+		return text_has_word(code->items[i].value, "truncate") &&
+			   tokens_find(code, 0, code->count, "execute") < code->count;
+	return tokens_is(code, i, "truncate") &&
+		   (i == 0 || tokens_is(code, i - 1, "; begin then else loop"));
+}
+
 /* An index can be its table's key or replica identity. */
 static void
 add_name(const char *name)
@@ -196,6 +207,7 @@ run_code(const char *body, List **seen)
 			tokens_is(code, i, "create alter drop") ||
 			(tokens_is(code, i, "into") &&
 			 tokens_is(code, i + 1, "local table temp temporary unlogged"));
+		sketch->runs_truncate |= begins_truncate(code, i);
 		if (tokens_is(code, i, "update"))
 			earlier_note_unseen_update(sketch->earlier);
 		if (is_unbounded(code, i))

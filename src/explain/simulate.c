@@ -41,6 +41,7 @@ simulate_statement(Node *statement, const Capture *capture)
 	Assert(CurrentMemoryContext == sketch->context);
 	sketch->capture = capture;
 	sketch->unknown = NULL;
+	sketch->runs_truncate = false;
 	earlier_set_line(sketch->earlier, uncertain_line());
 	run_simulation(statement);
 	simulate_retiring(capture->changes);

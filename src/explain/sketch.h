@@ -136,6 +136,7 @@ typedef struct Sketch
 	/* Of the statement that is being simulated. */
 	const Capture *capture;
 	const char *unknown; /* why it cannot be, or NULL */
+	bool runs_truncate; /* in a DO block or a function */
 } Sketch;
 
 /* NULL unless a script is being explained. */

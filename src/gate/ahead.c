@@ -1,12 +1,11 @@
 /*
  * ahead.c
- *	  Has a query string's first DDL look for the statements that will be
- *refused.
+ *	  Has a query string's first DDL look for statements that will be refused.
  *
  * If one is sure to be, the string would fail there anyway. So it fails before
- *it has locked anything, with a proposal for each. A forecast that is in doubt
- *fails nothing: it is kept, and proposed only along with a refusal that is
- *sure.
+ * it has locked anything, with a proposal for each. A forecast that is in doubt
+ * fails nothing: it is kept, and proposed only along with a refusal that is
+ * sure.
  *
  * A forecast lets nothing through. Each statement is still judged in its turn.
  */

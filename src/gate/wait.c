@@ -50,8 +50,7 @@ struct ApprovalWait
 	TimestampTz deadline; /* 0 until the first wait */
 	uint64 policy_version; /* from before the latest verdict */
 
-	/* The ids, as C strings, of the proposals and windows that have woken it.
-	 */
+	/* The proposals and windows that have woken it, as ids in C strings. */
 	List *seen;
 };
 

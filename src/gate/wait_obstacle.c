@@ -56,8 +56,7 @@ has_written(Oid relid, bool counts_inserts)
 	return found;
 }
 
-/* What the locks on one relation show that the transaction has done, or NULL.
- */
+/* What the locks on a relation show that the transaction has done, or NULL. */
 static const char *
 deed_on(Oid relid, const FormData_pg_class *form, LOCKMASK held)
 {

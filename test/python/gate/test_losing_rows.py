@@ -45,6 +45,11 @@ def test_a_swap_that_leaves_the_name_unlogged_is_held(db, ending, is_held):
     ("TRUNCATE item CASCADE", ["public.item", "public.line"]),
     ("CREATE TABLE t (); TRUNCATE t", ["public.t"]),
     ("TRUNCATE missing", [None]),
+    ("DO 'BEGIN TRUNCATE line; END'", [None]),
+    ("DO $$BEGIN EXECUTE format('TRUNCATE %I', 'line'); END$$", [None]),
+    ("CREATE PROCEDURE p() LANGUAGE sql AS 'TRUNCATE line'; CALL p()", [None]),
+    ("DO $$BEGIN REVOKE TRUNCATE ON line FROM app;"
+     " RAISE NOTICE 'truncate'; END$$", []),
     ("DO 'BEGIN EXECUTE ''SELECT''; END'; TRUNCATE line", ["public.line"]),
 ])
 def test_explain_flags_every_truncate(db, script, tables):
