@@ -286,6 +286,7 @@ functions_after_create(List *functions, const CreateFunctionStmt *stmt,
 	{
 		FunctionParameter *parameter = lfirst(cell);
 
+		def->is_partial |= parameter->defexpr != NULL;
 		if (parameter->name != NULL)
 			traits.argument_names =
 				lappend(traits.argument_names, parameter->name);
@@ -304,6 +305,7 @@ functions_after_create(List *functions, const CreateFunctionStmt *stmt,
 		read_option(lfirst(cell), &traits, def);
 	if (body.tree != NULL && attempt_and_undo(analyze_body, &body) == NULL)
 		def->body = body.sql;
+	def->is_partial |= def->body[0] == '\0' || stmt->returnType == NULL;
 	def->namespace = namespace;
 	def->identity = identify(schema, body.arguments.fname, types);
 	def->traits = describe_traits(&traits);

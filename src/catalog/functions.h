@@ -17,6 +17,7 @@ typedef struct FunctionDef
 	char *identity; /* the qualified name, and the types of the arguments */
 	char *traits; /* all else that bears on its results */
 	char *body;
+	bool is_partial; /* from a statement that has more to it than these */
 } FunctionDef;
 
 extern bool functions_is_users(Oid function);

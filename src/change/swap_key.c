@@ -15,7 +15,6 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
-#include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_depend.h"
 #include "nodes/makefuncs.h"
@@ -193,24 +192,28 @@ block_adds_key(const DoStmt *stmt, List *columns)
 }
 
 /*
- * Unless its key is its replica identity, a published table can be updated
- * while it has none, in ways that a subscriber's key would refuse.
+ * A subscriber keeps its key throughout. So it would refuse a duplicate that
+ * the source inserts while it has none, and removes again.
  */
 static bool
-can_send_updates(const Table *table)
+is_published(List *tables)
 {
-	Oid index;
-	char identity = current_catalog->replica_identity(table, &index);
+	List *publications = publication_list();
+	ListCell *cell;
+	ListCell *next;
 
-	return identity == REPLICA_IDENTITY_FULL ||
-		   identity == REPLICA_IDENTITY_INDEX;
+	foreach(cell, tables)
+		foreach(next, publications)
+			if (publication_carries(lfirst(next), lfirst(cell), NULL))
+				return true;
+	return false;
 }
 
 /* Whether the next key that some raw statements add seems to be the same. */
 static bool
 is_added_later(const Change *drop, List *ahead)
 {
-	bool sends_updates = can_send_updates(drop->table);
+	bool sends_rows = is_published(drop->reached);
 	ListCell *cell;
 
 	foreach(cell, ahead)
@@ -224,7 +227,7 @@ is_added_later(const Change *drop, List *ahead)
 						  drop->table))
 			return index_of(drop->table, written) == NULL ||
 				   adds_again(raw, drop, present_shape(drop->table));
-		if (sends_updates && !IsA(raw, AlterTableStmt) && !IsA(raw, IndexStmt))
+		if (sends_rows && !IsA(raw, AlterTableStmt) && !IsA(raw, IndexStmt))
 			return false;
 		if (IsA(raw, DoStmt) &&
 			block_adds_key((const DoStmt *) raw, drop->old_key))
@@ -265,8 +268,7 @@ mark(Earlier *earlier, EarlierList list, const AbsentKey *key)
 												sizeof(AbsentKey *)) = key;
 }
 
-/* The AbsentKeys that are not settled, of one table or with InvalidOid of all.
- */
+/* The unsettled AbsentKeys of one table or, with InvalidOid, of all. */
 static List *
 absent_keys(const Earlier *earlier, Oid relid)
 {

@@ -3,9 +3,9 @@
  *	  Tells the gate what it will refuse in the rest of a query string.
  *
  * This reads statements as explain() does, but they are about to run, and a
- * refusal that is called sure will fail them. So it judges for the session as
- *it is, counts windows, defers all that the gate would, and doubts more
- *readily.
+ * refusal that is called sure will fail them. So it judges for the session
+ * as it is, counts windows, defers all that the gate would, and doubts more
+ * readily.
  *
  * Statements often share a line, so uncertainty is traced to their numbers.
  */
@@ -88,6 +88,8 @@ add_refusal(Foresight *sight, const Capture *capture, int index, int judged_at,
 
 	refusal->line = statement->line;
 	refusal->is_doubtful = is_doubtful || sight->is_doubtful;
+	refusal->is_likely =
+		!sight->is_doubtful && judged_at == statement->location;
 	refusal->judged_at = judged_at;
 	refusal->transaction_at = sight->transaction_at;
 	refusal->spent = approval_id_array(sight->spent);
@@ -115,8 +117,7 @@ use_approvals(Foresight *sight, const Capture *capture)
 		remember(&sketch->conversions, lfirst(cell));
 }
 
-/* For LateVerdicts, which the gate will come to at some offset in the string.
- */
+/* For LateVerdicts, which the gate will come to at an offset in the string. */
 static void
 judge_late(Foresight *sight, List *verdicts, int judged_at)
 {

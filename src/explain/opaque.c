@@ -117,22 +117,26 @@ may_run_ddl(const Routine *routine)
 	return routine->is_volatile && !routine->is_built_in;
 }
 
+static bool
+starts_statement(const Tokens *code, int i)
+{
+	return i == 0 || tokens_is(code, i - 1, "; begin then else loop");
+}
+
 /* Whether the word at "i" has effects that no names would bound. */
 static bool
 is_unbounded(const Tokens *code, int i)
 {
-	bool starts_statement =
-		i == 0 || tokens_is(code, i - 1, "; begin then else loop");
-
 	if (tokens_is(code, i, "execute"))
 		return !tokens_is(code, i + 1, "function procedure") ||
 			   !tokens_is(code, i - 1, "row statement )");
 	if (tokens_is(code, i, "cascade"))
 		return !tokens_is(code, i - 1, "delete update");
 	if (tokens_is(code, i, "set"))
-		return starts_statement && !tokens_is(code, i + 1, "constraints");
+		return starts_statement(code, i) &&
+			   !tokens_is(code, i + 1, "constraints");
 	if (tokens_is(code, i, "call commit discard do import reset rollback"))
-		return starts_statement;
+		return starts_statement(code, i);
 	if (tokens_is(code, i, "create alter drop replace"))
 		return tokens_is(
 			code, i + 1,
@@ -140,15 +144,34 @@ is_unbounded(const Tokens *code, int i)
 	return tokens_is_name(code, i, "set_config");
 }
 
+static bool
+string_has_truncate(const char *sql)
+{
+	for (const char *at = sql; at != NULL; at = strchr(at, ';'))
+	{
+		at += strspn(at, "; \t\r\n");
+		if (pg_strncasecmp(at, "truncate", strlen("truncate")) == 0)
+			return true;
+	}
+	return false;
+}
+
 /* As a statement, or in a string for EXECUTE. The word is a privilege's too. */
 static bool
-begins_truncate(const Tokens *code, int i)
+has_truncate(const Tokens *code)
 {
-	if (code->items[i].kind == TOKEN_STRING)
-		return text_has_word(code->items[i].value, "truncate") &&
-			   tokens_find(code, 0, code->count, "execute") < code->count;
-	return tokens_is(code, i, "truncate") &&
-		   (i == 0 || tokens_is(code, i - 1, "; begin then else loop"));
+	bool executes = false;
+	bool is_in_string = false;
+
+	for (int i = 0; i < code->count; i++)
+	{
+		if (tokens_is(code, i, "truncate") && starts_statement(code, i))
+			return true;
+		executes |= tokens_is(code, i, "execute") && is_unbounded(code, i);
+		is_in_string |= code->items[i].kind == TOKEN_STRING &&
+						string_has_truncate(code->items[i].value);
+	}
+	return executes && is_in_string;
 }
 
 /* An index can be its table's key or replica identity. */
@@ -201,13 +224,13 @@ run_code(const char *body, List **seen)
 	}
 
 	code = scan.tokens;
+	sketch->runs_truncate |= has_truncate(code);
 	for (int i = 0; i < code->count; i++)
 	{
 		has_ddl |=
 			tokens_is(code, i, "create alter drop") ||
 			(tokens_is(code, i, "into") &&
 			 tokens_is(code, i + 1, "local table temp temporary unlogged"));
-		sketch->runs_truncate |= begins_truncate(code, i);
 		if (tokens_is(code, i, "update"))
 			earlier_note_unseen_update(sketch->earlier);
 		if (is_unbounded(code, i))
@@ -423,11 +446,22 @@ add_routine(const char *name, const char *volatility, const char *body)
 	return routine;
 }
 
+/* Notes that a statement alters, renames or moves an ObjectWithArgs. */
+void
+opaque_note_altered(Node *function)
+{
+	sketch->altered_functions =
+		lappend(sketch->altered_functions,
+				strVal(llast(castNode(ObjectWithArgs, function)->objname)));
+}
+
 /* Notes that a name now stands for a function that may do anything. */
 void
 opaque_redefine(const char *function)
 {
 	add_routine(function, NULL, NULL)->is_vague = true;
+	sketch->altered_functions =
+		lappend(sketch->altered_functions, pstrdup(function));
 }
 
 /* Simulates a CreateFunctionStmt, for the sake of later calls. */
@@ -448,11 +482,15 @@ simulate_create_function(Node *statement)
 										   InvalidOid);
 }
 
-/* The overlay's functions_named(). */
+/*
+ * The overlay's functions_named(). If the script has changed one in a way that
+ * is not followed, the approval that the statement will need is not known.
+ */
 List *
 opaque_functions_named(const char *name)
 {
 	List *functions = functions_in_catalog(name);
+	bool is_unsure = names_contain(sketch->altered_functions, name);
 	ListCell *cell;
 
 	foreach(cell, functions)
@@ -469,6 +507,10 @@ opaque_functions_named(const char *name)
 				functions, routine->statement, routine->namespace,
 				sketch_schema_name(routine->namespace));
 	}
+	foreach(cell, functions)
+		is_unsure |= ((FunctionDef *) lfirst(cell))->is_partial;
+	if (is_unsure)
+		uncertain_doubt_verdict(uncertain_line());
 	return functions;
 }
 
@@ -479,6 +521,7 @@ simulate_alter_function(Node *statement)
 	AlterFunctionStmt *stmt = castNode(AlterFunctionStmt, statement);
 	const char *volatility = declared_volatility(stmt->actions);
 
+	opaque_note_altered((Node *) stmt->func);
 	if (volatility != NULL)
 		(void) add_routine(strVal(llast(stmt->func->objname)), volatility,
 						   NULL);

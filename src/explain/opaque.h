@@ -7,6 +7,7 @@
 
 #include "nodes/parsenodes.h"
 
+extern void opaque_note_altered(Node *function);
 extern void opaque_redefine(const char *function);
 extern void opaque_run_calls(Node *query);
 extern List *opaque_functions_named(const char *name);

@@ -183,6 +183,7 @@ simulate_rename(Node *statement)
 		case OBJECT_ROUTINE:
 		case OBJECT_AGGREGATE:
 			sketch_note_line(&sketch->renamed_signature);
+			opaque_note_altered(stmt->object);
 			opaque_redefine(stmt->newname);
 			break;
 		case OBJECT_PUBLICATION:
@@ -215,7 +216,10 @@ simulate_set_schema(Node *statement)
 			 stmt->objectType == OBJECT_PROCEDURE ||
 			 stmt->objectType == OBJECT_ROUTINE ||
 			 stmt->objectType == OBJECT_AGGREGATE)
+	{
+		opaque_note_altered(stmt->object);
 		uncertain_add_dependencies();
+	}
 	else
 		simulate_not_modelled(statement);
 }

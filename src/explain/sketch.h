@@ -112,6 +112,7 @@ typedef struct Sketch
 	List *savepoints; /* for simulate.c */
 	List *other_roles; /* the names of those that it has switched to */
 	List *functions; /* for opaque.c */
+	List *altered_functions; /* likewise; their names */
 	List *trigger_functions; /* the names of those of triggers that it makes */
 	List *written; /* the OIDs of tables whose triggers opaque.c has read */
 	List *schema_grants; /* for grants.c */

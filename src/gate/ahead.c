@@ -16,6 +16,8 @@
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
 
 #include "util/attempt.h"
 #include "util/settings.h"
@@ -99,6 +101,24 @@ run_forecast(void *argument)
 }
 
 /*
+ * The server times each statement of a string apart, so the first must not pay
+ * for the look at all the others. Returns the milliseconds that it has left, or
+ * 0.
+ */
+static int
+pause_statement_timeout(void)
+{
+	long left;
+
+	if (!get_timeout_active(STATEMENT_TIMEOUT))
+		return 0;
+	left = TimestampDifferenceMilliseconds(
+		GetCurrentTimestamp(), get_timeout_finish_time(STATEMENT_TIMEOUT));
+	disable_timeout(STATEMENT_TIMEOUT, true);
+	return (int) Max(left, 1);
+}
+
+/*
  * Look ahead, or do so again, for a statement of which ahead_is_due() was true.
  * Returns whether the string is sure to be refused after that has been let run.
  */
@@ -107,6 +127,7 @@ ahead_look(void)
 {
 	MemoryContext old;
 	ErrorData *error;
+	int time_left;
 	ListCell *cell;
 
 	if (outlook == NULL)
@@ -124,13 +145,28 @@ ahead_look(void)
 	MemoryContextReset(outlook->context);
 
 	old = MemoryContextSwitchTo(outlook->context);
+	time_left = pause_statement_timeout();
 	error = attempt_and_undo(run_forecast, NULL);
+	if (time_left > 0)
+		enable_timeout_after(STATEMENT_TIMEOUT, time_left);
 	MemoryContextSwitchTo(old);
 	if (error != NULL)
 		elog(DEBUG1, "schemaevo stopped looking ahead: %s", error->message);
 
 	foreach(cell, ahead_remaining())
 		if (!((Refusal *) lfirst(cell))->is_doubtful)
+			return true;
+	return false;
+}
+
+/* Whether the last look has found a refusal that is likely, if not sure. */
+bool
+ahead_expects_refusal(void)
+{
+	ListCell *cell;
+
+	foreach(cell, ahead_remaining())
+		if (((Refusal *) lfirst(cell))->is_likely)
 			return true;
 	return false;
 }

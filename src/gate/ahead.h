@@ -19,6 +19,7 @@ extern void ahead_register_forecaster(Forecaster forecaster);
 
 extern bool ahead_is_due(const Node *statement);
 extern bool ahead_look(void);
+extern bool ahead_expects_refusal(void);
 extern List *ahead_remaining(void);
 
 #endif /* SCHEMAEVO_AHEAD_H */

@@ -41,6 +41,7 @@ typedef struct Decision
 	Node *statement;
 	bool may_be_alone; /* its transaction is its own, and has not written */
 	bool looks_ahead;
+	bool may_wait_ahead; /* for a refusal that is only likely */
 
 	Capture *capture;
 	List *refusals; /* if its error is theirs */
@@ -113,7 +114,10 @@ describe_refusal(const Decision *decision, const Capture *capture)
 static void
 check_refusals(Decision *decision, const Capture *capture, bool looks_ahead)
 {
-	bool is_doomed = looks_ahead && capture->failure == NULL && ahead_look();
+	bool is_doomed =
+		looks_ahead && capture->failure == NULL &&
+		(ahead_look() || (decision->may_wait_ahead && ahead_expects_refusal() &&
+						  wait_obstacle() == NULL));
 	Refusal *own = approval_refused(capture->changes) != NIL ?
 					   describe_refusal(decision, capture) :
 					   NULL;
@@ -216,6 +220,9 @@ decide_or_wait(Node *statement, bool looks_ahead)
 	if (!wait_is_wanted())
 		return decide(&decision);
 
+	/* By its own turn, a later statement may hold locks and be unable to wait.
+	 */
+	decision.may_wait_ahead = true;
 	wait = wait_prepare(statement);
 	while ((error = attempt_and_keep(run_decision, &decision)) != NULL)
 	{
@@ -223,6 +230,7 @@ decide_or_wait(Node *statement, bool looks_ahead)
 			error->sqlerrcode != ERRCODE_SCHEMAEVO_HELD)
 			ReThrowError(error);
 		wait_for_decisions(wait, decision.refusals);
+		decision.may_wait_ahead = false;
 		lock_begin_statement();
 	}
 	return decision.capture;

@@ -28,9 +28,10 @@ typedef struct Refusal
 	/* For one that is only foreseen; see ahead.c. */
 	int line; /* in its query string, or 0 if the gate itself has refused it */
 	bool is_doubtful;
+	bool is_likely; /* at worst, code that was not followed may alter its table
+					 */
 	int judged_at; /* the offset in the string at which the gate will see it */
-	int transaction_at; /* where its transaction begins; 0 for the present one
-						 */
+	int transaction_at; /* where its transaction begins; 0 for this one */
 	char *spent; /* an array of the approvals that earlier transactions use */
 
 	/* From filing it. */

@@ -220,7 +220,7 @@ report_rejection(const Refusal *refusal, char **news)
  * for the rest.
  */
 static bool
-take_news(ApprovalWait *wait, List **waiting, char **news)
+take_news(ApprovalWait *wait, List *refusals, List **waiting, char **news)
 {
 	int64 id = store_text_id(news[NEWS_ID]);
 	bool is_new = !names_contain(wait->seen, news[NEWS_ID]);
@@ -231,18 +231,22 @@ take_news(ApprovalWait *wait, List **waiting, char **news)
 	if (is_new)
 		wait->seen = lappend(wait->seen, pstrdup(news[NEWS_ID]));
 	MemoryContextSwitchTo(old);
-	foreach(cell, *waiting)
+	foreach(cell, refusals)
 		if (((Refusal *) lfirst(cell))->proposal_id == id)
 			refusal = lfirst(cell);
 	if (refusal == NULL)
 		return is_new; /* a window */
 
+	/* An approval can be withdrawn while others are awaited. */
+	if (!refusal->is_doubtful && strcmp(news[NEWS_STATE], "rejected") == 0)
+		report_rejection(refusal, news);
+	if (!list_member_ptr(*waiting, refusal))
+		return false;
+
 	set_waiting(list_make1(refusal), false);
 	*waiting = list_delete_ptr(*waiting, refusal);
 	if (refusal->is_doubtful)
 		return false;
-	if (strcmp(news[NEWS_STATE], "rejected") == 0)
-		report_rejection(refusal, news);
 
 	/* The gate has seen this decision, and still refuses. */
 	if (!is_new)
@@ -268,8 +272,9 @@ time_out(List *waiting)
 
 /* Returns the Refusals that are still undecided. */
 static List *
-poll_decisions(ApprovalWait *wait, List *waiting)
+poll_decisions(ApprovalWait *wait, List *refusals)
 {
+	List *waiting = list_copy(refusals);
 	MemoryContext scratch = AllocSetContextCreate(
 		CurrentMemoryContext, "schemaevo wait", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(scratch);
@@ -282,8 +287,8 @@ poll_decisions(ApprovalWait *wait, List *waiting)
 		long pause;
 		ListCell *cell;
 
-		foreach(cell, look(waiting))
-			has_news |= take_news(wait, &waiting, lfirst(cell));
+		foreach(cell, look(refusals))
+			has_news |= take_news(wait, refusals, &waiting, lfirst(cell));
 		check_client();
 		now = GetCurrentTimestamp();
 		if (has_news || waiting == NIL || now >= wait->deadline ||
@@ -325,7 +330,7 @@ wait_for_decisions(ApprovalWait *wait, List *refusals)
 	set_waiting(refusals, true);
 	run_and_let_go(announce, refusals);
 	lacks_snapshot = give_up_snapshot(wait->statement);
-	undecided = poll_decisions(wait, list_copy(refusals));
+	undecided = poll_decisions(wait, refusals);
 	if (lacks_snapshot)
 		EnsurePortalSnapshotExists();
 	set_waiting(undecided, false);

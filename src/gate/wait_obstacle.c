@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_largeobject.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/lock.h"
@@ -85,6 +86,32 @@ deed_on(Oid relid, const FormData_pg_class *form, LOCKMASK held)
 	return (held & LOCKBIT_ON(RowShareLock)) != 0 ? "has locked rows of" : NULL;
 }
 
+/*
+ * A GRANT takes no lock. But whoever comes next to that row of pg_class waits
+ * for it, and may hold the table's lock meanwhile. Large objects are users'
+ * rows.
+ */
+static char *
+obstacle_in_catalogs(void)
+{
+	static const Oid catalogs[] = {RelationRelationId, AttributeRelationId,
+								   LargeObjectRelationId};
+	char *obstacle = NULL;
+
+	if (!TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		return NULL;
+	for (size_t i = 0; i < lengthof(catalogs) && obstacle == NULL; i++)
+	{
+		Relation rel = relation_open(catalogs[i], AccessShareLock);
+
+		if (has_written(catalogs[i], false) && catalog_has_replaced_rows(rel))
+			obstacle = psprintf("its transaction has changed rows of \"%s\"",
+								RelationGetRelationName(rel));
+		relation_close(rel, AccessShareLock);
+	}
+	return obstacle;
+}
+
 /* Lower is a better thing to name: a user's table, and then what is ours. */
 static int
 rank_of(const FormData_pg_class *form)
@@ -124,5 +151,5 @@ wait_obstacle(void)
 		obstacle =
 			psprintf("its transaction %s \"%s\"", deed, NameStr(form->relname));
 	}
-	return obstacle;
+	return obstacle ? obstacle : obstacle_in_catalogs();
 }

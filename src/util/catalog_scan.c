@@ -6,10 +6,23 @@
 
 #include "access/genam.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "utils/fmgroids.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "util/catalog_scan.h"
+
+/* A snapshot that shows none of the present transaction's work. */
+static Snapshot
+register_committed(Oid catalog_id)
+{
+	/* Registering a static snapshot copies it. */
+	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(catalog_id));
+
+	snapshot->curcid = FirstCommandId;
+	return snapshot;
+}
 
 static List *
 copy_rows(Oid catalog_id, Oid index, ScanKey key, Snapshot snapshot)
@@ -46,12 +59,10 @@ catalog_scan(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
 List *
 catalog_scan_committed(Oid catalog_id, Oid index, AttrNumber column, Oid oid)
 {
-	/* Registering a static snapshot copies it. */
-	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(catalog_id));
+	Snapshot snapshot = register_committed(catalog_id);
 	ScanKeyData key;
 	List *tuples;
 
-	snapshot->curcid = FirstCommandId;
 	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(oid));
 	tuples = copy_rows(catalog_id, index, &key, snapshot);
@@ -76,4 +87,28 @@ List *
 catalog_scan_all(Oid catalog_id)
 {
 	return copy_rows(catalog_id, InvalidOid, NULL, NULL);
+}
+
+/* Whether this transaction has updated or deleted a row that others can see. */
+bool
+catalog_has_replaced_rows(Relation catalog)
+{
+	Snapshot snapshot = register_committed(RelationGetRelid(catalog));
+	SysScanDesc scan =
+		systable_beginscan(catalog, InvalidOid, false, snapshot, 0, NULL);
+	bool found = false;
+	HeapTuple tuple;
+
+	while (!found && HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		uint16 mask = tuple->t_data->t_infomask;
+
+		found = (mask & HEAP_XMAX_INVALID) == 0 &&
+				!HEAP_XMAX_IS_LOCKED_ONLY(mask) &&
+				TransactionIdIsCurrentTransactionId(
+					HeapTupleHeaderGetUpdateXid(tuple->t_data));
+	}
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	return found;
 }

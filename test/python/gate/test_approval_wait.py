@@ -139,12 +139,16 @@ def test_a_client_that_has_gone_runs_nothing(db):
     ("SELECT FROM other FOR UPDATE", 'has locked rows of "other"'),
     ("LOCK other IN SHARE MODE", 'blocks others on "other"'),
     ("ALTER TABLE item ADD extra int", 'blocks others on "item"'),
+    ("GRANT SELECT ON other TO PUBLIC", 'has changed rows of "pg_class"'),
+    ("GRANT SELECT (id) ON other TO PUBLIC", 'rows of "pg_attribute"'),
+    ("SELECT lo_put(77, 0, 'b')", 'has changed rows of "pg_largeobject"'),
     ("DROP VIEW stock", 'blocks others on "stock"'),
     (f"SELECT schemaevo.propose('{RENAME}')", "has changed rows of"),
 ])
 def test_it_does_not_wait_while_it_blocks_others(db, before, why):
     db.owner.run("CREATE TABLE other (id int); INSERT INTO other VALUES (1);"
-                 "CREATE VIEW stock AS SELECT 1")
+                 "CREATE VIEW stock AS SELECT lo_from_bytea(77, 'a');"
+                 "TABLE stock")
     session = patient(db)
     session.run("BEGIN")
     session.run(before)
@@ -247,6 +251,36 @@ def test_a_query_string_waits_for_all_its_proposals(db):
         wait_until(lambda: awaited(db) == proposals[index + 1:])
     work.finish()
     assert db.owner.run("SELECT amount, remark FROM item") == [(10, "one")]
+
+
+AFTER_BLOCK = f"""
+    ALTER TABLE item ADD extra int;
+    DO $$BEGIN ALTER TABLE item ADD CHECK (id > 0); END$$; {RENAME}"""
+
+
+def test_it_waits_for_a_statement_that_will_probably_be_held(db):
+    work, proposal = start(db, patient(db), AFTER_BLOCK)
+    assert db.owner.columns("item") == ["id", "qty", "note"]
+    db.approve(proposal)
+    work.finish()
+    assert "amount" in db.owner.columns("item")
+
+
+def test_such_a_wait_ends_and_leaves_it_to_the_gate(db):
+    db.owner.run("SET schemaevo.approval_wait = 200")
+    proposal = db.owner.held(AFTER_BLOCK)
+    assert db.pending() == [proposal]
+
+
+def test_a_withdrawn_approval_fails_the_string(db):
+    work, _ = start(db, patient(db),
+                    f"{RENAME}; ALTER TABLE item RENAME note TO remark")
+    first, second = db.pending()
+    db.approve(first)
+    wait_until(lambda: awaited(db) == [second])
+    db.admin.run("SELECT schemaevo.reject(%s)", first)
+    with raises("SE001", '"amount".* was rejected'):
+        work.finish()
 
 
 def test_one_rejection_fails_the_string(db):

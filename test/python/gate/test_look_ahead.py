@@ -172,6 +172,26 @@ def test_the_servers_error_comes_first(db, broken, sqlstate):
     assert db.pending() == []
 
 
+@pytest.mark.parametrize("first", [
+    "ALTER FUNCTION f(int) STRICT",
+    "DROP FUNCTION f; ALTER FUNCTION g RENAME TO f",
+    "CREATE OR REPLACE FUNCTION f(int DEFAULT 0) RETURNS int RETURN 3",
+])
+def test_a_function_that_cannot_be_followed_costs_no_round(db, first):
+    db.owner.run("CREATE FUNCTION f(int) RETURNS int RETURN 1;"
+                 "CREATE FUNCTION g(int) RETURNS int RETURN 2")
+    in_one_round(
+        db, f"{first}; ALTER TABLE item ALTER qty TYPE int USING f(qty)", 1)
+
+
+def test_the_look_is_not_charged_to_the_first_statement(db):
+    """It waits a second for the lock, and the last statement never runs."""
+    holder = db.session(OWNER)
+    holder.run("BEGIN; LOCK item")
+    db.owner.run("SELECT schemaevo.is_admin(); SET statement_timeout = 900")
+    db.owner.fails("22012", f"{HARMLESS}; SELECT 1 / 0; {RENAME}")
+
+
 def test_notices_are_not_doubled(db):
     db.owner.run(f"{HARMLESS}; CREATE TABLE {'t' * 70} ();"
                  "ALTER TABLE item DROP IF EXISTS nothing")

@@ -48,6 +48,7 @@ def test_a_swap_that_leaves_the_name_unlogged_is_held(db, ending, is_held):
     ("DO 'BEGIN TRUNCATE line; END'", [None]),
     ("DO $$BEGIN EXECUTE format('TRUNCATE %I', 'line'); END$$", [None]),
     ("CREATE PROCEDURE p() LANGUAGE sql AS 'TRUNCATE line'; CALL p()", [None]),
+    ("DO $$BEGIN EXECUTE 'REVOKE TRUNCATE ON line FROM app'; END$$", []),
     ("DO $$BEGIN REVOKE TRUNCATE ON line FROM app;"
      " RAISE NOTICE 'truncate'; END$$", []),
     ("DO 'BEGIN EXECUTE ''SELECT''; END'; TRUNCATE line", ["public.line"]),

@@ -10,7 +10,7 @@ ADD = "ALTER TABLE item ADD PRIMARY KEY (id)"
 
 def test_the_target_keeps_its_key(pair):
     link = pair.link()
-    for sql in (f"{DROP}; INSERT INTO item VALUES (3, 'cup', 30); {ADD}",
+    for sql in (f"{DROP}; {ADD}; INSERT INTO item VALUES (3, 'cup', 30)",
                 f"{DROP}, ALTER id TYPE bigint, ADD PRIMARY KEY (id)",
                 f"{DROP}; ALTER TABLE item ADD size int DEFAULT 4; {ADD}"):
         pair.source.sql(f"{sql}; UPDATE item SET qty = qty + 1", "app")
@@ -33,9 +33,14 @@ def test_a_drop_that_is_judged_late_is_sent(pair):
     link.agree()
 
 
-def test_rows_that_the_targets_key_could_refuse_make_it_a_change(pair):
-    link = pair.link()
-    pair.source.migrate("ALTER TABLE item REPLICA IDENTITY FULL")
-    link.approve("change_key")
-    pair.source.owner.held(f"""{DROP}; INSERT INTO item VALUES (1, 'cup', 0);
-                               DELETE FROM item WHERE name = 'mug'; {ADD}""")
+@pytest.mark.parametrize("drop, removal", [
+    (f"{DROP}, REPLICA IDENTITY FULL", "DELETE FROM item WHERE name = 'mug'"),
+    (DROP, "TRUNCATE item"),
+])
+def test_rows_that_the_targets_key_could_refuse_make_it_a_change(
+        pair, drop, removal):
+    pair.link()
+    pair.source.owner.held(
+        f"{drop}; INSERT INTO item VALUES (1, 'cup', 0); {removal}; {ADD}")
+    assert ("drop_key",) in pair.source.admin.run(
+        "SELECT detail ->> 'operation' FROM schemaevo.changes")
