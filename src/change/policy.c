@@ -22,6 +22,7 @@
 #include "util/scope.h"
 #include "util/store.h"
 #include "catalog/table.h"
+#include "change/keep_all.h"
 #include "change/misleading.h"
 #include "change/policy.h"
 
@@ -485,7 +486,8 @@ judge_retiring(const Policy *policy, Change *drop)
 		(drop->column != NULL &&
 		 compat_is_virtual(table_column(drop->table, drop->column)->generated)))
 		drop->archive_reason = NULL;
-	else if (drop->can_retire && drop->archive_reason == NULL)
+	else if (drop->can_retire && drop->archive_reason == NULL &&
+			 !keep_all_retires(drop))
 		drop->archive_reason = misleading_reason(
 			without_retire_rule(policy, drop->reached), drop->reached);
 
@@ -549,6 +551,7 @@ policy_judge(const Policy *policy, List *changes)
 				change->approvers = Max(change->approvers, verdict.approvers);
 			}
 		}
+		keep_all_apply(change);
 		if (change->operation == OP_DROP_COLUMN && !change->is_difference)
 			judge_retiring(policy, change);
 		else if (change->operation == OP_DROP_TABLE)

@@ -17,6 +17,7 @@
 #include "util/json.h"
 #include "util/settings.h"
 #include "util/store.h"
+#include "util/xact.h"
 #include "catalog/table.h"
 #include "record/listener.h"
 #include "record/record.h"
@@ -41,6 +42,8 @@ enum
 };
 
 PG_FUNCTION_INFO_V1(schemaevo_announce);
+
+static XactStack logged_ids;
 
 /*
  * Announce a change or a proposal with NOTIFY, if the setting allows it. The
@@ -160,6 +163,22 @@ start_lineage(const Change *change)
 		keys.data);
 }
 
+static void
+remember_id(int64 id)
+{
+	int64 *copy = MemoryContextAlloc(CurTransactionContext, sizeof(int64));
+
+	*copy = id;
+	xact_push(&logged_ids, copy);
+}
+
+/* Pointers to the ids of the changes that this transaction has logged. */
+List *
+record_logged_ids(void)
+{
+	return logged_ids.items;
+}
+
 /*
  * Log the changes of a statement that has run, and tell the listeners. They
  * must have been through record_prepare().
@@ -178,6 +197,7 @@ record_changes(List *changes, const char *statement)
 		if (!change->is_unseen)
 		{
 			log_change(change, statement);
+			remember_id(change->id);
 			record_notify("change", change->id);
 		}
 		if (change_is_of_schema(change))

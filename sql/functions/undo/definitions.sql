@@ -1,0 +1,127 @@
+-- Reads, for the journal, the definitions that a statement is about to remove.
+--
+-- Each is an array of the steps that sql/functions/rebuild/steps.sql describes. The
+-- functions are in PL/pgSQL so that their plans are kept.
+
+-- The steps that create an object other than a table again.
+CREATE OR REPLACE FUNCTION schemaevo._steps_to_create(class oid, object oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    index constant oid := CASE class WHEN 'pg_class'::regclass THEN object WHEN 'pg_constraint'::regclass
+                          THEN (SELECT conindid FROM pg_constraint WHERE oid = object AND contype <> 'f') END;
+    steps jsonb;
+BEGIN
+    -- From the bottom up, so that the partitions' copies get their own names back.
+    IF (SELECT relkind = 'I' FROM pg_class WHERE oid = index) THEN
+        steps := (SELECT jsonb_agg(step ORDER BY level DESC, relid, place)
+                  FROM pg_partition_tree(index) LEFT JOIN pg_constraint AS k ON conindid = relid AND contype <> 'f',
+                       schemaevo._object_steps(coalesce(k.tableoid, 'pg_class'::regclass), coalesce(k.oid, relid), false)
+                       WITH ORDINALITY AS s (step, place));
+    ELSIF class = 'pg_type'::regclass THEN
+        steps := (SELECT jsonb_agg(step) FROM schemaevo._type_steps(object) AS step
+                  WHERE step ->> 'type' = object::regtype::text);
+    ELSIF class = 'pg_namespace'::regclass THEN
+        steps := (SELECT jsonb_agg(step) FROM pg_namespace AS n, LATERAL (
+                      SELECT schemaevo._sql_step('constraints', 'schema ' || oid::regnamespace, NULL, statement)
+                      FROM unnest(format('CREATE SCHEMA %I AUTHORIZATION %I', nspname, pg_get_userbyid(nspowner))
+                                  || ARRAY(SELECT schemaevo._comment_on('SCHEMA ' || oid::regnamespace, class, oid)))
+                           AS statement
+                      UNION ALL
+                      SELECT schemaevo._grant_steps('dependents', 'SCHEMA', oid::regnamespace::text, nspacl)) AS s (step)
+                  WHERE oid = object);
+    ELSIF class = 'pg_constraint'::regclass AND (SELECT contypid <> 0 FROM pg_constraint WHERE oid = object) THEN
+        steps := (SELECT jsonb_build_array(schemaevo._sql_step('constraints', conname, NULL, format(
+                      'ALTER DOMAIN %s ADD CONSTRAINT %I %s', contypid::regtype, conname, pg_get_constraintdef(oid))))
+                  FROM pg_constraint WHERE oid = object);
+    ELSIF class = 'pg_class'::regclass AND (SELECT relkind = 'S' FROM pg_class WHERE oid = object) THEN
+        steps := (SELECT jsonb_agg(step) FROM pg_class AS c, schemaevo._steps_of_any_sequence(c) AS step WHERE oid = object);
+    ELSE
+        steps := (SELECT coalesce(jsonb_agg(step), '[]') FROM schemaevo._object_steps(class, object, false) AS step
+                  WHERE NOT step ? 'is_inherited');
+    END IF;
+    RETURN CASE WHEN steps = '[]' THEN steps
+                ELSE jsonb_set_lax(steps, '{0, path}', to_jsonb(schemaevo._operator_path(class, object)),
+                                   null_value_treatment => 'return_target') END;
+END
+$$;
+
+-- What CREATE SEQUENCE and ALTER SEQUENCE can set, but for the position.
+CREATE OR REPLACE FUNCTION schemaevo._sequence_options(sequence oid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT format('AS %s START %s INCREMENT %s MINVALUE %s MAXVALUE %s CACHE %s %sCYCLE%s', seqtypid::regtype,
+                          seqstart, seqincrement, seqmin, seqmax, seqcache, CASE WHEN NOT seqcycle THEN 'NO ' END,
+                          CASE WHEN deptype IS NULL THEN ' OWNED BY NONE'
+                               WHEN deptype = 'a' THEN format(' OWNED BY %s.%I', attrelid::regclass, attname) END)
+            FROM pg_sequence
+            LEFT JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
+            LEFT JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+            WHERE seqrelid = sequence);
+END
+$$;
+
+-- The steps for a sequence, which need not belong to a column.
+CREATE OR REPLACE FUNCTION schemaevo._steps_of_any_sequence(c pg_class) RETURNS SETOF jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name constant text := c.oid::regclass;
+    state record;
+BEGIN
+    RETURN NEXT schemaevo._sql_step('sequences', 'sequence ' || name, pg_get_userbyid(c.relowner), format(
+        'CREATE %sSEQUENCE %s %s', CASE c.relpersistence WHEN 'u' THEN 'UNLOGGED ' END, name,
+        schemaevo._sequence_options(c.oid)));
+    EXECUTE format('SELECT last_value, is_called FROM %s', name) INTO state;
+    RETURN NEXT schemaevo._make_step('set_sequence', 'sequences', 'the position of sequence ' || name, jsonb_build_object(
+        'sequence', name, 'value', state.last_value, 'is_called', state.is_called));
+    RETURN QUERY SELECT * FROM schemaevo._grant_and_comment_steps('sequences', c);
+END
+$$;
+
+-- The steps that reverse CREATE OR REPLACE VIEW. Only a drop can take columns away
+-- again, so that is used unless something is built on the view.
+CREATE OR REPLACE FUNCTION schemaevo._steps_to_replace_view(view oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    steps constant jsonb := schemaevo._steps_to_create('pg_class'::regclass, view);
+BEGIN
+    IF EXISTS (SELECT FROM pg_class AS c JOIN pg_depend AS d
+                      ON (refclassid, refobjid) IN ((c.tableoid, c.oid), ('pg_type'::regclass, reltype))
+               WHERE c.oid = view AND deptype <> 'i'
+                 AND (classid, objid) NOT IN (SELECT tableoid, oid FROM pg_rewrite
+                                              WHERE ev_class = view AND rulename = '_RETURN')) THEN
+        RETURN jsonb_build_array(steps -> 0 || jsonb_build_object(
+            'sql', 'CREATE OR REPLACE' || substr(steps -> 0 ->> 'sql', length('CREATE') + 1)));
+    END IF;
+    RETURN schemaevo._sql_step('constraints', steps -> 0 ->> 'what', NULL, 'DROP VIEW ' || view::regclass) || steps;
+END
+$$;
+
+-- The objects that some entries' recipes make again, as " classid/objid " for each.
+-- The entries must be of the running statement.
+CREATE OR REPLACE FUNCTION schemaevo._objects_in_recipes(entries bigint[]) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT ' ' || string_agg(DISTINCT tag[2] || '/' || tag[3], ' ') || ' '
+            FROM unnest(entries) AS entry, jsonb_array_elements(schemaevo._entry_steps(entry)) AS step,
+                 string_to_array(step ->> 'object', '/') AS tag);
+END
+$$;
+
+-- The recipes of the columns that are kept for a table.
+CREATE OR REPLACE FUNCTION schemaevo._column_recipes(tracked bigint) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_agg(jsonb_build_object('entry', k.id, 'id', k.change_id, 'column', k.column_name,
+                                        'steps', steps,
+                                        'type', k.old_type || coalesce(jsonb_path_query_first(
+                                            steps, '$[*] ? (@.step == "retype_column").collate') #>> '{}', '')))
+    FROM schemaevo._kept_entries AS k, schemaevo._entry_steps(k.id) AS steps
+    WHERE k.table_id = tracked AND k.kind = 'column'
+$$;
+
+-- The items for those of them whose entries have gone since.
+CREATE OR REPLACE FUNCTION schemaevo._moved_columns(recipes jsonb, relid oid) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT string_agg((recipe || jsonb_build_object('kind', 'moved', 'on', relid::bigint))::text, ',')
+    FROM jsonb_array_elements(recipes) AS recipe
+    WHERE NOT EXISTS (SELECT FROM schemaevo._kept_entries WHERE id = (recipe -> 'entry')::bigint)
+$$;

@@ -1,0 +1,11 @@
+-- What undo_script() knows of a transaction beyond the log.
+
+-- One row for each transaction that logged a change; see src/undo/journal.c.
+CREATE TABLE schemaevo._journal (
+    id bigint PRIMARY KEY,  -- of its first change
+    transaction_id xid8 NOT NULL,
+    started_at timestamptz NOT NULL,
+    ended_at timestamptz NOT NULL,
+    change_ids bigint[] NOT NULL,
+    statements json  -- see sql/functions/undo/statements.sql; null once the log has been pruned
+);
