@@ -14,7 +14,7 @@ UPDATE_SCRIPTS = $(OLDER_RELEASES:%=sql/$(EXTENSION)--%--$(EXTVERSION).sql)
 # The modules, in C and in SQL, lowest first. Each may use only those before it,
 # and peers, joined by +, may not use each other. "make lint-layers" checks that.
 LAYERS = util catalog change record rebuild kept gate explain+seams+downstream \
-	replication overview dump hooks
+	undo replication overview dump hooks
 
 MODULE_big = schemaevo
 OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c src/*/*.c))

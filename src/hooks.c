@@ -76,6 +76,7 @@
 #include "seams/backfill.h"
 #include "seams/upkeep.h"
 #include "downstream/downstream.h"
+#include "undo/undo.h"
 #include "replication/replication.h"
 #include "dump/dump.h"
 #include "hooks.h"
@@ -562,6 +563,7 @@ on_object_access(ObjectAccessType access, Oid classid, Oid oid, int subid,
 	if (next_object_access_hook != NULL)
 		next_object_access_hook(access, classid, oid, subid, argument);
 
+	journal_note_access(access, classid, oid, subid, argument);
 	if (loader_watches(access, classid) &&
 		is_enabled(EVT_DDLCommandEnd, "_command_end"))
 		loader_note(access, classid, oid);
@@ -747,6 +749,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	 * REASSIGN OWNED leaves notes, and fires no event trigger to settle them.
 	 */
 	renames_settle();
+	journal_open(statement);
 	dump_before_statement(statement);
 	deferred_before_locks(tables_spoiled_by(statement));
 	if (role_is_ungated(statement))
@@ -767,6 +770,7 @@ schemaevo_command_start(PG_FUNCTION_ARGS)
 	}
 	claim_before(statement);
 	finish_copies(statement);
+	journal_before_server(statement);
 	PG_RETURN_VOID();
 }
 
@@ -779,6 +783,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 	if (statement == NULL)
 		PG_RETURN_VOID();
 
+	journal_after_server(statement);
 	claim_after(statement);
 	gate_end_statement(statement);
 	if (!gate_is_exempt(statement))
@@ -792,6 +797,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 	renames_settle();
 	seams_after_rewrites(statement);
 	deferred_after_statement();
+	journal_close(statement);
 	PG_RETURN_VOID();
 }
 
@@ -853,6 +859,7 @@ schemaevo_pipeline_end(PG_FUNCTION_ARGS)
 void
 hooks_init(void)
 {
+	journal_init();
 	late_begin();
 	kind_register(statement_kinds, lengthof(statement_kinds));
 	listeners_register(listeners);

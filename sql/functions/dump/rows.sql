@@ -28,6 +28,7 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
     ('_retention', NULL, 'schemaevo._is_dumped_scope(r.scope)', NULL),
 
     ('_change', 'changes', 'r.id IN (TABLE own_changes)', NULL),
+    ('_journal', 'changes', 'schemaevo._may_see_changes(r.change_ids)', NULL),
     ('_lineage', 'lineages', 'r.table_id IN (TABLE own_tables)', NULL),
 
     ('_kept', NULL, 'r.id IN (TABLE own_entries)', NULL),

@@ -7,6 +7,12 @@ SELECT id, kind, change_id, table_id, table_name, column_name, retired_as, live_
        key_columns, key_types, is_keyed, old_type, new_type, origin, altered_count
 FROM schemaevo._kept;
 
+-- The steps of an entry's recipe.
+CREATE OR REPLACE FUNCTION schemaevo._entry_steps(entry bigint) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._steps_of(recipe) FROM schemaevo._kept WHERE id = entry
+$$;
+
 -- Whether an entry's old values read as their old type does now, for a table's
 -- owner. If not, a restore leaves the column as text.
 CREATE OR REPLACE FUNCTION schemaevo._still_fits(entry bigint, relid oid) RETURNS boolean

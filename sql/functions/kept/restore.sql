@@ -54,6 +54,7 @@ BEGIN
     -- A child's column of that name would be merged with it, and overwritten.
     IF k.retired_as IS DISTINCT FROM k.column_name THEN
         PERFORM schemaevo._free_column_name(relid, k.column_name);
+        k.key_columns := (SELECT key_columns FROM schemaevo._kept WHERE id = k.id);  -- which may have had that one
         PERFORM schemaevo._refuse_restore(k, concat('that name is taken', ' in ' || nullif(attrelid, relid)::regclass),
                                           'Rename or drop the column that has it.')
         FROM pg_attribute WHERE attrelid IN (SELECT schemaevo._tree_of(relid)) AND attname = k.column_name;

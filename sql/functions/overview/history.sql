@@ -102,6 +102,7 @@ BEGIN
         SELECT schemaevo._changes_in_use()))
     INTO pruned;
     PERFORM schemaevo._prune_received(cutoff);
+    PERFORM schemaevo._prune_journals(cutoff);
 
     PERFORM schemaevo._audit_event('prune_changes', NULL, NULL, jsonb_build_object('before', cutoff, 'rows', pruned));
     RAISE LOG 'schemaevo: role "%" pruned % changes from before %', schemaevo._caller(), pruned, cutoff;
