@@ -29,8 +29,7 @@ keep_all_retires(const Change *drop)
 		   rights_cover(GetUserId(), drop->table->qualified);
 }
 
-/* Make a judged change keep its values, if the transaction has asked for that.
- */
+/* Make a judged change keep its values, if the transaction has asked to. */
 void
 keep_all_apply(Change *change)
 {

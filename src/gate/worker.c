@@ -37,21 +37,34 @@
 
 typedef struct Filing
 {
-	Size request; /* these two are offsets of strings in the job */
+	Size request; /* these two are offsets of strings in the Batch */
 	Size spent;
 	int transaction_at;
 	int64 proposal_id;
 } Filing;
 
+/*
+ * A worker loads the library that is installed now, and its caller may have an
+ * older one. So this layout has to stay as it is.
+ */
 typedef struct FilingJob
 {
 	Oid database;
 	bool committed;
+	int64 proposal_id;
 	char failure[256];
+	char request[FLEXIBLE_ARRAY_MEMBER]; /* empty if a Batch follows */
+} FilingJob;
+
+/* The statements of a query string. */
+typedef struct Batch
+{
 	pg_atomic_uint32 done;
 	int count;
 	Filing filings[FLEXIBLE_ARRAY_MEMBER]; /* and then their strings */
-} FilingJob;
+} Batch;
+
+#define BATCH_OFFSET MAXALIGN(offsetof(FilingJob, request) + 1)
 
 /* The columns of schemaevo._file_for_script(). */
 enum
@@ -62,21 +75,29 @@ enum
 
 PGDLLEXPORT void schemaevo_worker_main(Datum handle);
 
+/* NULL for the job of a single statement. */
+static Batch *
+batch_of(FilingJob *job)
+{
+	return job->request[0] == '\0' ? (Batch *) ((char *) job + BATCH_OFFSET) :
+									 NULL;
+}
+
 /*
  * Files the statements of a query string as propose() does a script's. Each is
  * logged as an attempt, even if its proposal was there already.
  */
 static void
-file_several(FilingJob *job)
+file_several(Batch *batch)
 {
 	List *own = NIL;
 	List *used = NIL;
 	List *spent = NIL;
 
-	for (int i = 0; i < job->count; i++)
+	for (int i = 0; i < batch->count; i++)
 	{
-		Filing *filing = &job->filings[i];
-		const char *request = (char *) job + filing->request;
+		Filing *filing = &batch->filings[i];
+		const char *request = (char *) batch + filing->request;
 		char **filed;
 
 		if (i > 0 && filing->transaction_at != filing[-1].transaction_at)
@@ -89,7 +110,7 @@ file_several(FilingJob *job)
 			" $3::bigint[] || $4::bigint[]"
 			" || ARRAY(SELECT jsonb_array_elements_text($1::jsonb -> 'closed')::bigint))",
 			4, request, approval_id_array(own), approval_id_array(spent),
-			(char *) job + filing->spent));
+			(char *) batch + filing->spent));
 		if (filed[FILED_IS_NEW][0] == 't')
 			own = lappend(own, filed[FILED_PROPOSAL]);
 		else
@@ -98,7 +119,7 @@ file_several(FilingJob *job)
 				2, request, filed[FILED_PROPOSAL]);
 		used = lappend(used, filed[FILED_PROPOSAL]);
 		filing->proposal_id = store_text_id(filed[FILED_PROPOSAL]);
-		pg_atomic_write_u32(&job->done, i + 1);
+		pg_atomic_write_u32(&batch->done, i + 1);
 	}
 }
 
@@ -128,12 +149,11 @@ run_job(FilingJob *job)
 	LockDatabaseObject(ExtensionRelationId, extension, 1, ExclusiveLock);
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	if (job->count == 1 && job->filings[0].transaction_at == 0)
-		job->filings[0].proposal_id = store_text_id(
-			store_value("SELECT schemaevo._file($1::jsonb, true)", 1,
-						(char *) job + job->filings[0].request));
+	if (batch_of(job) != NULL)
+		file_several(batch_of(job));
 	else
-		file_several(job);
+		job->proposal_id = store_text_id(store_value(
+			"SELECT schemaevo._file($1::jsonb, true)", 1, job->request));
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 	job->committed = true;
@@ -192,7 +212,7 @@ static char *
 run_worker(dsm_segment *segment)
 {
 	TimestampTz start = GetCurrentTimestamp();
-	FilingJob *job = dsm_segment_address(segment);
+	Batch *batch = batch_of(dsm_segment_address(segment));
 	uint32 done = 0;
 	BackgroundWorkerHandle *handle;
 	pid_t pid;
@@ -215,9 +235,9 @@ run_worker(dsm_segment *segment)
 
 	while (GetBackgroundWorkerPid(handle, &pid) != BGWH_STOPPED)
 	{
-		if (pg_atomic_read_u32(&job->done) != done)
+		if (batch != NULL && pg_atomic_read_u32(&batch->done) != done)
 		{
-			done = pg_atomic_read_u32(&job->done);
+			done = pg_atomic_read_u32(&batch->done);
 			start = GetCurrentTimestamp();
 		}
 		if (!pause_until(TimestampTzPlusMilliseconds(start, CALLER_TIMEOUT_MS)))
@@ -239,23 +259,48 @@ add_string(StringInfo strings, Size first, const char *string)
 	return offset;
 }
 
-/* A segment with the job of filing some Refusals, or NULL if none is free. */
+/* A segment that has a job and room for a request, or NULL if none is free. */
 static dsm_segment *
-make_job(List *refusals)
+make_segment(Size size)
+{
+	dsm_segment *segment = dsm_create(size, DSM_CREATE_NULL_IF_MAXSEGMENTS);
+
+	if (segment != NULL)
+	{
+		FilingJob *job = memset(dsm_segment_address(segment), 0, size);
+
+		job->database = MyDatabaseId;
+	}
+	return segment;
+}
+
+static dsm_segment *
+make_single_job(const char *request)
+{
+	Size length = strlen(request) + 1;
+	dsm_segment *segment = make_segment(offsetof(FilingJob, request) + length);
+
+	if (segment != NULL)
+		memcpy(((FilingJob *) dsm_segment_address(segment))->request, request,
+			   length);
+	return segment;
+}
+
+static dsm_segment *
+make_batch_job(List *refusals)
 {
 	Size size =
-		offsetof(FilingJob, filings) + list_length(refusals) * sizeof(Filing);
-	FilingJob *job = palloc0(size);
+		offsetof(Batch, filings) + list_length(refusals) * sizeof(Filing);
+	Batch *batch = palloc0(size);
 	StringInfoData strings;
 	dsm_segment *segment;
 	ListCell *cell;
 
 	initStringInfo(&strings);
-	job->database = MyDatabaseId;
 	foreach(cell, refusals)
 	{
 		const Refusal *refusal = lfirst(cell);
-		Filing *filing = &job->filings[job->count++];
+		Filing *filing = &batch->filings[batch->count++];
 
 		filing->request = add_string(&strings, size, refusal->request);
 		filing->spent =
@@ -263,12 +308,13 @@ make_job(List *refusals)
 		filing->transaction_at = refusal->transaction_at;
 	}
 
-	segment = dsm_create(size + strings.len, DSM_CREATE_NULL_IF_MAXSEGMENTS);
+	segment = make_segment(BATCH_OFFSET + size + strings.len);
 	if (segment == NULL)
 		return NULL;
-	job = memcpy(dsm_segment_address(segment), job, size);
-	pg_atomic_init_u32(&job->done, 0);
-	memcpy((char *) job + size, strings.data, strings.len);
+	batch = memcpy((char *) dsm_segment_address(segment) + BATCH_OFFSET, batch,
+				   size);
+	pg_atomic_init_u32(&batch->done, 0);
+	memcpy((char *) batch + size, strings.data, strings.len);
 	return segment;
 }
 
@@ -279,7 +325,10 @@ make_job(List *refusals)
 char *
 worker_file(List *refusals)
 {
-	dsm_segment *segment = make_job(refusals);
+	const Refusal *first = linitial(refusals);
+	bool is_single = list_length(refusals) == 1 && first->transaction_at == 0;
+	dsm_segment *segment =
+		is_single ? make_single_job(first->request) : make_batch_job(refusals);
 	FilingJob *job;
 	char *failure;
 	ListCell *cell;
@@ -292,7 +341,10 @@ worker_file(List *refusals)
 	if (failure == NULL && job->committed)
 		foreach(cell, refusals)
 			((Refusal *) lfirst(cell))->proposal_id =
-				job->filings[foreach_current_index(cell)].proposal_id;
+				is_single ? job->proposal_id :
+							batch_of(job)
+								->filings[foreach_current_index(cell)]
+								.proposal_id;
 	else if (failure == NULL)
 		failure = job->failure[0] != '\0' ?
 					  pstrdup(job->failure) :
