@@ -250,6 +250,38 @@ backlog_check_rights(void)
 }
 
 /*
+ * Why a position can't be used in this database, or NULL after noting that it
+ * is. A database elsewhere is a copy if it has the last delivered event.
+ */
+const char *
+backlog_check_database(Position *position)
+{
+	Rows *rows =
+		db_query("SELECT system_identifier, hashtext(current_database())"
+				 " FROM pg_control_system()",
+				 NULL);
+	DatabaseId here;
+
+	if (rows == NULL)
+		return db_error();
+	here = (DatabaseId){number(rows, 0, 0), number(rows, 0, 1)};
+	if (position->database.cluster != 0 &&
+		(position->database.cluster != here.cluster ||
+		 position->database.name != here.name))
+	{
+		rows = db_query(exact_event, parameter(position->newest.id),
+						parameter(position->newest.time), NULL);
+		if (rows == NULL)
+			return db_error();
+		if (rows->count == 0)
+			return "the state file is of another database; if this one is restored"
+				   " from that, delete the file's line \"database\"";
+	}
+	position->database = here;
+	return NULL;
+}
+
+/*
  * Reads events, and the running transactions, under one snapshot. On failure
  * returns NULL, and sets *problem. The position stays true either way.
  */

@@ -15,6 +15,7 @@ typedef struct Backlog
 } Backlog;
 
 extern const char *backlog_check_rights(void);
+extern const char *backlog_check_database(Position *position);
 extern const char *backlog_skip(Position *position);
 extern const char *backlog_find(Position *position, Backlog *backlog);
 

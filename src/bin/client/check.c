@@ -24,15 +24,33 @@ static struct
 	const char *role;
 	const char *after;
 	bool propose;
+	bool sort;
 	bool single_transaction;
+	bool no_transaction;
+	bool one_string;
 } options;
+
+/* Whom the statements are judged for: --role, or the role that it sets. */
+static const char *acting_role;
+
+/* A migration that has been read. */
+typedef struct File
+{
+	const char *path;
+	const char *text;
+	Tool tool;
+	Deployed deployed;
+} File;
 
 enum
 {
 	OPTION_FORMAT = CLI_FIRST_OWN_OPTION,
 	OPTION_ROLE,
 	OPTION_AFTER,
-	OPTION_PROPOSE
+	OPTION_PROPOSE,
+	OPTION_SORT,
+	OPTION_NO_TRANSACTION,
+	OPTION_ONE_STRING
 };
 
 static const struct option long_options[] = {
@@ -41,11 +59,27 @@ static const struct option long_options[] = {
 	{"role", required_argument, NULL, OPTION_ROLE},
 	{"after", required_argument, NULL, OPTION_AFTER},
 	{"propose", no_argument, NULL, OPTION_PROPOSE},
+	{"sort", no_argument, NULL, OPTION_SORT},
+	{"no-transaction", no_argument, NULL, OPTION_NO_TRANSACTION},
+	{"one-string", no_argument, NULL, OPTION_ONE_STRING},
 	{"single-transaction", no_argument, NULL, '1'},
 	{NULL, 0, NULL, 0},
 };
 
+#define INSUFFICIENT_PRIVILEGE "42501"
+
 #define EQUALS " OPERATOR(pg_catalog.=) "
+
+/* The value of setting $1 that role $2 gets at its login, or NULL. */
+#define LOGIN_VALUE \
+	" (SELECT o.option_value FROM pg_catalog.pg_db_role_setting AS r" \
+	"  LEFT JOIN pg_catalog.pg_roles AS a ON a.oid" EQUALS "r.setrole" \
+	"  LEFT JOIN pg_catalog.pg_database AS d ON d.oid" EQUALS "r.setdatabase," \
+	"  pg_catalog.pg_options_to_table(r.setconfig) AS o" \
+	"  WHERE o.option_name" EQUALS "$1" \
+	"   AND coalesce(a.rolname" EQUALS "$2, true)" \
+	"   AND coalesce(d.datname" EQUALS "pg_catalog.current_database(), true)" \
+	"  ORDER BY r.setrole DESC, r.setdatabase DESC LIMIT 1)"
 
 #define ROW_COLUMNS \
 	"e.line, e.action, e.note, e.change_class, e.table_name, e.column_name," \
@@ -86,9 +120,12 @@ check_print_help(void)
 		"Options:\n"
 		"      --after=NAME            skip this migration, and all before it\n"
 		"      --format=FORMAT         text (the default), json or github\n"
+		"      --no-transaction        the tool opens no transaction\n"
+		"      --one-string            each file will be sent as one query string\n"
 		"      --propose               file a proposal for whatever would be held\n"
 		"      --role=NAME             judge for the role that will deploy\n"
 		"  -1, --single-transaction    all files will run in one transaction\n"
+		"      --sort                  choose and sort the files as in a folder\n"
 		"      --timeout=SECS          time limit for each query (default: %d)\n"
 		"  -v, --verbose               name each file as it is read\n",
 		cli_program(), cli_program(), connection_options.time_limit);
@@ -112,6 +149,15 @@ set_option(int option)
 		case OPTION_PROPOSE:
 			options.propose = true;
 			break;
+		case OPTION_SORT:
+			options.sort = true;
+			break;
+		case OPTION_NO_TRANSACTION:
+			options.no_transaction = true;
+			break;
+		case OPTION_ONE_STRING:
+			options.one_string = true;
+			break;
 		case '1':
 			options.single_transaction = true;
 			break;
@@ -127,17 +173,16 @@ find_migrations(int count, char **paths)
 	Vector migrations = {0};
 
 	for (int i = 0; i < count; i++)
-		layout_add(&migrations, paths[i]);
+		layout_add(&migrations, paths[i], options.sort);
 	if (report_has_errors())
 		return migrations;
-	if (migrations.length == 0)
+	if (options.sort)
+		layout_sort(&migrations);
+	if (migrations.length == 0 && !options.sort)
 		report_error((Place){0}, "there is no migration to check",
 					 "To check such a file anyway, give it on standard input.");
-	else if (options.after && !layout_skip_through(&migrations, options.after))
-		report_error((Place){0},
-					 pool_printf("no migration has the name or version \"%s\"",
-								 options.after),
-					 NULL);
+	else if (options.after != NULL)
+		layout_skip_through(&migrations, options.after);
 	return migrations;
 }
 
@@ -149,7 +194,7 @@ explain(const char *script)
 								   " FROM schemaevo.explain($1, $2) AS e" :
 								   "SELECT " ROW_COLUMNS ", NULL, false"
 								   " FROM schemaevo.explain($1) AS e",
-					script, options.role, NULL);
+					script, acting_role, NULL);
 }
 
 static Rows *
@@ -161,7 +206,7 @@ propose(const char *script)
 								"  WHERE p.id" EQUALS "e.proposal_id)"
 								" FROM schemaevo.propose($1%s) AS e",
 								options.role ? ", $2" : ""),
-					script, options.role, NULL);
+					script, acting_role, NULL);
 }
 
 /*
@@ -177,21 +222,10 @@ adopt_setting(const char *name, StringInfo again)
 		SETTING_BUILT_IN,
 		SETTING_OF_ROLE
 	};
-	Rows *rows = db_query(
-		"SELECT s.source, s.boot_val,"
-		" (SELECT o.option_value"
-		"  FROM pg_catalog.pg_db_role_setting AS r"
-		"  LEFT JOIN pg_catalog.pg_roles AS a ON a.oid" EQUALS "r.setrole"
-		"  LEFT JOIN pg_catalog.pg_database AS d ON d.oid" EQUALS
-		"r.setdatabase,"
-		"  pg_catalog.pg_options_to_table(r.setconfig) AS o"
-		"  WHERE o.option_name" EQUALS "s.name"
-		"   AND coalesce(a.rolname" EQUALS "$2, true)"
-		"   AND coalesce(d.datname" EQUALS
-		"pg_catalog.current_database(), true)"
-		"  ORDER BY r.setrole DESC, r.setdatabase DESC LIMIT 1)"
-		" FROM pg_catalog.pg_settings AS s WHERE s.name" EQUALS "$1",
-		name, options.role, NULL);
+	Rows *rows =
+		db_query("SELECT s.source, s.boot_val," LOGIN_VALUE
+				 " FROM pg_catalog.pg_settings AS s WHERE s.name" EQUALS "$1",
+				 name, options.role, NULL);
 	const char *source;
 	const char *value;
 
@@ -217,6 +251,24 @@ adopt_setting(const char *name, StringInfo again)
 	return rows != NULL;
 }
 
+/* Follows ALTER ROLE ... SET role, which a login ignores if it lacks the right.
+ */
+static bool
+adopt_role(void)
+{
+	Rows *rows = db_query(
+		"SELECT t.rolname FROM pg_catalog.pg_roles AS t"
+		" WHERE t.rolname" EQUALS LOGIN_VALUE
+		" AND pg_catalog.pg_has_role($2, t.oid, CASE WHEN"
+		"  pg_catalog.starts_with(pg_catalog.current_setting('server_version_num'), '15')"
+		"  THEN 'MEMBER' ELSE 'SET' END)",
+		"role", options.role, NULL);
+
+	if (rows != NULL && rows->count > 0)
+		acting_role = db_value(rows, 0, 0);
+	return rows != NULL;
+}
+
 /*
  * Connects, and returns the SQL that a script needs after each RESET ALL.
  * Reports an error and returns NULL if no script could be explained.
@@ -227,15 +279,17 @@ open_session(void)
 	StringInfo settings = pool_buffer();
 	const char *problem;
 
+	acting_role = options.role;
 	db_configure((DbSession){.application_name = "schemaevo check",
 							 .keeps_search_path = true});
 	if (!db_connect())
 		report_error((Place){0}, db_error(), NULL);
 	else if ((problem = db_extension_problem()) != NULL)
 		report_error((Place){0}, problem, NULL);
-	else if (explain("") == NULL || (options.role != NULL &&
-									 !(adopt_setting("search_path", settings) &&
-									   adopt_setting("TimeZone", settings))))
+	else if (explain("") == NULL ||
+			 (options.role != NULL &&
+			  !(adopt_role() && adopt_setting("search_path", settings) &&
+				adopt_setting("TimeZone", settings))))
 		report_error((Place){0}, db_error(), db_error_hint());
 	else
 		return settings->data;
@@ -252,76 +306,121 @@ check_syntax(const char *path, const char *sql)
 {
 	Script alone = {0};
 
-	script_add_file(&alone, path, pool_printf("SELECT;%s", sql));
+	script_add_file(&alone, path, (Deployed){pool_printf("SELECT;%s", sql)});
 	if (db_is_connected() && explain(alone.text->data) == NULL &&
 		!script_error_is_in_statement())
-		script_report_error(&alone);
+		script_report_error(&alone, NULL);
 }
 
-/* Returns whether the file has nothing in it. */
-static bool
-add_migration(Script *script, const Migration *migration)
+/* The options say more than the layout can. */
+static Tool
+choose_tool(const Migration *migration, const char *text)
 {
-	const char *text = migration->is_code ? "" : source_read(migration->path);
-	const char *sql;
+	Tool tool = tool_of(migration->tool, text);
 
-	if (text == NULL)
-		return false;
+	tool.sends_one_string |= options.one_string;
+	if (options.single_transaction)
+		tool.transaction = TRANSACTION_SHARED;
+	else if (options.no_transaction || migration->has_no_transaction)
+		tool.transaction = TRANSACTION_NONE;
+	return tool;
+}
+
+/* Returns NULL after reporting that it can't be read. */
+static File *
+read_file(const Migration *migration)
+{
+	File *file = pool_new(File);
+
 	pg_log_debug("reading \"%s\"", migration->path);
-	sql = sections_to_deploy(text, migration->autocommits);
-	check_syntax(migration->path, sql);
-	script_add_file(script, migration->path, sql);
+	report_file(migration->path);
+	file->path = migration->path;
+	file->text = migration->is_code ? "" : source_read(file->path);
+	if (file->text == NULL)
+		return NULL;
+	file->tool = choose_tool(migration, file->text);
+	file->deployed = sections_to_deploy(file->path, file->text, &file->tool);
+	check_syntax(file->path, file->deployed.sql);
 	if (migration->is_code)
 		report_finding(&(Finding){
-			.place = {migration->path},
+			.place = {file->path},
 			.action = "unknown",
 			.change_class = "unknown",
 			.note = "it is not SQL, so later files are judged without it"});
-	return !migration->is_code && text[strspn(text, " \t\r\n")] == '\0';
+	return file;
 }
 
-static bool
-share_transaction(const Migration *one, const Migration *next)
+static Vector
+read_files(const Vector *migrations)
 {
-	return options.single_transaction ||
-		   (one->joins_others && next->joins_others);
-}
-
-static Script
-join_migrations(const Vector *migrations, const char *settings)
-{
-	Script script = {0};
+	Vector files = {0};
 	bool all_empty = true;
 
 	for (int i = 0; i < migrations->length; i++)
 	{
 		const Migration *migration = migrations->items[i];
+		const File *file = read_file(migration);
 
-		if (i > 0 && !share_transaction(migrations->items[i - 1], migration))
-			script_end_session(&script, settings);
-		report_file(migration->path);
-		all_empty &= add_migration(&script, migration);
+		all_empty &= file != NULL && !migration->is_code &&
+					 file->text[strspn(file->text, " \t\r\n")] == '\0';
+		vector_append(&files, file);
 	}
-	script_end_session(&script, "");
 
 	/* A command that was meant to print the SQL may have failed. */
 	if (all_empty)
-		report_error((Place){script_place(&script, 1).file}, "file is empty",
+		report_error((Place){((File *) files.items[0])->path}, "file is empty",
 					 NULL);
+	return files;
+}
+
+/* A BEGIN only tells explain() that another query string follows. */
+static const char *
+between_files(const Tool *one, const Tool *next, const char *settings,
+			  bool other_way)
+{
+	if (one->transaction == TRANSACTION_SHARED &&
+		next->transaction == TRANSACTION_SHARED)
+		return "BEGIN;";
+	if (one->settings == SETTINGS_KEPT ||
+		(one->settings == SETTINGS_EITHER && other_way))
+		return "COMMIT;";
+	return pool_printf("COMMIT; RESET ALL;%s", settings);
+}
+
+/*
+ * Where the layout leaves it open, a file is one transaction and its settings
+ * end with it. "other_way" makes the other choice.
+ */
+static Script
+join_files(const Vector *files, const char *settings, bool other_way)
+{
+	Script script = {0};
+
+	for (int i = 0; i < files->length; i++)
+	{
+		const File *file = files->items[i];
+		const File *next = i + 1 < files->length ? files->items[i + 1] : NULL;
+		Deployed deployed = file->deployed;
+		Tool tool = file->tool;
+
+		if (other_way && tool.transaction == TRANSACTION_EITHER)
+		{
+			tool.transaction = TRANSACTION_NONE;
+			deployed = sections_to_deploy(file->path, file->text, &tool);
+		}
+		script_add_file(&script, file->path, deployed);
+		script_end_file(&script, next ? between_files(&tool, &next->tool,
+													  settings, other_way) :
+										"COMMIT;");
+	}
 	return script;
 }
 
-static void
-report_row(const Script *script, const Rows *rows, int row)
+static Finding
+finding_in(const Script *script, const Rows *rows, int row, int line)
 {
-	int line = (int) strtol(db_value(rows, row, ROW_LINE), NULL, 10);
 	Place place = script_place(script, line);
-
-	/* Doubt about a statement of our own only repeats an earlier row's. */
-	if (!script_is_in_file(script, line) &&
-		db_value(rows, row, ROW_TABLE) == NULL)
-		return;
-	report_finding(&(Finding){
+	Finding finding = {
 		.place = place,
 		.action = db_value(rows, row, ROW_ACTION),
 		.note = script_place_note(script, db_value(rows, row, ROW_NOTE), place),
@@ -336,27 +435,107 @@ report_row(const Script *script, const Rows *rows, int row)
 		.safer = db_value(rows, row, ROW_SAFER),
 		.proposal_id = db_value(rows, row, ROW_PROPOSAL),
 		.is_approved = db_is_true(db_value(rows, row, ROW_IS_APPROVED)),
-	});
+	};
+
+	/* No other row lacks both a table and a class. */
+	finding.needs_one_string = finding.table_name == NULL &&
+							   finding.change_class == NULL &&
+							   !script_is_one_string(script, line);
+	return finding;
 }
 
-/* One statement files all the proposals, so after an error there are none. */
+/* Returns the script's Findings, or reports an error. */
+static Vector
+judge(const Script *script, bool proposes)
+{
+	Rows *rows = (proposes ? propose : explain)(script->text->data);
+	Vector findings = {0};
+
+	if (rows == NULL)
+		script_report_error(
+			script,
+			proposes && options.role == NULL &&
+					db_error_is(INSUFFICIENT_PRIVILEGE) ?
+				"A proposal serves one role. Name the one that will deploy with --role." :
+				NULL);
+	for (int row = 0; rows != NULL && row < rows->count; row++)
+	{
+		int line = (int) strtol(db_value(rows, row, ROW_LINE), NULL, 10);
+		Finding *finding = pool_new(Finding);
+
+		*finding = finding_in(script, rows, row, line);
+
+		/* Doubt about a statement of our own only repeats an earlier row's. */
+		if (script_is_in_file(script, line) || finding->table_name != NULL)
+			vector_append(&findings, finding);
+	}
+	return findings;
+}
+
+/* Whether one of them says the same, or fails the check on that line anyway. */
+static bool
+is_covered(const Finding *other, const Vector *findings)
+{
+	for (int i = 0; i < findings->length; i++)
+	{
+		const Finding *finding = findings->items[i];
+
+		if (finding->place.file == other->place.file &&
+			finding->place.line == other->place.line &&
+			(!report_is_safe(finding) ||
+			 strcmp(finding->note, other->note) == 0))
+			return true;
+	}
+	return false;
+}
+
+/* What would need a decision only if the files were run the other way. */
+static void
+report_doubts(const Vector *others, const Vector *findings)
+{
+	for (int i = 0; i < others->length; i++)
+	{
+		Finding doubt = *(Finding *) others->items[i];
+
+		if (report_is_safe(&doubt) || is_covered(&doubt, findings))
+			continue;
+		doubt.note = pool_printf(
+			"it depends on how the tool runs the files; possibly %s: %s",
+			doubt.action, doubt.note);
+		doubt.action = doubt.change_class = "unknown";
+		report_finding(&doubt);
+	}
+}
+
+/* The last statement files all the proposals, so after an error there are none.
+ */
 static void
 check_migrations(const Vector *migrations)
 {
 	const char *settings = open_session();
+	Vector files;
 	Script script;
-	Rows *rows;
+	Script other_way;
+	Vector findings;
+	Vector others = {0};
 
 	if (settings == NULL || migrations->length == 0)
 		return;
-	script = join_migrations(migrations, settings);
+	files = read_files(migrations);
 	if (report_has_errors())
 		return;
-	rows = (options.propose ? propose : explain)(script.text->data);
-	if (rows == NULL)
-		script_report_error(&script);
-	for (int row = 0; rows != NULL && row < rows->count; row++)
-		report_row(&script, rows, row);
+	script = join_files(&files, settings, false);
+	other_way = join_files(&files, settings, true);
+	if (strcmp(script.text->data, other_way.text->data) != 0)
+		others = judge(&other_way, false);
+	if (report_has_errors())
+		return;
+	findings = judge(&script, options.propose);
+	if (report_has_errors())
+		return;
+	for (int i = 0; i < findings.length; i++)
+		report_finding(findings.items[i]);
+	report_doubts(&others, &findings);
 }
 
 /* Runs "schemaevo check". */
@@ -370,6 +549,12 @@ check_main(int argc, char **argv)
 	if (optind == argc)
 	{
 		pg_log_error("no file or folder given");
+		cli_exit_with_hint();
+	}
+	if (options.single_transaction && options.no_transaction)
+	{
+		pg_log_error(
+			"--single-transaction and --no-transaction cannot be used together");
 		cli_exit_with_hint();
 	}
 

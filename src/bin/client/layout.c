@@ -7,6 +7,7 @@
 #include "postgres_fe.h"
 
 #include <dirent.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "common/logging.h"
@@ -21,13 +22,6 @@
 /* A migration that is a folder has one of these. */
 #define DIESEL_FILE "up.sql"
 #define PRISMA_FILE "migration.sql"
-
-/* A migration in a folder, before the sort. */
-typedef struct Entry
-{
-	Migration *migration;
-	const char *key;
-} Entry;
 
 static bool
 has_any_suffix(const char *name, const char *const *suffixes)
@@ -45,15 +39,33 @@ is_sql(const char *name)
 		name, (const char *const[]){".sql", ".psql", ".pgsql", NULL});
 }
 
+/* A bare number is a pipe from the shell, as in /dev/fd/63. */
+static bool
+is_named_like_migration(const char *name)
+{
+	return (isdigit((uint8) name[0]) &&
+			name[strspn(name, "0123456789")] != '\0') ||
+		   order_flyway_version(name, 'V') != NULL ||
+		   fnmatch("R__*", name, 0) == 0 || fnmatch("up.*", name, 0) == 0 ||
+		   fnmatch("migration.*", name, 0) == 0;
+}
+
 /* Such as goose's 002_fill.go. A helper beside it has no version. */
 static bool
 is_code(const char *name)
 {
-	return (isdigit((uint8) name[0]) || order_flyway_version(name, 'V')) &&
-		   !text_has_suffix(name, "_test.go") &&
-		   has_any_suffix(name, (const char *const[]){
-									".go", ".java", ".kt", ".js", ".cjs",
-									".mjs", ".ts", ".py", ".rb", ".sh", NULL});
+	static const char *const sidecars[] = {
+		".md",	".txt", ".conf", "snapshot.json", "_test.go", ".d.ts",
+		".map", ".pyc", ".bak",	 ".orig",		  "~",		  NULL};
+
+	return is_named_like_migration(name) && !is_sql(name) &&
+		   !has_any_suffix(name, sidecars);
+}
+
+static bool
+is_migration(const char *name)
+{
+	return name[0] != '.' && (is_sql(name) || is_code(name));
 }
 
 static bool
@@ -109,38 +121,52 @@ is_named(const char *path, const char *name)
 	return strcmp(text_base_name(path), name) == 0;
 }
 
+static ToolName
+tool_by_names(const char *path)
+{
+	const char *name = text_base_name(path);
+
+	if (is_of_sqitch(path, "deploy"))
+		return TOOL_SQITCH;
+	if (source_exists(beside(path, "meta/_journal.json")) ||
+		(is_named(path, PRISMA_FILE) &&
+		 source_exists(beside(path, "snapshot.json"))))
+		return TOOL_DRIZZLE;
+	if (is_named(path, PRISMA_FILE))
+		return TOOL_PRISMA;
+	if (is_named(path, DIESEL_FILE))
+		return TOOL_DIESEL;
+	if (text_has_suffix(name, ".up.sql"))
+		return TOOL_GOLANG_MIGRATE;
+	if (order_flyway_version(name, 'V') != NULL ||
+		fnmatch("R__*", name, 0) == 0)
+		return TOOL_FLYWAY;
+	return TOOL_UNKNOWN;
+}
+
 static Migration *
 describe_file(const char *path)
 {
 	Migration *migration = pool_new(Migration);
 	const char *name = text_base_name(path);
+	const char *whole = path; /* the file, or the folder that stands for it */
+	ToolName tool = tool_by_names(path);
 
-	*migration = (Migration){path, name, .is_code = is_code(name)};
 	if (name > path &&
 		(is_named(path, DIESEL_FILE) || is_named(path, PRISMA_FILE)))
-		migration->name = text_base_name(pool_copy(path, name - path - 1));
-
-	/* sqitch, Flyway and Diesel. */
-	migration->autocommits =
-		is_of_sqitch(path, "deploy") ||
-		turns_off(pool_printf("%s.conf", path), "executeInTransaction") ||
-		turns_off(beside(path, "metadata.toml"), "run_in_transaction");
-
-	/* drizzle, in either of its layouts. */
-	migration->joins_others =
-		source_exists(beside(path, "meta/_journal.json")) ||
-		(is_named(path, PRISMA_FILE) &&
-		 source_exists(beside(path, "snapshot.json")));
+		whole = pool_copy(path, name - path - 1);
+	*migration = (Migration){
+		.path = path,
+		.name = text_base_name(whole),
+		.key = tool == TOOL_SQITCH ? sqitch_key(path) : order_key(whole),
+		.tool = tool,
+		.is_code = is_code(name),
+		/* Flyway and Diesel. */
+		.has_no_transaction =
+			turns_off(pool_printf("%s.conf", path), "executeInTransaction") ||
+			turns_off(beside(path, "metadata.toml"), "run_in_transaction"),
+	};
 	return migration;
-}
-
-static void
-add_entry(Vector *entries, const char *path, const char *relative_path)
-{
-	Entry *entry = pool_new(Entry);
-
-	*entry = (Entry){describe_file(path), order_key(relative_path)};
-	vector_append(entries, entry);
 }
 
 /* Without hidden ones, such as an editor's. */
@@ -164,7 +190,7 @@ list_folder(const char *folder)
 
 /* "top" is the length of the path of the folder that was asked for. */
 static void
-collect(Vector *entries, const char *folder, size_t top)
+collect(Vector *migrations, const char *folder, size_t top)
 {
 	Vector names = list_folder(folder);
 	Vector planned = {0};
@@ -179,9 +205,9 @@ collect(Vector *entries, const char *folder, size_t top)
 		if (is_named(names.items[i], DIESEL_FILE) ||
 			is_named(names.items[i], PRISMA_FILE))
 		{
-			add_entry(entries,
-					  pool_printf("%s/%s", folder, (char *) names.items[i]),
-					  folder + top + 1);
+			vector_append(migrations,
+						  describe_file(pool_printf("%s/%s", folder,
+													(char *) names.items[i])));
 			return;
 		}
 
@@ -195,45 +221,53 @@ collect(Vector *entries, const char *folder, size_t top)
 			report_error((Place){path}, pool_printf("could not open file: %m"),
 						 NULL);
 		else if (S_ISDIR(status.st_mode))
-			collect(entries, path, top);
-		else if ((is_sql(name) || is_code(name)) && !is_not_deployed(path))
-			add_entry(entries, path, path + top + 1);
+			collect(migrations, path, top);
+		else if (is_migration(name) && !is_not_deployed(path))
+			vector_append(migrations, describe_file(path));
 	}
 }
 
 static int
 compare_as_text(const void *left, const void *right)
 {
-	return strcmp((*(Entry *const *) left)->migration->path,
-				  (*(Entry *const *) right)->migration->path);
+	return strcmp((*(Migration *const *) left)->path,
+				  (*(Migration *const *) right)->path);
 }
 
 static int
 compare_by_number(const void *left, const void *right)
 {
-	int order = order_compare((*(Entry *const *) left)->key,
-							  (*(Entry *const *) right)->key);
+	int order = order_compare((*(Migration *const *) left)->key,
+							  (*(Migration *const *) right)->key);
 
 	return order != 0 ? order : compare_as_text(left, right);
+}
+
+/* Puts Migrations in the order in which their tool runs them. */
+void
+layout_sort(Vector *migrations)
+{
+	bool is_prisma = true;
+
+	for (int i = 0; i < migrations->length; i++)
+		is_prisma &=
+			is_named(((Migration *) migrations->items[i])->path, PRISMA_FILE);
+	if (migrations->length > 1)
+		qsort(migrations->items, migrations->length, sizeof(void *),
+			  is_prisma ? compare_as_text : compare_by_number);
 }
 
 static void
 add_folder(Vector *migrations, const char *folder)
 {
-	Vector entries = {0};
-	bool is_prisma = true;
+	Vector found = {0};
 
 	if (sqitch_add_planned(migrations, folder))
 		return;
-	collect(&entries, folder, strlen(folder));
-	for (int i = 0; i < entries.length; i++)
-		is_prisma &= is_named(((Entry *) entries.items[i])->migration->path,
-							  PRISMA_FILE);
-	if (entries.length > 1)
-		qsort(entries.items, entries.length, sizeof(void *),
-			  is_prisma ? compare_as_text : compare_by_number);
-	for (int i = 0; i < entries.length; i++)
-		vector_append(migrations, ((Entry *) entries.items[i])->migration);
+	collect(&found, folder, strlen(folder));
+	layout_sort(&found);
+	for (int i = 0; i < found.length; i++)
+		vector_append(migrations, found.items[i]);
 }
 
 static const char *
@@ -249,9 +283,10 @@ without_last_slashes(const char *path)
 /*
  * Appends the Migrations that an argument stands for, in the order in which
  * they run. Reports an error if there is no such path, or a folder has none.
+ * With "as_in_folder", a file counts only if it would in a folder.
  */
 void
-layout_add(Vector *migrations, const char *path)
+layout_add(Vector *migrations, const char *path, bool as_in_folder)
 {
 	int before = migrations->length;
 	struct stat status;
@@ -260,7 +295,7 @@ layout_add(Vector *migrations, const char *path)
 	{
 		Migration *migration = pool_new(Migration);
 
-		*migration = (Migration){path, path};
+		*migration = (Migration){path, path, order_key(path), TOOL_UNKNOWN};
 		vector_append(migrations, migration);
 	}
 	else if (stat(path, &status) != 0)
@@ -272,7 +307,8 @@ layout_add(Vector *migrations, const char *path)
 		if (migrations->length == before && !report_has_errors())
 			report_error((Place){path}, "folder has no migrations", NULL);
 	}
-	else if (is_not_deployed(path))
+	else if (is_not_deployed(path) ||
+			 (as_in_folder && !is_migration(text_base_name(path))))
 		pg_log_info("skipping \"%s\", which a deploy does not run", path);
 	else
 		vector_append(migrations, describe_file(path));
@@ -290,22 +326,46 @@ is_called(const Migration *migration, const char *name)
 			 pg_strcasecmp(migration->name + length, ".sql") == 0));
 }
 
+/* Whether only the names of their folders put one before the other. */
+static bool
+is_first_by_folder(const Migration *first, const Migration *second)
+{
+	return strcmp(beside(first->key, ""), beside(second->key, "")) != 0 &&
+		   order_compare(order_key(first->name), order_key(second->name)) > 0;
+}
+
 /*
  * Removes the first Migration that has this path, name or version, and all
- * before it. Returns whether there is one.
+ * before it. Reports an error if there is none, or if one of those seems newer.
  */
-bool
+void
 layout_skip_through(Vector *migrations, const char *name)
 {
-	for (int i = 0; i < migrations->length; i++)
-		if (is_called(migrations->items[i], name))
-		{
-			Vector rest = {0};
+	Vector rest = {0};
+	int last = 0;
 
-			while (++i < migrations->length)
-				vector_append(&rest, migrations->items[i]);
-			*migrations = rest;
-			return true;
-		}
-	return false;
+	while (last < migrations->length &&
+		   !is_called(migrations->items[last], name))
+		last++;
+	if (last == migrations->length)
+	{
+		report_error(
+			(Place){0},
+			pool_printf("no migration has the name or version \"%s\"", name),
+			NULL);
+		return;
+	}
+	for (int i = 0; i < migrations->length; i++)
+	{
+		const Migration *migration = migrations->items[i];
+
+		if (i > last)
+			vector_append(&rest, migration);
+		else if (is_first_by_folder(migration, migrations->items[last]))
+			report_error(
+				(Place){migration->path},
+				"--after would skip this file, although its version is later",
+				"Check each folder by itself, or name the new files.");
+	}
+	*migrations = rest;
 }

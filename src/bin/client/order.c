@@ -51,20 +51,21 @@ without_date_dashes(const char *name)
 }
 
 /*
- * What order_compare() sorts a migration by, given its path below the folder.
+ * What order_compare() sorts a migration by, given its path.
  * Flyway's versions count across subfolders, and its repeatable files run last.
  */
 const char *
-order_key(const char *relative_path)
+order_key(const char *path)
 {
-	const char *name = text_base_name(relative_path);
+	const char *name = text_base_name(path);
 	const char *version = order_flyway_version(name, 'V');
 
 	if (version != NULL)
 		return pool_printf("a%s" END_OF_VERSION "%s", version, name);
 	if (strncmp(name, "R__", 3) == 0)
 		return pool_printf("c%s", name);
-	return pool_printf("b%s", without_date_dashes(relative_path));
+	return pool_printf("b%.*s%s", (int) (name - path), path,
+					   without_date_dashes(name));
 }
 
 /* Like strcmp(), but a run of digits counts as a number: 9 is before 10. */

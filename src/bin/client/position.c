@@ -4,6 +4,10 @@
  */
 #include "postgres_fe.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "common/file_perm.h"
 #include "common/file_utils.h"
 #include "common/logging.h"
 
@@ -82,7 +86,9 @@ read_position(Position *position, FILE *file)
 		return false;
 	while (fgets(line, sizeof(line), file) != NULL)
 	{
-		if (read_numbers(line, "newest", numbers, 2))
+		if (read_numbers(line, "database", numbers, 2))
+			position->database = (DatabaseId){numbers[0], numbers[1]};
+		else if (read_numbers(line, "newest", numbers, 2))
 			position->newest = (Bookmark){numbers[0], numbers[1]};
 		else if (read_numbers(line, "before_rewind", numbers, 2))
 			position->before_rewind = (Bookmark){numbers[0], numbers[1]};
@@ -93,6 +99,23 @@ read_position(Position *position, FILE *file)
 			return strcmp(line, TRAILER) == 0;
 	}
 	return false;
+}
+
+/*
+ * Keeps other programs from a state file until this one ends, or exits. The
+ * lock is on a file beside it, since each save replaces the file itself.
+ */
+void
+position_lock(const char *path)
+{
+	const char *lock = pool_printf("%s.lock", path);
+	int fd = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, PG_FILE_MODE_GROUP);
+
+	if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+		return;
+	if (errno == EWOULDBLOCK)
+		pg_fatal("state file \"%s\" is in use by another watch", path);
+	pg_fatal("could not lock file \"%s\": %m", lock);
 }
 
 /*
@@ -123,7 +146,10 @@ position_save(const Position *position, const char *path)
 
 	if (file == NULL)
 		pg_fatal("could not create file \"%s\": %m", temporary);
-	fprintf(file, HEADER "newest %lld %lld\nbefore_rewind %lld %lld\n",
+	fprintf(file, HEADER "database %lld %lld\n",
+			(long long) position->database.cluster,
+			(long long) position->database.name);
+	fprintf(file, "newest %lld %lld\nbefore_rewind %lld %lld\n",
 			(long long) position->newest.id, (long long) position->newest.time,
 			(long long) position->before_rewind.id,
 			(long long) position->before_rewind.time);

@@ -21,9 +21,17 @@ typedef struct Stragglers
 	bool have_ended; /* as of the present poll; not saved */
 } Stragglers;
 
+/* A standby has its primary's. All zeroes is one that is not known. */
+typedef struct DatabaseId
+{
+	int64 cluster; /* the system identifier */
+	int64 name; /* a hash of it */
+} DatabaseId;
+
 /* Every event up to the newest is delivered, except those of the stragglers. */
 typedef struct Position
 {
+	DatabaseId database;
 	Bookmark newest;
 	Bookmark before_rewind; /* the newest, when it went missing */
 	Stragglers *stragglers; /* malloc'd */
@@ -34,6 +42,7 @@ extern void position_add_stragglers(Position *position, Stragglers stragglers);
 extern void position_advance(Position *position, Bookmark event);
 extern void position_forget_ended(Position *position);
 
+extern void position_lock(const char *path);
 extern bool position_load(Position *position, const char *path);
 extern void position_save(const Position *position, const char *path);
 

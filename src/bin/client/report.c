@@ -39,15 +39,15 @@ is_truncate(const Finding *finding)
 	return is(finding->change_class, "truncate");
 }
 
-/* The gate lets a TRUNCATE run, but keeps none of its rows. */
-static bool
-is_safe(const Finding *finding)
+/* Whether a finding needs no decision. A TRUNCATE runs, but no row is kept. */
+bool
+report_is_safe(const Finding *finding)
 {
 	const char *action = finding->action;
 
 	if (is(action, "confirm") || is(action, "block"))
 		return finding->is_approved;
-	return !is_truncate(finding) &&
+	return !is_truncate(finding) && !finding->needs_one_string &&
 		   (is(action, "allow") || is(action, "retire") ||
 			is(action, "archive"));
 }
@@ -57,8 +57,10 @@ verdict_of(const Finding *finding)
 {
 	if (is_truncate(finding))
 		return "truncate";
-	return finding->is_approved && is_safe(finding) ? "approved" :
-													  finding->action;
+	if (finding->needs_one_string)
+		return "one_string";
+	return finding->is_approved && report_is_safe(finding) ? "approved" :
+															 finding->action;
 }
 
 static bool
@@ -73,7 +75,7 @@ count_unsafe(void)
 	int count = 0;
 
 	for (int i = 0; i < findings.length; i++)
-		count += !is_safe(findings.items[i]);
+		count += !report_is_safe(findings.items[i]);
 	return count;
 }
 
@@ -154,7 +156,7 @@ describe(int index)
 		appendStringInfo(out, "\n    proposal: %s", finding->proposal_id);
 	if (shows_safer(index))
 	{
-		appendStringInfoString(out, "\n    safer:");
+		appendStringInfoString(out, "\n    safer, outside a transaction:");
 		append_lines(out, "        ", finding->safer);
 	}
 	return out->data;
@@ -239,9 +241,9 @@ print_github(void)
 	for (int i = 0; i < findings.length; i++)
 	{
 		const Finding *finding = findings.items[i];
-		const char *level = !is_safe(finding)	   ? "error" :
-							finding->safer != NULL ? "warning" :
-													 "notice";
+		const char *level = !report_is_safe(finding) ? "error" :
+							finding->safer != NULL	 ? "warning" :
+													   "notice";
 
 		print_annotation(level, finding->place, verdict_of(finding),
 						 describe(i));
@@ -294,7 +296,7 @@ append_finding(StringInfo json, int index)
 
 	append_place(json, index, finding->place);
 	append_string(json, "verdict", verdict_of(finding));
-	append_literal(json, "safe", is_safe(finding) ? "true" : "false");
+	append_literal(json, "safe", report_is_safe(finding) ? "true" : "false");
 	append_string(json, "action", finding->action);
 	append_string(json, "change_class", finding->change_class);
 	append_string(json, "table_name", finding->table_name);

@@ -31,11 +31,14 @@ typedef struct Finding
 	const char *safer;
 	const char *proposal_id;
 	bool is_approved; /* that proposal is */
+	bool needs_one_string; /* and is not known to be sent in one */
 } Finding;
 
 typedef struct ReportFormat ReportFormat;
 
 extern const ReportFormat *report_format_named(const char *name);
+
+extern bool report_is_safe(const Finding *finding);
 
 extern void report_file(const char *file);
 extern void report_finding(const Finding *finding);

@@ -24,6 +24,7 @@ typedef struct Part
 	const char *path;
 	int first;
 	int last;
+	const bool *is_one_string;
 } Part;
 
 static void
@@ -36,35 +37,32 @@ append(Script *script, const char *sql)
 }
 
 /*
- * Appends a file's SQL. If a file follows, this one must have been parsed by
- * itself, or an open quote would run on into that.
+ * Appends a file's SQL. If a file follows, this one must be ended, and must
+ * have been parsed by itself, or an open quote would run on into that.
  */
 void
-script_add_file(Script *script, const char *path, const char *sql)
+script_add_file(Script *script, const char *path, Deployed deployed)
 {
 	Part *part = pool_new(Part);
+	const char *sql = deployed.sql;
 	int length = strlen(sql);
 
-	if (script->parts.length > 0)
-		append(script, END_OF_FILE);
 	while (length > 0 && strchr("\r\n", sql[length - 1]) != NULL)
 		length--;
 	part->path = path;
+	part->is_one_string = deployed.is_one_string;
 	part->first = script->line_ends + 1;
 	append(script, pool_copy(sql, length));
 	part->last = script->line_ends + 1;
 	vector_append(&script->parts, part);
 }
 
-/*
- * Commits, and undoes every SET. "next_settings" is SQL that prepares for the
- * next file.
- */
+/* Ends the last file, and appends SQL that prepares for the next. */
 void
-script_end_session(Script *script, const char *next_settings)
+script_end_file(Script *script, const char *sql)
 {
-	append(script, END_OF_FILE "COMMIT; RESET ALL;");
-	append(script, next_settings);
+	append(script, END_OF_FILE);
+	append(script, sql);
 }
 
 /* The last that starts on or before a line. */
@@ -85,6 +83,14 @@ bool
 script_is_in_file(const Script *script, int line)
 {
 	return line <= part_at(script, line)->last;
+}
+
+/* Whether a statement on this line is sent together with those after it. */
+bool
+script_is_one_string(const Script *script, int line)
+{
+	return part_at(script, line)
+		->is_one_string[script_place(script, line).line - 1];
 }
 
 /* Where a line of the script is. One after a file counts as that file's last.
@@ -206,15 +212,19 @@ hint_at_invisible(const char *message)
 	return NULL;
 }
 
-/* Reports the last failure, of explain() on this script, at its place. */
+/*
+ * Reports the last failure, of explain() on this script, at its place. A hint
+ * that is not NULL replaces the server's.
+ */
 void
-script_report_error(const Script *script)
+script_report_error(const Script *script, const char *hint)
 {
 	int line = line_in_context();
 	const char *message = line != 0 ? db_error() : take_line(db_error(), &line);
-	const char *hint = db_error_hint();
 	Place place = {0};
 
+	if (hint == NULL)
+		hint = db_error_hint();
 	if (line != 0)
 		place = script_place(script, line);
 	else if (script->parts.length == 1)

@@ -6,6 +6,7 @@
 #define CLIENT_SCRIPT_H
 
 #include "report.h"
+#include "sections.h"
 
 /* All zeroes is an empty one. */
 typedef struct Script
@@ -15,14 +16,16 @@ typedef struct Script
 	Vector parts;
 } Script;
 
-extern void script_add_file(Script *script, const char *path, const char *sql);
-extern void script_end_session(Script *script, const char *next_settings);
+extern void script_add_file(Script *script, const char *path,
+							Deployed deployed);
+extern void script_end_file(Script *script, const char *sql);
 
 extern bool script_is_in_file(const Script *script, int line);
+extern bool script_is_one_string(const Script *script, int line);
 extern Place script_place(const Script *script, int line);
 extern const char *script_place_note(const Script *script, const char *note,
 									 Place place);
 extern bool script_error_is_in_statement(void);
-extern void script_report_error(const Script *script);
+extern void script_report_error(const Script *script, const char *hint);
 
 #endif /* CLIENT_SCRIPT_H */

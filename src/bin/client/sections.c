@@ -1,164 +1,151 @@
 /*
  * sections.c
- *	  Obeys the comments by which migration tools divide a file.
+ *	  Divides a file as its tool would, for explain().
  *
- * Like those tools, this goes by lines, and knows nothing of SQL's quotes.
+ * explain() takes a script as one query string and one transaction. A COMMIT
+ * ends both, and a BEGIN only the string. Like the tools, this goes by lines,
+ * and knows nothing of SQL's quotes.
  */
 #include "postgres_fe.h"
 
 #include "shared/text.h"
-#include "autocommit.h"
+#include "report.h"
 #include "sections.h"
 #include "source.h"
-
-#define BLANKS " \t"
+#include "statements.h"
 
 /* drizzle's, which can also follow a statement on its line. */
 #define BREAKPOINT "--> statement-breakpoint"
 
-typedef enum Marker
+/* The lines since the last marker. */
+typedef struct Section
 {
-	MARKER_NONE,
-	MARKER_UP,
-	MARKER_DOWN,
-	MARKER_NO_TRANSACTION,
-	MARKER_STATEMENT_BEGIN,
-	MARKER_STATEMENT_END
-} Marker;
-
-/* Those of dbmate, goose, sql-migrate and sqlx. */
-static const struct
-{
-	const char *words;
-	Marker marker;
-} markers[] = {
-	{"migrate:up", MARKER_UP},
-	{"migrate:down", MARKER_DOWN},
-	{"+goose up", MARKER_UP},
-	{"+goose down", MARKER_DOWN},
-	{"+goose no transaction", MARKER_NO_TRANSACTION},
-	{"+goose statementbegin", MARKER_STATEMENT_BEGIN},
-	{"+goose statementend", MARKER_STATEMENT_END},
-	{"+migrate up", MARKER_UP},
-	{"+migrate down", MARKER_DOWN},
-	{"+migrate statementbegin", MARKER_STATEMENT_BEGIN},
-	{"+migrate statementend", MARKER_STATEMENT_END},
-	{"no-transaction", MARKER_NO_TRANSACTION},
-};
-
-/* In any case, and with any blanks between the words. */
-static bool
-starts_with_words(const char *text, const char *words)
-{
-	for (; *words != '\0'; words++)
-	{
-		if (*words == ' ' && strspn(text, BLANKS) > 0)
-			text += strspn(text, BLANKS);
-		else if (pg_ascii_tolower(*text++) != (uint8) *words)
-			return false;
-	}
-	return strchr(BLANKS "\r\n", *text) != NULL;
-}
-
-static Marker
-marker_on(const char *line)
-{
-	line += strspn(line, BLANKS);
-	if (strncmp(line, "--", 2) != 0)
-		return MARKER_NONE;
-	line += 2 + strspn(line + 2, BLANKS);
-	for (int i = 0; i < lengthof(markers); i++)
-		if (starts_with_words(line, markers[i].words))
-			return markers[i].marker;
-	return MARKER_NONE;
-}
-
-static bool
-has_marker(const char *text, Marker wanted)
-{
-	size_t mark = pool_mark();
-	const char *line;
-	bool found = false;
-
-	while (!found && (line = source_next_line(&text)) != NULL)
-		found = marker_on(line) == wanted;
-	pool_release(mark);
-	return found;
-}
+	Place start;
+	StringInfo sql;
+	Transaction transaction;
+	bool is_one_string;
+	bool in_block; /* it starts inside a transaction that is sure to be open */
+} Section;
 
 static void
-end_section(StringInfo out, StringInfo section, bool autocommits)
+begin_migration(Section *section, Transaction transaction)
 {
-	if (autocommits)
-		autocommit_append(out, section->data);
-	else
-		appendStringInfoString(out, section->data);
-	resetStringInfo(section);
+	section->transaction = transaction;
+	section->in_block = transaction == TRANSACTION_PER_FILE ||
+						transaction == TRANSACTION_SHARED;
+}
+
+/* Returns whether it had any statement. */
+static bool
+end_section(StringInfo out, Section *section)
+{
+	Statements statements =
+		statements_scan(section->sql->data, section->in_block);
+	bool autocommits =
+		section->transaction == TRANSACTION_NONE && !section->is_one_string;
+
+	/* The server opens a transaction for a string of several statements. */
+	int misplaced = section->is_one_string && statements.count > 1 ?
+						statements.lone_line :
+						statements.misplaced_line;
+
+	if (misplaced != 0)
+		report_error(
+			(Place){section->start.file, section->start.line + misplaced - 1},
+			"this statement cannot run inside a transaction block",
+			"Give it a migration of its own, which runs without a transaction.");
+	appendStringInfoString(out, autocommits ? statements.autocommitted :
+											  section->sql->data);
+	resetStringInfo(section->sql);
+	section->in_block = statements.ends_in_block;
+	return statements.count > 0;
 }
 
 /* Never with nothing, which could join a CR and an LF into one line end. */
 static void
-replace_line(StringInfo section, const char *line, const char *sql)
+replace_line(StringInfo out, const char *line, const char *sql)
 {
-	appendStringInfo(section, " %s%s", sql, line + strcspn(line, "\r\n"));
+	appendStringInfo(out, " %s%s", sql, line + strcspn(line, "\r\n"));
 }
 
 static void
-copy_line(StringInfo section, const char *line)
+copy_line(Section *section, const char *line)
 {
 	const char *breakpoint = strstr(line, BREAKPOINT);
 
 	if (breakpoint == NULL)
-		appendStringInfoString(section, line);
+		appendStringInfoString(section->sql, line);
 	else
-		appendStringInfo(section, "%.*s;%s", (int) (breakpoint - line), line,
-						 breakpoint);
+		appendStringInfo(section->sql, "%.*s;%s%s", (int) (breakpoint - line),
+						 line, section->in_block ? "BEGIN;" : "", breakpoint);
+}
+
+/* Ends a section at an up marker or at one of a block, and begins the next. */
+static void
+divide(StringInfo out, Section *section, const Tool *tool, const char *line)
+{
+	bool is_migration =
+		tool->has_sections && tool_marks(tool->name, MARKER_UP, line);
+	bool had_statements = end_section(out, section);
+	bool commits = is_migration || (section->transaction == TRANSACTION_NONE &&
+									!section->in_block);
+
+	replace_line(out, line,
+				 !had_statements ? "" :
+				 commits		 ? ";COMMIT;" :
+								   ";BEGIN;");
+	section->is_one_string = tool->sends_one_string ||
+							 tool_marks(tool->name, MARKER_BLOCK_BEGIN, line);
+	if (is_migration)
+		begin_migration(section,
+						tool_marks(tool->name, MARKER_NO_TRANSACTION, line) ?
+							TRANSACTION_NONE :
+							tool->transaction);
 }
 
 /*
- * The SQL that a deploy would run of a file's text, with every line where it
- * was, and a COMMIT wherever a transaction ends before the file does.
- * "autocommits" says that the tool opens no transaction, whatever the text
- * says.
+ * What the tool would run of a file's text. Reports an error for a statement
+ * that the tool's transaction would make fail, and if it is in doubt where the
+ * down section begins.
  */
-const char *
-sections_to_deploy(const char *text, bool autocommits)
+Deployed
+sections_to_deploy(const char *path, const char *text, const Tool *tool)
 {
 	StringInfo out = pool_buffer();
-	StringInfo section = pool_buffer();
-	bool file_autocommits =
-		autocommits || has_marker(text, MARKER_NO_TRANSACTION);
-	bool has_been_up = false;
-	bool has_up = has_marker(text, MARKER_UP);
+	bool *is_one_string =
+		pool_alloc(text_line_at(text, strlen(text)) * sizeof(bool));
+	Section section = {
+		{path, 1}, pool_buffer(), .is_one_string = tool->sends_one_string};
+	bool has_been_down = false;
 	bool is_down = false;
 	const char *line;
 
-	autocommits = file_autocommits;
-	while ((line = source_next_line(&text)) != NULL)
+	begin_migration(&section, tool->transaction);
+	for (int number = 1; (line = source_next_line(&text)) != NULL; number++)
 	{
-		Marker marker = marker_on(line);
+		bool is_up = tool_marks(tool->name, MARKER_UP, line);
 
-		is_down =
-			marker == MARKER_DOWN ? has_up : is_down && marker != MARKER_UP;
-		if (marker == MARKER_UP)
+		if (tool_marks(tool->name, MARKER_DOWN, line))
 		{
-			end_section(out, section, autocommits);
-			replace_line(out, line, has_been_up ? ";COMMIT;" : "");
-			has_been_up = true;
-			autocommits = file_autocommits ||
-						  text_has_word(line, "transaction:false") ||
-						  text_has_word(line, "notransaction");
+			if (has_been_down && !tool->has_sections)
+				report_error((Place){path, number},
+							 "this is a second down marker",
+							 "Reword the one that is only a comment.");
+			is_down = has_been_down = true;
 		}
-		else if (is_down)
-			replace_line(section, line, "");
-		/* What lies between these two is sent as one query string. */
-		else if (marker == MARKER_STATEMENT_BEGIN && autocommits)
-			replace_line(section, line, "BEGIN;");
-		else if (marker == MARKER_STATEMENT_END)
-			replace_line(section, line, autocommits ? ";COMMIT;" : ";");
+		is_down &= !is_up;
+		if (is_down)
+			replace_line(section.sql, line, "");
+		else if (is_up || tool_marks(tool->name, MARKER_BLOCK_BEGIN, line) ||
+				 tool_marks(tool->name, MARKER_BLOCK_END, line))
+		{
+			divide(out, &section, tool, line);
+			section.start.line = number + 1;
+		}
 		else
-			copy_line(section, line);
+			copy_line(&section, line);
+		is_one_string[number - 1] = section.is_one_string;
 	}
-	end_section(out, section, autocommits);
-	return out->data;
+	(void) end_section(out, &section);
+	return (Deployed){out->data, is_one_string};
 }

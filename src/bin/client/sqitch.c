@@ -63,6 +63,25 @@ script_name(const Vector *entries, int index, const char *scripts)
 	return change;
 }
 
+/* The absolute path of the folder beside a plan that a path is or lies in. */
+static const char *
+scripts_around(const char *path)
+{
+	char *absolute = make_absolute_path(path);
+	const char *scripts = NULL;
+	char *slash;
+
+	while (absolute != NULL && scripts == NULL &&
+		   (slash = strrchr(absolute, '/')) != NULL)
+	{
+		*slash = '\0';
+		if (plan_in(absolute) != NULL)
+			scripts = pool_printf("%s/%s", absolute, slash + 1);
+	}
+	free(absolute);
+	return scripts;
+}
+
 /*
  * The name of the folder beside a plan that a path is or lies in, such as
  * "deploy" or "revert". NULL if there is none.
@@ -70,19 +89,29 @@ script_name(const Vector *entries, int index, const char *scripts)
 const char *
 sqitch_script_kind(const char *path)
 {
-	char *absolute = make_absolute_path(path);
-	const char *kind = NULL;
-	char *slash;
+	const char *scripts = scripts_around(path);
 
-	while (absolute != NULL && kind == NULL &&
-		   (slash = strrchr(absolute, '/')) != NULL)
+	return scripts ? text_base_name(scripts) : NULL;
+}
+
+/* What sorts a deploy script as in its plan. One that is not there is last. */
+const char *
+sqitch_key(const char *path)
+{
+	char *absolute = make_absolute_path(path);
+	const char *key = "unplanned";
+	Vector planned = {0};
+
+	(void) sqitch_add_planned(&planned, scripts_around(path));
+	for (int i = 0; absolute != NULL && i < planned.length; i++)
 	{
-		*slash = '\0';
-		if (plan_in(absolute) != NULL)
-			kind = pool_printf("%s", slash + 1);
+		const Migration *migration = planned.items[i];
+
+		if (strcmp(migration->path, absolute) == 0)
+			key = migration->key;
 	}
 	free(absolute);
-	return kind;
+	return key;
 }
 
 /*
@@ -114,7 +143,8 @@ sqitch_add_planned(Vector *migrations, const char *folder)
 			migration->name = script_name(&entries, i, scripts);
 			migration->path =
 				pool_printf("%s/%s.sql", scripts, migration->name);
-			migration->autocommits = true;
+			migration->key = pool_printf("%d", i);
+			migration->tool = TOOL_SQITCH;
 			vector_append(migrations, migration);
 		}
 	return true;

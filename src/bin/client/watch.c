@@ -8,12 +8,16 @@
 
 #include "shared/cli.h"
 #include "shared/db.h"
+#include "shared/encoding.h"
 #include "shared/process.h"
 #include "backlog.h"
 #include "commands.h"
 
 /* How many events' text is fetched at a time. */
 #define BATCH_SIZE 200
+
+#define CHARACTER_NOT_IN_REPERTOIRE "22021"
+#define UNTRANSLATABLE_CHARACTER "22P05"
 
 #define FIRST_RETRY_DELAY_MS 250
 #define MAX_RETRY_DELAY_MS 60000
@@ -195,7 +199,7 @@ pause_for(int64 delay_ms)
 static bool
 deliver(const char *id, const char *text)
 {
-	const char *line = pool_printf("%s\n", text);
+	const char *line = pool_printf("%s\n", encoding_mend_json(text));
 	int64 delay_ms = FIRST_RETRY_DELAY_MS;
 
 	if (options.command == NULL)
@@ -215,26 +219,60 @@ deliver(const char *id, const char *text)
 	return false;
 }
 
-/* Returns false if their lines could not be fetched. */
-static bool
-deliver_batch(const Bookmark *events, int count)
+static Rows *
+fetch_lines(const char *query, const Bookmark *events, int count)
 {
 	StringInfo ids = pool_buffer();
-	Rows *lines;
-	int row = 0;
 
 	for (int i = 0; i < count; i++)
 		appendStringInfo(ids, "%s%lld", i > 0 ? "," : "",
 						 (long long) events[i].id);
-	lines =
-		db_query(options.format->query, pool_printf("{%s}", ids->data), NULL);
-	if (lines == NULL)
-		return false;
+	return db_query(query, pool_printf("{%s}", ids->data), NULL);
+}
+
+static bool
+has_failed_to_convert(const Rows *lines)
+{
+	return lines == NULL && (db_error_is(CHARACTER_NOT_IN_REPERTOIRE) ||
+							 db_error_is(UNTRANSLATABLE_CHARACTER));
+}
+
+/* One that has no form in UTF-8 comes in the bytes that the database has. */
+static Rows *
+fetch_one(const Bookmark *event)
+{
+	const char *query = options.format->query;
+	Rows *lines = fetch_lines(query, event, 1);
+
+	if (!has_failed_to_convert(lines))
+		return lines;
+	return fetch_lines(
+		pool_printf("SELECT line.* FROM (%s) AS line,"
+					" set_config('client_encoding', 'SQL_ASCII', true) AS raw"
+					" WHERE raw IS NOT NULL",
+					query),
+		event, 1);
+}
+
+/* Returns false if their lines could not be fetched. */
+static bool
+deliver_batch(const Bookmark *events, int count)
+{
+	Rows *lines = fetch_lines(options.format->query, events, count);
+	bool one_by_one = has_failed_to_convert(lines);
+	int row = 0;
 
 	for (int i = 0; i < count; i++)
 	{
 		const char *id;
 
+		if (one_by_one)
+		{
+			lines = fetch_one(&events[i]);
+			row = 0;
+		}
+		if (lines == NULL)
+			return false;
 		while ((id = db_value(lines, row, LINE_ID)) != NULL &&
 			   strtoll(id, NULL, 10) == events[i].id)
 			if (!deliver(id, db_value(lines, row++, LINE_TEXT)))
@@ -298,13 +336,19 @@ keep_watching(void)
 static void
 find_position(void)
 {
-	bool is_known = options.state_file != NULL &&
-					position_load(&position, options.state_file);
+	bool is_known = false;
 	const char *problem = db_extension_problem();
 
+	if (options.state_file != NULL)
+	{
+		position_lock(options.state_file);
+		is_known = position_load(&position, options.state_file);
+	}
 	if (problem == NULL)
 		problem = is_known || options.from_start ? backlog_check_rights() :
 												   backlog_skip(&position);
+	if (problem == NULL)
+		problem = backlog_check_database(&position);
 	if (problem != NULL)
 		pg_fatal("%s", problem);
 	save_position();

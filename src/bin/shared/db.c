@@ -354,6 +354,15 @@ db_has_reported(void)
 	return has_reported;
 }
 
+/* Whether the last failure has this SQLSTATE, or one that starts so. */
+bool
+db_error_is(const char *sqlstate)
+{
+	const char *found = error_field(PG_DIAG_SQLSTATE);
+
+	return found != NULL && strncmp(found, sqlstate, strlen(sqlstate)) == 0;
+}
+
 /*
  * Whether a retry may get past the last failure: it was a lost connection, a
  * conflict, a lack of resources, a timeout or a lock.
@@ -362,10 +371,9 @@ bool
 db_error_is_transient(void)
 {
 	static const char *const prefixes[] = {"08", "40", "53", "57", "55P03"};
-	const char *sqlstate = error_field(PG_DIAG_SQLSTATE);
 
-	for (int i = 0; sqlstate != NULL && i < lengthof(prefixes); i++)
-		if (strncmp(sqlstate, prefixes[i], strlen(prefixes[i])) == 0)
+	for (int i = 0; i < lengthof(prefixes); i++)
+		if (db_error_is(prefixes[i]))
 			return true;
 	return !db_is_connected();
 }

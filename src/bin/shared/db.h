@@ -33,6 +33,7 @@ extern Rows *db_query(const char *sql, ...) __attribute__((sentinel));
 extern const char *db_error(void);
 extern const char *db_error_hint(void);
 extern const char *db_error_context(void);
+extern bool db_error_is(const char *sqlstate);
 extern bool db_error_is_transient(void);
 extern void db_report(const char *what);
 extern bool db_has_reported(void);

@@ -156,11 +156,8 @@ encoding_encode(const char *text, TextEncoding encoding)
 	return bytes;
 }
 
-/*
- * Any bytes as valid UTF-8 for a report, with \xNN for each byte that is not.
- */
-char *
-encoding_printable(const char *bytes, int length)
+static char *
+escape_invalid(const char *bytes, int length, const char *backslash)
 {
 	StringInfo text = pool_buffer();
 
@@ -173,10 +170,26 @@ encoding_printable(const char *bytes, int length)
 		if (step > 0)
 			appendBinaryStringInfo(text, bytes + at, step);
 		else
-			appendStringInfo(text, "\\x%02x", (uint8) bytes[at]);
+			appendStringInfo(text, "%sx%02x", backslash, (uint8) bytes[at]);
 		at += Max(step, 1);
 	}
 	return text->data;
+}
+
+/*
+ * Any bytes as valid UTF-8 for a report, with \xNN for each byte that is not.
+ */
+char *
+encoding_printable(const char *bytes, int length)
+{
+	return escape_invalid(bytes, length, "\\");
+}
+
+/* Likewise for JSON, whose strings may have any bytes. */
+char *
+encoding_mend_json(const char *json)
+{
+	return escape_invalid(json, strlen(json), "\\\\");
 }
 
 /* Appends the text as a JSON string, made printable, or NULL as JSON's null. */

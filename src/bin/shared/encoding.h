@@ -20,6 +20,7 @@ extern char *encoding_decode(const char *bytes, int length,
 							 TextEncoding *encoding);
 extern StringInfo encoding_encode(const char *text, TextEncoding encoding);
 extern char *encoding_printable(const char *bytes, int length);
+extern char *encoding_mend_json(const char *json);
 extern void encoding_append_json(StringInfo json, const char *text);
 
 #endif /* SHARED_ENCODING_H */

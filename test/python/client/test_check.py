@@ -24,7 +24,7 @@ def test_text_has_the_place_verdict_lock_and_safer_steps(check):
         'm/2.sql:3: allow: lock on table "public.item", which blocks writes'
         ' during the build of index "by_amount" on (amount)',
         "    lock: ShareLock on public.item (16 kB), while it is scanned"]
-    assert lines[4] == "    safer:"
+    assert lines[4] == "    safer, outside a transaction:"
     assert "        CREATE INDEX CONCURRENTLY by_amount" in result.stdout
     assert lines[-1] == "2 files: 1 finding needs a decision"
     assert check.db.owner.columns("item") == ["id", "qty", "note"]
@@ -128,10 +128,10 @@ def test_the_rows_of_a_copy_end_with_its_file(check):
                                    ("m/2.sql:5", "add_column", "allow")]
 
 
-def test_a_set_lasts_until_the_end_of_its_file(check):
+def test_a_set_is_taken_to_end_with_its_file(check):
     check.db.owner.run("CREATE SCHEMA other; CREATE TABLE other.item (id int)")
     check.write({"m/1.sql": "SET search_path = other;\n" + ADD,
-                 "m/2.sql": ADD})
+                 "m/2.sql": "ALTER TABLE item ADD more int"})
     assert [found["table_name"] for found in check.report("m")["findings"]
             ] == ["other.item", "public.item"]
 
@@ -248,6 +248,7 @@ def test_a_viewer_checks_and_proposes_for_the_owner(check, viewer):
             ("1.sql:1", "rename_column", "confirm")]
     assert check.errors("--propose", "1.sql", user=viewer) == [
         ("1.sql", 1, "must be owner of table item")]
+    assert "--role" in check.run("--propose", "1.sql", user=viewer).stderr
     assert check.db.pending() == []
     check.run("--propose", "--role=app", "1.sql", user=viewer)
     assert check.db.admin.run(
@@ -271,3 +272,20 @@ def test_a_role_is_judged_with_its_own_search_path(check, viewer):
     assert tables() == ["other.item"] * 2
     assert tables(env={**db.server.env, "PGOPTIONS": "-c search_path=public"}
                   ) == ["public.item"] * 2
+
+
+def test_a_role_that_becomes_another_at_its_login(check, viewer):
+    db = check.db
+    db.owner.run("CREATE SCHEMA app; CREATE TABLE app.pay (amt bigint)")
+    db.admin.run("CREATE ROLE acts_as_app LOGIN NOINHERIT IN ROLE app;"
+                 " ALTER ROLE acts_as_app SET role = app")
+    sql = "ALTER TABLE IF EXISTS pay ALTER amt TYPE int"
+    [found] = check.report("--propose", "--role=acts_as_app", "-", input=sql,
+                           user=viewer)["findings"]
+    assert (found["table_name"], found["verdict"]) == ("app.pay", "block")
+    db.approve(found["proposal_id"])
+    db.session("acts_as_app").run(sql)
+
+    db.admin.run("REVOKE app FROM acts_as_app")
+    assert check.errors("--role=acts_as_app", "-", input=ADD, user=viewer
+                        ) == [("-", 1, "must be owner of table item")]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 from contextlib import ExitStack
 from functools import partial
@@ -243,6 +244,30 @@ def test_a_damaged_state_file_is_left_alone(db, once, tmp_path):
         assert state.read_text() == text
 
 
+def test_a_state_file_serves_one_watch_at_a_time(db, start, once):
+    watcher = start(db, "--state-file=state")
+    with pytest.raises(RuntimeError, match="in use by another watch"):
+        once(db)
+    watcher.stop()
+    assert once(db) == []
+
+
+@pytest.mark.parametrize("encoding, byte", [("SQL_ASCII", "e9"),
+                                            ("WIN1252", "81")])
+def test_an_event_that_has_no_form_in_utf8(cluster, once, encoding, byte):
+    with Database.create(cluster, options="TEMPLATE template0 LOCALE 'C'"
+                         f" ENCODING '{encoding}'") as db:
+        db.owner.run(ITEM)
+        once(db)
+        db.owner.run("SET client_encoding = 'UTF8'")
+        for name in ("E'a'", f"E'b\\x{byte}'", "convert_from('\\x63c3a9',"
+                     " 'UTF8')"):
+            db.owner.run("DO $$BEGIN EXECUTE 'ALTER TABLE item ADD '"
+                         f" || quote_ident({name}) || ' int'; END$$")
+        assert once(db) == ["a", f"b\\x{byte}", "c\u00e9"]
+        assert once(db) == []
+
+
 def test_a_restart_and_a_failover_that_loses_events(installation, start):
     standby = Server(installation)
     try:
@@ -311,13 +336,18 @@ def test_a_dump_restored_where_transaction_ids_repeat(
         assert once(copy) == ["slow"]
 
 
-def test_an_older_dump_that_is_restored_meanwhile(db, once):
+def test_an_older_dump_that_is_restored_meanwhile(db, once, tmp_path):
     once(db)
     add(db.owner, "a")
     dump = db.server.run("pg_dump", db.name).stdout
     add(db.owner, "lost")
     assert once(db) == ["a", "lost"]
     with Database.create(db.server) as copy:
+        with pytest.raises(RuntimeError, match="is of another database"):
+            once(copy)
+        assert once(db) == []
+        state = tmp_path / "state"
+        state.write_text(re.sub("database .*\n", "", state.read_text()))
         assert once(copy) == []
         db.server.sql(dump, copy.name)
         add(copy.owner, "b")

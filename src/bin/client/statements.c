@@ -1,26 +1,30 @@
 /*
- * autocommit.c
- *	  Spells out the commits of a script that runs without a transaction.
+ * statements.c
+ *	  Follows the transactions of a script from statement to statement.
  *
- * explain() takes a script as one transaction, up to each COMMIT in it. psql's
- * own scanner says where the statements end.
+ * psql's own scanner says where the statements end.
  */
 #include "postgres_fe.h"
+
+#include <fnmatch.h>
 
 #include "common/logging.h"
 #include "fe_utils/psqlscan.h"
 #include "mb/pg_wchar.h"
 
 #include "shared/text.h"
-#include "autocommit.h"
 #include "source.h"
+#include "statements.h"
+
+/* Enough to tell what kind of statement it is. */
+#define LEADING_WORDS 12
 
 typedef struct Scan
 {
 	PsqlScanState scanner;
 	PQExpBuffer text; /* all that has been read, with its commits */
 	size_t statement; /* where the present one starts in that */
-	bool in_block; /* after the script's own BEGIN */
+	Statements found; /* so far */
 	bool in_rows; /* after a COPY FROM STDIN */
 } Scan;
 
@@ -53,19 +57,66 @@ starts_with(const char *statement, const char *keyword)
 		   !text_is_word_byte(statement[length]);
 }
 
+/* Whether the server refuses it in a transaction block, with SQLSTATE 25001. */
+static bool
+must_run_alone(const char *statement)
+{
+	static const char *const patterns[] = {
+		"create index concurrently *",
+		"create unique index concurrently *",
+		"drop index concurrently *",
+		"reindex * concurrently *",
+		"alter table * detach partition * concurrently ",
+		"vacuum *",
+	};
+	size_t mark = pool_mark();
+	StringInfo words = pool_buffer();
+	bool found = false;
+
+	for (int i = 0; i < LEADING_WORDS && *statement != '\0'; i++)
+	{
+		while (text_is_word_byte(*statement))
+			appendStringInfoChar(words, pg_ascii_tolower(*statement++));
+		appendStringInfoChar(words, ' ');
+		statement = first_word(statement);
+	}
+	for (int i = 0; i < lengthof(patterns); i++)
+		found |= fnmatch(patterns[i], words->data, 0) == 0;
+	pool_release(mark);
+	return found;
+}
+
+static void
+note_statement(Scan *scan, const char *statement)
+{
+	Statements *found = &scan->found;
+	int line;
+
+	found->count += *statement != '\0';
+	if (!must_run_alone(statement))
+		return;
+	line = text_line_at(scan->text->data, statement - scan->text->data);
+	if (found->lone_line == 0)
+		found->lone_line = line;
+	if (found->misplaced_line == 0 && found->ends_in_block)
+		found->misplaced_line = line;
+}
+
 static void
 end_statement(Scan *scan)
 {
 	const char *statement = first_word(scan->text->data + scan->statement);
+	bool *in_block = &scan->found.ends_in_block;
 
+	note_statement(scan, statement);
 	scan->in_rows |=
 		starts_with(statement, "copy") && text_has_word(statement, "stdin");
 	if (starts_with(statement, "begin") || starts_with(statement, "start"))
-		scan->in_block = true;
+		*in_block = true;
 	else if (starts_with(statement, "commit") || starts_with(statement, "end"))
-		scan->in_block = text_has_word(statement, "chain") &&
-						 !text_has_word(statement, "no");
-	else if (!scan->in_block)
+		*in_block = text_has_word(statement, "chain") &&
+					!text_has_word(statement, "no");
+	else if (!*in_block)
 		appendPQExpBufferStr(scan->text, "COMMIT;");
 	scan->statement = scan->text->len;
 }
@@ -104,14 +155,15 @@ scan_line(Scan *scan, const char *line, int length)
 }
 
 /*
- * Appends the script with a COMMIT after each statement that is outside BEGIN
- * and COMMIT. Everything stays on its line.
+ * Reads a script that starts inside a transaction block, or outside. In the
+ * copy with commits, everything stays on its line.
  */
-void
-autocommit_append(StringInfo out, const char *sql)
+Statements
+statements_scan(const char *sql, bool in_block)
 {
 	static const PsqlScanCallbacks no_variables = {0};
-	Scan scan = {psql_scan_create(&no_variables), createPQExpBuffer()};
+	Scan scan = {psql_scan_create(&no_variables), createPQExpBuffer(),
+				 .found.ends_in_block = in_block};
 	const char *line;
 
 	/* The scanner drops comments and blanks while its buffer is empty. */
@@ -132,7 +184,9 @@ autocommit_append(StringInfo out, const char *sql)
 		if (PQExpBufferBroken(scan.text))
 			pg_fatal("out of memory");
 	}
-	appendStringInfoString(out, scan.text->data);
+	note_statement(&scan, first_word(scan.text->data + scan.statement));
+	scan.found.autocommitted = pool_printf("%s", scan.text->data);
 	destroyPQExpBuffer(scan.text);
 	psql_scan_destroy(scan.scanner);
+	return scan.found;
 }
