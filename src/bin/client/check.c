@@ -304,7 +304,7 @@ open_session(void)
 static void
 check_syntax(const char *path, const char *sql)
 {
-	Script alone = {0};
+	Script alone = {pool_buffer()};
 
 	script_add_file(&alone, path, (Deployed){pool_printf("SELECT;%s", sql)});
 	if (db_is_connected() && explain(alone.text->data) == NULL &&
@@ -354,7 +354,7 @@ static Vector
 read_files(const Vector *migrations)
 {
 	Vector files = {0};
-	bool all_empty = true;
+	bool all_empty = migrations->length > 0;
 
 	for (int i = 0; i < migrations->length; i++)
 	{
@@ -394,7 +394,7 @@ between_files(const Tool *one, const Tool *next, const char *settings,
 static Script
 join_files(const Vector *files, const char *settings, bool other_way)
 {
-	Script script = {0};
+	Script script = {pool_buffer()};
 
 	for (int i = 0; i < files->length; i++)
 	{

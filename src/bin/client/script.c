@@ -30,8 +30,6 @@ typedef struct Part
 static void
 append(Script *script, const char *sql)
 {
-	if (script->text == NULL)
-		script->text = pool_buffer();
 	appendStringInfoString(script->text, sql);
 	script->line_ends += text_line_at(sql, strlen(sql)) - 1;
 }

@@ -8,7 +8,7 @@
 #include "report.h"
 #include "sections.h"
 
-/* All zeroes is an empty one. */
+/* An empty one has an empty buffer, and otherwise zeroes. */
 typedef struct Script
 {
 	StringInfo text;

@@ -18,7 +18,7 @@
 #define GAP "[ \t]*"
 #define DBMATE "^--" GAP "migrate:"
 #define GOOSE(words) "^--" GAP "\\+goose[ \t]+" words GAP "$"
-#define SQL_MIGRATE(words) "^-- \\+migrate " GAP words "([ \t]|$)"
+#define SQL_MIGRATE(words) ("^-- \\+migrate " GAP words "([ \t]|$)")
 #define NODE(word) "^" GAP "--[- \t]*" word "[ \t]+migration"
 
 /* clang-format off */
@@ -45,7 +45,7 @@ static const Tool tools[] = {
 		[MARKER_NO_TRANSACTION] = SQL_MIGRATE("Up.*[ \t]notransaction")}},
 	[TOOL_TERN] = {
 		TRANSACTION_PER_FILE, SETTINGS_RESET, .markers = {
-		[MARKER_DOWN] = "^" GAP "---- create above / drop below ----",
+		[MARKER_DOWN] = "^[ \t]*---- create above / drop below ----",
 		[MARKER_NO_TRANSACTION] = "^---- tern: disable-tx ----$"}},
 	[TOOL_ATLAS] = {.markers = {
 		[MARKER_NO_TRANSACTION] = "^--" GAP "atlas:txmode +none" GAP "$"}},

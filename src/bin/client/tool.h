@@ -60,11 +60,11 @@ typedef struct Tool
 {
 	Transaction transaction;
 	Settings settings;
+	ToolName name; /* set by tool_of() */
 	bool sends_one_string; /* for a whole file or section */
 	bool has_sections; /* each up marker begins a migration of its own */
 	bool ignores_case; /* in markers */
 	const char *markers[MARKER_COUNT]; /* regular expressions, or NULL */
-	ToolName name; /* set by tool_of() */
 } Tool;
 
 extern Tool tool_of(ToolName name, const char *text);
