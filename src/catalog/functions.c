@@ -3,8 +3,9 @@
  *	  The definitions of users' functions, as texts that can be compared.
  *
  * They come out the same from the catalog as from the statement that is going
- *to create the function. Where a statement has more to it than is read here,
- *such as an argument's default, they differ, which is the safe way to be wrong.
+ * to create the function. Where a statement has more to it than is read here,
+ * such as an argument's default, they differ, which is the safe way to be
+ * wrong.
  */
 #include "postgres.h"
 

@@ -85,17 +85,20 @@ typedef struct CatalogOverlay
 	List *(*index_columns)(Oid index);
 	IndexShape *(*index_shape)(Oid index);
 
-	/* The ANDed clauses of a check constraint, resolved. Some may be missing.
+	/*
+	 * The ANDed clauses of a check constraint, resolved. Some may be missing.
 	 */
 	List *(*check_clauses)(Oid constraint);
 
-	/* Partitions. A key is a list of resolved expressions, or NIL if unknown.
+	/*
+	 * Partitions. A key is a list of resolved expressions, or NIL if unknown.
 	 */
 	List *(*partition_key)(const Table *parent);
 	PartitionBoundSpec *(*partition_bound)(const Table *partition);
 	Oid (*default_partition)(const Table *parent);
 
-	/* The strongest lock, from SHARE up, that the transaction has, or NoLock.
+	/*
+	 * The strongest lock, from SHARE up, that the transaction has, or NoLock.
 	 */
 	LOCKMODE (*blocking_lock)(const Table *table);
 

@@ -464,7 +464,8 @@ report_commit(void *argument)
 	report_earlier(argument, verdicts);
 }
 
-/* Safer steps would part a key's addition from its drop, and make it a change.
+/*
+ * Safer steps would part a key's addition from its drop, and make it a change.
  */
 static void
 follow_keys(Reading *reading, Capture *capture)

@@ -220,7 +220,8 @@ decide_or_wait(Node *statement, bool looks_ahead)
 	if (!wait_is_wanted())
 		return decide(&decision);
 
-	/* By its own turn, a later statement may hold locks and be unable to wait.
+	/*
+	 * By its own turn, a later statement may hold locks and be unable to wait.
 	 */
 	decision.may_wait_ahead = true;
 	wait = wait_prepare(statement);

@@ -122,7 +122,8 @@ preview_of(char **proposal, List *changes)
 					   .shows_literals =
 						   is(proposal[PROPOSAL_SHOWS_LITERALS], "t")};
 
-	/* Where that is not known, it is for those with the role's rights to try.
+	/*
+	 * Where that is not known, it is for those with the role's rights to try.
 	 */
 	preview.is_from_another_role =
 		is_authors ? is(is_authors, "f") :

@@ -363,7 +363,8 @@ takeover_after_create(const Node *statement)
 						  source.string, source.location, source.length)));
 }
 
-/* Refuse, or else log, the drops of some AbsentKeys that are changes after all.
+/*
+ * Refuse, or else log, the drops of some AbsentKeys that are changes after all.
  */
 static void
 give_up_keys(List *keys)

@@ -89,7 +89,8 @@ log_change(const Change *change, const char *statement)
 	int64 table_id = change->known_as ? record_find_table(change->known_as) : 0;
 	StringInfoData detail;
 
-	/* The drop of a replaced table is in the history of the name that it had.
+	/*
+	 * The drop of a replaced table is in the history of the name that it had.
 	 */
 	if (table_id == 0)
 		table_id = change->table_id;

@@ -197,7 +197,8 @@ note_replaced_function(Entry *entry, Oid function)
 	return true;
 }
 
-/* Whether the statement itself made an object, or the gate did on its behalf.
+/*
+ * Whether the statement itself made an object, or the gate did on its behalf.
  */
 static bool
 is_users(const Entry *entry, const ObjectAddress *address)
@@ -211,7 +212,8 @@ is_users(const Entry *entry, const ObjectAddress *address)
 	return entry->has_mappings && address->classId == ConstraintRelationId;
 }
 
-/* Note an object or a column that has just been made, and is not yet visible.
+/*
+ * Note an object or a column that has just been made, and is not yet visible.
  */
 void
 objects_note_created(Entry *entry, const ObjectAddress *address)
@@ -279,7 +281,8 @@ add_dropped(Entry *entry, const Definition *definition)
 	entry_end_item(entry);
 }
 
-/* Note an object as dropped that the statement is going to take over or move.
+/*
+ * Note an object as dropped that the statement is going to take over or move.
  */
 void
 objects_note_replaced(Entry *entry, Oid classid, Oid oid)

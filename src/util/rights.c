@@ -110,7 +110,8 @@ was_granted_scopes(Oid role)
 	return found;
 }
 
-/* Like any privilege, a grant counts as last committed, whatever the snapshot.
+/*
+ * Like any privilege, a grant counts as last committed, whatever the snapshot.
  */
 static bool
 has_scope_over(Oid role, const Scope *wanted)

@@ -254,7 +254,8 @@ schemaevo_scope_rank(PG_FUNCTION_ARGS)
 	PG_RETURN_INT32(scope_rank(scope));
 }
 
-/* Compares two names of patterns from one end, up to the first star in either.
+/*
+ * Compares two names of patterns from one end, up to the first star in either.
  */
 static bool
 ends_agree(const uint16 *a, const uint16 *b, int count, int step)

@@ -251,7 +251,8 @@ adopt_setting(const char *name, StringInfo again)
 	return rows != NULL;
 }
 
-/* Follows ALTER ROLE ... SET role, which a login ignores if it lacks the right.
+/*
+ * Follows ALTER ROLE ... SET role, which a login ignores if it lacks the right.
  */
 static bool
 adopt_role(void)
@@ -507,7 +508,8 @@ report_doubts(const Vector *others, const Vector *findings)
 	}
 }
 
-/* The last statement files all the proposals, so after an error there are none.
+/*
+ * The last statement files all the proposals, so after an error there are none.
  */
 static void
 check_migrations(const Vector *migrations)

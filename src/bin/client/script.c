@@ -91,7 +91,8 @@ script_is_one_string(const Script *script, int line)
 		->is_one_string[script_place(script, line).line - 1];
 }
 
-/* Where a line of the script is. One after a file counts as that file's last.
+/*
+ * Where a line of the script is. One after a file counts as that file's last.
  */
 Place
 script_place(const Script *script, int line)
