@@ -317,7 +317,7 @@ check_syntax(const char *path, const char *sql)
 static Tool
 choose_tool(const Migration *migration, const char *text)
 {
-	Tool tool = tool_of(migration->tool, text);
+	Tool tool = tool_of(migration->tool, migration->path, text);
 
 	tool.sends_one_string |= options.one_string;
 	if (options.single_transaction)
@@ -347,7 +347,8 @@ read_file(const Migration *migration)
 			.place = {file->path},
 			.action = "unknown",
 			.change_class = "unknown",
-			.note = "it is not SQL, so later files are judged without it"});
+			.note =
+				"its name is not that of an SQL file, so later files are judged without it; if it is SQL, give it on standard input"});
 	return file;
 }
 
@@ -442,23 +443,18 @@ finding_in(const Script *script, const Rows *rows, int row, int line)
 	finding.needs_one_string = finding.table_name == NULL &&
 							   finding.change_class == NULL &&
 							   !script_is_one_string(script, line);
+	if (finding.needs_one_string)
+		finding.note =
+			pool_printf("%s; if it will be, give --one-string", finding.note);
 	return finding;
 }
 
-/* Returns the script's Findings, or reports an error. */
+/* The Findings in a script's rows, which are NULL after an error. */
 static Vector
-judge(const Script *script, bool proposes)
+findings_in(const Script *script, const Rows *rows)
 {
-	Rows *rows = (proposes ? propose : explain)(script->text->data);
 	Vector findings = {0};
 
-	if (rows == NULL)
-		script_report_error(
-			script,
-			proposes && options.role == NULL &&
-					db_error_is(INSUFFICIENT_PRIVILEGE) ?
-				"A proposal serves one role. Name the one that will deploy with --role." :
-				NULL);
 	for (int row = 0; rows != NULL && row < rows->count; row++)
 	{
 		int line = (int) strtol(db_value(rows, row, ROW_LINE), NULL, 10);
@@ -471,6 +467,22 @@ judge(const Script *script, bool proposes)
 			vector_append(&findings, finding);
 	}
 	return findings;
+}
+
+/* Returns the script's Findings, or reports an error. */
+static Vector
+judge(const Script *script)
+{
+	Rows *rows = (options.propose ? propose : explain)(script->text->data);
+
+	if (rows == NULL)
+		script_report_error(
+			script,
+			options.propose && options.role == NULL &&
+					db_error_is(INSUFFICIENT_PRIVILEGE) ?
+				"A proposal serves one role. Name the one that will deploy with --role." :
+				NULL);
+	return findings_in(script, rows);
 }
 
 /* Whether one of them says the same, or fails the check on that line anyway. */
@@ -490,7 +502,11 @@ is_covered(const Finding *other, const Vector *findings)
 	return false;
 }
 
-/* What would need a decision only if the files were run the other way. */
+/*
+ * What would need a decision only if the files were run the other way. What
+ * would fail that way, as all does after pg_dump's empty search path, only
+ * shows that they are not.
+ */
 static void
 report_doubts(const Vector *others, const Vector *findings)
 {
@@ -498,7 +514,8 @@ report_doubts(const Vector *others, const Vector *findings)
 	{
 		Finding doubt = *(Finding *) others->items[i];
 
-		if (report_is_safe(&doubt) || is_covered(&doubt, findings))
+		if (report_is_safe(&doubt) || strcmp(doubt.action, "unknown") == 0 ||
+			is_covered(&doubt, findings))
 			continue;
 		doubt.note = pool_printf(
 			"it depends on how the tool runs the files; possibly %s: %s",
@@ -529,10 +546,8 @@ check_migrations(const Vector *migrations)
 	script = join_files(&files, settings, false);
 	other_way = join_files(&files, settings, true);
 	if (strcmp(script.text->data, other_way.text->data) != 0)
-		others = judge(&other_way, false);
-	if (report_has_errors())
-		return;
-	findings = judge(&script, options.propose);
+		others = findings_in(&other_way, explain(other_way.text->data));
+	findings = judge(&script);
 	if (report_has_errors())
 		return;
 	for (int i = 0; i < findings.length; i++)

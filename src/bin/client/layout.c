@@ -308,7 +308,8 @@ layout_add(Vector *migrations, const char *path, bool as_in_folder)
 			report_error((Place){path}, "folder has no migrations", NULL);
 	}
 	else if (is_not_deployed(path) ||
-			 (as_in_folder && !is_migration(text_base_name(path))))
+			 (as_in_folder && S_ISREG(status.st_mode) &&
+			  !is_migration(text_base_name(path))))
 		pg_log_info("skipping \"%s\", which a deploy does not run", path);
 	else
 		vector_append(migrations, describe_file(path));

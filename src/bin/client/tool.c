@@ -12,6 +12,7 @@
 #include "common/logging.h"
 
 #include "shared/pool.h"
+#include "shared/text.h"
 #include "source.h"
 #include "tool.h"
 
@@ -27,7 +28,7 @@ static const Tool tools[] = {
 		TRANSACTION_PER_FILE, SETTINGS_KEPT,
 		.sends_one_string = true, .has_sections = true, .markers = {
 		[MARKER_UP] = DBMATE "up([ \t]|$)",
-		[MARKER_DOWN] = DBMATE "down(" GAP "|[ \t]+[^ \t]+)$",
+		[MARKER_DOWN] = DBMATE "down([ \t]+[^ \t]+)?" GAP "$",
 		[MARKER_NO_TRANSACTION] = DBMATE "up.*[ \t]transaction:false([ \t]|$)"}},
 	[TOOL_GOOSE] = {
 		TRANSACTION_PER_FILE, .ignores_case = true, .markers = {
@@ -112,8 +113,13 @@ has_marker(ToolName name, Marker marker, const char *text)
 
 /* A tool that has an up marker obeys no other without it. */
 static bool
-is_written_for(ToolName name, const char *text)
+is_written_for(ToolName name, const char *path, const char *text)
 {
+	size_t digits = strspn(text_base_name(path), "0123456789");
+
+	/* Its markers read like prose, so it takes one of its timestamps too. */
+	if (name == TOOL_NODE_PG_MIGRATE && digits != 13 && digits != 17)
+		return false;
 	if (tools[name].markers[MARKER_UP] != NULL)
 		return has_marker(name, MARKER_UP, text);
 	return has_marker(name, MARKER_DOWN, text) ||
@@ -125,12 +131,12 @@ is_written_for(ToolName name, const char *text)
  * Only if that is TOOL_UNKNOWN can its comments tell the tool.
  */
 Tool
-tool_of(ToolName name, const char *text)
+tool_of(ToolName name, const char *path, const char *text)
 {
 	Tool tool;
 
 	for (int i = 0; name == TOOL_UNKNOWN && i < TOOL_UNKNOWN; i++)
-		if (is_written_for(i, text))
+		if (is_written_for(i, path, text))
 			name = i;
 	tool = tools[name];
 	tool.name = name;

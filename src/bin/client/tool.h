@@ -67,7 +67,7 @@ typedef struct Tool
 	const char *markers[MARKER_COUNT]; /* regular expressions, or NULL */
 } Tool;
 
-extern Tool tool_of(ToolName name, const char *text);
+extern Tool tool_of(ToolName name, const char *path, const char *text);
 extern bool tool_marks(ToolName name, Marker marker, const char *line);
 
 #endif /* CLIENT_TOOL_H */

@@ -88,7 +88,7 @@ def test_sqitch_follows_its_plan(check):
 @pytest.mark.parametrize("up, down", [
     ("-- migrate:up", "-- migrate:down"),
     ("-- +goose Up", "--  +goose  down"),
-    ("-- Up Migration", " --- down  migration"),
+    ("-- migrate:up", "-- migrate:down transaction:false "),
     ("-- +migrate Up", "-- +migrate Down notransaction")])
 def test_a_down_section_is_left_out(check, up, down):
     for end in ("\n", "\r\n", "\r"):
@@ -123,6 +123,22 @@ def test_a_comment_that_only_resembles_a_marker_hides_nothing(check):
     ) == [("-", 4, "this is a second down marker")]
 
 
+@pytest.mark.parametrize("name, classes", [
+    ("1700000000000_a.sql", ["add_column"]),
+    ("1_a.sql", ["add_column", "narrow_type"])])
+def test_prose_is_a_marker_only_to_node_pg_migrate(check, name, classes):
+    check.write({name: f"-- Up migration\n{ADD} --- down  migration\n{DOWN}"})
+    assert check.classes(name) == classes
+
+
+def test_a_dump_can_be_the_first_migration(check):
+    check.write({
+        "m/1.sql": "SELECT pg_catalog.set_config('search_path', '', false);\n"
+                   "CREATE TABLE public.account (id int);",
+        "m/2.sql": "ALTER TABLE account ADD n int; CREATE TABLE later ();"})
+    assert check.classes("m") == ["add_column"]
+
+
 def test_what_makes_one_transaction(check):
     both = ADD + DROP
     for number, (files, expected) in enumerate((
@@ -140,8 +156,8 @@ def test_what_makes_one_transaction(check):
             ({"1.sql": f"-- no-transaction\n{both}"}, TOGETHER),
             ({"1.sql": f"-- atlas:txmode none\n\n{both}"}, APART),
             ({"1.sql": f"---- tern: disable-tx ----\n{both}"}, APART),
-            ({"1.sql": f"-- Up Migration\n{ADD}",
-              "2.sql": f"-- Up Migration\n{DROP}"}, TOGETHER),
+            ({"1700000000001_a.sql": f"-- Up Migration\n{ADD}",
+              "1700000000002_b.sql": f"-- Up Migration\n{DROP}"}, TOGETHER),
             ({"1.sql": f"-- migrate:up\n{both}"
                        "-- migrate:down transaction:false"}, TOGETHER),
             ({"1.sql": f"-- migrate:up\n{ADD}-- migrate:down\n"
