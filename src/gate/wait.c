@@ -70,6 +70,12 @@ enum
 };
 
 /*
+ * When the client's message began that has already waited in vain for a likely
+ * refusal. It does not wait a second time when it gets to that statement.
+ */
+static TimestampTz waited_out_in = 0;
+
+/*
  * Whether a held statement is to wait if it can. One that is run for somebody
  * else, as by apply() or a subscription, never is.
  */
@@ -324,8 +330,11 @@ wait_for_decisions(ApprovalWait *wait, List *refusals)
 	if ((obstacle = wait_obstacle()) != NULL)
 		hold_report(ERROR, refusals, did_not_wait(obstacle));
 	if (wait->deadline == 0)
-		wait->deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
-													 schemaevo_approval_wait);
+		wait->deadline = TimestampTzPlusMilliseconds(
+			GetCurrentTimestamp(),
+			waited_out_in == GetCurrentStatementStartTimestamp() ?
+				0 :
+				schemaevo_approval_wait);
 
 	set_waiting(refusals, true);
 	run_and_let_go(announce, refusals);
@@ -336,7 +345,11 @@ wait_for_decisions(ApprovalWait *wait, List *refusals)
 	set_waiting(undecided, false);
 
 	if (GetCurrentTimestamp() >= wait->deadline)
+	{
 		time_out(undecided);
+		if (undecided != NIL)
+			waited_out_in = GetCurrentStatementStartTimestamp();
+	}
 	AcceptInvalidationMessages();
 	wait->policy_version = policy_version();
 }
