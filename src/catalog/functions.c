@@ -176,7 +176,7 @@ static FunctionDef *
 read_function(HeapTuple tuple)
 {
 	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(tuple);
-	FunctionDef *def = palloc(sizeof(FunctionDef));
+	FunctionDef *def = palloc0(sizeof(FunctionDef));
 	Traits traits = {
 		.language = get_language_name(form->prolang, false),
 		.result = form->prorettype,

@@ -193,7 +193,7 @@ def test_counts_are_those_of_the_statement(db, name):
             db.owner.connection.server_version < 170000):
         pytest.skip("needs PostgreSQL 17")
     if "icu" in setup and not db.owner.count("pg_collation",
-                                             "collprovider = 'i'"):
+                                             "collname = 'und-x-icu'"):
         pytest.skip("needs ICU")
     db.owner.run(setup)
     statement = f"ALTER TABLE t {commands}"
