@@ -7,5 +7,14 @@ CREATE TABLE schemaevo._journal (
     started_at timestamptz NOT NULL,
     ended_at timestamptz NOT NULL,
     change_ids bigint[] NOT NULL,
-    statements json  -- see sql/functions/undo/statements.sql; null once the log has been pruned
+    statements json,  -- see sql/functions/undo/statements.sql; null once the log has been pruned
+    left_objects json  -- see sql/functions/undo/left.sql; null if they could not be read
 );
+
+-- The roles that ran a journal's statements.
+CREATE TABLE schemaevo._journal_role (
+    journal_id bigint NOT NULL,
+    role_id schemaevo._role
+);
+CREATE INDEX ON schemaevo._journal_role (journal_id);
+ALTER TABLE schemaevo._journal_role REPLICA IDENTITY FULL;

@@ -76,6 +76,11 @@ run_reading(void *argument)
 
 	(void) set_config_option("lock_timeout", "1", PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_LOCAL, true, 0, false);
+
+	/* These look up a few catalog rows, which costs less than planning. */
+	(void) set_config_option("plan_cache_mode", "force_generic_plan",
+							 PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL, true,
+							 0, false);
 	reading->result =
 		store_value(reading->query, 2, reading->first, reading->second);
 }

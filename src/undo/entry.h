@@ -23,10 +23,12 @@ typedef struct Entry
 {
 	MemoryContext context;
 	Node *statement;
+	Oid role; /* that runs it */
 	EntryPhase phase;
 	bool has_changes; /* for the log */
 	bool is_watched; /* what it creates and drops is noted */
 	bool is_understood; /* the items will reverse all of it */
+	bool leaves_objects; /* that the script will drop or replace */
 	StringInfoData items; /* the elements of a JSON array */
 
 	/* For objects.c. */
@@ -44,6 +46,8 @@ typedef struct Entry
 	Oid old_namespace;
 	char *facts_wanted; /* the argument of _read_facts() */
 	char *facts; /* as they were before it */
+	char *view_steps; /* of the view that it replaces */
+	int view_columns; /* how many that had */
 	char *recipes; /* of the columns that a mapping may use up */
 } Entry;
 

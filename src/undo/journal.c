@@ -15,6 +15,7 @@
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
+#include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -46,10 +47,27 @@ enum
 	JOURNAL_ENDED_AT,
 	JOURNAL_CHANGE_IDS,
 	JOURNAL_STATEMENTS,
+	JOURNAL_LEFT_OBJECTS,
 	JOURNAL_NATTS
 };
 
-/* The Entries of the running statements, and the JSON of those that ran. */
+/* The columns of schemaevo._journal_role. */
+enum
+{
+	JOURNAL_ROLE_JOURNAL_ID,
+	JOURNAL_ROLE_ROLE_ID,
+	JOURNAL_ROLE_NATTS
+};
+
+/* What stays of an Entry once its statement has run. */
+typedef struct Finished
+{
+	char *items; /* a JSON array */
+	Oid role;
+	bool leaves_objects;
+} Finished;
+
+/* The Entries of the running statements, and the Finished of those that ran. */
 static XactStack running;
 static XactStack finished;
 
@@ -87,6 +105,7 @@ journal_open(Node *statement)
 	entry = palloc0(sizeof(Entry));
 	entry->context = context;
 	entry->statement = statement;
+	entry->role = GetUserId();
 	initStringInfo(&entry->items);
 	MemoryContextSwitchTo(old);
 	xact_push(&running, entry);
@@ -324,9 +343,27 @@ journal_close(Node *statement)
 
 	MemoryContextSwitchTo(CurTransactionContext);
 	if (entry->items.len > 0)
-		xact_push(&finished, psprintf("[%s]", entry->items.data));
+	{
+		Finished *done = palloc(sizeof(Finished));
+
+		done->items = psprintf("[%s]", entry->items.data);
+		done->role = entry->role;
+		done->leaves_objects = entry->leaves_objects;
+		xact_push(&finished, done);
+	}
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(entry->context);
+}
+
+static void
+store_role(Datum journal_id, Oid role)
+{
+	Datum values[JOURNAL_ROLE_NATTS];
+	bool nulls[JOURNAL_ROLE_NATTS] = {0};
+
+	values[JOURNAL_ROLE_JOURNAL_ID] = journal_id;
+	values[JOURNAL_ROLE_ROLE_ID] = ObjectIdGetDatum(role);
+	store_insert("_journal_role", JOURNAL_ROLE_NATTS, values, nulls);
 }
 
 static void
@@ -336,6 +373,9 @@ store_journal(List *change_ids)
 	bool nulls[JOURNAL_NATTS] = {0};
 	ArrayBuildState *ids = NULL;
 	StringInfoData statements;
+	List *roles = NIL;
+	bool leaves_objects = false;
+	const char *left = "[]";
 	ListCell *cell;
 
 	foreach(cell, change_ids)
@@ -344,10 +384,19 @@ store_journal(List *change_ids)
 	initStringInfo(&statements);
 	appendStringInfoChar(&statements, '[');
 	foreach(cell, finished.items)
+	{
+		const Finished *done = lfirst(cell);
+
 		appendStringInfo(&statements, "%s%s",
 						 foreach_current_index(cell) > 0 ? "," : "",
-						 (char *) lfirst(cell));
+						 done->items);
+		roles = list_append_unique_oid(roles, done->role);
+		leaves_objects |= done->leaves_objects;
+	}
 	appendStringInfoChar(&statements, ']');
+	if (leaves_objects)
+		left = entry_read("SELECT schemaevo._left_objects($1::jsonb)",
+						  statements.data, NULL);
 
 	values[JOURNAL_ID] = Int64GetDatum(*(int64 *) linitial(change_ids));
 	values[JOURNAL_TRANSACTION_ID] =
@@ -357,7 +406,12 @@ store_journal(List *change_ids)
 	values[JOURNAL_ENDED_AT] = TimestampTzGetDatum(GetCurrentTimestamp());
 	values[JOURNAL_CHANGE_IDS] = makeArrayResult(ids, CurrentMemoryContext);
 	values[JOURNAL_STATEMENTS] = CStringGetTextDatum(statements.data);
+	if (left != NULL)
+		values[JOURNAL_LEFT_OBJECTS] = CStringGetTextDatum(left);
+	nulls[JOURNAL_LEFT_OBJECTS] = left == NULL;
 	store_insert("_journal", JOURNAL_NATTS, values, nulls);
+	foreach(cell, roles)
+		store_role(values[JOURNAL_ID], lfirst_oid(cell));
 }
 
 /* The transaction may have gone on to drop the extension. */

@@ -22,6 +22,7 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/fmgrprotos.h"
@@ -162,6 +163,30 @@ is_among(List *addresses, const ObjectAddress *address)
 	return false;
 }
 
+/* Its step runs as the owner, so that nobody else can come to own the body. */
+static void
+add_replaced_function(Entry *entry, Oid function, Oid owner)
+{
+	StringInfo json = entry_begin_item(entry, "altered", InvalidOid);
+	Datum sql;
+
+	role_enter_internal();
+	sql = DirectFunctionCall1(pg_get_functiondef, ObjectIdGetDatum(function));
+	role_leave();
+
+	json_add(json, "object",
+			 key_of(cascade_address(ProcedureRelationId, function, 0)));
+	json_add_key(json, "steps");
+	appendStringInfoString(json, "[{");
+	json_add(json, "step", "run_sql");
+	json_add(json, "stage", "dependents");
+	json_add(json, "role", GetUserNameFromId(owner, false));
+	json_add(json, "sql", TextDatumGetCString(sql));
+	appendStringInfoString(json, "}]");
+	entry_end_item(entry);
+	entry->leaves_objects = true;
+}
+
 /*
  * The server reports CREATE OR REPLACE FUNCTION as a creation, while its cache
  * still has the old one. A query here would make the new one visible.
@@ -172,6 +197,7 @@ note_replaced_function(Entry *entry, Oid function)
 	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 	bool is_temporary;
 	bool is_text;
+	Oid owner;
 
 	if (!HeapTupleIsValid(tuple))
 		return false;
@@ -179,21 +205,14 @@ note_replaced_function(Entry *entry, Oid function)
 		isAnyTempNamespace(((Form_pg_proc) GETSTRUCT(tuple))->pronamespace);
 	is_text = ((Form_pg_proc) GETSTRUCT(tuple))->prokind != PROKIND_AGGREGATE &&
 			  heap_attisnull(tuple, Anum_pg_proc_prosqlbody, NULL);
+	owner = ((Form_pg_proc) GETSTRUCT(tuple))->proowner;
 	ReleaseSysCache(tuple);
 
 	/* To print a parsed body would lock the tables that it reads. */
 	if (!is_text)
 		entry->is_understood = false;
 	else if (!is_temporary)
-	{
-		Datum sql;
-
-		role_enter_internal();
-		sql =
-			DirectFunctionCall1(pg_get_functiondef, ObjectIdGetDatum(function));
-		role_leave();
-		entry_add_sql(entry, InvalidOid, pchomp(TextDatumGetCString(sql)));
-	}
+		add_replaced_function(entry, function, owner);
 	return true;
 }
 
@@ -455,11 +474,14 @@ add_created(Entry *entry, const ObjectAddress *address)
 	json_add(json, "object", key_of(address));
 	json_add(json, "what", psprintf("%s %s", type, identity));
 	json_add(json, "sql", sql);
+	if (address->classId == RelationRelationId)
+		json_add(json, "name", identity);
 	if (is_inherited)
 		json_add_bool(json, "is_inherited", true);
 	if (is_of_new_column)
 		json_add_bool(json, "is_of_new_column", true);
 	entry_end_item(entry);
+	entry->leaves_objects |= !is_of_new_column && !is_table(address);
 }
 
 /* Add the items for what the statement has made, and is still there. */

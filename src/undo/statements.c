@@ -48,6 +48,25 @@ find_relation(Entry *entry, const RangeVar *name)
 	return OidIsValid(entry->relid);
 }
 
+/* Whether a statement only sets or drops defaults and NOT NULL. */
+static bool
+is_simple(const Node *statement)
+{
+	ListCell *cell;
+
+	if (!IsA(statement, AlterTableStmt))
+		return false;
+	foreach(cell, ((const AlterTableStmt *) statement)->cmds)
+	{
+		AlterTableType type = lfirst_node(AlterTableCmd, cell)->subtype;
+
+		if (type != AT_ColumnDefault && type != AT_SetNotNull &&
+			type != AT_DropNotNull)
+			return false;
+	}
+	return true;
+}
+
 /* Read what the statement may alter; _read_facts() describes the lists. */
 static void
 read_facts(Entry *entry, List *columns, List *constraints, List *relatives,
@@ -62,6 +81,7 @@ read_facts(Entry *entry, List *columns, List *constraints, List *relatives,
 	json_add_list(&json, "constraints", constraints);
 	json_add_list(&json, "relatives", relatives);
 	json_add_bool(&json, "adds_key", adds_key);
+	json_add_bool(&json, "is_simple", is_simple(entry->statement));
 	json_add_bool(
 		&json, "retypes",
 		IsA(entry->statement, AlterTableStmt) &&
@@ -232,7 +252,6 @@ before_view(Entry *entry)
 {
 	ViewStmt *stmt = castNode(ViewStmt, entry->statement);
 	Oid relid;
-	char *steps;
 
 	if (!stmt->replace || stmt->view->relpersistence == RELPERSISTENCE_TEMP)
 		return;
@@ -240,12 +259,29 @@ before_view(Entry *entry)
 							  RangeVarGetCreationNamespace(stmt->view));
 	if (!OidIsValid(relid) || get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
 		return;
-	steps = entry_read("SELECT schemaevo._steps_to_replace_view($1::oid)",
-					   store_oid_text(relid), NULL);
-	entry->is_understood = steps != NULL;
-	(void) entry_begin_item(entry, "altered", relid);
-	entry_add_json(entry, "steps", steps);
-	entry_end_item(entry);
+	entry->relid = relid;
+	entry->view_columns = list_length(table_columns(table_get(relid)));
+	entry->view_steps =
+		entry_read("SELECT schemaevo._steps_to_create($1::oid, $2::oid)",
+				   store_oid_text(RelationRelationId), store_oid_text(relid));
+	entry->is_understood = entry->view_steps != NULL;
+}
+
+static void
+after_view(Entry *entry)
+{
+	char *items;
+
+	if (entry->view_steps == NULL)
+		return;
+	items = entry_read(
+		get_attname(entry->relid, (AttrNumber) (entry->view_columns + 1),
+					true) != NULL ?
+			"SELECT schemaevo._replaced_view_items($1::oid, $2::jsonb, true)" :
+			"SELECT schemaevo._replaced_view_items($1::oid, $2::jsonb, false)",
+		store_oid_text(entry->relid), entry->view_steps);
+	entry->is_understood = entry->leaves_objects = items != NULL;
+	entry_add_items(entry, items);
 }
 
 static void
@@ -430,7 +466,7 @@ static const Reversal reversals[] = {
 	{T_AlterEnumStmt, NULL, after_alter_enum},
 	{T_RenameStmt, before_rename, after_rename},
 	{T_AlterObjectSchemaStmt, before_set_schema, after_set_schema},
-	{T_ViewStmt, before_view, NULL},
+	{T_ViewStmt, before_view, after_view},
 	{T_CreateTrigStmt, before_trigger, NULL},
 	{T_RuleStmt, before_rule, NULL},
 	{T_DropStmt, before_drop, NULL},

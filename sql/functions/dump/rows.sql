@@ -28,7 +28,9 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
     ('_retention', NULL, 'schemaevo._is_dumped_scope(r.scope)', NULL),
 
     ('_change', 'changes', 'r.id IN (TABLE own_changes)', NULL),
-    ('_journal', 'changes', 'schemaevo._may_see_changes(r.change_ids)', NULL),
+    ('_journal', 'changes', 'schemaevo._may_see_transaction(r.id, r.change_ids)', NULL),
+    ('_journal_role', 'changes', '(SELECT schemaevo._may_see_transaction(id, change_ids) FROM schemaevo._journal'
+                                 ' WHERE id = r.journal_id)', NULL),
     ('_lineage', 'lineages', 'r.table_id IN (TABLE own_tables)', NULL),
 
     ('_kept', NULL, 'r.id IN (TABLE own_entries)', NULL),

@@ -60,6 +60,25 @@ BEGIN
 END
 $$;
 
+-- The statement that moves a sequence past the values that its column has got while it was
+-- gone. Null if it has no column, or cycles. The column may have been given any type.
+CREATE OR REPLACE FUNCTION schemaevo._catch_up_sql(sequence oid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT format('SELECT setval(%1$L, %2$s(%3$s)::bigint) FROM %4$s WHERE %3$s BETWEEN SYMMETRIC '
+                      '(SELECT last_value FROM %1$s) AND %5$s HAVING count(*) > 0',
+                      sequence::regclass, CASE WHEN seqincrement > 0 THEN 'max' ELSE 'min' END,
+                      format(CASE WHEN atttypid = ANY ('{int2, int4, int8, numeric}'::regtype[]) THEN '%I'
+                                  ELSE 'substring(%I::text FROM ''^-?[0-9]+$'')::numeric' END, attname),
+                      attrelid::regclass, CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END)
+        FROM pg_sequence
+        JOIN pg_depend ON (classid, objid, refclassid) = ('pg_class'::regclass, seqrelid, 'pg_class'::regclass)
+        JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+        WHERE seqrelid = sequence AND NOT seqcycle);
+END
+$$;
+
 -- The steps for a sequence, which need not belong to a column.
 CREATE OR REPLACE FUNCTION schemaevo._steps_of_any_sequence(c pg_class) RETURNS SETOF jsonb
 LANGUAGE plpgsql STABLE AS $$
@@ -73,26 +92,60 @@ BEGIN
     EXECUTE format('SELECT last_value, is_called FROM %s', name) INTO state;
     RETURN NEXT schemaevo._make_step('set_sequence', 'sequences', 'the position of sequence ' || name, jsonb_build_object(
         'sequence', name, 'value', state.last_value, 'is_called', state.is_called));
+    RETURN QUERY SELECT schemaevo._sql_step('sequences', 'the position of sequence ' || name, NULL, statement)
+                 FROM schemaevo._catch_up_sql(c.oid) AS statement WHERE statement IS NOT NULL;
     RETURN QUERY SELECT * FROM schemaevo._grant_and_comment_steps('sequences', c);
 END
 $$;
 
--- The steps that reverse CREATE OR REPLACE VIEW. Only a drop can take columns away
--- again, so that is used unless something is built on the view.
-CREATE OR REPLACE FUNCTION schemaevo._steps_to_replace_view(view oid) RETURNS jsonb
+-- A view, the views that are built on it, and whatever else depends on any of those. An
+-- object's depth is greater than that of all that it needs.
+CREATE OR REPLACE FUNCTION schemaevo._built_on_view(view oid)
+RETURNS TABLE (class regclass, object oid, relid oid, depth int) LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE built (class, object, relid, depth) AS (
+        SELECT 'pg_class'::regclass::oid, view, view, 0
+        UNION
+        SELECT CASE WHEN rulename = '_RETURN' THEN c.tableoid ELSE classid END,
+               CASE WHEN rulename = '_RETURN' THEN ev_class ELSE objid END,
+               CASE WHEN rulename = '_RETURN' THEN ev_class WHEN deptype = 'a' THEN c.oid END, depth + 1
+        FROM built JOIN pg_class AS c ON (c.tableoid, c.oid) = (class, object)
+        JOIN pg_type AS t ON t.oid = reltype
+        JOIN pg_depend ON (refclassid, refobjid) IN ((c.tableoid, c.oid), (t.tableoid, t.oid), (t.tableoid, typarray))
+        LEFT JOIN pg_rewrite AS r ON (r.tableoid, r.oid) = (classid, objid)
+        -- Views can be made to read each other.
+        WHERE deptype <> 'i' AND (rulename, ev_class) IS DISTINCT FROM ('_RETURN', c.oid) AND depth < 100)
+    SELECT class::regclass, object, max(relid), max(depth) FROM built GROUP BY class, object
+$$;
+
+-- The journal's items that reverse CREATE OR REPLACE VIEW, given the view's earlier steps. Only a
+-- drop can take added columns away again, and the views on it then have to go and come back too.
+-- Null if anything else is in the way.
+CREATE OR REPLACE FUNCTION schemaevo._replaced_view_items(view oid, steps jsonb, has_grown boolean) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    steps constant jsonb := schemaevo._steps_to_create('pg_class'::regclass, view);
 BEGIN
-    IF EXISTS (SELECT FROM pg_class AS c JOIN pg_depend AS d
-                      ON (refclassid, refobjid) IN ((c.tableoid, c.oid), ('pg_type'::regclass, reltype))
-               WHERE c.oid = view AND deptype <> 'i'
-                 AND (classid, objid) NOT IN (SELECT tableoid, oid FROM pg_rewrite
-                                              WHERE ev_class = view AND rulename = '_RETURN')) THEN
-        RETURN jsonb_build_array(steps -> 0 || jsonb_build_object(
-            'sql', 'CREATE OR REPLACE' || substr(steps -> 0 ->> 'sql', length('CREATE') + 1)));
+    IF NOT has_grown THEN
+        RETURN jsonb_build_object(
+            'kind', 'altered', 'on', view::bigint, 'object', 'pg_class'::regclass::oid || '/' || view,
+            'steps', jsonb_build_array(steps -> 0 || jsonb_build_object(
+                'sql', 'CREATE OR REPLACE' || substr(steps -> 0 ->> 'sql', length('CREATE') + 1))));
     END IF;
-    RETURN schemaevo._sql_step('constraints', steps -> 0 ->> 'what', NULL, 'DROP VIEW ' || view::regclass) || steps;
+    RETURN (
+        WITH built AS (
+            SELECT b.*, relkind, relkind IN ('v', 'm') AS is_view,
+                   relid IS NOT NULL AND relpersistence IS DISTINCT FROM 't' AND depth < 100 AS can_return
+            FROM schemaevo._built_on_view(view) AS b LEFT JOIN pg_class AS c ON (c.tableoid, c.oid) = (class, object)),
+        items (place, object, item) AS (
+            SELECT -depth - 1, object, jsonb_build_object('on', relid::bigint, 'first', format(
+                       'DROP %sVIEW %s', CASE relkind WHEN 'm' THEN 'MATERIALIZED ' END, object::regclass))
+            FROM built WHERE is_view
+            UNION ALL
+            SELECT depth, object, jsonb_build_object(
+                       'on', relid::bigint, 'object', class::oid || '/' || object,
+                       'name', CASE WHEN is_view THEN object::regclass::text END,
+                       'steps', CASE depth WHEN 0 THEN steps ELSE schemaevo._steps_to_create(class, object) END)
+            FROM built)
+        SELECT string_agg((item || '{"kind": "altered"}')::text, ',' ORDER BY place, object) FROM items
+        WHERE (SELECT bool_and(can_return) FROM built));
 END
 $$;
 

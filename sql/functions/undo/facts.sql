@@ -62,7 +62,9 @@ BEGIN
            CASE attidentity WHEN '' THEN ARRAY[format('ALTER TABLE %s ALTER %I DROP IDENTITY', root::regclass, attname)]
            ELSE ARRAY(SELECT schemaevo._step_sql(step) FROM owned JOIN pg_class AS c ON c.oid = objid,
                              schemaevo._sequence_steps(c) AS step
-                      WHERE owned.attnum = named.attnum AND step ->> 'step' <> 'reset_grants') END, NULL::text, NULL::text
+                      WHERE owned.attnum = named.attnum AND step ->> 'step' <> 'reset_grants')
+                || ARRAY(SELECT schemaevo._catch_up_sql(objid) FROM owned WHERE owned.attnum = named.attnum) END,
+           NULL::text, NULL::text
     FROM named
     UNION ALL
     SELECT 'generated/' || attnum, root, attidentity::text, 4,
@@ -126,6 +128,23 @@ BEGIN
 END
 $$;
 
+-- The facts of some columns' storage and compression, which a change of type resets.
+CREATE OR REPLACE FUNCTION schemaevo._storage_facts(root oid, columns name[])
+RETURNS SETOF schemaevo._fact LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE tree (member) AS (SELECT root UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = member)
+    SELECT concat_ws('/', 'storage', member, attnum, place), member, coalesce(setting, ''), 5,
+           ARRAY[format('ALTER TABLE ONLY %s ALTER %I SET ', member::regclass, attname) || setting], NULL::text, NULL::text
+    FROM tree, LATERAL (SELECT * FROM pg_attribute WHERE attrelid = member AND attname = ANY (columns) OFFSET 0) AS a,
+         unnest(ARRAY[
+             'STORAGE ' || CASE nullif(attstorage, (SELECT typstorage FROM pg_type WHERE oid = atttypid))
+                               WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END,
+             'COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END])
+         WITH ORDINALITY AS s (setting, place);
+END
+$$;
+
 -- Whether each of some tables is a partition of this one, or else a parent of it.
 CREATE OR REPLACE FUNCTION schemaevo._family_facts(root oid, relatives oid[])
 RETURNS SETOF schemaevo._fact LANGUAGE sql STABLE AS $$
@@ -144,7 +163,8 @@ $$;
 
 -- The facts that a statement may change. "wanted" has the "relid" that it alters, the
 -- "columns", "constraints" and "relatives" that it names, whether it "retypes" any,
--- and whether it "adds_key", which makes columns NOT NULL.
+-- whether it "adds_key", which makes columns NOT NULL, and whether it "is_simple",
+-- and so alters only defaults and NOT NULL.
 CREATE OR REPLACE FUNCTION schemaevo._read_facts(wanted jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -152,7 +172,11 @@ DECLARE
     facts schemaevo._fact[];
 BEGIN
     SELECT * INTO w FROM jsonb_to_record(wanted)
-        AS (relid oid, columns name[], constraints name[], relatives oid[], adds_key boolean, retypes boolean);
+        AS (relid oid, columns name[], constraints name[], relatives oid[], adds_key boolean, retypes boolean,
+            is_simple boolean);
+    IF w.is_simple THEN
+        RETURN to_jsonb(ARRAY(SELECT f FROM schemaevo._default_and_null_facts(w.relid, w.columns, false) AS f));
+    END IF;
     facts := ARRAY(SELECT f FROM schemaevo._table_facts(w.relid, w.constraints) AS f);
     IF w.columns IS NOT NULL OR w.adds_key THEN
         facts := facts || ARRAY(SELECT f FROM schemaevo._default_and_null_facts(w.relid, w.columns, w.adds_key) AS f);
@@ -161,7 +185,8 @@ BEGIN
         facts := facts || ARRAY(SELECT f FROM schemaevo._sequence_facts(w.relid, w.columns) AS f);
     END IF;
     IF w.retypes THEN
-        facts := facts || ARRAY(SELECT f FROM schemaevo._expression_facts(w.relid, w.columns) AS f);
+        facts := facts || ARRAY(SELECT f FROM schemaevo._expression_facts(w.relid, w.columns) AS f)
+                       || ARRAY(SELECT f FROM schemaevo._storage_facts(w.relid, w.columns) AS f);
     END IF;
     IF w.relatives IS NOT NULL THEN
         facts := facts || ARRAY(SELECT f FROM schemaevo._family_facts(w.relid, w.relatives) AS f);
@@ -182,6 +207,6 @@ BEGIN
         FROM jsonb_populate_recordset(NULL::schemaevo._fact, earlier) AS was
         JOIN jsonb_populate_recordset(NULL::schemaevo._fact, schemaevo._read_facts(wanted)) AS present USING (key),
         array_to_string(was.statements, E';\n') AS sql
-        WHERE was.state <> present.state), '');
+        WHERE was.state <> present.state AND sql <> ''), '');
 END
 $$;

@@ -39,6 +39,8 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._step_lines(steps jsonb) RETURNS SETOF schemaevo._undo_line
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
+    -- RESET ROLE would go back to the login, which may have more rights.
+    go_back constant text := 'SELECT set_config(''role'', current_setting(''undo_script.role''), true)';
     step jsonb;
     sql text;
     acting text;
@@ -54,14 +56,14 @@ BEGIN
         wanted := CASE WHEN step ->> 'step' = 'grant' OR step ->> 'stage' IN ('types', 'sequences', 'dependents', 'refresh')
                        THEN coalesce(step ->> 'role', acting) END;
         IF wanted IS DISTINCT FROM acting THEN
-            RETURN NEXT schemaevo._line(coalesce('SET LOCAL ROLE ' || quote_ident(wanted), 'SET LOCAL role TO DEFAULT'));
+            RETURN NEXT schemaevo._line(coalesce('SET LOCAL ROLE ' || quote_ident(wanted), go_back));
             acting := wanted;
         END IF;
         RETURN NEXT schemaevo._line(CASE WHEN NOT step ? 'path' THEN sql ELSE format(
             E'SET LOCAL search_path = %s;\n%s;\nSET LOCAL search_path = pg_catalog, pg_temp', step ->> 'path', sql) END);
     END LOOP;
     IF acting IS NOT NULL THEN
-        RETURN NEXT schemaevo._line('SET LOCAL role TO DEFAULT');
+        RETURN NEXT schemaevo._line(go_back);
     END IF;
 END
 $$;

@@ -6,6 +6,7 @@ CREATE OR REPLACE FUNCTION schemaevo._prune_journals(cutoff timestamptz) RETURNS
 LANGUAGE sql AS $$
     DELETE FROM schemaevo._journal AS j
     WHERE started_at < cutoff AND NOT EXISTS (SELECT FROM schemaevo._change WHERE id = ANY (j.change_ids));
-    UPDATE schemaevo._journal AS j SET statements = NULL
+    DELETE FROM schemaevo._journal_role WHERE NOT EXISTS (SELECT FROM schemaevo._journal WHERE id = journal_id);
+    UPDATE schemaevo._journal AS j SET statements = NULL, left_objects = NULL
     WHERE started_at < cutoff AND statements IS NOT NULL;
 $$;

@@ -26,17 +26,29 @@ LANGUAGE sql STABLE AS $$
     SELECT coalesce(bool_and(is_own IS TRUE), false) FROM schemaevo._changes_seen WHERE id = ANY (ids)
 $$;
 
+-- Whether it may also see that transaction's journal. That has the text of statements on
+-- anything, so it takes the rights of every role that ran one.
+CREATE OR REPLACE FUNCTION schemaevo._may_see_transaction(journal bigint, ids bigint[]) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._may_see_changes(ids)
+           AND (schemaevo.is_admin()
+                OR NOT EXISTS (SELECT FROM schemaevo._journal_role
+                               WHERE journal_id = journal AND pg_has_role(schemaevo._caller(), role_id, 'USAGE') IS NOT TRUE))
+$$;
+
 -- The transactions that have had an id: a dump brings the log to a cluster that gives
 -- the same ids out again. Rows without a journal are told apart by a pause of an hour.
 CREATE OR REPLACE FUNCTION schemaevo._transactions_with(wanted xid8)
 RETURNS TABLE (journal_id bigint, ids bigint[], began_at timestamptz) LANGUAGE sql STABLE AS $$
     WITH journals AS MATERIALIZED (SELECT id, change_ids, started_at, ended_at FROM schemaevo._journal
                                    WHERE transaction_id = wanted),
-    placed AS (
-        SELECT c.id, c.changed_at, (SELECT j.id FROM journals AS j
-                                    WHERE c.id = ANY (change_ids) OR c.changed_at BETWEEN started_at AND ended_at
-                                    ORDER BY c.id = ANY (change_ids) DESC LIMIT 1) AS journal_id
-        FROM schemaevo._change AS c WHERE c.transaction_id = wanted AND c.outcome NOT IN ('held', 'denied')),
+    listed AS MATERIALIZED (SELECT jsonb_object_agg(change_id, id) AS journal_of
+                            FROM journals, unnest(change_ids) AS change_id),
+    placed AS MATERIALIZED (
+        SELECT c.id, c.changed_at,
+               coalesce((journal_of -> c.id::text)::bigint,
+                        (SELECT min(j.id) FROM journals AS j WHERE c.changed_at BETWEEN started_at AND ended_at)) AS journal_id
+        FROM schemaevo._change AS c, listed WHERE c.transaction_id = wanted AND c.outcome NOT IN ('held', 'denied')),
     spaced AS (
         SELECT *, journal_id IS NULL AND changed_at - lag(changed_at) OVER (PARTITION BY journal_id ORDER BY id) > '1 hour'
                   AS follows_pause FROM placed),
@@ -62,17 +74,20 @@ BEGIN
            string_agg(format('change_id => %s for the one of %s', t.ids[1], date_trunc('second', began_at)), ', or '
                       ORDER BY t.ids[1]) FILTER (WHERE may_see)
     INTO found_count, journal_id, ids, is_visible, choices
-    FROM schemaevo._transactions_with(wanted::xid8) AS t, schemaevo._may_see_changes(t.ids) AS may_see
+    FROM schemaevo._transactions_with(wanted::xid8) AS t, schemaevo._may_see_transaction(t.journal_id, t.ids) AS may_see
     WHERE change_id IS NULL OR change_id = ANY (t.ids);
 
     IF found_count = 0 THEN
         RAISE EXCEPTION 'the log has no change % by transaction %', coalesce(change_id::text, 'made'), wanted
             USING ERRCODE = 'undefined_object',
-                  HINT = 'Take the transaction_id from schemaevo.changes. A held or denied statement has changed nothing.';
+                  HINT = 'Take the transaction_id from schemaevo.changes. A held or denied statement has changed nothing. '
+                         'A transaction that only created tables, or only made or dropped views, indexes and the like, '
+                         'is not in the log and has no script.';
     ELSIF NOT is_visible THEN
         RAISE EXCEPTION 'permission denied for the changes of transaction %', wanted
             USING ERRCODE = 'insufficient_privilege',
-                  DETAIL = 'Its script is for admins, and for the owner of all the tables that it changed.';
+                  DETAIL = 'Its script is for admins of everything, and for a role that owns or is an admin of all the tables '
+                           'that it changed and has the rights of every role that ran its statements.';
     ELSIF found_count > 1 THEN
         RAISE EXCEPTION 'the log has % transactions with id %', found_count, wanted
             USING ERRCODE = 'invalid_parameter_value',
@@ -146,15 +161,19 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The lines of a transaction's script, each statement's under a comment with its text.
-CREATE OR REPLACE FUNCTION schemaevo._undo_lines(journal_id bigint, ids bigint[], OUT body text, OUT caveats text[])
+-- "regrants" is as _objects_now() gives it, for all objects.
+CREATE OR REPLACE FUNCTION schemaevo._undo_lines(journal_id bigint, ids bigint[], regrants jsonb,
+                                                 OUT body text, OUT caveats text[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     journal constant jsonb := (SELECT statements FROM schemaevo._journal WHERE id = journal_id);
-    all_items constant jsonb := jsonb_path_query_array(journal, '$[*][*]');
+    moved constant jsonb := jsonb_path_query_array(journal, '$[*][*] ? (@.kind == "moved")');
+    rejoins constant boolean := journal @? '$[*][*] ? (exists(@.rejoins) || exists(@.children))';
     made_by_calls constant text[] := '{restore, archive, purge, retention, erase, backfill, waive_seam, patch, skip_change}';
 BEGIN
     WITH statements AS (
-        SELECT * FROM schemaevo._lasting_items(journal)
+        SELECT number, CASE WHEN regrants IS NULL THEN items ELSE schemaevo._with_regrants(items, regrants) END AS items
+        FROM schemaevo._lasting_items(journal)
         UNION ALL
         SELECT id, jsonb_build_array(jsonb_build_object('kind', 'change', 'id', id, 'table', table_name))
         FROM schemaevo._change
@@ -166,7 +185,7 @@ BEGIN
         FROM statements,
              LATERAL (SELECT string_agg(sql || ';', E'\n' ORDER BY place) AS sql,
                              array_agg(caveat ORDER BY place) FILTER (WHERE caveat IS NOT NULL) AS caveats
-                      FROM schemaevo._statement_lines(items, all_items) WITH ORDINALITY AS l (sql, caveat, place)) AS l)
+                      FROM schemaevo._statement_lines(items, moved, rejoins) WITH ORDINALITY AS l (sql, caveat, place)) AS l)
     SELECT (SELECT string_agg(concat_ws(E'\n', schemaevo._as_comment(statement, 'Undoes: ', '    '), sql), E'\n\n'
                               ORDER BY number DESC)
             FROM written WHERE sql IS NOT NULL),
@@ -180,6 +199,12 @@ BEGIN
         FROM schemaevo._change
         WHERE id = ANY (ids) AND (change_class = ANY (made_by_calls) OR detail ?& '{by_swap, widened_sequences}')
         ORDER BY id);
+    caveats := caveats || ARRAY(SELECT schemaevo._tangles(journal, ids));
+    caveats := caveats || ARRAY(SELECT format('The grants on %s: they have changed since, and stay as they are now.', name)
+                                FROM jsonb_object_keys(regrants) AS name);
+    caveats := caveats || ARRAY(
+        SELECT 'Any later changes to its views, functions and indexes are overwritten: what it left could not be read.'
+        FROM schemaevo._journal WHERE id = journal_id AND left_objects IS NULL);
     IF journal IS NULL THEN
         caveats := array_prepend(
             E'Whatever else it made, altered or dropped, such as tables, indexes, views and sequences. Only its\n'
@@ -193,24 +218,30 @@ CREATE OR REPLACE FUNCTION schemaevo._undo_script(transaction_id text, change_id
 LANGUAGE plpgsql AS $$
 DECLARE
     deploy record;
+    objects record;
     lines record;
     renamed text;
 BEGIN
     SELECT * INTO deploy FROM schemaevo._find_transaction(transaction_id, change_id);
-    SELECT * INTO lines FROM schemaevo._undo_lines(deploy.journal_id, deploy.ids);
+    WITH present AS (SELECT * FROM schemaevo._objects_now(deploy.journal_id))
+    SELECT string_agg(expectation, E'\n' ORDER BY place) AS expectations,
+           array_agg(change ORDER BY place) FILTER (WHERE change IS NOT NULL) AS changes,
+           (SELECT jsonb_object_agg(key, value) FROM present, jsonb_each(regrants)) AS regrants
+    INTO objects FROM present;
+    SELECT * INTO lines FROM schemaevo._undo_lines(deploy.journal_id, deploy.ids, objects.regrants);
     SELECT string_agg(what, '; ') INTO renamed FROM schemaevo._renamed_since(deploy.journal_id, deploy.ids) AS what;
 
     RETURN concat_ws(E'\n',
         (SELECT schemaevo._as_comment(format('Undoes transaction %s, which role %I ran at %s.',
                                              _undo_script.transaction_id, role_name, date_trunc('second', changed_at)))
          FROM schemaevo._change WHERE id = deploy.ids[1]),
-        '-- Run it as an admin that has the rights of the objects'' owners.',
+        '-- Run it as an admin that has the rights of the objects'' owners. Their code may run with your rights.',
         schemaevo._comment_list('NOT REVERSED:', lines.caveats),
         schemaevo._comment_list('CHANGED SINCE, and perhaps to be undone first:', ARRAY(
             SELECT format('%s of %s%s, in transaction %s', c.change_class, c.table_name, '.' || quote_ident(c.column_name),
                           c.transaction_id)
             FROM schemaevo._changes_since(deploy.journal_id, deploy.ids) AS c
-            WHERE schemaevo._may_see_changes(ARRAY[c.id]))),
+            WHERE schemaevo._may_see_changes(ARRAY[c.id])) || objects.changes),
         '--',
         '-- Unknown to schemaevo, and so neither reversed nor listed: INSERT, UPDATE, DELETE, TRUNCATE, sequences''',
         '-- positions, and commands on roles, databases, tablespaces and event triggers.',
@@ -223,6 +254,8 @@ BEGIN
         'SET LOCAL standard_conforming_strings = on;',
         'SET LOCAL check_function_bodies = off;',
         'SET LOCAL extra_float_digits = 3;',
+        'SELECT set_config(''undo_script.role'', current_setting(''role''), true);',
+        E'-- These stop it unless what it drops or replaces is as the transaction left it.\n' || objects.expectations,
         '-- Until the commit, this gives an admin a window, and keeps all that is dropped or altered.',
         format('SELECT schemaevo.begin_undo(%L);', 'undo of transaction ' || transaction_id),
         E'\n' || coalesce(lines.body, '-- There is nothing to run.'),

@@ -6,34 +6,41 @@
 --   change      id (of a row of the log), table, type (its column's before), steps (of a virtual column),
 --               is_generated, is_alter (true if an ALTER TABLE made it), children (see _inheritance_lines),
 --               heirs (the children that got an added column)
---   created     object, what, sql (that drops it), is_of_new_column, is_inherited
+--   created     object, what, name (of a relation), sql (that drops it), is_of_new_column, is_inherited
 --   dropped     object, what, sort (table, base or constraint), steps
 --   altered     first (SQL that goes ahead of the statement's other lines), sql, steps,
---               rejoins (the name of a child that has left its parent)
+--               rejoins (the name of a child that has left its parent),
+--               object and name (of what the steps replace)
 --   moved       id, column, type, steps: the drop whose entry a mapping used up
 --   unreversed  what
 --
 -- "on" stands for the relation that an item concerns, and "object" for the object. They
--- are made of OIDs, but only match items with each other, and are never looked up.
+-- are made of OIDs, but once the transaction has ended they only match items with each other.
 
--- The lines for one statement. "journal" has all the items of all the statements, and is
--- null if there is no journal.
-CREATE OR REPLACE FUNCTION schemaevo._statement_lines(items jsonb, journal jsonb)
-RETURNS SETOF schemaevo._undo_line LANGUAGE plpgsql STABLE AS $$
+-- The row of the log that an item stands for, or null. A join might read the whole log.
+CREATE OR REPLACE FUNCTION schemaevo._change_of(item jsonb) RETURNS schemaevo._change
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT c FROM schemaevo._change AS c WHERE item ->> 'kind' = 'change' AND id = (item -> 'id')::bigint);
+END
+$$;
+
+-- The lines for one statement. "moved" has the whole journal's items of that kind, and is null
+-- if there is no journal. "rejoins" says that somewhere in the script a child rejoins its
+-- parent, after which it no longer loses what the parent does.
+CREATE OR REPLACE FUNCTION schemaevo._statement_lines(items jsonb, moved jsonb, rejoins boolean)
+RETURNS SETOF schemaevo._undo_line LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    moved constant jsonb := jsonb_path_query_array(journal, '$[*] ? (@.kind == "moved")');
     is_whole constant boolean := NOT items @> '[{"kind": "unreversed"}]';
     loses_table constant boolean := items @> '[{"sort": "table"}]';
-    -- A child that has rejoined its parent no longer loses what the parent does.
-    rejoins constant boolean := journal @? '$[*] ? (exists(@.rejoins) || exists(@.children))';
     loses_column boolean;
     part record;
 BEGIN
     SELECT coalesce(bool_or(NOT item ? 'steps' AND NOT c.detail ? 'kept_id'
                             AND NOT moved @> jsonb_build_array(jsonb_build_object('id', c.id))), false)
     INTO loses_column
-    FROM jsonb_array_elements(items) AS item JOIN schemaevo._change AS c ON c.id = (item -> 'id')::bigint
-    WHERE item ->> 'kind' = 'change' AND c.detail ->> 'operation' = 'drop_column';
+    FROM jsonb_array_elements(items) AS item, schemaevo._change_of(item) AS c
+    WHERE c.detail ->> 'operation' = 'drop_column';
 
     FOR part IN
         WITH listed AS (
@@ -42,8 +49,7 @@ BEGIN
                     WHERE move ->> 'kind' = 'moved' AND move -> 'on' = item -> 'on'
                       AND move ->> 'column' = coalesce(c.detail ->> 'mapped_from',
                                                        CASE WHEN c.detail ? 'mapped_to' THEN c.column_name END)) AS source
-            FROM jsonb_array_elements(items) WITH ORDINALITY AS i (item, place)
-            LEFT JOIN schemaevo._change AS c ON item ->> 'kind' = 'change' AND c.id = (item -> 'id')::bigint)
+            FROM jsonb_array_elements(items) WITH ORDINALITY AS i (item, place), schemaevo._change_of(item) AS c)
         SELECT listed.*, stage
         FROM listed, LATERAL (VALUES
             (1, 'first', item ? 'first'),
@@ -135,4 +141,23 @@ LANGUAGE sql STABLE AS $$
            OR (relation, number) IN (TABLE lost) AND (kind = 'change' OR item ->> 'sort' = 'table'))
       AND NOT (kind = 'unreversed' AND home IN (SELECT object FROM created))
     GROUP BY number
+$$;
+
+-- The mixtures of statements that a script may fail to reverse in full.
+CREATE OR REPLACE FUNCTION schemaevo._tangles(journal jsonb, ids bigint[]) RETURNS SETOF text
+LANGUAGE sql STABLE AS $$
+    -- When a cascade takes a check or a generated column from a parent alone, the server goes on
+    -- counting the child's as inherited. No statement can drop that one.
+    SELECT format('Perhaps the drop of a column that table %s kept as a child: the script fails if that drop '
+                  'took a new check or generated column from the parent.', child #>> '{}')
+    FROM jsonb_path_query(journal, '$[*][*].children[0]') AS child
+    WHERE journal @? '$[*][*] ? (exists(@.heirs) || exists(@.is_inherited))'
+    UNION ALL
+    SELECT format('Perhaps the place of partition %s: it stays apart, with a warning, if its parent is among '
+                  'the tables that had a column dropped and added again.', table_name)
+    FROM schemaevo._change
+    WHERE id = ANY (ids) AND change_class = 'drop_partition'
+      AND EXISTS (SELECT FROM schemaevo._change
+                  WHERE id = ANY (ids) AND detail ->> 'operation' IN ('add_column', 'drop_column')
+                  GROUP BY table_id, column_name HAVING count(DISTINCT detail ->> 'operation') = 2)
 $$;

@@ -472,3 +472,198 @@ def test_a_viewer_is_refused_and_a_limited_admin_is_held(shop):
     shop.approve(proposal)
     run_script(shop, script, "undo_limited")
     before.check_same(State(shop))
+
+
+def stops(db, script):
+    error = db.usual(DBA).fails("55000", script)
+    db.usual(DBA).run("ROLLBACK")
+    return error
+
+
+OBJECTS = """
+    ALTER TABLE spare ADD note text; CREATE UNIQUE INDEX one ON spare (id);
+    ALTER TABLE spare ADD CONSTRAINT early CHECK (day < 99) NOT VALID;
+    SET LOCAL TimeZone = 'Asia/Tokyo'; CREATE POLICY p ON spare USING (false);
+    CREATE VIEW fresh AS SELECT timestamptz '2020-01-01' AS x;
+    CREATE OR REPLACE VIEW buyers AS SELECT id, name FROM customer LIMIT 1;
+    CREATE OR REPLACE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN RETURN NULL; END'"""
+
+
+def test_later_changes_to_other_objects_are_named_and_stop_it(shop):
+    transaction = deploy(shop, OBJECTS)
+    saved = script_for(shop)
+    for since, words in {
+        "ALTER INDEX one RENAME TO two": "index public.one has been dropped",
+        "ALTER TABLE spare RENAME CONSTRAINT early TO late": "early has been",
+        "DROP VIEW fresh; CREATE VIEW fresh AS SELECT 2 AS y":
+            "view public.fresh has been altered",
+        "ALTER VIEW buyers SET (security_barrier)": "buyers has been altered",
+        "ALTER POLICY p ON spare USING (id > 0)": "spare.p has been altered",
+        "ALTER FUNCTION touch COST 5": "public.touch has been altered",
+        "DROP FUNCTION touch CASCADE": "public.touch has been dropped",
+    }.items():
+        shop.admin.run(f"BEGIN; {since}")
+        assert words in shop.admin.value(
+            "SELECT schemaevo.undo_script(%s)", transaction)
+        assert words in shop.admin.fails("55000", saved)
+        shop.admin.run("ROLLBACK")
+    shop.owner.run("ALTER TABLE spare VALIDATE CONSTRAINT early")
+    run_script(shop, saved, DBA)
+
+
+def test_a_replaced_function_comes_back_as_its_owners(shop):
+    shop.migrate(OBJECTS)
+    shop.owner.run("DROP FUNCTION touch CASCADE")
+    run_script(shop, re.sub(".*expect_unchanged.*", "", script_for(shop)))
+    assert shop.owner.value("""
+        SELECT proowner::regrole::text FROM pg_proc WHERE proname = 'touch'
+        """) == "app"
+
+
+def test_a_function_that_took_a_dropped_ones_name_stays(shop):
+    shop.migrate("ALTER TABLE spare ADD a int; DROP FUNCTION touch CASCADE")
+    shop.owner.run("""
+        CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN RETURN OLD; END'""")
+    shop.usual(DBA).fails("42723", script_for(shop))
+
+
+@pytest.mark.parametrize("sql", [
+    "CREATE OR REPLACE VIEW buyers AS SELECT id, name, fax FROM customer",
+    "ALTER TABLE customer ALTER id TYPE bigint",
+    """DROP VIEW buyers; CREATE VIEW buyers AS SELECT 1 AS id;
+       GRANT SELECT ON buyers TO PUBLIC"""])
+def test_a_view_that_is_made_again_keeps_later_grants(shop, sql):
+    shop.migrate(f"ALTER TABLE spare ADD a int; {sql}")
+    saved = script_for(shop)
+    shop.owner.run("""
+        REVOKE ALL ON buyers FROM PUBLIC;
+        GRANT SELECT (id) ON buyers TO pg_monitor""")
+    assert "grants on view public.buyers have changed" in stops(shop, saved)
+    script = script_for(shop)
+    assert "The grants on public.buyers" in said(script)
+    run_script(shop, script, DBA)
+    assert shop.owner.run("""
+        SELECT has_table_privilege('public', 'buyers', 'SELECT'),
+               has_column_privilege('pg_monitor', 'buyers', 'id', 'SELECT')
+        """) == [(False, True)]
+
+
+def test_it_goes_back_to_the_role_that_started_it(shop):
+    shop.migrate("ALTER TABLE spare ADD a int; DROP VIEW buyers")
+    run_script(shop, f"SET ROLE {DBA}; {script_for(shop)}")
+    assert shop.admin.value("""
+        SELECT role_name FROM schemaevo.changes
+        WHERE change_class = 'drop_column'""") == DBA
+
+
+def test_it_takes_the_rights_of_all_who_ran_its_statements(shop, cluster):
+    shop.admin.run("""
+        CREATE ROLE undo_author; CREATE SCHEMA AUTHORIZATION undo_author""")
+    shop.admin.run("""
+        SET LOCAL ROLE app; ALTER TABLE spare ADD a int;
+        SET LOCAL ROLE undo_author; COMMENT ON SCHEMA undo_author IS 'sesame';
+        RESET ROLE""")
+    call = f"SELECT schemaevo.undo_script({last_transaction(shop)})"
+
+    def dump():
+        return cluster.run("pg_dump", "-U", "app", "-N", "undo_author",
+                           shop.name).stdout
+
+    shop.admin.run("""
+        ALTER ROLE undo_author RENAME TO undo_writer;
+        CREATE ROLE undo_author ROLE app""")
+    shop.owner.fails("42501", call)
+    assert "sesame" not in dump()
+    assert "sesame" in shop.usual(DBA).value(call)
+    shop.admin.run("GRANT undo_writer TO app")
+    assert "sesame" in shop.owner.value(call)
+    assert "sesame" in dump()
+    shop.admin.run("DROP OWNED BY undo_writer; DROP ROLE undo_writer")
+    shop.owner.fails("42501", call)
+
+
+@pytest.mark.parametrize("table, sql", [
+    ("customer", "DROP SEQUENCE customer_id_seq CASCADE"),
+    ("tag", "ALTER TABLE tag ALTER id DROP IDENTITY"),
+    ("customer", """
+        DROP VIEW buyers; ALTER TABLE sale DROP CONSTRAINT sale_buyer_fkey;
+        ALTER TABLE customer ALTER id DROP DEFAULT, ALTER id TYPE text;
+        DROP SEQUENCE customer_id_seq""")])
+def test_a_sequence_comes_back_past_the_rows_written_since(shop, table, sql):
+    shop.migrate(f"ALTER TABLE spare ADD a int; {sql}")
+    shop.owner.run(f"INSERT INTO {table} VALUES ('9', 'c'), ('10', 'd')")
+    run_script(shop, script_for(shop), DBA)
+    assert shop.owner.value(
+        f"INSERT INTO {table} VALUES (DEFAULT, 'e') RETURNING id") == 11
+
+
+def test_a_transaction_that_only_creates_has_no_script(shop):
+    transaction = shop.owner.value(
+        "CREATE TABLE memo (id int); SELECT pg_current_xact_id()::text")
+    assert "only created tables" in shop.owner.fails(
+        "42704", "SELECT schemaevo.undo_script(%s)", transaction)
+
+
+def test_a_view_loses_its_new_columns_under_other_views(shop):
+    shop.owner.run("""
+        CREATE VIEW names AS SELECT name FROM buyers;
+        GRANT SELECT ON names TO PUBLIC;
+        CREATE TRIGGER t INSTEAD OF INSERT ON names
+            FOR EACH ROW EXECUTE FUNCTION touch();
+        CREATE MATERIALIZED VIEW pairs AS
+            SELECT id FROM buyers JOIN names USING (name);
+        CREATE INDEX ON pairs (id)""")
+    widen = """
+        ALTER TABLE customer ADD n int;
+        CREATE OR REPLACE VIEW buyers AS SELECT id, name, n FROM customer"""
+    before = State(shop)
+    shop.migrate(widen)
+    run_script(shop, script_for(shop), DBA)
+    before.check_same(State(shop))
+
+    shop.owner.run("CREATE FUNCTION f(buyers) RETURNS int RETURN 1")
+    shop.migrate(widen)
+    assert "CREATE OR REPLACE VIEW buyers" in said(script_for(shop))
+
+
+def test_storage_and_compression_come_back_with_a_type(shop):
+    shop.owner.run("""
+        ALTER TABLE tag ALTER word SET STORAGE EXTERNAL,
+                        ALTER word SET COMPRESSION pglz;
+        DROP POLICY own ON tag""")
+    before = State(shop)
+    shop.migrate("ALTER TABLE tag ALTER word TYPE varchar")
+    run_script(shop, script_for(shop), DBA)
+    before.check_same(State(shop))
+
+
+@pytest.mark.parametrize("sql", [
+    "DROP VIEW outer_view", "ALTER VIEW outer_view RENAME TO other",
+    "CREATE OR REPLACE VIEW inner_view AS SELECT 1 AS id, 2 AS more",
+    "CREATE OR REPLACE VIEW outer_view AS SELECT 1 AS id",
+    "CREATE OR REPLACE FUNCTION f() RETURNS bigint RETURN 1",
+    "DROP FUNCTION f"])
+def test_the_journal_neither_waits_for_nor_keeps_a_lock(shop, sql):
+    shop.owner.run("""
+        CREATE VIEW inner_view AS SELECT 1 AS id;
+        CREATE VIEW outer_view AS SELECT id FROM inner_view NATURAL JOIN tag;
+        CREATE FUNCTION f() RETURNS bigint
+            RETURN (SELECT count(*) FROM tag)""")
+    other = shop.session("app")
+    shop.owner.run(f"BEGIN; {sql}")
+    other.run("BEGIN; LOCK TABLE tag NOWAIT")
+    shop.owner.run("ROLLBACK; SET statement_timeout = '20s'")
+    shop.owner.run(f"{sql}; ALTER TABLE spare ADD a int")
+    other.run("ROLLBACK")
+
+
+@pytest.mark.parametrize("sql, words", [
+    ("ALTER TABLE base ADD CHECK (a > 0); "
+     "ALTER TABLE ONLY base DROP a CASCADE", "public.child kept as a child"),
+    ("ALTER TABLE event DROP id; DROP TABLE event_1; "
+     "ALTER TABLE event ADD id int", "place of partition public.event_1")])
+def test_it_names_the_mixtures_that_it_may_not_reverse(shop, sql, words):
+    shop.migrate(sql)
+    assert words in said(script_for(shop))

@@ -5,5 +5,6 @@ CREATE TABLE schemaevo._journal (
     started_at timestamptz NOT NULL,
     ended_at timestamptz NOT NULL,
     change_ids bigint[] NOT NULL,
-    statements json  -- see sql/functions/undo/statements.sql; null once the log has been pruned
+    statements json,  -- see sql/functions/undo/statements.sql; null once the log has been pruned
+    left_objects json  -- see sql/functions/undo/left.sql; null if they could not be read
 );
