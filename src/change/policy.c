@@ -131,8 +131,12 @@ load_rule(Policy *policy, HeapTuple tuple, TupleDesc desc)
 	char *values[RULE_APPROVERS];
 	ChangeAction action = ACTION_ALLOW;
 	bool isnull;
-	int approvers =
-		DatumGetInt32(heap_getattr(tuple, RULE_APPROVERS + 1, desc, &isnull));
+	int approvers = 0;
+
+	/* The column is missing until the extension has been updated. */
+	if (desc->natts > RULE_APPROVERS)
+		approvers = DatumGetInt32(
+			heap_getattr(tuple, RULE_APPROVERS + 1, desc, &isnull));
 
 	for (int i = 0; i < RULE_APPROVERS; i++)
 		values[i] =

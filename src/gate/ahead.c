@@ -21,6 +21,7 @@
 
 #include "util/attempt.h"
 #include "util/settings.h"
+#include "util/statement.h"
 #include "gate/ahead.h"
 #include "gate/hold.h"
 
@@ -61,6 +62,7 @@ running_statement(void)
 /*
  * Whether a statement is the first DDL of a query string that has more to come.
  * DDL inside a function or a DO block is not, since that could catch the error.
+ * Nor is a dump's, some of whose statements are skipped when their turn comes.
  */
 bool
 ahead_is_due(const Node *statement)
@@ -69,7 +71,7 @@ ahead_is_due(const Node *statement)
 	const char *rest;
 
 	if (outlook != NULL || schemaevo_mode != MODE_ENFORCE || top == NULL ||
-		top->stmt_len <= 0)
+		top->stmt_len <= 0 || statement_has_dump_settings())
 		return false;
 	rest = debug_query_string + Max(top->stmt_location, 0) + top->stmt_len;
 	return rest[strspn(rest, "; \t\r\n")] != '\0' &&

@@ -28,6 +28,7 @@
 #include "utils/fmgrprotos.h"
 #include "utils/formatting.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
 #include "utils/syscache.h"
 
 #include "util/json.h"
@@ -168,10 +169,15 @@ static void
 add_replaced_function(Entry *entry, Oid function, Oid owner)
 {
 	StringInfo json = entry_begin_item(entry, "altered", InvalidOid);
-	Datum sql;
+	char *sql;
 
+	/* Its owner may lack the right to create it, and must not change. */
 	role_enter_internal();
-	sql = DirectFunctionCall1(pg_get_functiondef, ObjectIdGetDatum(function));
+	sql = psprintf("%s;\nALTER ROUTINE %s OWNER TO %s",
+				   TextDatumGetCString(DirectFunctionCall1(
+					   pg_get_functiondef, ObjectIdGetDatum(function))),
+				   format_procedure_qualified(function),
+				   names_quote(GetUserNameFromId(owner, false)));
 	role_leave();
 
 	json_add(json, "object",
@@ -180,8 +186,7 @@ add_replaced_function(Entry *entry, Oid function, Oid owner)
 	appendStringInfoString(json, "[{");
 	json_add(json, "step", "run_sql");
 	json_add(json, "stage", "dependents");
-	json_add(json, "role", GetUserNameFromId(owner, false));
-	json_add(json, "sql", TextDatumGetCString(sql));
+	json_add(json, "sql", sql);
 	appendStringInfoString(json, "}]");
 	entry_end_item(entry);
 	entry->leaves_objects = true;

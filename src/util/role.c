@@ -18,6 +18,7 @@
 #include "util/compat.h"
 #include "util/json.h"
 #include "util/role.h"
+#include "util/statement.h"
 #include "util/xact.h"
 
 typedef struct RoleSwitch
@@ -261,7 +262,8 @@ role_is_ungated(const Node *statement)
 	if (role_is_internal() || role_is_elevated())
 		return true;
 	return current != NULL && current->ungated != NULL &&
-		   (statement == NULL || equal(current->ungated, statement));
+		   (statement == NULL ||
+			statement_is_source_of(current->ungated, statement));
 }
 
 /*

@@ -129,7 +129,8 @@ BEGIN
                    CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,
                    CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE'
                                WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
-                   (SELECT string_agg(schemaevo._role_sql(r), ', ') FROM unnest(polroles) AS r),
+                   (SELECT string_agg(name, ', ' ORDER BY name COLLATE "C")
+                    FROM unnest(polroles) AS r, schemaevo._role_sql(r) AS name),
                    ' USING (' || pg_get_expr(polqual, polrelid) || ')',
                    ' WITH CHECK (' || pg_get_expr(polwithcheck, polrelid) || ')'),
             (SELECT schemaevo._comment_on(format('POLICY %I ON %s', polname, polrelid::regclass),

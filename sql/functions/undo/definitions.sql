@@ -62,12 +62,15 @@ $$;
 
 -- The statement that moves a sequence past the values that its column has got while it was
 -- gone. Null if it has no column, or cycles. The column may have been given any type.
+-- It fails where row security would hide some of those values.
 CREATE OR REPLACE FUNCTION schemaevo._catch_up_sql(sequence oid) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT format('SELECT setval(%1$L, %2$s(%3$s)::bigint) FROM %4$s WHERE %3$s BETWEEN SYMMETRIC '
-                      '(SELECT last_value FROM %1$s) AND %5$s HAVING count(*) > 0',
+        SELECT format(E'SET LOCAL row_security = off;\n'
+                      'SELECT setval(%1$L, %2$s(%3$s)::bigint) FROM %4$s WHERE %3$s BETWEEN SYMMETRIC '
+                      '(SELECT last_value FROM %1$s) AND %5$s HAVING count(*) > 0;\n'
+                      'SET LOCAL row_security TO DEFAULT',
                       sequence::regclass, CASE WHEN seqincrement > 0 THEN 'max' ELSE 'min' END,
                       format(CASE WHEN atttypid = ANY ('{int2, int4, int8, numeric}'::regtype[]) THEN '%I'
                                   ELSE 'substring(%I::text FROM ''^-?[0-9]+$'')::numeric' END, attname),
@@ -92,9 +95,10 @@ BEGIN
     EXECUTE format('SELECT last_value, is_called FROM %s', name) INTO state;
     RETURN NEXT schemaevo._make_step('set_sequence', 'sequences', 'the position of sequence ' || name, jsonb_build_object(
         'sequence', name, 'value', state.last_value, 'is_called', state.is_called));
-    RETURN QUERY SELECT schemaevo._sql_step('sequences', 'the position of sequence ' || name, NULL, statement)
-                 FROM schemaevo._catch_up_sql(c.oid) AS statement WHERE statement IS NOT NULL;
     RETURN QUERY SELECT * FROM schemaevo._grant_and_comment_steps('sequences', c);
+    -- At this stage it runs as whoever runs the script, who may bypass row security.
+    RETURN QUERY SELECT schemaevo._sql_step('constraints', 'the position of sequence ' || name, NULL, statement)
+                 FROM schemaevo._catch_up_sql(c.oid) AS statement WHERE statement IS NOT NULL;
 END
 $$;
 

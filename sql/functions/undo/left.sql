@@ -8,7 +8,7 @@ CREATE TYPE schemaevo._left_object AS (
     type text,  -- these three are for pg_get_object_address()
     names text[],
     args text[],
-    definition text,  -- a digest, as is "grants"
+    definition text,  -- a digest, as is "grants"; null if it could not be read
     grants text
 );
 
@@ -29,7 +29,11 @@ BEGIN
     ELSIF kind IN ('v', 'm') THEN
         definition := (SELECT (pg_get_userbyid(relowner), reloptions, pg_get_viewdef(oid),
                                ARRAY(SELECT tgname FROM pg_trigger WHERE tgrelid = object ORDER BY 1),
-                               ARRAY(SELECT rulename FROM pg_rewrite WHERE ev_class = object ORDER BY 1))::text
+                               ARRAY(SELECT rulename FROM pg_rewrite WHERE ev_class = object ORDER BY 1),
+                               ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = object ORDER BY 1),
+                               ARRAY(SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = object ORDER BY adnum),
+                               ARRAY(SELECT description FROM pg_description
+                                     WHERE (classoid, objoid) = (class, object) ORDER BY objsubid))::text
                        FROM pg_class WHERE oid = object);
     ELSIF class = 'pg_proc'::regclass THEN
         definition := (SELECT pg_get_userbyid(proowner) || pg_get_functiondef(oid) FROM pg_proc
@@ -40,7 +44,20 @@ BEGIN
     ELSIF class = ANY ('{pg_trigger, pg_rewrite, pg_policy, pg_statistic_ext}'::regclass[]) THEN
         definition := (SELECT statements[1] FROM schemaevo._object_statements(class, object));
     END IF;
+    -- A varchar's IN list is printed with one cast at first, and with many once it has been read back.
+    definition := regexp_replace(definition, '\(([^()]*::character varying)\)::text(?!\[)|\((ARRAY\[[^]]*\])\)::text\[\]',
+                                 '\1\2', 'g');
     RETURN schemaevo._short_digest(coalesce(definition, ''));
+END
+$$;
+
+-- The same, or null if that would wait for a lock.
+CREATE OR REPLACE FUNCTION schemaevo._digest_if_free(class regclass, object oid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN schemaevo._definition_digest(class, object);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN NULL;
 END
 $$;
 
@@ -70,7 +87,7 @@ CREATE OR REPLACE FUNCTION schemaevo._left_objects(journal jsonb) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN to_json(ARRAY(
-        SELECT (object, type, object_names, object_args, schemaevo._definition_digest(class, id),
+        SELECT (object, type, object_names, object_args, schemaevo._digest_if_free(class, id),
                 schemaevo._grants_digest(class, id))::schemaevo._left_object
         FROM (SELECT DISTINCT object, split_part(object, '/', 1)::oid, split_part(object, '/', 2)::oid
               FROM jsonb_path_query(journal, '$[*][*] ? (exists(@.object))') AS item, concat(item ->> 'object') AS object
@@ -111,7 +128,7 @@ DECLARE
     change text;
 BEGIN
     PERFORM schemaevo._require('type', type), schemaevo._require('names', nullif(names, '{}')::text),
-            schemaevo._require('args', args::text), schemaevo._require('definition', definition);
+            schemaevo._require('args', args::text);
     change := schemaevo._object_change(type, names, args, definition);
     IF change IS NOT NULL THEN
         RAISE EXCEPTION 'cannot undo the transaction: % since', change

@@ -204,7 +204,12 @@ BEGIN
                                 FROM jsonb_object_keys(regrants) AS name);
     caveats := caveats || ARRAY(
         SELECT 'Any later changes to its views, functions and indexes are overwritten: what it left could not be read.'
-        FROM schemaevo._journal WHERE id = journal_id AND left_objects IS NULL);
+        FROM schemaevo._journal WHERE id = journal_id AND left_objects IS NULL
+        UNION ALL
+        SELECT format('Any later change to the definition of %s %s is overwritten: it could not be read.',
+                      l.type, array_to_string(l.names, '.'))
+        FROM schemaevo._journal, json_populate_recordset(NULL::schemaevo._left_object, left_objects) AS l
+        WHERE id = journal_id AND l.definition IS NULL);
     IF journal IS NULL THEN
         caveats := array_prepend(
             E'Whatever else it made, altered or dropped, such as tables, indexes, views and sequences. Only its\n'

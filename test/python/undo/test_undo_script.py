@@ -667,3 +667,74 @@ def test_the_journal_neither_waits_for_nor_keeps_a_lock(shop, sql):
 def test_it_names_the_mixtures_that_it_may_not_reverse(shop, sql, words):
     shop.migrate(sql)
     assert words in said(script_for(shop))
+
+
+def test_a_widening_under_a_materialized_view(shop):
+    shop.owner.run("CREATE MATERIALIZED VIEW sold AS SELECT id, qty FROM sale")
+    before = State(shop)
+    deploy(shop, "ALTER TABLE sale ALTER qty TYPE bigint")
+    run_script(shop, script_for(shop), DBA)
+    before.check_same(State(shop))
+
+
+def test_a_function_goes_back_though_its_owner_could_not_create_it(shop):
+    function = ("CREATE OR REPLACE FUNCTION f() RETURNS int"
+                " SECURITY DEFINER LANGUAGE sql AS 'SELECT {}'")
+    shop.admin.run(f"CREATE ROLE undo_definer; {function.format(1)};"
+                   "ALTER FUNCTION f OWNER TO undo_definer")
+    before = State(shop)
+    shop.admin.run(f"ALTER TABLE tag ADD n int; {function.format(2)}")
+    run_script(shop, script_for(shop))
+    before.check_same(State(shop))
+
+
+def test_a_list_that_was_read_back_is_not_taken_for_a_change(shop):
+    before = State(shop)
+    first = deploy(shop, """ALTER TABLE customer
+        ADD CHECK (name IN ('Ann', 'Bartholo', 'it''s')), ADD n int""")
+    second = deploy(shop, "ALTER TABLE customer ALTER name TYPE varchar(30)")
+    for transaction in (second, first):
+        run_script(shop, script_for(shop, transaction), DBA)
+    before.check_same(State(shop))
+
+
+def test_a_sequence_passes_the_rows_that_row_security_hides(shop):
+    shop.owner.run("""
+        ALTER TABLE customer ENABLE ROW LEVEL SECURITY,
+                             FORCE ROW LEVEL SECURITY;
+        CREATE POLICY nothing ON customer USING (false)""")
+    deploy(shop, "ALTER TABLE tag ADD n int;"
+                 "DROP SEQUENCE customer_id_seq CASCADE")
+    shop.admin.run("INSERT INTO customer (id, name) VALUES (70, 'Cy')")
+    script = script_for(shop)
+    assert "row-level security" in shop.session(DBA).fails("42501", script)
+    run_script(shop, script)
+    assert shop.owner.value("SELECT nextval('customer_id_seq')") == 71
+
+
+@pytest.mark.parametrize("later", [
+    "CREATE UNIQUE INDEX ON top (id)", "COMMENT ON VIEW buyers IS 'newer'",
+    "ALTER VIEW buyers ALTER name SET DEFAULT 'x'"])
+def test_later_work_on_a_view_that_is_made_again_stops_it(shop, later):
+    shop.owner.run("CREATE MATERIALIZED VIEW top AS SELECT id FROM buyers")
+    deploy(shop, """ALTER TABLE tag ADD n int; CREATE OR REPLACE VIEW buyers AS
+                    SELECT id, name, code FROM customer""")
+    script = script_for(shop)
+    shop.owner.run(later)
+    shop.session(DBA).fails("55000", script)
+
+
+def test_a_locked_table_at_the_commit_brings_no_grant_back(shop):
+    shop.owner.run("CREATE VIEW pairs AS SELECT name, word FROM buyers, tag")
+    shop.owner.run("""BEGIN; ALTER TABLE sale ADD n int;
+        CREATE OR REPLACE VIEW buyers AS
+        SELECT id, name, code FROM customer""")
+    holder = shop.session("app")
+    holder.run("BEGIN; LOCK tag")
+    shop.owner.run("COMMIT; REVOKE SELECT ON buyers FROM PUBLIC")
+    holder.run("ROLLBACK")
+    script = script_for(shop)
+    assert "view public.pairs is overwritten" in said(script)
+    run_script(shop, script, DBA)
+    assert not shop.admin.value(
+        "SELECT has_table_privilege('public', 'buyers', 'SELECT')")
