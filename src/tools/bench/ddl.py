@@ -76,6 +76,16 @@ WORK: dict[str, Callable[[Any], float]] = {
             "REVOKE SELECT ON plain FROM PUBLIC",
             "COMMENT ON TABLE plain IS NULL",
             "DROP FUNCTION f", "DROP VIEW v", "DROP INDEX plain_n"]),
+    "In transactions of ten: defaults, views and indexes": partial(cycle, [
+        "BEGIN",
+        "ALTER TABLE plain ALTER n SET DEFAULT 1",
+        "ALTER TABLE plain ALTER n SET DEFAULT 2",
+        "CREATE INDEX plain_n ON plain (n)",
+        "CREATE VIEW v AS SELECT id, n FROM plain",
+        "CREATE OR REPLACE VIEW v AS SELECT id, n FROM plain WHERE n > 0",
+        "DROP VIEW v", "DROP INDEX plain_n",
+        "ALTER TABLE plain ALTER n DROP DEFAULT",
+        "COMMIT"]),
 }
 
 
