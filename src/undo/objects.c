@@ -164,20 +164,23 @@ is_among(List *addresses, const ObjectAddress *address)
 	return false;
 }
 
-/* Its step runs as the owner, so that nobody else can come to own the body. */
+/* Its step runs as whoever runs the script, and gives it back to its owner. */
 static void
 add_replaced_function(Entry *entry, Oid function, Oid owner)
 {
 	StringInfo json = entry_begin_item(entry, "altered", InvalidOid);
 	char *sql;
 
-	/* Its owner may lack the right to create it, and must not change. */
+	/* That owner may lack the right to create it. */
 	role_enter_internal();
-	sql = psprintf("%s;\nALTER ROUTINE %s OWNER TO %s",
-				   TextDatumGetCString(DirectFunctionCall1(
-					   pg_get_functiondef, ObjectIdGetDatum(function))),
-				   format_procedure_qualified(function),
-				   names_quote(GetUserNameFromId(owner, false)));
+	sql =
+		psprintf("%s;\nALTER %s %s OWNER TO %s",
+				 TextDatumGetCString(DirectFunctionCall1(
+					 pg_get_functiondef, ObjectIdGetDatum(function))),
+				 get_func_prokind(function) == PROKIND_PROCEDURE ? "PROCEDURE" :
+																   "FUNCTION",
+				 format_procedure_qualified(function),
+				 names_quote(GetUserNameFromId(owner, false)));
 	role_leave();
 
 	json_add(json, "object",

@@ -250,6 +250,20 @@ role_run_ungated(Oid role, const char *sql, const char *search_path)
 	role_leave();
 }
 
+/* Code that runs while a view is being made could make a table of its name. */
+static bool
+is_same_statement(const Node *raw, const Node *statement)
+{
+	const CreateTableAsStmt *ours = (const CreateTableAsStmt *) raw;
+	const CreateTableAsStmt *running = (const CreateTableAsStmt *) statement;
+
+	return nodeTag(raw) == nodeTag(statement) &&
+		   statement_is_source_of(raw, statement) &&
+		   (!IsA(raw, CreateTableAsStmt) ||
+			(ours->objtype == running->objtype &&
+			 ours->into->skipData == running->into->skipData));
+}
+
 /*
  * Whether the gate should let a statement by as the extension's own. With
  * NULL, whether any such work is running.
@@ -263,7 +277,7 @@ role_is_ungated(const Node *statement)
 		return true;
 	return current != NULL && current->ungated != NULL &&
 		   (statement == NULL ||
-			statement_is_source_of(current->ungated, statement));
+			is_same_statement(current->ungated, statement));
 }
 
 /*

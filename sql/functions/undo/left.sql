@@ -45,8 +45,9 @@ BEGIN
         definition := (SELECT statements[1] FROM schemaevo._object_statements(class, object));
     END IF;
     -- A varchar's IN list is printed with one cast at first, and with many once it has been read back.
-    definition := regexp_replace(definition, '\(([^()]*::character varying)\)::text(?!\[)|\((ARRAY\[[^]]*\])\)::text\[\]',
-                                 '\1\2', 'g');
+    definition := regexp_replace(definition,
+        '\(((?:(?:''[^'']*'')+|NULL)::character varying)\)::text(?!\[)|\((ARRAY\[(?:''[^'']*''|[^]''])*\])\)::text\[\]',
+        '\1\2', 'g');
     RETURN schemaevo._short_digest(coalesce(definition, ''));
 END
 $$;

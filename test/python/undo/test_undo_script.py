@@ -678,10 +678,11 @@ def test_a_widening_under_a_materialized_view(shop):
 
 
 def test_a_function_goes_back_though_its_owner_could_not_create_it(shop):
-    function = ("CREATE OR REPLACE FUNCTION f() RETURNS int"
+    function = ("CREATE OR REPLACE FUNCTION f(int) RETURNS int"
                 " SECURITY DEFINER LANGUAGE sql AS 'SELECT {}'")
     shop.admin.run(f"CREATE ROLE undo_definer; {function.format(1)};"
-                   "ALTER FUNCTION f OWNER TO undo_definer")
+                   "ALTER FUNCTION f OWNER TO undo_definer;"
+                   "CREATE FUNCTION f(OUT int) RETURN 0")
     before = State(shop)
     shop.admin.run(f"ALTER TABLE tag ADD n int; {function.format(2)}")
     run_script(shop, script_for(shop))
@@ -691,7 +692,7 @@ def test_a_function_goes_back_though_its_owner_could_not_create_it(shop):
 def test_a_list_that_was_read_back_is_not_taken_for_a_change(shop):
     before = State(shop)
     first = deploy(shop, """ALTER TABLE customer
-        ADD CHECK (name IN ('Ann', 'Bartholo', 'it''s')), ADD n int""")
+        ADD CHECK (name IN ('Ann', 'Bartholo', 'it''s (x]')), ADD n int""")
     second = deploy(shop, "ALTER TABLE customer ALTER name TYPE varchar(30)")
     for transaction in (second, first):
         run_script(shop, script_for(shop, transaction), DBA)
