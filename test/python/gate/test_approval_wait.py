@@ -60,6 +60,28 @@ def test_it_runs_once_approved(db, level):
                               ("rename_column", "applied")]
 
 
+def test_pending_and_the_metrics_say_who_waits_and_since_when(db):
+    def metrics():
+        return db.admin.values("""
+            SELECT value FROM schemaevo.metrics WHERE name IN (
+                'oldest_pending_seconds', 'unused_approvals',
+                'waiting_statements') ORDER BY name""")
+
+    db.approve(db.owner.held(CONVERT))
+    assert metrics() == [0, 1, 0]
+    session = patient(db)
+    session.run("SET application_name = 'migrator'")
+    work, proposal = start(db, session, RENAME)
+    db.admin.run("UPDATE schemaevo._proposal SET proposed_at ="
+                 " proposed_at - interval '1 day' WHERE id = %s", proposal)
+    oldest, *counts = metrics()
+    assert oldest >= 86400 and counts == [1, 1]
+    assert db.admin.values("SELECT waiting FROM schemaevo.pending") == [
+        f"process {session.pid} (app, migrator)"]
+    db.approve(proposal)
+    work.finish()
+
+
 def test_it_holds_up_nobody(db):
     db.owner.run("CREATE VIEW stock AS SELECT id, note FROM item")
     session = patient(db)
