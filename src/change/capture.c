@@ -77,15 +77,6 @@ capture_statement(Node *statement, Oid role, const Earlier *earlier)
 	return capture;
 }
 
-/* Cancelled, timed out or deadlocked: no fault of the statement. */
-static bool
-is_interruption(int code)
-{
-	return ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION ||
-		   ERRCODE_TO_CATEGORY(code) == ERRCODE_TRANSACTION_ROLLBACK ||
-		   code == ERRCODE_LOCK_NOT_AVAILABLE;
-}
-
 typedef struct CaptureCall
 {
 	Node *statement;
@@ -120,7 +111,7 @@ capture_catching(Node *statement, Oid role, const Earlier *earlier)
 	error = attempt_and_keep(call_capture, &call);
 	if (error == NULL)
 		return call.result;
-	if (is_interruption(error->sqlerrcode))
+	if (attempt_was_interrupted(error))
 		ReThrowError(error);
 	capture = palloc0(sizeof(Capture));
 	capture->statement = statement;

@@ -144,16 +144,6 @@ put_row(const Reading *reading, const Change *change, const TableAccess *access,
 						 values, nulls);
 }
 
-/* Adds a copy of a string to a list that outlasts the statement. */
-static void
-remember(List **list, const char *text)
-{
-	MemoryContext old = MemoryContextSwitchTo(sketch->context);
-
-	*list = lappend(*list, pstrdup(text));
-	MemoryContextSwitchTo(old);
-}
-
 /* A window may have closed by the time of the deploy, so it doesn't count. */
 static void
 file_proposal(Reading *reading, const Capture *capture)
@@ -175,7 +165,7 @@ file_proposal(Reading *reading, const Capture *capture)
 		3, hold_request(capture, reading->statement->text, reading->origin),
 		approval_id_array(reading->own), approval_id_array(reading->spent)));
 	if (filed[FILED_IS_NEW][0] == 't')
-		remember(&reading->own, filed[FILED_PROPOSAL]);
+		sketch_remember(&reading->own, filed[FILED_PROPOSAL]);
 	foreach(cell, refused)
 		((Change *) lfirst(cell))->proposal_id =
 			store_text_id(filed[FILED_PROPOSAL]);
@@ -188,13 +178,13 @@ use_proposals(Reading *reading, const Capture *capture)
 	ListCell *cell;
 
 	foreach(cell, approval_conversions_in(capture->changes, reading->role))
-		remember(&sketch->conversions, lfirst(cell));
+		sketch_remember(&sketch->conversions, lfirst(cell));
 	foreach(cell, capture->changes)
 	{
 		char *id = store_id_text(((Change *) lfirst(cell))->proposal_id);
 
 		if (id != NULL && !names_contain(reading->used, id))
-			remember(&reading->used, id);
+			sketch_remember(&reading->used, id);
 	}
 }
 
@@ -212,7 +202,7 @@ spend_proposals(Reading *reading)
 	ListCell *cell;
 
 	foreach(cell, reading->used)
-		remember(&reading->spent, lfirst(cell));
+		sketch_remember(&reading->spent, lfirst(cell));
 	reading->own = reading->used = NIL;
 }
 

@@ -66,15 +66,6 @@ role_at(const Foresight *sight, int index)
 }
 
 static void
-remember(List **list, const char *text)
-{
-	MemoryContext old = MemoryContextSwitchTo(sketch->context);
-
-	*list = lappend(*list, pstrdup(text));
-	MemoryContextSwitchTo(old);
-}
-
-static void
 add_refusal(Foresight *sight, const Capture *capture, int index, int judged_at,
 			bool is_doubtful)
 {
@@ -109,12 +100,12 @@ use_approvals(Foresight *sight, const Capture *capture)
 		char *id = store_id_text(((Change *) lfirst(cell))->proposal_id);
 
 		if (id != NULL && !names_contain(sight->used, id))
-			remember(&sight->used, id);
+			sketch_remember(&sight->used, id);
 	}
 	foreach(cell, approval_refused(capture->changes))
 		((Change *) lfirst(cell))->proposal_id = PROPOSAL_TO_COME;
 	foreach(cell, approval_conversions_in(capture->changes, capture->role))
-		remember(&sketch->conversions, lfirst(cell));
+		sketch_remember(&sketch->conversions, lfirst(cell));
 }
 
 /* For LateVerdicts, which the gate will come to at an offset in the string. */
@@ -171,7 +162,7 @@ follow_transaction(Foresight *sight, const ScriptStatement *statement)
 	{
 		judge_commit(sight, statement->location);
 		foreach(cell, sight->used)
-			remember(&sight->spent, lfirst(cell));
+			sketch_remember(&sight->spent, lfirst(cell));
 	}
 	sight->used = NIL;
 	sight->transaction_at = statement->location + 1;

@@ -671,3 +671,13 @@ sketch_invent_collation(const char *name)
 		set_name(NAME_OF_COLLATION, InvalidOid, name, sketch_new_oid());
 	return name_entry(NAME_OF_COLLATION, InvalidOid, name, HASH_FIND)->oid;
 }
+
+/* Adds a copy of a string to a list that outlasts the statement. */
+void
+sketch_remember(List **list, const char *text)
+{
+	MemoryContext old = MemoryContextSwitchTo(sketch->context);
+
+	*list = lappend(*list, pstrdup(text));
+	MemoryContextSwitchTo(old);
+}

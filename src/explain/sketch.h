@@ -147,6 +147,7 @@ extern Sketch *sketch;
 extern void sketch_open(Oid role);
 extern void sketch_close(void);
 extern Oid sketch_new_oid(void);
+extern void sketch_remember(List **list, const char *text);
 extern void sketch_note_line(int *first);
 extern SketchObject *sketch_object(Oid classid, Oid oid, bool create);
 extern bool sketch_is_gone(Oid classid, Oid oid);

@@ -59,17 +59,6 @@ preview_check_call(Oid function)
 	pfree(name);
 }
 
-/* Cancelled, timed out, deadlocked, or in the way of recovery. */
-static bool
-is_interruption(const ErrorData *error)
-{
-	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
-
-	return category == ERRCODE_OPERATOR_INTERVENTION ||
-		   category == ERRCODE_TRANSACTION_ROLLBACK ||
-		   error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE;
-}
-
 /*
  * Whether the statement itself would meet an error for the same row. The others
  * come of the confinement, or of the state of the server. A function may raise
@@ -80,7 +69,7 @@ preview_blames_row(const ErrorData *error)
 {
 	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 
-	return !is_interruption(error) &&
+	return !attempt_was_interrupted(error) &&
 		   category != ERRCODE_INVALID_TRANSACTION_STATE &&
 		   category != ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE &&
 		   category != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
@@ -171,7 +160,7 @@ preview_confine(const Preview *preview, Attempt work, void *argument)
 	whereToSendOutput = destination;
 	is_confined = was_confined;
 
-	if (error != NULL && (was_raised || is_interruption(error)))
+	if (error != NULL && (was_raised || attempt_was_interrupted(error)))
 		raise_bare(error);
 	return error;
 }

@@ -58,3 +58,17 @@ attempt_and_undo(Attempt work, void *argument)
 {
 	return attempt(work, argument, false);
 }
+
+/*
+ * Whether work was cancelled, timed out, deadlocked or in the way of recovery,
+ * which is no fault of its own.
+ */
+bool
+attempt_was_interrupted(const ErrorData *error)
+{
+	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+	return category == ERRCODE_OPERATOR_INTERVENTION ||
+		   category == ERRCODE_TRANSACTION_ROLLBACK ||
+		   error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE;
+}

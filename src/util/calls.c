@@ -57,8 +57,10 @@ refuse_call(const char *function)
 				"It is for superusers and roles given schemaevo.grant_admin()."));
 }
 
-/* Raise an error, naming a public function, unless the caller is an admin of
- * everything. */
+/*
+ * Raise an error, naming a public function, unless the caller is an admin of
+ * everything.
+ */
 void
 calls_require_admin(const char *function)
 {

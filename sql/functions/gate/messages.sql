@@ -8,46 +8,33 @@ CREATE OR REPLACE FUNCTION schemaevo._run_for_message(role_name name, statement 
                                                       message_id uuid, mapping jsonb, is_replacement boolean)
     RETURNS void LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_run_for_message';
 
--- A proposal's message and statement as they are stored today.
---
--- 0.1.0 had the message's id in a comment after the statement's first two words.
--- Its rows are known by the default of message_id, since everything else that
--- writes a proposal names that column.
-CREATE OR REPLACE FUNCTION schemaevo._migrate_message(INOUT message_id uuid, INOUT statement text)
-LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    opening constant text := ' /* from the source: ';
-    head text;
-    id text;
-BEGIN
-    IF message_id IS DISTINCT FROM '00000000-0000-0000-0000-000000000000' THEN
-        RETURN;
-    END IF;
-    message_id := NULL;
-    head := split_part(statement, opening, 1);
-    id := split_part(substr(statement, length(head || opening) + 1), ' */', 1);
-    IF head IN ('ALTER TABLE', 'ALTER TYPE', 'DROP TABLE') THEN
-        BEGIN
-            message_id := id::uuid;
-            statement := head || substr(statement, length(head || opening || id || ' */') + 1);
-        EXCEPTION WHEN invalid_text_representation THEN
-            NULL;  -- a comment of the author's own
-        END;
-    END IF;
-END
-$$;
-
 -- The proposals that are for a message.
 CREATE OR REPLACE VIEW schemaevo._message_proposals AS
 SELECT p.message_id, p.statement, p.id, p.status, p.state,
        concat(p.summary, ' (' || p.terms || ')') AS summary, p.author AS proposed_by, p.proposed_at
 FROM schemaevo._proposal_now AS p WHERE p.message_id IS NOT NULL;
 
--- The trigger that applies _migrate_message() to a row.
+-- The trigger that gives a proposal's message and statement the form that they have today.
+--
+-- 0.1.0 had the message's id in a comment after the statement's first two words.
+-- Its rows are known by the default of message_id, since everything else that
+-- writes a proposal names that column.
 CREATE OR REPLACE FUNCTION schemaevo._migrate_proposal() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    opening constant text := ' /* from the source: ';
+    head constant text := split_part(NEW.statement, opening, 1);
+    id constant text := split_part(substr(NEW.statement, length(head || opening) + 1), ' */', 1);
 BEGIN
-    SELECT * INTO NEW.message_id, NEW.statement FROM schemaevo._migrate_message(NEW.message_id, NEW.statement);
+    NEW.message_id := NULL;
+    IF head IN ('ALTER TABLE', 'ALTER TYPE', 'DROP TABLE') THEN
+        BEGIN
+            NEW.message_id := id::uuid;
+            NEW.statement := head || substr(NEW.statement, length(head || opening || id || ' */') + 1);
+        EXCEPTION WHEN invalid_text_representation THEN
+            NULL;  -- a comment of the author's own
+        END;
+    END IF;
     RETURN NEW;
 END
 $$;
