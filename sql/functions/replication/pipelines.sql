@@ -103,6 +103,12 @@ CREATE OR REPLACE FUNCTION schemaevo._strings(list jsonb) RETURNS text[]
     LANGUAGE sql IMMUTABLE
     RETURN ARRAY(SELECT jsonb_array_elements_text(nullif(list, 'null')));
 
+-- An object with only these of its members, and none that is null.
+CREATE OR REPLACE FUNCTION schemaevo._members(object jsonb, names text[]) RETURNS jsonb
+    LANGUAGE sql IMMUTABLE STRICT
+    RETURN (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM jsonb_each(object)
+            WHERE key = ANY (names) AND value <> 'null');
+
 -- Names quoted and joined by commas, or null if there are none.
 CREATE OR REPLACE FUNCTION schemaevo._quoted_list(names text[]) RETURNS text
     LANGUAGE sql IMMUTABLE
@@ -135,10 +141,12 @@ LANGUAGE sql STABLE AS $$
       AND CASE WHEN of_identity THEN i.indisreplident ELSE i.indisprimary END
 $$;
 
--- What the apply worker finds rows by. Null if it compares whole rows.
+-- What the apply worker finds rows by. Null if it compares whole rows, as it does for a deferrable key.
 CREATE OR REPLACE FUNCTION schemaevo._row_key(relid oid) RETURNS text[]
     LANGUAGE sql STABLE
-    RETURN coalesce(schemaevo._index_columns(relid, true), schemaevo._index_columns(relid, false));
+    RETURN coalesce(schemaevo._index_columns(relid, true), (
+        SELECT schemaevo._index_columns(relid, false) FROM pg_index
+        WHERE indrelid = relid AND indisprimary AND indimmediate));
 
 -- What a target needs to know of one of its columns.
 CREATE TYPE schemaevo._facts AS (

@@ -1,4 +1,4 @@
--- What a target does about whole tables and their keys.
+-- What a target does about whole tables.
 
 -- Creates a schema that a message names, if it is missing. Raises for a reserved one.
 CREATE OR REPLACE FUNCTION schemaevo._provide_schema(d schemaevo._delivery, name text) RETURNS void
@@ -18,7 +18,6 @@ CREATE OR REPLACE FUNCTION schemaevo._create_table(d schemaevo._delivery, parent
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(d.message ->> 'table');
-    key constant text[] := schemaevo._strings(d.message -> 'key');
     subscriber constant name := d.role_name;
     parts text[];
 BEGIN
@@ -35,9 +34,7 @@ BEGIN
           -- Declared here as well, it would not be dropped along with the parent's.
           AND c ->> 'name' NOT IN (SELECT attname FROM pg_attribute
                                    WHERE attrelid = ANY (parents) AND d.message -> 'inherited' ? attname::text));
-    IF key <> '{}' THEN
-        parts := parts || format('PRIMARY KEY (%s)', schemaevo._quoted_list(key));
-    END IF;
+    parts := parts || schemaevo._key_clause(d.message);
     PERFORM schemaevo._run_as(d.role_name, format(
         'CREATE TABLE %I.%I (%s)%s%s', name[1], name[2], array_to_string(parts, ', '),
         ' INHERITS (' || nullif(array_to_string(parents, ', '), '') || ')',
@@ -208,69 +205,5 @@ BEGIN
                         THEN 'applied' ELSE 'declined' END;
     END IF;
     RETURN outcome;
-END
-$$;
-
--- Handles set_key. Raises if the rows here do not fit the new key.
-CREATE OR REPLACE FUNCTION schemaevo._on_set_key(d schemaevo._delivery) RETURNS text
-LANGUAGE plpgsql AS $$
-DECLARE
-    key constant text[] := nullif(schemaevo._strings(d.message -> 'key'), '{}');
-BEGIN
-    IF key IS NOT DISTINCT FROM schemaevo._index_columns(d.relid, false) THEN
-        RETURN 'unneeded';
-    END IF;
-    PERFORM schemaevo._alter_received(d, concat_ws(', ',
-        (SELECT format('DROP CONSTRAINT %I%s', conname, CASE WHEN NOT EXISTS (
-                    SELECT FROM pg_depend WHERE refclassid = 'pg_constraint'::regclass AND refobjid = c.oid
-                                            AND deptype = 'n') THEN ' CASCADE' END)
-         FROM pg_constraint AS c WHERE conrelid = d.relid AND contype = 'p'),
-        'ADD PRIMARY KEY (' || schemaevo._quoted_list(key) || ')'));
-    RETURN 'applied';
-EXCEPTION WHEN not_null_violation OR unique_violation THEN
-    RAISE EXCEPTION 'the rows of table "%" do not fit its new key (%)', d.relid::regclass, schemaevo._quoted_list(key)
-        USING ERRCODE = SQLSTATE,
-              HINT = 'If the key''s values are only on the source, empty the table here. Once the change is through, '
-                     'refill it with schemaevo.backfill_from_source(), passing recopy => true.';
-END
-$$;
-
--- What comes after REPLICA IDENTITY for a message.
--- Makes the index that the identity needs, if there is none.
-CREATE OR REPLACE FUNCTION schemaevo._identity_clause(d schemaevo._delivery) RETURNS text
-LANGUAGE plpgsql AS $$
-DECLARE
-    columns constant text := schemaevo._quoted_list(schemaevo._strings(d.message -> 'identity_columns'));
-    found_index name;
-BEGIN
-    IF d.message ->> 'identity' IN ('default', 'full', 'nothing') THEN
-        RETURN upper(d.message ->> 'identity');
-    END IF;
-    FOR attempt IN 1 .. 2 LOOP
-        SELECT c.relname INTO found_index FROM pg_index AS i JOIN pg_class AS c ON c.oid = i.indexrelid
-        WHERE i.indrelid = d.relid AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL
-          AND columns = (SELECT string_agg(pg_get_indexdef(c.oid, n, false), ', ' ORDER BY n)
-                         FROM generate_series(1, i.indnkeyatts) AS n)
-        ORDER BY c.relname LIMIT 1;
-        EXIT WHEN FOUND;
-        PERFORM schemaevo._run_received(d, format('CREATE UNIQUE INDEX ON %s (%s)', d.relid::regclass, columns));
-    END LOOP;
-    RETURN format('USING INDEX %I', found_index);
-END
-$$;
-
--- Handles replica_identity.
-CREATE OR REPLACE FUNCTION schemaevo._on_replica_identity(d schemaevo._delivery) RETURNS text
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF d.message @> jsonb_strip_nulls(schemaevo._describe_identity(d.relid))
-       AND d.message -> 'identity_columns' IS NOT DISTINCT FROM to_jsonb(schemaevo._index_columns(d.relid, true))
-    THEN
-        RETURN 'unneeded';
-    END IF;
-    -- Whole old rows serve any key here.
-    RETURN CASE WHEN schemaevo._alter_received(d, 'REPLICA IDENTITY ' || schemaevo._identity_clause(d),
-                                               d.message ->> 'identity' IN ('full', 'nothing'))
-                THEN 'applied' ELSE 'declined' END;
 END
 $$;

@@ -32,40 +32,24 @@ BEGIN
 END
 $$;
 
--- A column as messages have it, or null if there is no such column.
-CREATE OR REPLACE FUNCTION schemaevo._describe_column(relid oid, column_name text, publication text)
-RETURNS jsonb LANGUAGE sql AS $$
-    SELECT jsonb_build_object(
-        'name', a.attname,
-        'type', format_type(a.atttypid, a.atttypmod),
-        'collation', CASE WHEN a.attcollation <> t.typcollation THEN a.attcollation::regcollation END,
-        'not_null', a.attnotnull,
-        'default', CASE WHEN a.attgenerated = '' THEN pg_get_expr(d.adbin, relid) END,
-        'generated', CASE WHEN a.attgenerated <> '' THEN pg_get_expr(d.adbin, relid) END,
-        -- Only since PostgreSQL 18 can a publication send a generated column.
-        'is_sent', a.attgenerated = '' OR EXISTS (
-            SELECT FROM pg_publication AS p
-            LEFT JOIN pg_publication_rel AS r ON r.prpubid = p.oid AND r.prrelid = relid
-            WHERE p.pubname = publication::name AND a.attgenerated = 's'
-              AND coalesce(a.attnum = ANY (r.prattrs), to_jsonb(p) ->> 'pubgencols' = 's')),
-        'enum', (SELECT jsonb_build_object('type', enumtypid::regtype,
-                                           'labels', array_agg(enumlabel ORDER BY enumsortorder))
-                 FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem) GROUP BY enumtypid))
+-- Those of a table's columns that a publication sends the values of, if it lists them.
+-- Only since PostgreSQL 18 can it send a generated column.
+CREATE OR REPLACE FUNCTION schemaevo._sent_columns(relid oid, publication text) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT array_agg(a.attname::text)
     FROM pg_attribute AS a
-    JOIN pg_type AS t ON t.oid = a.atttypid
-    LEFT JOIN pg_attrdef AS d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
-    WHERE a.attrelid = relid AND a.attname = column_name::name
+    JOIN pg_publication AS p ON p.pubname = publication::name
+    LEFT JOIN pg_publication_rel AS r ON r.prpubid = p.oid AND r.prrelid = relid
+    WHERE a.attrelid = relid AND a.attnum > 0
+      AND (a.attgenerated = ''
+           OR a.attgenerated = 's' AND coalesce(a.attnum = ANY (r.prattrs), to_jsonb(p) ->> 'pubgencols' = 's'))
 $$;
 
--- A table's replica identity, as messages have it.
-CREATE OR REPLACE FUNCTION schemaevo._describe_identity(relid oid) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
-    SELECT jsonb_build_object(
-        'identity', CASE WHEN relreplident = 'd' THEN 'default' WHEN relreplident = 'f' THEN 'full'
-                         WHEN columns IS NOT NULL THEN 'index' ELSE 'nothing' END,
-        'identity_columns', columns)
-    FROM pg_class, schemaevo._index_columns(relid, true) AS columns
-    WHERE oid = relid
+-- A column as messages have it, or null if there is no such column.
+CREATE OR REPLACE FUNCTION schemaevo._describe_column(relid oid, column_name text, publication text)
+RETURNS jsonb LANGUAGE sql STRICT AS $$
+    SELECT schemaevo._named(schemaevo._describe_columns(relid), column_name) - 'missing'
+        || jsonb_build_object('is_sent', column_name = ANY (schemaevo._sent_columns(relid, publication)))
 $$;
 
 -- The columns of the old rows that go with updates, under REPLICA IDENTITY FULL.
@@ -87,29 +71,14 @@ $$;
 -- "columns" is as in _published.
 CREATE OR REPLACE FUNCTION schemaevo._describe_table(relid oid, publication text, columns text[], is_new boolean)
 RETURNS jsonb LANGUAGE sql AS $$
-    SELECT schemaevo._describe_identity(relid) || jsonb_build_object(
+    SELECT whole - '{oid, file, rules, triggers}'::text[] || jsonb_build_object(
         'operation', CASE WHEN columns IS NULL THEN 'create_partition' ELSE 'create_table' END,
-        'table', schemaevo._name_of(relid),
         'is_new', is_new,
-        'columns', (SELECT jsonb_agg(schemaevo._describe_column(relid, name, publication))
-                    FROM unnest(columns) AS name),
-        'key', (SELECT key FROM schemaevo._index_columns(relid, false) AS key WHERE key <@ columns),
-        'parent', (SELECT schemaevo._name_of(inhparent) FROM pg_inherits
-                   WHERE inhrelid = relid AND c.relispartition),
-        'bound', pg_get_expr(c.relpartbound, relid),
-        'inherits', (SELECT jsonb_agg(schemaevo._name_of(inhparent) ORDER BY inhseqno) FROM pg_inherits
-                     WHERE inhrelid = relid AND NOT c.relispartition),
-        'inherited', CASE WHEN NOT c.relispartition THEN schemaevo._inherited_columns(relid, columns) END,
-        'has_own_rows', c.relkind = 'r' OR p.pubviaroot,
-        'partition_by', (
-            SELECT jsonb_build_object(
-                'strategy', CASE k.partstrat WHEN 'r' THEN 'range' WHEN 'l' THEN 'list' ELSE 'hash' END,
-                'columns', ARRAY(SELECT attname
-                                 FROM unnest(k.partattrs) WITH ORDINALITY AS u (attnum, n)
-                                 JOIN pg_attribute USING (attnum) WHERE attrelid = relid ORDER BY n))
-            FROM pg_partitioned_table AS k WHERE k.partrelid = relid AND k.partexprs IS NULL))
-    FROM pg_class AS c, pg_publication AS p
-    WHERE c.oid = relid AND p.pubname = publication::name
+        'has_own_rows', whole -> 'has_own_rows' = 'true' OR p.pubviaroot)
+    FROM pg_publication AS p,
+         schemaevo._as_published(schemaevo._definition_of(relid), coalesce(columns, '{}'),
+                                 schemaevo._sent_columns(relid, publication)) AS whole
+    WHERE p.pubname = publication::name
 $$;
 
 -- A change as src/replication/send.c hands it over. Names are from before it.
@@ -155,10 +124,11 @@ BEGIN
     WHEN change.operation = 'drop_constraint' THEN
         jsonb_build_object('constraint', (parse_ident(detail ->> 'object'))[1])
     WHEN change.operation IN ('drop_key', 'replace_key', 'add_key') THEN
-        jsonb_build_object('key', schemaevo._index_columns(change.relid, false))
+        schemaevo._members(schemaevo._describe_relation(change.relid), '{key, key_options}')
         || schemaevo._describe_whole_rows(change.relid)
     WHEN change.operation = 'replica_identity' THEN
-        schemaevo._describe_identity(change.relid) || schemaevo._describe_whole_rows(change.relid)
+        schemaevo._members(schemaevo._describe_relation(change.relid), '{identity, identity_columns}')
+        || schemaevo._describe_whole_rows(change.relid)
     WHEN change.operation IN ('rename_table', 'set_schema', 'rename_schema') THEN
         jsonb_build_object('new_name', schemaevo._name_of(change.relid), 'in_swap', detail -> 'unseen')
     WHEN change.operation = 'drop_table' THEN '{}'

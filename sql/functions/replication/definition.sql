@@ -1,0 +1,280 @@
+-- Describes tables, in this database or on a source, in one form.
+-- docs/pipeline-messages.md has that form.
+--
+-- A source may lack the extension, so _source_catalog() sends it the bodies of
+-- the three _describe functions. Each is one query of the catalog alone, with
+-- "relid" as its only input. A column that some version lacks is read through
+-- to_jsonb().
+
+-- A table's name, keys and place in its tree.
+CREATE OR REPLACE FUNCTION schemaevo._describe_relation(relid oid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    WITH keys AS (
+        SELECT i.indisprimary, i.indisreplident, i.indexrelid,
+               ARRAY(SELECT a.attname FROM unnest(i.indkey) WITH ORDINALITY AS k (attnum, n)
+                     JOIN pg_attribute AS a ON a.attrelid = relid AND a.attnum = k.attnum
+                     WHERE k.n <= i.indnkeyatts ORDER BY k.n) AS columns
+        FROM pg_index AS i WHERE i.indrelid = relid AND (i.indisprimary OR i.indisreplident)),
+    parents AS (
+        SELECT jsonb_agg(format('%I.%I', n.nspname, p.relname) ORDER BY i.inhseqno) AS names
+        FROM pg_inherits AS i
+        JOIN pg_class AS p ON p.oid = i.inhparent
+        JOIN pg_namespace AS n ON n.oid = p.relnamespace
+        WHERE i.inhrelid = relid)
+    SELECT jsonb_build_object(
+        'table', format('%I.%I', n.nspname, c.relname),
+        'oid', c.oid::bigint,
+        'file', c.relfilenode::bigint,
+        'key', (SELECT columns FROM keys WHERE indisprimary),
+        'key_options', (SELECT jsonb_build_object('deferrable', k.condeferrable, 'deferred', k.condeferred,
+                                                  'without_overlaps', to_jsonb(k) @> '{"conperiod": true}')
+                        FROM pg_constraint AS k WHERE k.conrelid = relid AND k.contype = 'p'),
+        'identity', CASE WHEN c.relreplident = 'd' THEN 'default' WHEN c.relreplident = 'f' THEN 'full'
+                         WHEN EXISTS (SELECT FROM keys WHERE indisreplident) THEN 'index' ELSE 'nothing' END,
+        'identity_columns', (SELECT columns FROM keys WHERE indisreplident),
+        'parent', (SELECT names -> 0 FROM parents WHERE c.relispartition),
+        'bound', pg_get_expr(c.relpartbound, relid),
+        'inherits', (SELECT names FROM parents WHERE NOT c.relispartition),
+        'inherited', (SELECT jsonb_agg(attname ORDER BY attnum) FROM pg_attribute
+                      WHERE attrelid = relid AND NOT attislocal AND NOT attisdropped AND NOT c.relispartition),
+        'has_own_rows', c.relkind = 'r',
+        'partition_by', (
+            SELECT jsonb_build_object(
+                'strategy', CASE k.partstrat WHEN 'r' THEN 'range' WHEN 'l' THEN 'list' ELSE 'hash' END,
+                'columns', ARRAY(SELECT attname
+                                 FROM unnest(k.partattrs) WITH ORDINALITY AS u (attnum, n)
+                                 JOIN pg_attribute USING (attnum) WHERE attrelid = relid ORDER BY u.n))
+            FROM pg_partitioned_table AS k WHERE k.partrelid = relid AND k.partexprs IS NULL),
+        'triggers', (SELECT jsonb_agg(g.tgname ORDER BY g.tgname)
+                     FROM pg_trigger AS g JOIN pg_proc AS f ON f.oid = g.tgfoid
+                     WHERE g.tgrelid = relid AND NOT g.tgisinternal
+                       AND f.pronamespace IS DISTINCT FROM to_regnamespace('schemaevo')))
+    FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+    WHERE c.oid = relid
+$$;
+
+-- A table's columns, as an array.
+-- One whose type is not built in has "types": that type and all that it is made
+-- of. A "path" has the places of the attributes that lead to one of them.
+CREATE OR REPLACE FUNCTION schemaevo._describe_columns(relid oid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'name', a.attname,
+        'number', a.attnum,
+        'type', format_type(a.atttypid, a.atttypmod),
+        'collation', CASE WHEN a.attcollation <> t.typcollation THEN a.attcollation::regcollation END,
+        'not_null', a.attnotnull,
+        'default', CASE WHEN a.attgenerated = '' THEN pg_get_expr(d.adbin, relid) END,
+        'generated', CASE WHEN a.attgenerated <> '' THEN pg_get_expr(d.adbin, relid) END,
+        'is_virtual', nullif(a.attgenerated = 'v', false),
+        'identity', CASE a.attidentity WHEN 'a' THEN 'always' WHEN 'd' THEN 'by default' END,
+        'is_sent', a.attgenerated = '',
+        'is_retired', nullif(EXISTS (
+            SELECT FROM pg_trigger AS g
+            JOIN pg_proc AS f ON f.oid = g.tgfoid
+            JOIN pg_depend AS use ON use.classid = 'pg_trigger'::regclass AND use.objid = g.oid
+            WHERE g.tgrelid = relid AND f.proname = 'guard' AND f.pronamespace = to_regnamespace('schemaevo')
+              AND use.refobjid = relid AND use.refobjsubid = a.attnum), false),
+        'missing', array_to_string(a.attmissingval, ''),
+        'enum', (SELECT jsonb_build_object('type', enumtypid::regtype,
+                                           'labels', array_agg(enumlabel ORDER BY enumsortorder))
+                 FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem) GROUP BY enumtypid),
+        'types', CASE WHEN t.typnamespace <> 'pg_catalog'::regnamespace THEN (
+            WITH RECURSIVE layer (type, typmod, path, depth) AS (
+                SELECT a.atttypid, a.atttypmod, '{}'::bigint[], 0
+                UNION ALL
+                SELECT part.type, part.typmod, layer.path || part.place, layer.depth + 1
+                FROM layer JOIN pg_type AS y ON y.oid = layer.type
+                CROSS JOIN LATERAL (
+                    SELECT y.typbasetype, y.typtypmod, '{}'::bigint[] WHERE y.typtype = 'd'
+                    UNION ALL
+                    SELECT y.typelem, layer.typmod, '{}' WHERE y.typtype = 'b' AND y.typcategory = 'A'
+                    UNION ALL
+                    SELECT rngsubtype, -1, '{0}' FROM pg_range
+                    WHERE rngtypid = y.oid AND y.typnamespace <> 'pg_catalog'::regnamespace
+                    UNION ALL
+                    SELECT atttypid, atttypmod, ARRAY[row_number() OVER (ORDER BY attnum)] FROM pg_attribute
+                    WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped) AS part (type, typmod, place))
+            SELECT jsonb_agg(jsonb_build_object(
+                'type', format_type(y.oid, layer.typmod),
+                'oid', y.oid::bigint,
+                'path', layer.path,
+                'kind', CASE WHEN y.typtype = 'd' THEN 'domain' WHEN y.typtype = 'e' THEN 'enum'
+                             WHEN y.typtype = 'c' THEN 'composite' WHEN y.typcategory = 'A' THEN 'array'
+                             WHEN y.typtype = 'r' AND y.typnamespace <> 'pg_catalog'::regnamespace THEN 'range'
+                             ELSE 'base' END,
+                'extension', (SELECT x.extname FROM pg_depend AS m JOIN pg_extension AS x ON x.oid = m.refobjid
+                              WHERE m.classid = 'pg_type'::regclass AND m.objid = y.oid AND m.deptype = 'e'),
+                'labels', (SELECT jsonb_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = y.oid),
+                'label_oids', (SELECT jsonb_agg(e.oid::bigint ORDER BY e.enumsortorder) FROM pg_enum AS e
+                               WHERE e.enumtypid = y.oid),
+                'base', coalesce(format_type(nullif(y.typbasetype, 0), y.typtypmod),
+                                 (SELECT format_type(rngsubtype, NULL) FROM pg_range WHERE rngtypid = y.oid)),
+                'not_null', nullif(y.typnotnull, false),
+                'checks', (SELECT jsonb_agg(jsonb_build_object('oid', k.oid::bigint, 'name', k.conname,
+                                                               'definition', pg_get_expr(k.conbin, 0))
+                                            ORDER BY k.conname)
+                           FROM pg_constraint AS k WHERE k.contypid = y.oid AND k.contype = 'c'),
+                'attributes', (SELECT jsonb_agg(jsonb_build_object('name', attname, 'number', attnum,
+                                                                   'type', format_type(atttypid, atttypmod))
+                                                ORDER BY attnum)
+                               FROM pg_attribute WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped)
+            ) ORDER BY layer.depth DESC, layer.path)
+            FROM layer JOIN pg_type AS y ON y.oid = layer.type) END
+    ) ORDER BY a.attnum), '[]')
+    FROM pg_attribute AS a
+    JOIN pg_type AS t ON t.oid = a.atttypid
+    LEFT JOIN pg_attrdef AS d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+    WHERE a.attrelid = relid AND a.attnum > 0 AND NOT a.attisdropped
+$$;
+
+-- A table's checks, foreign keys and indexes other than its primary key, as an array.
+-- A definition has no name of the rule's own in it, nor anything that has no bearing on
+-- which rows it takes. So a unique constraint and a unique index are alike.
+CREATE OR REPLACE FUNCTION schemaevo._describe_rules(relid oid) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object(
+        'oid', r.oid::bigint, 'name', r.name, 'kind', r.kind, 'definition', r.definition,
+        'is_constraint', r.is_constraint, 'is_deferrable', nullif(r.is_deferrable, false),
+        'is_inherited', nullif(r.is_inherited, false), 'computes', nullif(r.computes, false),
+        'columns', ARRAY(SELECT attname FROM pg_attribute
+                         WHERE attrelid = relid AND attnum = ANY (r.numbers) ORDER BY attname)
+    ) ORDER BY r.name), '[]')
+    FROM (
+        SELECT k.oid, k.conname, CASE k.contype WHEN 'c' THEN 'check' ELSE 'foreign key' END,
+               CASE k.contype WHEN 'c' THEN pg_get_expr(k.conbin, relid) ELSE pg_get_constraintdef(k.oid) END,
+               true, false, NOT k.conislocal, k.contype = 'c', k.conkey::integer[]
+        FROM pg_constraint AS k
+        WHERE k.conrelid = relid AND k.contype IN ('c', 'f') AND NOT to_jsonb(k) @> '{"conenforced": false}'
+          -- A foreign key has a row of the server's for each partition that it references.
+          AND NOT EXISTS (SELECT FROM pg_constraint AS up WHERE up.oid = k.conparentid AND up.conrelid = relid)
+        UNION ALL
+        SELECT x.oid, x.relname,
+               CASE WHEN i.indisexclusion THEN 'exclusion' WHEN i.indisunique THEN 'unique' ELSE 'index' END,
+               concat(am.amname, ' (',
+                      (SELECT string_agg(pg_get_indexdef(x.oid, n, false)
+                                         || coalesce(' WITH ' || k.conexclop[n]::regoperator, ''), ', ' ORDER BY n)
+                       FROM generate_series(1, i.indnkeyatts) AS n), ')',
+                      CASE WHEN to_jsonb(i) @> '{"indnullsnotdistinct": true}' THEN ' NULLS NOT DISTINCT' END,
+                      ' WHERE ' || pg_get_expr(i.indpred, relid)),
+               k.oid IS NOT NULL, NOT i.indimmediate, x.relispartition, i.indexprs IS NOT NULL OR i.indpred IS NOT NULL,
+               i.indkey::smallint[]::integer[] || ARRAY(
+                   SELECT refobjsubid FROM pg_depend
+                   WHERE classid = 'pg_class'::regclass AND objid = x.oid
+                     AND refclassid = 'pg_class'::regclass AND refobjid = relid)
+        FROM pg_index AS i
+        JOIN pg_class AS x ON x.oid = i.indexrelid
+        JOIN pg_am AS am ON am.oid = x.relam
+        LEFT JOIN pg_constraint AS k ON k.conindid = x.oid AND k.conrelid = relid AND k.contype IN ('u', 'x')
+        WHERE i.indrelid = relid AND NOT i.indisprimary AND i.indisready
+    ) AS r (oid, name, kind, definition, is_constraint, is_deferrable, is_inherited, computes, numbers)
+$$;
+
+-- The definition of a table in this database, or null if there is no such table.
+CREATE OR REPLACE FUNCTION schemaevo._definition_of(relid oid) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN jsonb_strip_nulls(schemaevo._describe_relation(relid) || jsonb_build_object(
+        'columns', schemaevo._describe_columns(relid), 'rules', schemaevo._describe_rules(relid)));
+END
+$$;
+
+-- The element of an array of columns, rules or attributes that has this name, or null.
+CREATE OR REPLACE FUNCTION schemaevo._named(list jsonb, name text) RETURNS jsonb
+    LANGUAGE sql IMMUTABLE STRICT
+    RETURN jsonb_path_query_first(list, '$[*] ? (@.name == $name)', jsonb_build_object('name', name));
+
+-- What is left of a definition for a publication that lists only these columns, of which it sends those.
+CREATE OR REPLACE FUNCTION schemaevo._as_published(definition jsonb, listed text[], sent text[]) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_strip_nulls(definition || jsonb_build_object(
+        'columns', ARRAY(SELECT c || jsonb_build_object('is_sent', c ->> 'name' = ANY (sent))
+                         FROM jsonb_array_elements(definition -> 'columns') AS c WHERE c ->> 'name' = ANY (listed)),
+        'rules', ARRAY(SELECT r FROM jsonb_array_elements(definition -> 'rules') AS r
+                       WHERE schemaevo._strings(r -> 'columns') <@ listed),
+        'inherited', nullif(ARRAY(SELECT c FROM unnest(schemaevo._strings(definition -> 'inherited')) AS c
+                                  WHERE c = ANY (listed)), '{}')))
+        - CASE WHEN schemaevo._strings(definition -> 'key') <@ listed THEN '{}' ELSE '{key, key_options}' END::text[]
+$$;
+
+-- A subscription's source as it is now, read in one snapshot:
+--   lsn       a place in its log by which all that was read had committed
+--   database  tells it from any other, and from a restored copy of itself
+--   tables    the definitions of the tables whose rows it sends
+--   parents   those of the partitioned tables above them
+--   views     its views and materialized views: view, kind, columns, and the relations that it reads
+CREATE OR REPLACE FUNCTION schemaevo._source_catalog(sub schemaevo._local_subscription) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    body constant jsonb := (
+        SELECT jsonb_object_agg(proname, prosrc) FROM pg_proc
+        WHERE pronamespace = 'schemaevo'::regnamespace
+          AND proname IN ('_describe_relation', '_describe_columns', '_describe_rules', '_database_locale'));
+    catalog constant jsonb := (schemaevo._ask(sub, format($query$
+        SET lock_timeout = '10s'; SET jit = off; SET TimeZone = %L; SET bytea_output = hex;
+        SET quote_all_identifiers = off; SET standard_conforming_strings = on;
+        WITH listed AS (
+            SELECT c.oid AS relid, c.relispartition, to_jsonb(t) AS terms,
+                   EXISTS (SELECT FROM pg_publication_rel AS r JOIN pg_publication AS p ON p.oid = r.prpubid
+                           WHERE p.pubname = t.pubname AND r.prrelid = c.oid
+                             AND to_jsonb(r) ->> 'prattrs' IS NOT NULL) AS has_list
+            FROM pg_publication_tables AS t
+            JOIN pg_namespace AS n ON n.nspname = t.schemaname
+            JOIN pg_class AS c ON c.relnamespace = n.oid AND c.relname = t.tablename
+            WHERE t.pubname = ANY (%L) AND t.schemaname NOT IN ('schemaevo', 'schemaevo_vault')),
+        above AS (
+            SELECT listed.relid AS partition, a.relid::oid AS relid
+            FROM listed, pg_partition_ancestors(listed.relid) AS a
+            WHERE listed.relispartition AND a.relid <> listed.relid),
+        published AS (
+            SELECT relid, jsonb_build_object(
+                'has_own_rows', true, 'is_filtered', bool_and(terms ->> 'rowfilter' IS NOT NULL),
+                'has_list', bool_and(has_list), 'sent', jsonb_agg(terms -> 'attnames')) AS terms
+            FROM listed
+            WHERE relid NOT IN (SELECT partition FROM above JOIN listed USING (relid))
+            GROUP BY relid)
+        SELECT jsonb_strip_nulls(jsonb_build_object(
+            'tables', ARRAY(
+                SELECT (%s) || jsonb_build_object('columns', (%s), 'rules', (%s)) || terms
+                FROM (SELECT relid, terms FROM published
+                      UNION
+                      SELECT relid, '{}' FROM above WHERE partition IN (SELECT relid FROM published)) AS described),
+            'views', ARRAY(
+                SELECT jsonb_build_object(
+                    'view', format('%%I.%%I', n.nspname, v.relname), 'kind', v.relkind,
+                    'columns', ARRAY(SELECT attname FROM pg_attribute
+                                     WHERE attrelid = v.oid AND attnum > 0 ORDER BY attnum),
+                    'reads', ARRAY(SELECT DISTINCT d.refobjid::regclass::text FROM pg_rewrite AS w
+                                   JOIN pg_depend AS d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid
+                                   WHERE w.ev_class = v.oid AND d.refclassid = 'pg_class'::regclass
+                                     AND d.refobjid <> v.oid))
+                FROM pg_class AS v JOIN pg_namespace AS n ON n.oid = v.relnamespace
+                WHERE v.relkind IN ('v', 'm') AND v.relpersistence <> 't'
+                  AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'schemaevo')),
+            'version', current_setting('server_version_num')::integer,
+            'locale', (%s),
+            'database', (SELECT concat_ws('/', system_identifier, d.oid) FROM pg_control_system(), pg_database AS d
+                         WHERE d.datname = current_database()),
+            -- Taking a transaction id ends in a commit, which has the log flushed and sent.
+            'lsn', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                        WHEN txid_current() IS NOT NULL THEN pg_current_wal_insert_lsn() END))::text
+        $query$, current_setting('TimeZone'), sub.publications, body ->> '_describe_relation',
+        body ->> '_describe_columns', body ->> '_describe_rules', body ->> '_database_locale')))[1];
+BEGIN
+    RETURN catalog || jsonb_build_object(
+        'parents', ARRAY(SELECT t FROM jsonb_array_elements(catalog -> 'tables') AS t
+                         WHERE NOT t ? 'sent' ORDER BY t -> 'oid'),
+        'tables', ARRAY(
+            SELECT schemaevo._as_published(t - '{sent, has_list}'::text[], c.listed, c.sent)
+            FROM jsonb_array_elements(catalog -> 'tables') AS t,
+            LATERAL (
+                -- Before PostgreSQL 15 there are no lists, and before 18 no generated column is sent.
+                SELECT array_agg(name) FILTER (WHERE is_named OR t -> 'has_list' = 'false'),
+                       array_agg(name) FILTER (WHERE CASE WHEN (catalog -> 'version')::integer >= 180000 THEN is_named
+                                                          ELSE NOT c ? 'generated' END)
+                FROM jsonb_array_elements(t -> 'columns') AS c, jsonb_extract_path_text(c, 'name') AS name,
+                     jsonb_contains(t -> 'sent', jsonb_build_array(jsonb_build_array(name))) AS is_named
+            ) AS c (listed, sent)
+            WHERE t ? 'sent' ORDER BY t -> 'oid'));
+END
+$$;
