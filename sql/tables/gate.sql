@@ -43,7 +43,10 @@ CREATE TABLE schemaevo._proposal (
     login_name text,
     application_name text,
     lock_mode text,
-    rewrites boolean
+    rewrites boolean,
+    -- For a message that an apply worker was held at: its replication origin, and how far that had got.
+    stream text,
+    stream_lsn pg_lsn
 );
 CREATE INDEX _proposal_role ON schemaevo._proposal (proposed_by_id, status);
 

@@ -15,13 +15,23 @@
 #include "common/relpath.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "util/xact.h"
 #include "catalog/indexes.h"
 #include "catalog/size.h"
 #include "catalog/table.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_table_bytes);
+
+typedef struct FormerSize
+{
+	Oid relid;
+	int64 bytes;
+} FormerSize;
+
+static XactStack former_sizes;
 
 /* NULL for a relation that has no storage, or does not exist. */
 static char *
@@ -100,6 +110,36 @@ size_of_tables(List *tables)
 
 	foreach(cell, tables)
 		bytes += size_of_table(((Table *) lfirst(cell))->relid);
+	return bytes;
+}
+
+/* Remember the size of a table that a trial run is about to empty. */
+void
+size_note_emptied(Oid relid)
+{
+	FormerSize *former =
+		MemoryContextAlloc(CurTransactionContext, sizeof(FormerSize));
+
+	*former = (FormerSize){relid, size_of_table(relid)};
+	xact_push(&former_sizes, former);
+}
+
+/* size_of_tables(), as it would be had no trial run emptied any of them. */
+int64
+size_before_emptying(List *tables)
+{
+	int64 bytes = size_of_tables(tables);
+	ListCell *cell;
+
+	foreach(cell, former_sizes.items)
+	{
+		const FormerSize *former = lfirst(cell);
+		ListCell *next;
+
+		foreach(next, tables)
+			if (((Table *) lfirst(next))->relid == former->relid)
+				bytes += former->bytes;
+	}
 	return bytes;
 }
 

@@ -46,7 +46,7 @@ long_lock_for(const TableAccess *access, const Policy *policy)
 	if (mode < ShareLock || access->table->in_vault ||
 		!table_any_governed(access->scanned))
 		return NULL;
-	bytes = size_of_tables(access->scanned);
+	bytes = size_before_emptying(access->scanned);
 	if (bytes <= (int64) schemaevo_large_table * 1024)
 		return NULL;
 

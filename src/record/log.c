@@ -8,6 +8,7 @@
 #include "access/xact.h"
 #include "commands/async.h"
 #include "miscadmin.h"
+#include "replication/worker_internal.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -45,6 +46,14 @@ PG_FUNCTION_INFO_V1(schemaevo_announce);
 
 static XactStack logged_ids;
 
+/* The source decides which of such a worker's transactions are prepared. */
+static bool
+is_two_phase_apply(void)
+{
+	return MySubscription != NULL &&
+		   MySubscription->twophasestate == LOGICALREP_TWOPHASE_STATE_ENABLED;
+}
+
 /*
  * Announce a change or a proposal with NOTIFY, if the setting allows it. The
  * "auto" setting is there because a transaction that has sent a notification
@@ -53,7 +62,7 @@ static XactStack logged_ids;
 void
 record_notify(const char *kind, int64 id)
 {
-	if (schemaevo_notify == NOTIFY_OFF ||
+	if (schemaevo_notify == NOTIFY_OFF || is_two_phase_apply() ||
 		(schemaevo_notify == NOTIFY_AUTO && max_prepared_xacts > 0))
 		return;
 	Async_Notify(

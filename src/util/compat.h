@@ -43,6 +43,9 @@
 #define compat_database_aclcheck(oid, role, mode) \
 	object_aclcheck(DatabaseRelationId, oid, role, mode)
 #define compat_can_set_role member_can_set_role
+#define compat_set_new_file RelationSetNewRelfilenumber
+#define compat_apply_leader() \
+	(am_parallel_apply_worker() ? MyLogicalRepWorker->leader_pid : 0)
 #define compat_backend_status(index) \
 	(&pgstat_get_local_beentry_by_index(index)->backendStatus)
 #define compat_parse_type_name(text) typeStringToTypeName(text, NULL)
@@ -56,6 +59,8 @@
 #define compat_extension_ownercheck pg_extension_ownercheck
 #define compat_database_aclcheck pg_database_aclcheck
 #define compat_can_set_role is_member_of_role
+#define compat_set_new_file RelationSetNewRelfilenode
+#define compat_apply_leader() 0
 #define compat_backend_status pgstat_fetch_stat_beentry
 #define compat_parse_type_name typeStringToTypeName
 #define compat_file_is_new(rel) \
@@ -73,6 +78,8 @@
 #define compat_is_set_expression(subtype) ((subtype) == AT_SetExpression)
 #define compat_event_triggers_enabled() event_triggers
 #define compat_reindex_fires_triggers() true
+#define compat_reindex_relation(relid, flags, params) \
+	reindex_relation(NULL, relid, flags, params)
 #define compat_may_maintain(relid, role) \
 	(pg_class_aclcheck_ext(relid, role, ACL_MAINTAIN, &(bool){false}) == \
 	 ACLCHECK_OK)
@@ -84,6 +91,7 @@
 #define compat_is_set_expression(subtype) false
 #define compat_event_triggers_enabled() true
 #define compat_reindex_fires_triggers() false
+#define compat_reindex_relation reindex_relation
 #define compat_may_maintain(relid, role) false
 #define compat_may_maintain_all(role) false
 #define compat_local_transaction_id() (MyProc->lxid)

@@ -22,6 +22,7 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
     ('_publication', NULL, 'true', NULL),
     ('_published', NULL, 'true', NULL),
     ('_followed_enum', NULL, 'true', NULL),
+    ('_made_for', 'received', 'schemaevo.may_see(r.table_name)', NULL),
 
     -- No table may come back under a weaker policy, whoever owns it.
     ('_rule', NULL, 'schemaevo._is_dumped_scope(r.scope)', NULL),

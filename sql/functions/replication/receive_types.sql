@@ -2,14 +2,20 @@
 
 -- Remembers the enums that a table uses.
 -- It is called before a change, which may leave no trace of the table's having used them.
+-- It leaves an enum to any open transaction that is noting it: a prepared one can't be waited for.
 CREATE OR REPLACE FUNCTION schemaevo._note_enums(relid oid) RETURNS void
 LANGUAGE sql AS $$
-    DELETE FROM schemaevo._followed_enum WHERE NOT EXISTS (SELECT FROM pg_type WHERE oid = type);
+    DELETE FROM schemaevo._followed_enum WHERE type IN (
+        SELECT type FROM schemaevo._followed_enum WHERE NOT EXISTS (SELECT FROM pg_type WHERE oid = type)
+        FOR UPDATE SKIP LOCKED);
+    WITH unnoted AS MATERIALIZED (
+        SELECT t.oid
+        FROM pg_attribute AS a, schemaevo._type_layers(a.attrelid, a.attname) AS layer JOIN pg_type AS t USING (oid)
+        WHERE a.attrelid IN (SELECT schemaevo._with_descendants(relid)) AND a.attnum > 0
+          AND (a.attrelid = relid OR a.attinhcount = 0) AND t.typtype = 'e' AND schemaevo._is_own_type(t.oid)
+        EXCEPT SELECT type FROM schemaevo._followed_enum)
     INSERT INTO schemaevo._followed_enum
-    SELECT t.oid
-    FROM pg_attribute AS a, schemaevo._type_layers(a.attrelid, a.attname) AS layer JOIN pg_type AS t USING (oid)
-    WHERE a.attrelid IN (SELECT schemaevo._with_descendants(relid)) AND a.attnum > 0
-      AND (a.attrelid = relid OR a.attinhcount = 0) AND t.typtype = 'e' AND schemaevo._is_own_type(t.oid)
+    SELECT oid FROM unnoted WHERE pg_try_advisory_xact_lock(hashtextextended('schemaevo enum', oid::bigint))
     ON CONFLICT DO NOTHING;
 $$;
 
