@@ -1,0 +1,245 @@
+-- What a target does when a table is to get a name that something else has, or has just had.
+--
+-- The readers of a name mean whichever table the source keeps under it. So a table
+-- that takes another's name takes over its readers too, and with them its owner,
+-- grants and row security, which decide what those readers see. A handover is a
+-- recipe (see receive_readers.sql) with two more members:
+--   readers  the words for those that used the old table itself
+--   access   owner, grants (each a column and a statement), and the steps of its row security
+
+-- Who may do what with a table, as a handover has it.
+CREATE OR REPLACE FUNCTION schemaevo._access_to(relid regclass) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT jsonb_build_object(
+        'owner', pg_get_userbyid(c.relowner),
+        'grants', ARRAY(
+            SELECT jsonb_build_object('column', acl.name, 'statement', schemaevo._step_sql(step))
+            FROM (SELECT NULL, c.relacl
+                  UNION ALL
+                  SELECT attname, attacl FROM pg_attribute WHERE attrelid = relid AND NOT attisdropped)
+                 AS acl (name, items),
+                 schemaevo._grant_steps('table_grants', 'TABLE', relid::text, acl.items,
+                                        coalesce(' (' || quote_ident(acl.name) || ')', '')) AS step),
+        'steps', to_jsonb(ARRAY(
+            SELECT schemaevo._sql_step('dependents', 'the row security of ' || relid, NULL,
+                                       format('ALTER TABLE %s %s ROW LEVEL SECURITY', relid, verb))
+            FROM (VALUES ('ENABLE', c.relrowsecurity), ('FORCE', c.relforcerowsecurity)) AS v (verb, is_on)
+            WHERE is_on))
+            || schemaevo._steps_of_views(to_jsonb(ARRAY(
+                SELECT jsonb_build_object('classid', tableoid, 'objid', oid, 'objsubid', 0)
+                FROM pg_policy WHERE polrelid = relid ORDER BY polname))))
+    FROM pg_class AS c WHERE c.oid = relid
+$$;
+
+-- Takes down readers of a table that has this name, and returns a handover.
+CREATE OR REPLACE FUNCTION schemaevo._begin_handover(name text, readers schemaevo._object[]) RETURNS jsonb
+LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    before constant jsonb := jsonb_build_object(
+        'access', schemaevo._access_to(name::regclass),
+        'readers', ARRAY(SELECT pg_describe_object(classid, objid, 0) FROM unnest(readers)));
+BEGIN
+    RETURN before || schemaevo._take_down(name, readers);
+END
+$$;
+
+-- The same for a table that has left the name.
+-- The server words a definition with a table's present name. So the definitions are read in
+-- a subtransaction, which is never committed, in which the catalog has the table under the old one.
+CREATE OR REPLACE FUNCTION schemaevo._begin_handover_from(former oid, name text, readers schemaevo._object[])
+RETURNS jsonb LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    parts constant text[] := parse_ident(name);
+    namespace constant oid := to_regnamespace(quote_ident(parts[1]));
+    move record;
+    handover jsonb;
+BEGIN
+    BEGIN
+        FOR move IN SELECT * FROM (VALUES (to_regclass(name)::oid, gen_random_uuid()::text), (former, parts[2]))
+                                  AS m (relid, name)
+        LOOP
+            UPDATE pg_class SET relname = move.name, relnamespace = namespace WHERE oid = move.relid;
+            UPDATE pg_type SET typname = move.name, typnamespace = namespace WHERE typrelid = move.relid;
+        END LOOP;
+        handover := schemaevo._begin_handover(name, readers);
+        RAISE SQLSTATE 'SE900';
+    EXCEPTION WHEN SQLSTATE 'SE900' THEN
+        PERFORM schemaevo._cascade_of(readers, true);
+    END;
+    PERFORM schemaevo._drop_cascade(readers);
+    RETURN handover;
+END
+$$;
+
+-- Puts a handover's readers on the table that now has the name.
+CREATE OR REPLACE FUNCTION schemaevo._finish_handover(d schemaevo._delivery, handover jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    access constant jsonb := handover -> 'access';
+BEGIN
+    IF handover IS NULL THEN
+        RETURN;
+    END IF;
+    d.relid := (handover ->> 'table')::regclass;
+    d.role_name := access ->> 'owner';
+    PERFORM schemaevo._pass_ownership(d, owner) FROM schemaevo._local_subscription
+    WHERE oid = d.subscription AND owner <> d.role_name;
+    d.role_name := schemaevo._owner_of(d.relid);
+
+    -- A table that has been given row security of its own is left as it is.
+    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = d.relid AND relrowsecurity)
+       AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = d.relid)
+    THEN
+        handover := handover || jsonb_build_object('steps', handover -> 'steps' || to_jsonb(ARRAY(
+            SELECT step || jsonb_build_object('role', d.role_name) FROM jsonb_array_elements(access -> 'steps') AS step)));
+        PERFORM schemaevo._run_received(d, g ->> 'statement', true) FROM jsonb_array_elements(access -> 'grants') AS g
+        WHERE g ->> 'column' IS NULL OR NOT (schemaevo._column_facts(d.relid, g ->> 'column')).is_retired;
+    END IF;
+    PERFORM schemaevo._put_back(handover);
+    PERFORM schemaevo._log_reader(handover ->> 'table', 'move_readers', '',
+                                  jsonb_build_object('objects', handover -> 'readers'));
+END
+$$;
+
+-- The table that the source renamed from this name in the message's transaction, or null.
+CREATE OR REPLACE FUNCTION schemaevo._former_holder(d schemaevo._delivery, name text) RETURNS oid
+LANGUAGE plpgsql AS $$
+DECLARE
+    rename record;
+    present text;
+BEGIN
+    FOR rename IN
+        SELECT r.table_name, r.message ->> 'new_name' AS new_name FROM schemaevo._received AS r
+        WHERE r.outcome = 'applied' AND r.message_id <> d.id AND r.received_at >= now()
+          AND r.message @> jsonb_build_object('operation', 'rename_table', 'transaction', d.message -> 'transaction')
+        ORDER BY r.received_at
+    LOOP
+        IF rename.table_name IN (name, present) THEN
+            present := rename.new_name;
+        END IF;
+    END LOOP;
+    RETURN nullif(to_regclass(present)::oid, d.relid);
+END
+$$;
+
+-- The table that has taken the name of which this one is a backup, as "sale_old" is of "sale", or null.
+-- That is a swap that took several transactions.
+CREATE OR REPLACE FUNCTION schemaevo._successor(d schemaevo._delivery) RETURNS text
+LANGUAGE sql AS $$
+    SELECT latest.table_name
+    FROM (SELECT table_name FROM schemaevo._received
+          WHERE outcome = 'applied'
+            AND message @> jsonb_build_object('operation', 'rename_table', 'new_name', schemaevo._name_of(d.relid))
+          ORDER BY received_at DESC LIMIT 1) AS latest
+    WHERE strpos((parse_ident(schemaevo._name_of(d.relid)))[2], (parse_ident(latest.table_name))[2]) > 0
+      AND schemaevo._is_subscribed(d.subscription, to_regclass(latest.table_name))
+$$;
+
+-- Whether this is a table that the source has dropped, and that no subscription has taken up since.
+CREATE OR REPLACE FUNCTION schemaevo._is_left_behind(subscription oid, relid oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT schemaevo._is_replicable(relid) AND schemaevo._is_copy('pg_class'::regclass, relid, subscription)
+       AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid IN (SELECT schemaevo._with_descendants(relid)))
+$$;
+
+-- Whether the message's name is free, or held by something other than a table that could take its rows.
+CREATE OR REPLACE FUNCTION schemaevo._lacks_table(d schemaevo._delivery) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT NOT schemaevo._is_replicable(relid) OR schemaevo._is_left_behind(d.subscription, relid)
+    FROM to_regclass(d.message ->> 'table') AS relid
+$$;
+
+-- Takes its name from the delivery's table, which was left behind, and returns a handover.
+-- It is dropped after all. If this database declines that, it is renamed, under its policy.
+CREATE OR REPLACE FUNCTION schemaevo._displace_table(d schemaevo._delivery) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text := schemaevo._name_of(d.relid);
+    handover constant jsonb := schemaevo._begin_handover(name, schemaevo._table_readers(d.relid));
+    was_declined constant boolean := (
+        SELECT outcome = 'declined' FROM schemaevo._received
+        WHERE table_name = name AND message ->> 'operation' = 'drop_table' ORDER BY received_at DESC LIMIT 1);
+BEGIN
+    IF (CASE WHEN was_declined THEN 'declined' ELSE schemaevo._drop_table(d) END) <> 'applied' THEN
+        PERFORM schemaevo._alter_received(d, format('RENAME TO %I', schemaevo._name_aside(d, (parse_ident(name))[2])));
+    END IF;
+    RETURN handover;
+END
+$$;
+
+-- Takes its name from a relation or type that is no table of the source's, or raises.
+-- A copy of a view is dropped. Any other copy may be part of a table, and is only renamed.
+CREATE OR REPLACE FUNCTION schemaevo._displace_object(d schemaevo._delivery, name text, holder schemaevo._object)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    what constant text := pg_describe_object(holder.classid, holder.objid, 0);
+    kind constant text := (pg_identify_object(holder.classid, holder.objid, 0)).type;
+    statement constant text := format('ALTER %s %s RENAME TO %I', upper(kind),
+                                      (pg_identify_object(holder.classid, holder.objid, 0)).identity,
+                                      schemaevo._name_aside(d, (parse_ident(name))[2]));
+    owner constant oid := (SELECT relowner FROM pg_class WHERE (tableoid, oid) = (holder.classid, holder.objid)
+                           UNION ALL
+                           SELECT typowner FROM pg_type WHERE (tableoid, oid) = (holder.classid, holder.objid));
+BEGIN
+    IF kind = 'table'
+       OR NOT (schemaevo._is_copy(holder.classid, holder.objid, d.subscription)
+               OR kind = 'type' AND holder.objid IN (SELECT type FROM schemaevo._followed_enum)
+                  AND pg_has_role(d.role_name, owner, 'USAGE'))
+    THEN
+        RAISE EXCEPTION '% is in the way of the change: the source gives its name to a table', what
+            USING ERRCODE = 'duplicate_table', HINT = 'Rename or drop it here, and the subscription resumes by itself.';
+    ELSIF kind IN ('view', 'materialized view') THEN
+        PERFORM schemaevo._drop_copies(name, ARRAY[holder], format('the source gives the name %s to a table', name));
+    ELSE
+        PERFORM schemaevo._run_ungated(pg_get_userbyid(owner), replace(statement, 'ALTER PARTITIONED ', 'ALTER '));
+        PERFORM schemaevo._log_reader(name, 'rename_copy', statement, jsonb_build_object('object', what));
+    END IF;
+END
+$$;
+
+-- The relation or type that keeps a table from having this name, or null.
+CREATE OR REPLACE FUNCTION schemaevo._holder_of(name text) RETURNS schemaevo._object
+LANGUAGE sql STABLE AS $$
+    SELECT tableoid, oid FROM pg_class WHERE oid = to_regclass(name) AND relkind <> 'c'
+    UNION ALL
+    SELECT t.tableoid, t.oid FROM pg_type AS t, parse_ident(name) AS parts
+    WHERE t.typnamespace = to_regnamespace(quote_ident(parts[1])) AND t.typname = parts[2]::name
+      -- The server moves an array type out of the way by itself.
+      AND NOT EXISTS (SELECT FROM pg_type AS element WHERE element.oid = t.typelem AND element.typarray = t.oid)
+    LIMIT 1
+$$;
+
+-- Frees a name for the message's table, or raises. Returns what to give _finish_handover() once the table has it.
+CREATE OR REPLACE FUNCTION schemaevo._free_name(d schemaevo._delivery, name text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    holder constant schemaevo._object := schemaevo._holder_of(name);
+    former constant oid := schemaevo._former_holder(d, name);
+    subscriber constant name := (SELECT owner FROM schemaevo._local_subscription WHERE oid = d.subscription);
+    handover jsonb;
+BEGIN
+    IF holder.classid = 'pg_class'::regclass AND schemaevo._is_left_behind(d.subscription, holder.objid) THEN
+        d.relid := holder.objid;
+        d.role_name := schemaevo._acting_role(subscriber, d.relid);
+        RETURN schemaevo._displace_table(d);
+    ELSIF holder.objid IS NOT NULL THEN
+        PERFORM schemaevo._displace_object(d, name, holder);
+    END IF;
+
+    -- When two tables trade names, one has just been given the readers of the other's.
+    handover := schemaevo._begin_handover_from(former, name, (
+        SELECT array_agg(reader) FROM unnest(schemaevo._table_readers(former)) AS reader
+        WHERE NOT EXISTS (
+            SELECT FROM schemaevo._change
+            WHERE table_id = (SELECT id FROM schemaevo._table AS t WHERE t.name = schemaevo._name_of(former))
+              AND transaction_id = pg_current_xact_id() AND change_class = 'move_readers'
+              AND table_name = schemaevo._name_of(former)
+              AND detail -> 'objects' ? pg_describe_object(reader.classid, reader.objid, 0))));
+    IF handover IS NOT NULL AND schemaevo._is_left_behind(d.subscription, former) THEN
+        d.relid := former;
+        d.role_name := schemaevo._acting_role(subscriber, former);
+        PERFORM schemaevo._drop_table(d);
+    END IF;
+    RETURN handover;
+END
+$$;
