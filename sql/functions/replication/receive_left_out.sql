@@ -1,0 +1,1 @@
+-- What a target leaves out of a source's columns, or computes in its own way.

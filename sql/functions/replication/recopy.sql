@@ -1,0 +1,1 @@
+-- Has the server copy a table afresh, and loses nothing that was in it.
