@@ -3,6 +3,11 @@
 Each numbered .sql file runs in one transaction, unless its first line has
 "no-transaction". Whatever is held is approved. At the end all that is kept is
 purged, and the two schemas must be identical, but for widened sequences.
+
+With --seed-after, the history runs on a source instead, with generated rows.
+A target starts from its schema dump partway, and follows it. After each file
+their data must be equal, and at the end compare() must list nothing that can
+stop a row.
 """
 
 import argparse
@@ -19,6 +24,7 @@ from .blocking import COUNTS
 from .comparison import (DATABASE, Options, Report, Rule, run_guarded,
                          run_stock)
 from .migration import ReplayError, read_history
+from .pipeline import PipelineReport, run_pipeline, started
 
 
 def rule(text: str) -> Rule:
@@ -45,9 +51,23 @@ def parse_arguments() -> argparse.Namespace:
         help="propose() and approve each file first; list those still held")
     add("--strict", action="store_true",
         help="fail if --explain or --propose finds anything")
+    add("--seed-after", metavar="FILES", type=int,
+        help="replay through a pipeline, seeding the target after this many"
+             " files; --policy is then the target's")
+    add("--plain", action="store_true",
+        help="with --seed-after: the source lacks the extension, and the"
+             " target calls catch_up()")
     add("--keep", action="store_true",
         help="on a failure, leave both servers running")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.seed_after is None:
+        if arguments.plain:
+            parser.error("--plain needs --seed-after")
+    elif arguments.seed_after < 0:
+        parser.error("--seed-after cannot be negative")
+    elif arguments.explain or arguments.propose:
+        parser.error("--explain and --propose do not go with --seed-after")
+    return arguments
 
 
 def print_report(name: str, files: int, report: Report,
@@ -66,6 +86,25 @@ def print_report(name: str, files: int, report: Report,
         print(f"{name}: compared", ", ".join(
             f"{report.blocking[what]} {what}" for what in COUNTS))
     verdict = "DIFFERENT" if report.difference else "identical"
+    print(f"{name}: {verdict} ({', '.join(facts)})", flush=True)
+
+
+def print_pipeline_report(name: str, files: int,
+                          report: PipelineReport) -> None:
+    for file, rounds in report.rounds.items():
+        if rounds > 1:
+            print(f"{rounds} rounds of approvals: {file}")
+    for fault in report.faults:
+        print(fault)
+    print(f"{name}: {report.rows_written} rows written;"
+          f" {report.tables_with_rows} of {report.tables} tables end with"
+          f" rows; some were emptied for {len(report.emptied_for)} files")
+    facts = [f"{files} files followed", f"{len(report.rounds)} held",
+             f"{sum(report.rounds.values())} rounds",
+             f"{report.approvals} approvals", f"{report.seams} seams closed",
+             f"{report.recopies} of them by a fresh copy",
+             f"{report.copies_dropped} copied objects dropped"]
+    verdict = "DIFFERENT" if report.faults else "equal"
     print(f"{name}: {verdict} ({', '.join(facts)})", flush=True)
 
 
@@ -94,6 +133,21 @@ def replay(folder: Path, stock: Server, guarded: Server, options: Options,
     return not report.difference and (foreseen or not strict)
 
 
+def replay_pipeline(folder: Path, source: Server, target: Server,
+                    options: Options, seed_after: int, is_plain: bool) -> bool:
+    try:
+        history = read_history(folder)
+        if seed_after > len(history):
+            raise ReplayError(f"it has only {len(history)} files")
+        report = run_pipeline(source, target, history, seed_after, is_plain,
+                              options)
+    except ReplayError as error:
+        print(f"{folder.name}: FAILED: {error}", flush=True)
+        return False
+    print_pipeline_report(folder.name, len(history) - seed_after, report)
+    return not report.faults
+
+
 def main() -> int:
     arguments = parse_arguments()
     options = Options(superuser=arguments.superuser,
@@ -107,13 +161,24 @@ def main() -> int:
         for folder in arguments.folders:
             # Two servers, as a history may create roles.
             with ExitStack() as inner:
-                stock = inner.enter_context(Server(installation))
-                guarded = inner.enter_context(Server(installation))
-                if replay(folder, stock, guarded, options, arguments.strict):
+                if arguments.seed_after is None:
+                    stock = inner.enter_context(Server(installation))
+                    guarded = inner.enter_context(Server(installation))
+                    servers = {"stock": stock, "guarded": guarded}
+                    passed = replay(folder, stock, guarded, options,
+                                    arguments.strict)
+                else:
+                    source = inner.enter_context(started(installation))
+                    target = inner.enter_context(started(installation))
+                    servers = {"source": source, "target": target}
+                    passed = replay_pipeline(
+                        folder, source, target, options, arguments.seed_after,
+                        arguments.plain)
+                if passed:
                     continue
                 status = 1
                 if arguments.keep:
-                    print_way_in(installation, stock=stock, guarded=guarded)
+                    print_way_in(installation, **servers)
                     inner.pop_all()
                     outer.pop_all()
                     break

@@ -50,7 +50,7 @@ class Report:
     blocking: Counter[str] = field(default_factory=Counter)
 
 
-def _create_database(server: Server, options: Options) -> None:
+def create_database(server: Server, options: Options) -> None:
     server.sql(f"""
         CREATE ROLE {OWNER} LOGIN {"SUPERUSER" if options.superuser else ""};
         CREATE DATABASE {DATABASE} OWNER {OWNER};""")
@@ -59,7 +59,7 @@ def _create_database(server: Server, options: Options) -> None:
 def run_stock(server: Server, history: list[Migration],
               options: Options) -> list[str]:
     """Returns the schema that the history ends in."""
-    _create_database(server, options)
+    create_database(server, options)
     with closing(connect(server, DATABASE, OWNER)) as session:
         try:
             for migration in history:
@@ -150,7 +150,7 @@ class _GuardedRun:
 
 def run_guarded(server: Server, history: list[Migration], options: Options,
                 stock_schema: list[str]) -> Report:
-    _create_database(server, options)
+    create_database(server, options)
     with (closing(connect(server, DATABASE)) as superuser,
           closing(connect(server, DATABASE, OWNER)) as session):
         admin = Admin(superuser, options.keep_mappings)
