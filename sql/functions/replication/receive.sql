@@ -159,7 +159,10 @@ LANGUAGE sql AS $$
                 'open_seam', 'close_seam', 'step_aside', 'stop_sending')
             THEN coalesce(pg_partition_root(relid), relid) ELSE relid END::oid AS relid
         FROM unnest(schemaevo._strings(message -> 'tables')) AS name, to_regclass(name) AS relid
-        WHERE schemaevo._is_replicable(relid) AND schemaevo._is_within_reach(subscription, relid)
+        WHERE schemaevo._is_replicable(relid)
+          -- A partition can have rules of its own, though its rows come through its root.
+          AND schemaevo._is_within_reach(subscription, CASE WHEN message ->> 'operation' = 'relax'
+                                                            THEN coalesce(pg_partition_root(relid), relid) ELSE relid END)
           AND (message ->> 'operation' <> 'rename_table' OR name = message ->> 'table'))
     SELECT relid FROM named
     WHERE NOT EXISTS (SELECT FROM schemaevo._with_ancestors(relid) AS a
@@ -201,8 +204,8 @@ BEGIN
     WHEN operation = 'stop_sending' THEN RETURN schemaevo._on_stop_sending(d);
     WHEN operation = 'restore_column' THEN RETURN schemaevo._on_restore_column(d);
     WHEN operation IN ('set_default', 'set_expression') THEN RETURN schemaevo._on_set_default(d);
-    WHEN operation IN ('set_not_null', 'drop_not_null', 'drop_constraint', 'rename_constraint')
-        THEN RETURN schemaevo._on_constraint(d);
+    WHEN operation IN ('relax', 'drop_not_null', 'drop_constraint') THEN RETURN schemaevo._on_relax(d);
+    WHEN operation IN ('set_not_null', 'rename_constraint') THEN RETURN schemaevo._on_constraint(d);
     WHEN operation IN ('add_value', 'rename_value', 'drop_attribute') THEN RETURN schemaevo._on_alter_type(d);
     WHEN operation = 'rename_type' THEN RETURN schemaevo._on_rename_type(d);
     WHEN operation = 'set_key' THEN RETURN schemaevo._on_set_key(d);
