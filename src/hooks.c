@@ -77,6 +77,7 @@
 #include "seams/upkeep.h"
 #include "downstream/downstream.h"
 #include "undo/undo.h"
+#include "replication/notes.h"
 #include "replication/replication.h"
 #include "dump/dump.h"
 #include "hooks.h"
@@ -104,6 +105,7 @@ static const StatementKind statement_kinds[] = {
 		.kept_before = kept_before_alter_table,
 		.kept_before_failure = kept_before_failing_alter_table,
 		.kept_after = kept_after_alter_table,
+		.pipeline_before = relax_before_alter_table,
 		.may_use_temporary = temporary_in_alter_table,
 		.pipeline_after = watch_after_alter_table,
 		.blocking = blocking_alter_table,
@@ -114,6 +116,7 @@ static const StatementKind statement_kinds[] = {
 		.capture = capture_rename,
 		.locks = locks_rename,
 		.kept_before = kept_before_rename,
+		.pipeline_before = relax_before_rename,
 		.may_use_temporary = temporary_never,
 		.pipeline_after = watch_after_rename,
 		.blocking = blocking_rename,
@@ -254,6 +257,7 @@ static const StatementKind statement_kinds[] = {
 		.scans = scans_alter_domain,
 		.locks = locks_alter_domain,
 		.kept_before = kept_before_alter_domain,
+		.pipeline_before = relax_before_alter_domain,
 		.simulate = simulate_alter_domain,
 	},
 	{
@@ -464,6 +468,7 @@ static planner_hook_type next_planner_hook = NULL;
 static ExecutorFinish_hook_type next_executor_finish_hook = NULL;
 static needs_fmgr_hook_type next_needs_fmgr_hook = NULL;
 static fmgr_hook_type next_fmgr_hook = NULL;
+static emit_log_hook_type next_log_hook = NULL;
 
 static void
 run_step(StatementStep step, Node *statement)
@@ -543,6 +548,8 @@ on_drop(Oid classid, Oid oid, int subid, const ObjectAccessDrop *drop)
 	backstop_note_hook_works();
 	if (subid == 0 && is_enabled(EVT_SQLDrop, "_sql_drop") && deferred_any())
 		deferred_before_object_drop(oid, drop);
+	if (subid == 0 && is_enabled(EVT_DDLCommandEnd, "_pipeline_end"))
+		relax_note_drop(classid, oid, drop->dropflags);
 	if (classid != RelationRelationId ||
 		(drop->dropflags & PERFORM_DELETION_INTERNAL) != 0)
 		return;
@@ -726,6 +733,15 @@ on_function_call(FmgrHookEventType event, FmgrInfo *function, Datum *state)
 	event_triggers_note_call(event, function->fn_oid);
 }
 
+/* Note why a subscription's worker ends, for status(). */
+static void
+on_log(ErrorData *error)
+{
+	if (next_log_hook != NULL)
+		next_log_hook(error);
+	notes_record_error(error);
+}
+
 /* The statement that an event trigger fires for, or NULL to leave it alone. */
 static Node *
 statement_of(FunctionCallInfo fcinfo)
@@ -785,6 +801,7 @@ schemaevo_command_end(PG_FUNCTION_ARGS)
 
 	journal_after_server(statement);
 	claim_after(statement);
+	relax_after_server(statement);
 	gate_end_statement(statement);
 	if (!gate_is_exempt(statement))
 	{
@@ -850,7 +867,11 @@ schemaevo_pipeline_end(PG_FUNCTION_ARGS)
 {
 	Node *statement = statement_of(fcinfo);
 
-	if (statement != NULL && !creating_extension)
+	if (statement == NULL)
+		PG_RETURN_VOID();
+	if (!role_is_ungated(statement))
+		relax_send();
+	if (!creating_extension)
 		run_step(kind_of(statement)->pipeline_after, statement);
 	PG_RETURN_VOID();
 }
@@ -894,4 +915,6 @@ hooks_init(void)
 	needs_fmgr_hook = on_function_lookup;
 	next_fmgr_hook = fmgr_hook;
 	fmgr_hook = on_function_call;
+	next_log_hook = emit_log_hook;
+	emit_log_hook = on_log;
 }

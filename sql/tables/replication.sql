@@ -76,3 +76,13 @@ CREATE TABLE schemaevo._made_for (
     waited_in text,  -- the transaction of that source's that its subscriptions were waiting in
     made_in xid8 NOT NULL DEFAULT pg_current_xact_id()
 );
+
+-- A target's objects that are copies of a source's; see sql/functions/replication/copies.sql.
+-- These are OIDs, so no dump has them.
+CREATE TABLE schemaevo._copy (
+    classid oid,
+    objid oid,
+    source text,  -- as in _subscription
+    version bytea NOT NULL,
+    PRIMARY KEY (classid, objid, source)
+);

@@ -39,6 +39,17 @@ extern void watch_after_rename(Node *statement);
 extern void watch_after_drop(Node *statement);
 extern void watch_after_publication(Node *statement);
 extern void watch_after_subscription(Node *statement);
+extern bool watch_is_sending(void);
+
+/* relax.c: for those two as well, the event triggers and send.c. */
+extern void relax_note_drop(Oid classid, Oid oid, int flags);
+extern void relax_before_alter_table(Node *statement);
+extern void relax_before_alter_domain(Node *statement);
+extern void relax_before_rename(Node *statement);
+extern void relax_after_server(const Node *statement);
+extern char *relax_take_notes(void);
+extern void relax_send(void);
+
 extern bool send_is_publishing(void);
 extern bool send_is_pipeline(const char *publication);
 

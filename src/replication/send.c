@@ -97,8 +97,9 @@ send_changes(List *changes)
 		append_change(&json, lfirst(cell));
 	}
 	appendStringInfoChar(&json, ']');
-	store_query("SELECT schemaevo._send_changes($1::jsonb, $2::jsonb)", 2,
-				json.data, role_settings());
+	store_query(
+		"SELECT schemaevo._send_changes($1::jsonb, $2::jsonb, $3::jsonb)", 3,
+		json.data, role_settings(), relax_take_notes());
 }
 
 static void

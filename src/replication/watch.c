@@ -31,8 +31,8 @@ static XactStack awaited;
 static XactStack short_lived;
 
 /* Whether the running statement is one that targets are to hear of. */
-static bool
-is_sending(void)
+bool
+watch_is_sending(void)
 {
 	return send_is_publishing() && !statement_is_from_restore();
 }
@@ -142,7 +142,7 @@ watch_after_subscription(Node *statement)
 void
 watch_after_publication(Node *statement)
 {
-	if (is_sending() && !role_is_ungated(statement))
+	if (watch_is_sending() && !role_is_ungated(statement))
 		store_query("SELECT schemaevo._after_publication()", 0);
 }
 
@@ -172,7 +172,7 @@ watch_after_create_as(Node *statement)
 {
 	if (xact_top(&awaited) == statement)
 		(void) xact_pop(&awaited);
-	else if (is_sending())
+	else if (watch_is_sending())
 		send_copied_columns();
 }
 
@@ -268,7 +268,7 @@ watch_after_alter_table(Node *statement)
 
 	if (stmt->objtype != OBJECT_TABLE)
 		return;
-	if (is_sending())
+	if (watch_is_sending())
 		send_moved_tables(stmt);
 
 	/* Last, so that a server further on has the table before its seams. */
@@ -285,7 +285,7 @@ watch_after_drop(Node *statement)
 		((DropStmt *) statement)->removeType == OBJECT_PUBLICATION)
 		watch_after_publication(statement);
 	while ((name = xact_pop(&short_lived)) != NULL)
-		if (is_sending())
+		if (watch_is_sending())
 			store_query("SELECT schemaevo._send_short_lived($1)"
 						" WHERE to_regclass($1) IS NULL",
 						1, name);
@@ -297,7 +297,7 @@ watch_after_alter_enum(Node *statement)
 {
 	AlterEnumStmt *stmt = castNode(AlterEnumStmt, statement);
 
-	if (stmt->oldVal == NULL && is_sending())
+	if (stmt->oldVal == NULL && watch_is_sending())
 		store_query("SELECT schemaevo._send_label($1::oid, $2)", 2,
 					store_oid_text(typenameTypeId(
 						NULL, makeTypeNameFromNameList(stmt->typeName))),
@@ -327,7 +327,7 @@ former_name(const Node *statement)
 void
 watch_after_rename(Node *statement)
 {
-	if (is_sending() && !role_is_ungated(statement))
+	if (watch_is_sending() && !role_is_ungated(statement))
 		store_query("SELECT schemaevo._send_new_name(classid, objid, $1)"
 					" FROM pg_event_trigger_ddl_commands()",
 					1, former_name(statement));
@@ -337,7 +337,7 @@ watch_after_rename(Node *statement)
 void
 watch_after_create(Node *statement)
 {
-	if (!is_sending())
+	if (!watch_is_sending())
 		return;
 	store_query("SELECT schemaevo._reconcile(array_agg(objid), 'new')"
 				" FROM pg_event_trigger_ddl_commands()"

@@ -70,6 +70,7 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
     ('_seam_mark', NULL, NULL, NULL),
     ('_seam_writer', NULL, NULL, NULL),
     ('_home', NULL, NULL, NULL),
+    ('_copy', NULL, NULL, NULL),
     ('_outbox', NULL, NULL, NULL),
     ('_dump', NULL, NULL, NULL)
 $$;

@@ -2,8 +2,8 @@
 -- docs/pipeline-messages.md has that form.
 --
 -- A source may lack the extension, so _source_catalog() sends it the bodies of
--- the three _describe functions. Each is one query of the catalog alone, with
--- "relid" as its only input. A column that some version lacks is read through
+-- the _describe functions. Each is one query of the catalog alone, which refers
+-- to its arguments by name. A column that some version lacks is read through
 -- to_jsonb().
 
 -- A table's name, keys and place in its tree.
@@ -45,6 +45,12 @@ LANGUAGE sql STABLE AS $$
                                  FROM unnest(k.partattrs) WITH ORDINALITY AS u (attnum, n)
                                  JOIN pg_attribute USING (attnum) WHERE attrelid = relid ORDER BY u.n))
             FROM pg_partitioned_table AS k WHERE k.partrelid = relid AND k.partexprs IS NULL),
+        'partitions', (SELECT jsonb_agg(jsonb_build_object('table', p.oid::regclass,
+                                                           'bound', pg_get_expr(p.relpartbound, 0)) ORDER BY p.oid)
+                       FROM pg_inherits AS i JOIN pg_class AS p ON p.oid = i.inhrelid AND p.relispartition
+                       WHERE i.inhparent = relid),
+        'referenced_by', (SELECT jsonb_agg(DISTINCT conrelid::regclass::text) FROM pg_constraint
+                          WHERE confrelid = relid AND conparentid = 0),
         'triggers', (SELECT jsonb_agg(g.tgname ORDER BY g.tgname)
                      FROM pg_trigger AS g JOIN pg_proc AS f ON f.oid = g.tgfoid
                      WHERE g.tgrelid = relid AND NOT g.tgisinternal
@@ -53,9 +59,57 @@ LANGUAGE sql STABLE AS $$
     WHERE c.oid = relid
 $$;
 
--- A table's columns, as an array.
--- One whose type is not built in has "types": that type and all that it is made
--- of. A "path" has the places of the attributes that lead to one of them.
+-- A type and all that it is made of, as an array with each part before whatever uses it.
+-- A "path" has the places of the attributes that lead to a part, with 0 for a range's bounds.
+CREATE OR REPLACE FUNCTION schemaevo._describe_types(type_oid oid, type_mod integer) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE layer (type, typmod, path, depth) AS (
+        SELECT type_oid, type_mod, '{}'::bigint[], 0
+        UNION ALL
+        SELECT part.type, part.typmod, layer.path || part.place, layer.depth + 1
+        FROM layer JOIN pg_type AS y ON y.oid = layer.type
+        CROSS JOIN LATERAL (
+            SELECT y.typbasetype, y.typtypmod, '{}'::bigint[] WHERE y.typtype = 'd'
+            UNION ALL
+            SELECT y.typelem, layer.typmod, '{}' WHERE y.typtype = 'b' AND y.typcategory = 'A'
+            UNION ALL
+            SELECT rngsubtype, -1, '{0}' FROM pg_range
+            WHERE rngtypid = y.oid AND y.typnamespace <> 'pg_catalog'::regnamespace
+            UNION ALL
+            SELECT atttypid, atttypmod, ARRAY[row_number() OVER (ORDER BY attnum)] FROM pg_attribute
+            WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped) AS part (type, typmod, place))
+    SELECT jsonb_agg(jsonb_build_object(
+        'type', format_type(y.oid, layer.typmod),
+        'oid', y.oid::bigint,
+        'path', layer.path,
+        'kind', CASE WHEN y.typtype = 'd' THEN 'domain' WHEN y.typtype = 'e' THEN 'enum'
+                     WHEN y.typtype = 'c' THEN 'composite' WHEN y.typcategory = 'A' THEN 'array'
+                     WHEN y.typtype = 'r' AND y.typnamespace <> 'pg_catalog'::regnamespace THEN 'range'
+                     ELSE 'base' END,
+        'extension', (SELECT x.extname FROM pg_depend AS m JOIN pg_extension AS x ON x.oid = m.refobjid
+                      WHERE m.classid = 'pg_type'::regclass AND m.objid = y.oid AND m.deptype = 'e'),
+        'labels', (SELECT jsonb_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = y.oid),
+        'label_oids', (SELECT jsonb_agg(e.oid::bigint ORDER BY e.enumsortorder) FROM pg_enum AS e
+                       WHERE e.enumtypid = y.oid),
+        'base', coalesce(format_type(nullif(y.typbasetype, 0), y.typtypmod),
+                         (SELECT format_type(rngsubtype, NULL) FROM pg_range WHERE rngtypid = y.oid)),
+        'collation', (SELECT y.typcollation::regcollation FROM pg_type AS b
+                      WHERE b.oid = y.typbasetype AND b.typcollation <> y.typcollation),
+        'of_table', (SELECT true FROM pg_class WHERE oid = y.typrelid AND relkind <> 'c'),
+        'not_null', nullif(y.typnotnull, false),
+        'checks', (SELECT jsonb_agg(jsonb_build_object('oid', k.oid::bigint, 'name', k.conname,
+                                                       'definition', pg_get_expr(k.conbin, 0))
+                                    ORDER BY k.conname)
+                   FROM pg_constraint AS k WHERE k.contypid = y.oid AND k.contype = 'c'),
+        'attributes', (SELECT jsonb_agg(jsonb_build_object('name', attname, 'number', attnum,
+                                                           'type', format_type(atttypid, atttypmod))
+                                        ORDER BY attnum)
+                       FROM pg_attribute WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped)
+    ) ORDER BY layer.depth DESC, layer.path)
+    FROM layer JOIN pg_type AS y ON y.oid = layer.type
+$$;
+
+-- A table's columns, as an array. One whose type is not built in has "types".
 CREATE OR REPLACE FUNCTION schemaevo._describe_columns(relid oid) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(jsonb_build_object(
@@ -63,7 +117,9 @@ LANGUAGE sql STABLE AS $$
         'number', a.attnum,
         'type', format_type(a.atttypid, a.atttypmod),
         'collation', CASE WHEN a.attcollation <> t.typcollation THEN a.attcollation::regcollation END,
-        'not_null', a.attnotnull,
+        'not_null', a.attnotnull AND NOT EXISTS (
+            SELECT FROM pg_constraint
+            WHERE conrelid = relid AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated),
         'default', CASE WHEN a.attgenerated = '' THEN pg_get_expr(d.adbin, relid) END,
         'generated', CASE WHEN a.attgenerated <> '' THEN pg_get_expr(d.adbin, relid) END,
         'is_virtual', nullif(a.attgenerated = 'v', false),
@@ -79,48 +135,7 @@ LANGUAGE sql STABLE AS $$
         'enum', (SELECT jsonb_build_object('type', enumtypid::regtype,
                                            'labels', array_agg(enumlabel ORDER BY enumsortorder))
                  FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem) GROUP BY enumtypid),
-        'types', CASE WHEN t.typnamespace <> 'pg_catalog'::regnamespace THEN (
-            WITH RECURSIVE layer (type, typmod, path, depth) AS (
-                SELECT a.atttypid, a.atttypmod, '{}'::bigint[], 0
-                UNION ALL
-                SELECT part.type, part.typmod, layer.path || part.place, layer.depth + 1
-                FROM layer JOIN pg_type AS y ON y.oid = layer.type
-                CROSS JOIN LATERAL (
-                    SELECT y.typbasetype, y.typtypmod, '{}'::bigint[] WHERE y.typtype = 'd'
-                    UNION ALL
-                    SELECT y.typelem, layer.typmod, '{}' WHERE y.typtype = 'b' AND y.typcategory = 'A'
-                    UNION ALL
-                    SELECT rngsubtype, -1, '{0}' FROM pg_range
-                    WHERE rngtypid = y.oid AND y.typnamespace <> 'pg_catalog'::regnamespace
-                    UNION ALL
-                    SELECT atttypid, atttypmod, ARRAY[row_number() OVER (ORDER BY attnum)] FROM pg_attribute
-                    WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped) AS part (type, typmod, place))
-            SELECT jsonb_agg(jsonb_build_object(
-                'type', format_type(y.oid, layer.typmod),
-                'oid', y.oid::bigint,
-                'path', layer.path,
-                'kind', CASE WHEN y.typtype = 'd' THEN 'domain' WHEN y.typtype = 'e' THEN 'enum'
-                             WHEN y.typtype = 'c' THEN 'composite' WHEN y.typcategory = 'A' THEN 'array'
-                             WHEN y.typtype = 'r' AND y.typnamespace <> 'pg_catalog'::regnamespace THEN 'range'
-                             ELSE 'base' END,
-                'extension', (SELECT x.extname FROM pg_depend AS m JOIN pg_extension AS x ON x.oid = m.refobjid
-                              WHERE m.classid = 'pg_type'::regclass AND m.objid = y.oid AND m.deptype = 'e'),
-                'labels', (SELECT jsonb_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = y.oid),
-                'label_oids', (SELECT jsonb_agg(e.oid::bigint ORDER BY e.enumsortorder) FROM pg_enum AS e
-                               WHERE e.enumtypid = y.oid),
-                'base', coalesce(format_type(nullif(y.typbasetype, 0), y.typtypmod),
-                                 (SELECT format_type(rngsubtype, NULL) FROM pg_range WHERE rngtypid = y.oid)),
-                'not_null', nullif(y.typnotnull, false),
-                'checks', (SELECT jsonb_agg(jsonb_build_object('oid', k.oid::bigint, 'name', k.conname,
-                                                               'definition', pg_get_expr(k.conbin, 0))
-                                            ORDER BY k.conname)
-                           FROM pg_constraint AS k WHERE k.contypid = y.oid AND k.contype = 'c'),
-                'attributes', (SELECT jsonb_agg(jsonb_build_object('name', attname, 'number', attnum,
-                                                                   'type', format_type(atttypid, atttypmod))
-                                                ORDER BY attnum)
-                               FROM pg_attribute WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped)
-            ) ORDER BY layer.depth DESC, layer.path)
-            FROM layer JOIN pg_type AS y ON y.oid = layer.type) END
+        'types', CASE WHEN t.typnamespace <> 'pg_catalog'::regnamespace THEN schemaevo._describe_types(a.atttypid, a.atttypmod) END
     ) ORDER BY a.attnum), '[]')
     FROM pg_attribute AS a
     JOIN pg_type AS t ON t.oid = a.atttypid
@@ -143,7 +158,7 @@ LANGUAGE sql STABLE AS $$
     FROM (
         SELECT k.oid, k.conname, CASE k.contype WHEN 'c' THEN 'check' ELSE 'foreign key' END,
                CASE k.contype WHEN 'c' THEN pg_get_expr(k.conbin, relid) ELSE pg_get_constraintdef(k.oid) END,
-               true, false, NOT k.conislocal, k.contype = 'c', k.conkey::integer[]
+               true, false, k.coninhcount > 0, k.contype = 'c', k.conkey::integer[]
         FROM pg_constraint AS k
         WHERE k.conrelid = relid AND k.contype IN ('c', 'f') AND NOT to_jsonb(k) @> '{"conenforced": false}'
           -- A foreign key has a row of the server's for each partition that it references.
@@ -184,6 +199,12 @@ CREATE OR REPLACE FUNCTION schemaevo._named(list jsonb, name text) RETURNS jsonb
     LANGUAGE sql IMMUTABLE STRICT
     RETURN jsonb_path_query_first(list, '$[*] ? (@.name == $name)', jsonb_build_object('name', name));
 
+-- Whether the second rule is the first, or no less strict a form of it.
+CREATE OR REPLACE FUNCTION schemaevo._is_same_rule(rule jsonb, other jsonb) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    RETURN rule -> 'kind' = other -> 'kind' AND rule -> 'definition' = other -> 'definition'
+       AND (rule ? 'is_deferrable' OR NOT other ? 'is_deferrable');
+
 -- What is left of a definition for a publication that lists only these columns, of which it sends those.
 CREATE OR REPLACE FUNCTION schemaevo._as_published(definition jsonb, listed text[], sent text[]) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
@@ -209,7 +230,12 @@ DECLARE
     body constant jsonb := (
         SELECT jsonb_object_agg(proname, prosrc) FROM pg_proc
         WHERE pronamespace = 'schemaevo'::regnamespace
-          AND proname IN ('_describe_relation', '_describe_columns', '_describe_rules', '_database_locale'));
+          AND proname IN ('_describe_relation', '_describe_types', '_describe_columns', '_describe_rules',
+                          '_database_locale'));
+    columns constant text := replace(
+        body ->> '_describe_columns', 'schemaevo._describe_types(a.atttypid, a.atttypmod)',
+        format('(SELECT (%s) FROM (SELECT a.atttypid, a.atttypmod) AS given (type_oid, type_mod))',
+               body ->> '_describe_types'));
     catalog constant jsonb := (schemaevo._ask(sub, format($query$
         SET lock_timeout = '10s'; SET jit = off; SET TimeZone = %L; SET bytea_output = hex;
         SET quote_all_identifiers = off; SET standard_conforming_strings = on;
@@ -259,7 +285,7 @@ DECLARE
             'lsn', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                         WHEN txid_current() IS NOT NULL THEN pg_current_wal_insert_lsn() END))::text
         $query$, current_setting('TimeZone'), sub.publications, body ->> '_describe_relation',
-        body ->> '_describe_columns', body ->> '_describe_rules', body ->> '_database_locale')))[1];
+        columns, body ->> '_describe_rules', body ->> '_database_locale')))[1];
 BEGIN
     RETURN catalog || jsonb_build_object(
         'parents', ARRAY(SELECT t FROM jsonb_array_elements(catalog -> 'tables') AS t

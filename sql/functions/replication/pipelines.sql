@@ -199,7 +199,7 @@ LANGUAGE sql STABLE AS $$
                           WHERE classid = 'pg_type'::regclass AND objid = type AND deptype = 'e'))
 $$;
 
--- A column's type, and those under its arrays and domains. A message's type is
+-- A column's type, and those that it is made of, at any depth. A message's type is
 -- found in this way, so the source can name no other.
 CREATE OR REPLACE FUNCTION schemaevo._type_layers(relid oid, column_name text) RETURNS TABLE (oid oid, depth integer)
 LANGUAGE sql STABLE AS $$
@@ -207,8 +207,11 @@ LANGUAGE sql STABLE AS $$
         SELECT atttypid, 0 FROM pg_attribute
         WHERE attrelid = relid AND attname::text = column_name
         UNION ALL
-        SELECT greatest(t.typelem, t.typbasetype), depth + 1 FROM layer JOIN pg_type AS t USING (oid)
-        WHERE greatest(t.typelem, t.typbasetype) <> 0)
+        SELECT part, depth + 1 FROM layer JOIN pg_type AS t USING (oid),
+        LATERAL (SELECT greatest(t.typelem, t.typbasetype)
+                 UNION SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+                 UNION SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid) AS p (part)
+        WHERE part <> 0)
     SELECT oid, depth FROM layer
 $$;
 

@@ -1,6 +1,6 @@
 -- What a target does about the types of its columns.
 
--- Remembers the enums that a table uses.
+-- Remembers the enums, and other types of the application's, that a table uses.
 -- It is called before a change, which may leave no trace of the table's having used them.
 -- It leaves an enum to any open transaction that is noting it: a prepared one can't be waited for.
 CREATE OR REPLACE FUNCTION schemaevo._note_enums(relid oid) RETURNS void
@@ -12,14 +12,14 @@ LANGUAGE sql AS $$
         SELECT t.oid
         FROM pg_attribute AS a, schemaevo._type_layers(a.attrelid, a.attname) AS layer JOIN pg_type AS t USING (oid)
         WHERE a.attrelid IN (SELECT schemaevo._with_descendants(relid)) AND a.attnum > 0
-          AND (a.attrelid = relid OR a.attinhcount = 0) AND t.typtype = 'e' AND schemaevo._is_own_type(t.oid)
+          AND (a.attrelid = relid OR a.attinhcount = 0) AND schemaevo._is_own_type(t.oid)
         EXCEPT SELECT type FROM schemaevo._followed_enum)
     INSERT INTO schemaevo._followed_enum
     SELECT oid FROM unnoted WHERE pg_try_advisory_xact_lock(hashtextextended('schemaevo enum', oid::bigint))
     ON CONFLICT DO NOTHING;
 $$;
 
--- Frees the name of an enum that the source's tables have done with, if only dropped
+-- Frees the name of a type that the source's tables have done with, if only dropped
 -- columns and archived tables still use it here. Its drop is not carried.
 CREATE OR REPLACE FUNCTION schemaevo._set_enum_aside(d schemaevo._delivery, type regtype) RETURNS void
 LANGUAGE sql AS $$
@@ -55,9 +55,7 @@ BEGIN
     END IF;
     SELECT * INTO type FROM pg_type WHERE oid = to_regtype(qualified);
     IF NOT FOUND THEN
-        PERFORM schemaevo._run_as(d.role_name, format(
-            'CREATE TYPE %s AS ENUM (%s)', qualified,
-            (SELECT string_agg(quote_literal(l), ', ') FROM unnest(labels) AS l)));
+        PERFORM schemaevo._run_as(d.role_name, schemaevo._create_type_statement(enum || '{"kind": "enum"}'));
         RETURN;
     ELSIF type.typtype <> 'e' OR missing = '{}' THEN
         RETURN;
@@ -68,19 +66,87 @@ BEGIN
             'Rename it, or add them with ALTER TYPE ... ADD VALUE, and the subscription resumes by itself.');
     END IF;
 
-    -- A row can't use a label in the transaction that adds it, and its error passes us by.
-    PERFORM schemaevo._write_wait(s.oid, jsonb_build_object(
-        'applied_lsn', s.applied_lsn,
-        'risk', format('type %s lacks labels that the source''s rows may have (%s). Add them with '
-                       'ALTER TYPE ... ADD VALUE, and the subscription resumes by itself.',
-                       qualified, array_to_string(missing, ', ')))::text)
-    FROM schemaevo._local_subscription AS s WHERE s.oid = d.subscription AND schemaevo._wait_note(s) IS NULL;
-
     FOR n IN REVERSE cardinality(labels) .. 1 LOOP
         CONTINUE WHEN labels[n] <> ALL (missing) OR NOT pg_has_role(d.role_name, type.typowner, 'USAGE');
         PERFORM schemaevo._run_as(d.role_name, concat(
             format('ALTER TYPE %s ADD VALUE %L', qualified, labels[n]), ' BEFORE ' || quote_literal(labels[n + 1])));
     END LOOP;
+END
+$$;
+
+-- A source's name of a type, written afresh, whether or not this database has such a type yet.
+CREATE OR REPLACE FUNCTION schemaevo._type_name(name text) RETURNS text
+LANGUAGE sql STABLE STRICT AS $$
+    SELECT CASE WHEN to_regtype(name) IS NOT NULL THEN schemaevo._vet_type(name)
+                ELSE format('%I.%I%s', VARIADIC (parse_ident(name, false))[1:2]
+                                                || CASE WHEN right(name, 2) = '[]' THEN '[]' ELSE '' END) END
+$$;
+
+-- The statement that makes one of the parts of a source's type, or null if it is of no kind that can be made.
+-- A domain gets neither constraints nor a default, just as a table gets no new constraints.
+CREATE OR REPLACE FUNCTION schemaevo._create_type_statement(part jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE part ->> 'kind'
+        WHEN 'enum' THEN format('CREATE TYPE %s AS ENUM (%s)', schemaevo._type_name(part ->> 'type'), (
+            SELECT string_agg(quote_literal(l), ', ') FROM unnest(schemaevo._strings(part -> 'labels')) AS l))
+        WHEN 'domain' THEN format('CREATE DOMAIN %s AS %s%s', schemaevo._type_name(part ->> 'type'),
+                                  schemaevo._type_name(part ->> 'base'),
+                                  ' COLLATE ' || to_regcollation(part ->> 'collation'))
+        WHEN 'range' THEN format('CREATE TYPE %s AS RANGE (subtype = %s)', schemaevo._type_name(part ->> 'type'),
+                                 schemaevo._type_name(part ->> 'base'))
+        WHEN 'composite' THEN format('CREATE TYPE %s AS (%s)', schemaevo._type_name(part ->> 'type'), (
+            SELECT string_agg(format('%I %s', a ->> 'name', schemaevo._type_name(a ->> 'type')), ', ')
+            FROM jsonb_array_elements(part -> 'attributes') AS a))
+        END
+    WHERE NOT part ?| '{extension, of_table}'
+      AND NOT schemaevo._is_reserved_schema(CASE WHEN part ->> 'kind' IN ('enum', 'domain', 'range', 'composite')
+                                                 THEN (parse_ident(part ->> 'type'))[1] ELSE 'pg_catalog' END)
+$$;
+
+-- Makes those parts of a source's type that this database lacks.
+CREATE OR REPLACE FUNCTION schemaevo._create_types(d schemaevo._delivery, parts jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    part jsonb;
+BEGIN
+    FOR part IN SELECT jsonb_array_elements(parts) LOOP
+        IF part ? 'extension' AND to_regtype(part ->> 'type') IS NULL THEN
+            PERFORM schemaevo._raise_unmet(
+                format('type %s does not exist, and is part of extension "%s"', part ->> 'type', part ->> 'extension'),
+                'Create the extension, in the same schema as on the source, and the subscription resumes by itself.');
+        END IF;
+        CONTINUE WHEN schemaevo._create_type_statement(part) IS NULL;
+        IF part ->> 'kind' = 'enum' THEN
+            PERFORM schemaevo._provide_enum(d, part);
+            CONTINUE;
+        END IF;
+        -- The source may have dropped the type that this one is a copy of, and made another.
+        PERFORM schemaevo._set_enum_aside(d, type) FROM to_regtype(part ->> 'type') AS type
+        WHERE schemaevo._create_type_statement(jsonb_strip_nulls(schemaevo._describe_types(type, -1) -> -1))
+              <> schemaevo._create_type_statement(part);
+        IF to_regtype(part ->> 'type') IS NULL THEN
+            PERFORM schemaevo._provide_schema(d, (parse_ident(part ->> 'type'))[1]);
+            PERFORM schemaevo._run_as(d.role_name, schemaevo._create_type_statement(part));
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- Sees that this database has the type of a message's column. Raises if the one of that name can't hold its values.
+CREATE OR REPLACE FUNCTION schemaevo._provide_types(d schemaevo._delivery, definition jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT definition ? 'types' THEN
+        PERFORM schemaevo._provide_enum(d, definition -> 'enum');
+        RETURN;
+    END IF;
+    PERFORM schemaevo._create_types(d, definition -> 'types');
+    PERFORM schemaevo._raise_unmet(
+        format('type %s is not as on the source: %s', definition ->> 'type', difference),
+        'Rename it, and the subscription resumes by itself.')
+    FROM to_regtype(definition ->> 'type') AS type,
+         schemaevo._type_differences(jsonb_strip_nulls(schemaevo._describe_types(type, -1)), definition -> 'types')
+    WHERE type IS NOT NULL AND kind IN ('type', 'attributes') AND effect <> 'kept on purpose';
 END
 $$;
 
@@ -139,7 +205,14 @@ DECLARE
     labels text[];
     statement text;
 BEGIN
-    SELECT oid INTO type FROM schemaevo._type_layers(d.relid, d.message ->> 'column') ORDER BY depth DESC LIMIT 1;
+    -- A composite can have several parts of one kind, and a part can have another name here.
+    SELECT l.oid INTO type
+    FROM schemaevo._type_layers(d.relid, d.message ->> 'column') AS l JOIN pg_type AS t USING (oid)
+    ORDER BY t.typtype = CASE d.message ->> 'operation' WHEN 'drop_attribute' THEN 'c' ELSE 'e' END DESC,
+             coalesce(l.oid::regtype::text = d.message ->> 'type', starts_with(object, l.oid::regtype || '.')) DESC,
+             EXISTS (SELECT FROM pg_enum WHERE enumtypid = l.oid AND enumlabel::text = object) DESC,
+             l.depth DESC
+    LIMIT 1;
     labels := (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = type);
 
     statement := CASE d.message ->> 'operation'

@@ -71,7 +71,7 @@ $$;
 -- "columns" is as in _published.
 CREATE OR REPLACE FUNCTION schemaevo._describe_table(relid oid, publication text, columns text[], is_new boolean)
 RETURNS jsonb LANGUAGE sql AS $$
-    SELECT whole - '{oid, file, rules, triggers}'::text[] || jsonb_build_object(
+    SELECT whole - '{oid, file, rules, partitions, referenced_by, triggers}'::text[] || jsonb_build_object(
         'operation', CASE WHEN columns IS NULL THEN 'create_partition' ELSE 'create_table' END,
         'is_new', is_new,
         'has_own_rows', whole -> 'has_own_rows' = 'true' OR p.pubviaroot)
@@ -94,7 +94,7 @@ CREATE TYPE schemaevo._logged_change AS (
     detail jsonb
 );
 
--- What a message says of one change, or NULL if a target has no need of it.
+-- What a message says of one change, or NULL if a target has no need of it, or hears of it by relax.
 CREATE OR REPLACE FUNCTION schemaevo._describe_change(change schemaevo._logged_change, publication text)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -116,13 +116,11 @@ BEGIN
             'old_type', detail -> 'old_type', 'using', detail -> 'using',
             'may_alter', detail ? 'kept_id' OR NOT change.keeps_values)
     WHEN change.operation = 'rename_column' THEN named || jsonb_build_object('new_name', detail -> 'new_name')
-    WHEN change.operation IN ('set_not_null', 'drop_not_null') THEN named
-    WHEN change.operation IN ('set_default', 'drop_default', 'set_expression') THEN
+    WHEN change.operation = 'set_not_null' THEN named
+    WHEN change.operation IN ('set_default', 'set_expression') THEN
         jsonb_build_object('definition', present)
     WHEN change.operation IN ('rename_value', 'drop_attribute') THEN
         named || jsonb_build_object('object', detail -> 'object', 'new_name', detail -> 'new_name')
-    WHEN change.operation = 'drop_constraint' THEN
-        jsonb_build_object('constraint', (parse_ident(detail ->> 'object'))[1])
     WHEN change.operation IN ('drop_key', 'replace_key', 'add_key') THEN
         schemaevo._members(schemaevo._describe_relation(change.relid), '{key, key_options}')
         || schemaevo._describe_whole_rows(change.relid)
@@ -143,28 +141,29 @@ CREATE OR REPLACE FUNCTION schemaevo._message_kind(change schemaevo._logged_chan
                                                    OUT operation text, OUT place integer)
 LANGUAGE sql IMMUTABLE AS $$
     SELECT kind, coalesce(array_position(
-        '{drop_constraint, convert_type, narrow_type, widen_type, replace_column, add_column,
-          set_key, replica_identity, drop_column}', kind), 99)
+        '{convert_type, narrow_type, widen_type, replace_column, add_column, set_key, replica_identity, drop_column}', kind), 99)
     FROM (SELECT CASE
         WHEN is_replacement AND change.operation IN ('add_column', 'drop_column') THEN 'replace_column'
         WHEN change.operation = 'alter_type' THEN change.class
         WHEN change.operation IN ('drop_key', 'replace_key', 'add_key') THEN 'set_key'
         WHEN change.operation IN ('set_schema', 'rename_schema') THEN 'rename_table'
-        WHEN change.operation = 'drop_default' THEN 'set_default'
         ELSE change.operation END) AS k (kind)
 $$;
 
 -- Sends one statement's changes, an array of _logged_change, to each publication that
--- carries them. The settings are those of the session that ran it.
-CREATE OR REPLACE FUNCTION schemaevo._send_changes(changes jsonb, settings jsonb) RETURNS void
+-- carries them. The settings are those of the session that ran it, and the notes are for _send_relaxed().
+CREATE OR REPLACE FUNCTION schemaevo._send_changes(changes jsonb, settings jsonb, notes jsonb DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     seed constant uuid := gen_random_uuid();
     logged constant schemaevo._logged_change[] :=
         ARRAY(SELECT h FROM jsonb_populate_recordset(NULL::schemaevo._logged_change, changes) AS h);
+    dropped constant text[] := ARRAY(SELECT h.column_name FROM unnest(logged) AS h WHERE h.operation = 'drop_column');
     message record;
 BEGIN
-    IF NOT EXISTS (
+    IF notes IS NOT NULL THEN
+        PERFORM schemaevo._send_relaxed(notes, dropped, true);
+    ELSIF NOT EXISTS (
         SELECT FROM unnest(logged) AS h
         WHERE h.operation IN ('rename_table', 'set_schema', 'rename_schema', 'drop_table')
            OR EXISTS (SELECT FROM schemaevo._published WHERE table_name = ANY (h.names)))
@@ -225,6 +224,7 @@ BEGIN
     LOOP
         PERFORM schemaevo._send(message.publication, seed, message.tables, message.body);
     END LOOP;
+    PERFORM schemaevo._send_relaxed(notes, dropped, false) WHERE notes IS NOT NULL;
 
     DELETE FROM schemaevo._published AS p USING unnest(logged) AS h
     WHERE h.operation = 'drop_table' AND p.table_name = ANY (h.names);
@@ -337,16 +337,22 @@ BEGIN
 END
 $$;
 
--- The columns of a type, or of arrays and domains over it.
+-- The columns of a type, or of arrays, domains, ranges and composites that are made of it.
 CREATE OR REPLACE FUNCTION schemaevo._columns_of_type(type oid) RETURNS TABLE (relid oid, name text)
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE layer (oid) AS (
-        SELECT type UNION SELECT t.oid FROM layer JOIN pg_type AS t ON layer.oid IN (t.typelem, t.typbasetype))
+        SELECT type
+        UNION
+        SELECT coalesce(c.reltype, d.objid)
+        FROM layer JOIN pg_depend AS d ON d.refclassid = 'pg_type'::regclass AND d.refobjid = layer.oid
+        LEFT JOIN pg_class AS c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid AND c.relkind = 'c'
+        WHERE d.classid = 'pg_type'::regclass OR c.oid IS NOT NULL)
     SELECT a.attrelid, a.attname::text
-    FROM layer JOIN pg_attribute AS a ON a.atttypid = layer.oid AND a.attinhcount = 0 AND NOT a.attisdropped
+    FROM layer JOIN pg_attribute AS a ON a.atttypid = layer.oid AND NOT a.attisdropped
+    WHERE schemaevo._is_replicable(a.attrelid) AND a.attinhcount = 0
 $$;
 
--- Sends rename_type or rename_constraint, if the object is one of those.
+-- Sends rename_type or rename_constraint, if the object is a type, a constraint or an index.
 -- After a rename or a SET SCHEMA of anything. Later messages use the new name.
 CREATE OR REPLACE FUNCTION schemaevo._send_new_name(catalog regclass, object oid, old_name text) RETURNS void
 LANGUAGE sql AS $$
@@ -358,19 +364,21 @@ LANGUAGE sql AS $$
            OR catalog = 'pg_namespace'::regclass AND t.typnamespace = object)
       AND schemaevo._is_own_type(t.oid);
 
-    -- Renaming a constraint's index renames the constraint.
-    SELECT schemaevo._send_about(conrelid, NULL, jsonb_build_object(
-        'operation', 'rename_constraint', 'constraint', old_name, 'new_name', conname))
-    FROM pg_constraint
-    WHERE contype <> 'p' AND (catalog = 'pg_constraint'::regclass AND oid = object
-                              OR catalog = 'pg_class'::regclass AND conindid = object AND contype IN ('u', 'x'));
+    SELECT schemaevo._send_about(relid, NULL, jsonb_build_object(
+        'operation', 'rename_constraint', 'constraint', old_name, 'new_name', name))
+    FROM (SELECT conrelid, conname FROM pg_constraint
+          WHERE catalog = 'pg_constraint'::regclass AND oid = object AND contype <> 'p'
+          UNION ALL
+          SELECT indrelid, relname FROM pg_index JOIN pg_class ON oid = indexrelid
+          WHERE catalog = 'pg_class'::regclass AND oid = object AND NOT indisprimary) AS renamed (relid, name)
+    WHERE old_name IS NOT NULL;
 $$;
 
 -- Sends an enum's new label, once for each published column of that type.
 CREATE OR REPLACE FUNCTION schemaevo._send_label(type oid, label text) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._send_about(c.relid, c.name, jsonb_build_object(
-        'operation', 'add_value', 'column', c.name, 'object', label,
+        'operation', 'add_value', 'column', c.name, 'type', type::regtype, 'object', label,
         'before', (SELECT later.enumlabel FROM pg_enum AS later
                    JOIN pg_enum AS added ON added.enumtypid = type AND added.enumlabel = label::name
                    WHERE later.enumtypid = type AND later.enumsortorder > added.enumsortorder

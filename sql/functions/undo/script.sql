@@ -169,7 +169,8 @@ DECLARE
     journal constant jsonb := (SELECT statements FROM schemaevo._journal WHERE id = journal_id);
     moved constant jsonb := jsonb_path_query_array(journal, '$[*][*] ? (@.kind == "moved")');
     rejoins constant boolean := journal @? '$[*][*] ? (exists(@.rejoins) || exists(@.children))';
-    made_by_calls constant text[] := '{restore, archive, purge, retention, erase, backfill, waive_seam, patch, skip_change}';
+    made_by_calls constant text[] := '{restore, archive, purge, retention, erase, backfill, waive_seam, patch, skip_change,'
+                                     ' drop_copy, rename_copy, move_readers}';
 BEGIN
     WITH statements AS (
         SELECT number, CASE WHEN regrants IS NULL THEN items ELSE schemaevo._with_regrants(items, regrants) END AS items

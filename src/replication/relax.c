@@ -1,0 +1,316 @@
+/*
+ * relax.c
+ *	  Remembers how a source's tables and types were before a statement, so that
+ *	  targets hear of whatever it relaxes.
+ *
+ * A statement names only some of what it affects. So a table is also noted when
+ * the first of its constraints, indexes or defaults is about to be dropped, for
+ * whatever reason. Nothing is stored, since two statements can work on one
+ * table at once, and must not wait for each other on our account.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/index.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_attrdef.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_type.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "util/role.h"
+#include "util/store.h"
+#include "util/xact.h"
+#include "gate/frame.h"
+#include "replication/replication.h"
+
+typedef enum NoteKind
+{
+	NOTE_TABLE,
+	NOTE_TYPE,
+	NOTE_REBUILT, /* a rule that the server drops only to make it again */
+	NOTE_GOING /* an index that DROP INDEX CONCURRENTLY has begun on */
+} NoteKind;
+
+static const char *const kind_names[] = {
+	[NOTE_TABLE] = "table",
+	[NOTE_TYPE] = "type",
+	[NOTE_REBUILT] = "rebuilt",
+	[NOTE_GOING] = "going",
+};
+
+typedef struct Note
+{
+	NoteKind kind;
+	Oid oid;
+	char *was; /* JSON, or NULL if no publication has it */
+	const Node *awaits; /* the statement that has yet to change it, if any */
+} Note;
+
+/* The columns of schemaevo._before_relaxing(). */
+enum
+{
+	BEFORE_OID,
+	BEFORE_WAS
+};
+
+static XactStack notes;
+
+static Note *
+find_note(NoteKind kind, Oid oid)
+{
+	ListCell *cell;
+
+	foreach(cell, notes.items)
+	{
+		Note *note = lfirst(cell);
+
+		if (note->kind == kind && note->oid == oid)
+			return note;
+	}
+	return NULL;
+}
+
+static Note *
+add_note(NoteKind kind, Oid oid, const char *was)
+{
+	Note *note = MemoryContextAllocZero(CurTransactionContext, sizeof(Note));
+
+	note->kind = kind;
+	note->oid = oid;
+	if (was != NULL)
+		note->was = MemoryContextStrdup(CurTransactionContext, was);
+	xact_push(&notes, note);
+	return note;
+}
+
+/* For a statement, its table's descendants are noted too. */
+static void
+note_definition(NoteKind kind, Oid oid, const Node *statement)
+{
+	ListCell *cell;
+
+	if (!OidIsValid(oid) || (statement == NULL && find_note(kind, oid) != NULL))
+		return;
+	foreach(cell, store_query("SELECT * FROM schemaevo._before_relaxing("
+							  "$1, $2::oid, $3::boolean)",
+							  3, kind_names[kind], store_oid_text(oid),
+							  statement ? "true" : "false"))
+	{
+		char **row = lfirst(cell);
+		Note *note = find_note(kind, atooid(row[BEFORE_OID]));
+
+		if (note == NULL)
+			note = add_note(kind, atooid(row[BEFORE_OID]), row[BEFORE_WAS]);
+		if (note->awaits == NULL)
+			note->awaits = statement;
+	}
+}
+
+/*
+ * DROP INDEX CONCURRENTLY lets in rows that break the index before it ends, so
+ * targets are told with the first of its commits.
+ */
+static void
+before_commit(XactEvent event, void *argument)
+{
+	if (event != XACT_EVENT_PRE_COMMIT || xact_top(&notes) == NULL)
+		return;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	relax_send();
+	PopActiveSnapshot();
+}
+
+static void
+note_concurrent_drop(Oid index)
+{
+	static bool is_registered = false;
+
+	if (!is_registered)
+		RegisterXactCallback(before_commit, NULL);
+	is_registered = true;
+	add_note(NOTE_GOING, index, NULL);
+}
+
+static void
+note_constraint(Oid constraint)
+{
+	HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(constraint));
+	Oid relid;
+	Oid type;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for constraint %u", constraint);
+	relid = ((Form_pg_constraint) GETSTRUCT(tuple))->conrelid;
+	type = ((Form_pg_constraint) GETSTRUCT(tuple))->contypid;
+	ReleaseSysCache(tuple);
+	note_definition(NOTE_TABLE, relid, NULL);
+	note_definition(NOTE_TYPE, type, NULL);
+}
+
+static bool
+is_index(Oid classid, Oid oid)
+{
+	char relkind = classid == RelationRelationId ? get_rel_relkind(oid) : '\0';
+
+	return relkind == RELKIND_INDEX || relkind == RELKIND_PARTITIONED_INDEX;
+}
+
+/*
+ * Called for each object that is about to be dropped, with the server's
+ * PERFORM_DELETION flags. The extension's own drops count only as part of a
+ * user's statement: a restore, say, puts back what it takes down.
+ */
+void
+relax_note_drop(Oid classid, Oid oid, int flags)
+{
+	bool is_rule = classid == ConstraintRelationId || is_index(classid, oid);
+
+	if (!(is_rule || classid == AttrDefaultRelationId) || !watch_is_sending() ||
+		(role_is_ungated(NULL) && gate_frame() == NULL))
+		return;
+
+	if ((flags & PERFORM_DELETION_INTERNAL) != 0)
+	{
+		if (is_rule && notes.items != NIL)
+			add_note(NOTE_REBUILT, oid, NULL);
+	}
+	else if (classid == ConstraintRelationId)
+		note_constraint(oid);
+	else if (classid == AttrDefaultRelationId)
+		note_definition(NOTE_TABLE, GetAttrDefaultColumnAddress(oid).objectId,
+						NULL);
+	else
+	{
+		note_definition(NOTE_TABLE, IndexGetRelation(oid, false), NULL);
+		if ((flags & PERFORM_DELETION_CONCURRENTLY) != 0)
+			note_concurrent_drop(oid);
+	}
+}
+
+/* Whether it can relax a table before, or without, dropping an object. */
+static bool
+may_relax(const AlterTableCmd *cmd)
+{
+	return cmd->subtype == AT_DropNotNull || cmd->subtype == AT_DropIdentity ||
+		   cmd->subtype == AT_DropExpression ||
+		   cmd->subtype == AT_DropConstraint ||
+		   cmd->subtype == AT_AlterConstraint;
+}
+
+static bool
+is_watched(const Node *statement)
+{
+	return watch_is_sending() && !role_is_ungated(statement);
+}
+
+/* Notes a stand-alone composite type. False for any other relation. */
+static bool
+note_composite(Oid relid, const Node *statement)
+{
+	if (get_rel_relkind(relid) != RELKIND_COMPOSITE_TYPE)
+		return false;
+	note_definition(NOTE_TYPE, get_rel_type_id(relid), statement);
+	return true;
+}
+
+/* Note what an ALTER TABLE, or an ALTER TYPE of a composite, may relax. */
+void
+relax_before_alter_table(Node *statement)
+{
+	AlterTableStmt *stmt = castNode(AlterTableStmt, statement);
+	Oid relid;
+	ListCell *cell;
+
+	if (!is_watched(statement))
+		return;
+	relid = RangeVarGetRelid(stmt->relation, NoLock, true);
+	if (note_composite(relid, statement))
+		return;
+	foreach(cell, stmt->cmds)
+		if (may_relax(lfirst(cell)))
+		{
+			note_definition(NOTE_TABLE, relid, statement);
+			return;
+		}
+}
+
+/* Note a composite type whose attribute is to be renamed. */
+void
+relax_before_rename(Node *statement)
+{
+	RenameStmt *stmt = castNode(RenameStmt, statement);
+
+	if ((stmt->renameType == OBJECT_ATTRIBUTE ||
+		 stmt->renameType == OBJECT_COLUMN) &&
+		is_watched(statement))
+		(void) note_composite(RangeVarGetRelid(stmt->relation, NoLock, true),
+							  statement);
+}
+
+/* Note a domain that is to be altered. */
+void
+relax_before_alter_domain(Node *statement)
+{
+	List *name = castNode(AlterDomainStmt, statement)->typeName;
+
+	if (is_watched(statement))
+		note_definition(
+			NOTE_TYPE,
+			LookupTypeNameOid(NULL, makeTypeNameFromNameList(name), true),
+			statement);
+}
+
+/* The server has run a statement, so its notes are ready to be sent. */
+void
+relax_after_server(const Node *statement)
+{
+	ListCell *cell;
+
+	foreach(cell, notes.items)
+		if (((Note *) lfirst(cell))->awaits == statement)
+			((Note *) lfirst(cell))->awaits = NULL;
+}
+
+/*
+ * Removes the notes that are ready, and returns them as a JSON array for
+ * _send_changes(). Returns NULL if none is of anything published.
+ */
+char *
+relax_take_notes(void)
+{
+	StringInfoData json;
+	bool is_published = false;
+	Note *note;
+
+	initStringInfo(&json);
+	while ((note = xact_top(&notes)) != NULL && note->awaits == NULL)
+	{
+		appendStringInfo(&json,
+						 "%c{\"kind\": \"%s\", \"oid\": %u, \"was\": %s}",
+						 json.len > 0 ? ',' : '[', kind_names[note->kind],
+						 note->oid, note->was ? note->was : "null");
+		is_published |= note->was != NULL;
+		(void) xact_pop(&notes);
+	}
+	appendStringInfoChar(&json, ']');
+	return is_published ? json.data : NULL;
+}
+
+/* Send what has been relaxed by a statement that had no Change to send. */
+void
+relax_send(void)
+{
+	char *taken = xact_top(&notes) ? relax_take_notes() : NULL;
+
+	if (taken != NULL)
+		store_query("SELECT schemaevo._send_relaxed($1::jsonb, NULL, NULL)", 1,
+					taken);
+}
