@@ -869,8 +869,7 @@ schemaevo_pipeline_end(PG_FUNCTION_ARGS)
 
 	if (statement == NULL)
 		PG_RETURN_VOID();
-	if (!role_is_ungated(statement))
-		relax_send();
+	relax_send();
 	if (!creating_extension)
 		run_step(kind_of(statement)->pipeline_after, statement);
 	PG_RETURN_VOID();

@@ -304,13 +304,18 @@ relax_take_notes(void)
 	return is_published ? json.data : NULL;
 }
 
-/* Send what has been relaxed by a statement that had no Change to send. */
+/*
+ * Send what has been relaxed by a statement that had no Change to send. One
+ * that runs as part of another's work leaves that to the other.
+ */
 void
 relax_send(void)
 {
-	char *taken = xact_top(&notes) ? relax_take_notes() : NULL;
+	char *taken;
 
-	if (taken != NULL)
+	if (xact_top(&notes) == NULL || gate_frame() != NULL)
+		return;
+	if ((taken = relax_take_notes()) != NULL)
 		store_query("SELECT schemaevo._send_relaxed($1::jsonb, NULL, NULL)", 1,
 					taken);
 }
