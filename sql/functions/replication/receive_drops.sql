@@ -32,19 +32,16 @@ LANGUAGE sql STABLE AS $$
                    WHERE schemaevo._row_key(t) IS NULL)
 $$;
 
--- Whether CASCADE would take more than constraints and generated columns with
--- it: a view, say, or a row security policy. A null column means the table.
+-- Whether dropping a column with CASCADE would take more than constraints and generated
+-- columns with it: a trigger, say, or a row security policy.
 CREATE OR REPLACE FUNCTION schemaevo._is_in_use(relid oid, name text) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (
         SELECT FROM schemaevo._with_descendants(relid) AS t
         JOIN pg_depend AS d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = t AND d.deptype = 'n'
-        LEFT JOIN pg_attribute AS a ON a.attrelid = t AND a.attnum = d.refobjsubid
-        WHERE (name IS NULL OR a.attname::text = name)
-          AND d.classid NOT IN ('pg_constraint'::regclass, 'pg_attrdef'::regclass, 'pg_class'::regclass)
-          AND (name IS NOT NULL OR NOT EXISTS (
-              SELECT FROM pg_depend AS own
-              WHERE (own.classid, own.objid, own.refobjid, own.deptype) = (d.classid, d.objid, t, 'a'))))
+        JOIN pg_attribute AS a ON a.attrelid = t AND a.attnum = d.refobjsubid
+        WHERE a.attname::text = name
+          AND d.classid NOT IN ('pg_constraint'::regclass, 'pg_attrdef'::regclass, 'pg_class'::regclass))
 $$;
 
 -- Renames a column that the source has dropped.

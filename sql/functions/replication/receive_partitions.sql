@@ -25,28 +25,74 @@ LANGUAGE sql STABLE AS $$
        AND schemaevo._is_within_reach(subscription, pg_partition_root(parent))
 $$;
 
--- Handles create_partition.
--- A new partition, where the parent here is partitioned and has room for it.
-CREATE OR REPLACE FUNCTION schemaevo._on_create_partition(d schemaevo._delivery) RETURNS text
+-- Makes a message's table, under a name that is free, as a partition.
+-- False unless the parent here is partitioned and has room for it.
+CREATE OR REPLACE FUNCTION schemaevo._create_partition(d schemaevo._delivery) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(d.message ->> 'table');
     parent constant regclass := to_regclass(d.message ->> 'parent');
     bound constant text := schemaevo._safe_bound(d.message ->> 'bound');
 BEGIN
-    IF bound IS NULL OR to_regclass(d.message ->> 'table') IS NOT NULL
-       OR NOT schemaevo._takes_partitions(d.subscription, parent)
-    THEN
-        RETURN 'unneeded';
+    IF bound IS NULL OR NOT schemaevo._takes_partitions(d.subscription, parent) THEN
+        RETURN false;
     END IF;
     d.role_name := schemaevo._acting_role(d.role_name, parent);
     PERFORM schemaevo._provide_schema(d, name[1]);
     PERFORM schemaevo._run_as(d.role_name, format(
         'CREATE TABLE %I.%I PARTITION OF %s %s%s', name[1], name[2], parent, bound,
         schemaevo._partition_clause(d.message -> 'partition_by')));
-    RETURN 'applied';
+    RETURN true;
 EXCEPTION WHEN invalid_object_definition OR invalid_table_definition OR data_exception OR check_violation THEN
-    RETURN 'unneeded';  -- the target is partitioned in a way of its own
+    RETURN false;  -- the target is partitioned in a way of its own
+END
+$$;
+
+-- Whether a partition has rows that are older than the message which makes it on the source.
+-- A first sync that is later than the message, or another source, accounts for any rows.
+CREATE OR REPLACE FUNCTION schemaevo._has_earlier_rows(d schemaevo._delivery) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT d.message @> '{"is_new": true}' AND NOT schemaevo._was_applied(d) AND schemaevo._has_rows(d.relid)
+       AND NOT EXISTS (
+           SELECT FROM pg_subscription_rel
+           WHERE srrelid IN (SELECT pg_partition_ancestors(d.relid))
+             AND (srsubid <> d.subscription OR srsubstate <> 'r' OR srsublsn >= (d.message ->> 'lsn')::pg_lsn))
+$$;
+
+-- Handles create_partition, for a partition whose rows come through its root.
+-- Where the parent here has no room for it, its rows go to the partitions that take up that room.
+CREATE OR REPLACE FUNCTION schemaevo._on_create_partition(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    name constant text := d.message ->> 'table';
+    parent constant regclass := to_regclass(d.message ->> 'parent');
+    handover jsonb;
+BEGIN
+    d.relid := to_regclass(name);
+    IF NOT schemaevo._takes_partitions(d.subscription, parent) THEN
+        RETURN 'unneeded';
+    ELSIF pg_partition_root(d.relid) = pg_partition_root(parent) AND NOT schemaevo._is_left_behind(d.subscription, d.relid)
+    THEN
+        -- A partition that the source drops stays here, and the new one's rows would join its old ones.
+        IF schemaevo._has_earlier_rows(d) THEN
+            PERFORM schemaevo._raise_unmet(
+                format('the source has made partition "%s" anew, but it has rows here', name),
+                'Empty it, or detach and rename it, and the subscription resumes by itself. '
+                'To keep its rows beside the new ones, call schemaevo.skip_change().');
+        END IF;
+        RETURN 'unneeded';
+    ELSIF NOT schemaevo._lacks_table(d) AND NOT schemaevo._has_rows(d.relid) THEN
+        RETURN schemaevo._attach(d);  -- the source has attached a table that a dump gave the target too
+    END IF;
+
+    handover := schemaevo._free_name(d, name);
+    IF NOT schemaevo._create_partition(d) THEN
+        RAISE SQLSTATE 'SE900';  -- the name is not needed after all
+    END IF;
+    PERFORM schemaevo._finish_handover(d, handover);
+    RETURN 'applied';
+EXCEPTION WHEN SQLSTATE 'SE900' THEN
+    RETURN 'unneeded';
 END
 $$;
 
@@ -68,14 +114,43 @@ LANGUAGE sql AS $$
     SELECT 'declined';
 $$;
 
--- Handles attach.
--- The source has attached a table that it was publishing already.
-CREATE OR REPLACE FUNCTION schemaevo._on_attach(d schemaevo._delivery) RETURNS text
+-- Makes the delivery's table a partition as a message has it, and returns the outcome.
+CREATE OR REPLACE FUNCTION schemaevo._attach(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     parent constant regclass := to_regclass(d.message ->> 'parent');
     bound constant text := schemaevo._safe_bound(d.message ->> 'bound');
     subscriber constant name := d.role_name;
+    is_through_root constant boolean := EXISTS (
+        SELECT FROM pg_subscription_rel
+        WHERE srsubid = d.subscription AND srrelid IN (SELECT pg_partition_ancestors(parent)));
+BEGIN
+    IF NOT schemaevo._takes_partitions(d.subscription, parent)
+       OR pg_partition_root(d.relid) = pg_partition_root(parent)
+    THEN
+        RETURN 'unneeded';
+    ELSIF bound IS NULL THEN
+        RAISE invalid_object_definition USING MESSAGE = 'its bound is not made of constants';
+    END IF;
+    d.role_name := schemaevo._acting_role(subscriber, parent);
+    PERFORM schemaevo._pass_ownership(d, subscriber);
+    PERFORM schemaevo._run_received(
+        d, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, d.relid::regclass, bound));
+    RETURN 'applied';
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported OR check_violation OR data_exception THEN
+    IF NOT is_through_root THEN
+        RETURN schemaevo._stand_alone(d.relid, parent, SQLERRM);
+    ELSIF SQLSTATE IN ('42P16', '42P17', '42809') OR starts_with(SQLSTATE, '22') THEN
+        RETURN 'unneeded';  -- the target is partitioned in a way of its own, which takes the rows
+    END IF;
+    RAISE;
+END
+$$;
+
+-- Handles attach.
+-- The source has attached a table that it was publishing already.
+CREATE OR REPLACE FUNCTION schemaevo._on_attach(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
 BEGIN
     d.relid := to_regclass(d.message ->> 'table');
     IF NOT schemaevo._is_replicable(d.relid) OR NOT schemaevo._is_subscribed(d.subscription, d.relid) THEN
@@ -85,25 +160,7 @@ BEGIN
     IF d.message -> 'has_own_rows' = 'false' THEN
         PERFORM schemaevo._set_table_state(d.subscription, t, NULL) FROM schemaevo._with_descendants(d.relid) AS t;
     END IF;
-    IF bound IS NULL OR NOT schemaevo._takes_partitions(d.subscription, parent) THEN
-        RETURN 'unneeded';
-    END IF;
-
-    d.role_name := schemaevo._acting_role(subscriber, parent);
-    BEGIN
-        PERFORM schemaevo._pass_ownership(d, subscriber);
-        PERFORM schemaevo._run_received(
-            d, format('ALTER TABLE %s ATTACH PARTITION %s %s', parent, d.relid::regclass, bound));
-    EXCEPTION
-        WHEN invalid_object_definition OR invalid_table_definition OR wrong_object_type THEN
-            RETURN 'unneeded';  -- the target is partitioned in a way of its own
-        WHEN syntax_error_or_access_rule_violation OR feature_not_supported OR check_violation THEN
-            IF d.message -> 'has_own_rows' = 'false' THEN
-                RAISE;  -- its rows will come through the root, and need it there
-            END IF;
-            RETURN schemaevo._stand_alone(d.relid, parent, SQLERRM);
-    END;
-    RETURN 'applied';
+    RETURN schemaevo._attach(d);
 END
 $$;
 

@@ -122,18 +122,22 @@ DECLARE
     name constant text := d.message ->> 'table';
     subscriber constant name := d.role_name;
     outcome text := 'unneeded';
+    handover jsonb;
 BEGIN
-    IF to_regclass(name) IS NULL THEN
-        IF schemaevo._on_create_partition(d) <> 'applied' THEN
+    -- No source publishes such a table, so no row is lost with it.
+    IF schemaevo._is_reserved_schema((parse_ident(name))[1]) AND to_regclass(name) IS NOT NULL THEN
+        RETURN 'declined';
+    ELSIF schemaevo._lacks_table(d) THEN
+        handover := schemaevo._free_name(d, name);
+        IF NOT schemaevo._create_partition(d) THEN
             PERFORM schemaevo._create_table(d, schemaevo._parents_here(d));
         END IF;
+        PERFORM schemaevo._finish_handover(d, handover);
         outcome := 'applied';
     END IF;
     d.relid := to_regclass(name);
     d.role_name := schemaevo._acting_role(subscriber, d.relid);
-    IF NOT schemaevo._is_replicable(d.relid) THEN
-        RETURN 'declined';
-    ELSIF EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = d.subscription AND srrelid = d.relid) THEN
+    IF EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = d.subscription AND srrelid = d.relid) THEN
         RETURN CASE WHEN schemaevo._resubscribe(d) THEN 'applied' ELSE outcome END;
     ELSIF d.message -> 'has_own_rows' = 'false' AND schemaevo._is_subscribed(d.subscription, d.relid) THEN
         RETURN outcome;
@@ -141,10 +145,10 @@ BEGIN
 
     -- The source does not get to write into a table that holds something else.
     IF schemaevo._has_rows(d.relid) AND NOT schemaevo._was_applied(d) THEN
-        RAISE WARNING 'table "%" has joined the publication, but already has rows here', name
-            USING HINT = 'ALTER SUBSCRIPTION ... REFRESH PUBLICATION subscribes to it all the same.';
-        PERFORM schemaevo._note_divergence(d.relid, NULL, 'the source publishes a new table of this name');
-        RETURN 'declined';
+        PERFORM schemaevo._raise_unmet(
+            format('table "%s" has joined the publication, but already has rows here', name),
+            'Rename, drop or empty it here, and the subscription resumes by itself. '
+            'To add the source''s rows to it, run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.');
     END IF;
 
     PERFORM schemaevo._add_missing_columns(d);
@@ -168,6 +172,8 @@ DECLARE
 BEGIN
     PERFORM schemaevo._on_inherit(d, parent)
     FROM unnest(schemaevo._strings(d.message -> 'inherits')) AS parent WHERE outcome <> 'declined';
+    d.relid := to_regclass(d.message ->> 'table');
+    PERFORM schemaevo._attach(d) WHERE outcome = 'applied' AND d.message ? 'parent';
     RETURN outcome;
 END
 $$;
@@ -178,7 +184,12 @@ LANGUAGE plpgsql AS $$
 DECLARE
     old_name constant text[] := parse_ident(schemaevo._name_of(d.relid));
     new_name constant text[] := parse_ident(d.message ->> 'new_name');
+    handover jsonb;
 BEGIN
+    IF new_name = old_name THEN
+        RETURN 'unneeded';
+    END IF;
+    handover := schemaevo._free_name(d, d.message ->> 'new_name');
     IF new_name[1] <> old_name[1] THEN
         PERFORM schemaevo._provide_schema(d, new_name[1]);
         PERFORM schemaevo._alter_received(d, format('SET SCHEMA %I', new_name[1]));
@@ -186,24 +197,61 @@ BEGIN
     IF new_name[2] <> old_name[2] THEN
         PERFORM schemaevo._alter_received(d, format('RENAME TO %I', new_name[2]));
     END IF;
+    PERFORM schemaevo._finish_handover(d, handover);
     RETURN 'applied';
 END
 $$;
 
--- Handles drop_table. The table leaves the subscription even if it stays.
+-- Drops a table that the source has dropped, with the copies that use it, and returns the outcome.
+-- It stays if anything of the target's own would go with it, or another source still sends it rows.
+CREATE OR REPLACE FUNCTION schemaevo._drop_table(d schemaevo._delivery) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(d.relid));
+    readers constant schemaevo._object[] := schemaevo._table_readers(d.relid);
+BEGIN
+    IF schemaevo._first_own(readers) IS NOT NULL
+       OR EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (tree))
+       OR EXISTS (SELECT FROM pg_class
+                  WHERE oid = ANY (tree) AND NOT relispartition AND NOT schemaevo._is_copy(tableoid, oid))
+    THEN
+        RETURN 'in_use';
+    END IF;
+    PERFORM schemaevo._drop_copies(schemaevo._name_of(d.relid), readers, 'it uses a table that the source has dropped');
+    IF NOT schemaevo._run_received(d, format('DROP TABLE %s CASCADE', d.relid::regclass), true) THEN
+        RAISE SQLSTATE 'SE900';  -- the copies stay too
+    END IF;
+    DELETE FROM schemaevo._copy WHERE classid = 'pg_class'::regclass AND objid = ANY (tree);
+    RETURN 'applied';
+EXCEPTION WHEN SQLSTATE 'SE900' THEN
+    RETURN 'declined';
+END
+$$;
+
+-- Handles drop_table. The table leaves the subscription even if it stays, and is then
+-- noted as a copy, which gives way when the source uses the name again.
 CREATE OR REPLACE FUNCTION schemaevo._on_drop_table(d schemaevo._delivery) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(d.relid));
     tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
-    outcome text := 'in_use';
+    successor constant text := schemaevo._successor(d);
 BEGIN
-    PERFORM schemaevo._set_table_state(d.subscription, relid, NULL) FROM unnest(tree) AS relid;
+    PERFORM schemaevo._note_copy(d.subscription, tableoid, oid) FROM pg_class
+    WHERE oid = ANY (tree) AND (oid = d.relid OR relispartition OR schemaevo._is_subscribed(d.subscription, oid));
+    PERFORM schemaevo._set_table_state(peer.oid, relid, NULL)
+    FROM schemaevo._local_subscription AS own
+    JOIN schemaevo._local_subscription AS peer ON peer.source = own.source, unnest(tree) AS relid
+    WHERE own.oid = d.subscription;
     DELETE FROM schemaevo._leftover WHERE table_id = tracked;
-    IF NOT schemaevo._is_in_use(d.relid, NULL) THEN
-        outcome := CASE WHEN schemaevo._run_received(d, format('DROP TABLE %s CASCADE', d.relid::regclass), true)
-                        THEN 'applied' ELSE 'declined' END;
-    END IF;
-    RETURN outcome;
+
+    BEGIN
+        PERFORM schemaevo._finish_handover(
+            d, schemaevo._begin_handover_from(d.relid, successor, schemaevo._table_readers(d.relid)))
+        WHERE successor IS NOT NULL;
+    EXCEPTION WHEN dependent_objects_still_exist THEN
+        NULL;  -- they keep the table, and status() says so
+    END;
+    RETURN schemaevo._drop_table(d);
 END
 $$;

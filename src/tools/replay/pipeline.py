@@ -69,7 +69,10 @@ class Target:
         for rule in options.rules:
             query(self.session, "SELECT schemaevo.set_policy(%s, %s, %s)",
                   rule.change_class, rule.action, rule.scope)
-        query(self.source, f"CREATE PUBLICATION {LINK} FOR ALL TABLES")
+        # It is held if the source has retired columns, and then archives them.
+        publication = f"CREATE PUBLICATION {LINK} FOR ALL TABLES"
+        Migration("the publication", publication).run(
+            self.source, Admin(self.source, keep_mappings=True).remedy)
         if not self.is_plain:
             query(self.source, "SELECT schemaevo.publish(%s)", LINK)
         query(self.session, f"CREATE SUBSCRIPTION {LINK} CONNECTION %s"

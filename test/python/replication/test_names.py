@@ -1,0 +1,209 @@
+"""A table gets a name that something else has on the target, or has had."""
+
+import pytest
+
+from support.pipeline import ITEM
+from support.session import raises
+
+pytestmark = pytest.mark.slow
+
+TOTALS = ("CREATE TABLE totals (id int PRIMARY KEY);"
+          "INSERT INTO totals VALUES (7)")
+FOREIGN = ("CREATE FOREIGN DATA WRAPPER nothing;"
+           "CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing;"
+           "GRANT USAGE ON FOREIGN SERVER nowhere TO app")
+HOLDERS = {
+    "view": "CREATE VIEW {} AS SELECT id FROM item",
+    "materialized view": "CREATE MATERIALIZED VIEW {} AS SELECT id FROM item",
+    "sequence": "CREATE SEQUENCE {}",
+    "index": "CREATE INDEX {} ON item (qty)",
+    "type": "CREATE TYPE {} AS (a int)",
+    "domain": "CREATE DOMAIN {} AS int",
+    "foreign table": "CREATE FOREIGN TABLE {} (a int) SERVER nowhere",
+}
+NEW = ("CREATE TABLE {0} (id int PRIMARY KEY, name varchar(20), qty int);"
+       "INSERT INTO {0} VALUES (1, 'cup', 7);")
+DROP_AND_MAKE = ["DROP TABLE item", NEW.format("item")]
+RENAMES = ("ALTER TABLE item RENAME TO item_old;"
+           "ALTER TABLE staged RENAME TO item")
+SWAPS = {
+    "drop, then create": DROP_AND_MAKE,
+    "drop and create": [";".join(DROP_AND_MAKE)],
+    "dbt": [NEW.format("staged") + RENAMES, "DROP TABLE item_old CASCADE"],
+    "drop and rename": [NEW.format("staged"),
+                        "DROP TABLE item; ALTER TABLE staged RENAME TO item"],
+    "rename and create": ["ALTER TABLE item RENAME TO item_old;"
+                          + NEW.format("item")],
+    "trade": [NEW.format("staged"),
+              RENAMES + "; ALTER TABLE item_old RENAME TO staged"],
+    "no transaction": [NEW.format("staged"), *RENAMES.split(";"),
+                       "DROP TABLE item_old"],
+}
+
+
+def allow_renames(pair):
+    pair.target.sql("SELECT schemaevo.set_policy('rename_table', 'allow')")
+
+
+def each_holder():
+    return [(kind, kind.replace(" ", "_") + "_1") for kind in HOLDERS]
+
+
+def test_a_table_waits_for_each_kind_of_the_targets_own(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql(FOREIGN)
+    for kind, name in each_holder():
+        pair.target.sql(HOLDERS[kind].format(name), "app")
+        pair.source.sql(TOTALS.replace("totals", name), "app")
+        link.waits(f"{name} is in the way")
+        pair.target.sql(f"DROP {kind} {name}")
+        link.agree(name)
+
+
+def test_each_kind_of_copy_gives_way(pair):
+    for node in (pair.source, pair.target):
+        node.sql(FOREIGN)
+    link = pair.link("FOR ALL TABLES", ";".join(
+        [ITEM, *(HOLDERS[kind].format(name) for kind, name in each_holder())]))
+    for kind, name in each_holder():
+        pair.source.migrate(f"DROP {kind} {name};"
+                            + TOTALS.replace("totals", name))
+        link.agree(name)
+
+
+@pytest.mark.parametrize("way_out, rows", [
+    ("ALTER TABLE totals RENAME TO mine", [(7,)]),
+    ("TRUNCATE totals", [(7,)]),
+    ("ALTER SUBSCRIPTION {} REFRESH PUBLICATION", [(1,), (7,)])])
+def test_a_table_with_rows_waits(pair, way_out, rows):
+    link = pair.link("FOR ALL TABLES")
+    allow_renames(pair)
+    pair.target.sql(TOTALS.replace("7", "1"))
+    pair.source.sql(TOTALS, "app")
+    link.waits("already has rows here")
+    pair.target.sql(way_out.format(link.name))
+    link.sync()
+    assert pair.target.sql("SELECT id FROM totals ORDER BY 1") == rows
+
+
+def test_a_rename_into_a_taken_name(pair):
+    link = pair.link(schema=ITEM + "; CREATE VIEW stock AS TABLE item")
+    allow_renames(pair)
+    pair.target.sql("CREATE TABLE goods (a int)")
+    pair.source.migrate("DROP VIEW stock; ALTER TABLE item RENAME TO stock")
+    link.agree("stock")
+    pair.source.migrate("ALTER TABLE stock RENAME TO goods")
+    link.waits("table public.goods is in the way")
+    pair.target.sql("ALTER TABLE goods RENAME TO mine")
+    link.agree("goods")
+
+
+@pytest.mark.parametrize("swap", SWAPS)
+def test_the_targets_readers_get_the_new_rows(pair, swap):
+    link = pair.link("FOR ALL TABLES")
+    allow_renames(pair)
+    pair.target.sql("""
+        CREATE VIEW report AS SELECT id, qty FROM item;
+        CREATE VIEW total AS SELECT sum(qty) FROM report;
+        CREATE FUNCTION items() RETURNS SETOF item
+            BEGIN ATOMIC SELECT * FROM public.item; END;
+        CREATE TABLE note (id int REFERENCES item);
+        INSERT INTO note VALUES (2)""", "app")
+    for transaction in SWAPS[swap]:
+        pair.source.migrate(transaction)
+    link.agree()
+    assert pair.target.sql("TABLE total", "app") == [(7,)]
+    assert pair.target.sql("TABLE note") == [(2,)]
+    assert pair.target.sql("SELECT qty FROM items()", "app") == [(7,)]
+    pair.target.sql("INSERT INTO note VALUES (1)", "app")
+    with raises("23503", "note_id_fkey"):
+        pair.target.sql("INSERT INTO note VALUES (2)", "app")
+    assert not pair.target.sql("SELECT value FROM schemaevo.status()"
+                               " WHERE item = 'dropped on the source'")
+
+
+def test_readers_see_no_more_than_they_did(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql("CREATE ROLE names_clerk LOGIN")
+    pair.target.sql("""
+        ALTER TABLE item ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY few ON item USING (qty < 10);
+        GRANT SELECT (id, qty) ON item TO names_clerk;
+        CREATE VIEW report AS SELECT id, qty FROM item;
+        ALTER VIEW report OWNER TO names_clerk""")
+    pair.source.migrate(";".join(DROP_AND_MAKE)
+                        + "INSERT INTO item VALUES (2, 'jug', 70)")
+    link.agree()
+    assert pair.target.sql("TABLE report", "names_clerk") == [(1, 7)]
+    with raises("42501"):
+        pair.target.sql("SELECT name FROM item", "names_clerk")
+
+
+def test_a_reader_that_does_not_fit_the_new_table_is_waited_for(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql("CREATE VIEW report AS SELECT qty FROM item")
+    pair.source.migrate("DROP TABLE item;" + TOTALS.replace("totals", "item"))
+    link.waits("view public.report is in the way")
+    assert pair.target.sql("TABLE report") == [(10,), (20,)]
+    pair.target.sql("DROP VIEW report")
+    link.agree()
+    assert pair.target.sql("SELECT kind FROM schemaevo.kept") == [("table",)]
+
+
+def test_a_table_whose_drop_was_declined_steps_aside(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql("SELECT schemaevo.set_policy('drop_table', 'confirm')")
+    pair.source.migrate("DROP TABLE item")
+    link.reject("drop_table")
+    pair.source.migrate(NEW.format("item"))
+    link.approve("rename_table")
+    link.agree()
+    aside = pair.target.value("SELECT oid::regclass FROM pg_class WHERE"
+                              " relname LIKE '%dropped_item'")
+    assert len(pair.target.rows(aside)) == 2
+
+
+def test_a_table_made_here_since_the_drop_is_not_taken_for_the_old_one(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql("CREATE VIEW report AS TABLE item")
+    pair.source.migrate("DROP TABLE item")
+    link.sync()
+    pair.target.sql("DROP TABLE item CASCADE")
+    pair.target.sql(NEW.format("item"))
+    pair.source.migrate(NEW.format("item"))
+    link.waits("already has rows here")
+
+
+def test_a_table_that_is_published_again_by_name(pair):
+    link = pair.link()
+    pair.target.sql("CREATE VIEW total AS SELECT sum(qty) FROM item")
+    pair.source.migrate(";".join(DROP_AND_MAKE))
+    pair.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE item")
+    link.sync().agree()
+    assert pair.target.sql("TABLE total") == [(7,)]
+
+
+def test_an_old_rename_moves_no_reader(pair):
+    link = pair.link("FOR ALL TABLES")
+    allow_renames(pair)
+    pair.target.sql("CREATE VIEW total AS SELECT sum(qty) FROM item")
+    pair.source.migrate("ALTER TABLE item RENAME TO item_stock")
+    pair.source.migrate(NEW.format("item"))
+    link.agree()
+    assert pair.target.sql("TABLE total") == [(30,)]
+
+
+def test_a_partition_that_is_made_again_under_a_published_root(pair):
+    part = "CREATE TABLE {} PARTITION OF log FOR VALUES IN ({});"
+    link = pair.link(
+        "FOR TABLE log WITH (publish_via_partition_root)",
+        "CREATE TABLE log (id int PRIMARY KEY) PARTITION BY LIST (id);"
+        + part.format("log_1", 1), "INSERT INTO log VALUES (1)")
+    pair.source.migrate("DROP TABLE log_1;" + part.format("log_1", 1)
+                        + "INSERT INTO log VALUES (1)")
+    link.waits("anew, but it has rows here")
+    pair.target.sql("TRUNCATE log_1; CREATE VIEW log_2 AS SELECT 1")
+    pair.source.migrate(part.format("log_2", 2) + "INSERT INTO log VALUES (2)")
+    link.waits("view public.log_2 is in the way")
+    pair.target.sql("DROP VIEW log_2")
+    link.agree("log")
