@@ -58,6 +58,7 @@
 #include "kept/guard.h"
 #include "kept/insert.h"
 #include "kept/kept.h"
+#include "kept/maintain.h"
 #include "kept/origin.h"
 #include "kept/retention.h"
 #include "gate/ahead.h"
@@ -889,6 +890,7 @@ hooks_init(void)
 	pipeline_hook = send_is_pipeline;
 	policy_register_vault_check(retention_is_needed);
 	restore_register_runner(approval_run_for_restore);
+	maintain_register(catch_up_all);
 	merge_register(&seams_additions);
 	hold_register_counter(downstream_count_affected);
 	ahead_register_forecaster(foresee_refusals);

@@ -6,7 +6,8 @@
  * fence. A round takes one step of each, so that a large table holds up no
  * other. Nor does one that is locked, or whose copy fails.
  *
- * A call also applies the retention rules, with a transaction for each entry.
+ * A call also applies the retention rules, with a transaction for each entry,
+ * and ends with the work that a later module has registered.
  *
  * SPI must be connected, and not atomic.
  */
@@ -28,6 +29,7 @@
 #include "util/lock_try.h"
 #include "util/store.h"
 #include "kept/deferred_internal.h"
+#include "kept/maintain.h"
 #include "kept/retention.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_maintain);
@@ -60,6 +62,16 @@ struct Maintenance
 	TimestampTz last_notice;
 	ErrorData *error; /* the first, which a call raises when it ends */
 };
+
+static MaintainWork further_work = NULL;
+
+/* Say what else a call does, once, when the library is loaded. */
+void
+maintain_register(MaintainWork work)
+{
+	Assert(further_work == NULL);
+	further_work = work;
+}
 
 /* Start, in a memory context that outlives commits. */
 Maintenance *
@@ -317,6 +329,8 @@ schemaevo_maintain(PG_FUNCTION_ARGS)
 		}
 	}
 	remove_overdue(maintenance, unfinished);
+	if (further_work != NULL)
+		further_work();
 	if (maintenance->error != NULL)
 		ReThrowError(maintenance->error);
 	SPI_finish();

@@ -25,6 +25,9 @@ enum
 
 extern const Listener replication_listener;
 
+/* catch_up.c: for maintain(). */
+extern void catch_up_all(void);
+
 /* watch.c: for the object access hook, and the table of statement kinds. */
 extern void watch_relation_created(Oid relid);
 extern void watch_relation_dropped(Oid relid);

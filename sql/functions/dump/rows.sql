@@ -60,6 +60,9 @@ RETURNS TABLE (stored name, shown_by name, condition text, instead jsonb) LANGUA
 
     -- pg_dump saves subscriptions only for a superuser.
     ('_subscription', NULL, 'false', NULL),
+    ('_plain_source', NULL, 'false', NULL),
+    ('_plain_table', NULL, 'false', NULL),
+    ('_plain_step', NULL, 'false', NULL),
     ('_received', 'received', '(r.message_id, r.table_name) IN (SELECT message_id, table_name FROM schemaevo.received)',
      NULL),
     ('_leftover', NULL, 'r.table_id IN (TABLE own_tables)', NULL),

@@ -224,7 +224,9 @@ $$;
 --   tables    the definitions of the tables whose rows it sends
 --   parents   those of the partitioned tables above them
 --   views     its views and materialized views: view, kind, columns, and the relations that it reads
-CREATE OR REPLACE FUNCTION schemaevo._source_catalog(sub schemaevo._local_subscription) RETURNS jsonb
+-- "more" is a query of "relid", whose object is added to each definition.
+CREATE OR REPLACE FUNCTION schemaevo._source_catalog(sub schemaevo._local_subscription,
+                                                     more text DEFAULT 'SELECT ''{}''::jsonb') RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     body constant jsonb := (
@@ -261,7 +263,7 @@ DECLARE
             GROUP BY relid)
         SELECT jsonb_strip_nulls(jsonb_build_object(
             'tables', ARRAY(
-                SELECT (%s) || jsonb_build_object('columns', (%s), 'rules', (%s)) || terms
+                SELECT (%s) || jsonb_build_object('columns', (%s), 'rules', (%s)) || (%s) || terms
                 FROM (SELECT relid, terms FROM published
                       UNION
                       SELECT relid, '{}' FROM above WHERE partition IN (SELECT relid FROM published)) AS described),
@@ -285,7 +287,7 @@ DECLARE
             'lsn', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                         WHEN txid_current() IS NOT NULL THEN pg_current_wal_insert_lsn() END))::text
         $query$, current_setting('TimeZone'), sub.publications, body ->> '_describe_relation',
-        columns, body ->> '_describe_rules', body ->> '_database_locale')))[1];
+        columns, body ->> '_describe_rules', more, body ->> '_database_locale')))[1];
 BEGIN
     RETURN catalog || jsonb_build_object(
         'parents', ARRAY(SELECT t FROM jsonb_array_elements(catalog -> 'tables') AS t

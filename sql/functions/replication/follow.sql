@@ -5,7 +5,8 @@ CREATE OR REPLACE VIEW schemaevo._local_subscription AS
 SELECT s.oid, s.subname::text COLLATE "default" AS name, pg_get_userbyid(s.subowner) AS owner,
        o.rolsuper AS owner_is_super, s.subenabled AS is_enabled, s.subpublications AS publications,
        f.name IS NOT NULL AS is_followed, f.source, f.reconsidered,
-       (SELECT remote_lsn FROM pg_replication_origin_status WHERE external_id = 'pg_' || s.oid) AS applied_lsn
+       (SELECT remote_lsn FROM pg_replication_origin_status WHERE external_id = 'pg_' || s.oid) AS applied_lsn,
+       f.plain_id  -- null unless it is followed, and its source sends no messages
 FROM pg_subscription AS s
 JOIN pg_roles AS o ON o.oid = s.subowner
 LEFT JOIN schemaevo._subscription AS f ON f.name::name = s.subname
@@ -97,12 +98,15 @@ $$;
 -- The server passes over every insert, update, delete and truncate of a table
 -- that is not on a subscription's list, and copies nothing into it. So the
 -- extension's tables leave the list in the transaction that put them there. The
--- outbox of a followed one is on it as ready, with no first sync.
+-- outbox of one that follows messages is on it as ready, with no first sync.
 CREATE OR REPLACE FUNCTION schemaevo._after_subscription() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM schemaevo._subscription
     WHERE name NOT IN (SELECT name FROM schemaevo._local_subscription);
+    DELETE FROM schemaevo._plain_source AS p WHERE NOT EXISTS (SELECT FROM schemaevo._subscription WHERE plain_id = p.id);
+    DELETE FROM schemaevo._plain_table WHERE plain_id NOT IN (SELECT id FROM schemaevo._plain_source);
+    DELETE FROM schemaevo._plain_step WHERE plain_id NOT IN (SELECT id FROM schemaevo._plain_source);
     PERFORM schemaevo._write_wait(noted, NULL)
     FROM pg_ls_dir('pg_stat_tmp', true, false) AS file,
          CAST(substring(file, '^schemaevo_(\d+)\.json$') AS oid) AS noted
@@ -113,15 +117,21 @@ BEGIN
     JOIN pg_class AS c ON c.oid = r.srrelid
     JOIN schemaevo._local_subscription AS s ON s.oid = r.srsubid
     WHERE c.relnamespace IN ('schemaevo'::regnamespace, 'schemaevo_vault'::regnamespace)
-      AND NOT (s.is_followed AND c.oid = 'schemaevo._outbox'::regclass);
+      AND NOT (s.is_followed AND s.plain_id IS NULL AND c.oid = 'schemaevo._outbox'::regclass);
 
     PERFORM schemaevo._set_table_state(s.oid, 'schemaevo._outbox'::regclass, 'r')
     FROM schemaevo._local_subscription AS s
-    WHERE s.is_followed AND NOT EXISTS (
+    WHERE s.is_followed AND s.plain_id IS NULL AND NOT EXISTS (
         SELECT FROM pg_subscription_rel
         WHERE srsubid = s.oid AND srrelid = 'schemaevo._outbox'::regclass AND srsubstate = 'r');
 
     PERFORM schemaevo._drop_placeholders(NULL);
+
+    -- Were a prepared transaction to give a table its id, the next one to need it would wait for ever.
+    PERFORM schemaevo._table_id(schemaevo._name_of(r.srrelid))
+    FROM pg_subscription_rel AS r JOIN schemaevo._local_subscription AS s ON s.oid = r.srsubid
+    WHERE s.is_followed AND schemaevo._subscription_option(s.oid, 'subtwophasestate') <> 'd'
+      AND schemaevo._is_replicable(r.srrelid);
 END
 $$;
 
@@ -152,25 +162,27 @@ BEGIN
 END
 $$;
 
--- Raises unless all of a subscription's publications carry changes that this release can read.
-CREATE OR REPLACE FUNCTION schemaevo._check_source(sub schemaevo._local_subscription) RETURNS void
+-- Whether a subscription's publications carry messages.
+-- Raises if only some do, or if this release cannot read them.
+CREATE OR REPLACE FUNCTION schemaevo._sends_messages(sub schemaevo._local_subscription) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     formats jsonb;
     publication text;
 BEGIN
     IF schemaevo._ask(sub, 'SELECT extname::text FROM pg_extension WHERE extname = ''schemaevo''') = '{}' THEN
-        PERFORM schemaevo._raise_unmet(
-            format('the source of subscription "%s" does not have the schemaevo extension', sub.name),
-            'Run CREATE EXTENSION schemaevo there, then schemaevo.publish().');
+        RETURN false;
     END IF;
     formats := (schemaevo._ask(
         sub, 'SELECT jsonb_object_agg(publication, format)::text FROM schemaevo.publications'))[1];
+    IF formats ?| sub.publications IS NOT TRUE THEN
+        RETURN false;
+    END IF;
     FOREACH publication IN ARRAY sub.publications LOOP
         IF formats -> publication IS NULL THEN
             PERFORM schemaevo._raise_unmet(
-                format('publication "%s" does not carry schema changes', publication),
-                format('Call schemaevo.publish(%L) on the source.', publication));
+                format('publication "%s" does not carry schema changes, and others of the subscription do', publication),
+                format('Call schemaevo.publish(%L) on the source, or give it a subscription of its own.', publication));
         ELSIF (formats -> publication)::integer > schemaevo._pipeline_format() THEN
             PERFORM schemaevo._raise_unmet(
                 format('the source sends changes in format %s, which this release cannot read',
@@ -178,6 +190,66 @@ BEGIN
                 'Update schemaevo on this server.');
         END IF;
     END LOOP;
+    RETURN true;
+END
+$$;
+
+-- Takes back what lets a subscription's worker deliver messages, unless another of its owner's needs that.
+CREATE OR REPLACE FUNCTION schemaevo._close_outbox(sub schemaevo._local_subscription) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM schemaevo._write_wait(sub.oid, NULL);
+    IF NOT sub.owner_is_super AND NOT EXISTS (
+        SELECT FROM schemaevo._local_subscription WHERE is_followed AND plain_id IS NULL AND owner = sub.owner)
+    THEN
+        EXECUTE format('REVOKE ALL ON schemaevo._outbox FROM %I', sub.owner);
+    ELSIF NOT EXISTS (SELECT FROM schemaevo._local_subscription WHERE oid = sub.oid AND is_followed) THEN
+        RETURN;
+    END IF;
+    -- A running worker goes on believing that the outbox is on its list.
+    PERFORM pg_terminate_backend(pid) FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL;
+END
+$$;
+
+-- The part of follow() for a source that sends messages.
+CREATE OR REPLACE FUNCTION schemaevo._follow_messages(sub schemaevo._local_subscription) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Otherwise the worker must become the outbox's owner, who is a superuser.
+    IF NOT sub.owner_is_super AND schemaevo._subscription_option(sub.oid, 'subrunasowner') = 'false' THEN
+        PERFORM schemaevo._raise_unmet(
+            format('subscription "%s" needs run_as_owner, since its owner is not a superuser', sub.name),
+            format('Run ALTER SUBSCRIPTION %I SET (run_as_owner = true).', sub.name));
+    END IF;
+    -- A message that is still on its way may be for a change that catch_up() has made.
+    IF EXISTS (SELECT FROM schemaevo._plain_step WHERE plain_id = sub.plain_id)
+       OR EXISTS (SELECT FROM schemaevo._plain_source WHERE id = sub.plain_id AND lsn > schemaevo._reached_lsn(sub))
+    THEN
+        PERFORM schemaevo._raise_unmet(
+            format('subscription "%s" has yet to catch up, so it cannot start to take messages', sub.name),
+            'Call schemaevo.catch_up() until schemaevo.status() shows no wait.');
+    END IF;
+    UPDATE schemaevo._subscription SET plain_id = NULL WHERE name = sub.name;
+    IF NOT sub.owner_is_super THEN
+        EXECUTE format('GRANT INSERT ON schemaevo._outbox TO %I', sub.owner);
+    END IF;
+END
+$$;
+
+-- The part of follow() for a source that sends none. From now on its column numbers tell what it renames.
+CREATE OR REPLACE FUNCTION schemaevo._follow_catalog(sub schemaevo._local_subscription) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF sub.plain_id IS NOT NULL THEN
+        RETURN;
+    END IF;
+    UPDATE schemaevo._subscription SET plain_id = schemaevo._next_id() WHERE name = sub.name
+    RETURNING plain_id INTO sub.plain_id;
+    INSERT INTO schemaevo._plain_source (id, database, lsn) VALUES (sub.plain_id, '', '0/0');
+    PERFORM schemaevo._match_tables(sub, schemaevo._plain_catalog(sub));
+    IF sub.is_followed THEN
+        PERFORM schemaevo._close_outbox(sub);
+    END IF;
 END
 $$;
 
@@ -186,20 +258,14 @@ CREATE OR REPLACE FUNCTION schemaevo._follow(subscription text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     sub constant schemaevo._local_subscription := schemaevo._own_subscription(subscription);
+    sends_messages boolean;
 BEGIN
     IF schemaevo._subscription_option(sub.oid, 'subdisableonerr') = 'true' THEN
         PERFORM schemaevo._raise_unmet(
             format('subscription "%s" has disable_on_error, so a held change would disable it', sub.name),
             format('Run ALTER SUBSCRIPTION %I SET (disable_on_error = false).', sub.name));
     END IF;
-    -- Otherwise the worker must become the outbox's owner, who is a superuser.
-    IF NOT sub.owner_is_super AND schemaevo._subscription_option(sub.oid, 'subrunasowner') = 'false' THEN
-        PERFORM schemaevo._raise_unmet(
-            format('subscription "%s" needs run_as_owner, since its owner is not a superuser', sub.name),
-            format('Run ALTER SUBSCRIPTION %I SET (run_as_owner = true).', sub.name));
-    END IF;
-    PERFORM schemaevo._check_source(sub);
-    PERFORM schemaevo._compare_with_source(sub);
+    sends_messages := schemaevo._sends_messages(sub);
 
     INSERT INTO schemaevo._subscription (name, source, followed_by)
     VALUES (sub.name,
@@ -207,11 +273,17 @@ BEGIN
                                  'FROM pg_control_system()'))[1],
             schemaevo._caller())
     ON CONFLICT (name) DO UPDATE SET source = excluded.source;
-    IF NOT sub.owner_is_super THEN
-        EXECUTE format('GRANT INSERT ON schemaevo._outbox TO %I', sub.owner);
+    IF sends_messages THEN
+        PERFORM schemaevo._follow_messages(sub);
+        PERFORM schemaevo._compare_with_source(sub);
+    ELSE
+        PERFORM schemaevo._follow_catalog(sub);
     END IF;
+    PERFORM schemaevo._note_copies(sub);
     PERFORM schemaevo._after_subscription();
-    RETURN format('subscription "%s" follows schema changes, under this database''s policy%s', sub.name,
+    RETURN format('subscription "%s" follows schema changes, under this database''s policy%s%s', sub.name,
+                  CASE WHEN NOT sends_messages THEN
+                      '; its source sends none, so schedule CALL schemaevo.catch_up() or schemaevo.maintain()' END,
                   CASE WHEN NOT sub.is_enabled THEN '; it is disabled for now' END);
 END
 $$;
@@ -219,7 +291,7 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo.follow(subscription text) RETURNS text
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
 COMMENT ON FUNCTION schemaevo.follow IS
-    'apply the schema changes that a subscription receives, under this database''s policy';
+    'apply the schema changes of a subscription''s source, under this database''s policy';
 
 -- The body of unfollow().
 CREATE OR REPLACE FUNCTION schemaevo._unfollow(subscription text) RETURNS text
@@ -230,18 +302,12 @@ BEGIN
     IF NOT sub.is_followed THEN
         RETURN format('subscription "%s" was not following schema changes', sub.name);
     END IF;
+    PERFORM schemaevo._withdraw_steps(sub, '{}');
     DELETE FROM schemaevo._subscription WHERE name = sub.name;
     PERFORM schemaevo._after_subscription();
-    PERFORM schemaevo._write_wait(sub.oid, NULL);
+    PERFORM schemaevo._close_outbox(sub);
     IF NOT EXISTS (SELECT FROM schemaevo._subscription) THEN
         DELETE FROM schemaevo._leftover;
-    END IF;
-    IF NOT sub.owner_is_super AND NOT EXISTS (
-        SELECT FROM schemaevo._local_subscription WHERE is_followed AND owner = sub.owner)
-    THEN
-        EXECUTE format('REVOKE ALL ON schemaevo._outbox FROM %I', sub.owner);
-        -- A running worker goes on believing that the outbox is on its list.
-        PERFORM pg_terminate_backend(pid) FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL;
     END IF;
     RETURN format('subscription "%s" receives only rows now', sub.name);
 END
