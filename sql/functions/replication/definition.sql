@@ -126,11 +126,14 @@ LANGUAGE sql STABLE AS $$
         'identity', CASE a.attidentity WHEN 'a' THEN 'always' WHEN 'd' THEN 'by default' END,
         'is_sent', a.attgenerated = '',
         'is_retired', nullif(EXISTS (
+            -- Its guard reads it. A partition's copy of a trigger has no record of that.
             SELECT FROM pg_trigger AS g
             JOIN pg_proc AS f ON f.oid = g.tgfoid
             JOIN pg_depend AS use ON use.classid = 'pg_trigger'::regclass AND use.objid = g.oid
-            WHERE g.tgrelid = relid AND f.proname = 'guard' AND f.pronamespace = to_regnamespace('schemaevo')
-              AND use.refobjid = relid AND use.refobjsubid = a.attnum), false),
+            JOIN pg_attribute AS guarded ON (guarded.attrelid, guarded.attnum) = (use.refobjid, use.refobjsubid)
+            WHERE g.tgrelid = ANY (relid || ARRAY(SELECT pg_partition_ancestors(relid)::oid))
+              AND f.proname = 'guard' AND f.pronamespace = to_regnamespace('schemaevo')
+              AND guarded.attrelid = g.tgrelid AND guarded.attname = a.attname), false),
         'missing', array_to_string(a.attmissingval, ''),
         'enum', (SELECT jsonb_build_object('type', enumtypid::regtype,
                                            'labels', array_agg(enumlabel ORDER BY enumsortorder))
