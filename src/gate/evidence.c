@@ -6,6 +6,8 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "replication/logicalworker.h"
+#include "replication/origin.h"
 #include "storage/lock.h"
 #include "utils/guc.h"
 
@@ -40,6 +42,21 @@ rewrites_table(const Capture *capture)
 	return rewrites;
 }
 
+/* Once an apply worker's origin has moved on, so has what it was held at. */
+static void
+add_stream(StringInfo json)
+{
+	char *name;
+	XLogRecPtr position;
+
+	if (!IsLogicalWorker() || replorigin_session_origin == InvalidRepOriginId ||
+		!replorigin_by_oid(replorigin_session_origin, true, &name))
+		return;
+	position = replorigin_session_get_progress(false);
+	json_add(json, "stream", name);
+	json_add(json, "stream_lsn", psprintf("%X/%X", LSN_FORMAT_ARGS(position)));
+}
+
 /*
  * Adds those members to the request that hold_request() is writing. The worker
  * that files it has a session of its own, and so could not find them out.
@@ -62,4 +79,5 @@ evidence_add_to_request(StringInfo json, const Capture *capture,
 	json_add(json, "lock_mode",
 			 mode == NoLock ? NULL : GetLockmodeName(DEFAULT_LOCKMETHOD, mode));
 	json_add_bool(json, "rewrites", rewrites_table(capture));
+	add_stream(json);
 }

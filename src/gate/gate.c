@@ -33,6 +33,7 @@
 #include "gate/locking.h"
 #include "gate/message.h"
 #include "gate/takeover.h"
+#include "gate/trial.h"
 #include "gate/wait.h"
 
 /* What deciding on a statement starts from, and what it comes to. */
@@ -122,6 +123,8 @@ check_refusals(Decision *decision, const Capture *capture, bool looks_ahead)
 					   describe_refusal(decision, capture) :
 					   NULL;
 
+	if (own != NULL && trial_admit(own, approval_refused(capture->changes)))
+		return;
 	if (own != NULL || is_doomed)
 		decision->refusals = hold_file(own, ahead_remaining());
 	if (decision->refusals != NIL)
@@ -188,6 +191,7 @@ decide(Decision *decision)
 		if (!changes || approval_spend(capture->changes, GetUserId()))
 		{
 			takeover_note_key(capture, key_move);
+			trial_empty_locked(held);
 			return capture;
 		}
 	}

@@ -16,13 +16,13 @@
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "util/names.h"
 #include "util/role.h"
 #include "util/settings.h"
 #include "util/statement.h"
 #include "util/store.h"
+#include "util/xact.h"
 #include "change/swap.h"
 #include "record/record.h"
 #include "record/renames.h"
@@ -32,6 +32,7 @@
 #include "gate/message.h"
 #include "gate/sequence.h"
 #include "gate/takeover.h"
+#include "gate/trial.h"
 
 /* What a refusal or the log needs of a statement that has long ended. */
 typedef struct SwapStatement
@@ -189,6 +190,15 @@ as_approved(List *changes)
 	return result;
 }
 
+static void
+refuse(List *changes, const SwapStatement *statement)
+{
+	Refusal *refusal = describe_refusal(changes, statement);
+
+	if (!trial_admit(refusal, approval_refused(changes)))
+		hold_refuse(list_make1(refusal));
+}
+
 /* Refuse a swap's differences, or return them with their approvals spent. */
 static List *
 decide(List *differences, const SwapStatement *statement)
@@ -211,7 +221,7 @@ decide(List *differences, const SwapStatement *statement)
 					  NIL);
 		changes = as_approved(differences);
 		if (approval_refused(changes) != NIL)
-			hold_refuse(list_make1(describe_refusal(changes, statement)));
+			refuse(changes, statement);
 	} while (!approval_spend(changes, statement->role));
 	return changes;
 }
@@ -435,21 +445,25 @@ refuse_plain_renames(List *departures)
 	{
 		Departure *departure = lfirst(cell);
 		ListCell *next = lnext(departures, cell);
+		Refusal *refusal;
 
 		renames = lappend(renames, swap_as_rename(departure));
 		if (next != NULL && ((Departure *) lfirst(next))->cause.statement ==
 								departure->cause.statement)
 			continue;
-		refusals = lappend(
-			refusals, describe_refusal(renames, departure->cause.statement));
+		refusal = describe_refusal(renames, departure->cause.statement);
+		if (!trial_admit(refusal, NIL))
+			refusals = lappend(refusals, refusal);
 		renames = NIL;
 	}
-	hold_refuse(refusals);
+	if (refusals != NIL)
+		hold_refuse(refusals);
 }
 
 static void
-check_before_commit(Earlier *earlier)
+check_before_commit(void)
 {
+	Earlier *earlier = earlier_in_transaction();
 	List *unfinished = swap_unfinished(earlier);
 	ListCell *cell;
 
@@ -471,21 +485,26 @@ check_before_commit(Earlier *earlier)
 	}
 }
 
-/* Deferred triggers have fired by now, so no more of the user's DDL can run. */
-static void
-on_transaction_event(XactEvent event, void *argument)
+/* Judge what has been deferred, once no more of the user's DDL can run. */
+void
+takeover_before_commit(void)
 {
 	Earlier *earlier = earlier_in_transaction();
 
-	if ((event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) ||
-		(earlier_items(earlier, EARLIER_RENAMED) == NIL &&
+	if ((earlier_items(earlier, EARLIER_RENAMED) == NIL &&
 		 earlier_items(earlier, EARLIER_TAKEOVERS) == NIL &&
 		 earlier_items(earlier, EARLIER_KEYS_DROPPED) == NIL) ||
 		schemaevo_mode == MODE_OFF ||
 		!OidIsValid(get_extension_oid(SCHEMAEVO_NAME, true)))
 		return;
 
-	PushActiveSnapshot(GetTransactionSnapshot());
-	check_before_commit(earlier);
-	PopActiveSnapshot();
+	xact_check_at_end(check_before_commit);
+}
+
+/* Deferred triggers have fired by now. */
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		takeover_before_commit();
 }

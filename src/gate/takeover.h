@@ -15,5 +15,6 @@ extern void takeover_after_create(const Node *statement);
 extern bool takeover_give_up_keys(const Capture *capture);
 extern KeyMove takeover_excuse_key(Capture *capture);
 extern void takeover_note_key(const Capture *capture, KeyMove move);
+extern void takeover_before_commit(void);
 
 #endif /* SCHEMAEVO_TAKEOVER_H */

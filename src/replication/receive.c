@@ -1,12 +1,18 @@
 /*
  * receive.c
  *	  Takes messages from a target's apply worker, and notes why it waits.
+ *
+ * To wait is to fail the transaction, which the server then tries again. That
+ * is put off until its end in two cases. A trial (gate/trial.c) has the later
+ * messages yet to see. And a parallel worker also gets the messages that the
+ * source has undone with ROLLBACK TO SAVEPOINT, and learns of that afterwards.
  */
 #include "postgres.h"
 
 #include <unistd.h>
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "commands/trigger.h"
 #include "pgstat.h"
 #include "replication/logicalworker.h"
@@ -14,15 +20,102 @@
 #include "storage/fd.h"
 #include "utils/fmgroids.h"
 #include "utils/jsonb.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "util/calls.h"
+#include "util/compat.h"
 #include "util/store.h"
+#include "util/xact.h"
+#include "gate/trial.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_receive);
 PG_FUNCTION_INFO_V1(schemaevo_write_wait);
 PG_FUNCTION_INFO_V1(schemaevo_wait_path);
+
+/* Where the transaction stands after a message: the result of _receive(). */
+typedef struct Standing
+{
+	char *transaction; /* the source's */
+	char *note; /* why it is going to wait, or NULL */
+	bool has_failed; /* so that later messages are of no use */
+} Standing;
+
+static XactStack standings;
+
+/* Raises an error if the transaction is to wait. */
+static void
+end_transaction(void)
+{
+	const Standing *standing = xact_top(&standings);
+	char *subscription = store_oid_text(MyLogicalRepWorker->subid);
+
+	if (standing->note != NULL)
+		store_query("SELECT schemaevo._stop_and_wait($1::oid, $2::jsonb)", 2,
+					subscription, standing->note);
+	else
+		store_query("SELECT schemaevo._settle_made_for($1::oid, $2)", 2,
+					subscription, standing->transaction);
+}
+
+/* The gate ends a trial, once it has judged what it had deferred. */
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) &&
+		xact_top(&standings) != NULL && !trial_is_running())
+		xact_check_at_end(end_transaction);
+}
+
+static char *
+lasting_copy(const char *string)
+{
+	return string ? MemoryContextStrdup(CurTransactionContext, string) : NULL;
+}
+
+static const Standing *
+remember_standing(char **row)
+{
+	static bool registered = false;
+	Standing *standing =
+		MemoryContextAlloc(CurTransactionContext, sizeof(Standing));
+
+	if (!registered)
+	{
+		RegisterXactCallback(on_transaction_event, NULL);
+		registered = true;
+	}
+	*standing = (Standing){lasting_copy(row[0]), lasting_copy(row[1]),
+						   row[2][0] == 't'};
+	xact_push(&standings, standing);
+	return standing;
+}
+
+static void
+receive(const char *publication, const char *message)
+{
+	const Standing *standing = xact_top(&standings);
+	int leader = compat_apply_leader();
+	int waited = trial_watch_waiters();
+	List *rows;
+
+	if (standing != NULL && standing->has_failed)
+		return;
+
+	trial_offer(end_transaction);
+	rows = store_query(
+		"SELECT * FROM schemaevo._receive($1::oid, $2, $3::jsonb, $4::jsonb, $5::integer)",
+		5, store_oid_text(MyLogicalRepWorker->subid), publication, message,
+		standing ? standing->note : NULL, store_id_text(leader));
+	trial_withdraw_offer();
+
+	standing = remember_standing(linitial(rows));
+	if (standing->has_failed && leader == 0)
+		end_transaction();
+	trial_watch_waiters();
+	trial_forgive_waiting(waited);
+}
 
 /* Code that a table's owner gets the worker to run is not the source. */
 static bool
@@ -57,12 +150,9 @@ schemaevo_pipeline_receive(PG_FUNCTION_ARGS)
 	heap_deform_tuple(trigger->tg_trigtuple,
 					  RelationGetDescr(trigger->tg_relation), values, nulls);
 	if (!nulls[OUTBOX_PUBLICATION] && !nulls[OUTBOX_MESSAGE])
-		store_query(
-			"SELECT schemaevo._receive($1::oid, $2, $3::jsonb)", 3,
-			store_oid_text(MyLogicalRepWorker->subid),
-			TextDatumGetCString(values[OUTBOX_PUBLICATION]),
-			JsonbToCString(NULL, &DatumGetJsonbP(values[OUTBOX_MESSAGE])->root,
-						   0));
+		receive(TextDatumGetCString(values[OUTBOX_PUBLICATION]),
+				JsonbToCString(
+					NULL, &DatumGetJsonbP(values[OUTBOX_MESSAGE])->root, 0));
 	return PointerGetDatum(NULL);
 }
 

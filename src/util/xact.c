@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "replication/origin.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "util/xact.h"
 
@@ -67,4 +69,24 @@ xact_pop(XactStack *stack)
 	stack->items = list_delete_last(stack->items);
 	stack->subxacts = list_delete_last(stack->subxacts);
 	return item;
+}
+
+/*
+ * Run a check that may fail, with a snapshot, in a transaction that is about to
+ * commit or prepare.
+ *
+ * An apply worker has by then said how far this commit takes its origin. Since
+ * PostgreSQL 16 an abort, even of a subtransaction, can take it there too, and
+ * the source would never send the transaction again.
+ */
+void
+xact_check_at_end(void (*check)(void))
+{
+	XLogRecPtr origin_lsn = replorigin_session_origin_lsn;
+
+	replorigin_session_origin_lsn = InvalidXLogRecPtr;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	check();
+	PopActiveSnapshot();
+	replorigin_session_origin_lsn = origin_lsn;
 }

@@ -21,5 +21,6 @@ typedef struct XactStack
 extern void xact_push(XactStack *stack, void *item);
 extern void *xact_top(const XactStack *stack);
 extern void *xact_pop(XactStack *stack);
+extern void xact_check_at_end(void (*check)(void));
 
 #endif /* SCHEMAEVO_XACT_H */

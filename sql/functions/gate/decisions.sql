@@ -29,6 +29,8 @@ BEGIN
     END IF;
     RAISE EXCEPTION 'proposal % %', proposal,
         CASE WHEN p.state = 'stale' AND p.author IS NULL THEN 'is stale: the role that proposed it has been dropped'
+             WHEN p.state = 'stale' AND schemaevo.is_overtaken(p.id)
+             THEN 'is stale: its subscription has gone on without it'
              WHEN p.state = 'stale' THEN 'is stale: another change has altered its table or column since'
              WHEN p.state = 'expired' THEN 'has expired'
              ELSE 'is already ' || p.state END

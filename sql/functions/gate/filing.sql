@@ -38,13 +38,28 @@ SELECT objsubid::bigint << 32 | objid::bigint AS proposal_id, pid FROM pg_locks
 WHERE locktype = 'object' AND classid = 'schemaevo._proposal'::regclass AND granted
   AND database = (SELECT oid FROM schemaevo._database);
 
+-- The body of is_overtaken().
+CREATE OR REPLACE FUNCTION schemaevo._is_overtaken(proposal_id bigint) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT NOT EXISTS (SELECT FROM pg_replication_origin WHERE roname = stream)
+        OR EXISTS (SELECT FROM pg_replication_origin_status WHERE external_id = stream AND remote_lsn > stream_lsn)
+    FROM schemaevo._proposal WHERE id = proposal_id AND stream IS NOT NULL
+$$;
+
+-- Public because the views call it.
+CREATE OR REPLACE FUNCTION schemaevo.is_overtaken(proposal_id bigint) RETURNS boolean
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_for_anyone';
+COMMENT ON FUNCTION schemaevo.is_overtaken IS
+    'whether the subscription that a proposal is for has gone past it, or has been dropped';
+
 -- Expiry and staleness come about without anyone writing to the proposal. "author" is the
 -- present name of the role that it is for, and "is_own" whether the current role may see all of it.
 --
 -- A migration's own earlier statements don't make it stale: not those of the
 -- transaction that is retrying it, nor those of a proposed script's author. A table
 -- that a swap has replaced is another than the one that has its name. And a loader that waits to rename its
--- staging table may make that anew.
+-- staging table may make that anew. A subscription's proposal is stale once the subscription
+-- has gone on without it, as when the source has rolled its transaction back.
 --
 -- A proposal awaits a mapping while it would move values between columns of different
 -- names on the gate's guess alone. A mapping that came with a message is no guess. An
@@ -56,6 +71,7 @@ SELECT p.*,
        CASE WHEN p.status NOT IN ('pending', 'approved') THEN p.status
             WHEN p.expires_at <= clock_timestamp()
                  OR p.status = 'approved' AND (SELECT is_copy FROM schemaevo._database) THEN 'expired'
+            WHEN p.stream IS NOT NULL AND schemaevo.is_overtaken(p.id) THEN 'stale'
             WHEN proposer.author IS NULL OR EXISTS (
                 SELECT FROM schemaevo._change AS c
                 WHERE c.id > p.id AND c.outcome NOT IN ('held', 'denied')
@@ -248,31 +264,43 @@ LANGUAGE sql STABLE AS $$
     FROM schemaevo._same_proposal(request) AS known
 $$;
 
+-- How many more proposals schemaevo.max_pending allows a request's role, up to "wanted".
+--
+-- The first count is cheap, and spares the second nearly always. What others have
+-- filed for a role does not keep it from filing its own.
+CREATE OR REPLACE FUNCTION schemaevo._room_for(request jsonb, wanted bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    most constant bigint := request ->> 'max_pending';
+    role constant oid := request ->> 'role_id';
+BEGIN
+    IF (SELECT count(*) FROM schemaevo._proposal WHERE proposed_by_id = role AND status = 'pending') + wanted <= most THEN
+        RETURN wanted;
+    END IF;
+    RETURN (SELECT least(wanted, greatest(most - count(*), 0)) FROM schemaevo._proposal_now
+            WHERE proposed_by_id = role AND status = 'pending' AND state = 'pending'
+              AND coalesce(filed_by_author, true) = (request -> 'by_author')::boolean);
+END
+$$;
+
 -- Files a request as a pending proposal, and returns its id.
 CREATE OR REPLACE FUNCTION schemaevo._new_proposal(request jsonb) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     strictest jsonb := request -> 'strictest';
-    most bigint := request ->> 'max_pending';
     by_author constant boolean := request -> 'by_author';
     filed bigint;
 BEGIN
-    -- The first count is cheap, and spares the second nearly always. What others have
-    -- filed for a role does not keep it from filing its own.
-    IF (SELECT count(*) FROM schemaevo._proposal
-        WHERE proposed_by_id = (request ->> 'role_id')::oid AND status = 'pending') >= most
-       AND (SELECT count(*) FROM schemaevo._proposal_now
-            WHERE proposed_by_id = (request ->> 'role_id')::oid AND status = 'pending'
-              AND state = 'pending' AND coalesce(filed_by_author, true) = by_author) >= most
-    THEN
+    IF schemaevo._room_for(request, 1) = 0 THEN
         RAISE EXCEPTION 'role "%" has % pending proposals, the most that schemaevo.max_pending allows',
-            request ->> 'role', most USING ERRCODE = 'configuration_limit_exceeded';
+            request ->> 'role', request ->> 'max_pending' USING ERRCODE = 'configuration_limit_exceeded';
     END IF;
 
     INSERT INTO schemaevo._proposal (table_id, table_name, table_owner, column_name, change_class,
                                      action, summary, changes, signatures, mapping, statement,
                                      origin, settings, proposed_by, message_id, occurrences, proposed_by_id,
-                                     filed_by_author, login_id, login_name, application_name, lock_mode, rewrites)
+                                     filed_by_author, login_id, login_name, application_name, lock_mode, rewrites,
+                                     stream, stream_lsn)
     SELECT (strictest ->> 'table_id')::bigint, strictest ->> 'table_name', strictest ->> 'owner',
            strictest ->> 'column_name', strictest ->> 'change_class',
            strictest ->> 'action', request ->> 'summary', request -> 'changes',
@@ -280,7 +308,8 @@ BEGIN
            request ->> 'statement', request ->> 'origin', request -> 'settings', request ->> 'role',
            (request ->> 'message_id')::uuid, schemaevo._occurrences_of(request -> 'changes'),
            (request ->> 'role_id')::oid, by_author, (request ->> 'login_id')::oid, request ->> 'login_name',
-           request ->> 'application_name', request ->> 'lock_mode', (request -> 'rewrites')::boolean
+           request ->> 'application_name', request ->> 'lock_mode', (request -> 'rewrites')::boolean,
+           request ->> 'stream', (request ->> 'stream_lsn')::pg_lsn
     RETURNING id INTO filed;
     PERFORM schemaevo._audit_proposal(filed, strictest ->> 'table_name',
                                       coalesce(request ->> 'filed_by', request ->> 'role'),

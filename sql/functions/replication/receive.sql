@@ -45,13 +45,16 @@ BEGIN
     IF proposal.status = 'rejected' THEN
         IF is_optional THEN
             RETURN false;
+        -- A trial asks for it again, so that one reconsider() serves for the whole transaction.
+        ELSIF NOT schemaevo._is_on_trial() THEN
+            RAISE EXCEPTION '% was rejected (proposal %), and the source''s rows depend on it',
+                    proposal.summary, proposal.id
+                USING ERRCODE = 'SE002',
+                      HINT = 'Ask again with schemaevo.reconsider(), or adapt the table by hand and call schemaevo.skip_change().';
         END IF;
-        RAISE EXCEPTION '% was rejected (proposal %), and the source''s rows depend on it',
-                proposal.summary, proposal.id
-            USING ERRCODE = 'SE002',
-                  HINT = 'Ask again with schemaevo.reconsider(), or adapt the table by hand and call schemaevo.skip_change().';
     -- Each real attempt would add a row to the log.
-    ELSIF proposal.status = 'pending' AND schemaevo._would_be_held(d.role_name, statement)
+    ELSIF proposal.status = 'pending' AND NOT schemaevo._is_on_trial()
+          AND schemaevo._would_be_held(d.role_name, statement)
           -- It may have gone stale. A rejection since it was read is for the next attempt to find.
           AND NOT EXISTS (SELECT FROM schemaevo.proposals
                           WHERE id = proposal.id AND status NOT IN ('pending', 'rejected'))
@@ -92,29 +95,6 @@ CREATE OR REPLACE FUNCTION schemaevo._alter_received(d schemaevo._delivery, subc
 RETURNS boolean LANGUAGE sql AS $$
     SELECT schemaevo._run_received(d, format('ALTER TABLE %s %s', d.relid::regclass, subcommands),
                                    is_optional, settings)
-$$;
-
--- Takes down the views that read these columns, and returns what puts them back.
-CREATE OR REPLACE FUNCTION schemaevo._take_down_readers(relid oid, columns text[]) RETURNS text
-LANGUAGE sql AS $$
-    SELECT schemaevo._take_down_views(array_agg(DISTINCT v.oid))
-    FROM schemaevo._with_descendants(relid) AS t
-    JOIN pg_attribute AS a ON a.attrelid = t AND a.attname::text = ANY (columns)
-    JOIN pg_depend AS d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = t AND d.refobjsubid = a.attnum
-    JOIN pg_rewrite AS r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
-    JOIN pg_class AS v ON v.oid = r.ev_class AND v.relkind IN ('v', 'm') AND r.rulename = '_RETURN'
-$$;
-
--- Puts back what _take_down_readers() took down. A view that no longer fits raises
--- dependent_objects_still_exist, as it would have had it stayed.
-CREATE OR REPLACE FUNCTION schemaevo._put_back_readers(recipe text) RETURNS void
-LANGUAGE plpgsql STRICT AS $$
-BEGIN
-    PERFORM schemaevo._put_back_views(recipe);
-EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
-    RAISE EXCEPTION 'a view here does not fit the change: %', SQLERRM
-        USING ERRCODE = 'dependent_objects_still_exist';
-END
 $$;
 
 -- _vet_expression(), with null in place of an error.
@@ -230,6 +210,7 @@ DECLARE
     target_name text;
     uncertainty text;
     derived smallint[];
+    claimed bigint[];
     result text;
 BEGIN
     IF EXISTS (SELECT FROM schemaevo._received WHERE message_id = d.id AND outcome = 'skipped') THEN
@@ -255,6 +236,8 @@ BEGIN
         INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
         VALUES (d.id, message ->> 'table', sub.name, result, message) ON CONFLICT DO NOTHING;
     ELSE
+        PERFORM schemaevo._take_turn(sub, message);
+        claimed := schemaevo._claim_made_for(sub, message);
         FOREACH target IN ARRAY ARRAY(SELECT schemaevo._tables_addressed(sub.oid, message)) LOOP
             target_name := schemaevo._name_of(target);
             INSERT INTO schemaevo._received (message_id, table_name, subscription, outcome, message)
@@ -268,13 +251,21 @@ BEGIN
                         sub.owner, target_name
                     USING ERRCODE = 'insufficient_privilege';
             END IF;
-            PERFORM schemaevo._await_peers(d);
-            PERFORM schemaevo._settle_syncs(d);
+            d.message := message;
+            d.message := schemaevo._agree_with_sources(d, claimed);
+            IF d.message IS NULL THEN
+                UPDATE schemaevo._received SET outcome = 'postponed' WHERE message_id = d.id AND table_name = target_name;
+                CONTINUE;
+            ELSIF NOT schemaevo._is_on_trial() THEN
+                PERFORM schemaevo._await_peers(d);
+                PERFORM schemaevo._settle_syncs(d);
+            END IF;
 
             uncertainty := schemaevo._why_rows_may_differ(d);
             derived := schemaevo._derived_columns(target);
             PERFORM schemaevo._note_missed_rows(d);
             PERFORM schemaevo._note_enums(target);
+            PERFORM schemaevo._drop_copies_over_new_types(d);
             result := schemaevo._dispatch(d);
             PERFORM schemaevo._note_ungenerated(target, derived);
             PERFORM schemaevo._note_divergence(target, c, uncertainty)
@@ -293,42 +284,3 @@ $$;
 -- The same, undone and done again if it has to wait for a lock.
 CREATE OR REPLACE FUNCTION schemaevo._deliver(sub schemaevo._local_subscription, message jsonb) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_internal';
-
--- Takes a row of the outbox from the apply worker. If the message can't be applied
--- yet, it notes why and raises the error, so that the subscription waits.
-CREATE OR REPLACE FUNCTION schemaevo._receive(subscription oid, publication text, message jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    sub schemaevo._local_subscription;
-    earlier jsonb;
-    hint text;
-BEGIN
-    SELECT * INTO sub FROM schemaevo._local_subscription AS s WHERE s.oid = subscription;
-    IF NOT sub.is_followed OR publication <> ALL (sub.publications) THEN
-        RETURN;
-    END IF;
-    earlier := (SELECT note FROM schemaevo._wait_note(sub) AS note
-                WHERE note #> '{message, id}' = message -> 'id');
-    BEGIN
-        PERFORM schemaevo._deliver(sub, message);
-    -- Any error makes the subscription wait, so each is noted and raised again.
-    EXCEPTION WHEN OTHERS THEN
-        GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
-        IF SQLSTATE = 'SE001' THEN
-            hint := 'Once it is approved, the subscription resumes by itself.';
-        ELSIF SQLSTATE = '55P04' THEN  -- unsafe_new_enum_value_usage
-            hint := 'Add the label with ALTER TYPE ... ADD VALUE, and the subscription resumes by itself.';
-        ELSIF hint = '' THEN
-            hint := 'The subscription tries again by itself. To go on without the change, call schemaevo.skip_change().';
-        END IF;
-        PERFORM schemaevo._write_wait(sub.oid, jsonb_build_object(
-            'since', coalesce(earlier -> 'since', to_jsonb(clock_timestamp())),
-            'applied_lsn', sub.applied_lsn, 'message', message, 'error', SQLERRM, 'hint', hint)::text);
-        RAISE EXCEPTION '%', SQLERRM USING ERRCODE = SQLSTATE, HINT = hint,
-            DETAIL = format('Subscription "%s" waits, and the source retains WAL for it meanwhile.', sub.name);
-    END;
-    IF earlier IS NOT NULL THEN
-        PERFORM schemaevo._write_wait(sub.oid, NULL);
-    END IF;
-END
-$$;

@@ -1,10 +1,14 @@
 -- Sees that no row undergoes a change twice, whichever way it came.
 
 -- Whether the message has been applied to any table.
--- Any subscription counts.
+-- Any subscription counts. For a table that joins, so does another source's message that it has joined.
 CREATE OR REPLACE FUNCTION schemaevo._was_applied(d schemaevo._delivery) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM schemaevo._received WHERE message_id = d.id AND outcome = 'applied')
+        OR EXISTS (SELECT FROM schemaevo._other_sources(d) AS other
+                   JOIN schemaevo._received AS r ON r.subscription = other.name AND r.outcome = 'applied'
+                   WHERE r.table_name = d.message ->> 'table' AND r.message ->> 'operation' = 'create_table'
+                     AND schemaevo._gist(r.message) = schemaevo._gist(d.message))
 $$;
 
 -- Raises until the other subscriptions with this table have reached the message.
@@ -72,7 +76,8 @@ BEGIN
             WHEN operation IN ('add_column', 'rename_column') THEN NULL
             WHEN bool_or(s.oid = own.oid AND NOT d.message -> 'tables' ? schemaevo._name_of(r.srrelid))
                 THEN 'the change reaches tables here that it did not reach on the source'
-            WHEN count(DISTINCT coalesce(s.source, s.name)) > 1
+            WHEN bool_or(s.source IS DISTINCT FROM own.source
+                         AND NOT (schemaevo._gets_messages(s) AND schemaevo._gets_messages(own)))
                  AND jsonb_path_exists(d.message, '$.columns[*].using')
                 THEN 'the table has rows from another source too'
             END

@@ -72,7 +72,6 @@ def test_repeated_conversion_is_counted_on_the_target(pair):
     pair.source.migrate(
         2 * "ALTER TABLE item ALTER qty TYPE int USING qty * 2;")
     link.approve("convert_type")
-    link.approve("convert_type")
     link.agree()
-    assert pair.target.sql("SELECT occurrences FROM schemaevo.proposals"
-                           " ORDER BY id") == [(1,), (2,)]
+    assert pair.target.sql("SELECT occurrences FROM schemaevo.proposals") == [
+        (2,)]
