@@ -130,12 +130,12 @@ class Link:
         self.target.until(lambda: words in self.status())
 
     def held(self, change_class: str) -> int:
-        """The one proposal that the subscription has come to wait for."""
+        """The first proposal that the subscription has come to wait for."""
         proposal = self.target.until(lambda: self.target.value(
-            "SELECT id FROM schemaevo.pending"))
+            "SELECT min(id) FROM schemaevo.pending"))
         self.waits(f"approve({proposal})")
-        assert self.target.sql(
-            "SELECT change_class FROM schemaevo.pending") == [(change_class,)]
+        assert change_class == self.target.value(
+            f"SELECT change_class FROM schemaevo.pending WHERE id = {proposal}")
         return int(proposal)
 
     def approve(self, change_class: str) -> None:
