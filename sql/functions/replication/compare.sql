@@ -146,6 +146,16 @@ LANGUAGE sql AS $$
     FROM parse_ident(there ->> 'table') AS name
 $$;
 
+-- The statements that give a table the source's name for it, and its schema.
+CREATE OR REPLACE FUNCTION schemaevo._rename_table_fix(relid oid, new_name text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT concat_ws('; ',
+        CASE WHEN new[1] <> old[1] THEN format('CREATE SCHEMA IF NOT EXISTS %1$I; ALTER TABLE %2$s SET SCHEMA %1$I',
+                                               new[1], relid::regclass) END,
+        CASE WHEN new[2] <> old[2] THEN format('ALTER TABLE %I.%I RENAME TO %I', new[1], old[2], new[2]) END)
+    FROM parse_ident(schemaevo._name_of(relid)) AS old, parse_ident(new_name) AS new
+$$;
+
 -- How one of the source's tables differs from what has its name here.
 CREATE OR REPLACE FUNCTION schemaevo._table_differences(sub schemaevo._local_subscription, there jsonb)
 RETURNS SETOF schemaevo._difference LANGUAGE plpgsql AS $$
@@ -181,9 +191,8 @@ BEGIN
 END
 $$;
 
--- How this database differs from a subscription's source, given its _source_catalog().
--- The fixes are in an order in which they can be run.
-CREATE OR REPLACE FUNCTION schemaevo._differences(sub schemaevo._local_subscription, source jsonb)
+-- How this database differs from a subscription's source, going by names alone.
+CREATE OR REPLACE FUNCTION schemaevo._differences_by_name(sub schemaevo._local_subscription, source jsonb)
 RETURNS SETOF schemaevo._difference LANGUAGE plpgsql AS $$
 DECLARE
     published constant oid[] := ARRAY(
@@ -213,6 +222,29 @@ BEGIN
       AND NOT EXISTS (SELECT FROM jsonb_array_elements(source -> 'parents') AS p
                       WHERE p ->> 'table' = schemaevo._name_of(srrelid));
 END
+$$;
+
+-- How this database differs from a subscription's source, given its _source_catalog().
+-- The fixes are in an order in which they can be run.
+--
+-- Going by names, a rename that catch_up() knows of would be one thing missing and another left over,
+-- and would make the table's keys and rules read otherwise. Those wait until the rename has been made.
+CREATE OR REPLACE FUNCTION schemaevo._differences(sub schemaevo._local_subscription, source jsonb)
+RETURNS SETOF schemaevo._difference LANGUAGE sql AS $$
+    WITH renamed AS MATERIALIZED (SELECT * FROM schemaevo._pending_renames(sub, source))
+    SELECT relid, schemaevo._name_of(relid), column_name, 'rename', 'stops rows',
+           format('the source has renamed it to %s', CASE WHEN column_name IS NULL THEN new_name ELSE quote_ident(new_name) END),
+           CASE WHEN column_name IS NULL THEN schemaevo._rename_table_fix(relid, new_name)
+                ELSE format('ALTER TABLE %s RENAME COLUMN %I TO %I',
+                            coalesce(pg_partition_root(relid), relid)::regclass, column_name, new_name) END
+    FROM (SELECT DISTINCT ON (column_name IS NULL, coalesce(pg_partition_root(relid), relid), new_name) *
+          FROM renamed ORDER BY column_name IS NULL, coalesce(pg_partition_root(relid), relid), new_name) AS r
+    UNION ALL
+    SELECT d.* FROM schemaevo._differences_by_name(sub, source) AS d
+    WHERE NOT EXISTS (
+        SELECT FROM renamed AS r
+        WHERE CASE WHEN r.column_name IS NULL THEN d.relid = r.relid OR d.table_name = r.source_table
+                   ELSE d.relid = r.relid AND coalesce(d.column_name IN (r.column_name, r.new_name), true) END)
 $$;
 
 -- The body of compare().

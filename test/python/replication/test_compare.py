@@ -202,3 +202,16 @@ def test_only_the_subscription_s_admin_compares(pair):
         pair.target.sql(query, "app")
     with raises("42704", "does not exist"):
         pair.target.sql("SELECT * FROM schemaevo.compare('none')")
+
+
+def test_a_plain_source_s_rename_is_listed_as_one(pair):
+    both = T.format(", a int CHECK (a > 0)") + "CREATE TABLE t (id int);"
+    link = plain_link(pair, both, both).follow()
+    link.source.sql("ALTER TABLE item RENAME a TO b; ALTER TABLE t RENAME TO u")
+    assert compare(link, "column_name, fix") == [
+        ("a", "ALTER TABLE public.item RENAME COLUMN a TO b"),
+        (None, "ALTER TABLE public.t RENAME TO u")]
+    mend(link)
+    link.target.sql(f"CALL schemaevo.catch_up('{link.name}')")
+    link.source.sql(TWINS)
+    link.agree()
