@@ -16,6 +16,7 @@
 #include "catalog/index.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_attrdef.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
@@ -139,28 +140,44 @@ note_concurrent_drop(Oid index)
 	add_note(NOTE_GOING, index, NULL);
 }
 
-static void
-note_constraint(Oid constraint)
-{
-	HeapTuple tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(constraint));
-	Oid relid;
-	Oid type;
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for constraint %u", constraint);
-	relid = ((Form_pg_constraint) GETSTRUCT(tuple))->conrelid;
-	type = ((Form_pg_constraint) GETSTRUCT(tuple))->contypid;
-	ReleaseSysCache(tuple);
-	note_definition(NOTE_TABLE, relid, NULL);
-	note_definition(NOTE_TYPE, type, NULL);
-}
-
-static bool
-is_index(Oid classid, Oid oid)
+/* The table or the domain that a rule or a default belongs to. */
+static Oid
+holder_of(Oid classid, Oid oid, NoteKind *kind)
 {
 	char relkind = classid == RelationRelationId ? get_rel_relkind(oid) : '\0';
+	Form_pg_constraint form;
+	HeapTuple tuple;
+	Oid holder;
 
-	return relkind == RELKIND_INDEX || relkind == RELKIND_PARTITIONED_INDEX;
+	*kind = NOTE_TABLE;
+	if (relkind == RELKIND_INDEX || relkind == RELKIND_PARTITIONED_INDEX)
+		return IndexGetRelation(oid, false);
+	if (classid == AttrDefaultRelationId)
+		return GetAttrDefaultColumnAddress(oid).objectId;
+	if (classid != ConstraintRelationId)
+		return InvalidOid;
+
+	tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(oid));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for constraint %u", oid);
+	form = (Form_pg_constraint) GETSTRUCT(tuple);
+	if (OidIsValid(form->contypid))
+		*kind = NOTE_TYPE;
+	holder = *kind == NOTE_TYPE ? form->contypid : form->conrelid;
+	ReleaseSysCache(tuple);
+	return holder;
+}
+
+/* Asks nothing of the extension's own tables, which may be half dropped. */
+static bool
+may_be_published(Oid relid)
+{
+	char relkind = get_rel_relkind(relid);
+
+	return (relkind == RELKIND_RELATION ||
+			relkind == RELKIND_PARTITIONED_TABLE) &&
+		   get_rel_persistence(relid) == RELPERSISTENCE_PERMANENT &&
+		   get_rel_namespace(relid) != store_namespace();
 }
 
 /*
@@ -171,34 +188,48 @@ is_index(Oid classid, Oid oid)
 void
 relax_note_drop(Oid classid, Oid oid, int flags)
 {
-	bool is_rule = classid == ConstraintRelationId || is_index(classid, oid);
+	NoteKind kind;
+	Oid holder = holder_of(classid, oid, &kind);
 
-	if (!(is_rule || classid == AttrDefaultRelationId) || !watch_is_sending() ||
+	if (!OidIsValid(holder) ||
+		(kind == NOTE_TABLE && !may_be_published(holder)) ||
 		(role_is_ungated(NULL) && gate_frame() == NULL))
 		return;
 
 	if ((flags & PERFORM_DELETION_INTERNAL) != 0)
 	{
-		if (is_rule && notes.items != NIL)
+		if (notes.items != NIL)
 			add_note(NOTE_REBUILT, oid, NULL);
 	}
-	else if (classid == ConstraintRelationId)
-		note_constraint(oid);
-	else if (classid == AttrDefaultRelationId)
-		note_definition(NOTE_TABLE, GetAttrDefaultColumnAddress(oid).objectId,
-						NULL);
-	else
+	else if (watch_is_sending())
 	{
-		note_definition(NOTE_TABLE, IndexGetRelation(oid, false), NULL);
+		note_definition(kind, holder, NULL);
 		if ((flags & PERFORM_DELETION_CONCURRENTLY) != 0)
 			note_concurrent_drop(oid);
 	}
 }
 
+/* Such a collation makes a unique index refuse strings that differ. */
+static bool
+is_nondeterministic(Oid relid, const char *column)
+{
+	AttrNumber attnum = get_attnum(relid, column);
+	Oid type;
+	int32 typmod;
+	Oid collation;
+
+	if (attnum <= 0)
+		return false;
+	get_atttypetypmodcoll(relid, attnum, &type, &typmod, &collation);
+	return OidIsValid(collation) && !get_collation_isdeterministic(collation);
+}
+
 /* Whether it can relax a table before, or without, dropping an object. */
 static bool
-may_relax(const AlterTableCmd *cmd)
+may_relax(Oid relid, const AlterTableCmd *cmd)
 {
+	if (cmd->subtype == AT_AlterColumnType)
+		return is_nondeterministic(relid, cmd->name);
 	return cmd->subtype == AT_DropNotNull || cmd->subtype == AT_DropIdentity ||
 		   cmd->subtype == AT_DropExpression ||
 		   cmd->subtype == AT_DropConstraint ||
@@ -235,7 +266,7 @@ relax_before_alter_table(Node *statement)
 	if (note_composite(relid, statement))
 		return;
 	foreach(cell, stmt->cmds)
-		if (may_relax(lfirst(cell)))
+		if (may_relax(relid, lfirst(cell)))
 		{
 			note_definition(NOTE_TABLE, relid, statement);
 			return;

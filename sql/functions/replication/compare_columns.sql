@@ -80,13 +80,10 @@ BEGIN
         RETURN NEXT ROW('nullability', 'may stop rows', 'it is NOT NULL only here',
                         alter_column || 'DROP NOT NULL')::schemaevo._type_difference;
     END IF;
-    RETURN QUERY
-    SELECT 'collation', 'may stop rows', format('its collation %s takes different strings for equal', c.oid::regcollation),
-           format('%sTYPE %s COLLATE %s', alter_column, here ->> 'type',
-                  coalesce(to_regcollation(there ->> 'collation')::text, '"default"'))
-    FROM pg_collation AS c
-    WHERE c.oid = to_regcollation(here ->> 'collation') AND NOT c.collisdeterministic
-      AND here ->> 'collation' IS DISTINCT FROM there ->> 'collation';
+    IF here ? 'is_nondeterministic' AND here ->> 'collation' IS DISTINCT FROM there ->> 'collation' THEN
+        RETURN NEXT ROW('collation', 'may stop rows', 'its collation here takes different strings for equal',
+                        schemaevo._collate_statement(relid, here, there))::schemaevo._type_difference;
+    END IF;
 END
 $$;
 

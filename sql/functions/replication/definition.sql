@@ -117,6 +117,7 @@ LANGUAGE sql STABLE AS $$
         'number', a.attnum,
         'type', format_type(a.atttypid, a.atttypmod),
         'collation', CASE WHEN a.attcollation <> t.typcollation THEN a.attcollation::regcollation END,
+        'is_nondeterministic', (SELECT true FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
         'not_null', a.attnotnull AND NOT EXISTS (
             SELECT FROM pg_constraint
             WHERE conrelid = relid AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated),

@@ -75,14 +75,6 @@ CREATE OR REPLACE FUNCTION schemaevo._set_table_state(subscription oid, relid oi
 CREATE OR REPLACE FUNCTION schemaevo._settle_sync(subscription oid, relid oid) RETURNS void
     LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_settle_sync';
 
--- Drops views and all that is built on them, and returns the steps for _put_back_views().
-CREATE OR REPLACE FUNCTION schemaevo._take_down_views(views oid[]) RETURNS text
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_take_down_views';
-
--- Makes those views again, or raises.
-CREATE OR REPLACE FUNCTION schemaevo._put_back_views(recipe text) RETURNS void
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_put_back_views';
-
 -- Runs a query of one text column through a replication connection, and returns its rows.
 CREATE OR REPLACE FUNCTION schemaevo._ask_source(conninfo text, needs_password boolean, query text)
     RETURNS text[] LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_ask_source';

@@ -47,6 +47,12 @@ CREATE OR REPLACE FUNCTION schemaevo._drop_rule_statement(relid oid, rule jsonb)
                 THEN format('ALTER TABLE %s DROP CONSTRAINT %I', relid::regclass, rule ->> 'name')
                 ELSE format('DROP INDEX %s', (rule ->> 'oid')::oid::regclass) END;
 
+-- The statement that gives a column the collation of the source's, or the default if this database lacks that one.
+CREATE OR REPLACE FUNCTION schemaevo._collate_statement(relid oid, here jsonb, there jsonb) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN format('ALTER TABLE %s ALTER COLUMN %I TYPE %s COLLATE %s', relid::regclass, here ->> 'name', here ->> 'type',
+                  coalesce(to_regcollation(there ->> 'collation')::text, '"default"'));
+
 -- Runs a statement that rows can do without, and returns the outcome.
 CREATE OR REPLACE FUNCTION schemaevo._try_received(d schemaevo._delivery, statement text) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -55,8 +61,18 @@ BEGIN
 EXCEPTION
     WHEN not_null_violation OR invalid_table_definition OR duplicate_object OR duplicate_table
       OR insufficient_privilege THEN RETURN 'declined';
-    WHEN dependent_objects_still_exist THEN RETURN 'in_use';
+    WHEN dependent_objects_still_exist OR feature_not_supported THEN RETURN 'in_use';
 END
+$$;
+
+-- Drops a rule, and returns the outcome. The foreign keys that use it go too, if all are copies of the
+-- source's: a table that is not published has no message of its own.
+CREATE OR REPLACE FUNCTION schemaevo._drop_rule(d schemaevo._delivery, relid oid, rule jsonb) RETURNS text
+LANGUAGE sql AS $$
+    SELECT schemaevo._try_received(d, concat(schemaevo._drop_rule_statement(relid, rule), (
+        SELECT ' CASCADE' FROM pg_constraint
+        WHERE contype = 'f' AND conindid = (rule ->> 'oid')::oid AND conparentid = 0
+        HAVING bool_and(schemaevo._is_copy(tableoid, oid, d.subscription)))))
 $$;
 
 -- Lets a column take nulls. A partition's can't while its parent's does not, nor a child's since PostgreSQL 18.
@@ -99,6 +115,9 @@ BEGIN
     END IF;
     IF 'not_null' = ANY (lost) AND (schemaevo._column_facts(d.relid, name)).not_null THEN
         RETURN NEXT schemaevo._drop_not_null(d, name);
+    END IF;
+    IF 'is_nondeterministic' = ANY (lost) AND here ? 'is_nondeterministic' THEN
+        RETURN NEXT schemaevo._try_received(d, schemaevo._collate_statement(d.relid, here, now));
     END IF;
     RETURN QUERY
     SELECT schemaevo._relax_type(d, part, old, new, now -> 'types')
@@ -165,8 +184,7 @@ DECLARE
     outcomes text[];
 BEGIN
     d.message := schemaevo._as_relax(d.message);
-    outcomes := ARRAY(SELECT schemaevo._try_received(d, schemaevo._drop_rule_statement(holder, rule))
-                      FROM schemaevo._copied_rules(d.relid, d.message));
+    outcomes := ARRAY(SELECT schemaevo._drop_rule(d, holder, rule) FROM schemaevo._copied_rules(d.relid, d.message));
     outcomes := outcomes || ARRAY(SELECT schemaevo._relax_column(d, old, new)
                                   FROM schemaevo._paired_columns(d.message -> 'was', d.message -> 'now'));
     RETURN coalesce((SELECT outcome FROM unnest('{in_use, declined, applied}'::text[]) AS outcome

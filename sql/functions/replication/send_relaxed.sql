@@ -25,10 +25,11 @@ LANGUAGE sql IMMUTABLE AS $$
                       WHERE new -> 'oid' = old -> 'oid' OR schemaevo._is_same_rule(old, new))
 $$;
 
--- What a column has lost between two of its definitions, out of not_null, default, identity and generated.
+-- What a column has lost between two of its definitions, of all that can refuse a value.
 CREATE OR REPLACE FUNCTION schemaevo._properties_gone(was jsonb, now jsonb) RETURNS text[]
     LANGUAGE sql IMMUTABLE
-    RETURN ARRAY(SELECT property FROM unnest('{identity, generated, default, not_null}'::text[]) AS property
+    RETURN ARRAY(SELECT property
+                 FROM unnest('{identity, generated, default, not_null, is_nondeterministic}'::text[]) AS property
                  WHERE was -> property <> 'false' AND coalesce(now -> property, 'false') = 'false');
 
 -- The columns that two definitions of a table both have, as each has them. A retired one is left out.
@@ -61,7 +62,8 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._relaxed_part(was jsonb, dropped text[], is_early boolean) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
     SELECT was || jsonb_build_object(
-        'columns', ARRAY(SELECT c - CASE WHEN is_early THEN '{not_null}' ELSE '{identity, generated, default}' END::text[]
+        'columns', ARRAY(SELECT c - CASE WHEN is_early THEN '{not_null, is_nondeterministic}'
+                                         ELSE '{identity, generated, default}' END::text[]
                          FROM jsonb_array_elements(was -> 'columns') AS c),
         'rules', ARRAY(SELECT r FROM jsonb_array_elements(was -> 'rules') AS r
                        WHERE is_early <> (schemaevo._strings(r -> 'columns') && dropped)))

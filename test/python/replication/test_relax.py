@@ -47,6 +47,11 @@ RELAXATIONS = {
                  "ALTER TABLE item ALTER a SET DEFAULT 5", NULL),
     "expression": (T.format("int GENERATED ALWAYS AS (id) STORED"),
                    "ALTER TABLE item ALTER a DROP EXPRESSION", ZERO),
+    "collation": ("CREATE COLLATION ci (provider = icu, deterministic = false,"
+                  " locale = 'und-u-ks-level1');"
+                  + T.format("text COLLATE ci UNIQUE"),
+                  "ALTER TABLE item ALTER a TYPE text",
+                  "INSERT INTO item VALUES (1, 'a'), (2, 'A')"),
     "domain check": (DOMAIN + T.format("d"),
                      "ALTER DOMAIN d DROP CONSTRAINT c", ZERO),
     "domain not null": ("CREATE DOMAIN d AS int NOT NULL;" + T.format("d"),
@@ -160,8 +165,9 @@ def test_a_rule_that_the_source_still_has_stays(pair):
     relaxes(link, "DROP INDEX v", TWINS)
 
 
-def test_a_foreign_key_goes_before_its_index(pair):
-    link = pair.link("FOR TABLE item, child", rows="", schema=T.format(
+@pytest.mark.parametrize("published", ["item, child", "item"])
+def test_a_foreign_key_goes_before_its_index(pair, published):
+    link = pair.link(f"FOR TABLE {published}", rows="", schema=T.format(
         "int CONSTRAINT u UNIQUE")
         + "CREATE TABLE child (id int PRIMARY KEY, a int REFERENCES item (a))")
     relaxes(link, "ALTER TABLE item DROP CONSTRAINT u CASCADE", TWINS)
