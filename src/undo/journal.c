@@ -20,7 +20,6 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 
@@ -414,17 +413,10 @@ store_journal(List *change_ids)
 		store_role(values[JOURNAL_ID], lfirst_oid(cell));
 }
 
-/* The transaction may have gone on to drop the extension. */
 static void
-on_transaction_event(XactEvent event, void *argument)
+finish_transaction(void)
 {
 	Entry *entry;
-
-	if ((event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE) ||
-		(record_logged_ids() == NIL && !begin_has_window()) ||
-		!store_is_current())
-		return;
-	PushActiveSnapshot(GetTransactionSnapshot());
 
 	/* A CONCURRENTLY statement commits before it has done its work. */
 	while ((entry = xact_top(&running)) != NULL)
@@ -435,7 +427,16 @@ on_transaction_event(XactEvent event, void *argument)
 	if (record_logged_ids() != NIL)
 		store_journal(record_logged_ids());
 	begin_close_windows();
-	PopActiveSnapshot();
+}
+
+/* The transaction may have gone on to drop the extension. */
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	if ((event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE) &&
+		(record_logged_ids() != NIL || begin_has_window()) &&
+		store_is_current())
+		xact_check_at_end(finish_transaction);
 }
 
 /*

@@ -30,7 +30,7 @@ BEGIN
     JOIN schemaevo._local_subscription AS own ON own.oid = d.subscription AND own.source = peer.source
     WHERE peer.oid <> own.oid AND schemaevo._is_subscribed(peer.oid, d.relid)
       AND schemaevo._reached_lsn(peer) <= sent_at
-      AND NOT EXISTS (SELECT FROM schemaevo._wait_note(peer) AS note
+      AND NOT EXISTS (SELECT FROM coalesce(schemaevo._wait_note(peer), schemaevo._catch_up_note(peer)) AS note
                       WHERE note #> '{message, transaction}' = d.message -> 'transaction'
                          OR (note #>> '{message, lsn}')::pg_lsn >= sent_at)
     LIMIT 1;

@@ -7,7 +7,7 @@
 -- Whether a subscription's source tells of its changes, in order with its rows.
 CREATE OR REPLACE FUNCTION schemaevo._gets_messages(sub schemaevo._local_subscription) RETURNS boolean
     LANGUAGE sql IMMUTABLE
-    RETURN sub.is_followed;
+    RETURN sub.is_followed AND sub.plain_id IS NULL;
 
 -- The subscriptions that bring a delivery's table, and its changes, from other sources.
 CREATE OR REPLACE FUNCTION schemaevo._other_sources(d schemaevo._delivery) RETURNS SETOF schemaevo._local_subscription

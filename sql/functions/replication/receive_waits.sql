@@ -22,16 +22,6 @@ BEGIN
 END
 $$;
 
--- Whether the source says that it has rolled back a message's transaction.
-CREATE OR REPLACE FUNCTION schemaevo._was_rolled_back(sub schemaevo._local_subscription, message jsonb) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN schemaevo._ask(sub, format('SELECT pg_catalog.pg_xact_status(%L)', message ->> 'transaction')) = '{aborted}';
-EXCEPTION WHEN connection_failure THEN
-    RETURN false;
-END
-$$;
-
 -- Has the worker pass over the rest of a trial's rows, which would only be rolled back.
 -- It does so for a table whose state it does not know. The server has no call that sets
 -- this, and a table that is taken off the list would be out of its later messages' reach.
@@ -165,7 +155,7 @@ BEGIN
         note := note || jsonb_build_object('unfiled', earlier -> 'unfiled');
     END IF;
     -- The worker may fail at a row before it hears of the rollback, and get the message no more.
-    IF has_failed AND leader IS NOT NULL AND schemaevo._was_rolled_back(sub, message) THEN
+    IF has_failed AND leader IS NOT NULL AND schemaevo._source_outcome(sub, transaction) = 'aborted' THEN
         PERFORM schemaevo._write_wait(sub.oid, NULL);
     ELSE
         PERFORM schemaevo._write_wait(sub.oid, schemaevo._with_requests(note)::text);

@@ -83,6 +83,31 @@ def test_change_passes_a_prepared_one(pair, first, second):
     assert_at_rest(link)
 
 
+@pytest.mark.parametrize("ending", ["COMMIT", "ROLLBACK"])
+@pytest.mark.parametrize("first, second", [
+    # The target has to make the type, and has a view over both tables.
+    ("ALTER TABLE item ADD x fresh", "ALTER TABLE other ADD x fresh"),
+    ("ALTER TABLE item ALTER id TYPE bigint",
+     "ALTER TABLE other ALTER id TYPE bigint"),
+    # Only the target has the foreign key, so only there are rows blocked.
+    ("ALTER TABLE item ALTER id TYPE bigint", "SELECT")])
+def test_prepared_change_that_locks_more_here(pair, first, second, ending):
+    link = two_phase(pair, ENUMS, "INSERT INTO item VALUES (1, 'a')")
+    pair.source.sql("CREATE TYPE fresh AS ENUM ('new')", "app")
+    pair.target.sql("CREATE VIEW every AS TABLE item UNION TABLE other"
+                    if "ALTER" in second else
+                    "ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES item",
+                    "app")
+    pair.source.sql(f"BEGIN; {first}; PREPARE TRANSACTION 'p'", "app")
+    pair.source.sql(f"{second}; INSERT INTO other VALUES (1)", "app")
+    pair.target.until(lambda: pair.target.sql("TABLE pg_prepared_xacts"))
+    pair.source.sql(f"{ending} PREPARED 'p'")
+    link.agree("other")
+    assert_at_rest(link)
+    assert pair.target.columns() == pair.source.columns()
+    assert pair.target.sql("TABLE pg_prepared_xacts") == []
+
+
 def test_held_change_that_is_rolled_back_once_prepared(pair):
     link = two_phase(pair)
     pair.source.sql(f"BEGIN; {RENAME} PREPARE TRANSACTION 'p'", "app")

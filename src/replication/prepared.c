@@ -1,0 +1,155 @@
+/*
+ * prepared.c
+ *	  Gets a subscription past a prepared transaction of its own.
+ *
+ * A change can lock more on a target than it did on the source: a type that
+ * has to be made first, or a table under the same view. A later transaction
+ * may need that, and the first one's COMMIT PREPARED comes only behind it. So
+ * while a change is prepared a worker stands by. If the subscription is
+ *blocked, it asks the source what became of the transaction, and ends it
+ *likewise.
+ */
+#include "postgres.h"
+
+#include "access/twophase.h"
+#include "access/xact.h"
+#include "catalog/pg_subscription.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "replication/worker_internal.h"
+#include "storage/latch.h"
+#include "tcop/tcopprot.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "util/store.h"
+#include "replication/prepared.h"
+
+#define NAP_MS 500
+
+typedef struct Assignment
+{
+	Oid database;
+	Oid subscription;
+	Oid owner; /* who alone, but for a superuser, can end what it prepares */
+} Assignment;
+
+/* The columns of schemaevo._watch_prepared(). */
+enum
+{
+	WATCH_IS_NEEDED,
+	WATCH_GID,
+	WATCH_HAS_COMMITTED
+};
+
+PGDLLEXPORT void schemaevo_prepared_main(Datum unused);
+
+/* In an apply worker, have a worker stand by if transactions get prepared. */
+void
+prepared_watch(void)
+{
+	static TimestampTz launched_at = 0;
+	Assignment assignment = {MyDatabaseId, MySubscription->oid,
+							 MySubscription->owner};
+	BackgroundWorker worker = {.bgw_restart_time = BGW_NEVER_RESTART};
+
+	if (MySubscription->twophasestate != LOGICALREP_TWOPHASE_STATE_ENABLED)
+		return;
+
+	/* One that has yet to take its first look will do. */
+	if (!TimestampDifferenceExceeds(launched_at, GetCurrentTimestamp(),
+									NAP_MS / 2))
+		return;
+	launched_at = GetCurrentTimestamp();
+
+	strlcpy(worker.bgw_type, "schemaevo two-phase watcher", BGW_MAXLEN);
+	strlcpy(worker.bgw_name, worker.bgw_type, BGW_MAXLEN);
+	strlcpy(worker.bgw_library_name, SCHEMAEVO_NAME, BGW_MAXLEN);
+	strlcpy(worker.bgw_function_name, "schemaevo_prepared_main", BGW_MAXLEN);
+	worker.bgw_flags =
+		BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
+	worker.bgw_start_time = BgWorkerStart_RecoveryFinished;
+	memcpy(worker.bgw_extra, &assignment, sizeof(assignment));
+	if (!RegisterDynamicBackgroundWorker(&worker, NULL))
+		ereport(
+			LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg(
+				"schemaevo: could not start a background worker to watch prepared transactions"),
+			errhint("Raise max_worker_processes."));
+}
+
+/* The source's COMMIT PREPARED is still to come, and must find something. */
+static void
+prepare_nothing(const char *gid)
+{
+	StartTransactionCommand();
+	BeginTransactionBlock();
+	CommitTransactionCommand();
+	PrepareTransactionBlock(gid);
+	CommitTransactionCommand();
+}
+
+static void
+end_prepared(const char *gid, bool has_committed)
+{
+	ereport(
+		LOG,
+		errmsg(
+			"schemaevo: ending prepared transaction \"%s\" as its source has, because its subscription is blocked",
+			gid));
+
+	HOLD_INTERRUPTS();
+	StartTransactionCommand();
+	FinishPreparedTransaction(gid, has_committed);
+	CommitTransactionCommand();
+	if (has_committed)
+		prepare_nothing(gid);
+	RESUME_INTERRUPTS();
+}
+
+/* Returns whether to look again. */
+static bool
+look(Oid subscription)
+{
+	MemoryContext context = CurrentMemoryContext;
+	char **row;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(context);
+	row =
+		linitial(store_query("SELECT * FROM schemaevo._watch_prepared($1::oid)",
+							 1, store_oid_text(subscription)));
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+
+	if (row[WATCH_GID] != NULL)
+		end_prepared(row[WATCH_GID], row[WATCH_HAS_COMMITTED][0] == 't');
+	return row[WATCH_IS_NEEDED][0] == 't';
+}
+
+/* The worker's entry point. */
+void
+schemaevo_prepared_main(Datum unused)
+{
+	MemoryContext context = AllocSetContextCreate(
+		TopMemoryContext, "schemaevo watcher", ALLOCSET_DEFAULT_SIZES);
+	Assignment assignment;
+
+	memcpy(&assignment, MyBgworkerEntry->bgw_extra, sizeof(assignment));
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(assignment.database,
+											  assignment.owner, 0);
+	do
+	{
+		(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, NAP_MS,
+						 PG_WAIT_EXTENSION);
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextReset(context);
+		MemoryContextSwitchTo(context);
+	} while (look(assignment.subscription));
+}
