@@ -2,7 +2,7 @@
  * replication.h
  *	  What the files of this module share, and what hooks.c connects it to.
  *
- * docs/pipelines-reference.md describes the mechanism.
+ * docs/pipeline-messages.md describes the mechanism.
  */
 #ifndef SCHEMAEVO_REPLICATION_H
 #define SCHEMAEVO_REPLICATION_H

@@ -1,4 +1,4 @@
--- Turns a source's changes into messages. docs/pipelines-reference.md has the format.
+-- Turns a source's changes into messages. docs/pipeline-messages.md has the format.
 
 -- Sends one message to a publication. "tables" are those that it is for.
 -- One change has one id in every publication, so that a target applies it once.
