@@ -201,6 +201,8 @@ BEGIN
           FROM jsonb_array_elements(head -> 'shapes') AS shape) AS coming,
          schemaevo._stand_in_steps(sub, shape) AS s
     WHERE turn = 1;
+    PERFORM schemaevo._store_step(sub, s.source_oid, s.step || '{"is_from_stream": true}')
+    FROM schemaevo._pass_over_steps(sub, head) AS s;
 END
 $$;
 
@@ -250,7 +252,10 @@ LANGUAGE sql STABLE AS $$
                 -- No expression that can be run leaves the column NULL, and its old values kept.
                 THEN jsonb_set(message, '{columns, 0, using}', '"(unknown)."') ELSE message END
            || jsonb_build_object('format', schemaevo._pipeline_format(), 'id', s.message_id, 'lsn', s.lsn,
-                                 'tables', jsonb_build_array(message -> 'table'))
+                                 'tables', jsonb_build_array(message -> 'table'), 'is_inferred', true)
+           -- What was first seen together may be a swap. Tables that trade names keep their own readers.
+           || CASE WHEN s.step @> '{"is_aside": true}' THEN '{}'
+                   ELSE jsonb_build_object('transaction', (s.lsn - '0/0')::text) END
     FROM jsonb_extract_path(s.step, 'message') AS message
 $$;
 
@@ -301,6 +306,18 @@ LANGUAGE sql AS $$
                                      'is_own', nullif(step ->> 'guess' = 'own', false))) END
 $$;
 
+-- Raises if a cast can't convert a column's values, so that no admin is asked for what would fail.
+-- Nobody has approved it yet, so it is tried only where it runs none of a user's code.
+CREATE OR REPLACE FUNCTION schemaevo._try_cast(sub schemaevo._local_subscription, relid oid, converted jsonb)
+RETURNS void LANGUAGE sql AS $$
+    SELECT schemaevo._run_as(schemaevo._acting_role(sub.owner, relid), format(
+        'SELECT count(%I::%s) FROM %s', a.attname, schemaevo._vet_type(converted ->> 'type'), relid::regclass))
+    FROM pg_attribute AS a
+    WHERE a.attrelid = relid AND a.attname::text = converted ->> 'name' AND 2 = (
+        SELECT count(*) FROM unnest(ARRAY[a.atttypid, to_regtype(converted ->> 'type')::oid]) AS u (oid)
+        JOIN pg_type AS t USING (oid) WHERE t.typnamespace = 'pg_catalog'::regnamespace OR t.typtype = 'e')
+$$;
+
 -- Opens the seams that go with a step, and delivers its message.
 CREATE OR REPLACE FUNCTION schemaevo.__run_step(sub schemaevo._local_subscription, s schemaevo._plain_step)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -312,15 +329,18 @@ DECLARE
 BEGIN
     PERFORM schemaevo._limit_lock_waits();
     IF relid IS NULL OR schemaevo._awaits_copy(sub, relid, '{i}')
-       OR NOT s.step ? 'partition' AND message ->> 'operation' IS DISTINCT FROM 'make_stand_in'
-          AND s.lsn <= schemaevo._reached_lsn(sub) AND NOT schemaevo._has_rows(relid)
+       OR NOT s.step ?| '{partition, is_from_stream}' AND s.lsn <= schemaevo._reached_lsn(sub) AND NOT schemaevo._has_rows(relid)
     THEN
         doubts := '{}';
     END IF;
 
+    IF message ->> 'operation' = 'convert_type' AND s.failure IS NULL THEN
+        PERFORM schemaevo._try_cast(sub, relid, message #> '{columns, 0}');
+    END IF;
     CASE message ->> 'operation'
     WHEN 'make_stand_in' THEN PERFORM schemaevo._make_stand_in(sub, message);
     WHEN 'drop_stand_in' THEN PERFORM schemaevo._drop_stand_in(sub.owner, relid);
+    WHEN 'pass_over' THEN PERFORM schemaevo._pass_over(sub, relid, message);
     ELSE PERFORM schemaevo._deliver(sub, message) WHERE message IS NOT NULL;
     END CASE;
 

@@ -6,9 +6,13 @@
 --   at_once    true if rows in the old shape can do with it
 --   shown_by   otherwise, how to tell a shape in the stream that has the change; see _is_shown()
 --   is_blocked true while another step has to come first
+--   rank       its place among the steps of its operation
+--   is_shared  true if it is for a type, and so one step for all tables
+--   guess      for a rename that may be none, whether the old name was the target's "own" or is "dropped"
 --   doubts     the seams to open with it: a reason for each column, or under "" for the table
 --   column, table   members to remember afterwards, of the column with "number" or of the table;
 --                   one that is null is forgotten
+--   created, partition, label   the table, partition or enum label to remember afterwards
 -- "was" is always the remembered definition, and "there" the source's present one.
 
 -- The order in which steps are taken. A rename comes after the steps that use the old name.
@@ -476,7 +480,7 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
         ELSE jsonb_build_object(
             'about', jsonb_build_array('rename', new_name), 'shown_by', shown_by, 'guess', was -> 'guess',
             'message', jsonb_build_object('operation', 'rename_table', 'new_name', next_name),
-            'is_blocked', next_name IN (SELECT name FROM known),
+            'is_blocked', next_name IN (SELECT name FROM known), 'is_aside', next_name <> new_name,
             'doubts', jsonb_strip_nulls(jsonb_build_object('', CASE
                 WHEN was ? 'guess' THEN 'the source may have made another table, and not renamed this one'
                 WHEN is_wanted OR new_name IN (SELECT name FROM known)
@@ -488,6 +492,22 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
          jsonb_build_array(jsonb_build_object('has', itself, 'lacks', its_name),
                            jsonb_build_object('has', its_name, 'lacks', itself)) AS shown_by
     WHERE new_name IS NULL OR new_name <> name AND (tables ? k.source_oid::text OR is_wanted)
+$$;
+
+-- A new child's definition, with what it inherits named as its parents here still have it.
+-- A column that they have yet to get is left out.
+CREATE OR REPLACE FUNCTION schemaevo._as_child_here(sub schemaevo._local_subscription, there jsonb, tables jsonb)
+RETURNS jsonb LANGUAGE sql AS $$
+    SELECT there || jsonb_strip_nulls(jsonb_build_object(
+        'columns', ARRAY(SELECT c || jsonb_build_object('name', name)
+                         FROM jsonb_array_elements(there -> 'columns') AS c,
+                              coalesce(names -> (c ->> 'name'), c -> 'name') AS name WHERE name <> 'null'),
+        'key', (SELECT jsonb_agg(coalesce(names ->> k, k)) FROM jsonb_array_elements_text(there -> 'key') AS k),
+        'inherited', (SELECT jsonb_agg(coalesce(names ->> k, k)) FROM jsonb_array_elements_text(there -> 'inherited') AS k)))
+    FROM (SELECT jsonb_object_agg(c ->> 'name', schemaevo._numbered(r.was, c -> 'number') -> 'name')
+          FROM jsonb_array_elements_text(there -> 'parent_oids') AS parent
+          JOIN schemaevo._remembered(sub) AS r ON r.source_oid = parent::bigint,
+          jsonb_array_elements(tables -> parent -> 'columns') AS c) AS inherited (names)
 $$;
 
 -- The steps that make the source's new tables, and subscribe to them.
@@ -510,7 +530,8 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
                                         SELECT r.source_oid FROM schemaevo._remembered(sub) AS r
                                         WHERE r.name <> tables -> r.source_oid::text ->> 'table')))
         -- A partition that came through its root has its rows here, but for those since it was detached.
-        || CASE WHEN root IS NULL THEN jsonb_build_object('message', schemaevo._message_to_create(there))
+        || CASE WHEN root IS NULL THEN jsonb_build_object(
+                    'message', schemaevo._message_to_create(schemaevo._as_child_here(sub, there, tables)))
                 ELSE jsonb_build_object(
                     'message', jsonb_build_object('operation', 'detach', 'table', there -> 'table', 'parent', root),
                     'doubts', jsonb_build_object('', 'its rows were passed over after the source detached it')) END

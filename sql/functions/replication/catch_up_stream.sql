@@ -222,3 +222,38 @@ LANGUAGE sql STRICT AS $$
     SELECT schemaevo._run_ungated(owner, format('DROP TABLE %s', oid::regclass)) FROM pg_class
     WHERE oid = relid AND relpersistence = 'u' AND NOT schemaevo._has_rows(relid)
 $$;
+
+-- The steps for the tables that the failing transaction has with two keys, or with two types
+-- for one column, once they have the later ones. No table can take both.
+CREATE OR REPLACE FUNCTION schemaevo._pass_over_steps(sub schemaevo._local_subscription, head jsonb)
+RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
+    WITH first AS (SELECT jsonb_path_query(head, '$.shapes[*] ? (@.transaction == 1)') AS shape)
+    SELECT DISTINCT r.source_oid, jsonb_build_object(
+        'about', jsonb_build_array('pass over', head -> 'lsn'), 'at_once', true,
+        'message', jsonb_build_object('operation', 'pass_over', 'until', head -> 'lsn'),
+        'doubts', jsonb_build_object('', 'its rows in one transaction were passed over'))
+    FROM first AS one JOIN first AS other ON other.shape -> 'oid' = one.shape -> 'oid'
+    JOIN schemaevo._remembered(sub) AS r ON r.source_oid = (one.shape -> 'oid')::bigint
+    WHERE (one.shape -> 'key' <> other.shape -> 'key' AND other.shape ->> 'identity' <> 'full' OR EXISTS (
+               SELECT FROM jsonb_array_elements(one.shape -> 'columns') AS c
+               WHERE c -> 'type_oid' <> schemaevo._named(other.shape -> 'columns', c ->> 'name') -> 'type_oid'))
+      AND EXISTS (SELECT FROM pg_subscription_rel WHERE (srsubid, srrelid, srsubstate) = (sub.oid, r.relid, 'r'))
+      AND NOT EXISTS (SELECT FROM schemaevo._plain_step AS s
+                      WHERE (s.plain_id, s.source_oid) = (sub.plain_id, r.source_oid) AND s.is_due)
+$$;
+
+-- Has the server pass over a table's rows up to a place in the stream, as it does after a first sync.
+-- Raises unless an admin has asked for that, by skipping the message.
+CREATE OR REPLACE FUNCTION schemaevo._pass_over(sub schemaevo._local_subscription, relid oid, message jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM schemaevo._received WHERE message_id = (message ->> 'id')::uuid AND outcome = 'skipped') THEN
+        PERFORM schemaevo._raise_unmet(
+            format('apply fails at a transaction that has rows of table "%s" from both before and after a change '
+                   'of its key or of a type', relid::regclass),
+            'To go on without that table''s rows in it, and with a seam, call schemaevo.skip_change() and then catch_up().');
+    END IF;
+    UPDATE pg_subscription_rel SET srsubstate = 's', srsublsn = (message ->> 'until')::pg_lsn
+    WHERE (srsubid, srrelid, srsubstate) = (sub.oid, relid, 'r');
+END
+$$;
