@@ -217,6 +217,7 @@ BEGIN
     END IF;
 
     -- ALTER TYPE ... USING can keep the type. It writes the column's row, and makes its default again.
+    -- PostgreSQL 15 writes the rows of the columns after it too, which can't then be cleared of doubt.
     IF old -> 'version' <> new -> 'version' AND schemaevo._was_rewritten(was, there) AND NOT facts.is_generated
        AND (old -> 'default_oid' = new -> 'default_oid') IS NOT TRUE
     THEN

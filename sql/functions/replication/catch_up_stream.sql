@@ -244,16 +244,16 @@ $$;
 
 -- Has the server pass over a table's rows up to a place in the stream, as it does after a first sync.
 -- Raises unless an admin has asked for that, by skipping the message.
-CREATE OR REPLACE FUNCTION schemaevo._pass_over(sub schemaevo._local_subscription, relid oid, message jsonb)
+CREATE OR REPLACE FUNCTION schemaevo._pass_over(sub schemaevo._local_subscription, relid oid, request jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM schemaevo._received WHERE message_id = (message ->> 'id')::uuid AND outcome = 'skipped') THEN
+    IF NOT EXISTS (SELECT FROM schemaevo._received WHERE message_id = (request ->> 'id')::uuid AND outcome = 'skipped') THEN
         PERFORM schemaevo._raise_unmet(
             format('apply fails at a transaction that has rows of table "%s" from both before and after a change '
                    'of its key or of a type', relid::regclass),
             'To go on without that table''s rows in it, and with a seam, call schemaevo.skip_change() and then catch_up().');
     END IF;
-    UPDATE pg_subscription_rel SET srsubstate = 's', srsublsn = (message ->> 'until')::pg_lsn
+    UPDATE pg_subscription_rel SET srsubstate = 's', srsublsn = (request ->> 'until')::pg_lsn
     WHERE (srsubid, srrelid, srsubstate) = (sub.oid, relid, 'r');
 END
 $$;

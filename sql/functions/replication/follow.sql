@@ -211,6 +211,24 @@ BEGIN
 END
 $$;
 
+-- Warns of each difference that stops rows or alters values.
+-- It raises no error, since the change that makes up for one may be on its way.
+CREATE OR REPLACE FUNCTION schemaevo._warn_of_differences(sub schemaevo._local_subscription) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    d record;
+BEGIN
+    FOR d IN
+        SELECT * FROM schemaevo._differences(sub, schemaevo._source_catalog(sub))
+        WHERE effect IN ('stops rows', 'may stop rows', 'alters values') ORDER BY table_name, column_name
+    LOOP
+        RAISE WARNING '%table "%": %', coalesce('column "' || d.column_name || '" of ', ''), d.table_name, d.difference
+            USING DETAIL = 'Changes that the subscription passed before follow() are not replayed.',
+                  HINT = coalesce(d.fix, 'See schemaevo.compare().');
+    END LOOP;
+END
+$$;
+
 -- The part of follow() for a source that sends messages.
 CREATE OR REPLACE FUNCTION schemaevo._follow_messages(sub schemaevo._local_subscription) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -275,7 +293,7 @@ BEGIN
     ON CONFLICT (name) DO UPDATE SET source = excluded.source;
     IF sends_messages THEN
         PERFORM schemaevo._follow_messages(sub);
-        PERFORM schemaevo._compare_with_source(sub);
+        PERFORM schemaevo._warn_of_differences(sub);
     ELSE
         PERFORM schemaevo._follow_catalog(sub);
     END IF;

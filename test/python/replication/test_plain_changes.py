@@ -27,7 +27,7 @@ def renames(*pairs, kind="item RENAME"):
      1, "a"),
     ("ALTER TABLE item DROP b; ALTER TABLE item ADD b text", 0, "b"),
     ("ALTER TABLE item DROP b, ADD c text", 0, ""),
-    ("ALTER TABLE item ALTER a TYPE text USING upper(a)", 0, "a"),
+    ("ALTER TABLE item ALTER b TYPE text USING upper(b)", 0, "b"),
     ("CLUSTER item USING item_pkey", 0, ""),
     ("ALTER TABLE item ADD c int DEFAULT 5; CLUSTER item USING item_pkey",
      0, "c"),
@@ -46,7 +46,7 @@ def test_a_conversion_that_no_cast_makes_keeps_the_old_values(pair):
     link.run("ALTER TABLE item ALTER a TYPE int USING length(a)",
              renames("an"), "INSERT INTO item VALUES (2, 7)")
     assert link.settle(approving=True) == ["convert_type", "rename_column"]
-    assert link.doubted() == [("item", "n")]
+    assert ("item", "n") in link.doubted()
     assert len(pair.target.kept()) == 1
     link.mend()
     link.agree()

@@ -126,7 +126,7 @@ def test_rows_with_the_key_under_its_old_name_can_be_passed_over(pair):
              "INSERT INTO item VALUES (4, 'cup', 40)")
     link.asks("rename_column")
     link.decide()
-    pair.target.until(lambda: link.catch_up() or "skip_change" in link.status())
+    pair.target.until(lambda: link.catch_up() or "both before" in link.status())
     pair.target.sql(f"SELECT schemaevo.skip_change('{link.name}', 'test')")
     link.settle()
     link.agree("sale")

@@ -75,9 +75,11 @@ def test_bad_message_waits_and_can_be_skipped(pair, body, words):
 def test_tables_outside_the_subscription_are_out_of_reach(pair):
     link = pair.link()
     pair.target.sql("CREATE TABLE own AS SELECT 1 AS id")
-    for name in ("public.own", "schemaevo._change", "pg_catalog.pg_class"):
+    for name in ("schemaevo._change", "pg_catalog.pg_class", "public.own"):
         post(link, operation="drop_table", tables=[name], table=name)
         post(link, operation="create_table", table=name, is_new=True)
+    link.waits("already has rows here")
+    pair.target.sql(f"SELECT schemaevo.skip_change('{link.name}', 'test')")
     link.sync()
     assert pair.target.rows("own") == [{"id": 1}]
     assert pair.target.sql(
