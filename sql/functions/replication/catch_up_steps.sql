@@ -84,7 +84,9 @@ DECLARE
     is_taken constant boolean := schemaevo._named(was -> 'columns', name) IS NOT NULL;
     doubt constant text := CASE
         WHEN NOT is_sent THEN NULL
-        WHEN is_taken THEN 'its first values may have gone to the column that had its name'
+        -- A retired column takes the values that come under its name, too.
+        WHEN (schemaevo._column_facts(relid, name)).type IS NOT NULL
+        THEN 'its first values may have gone to the column that had its name'
         WHEN was -> 'numbers' @> (new -> 'number') OR there @? '$.listings[*].list'
         THEN 'the source may have had values in it before it was sent'
         WHEN jsonb_array_length(new -> 'fills') > 1
@@ -241,7 +243,7 @@ BEGIN
             'doubts', jsonb_strip_nulls(jsonb_build_object(name, CASE
                 WHEN old ? 'guess' THEN 'the source may have dropped it and added another, and not renamed it'
                 WHEN schemaevo._named(there -> 'columns', name) IS NOT NULL
-                     OR schemaevo._named(was -> 'columns', new ->> 'name') IS NOT NULL
+                     OR (schemaevo._column_facts(relid, new ->> 'name')).type IS NOT NULL
                 THEN 'a name passed between columns on the source, so values may have gone to the wrong one' END)),
             'number', number, 'column', jsonb_build_object('name', next_name, 'guess', NULL));
     END IF;
@@ -356,8 +358,11 @@ LANGUAGE sql AS $$
             'operation', CASE WHEN to_regclass(p ->> 'table') IS NULL THEN 'create_partition' ELSE 'attach' END,
             'has_own_rows', false,
             'parent', CASE WHEN p -> 'parent' = there -> 'table' THEN was -> 'table' ELSE p -> 'parent' END),
-        'doubts', CASE WHEN p -> 'may_have_rows' = 'true' AND NOT was ? 'is_new_here' THEN jsonb_build_object(
-            '', 'the source has a new partition, which may have come with rows') END,
+        'doubts', jsonb_strip_nulls(jsonb_build_object('', CASE
+            WHEN was -> 'partitions' @> jsonb_build_array(schemaevo._members(p, '{table}'))
+            THEN 'the source has replaced a partition, whose old rows are still here'
+            WHEN p -> 'may_have_rows' = 'true' AND NOT was ? 'is_new_here'
+            THEN 'the source has a new partition, which may have come with rows' END)),
         'partition', p)
     FROM jsonb_array_elements(there -> 'partitions') WITH ORDINALITY AS u (p, n)
     WHERE there -> 'has_own_rows' = 'true'

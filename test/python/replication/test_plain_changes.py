@@ -41,6 +41,19 @@ def test_columns_end_equal_or_have_a_seam(pair, script, approvals, doubted):
     link.same()
 
 
+@pytest.mark.parametrize("script", ["ALTER TABLE item ADD b text",
+                                    renames("ab")])
+def test_values_that_reach_a_retired_column_get_a_seam(pair, script):
+    link = PlainLink.between(pair, schema=PAIRS, rows=PAIR_ROW)
+    link.run("ALTER TABLE item DROP b")
+    link.settle()
+    link.run(script, "UPDATE item SET b = 'new'")
+    link.sync().settle(approving=True)
+    assert link.doubted() == [("item", "b")]
+    link.mend()
+    link.same()
+
+
 def test_a_conversion_that_no_cast_makes_keeps_the_old_values(pair):
     link = PlainLink.between(pair, schema=PAIRS, rows=PAIR_ROW)
     link.run("ALTER TABLE item ALTER a TYPE int USING length(a)",
