@@ -17,8 +17,8 @@ from harness.script import Block, ScriptError, run_blocks
 PAGES = sorted(str(path.relative_to(SOURCE)) for pattern in
                ("README.md", "docs/**/*.md") for path in SOURCE.glob(pattern))
 
-# Its examples need two servers, and have a test of their own.
-TWO_SERVERS = "docs/pipelines.md"
+# Their examples need two servers, and have tests of their own.
+TWO_SERVERS = ("docs/pipelines.md", "docs/plain-sources.md")
 
 FENCE = re.compile(r"^(?P<notes>(?: *<!--.*-->\n)*) *```(?P<language>.*)\n"
                    r"(?P<text>(?:.*\n)*?) *```$", re.MULTILINE)
@@ -62,7 +62,7 @@ def examples_in(name):
 
 
 @pytest.mark.parametrize("name", [
-    name for name in PAGES if name != TWO_SERVERS and examples_in(name)])
+    name for name in PAGES if name not in TWO_SERVERS and examples_in(name)])
 def test_examples_run(installation, name):
     blocks = examples_in(name)
     with Server(installation) as server:

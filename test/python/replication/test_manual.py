@@ -1,4 +1,4 @@
-"""The examples in docs/pipelines.md run, and so does the demo."""
+"""The manual's examples of pipelines run, and so does the demo."""
 
 import re
 import subprocess
@@ -14,16 +14,26 @@ pytestmark = pytest.mark.slow
 EXAMPLE = re.compile(r"(?:<!-- on: (\w+) -->\n)?```sql\n(.*?)```", re.DOTALL)
 
 
-def test_examples_run(pair):
-    sides = {name: pair.database(getattr(pair, name).server, extension=False)
-             for name in ("source", "target")}
-    source, target = sides.values()
-    link = Link(source, target)
-    link.name = "warehouse"
-    page = (SOURCE / "docs/pipelines.md").read_text(encoding="utf-8")
+def examples(pair, page):
+    """A link between empty databases, and each example's side and SQL."""
+    link = Link(*(pair.database(node.server, extension=False)
+                  for node in (pair.source, pair.target)), "warehouse")
+    text = (SOURCE / "docs" / page).read_text(encoding="utf-8")
+    return link, EXAMPLE.findall(text)
 
+
+def run(link, side, sql):
+    database = getattr(link, side)
+    conninfo = link.source.server.conninfo(link.source.name)
+    database.server.sql(
+        sql.replace("host=source.example dbname=shop", conninfo),
+        database.name)
+
+
+def test_examples_run(pair):
+    link, blocks = examples(pair, "pipelines.md")
     subscribed = False
-    for side, sql in EXAMPLE.findall(page):
+    for side, sql in blocks:
         # A reader takes longer over each step than the target does.
         if side == "target" and subscribed:
             if "schemaevo.pending" in sql:
@@ -34,15 +44,22 @@ def test_examples_run(pair):
                 link.sync()
         elif subscribed:
             link.sync()
-        database = sides[side]
-        database.server.sql(
-            sql.replace("host=source.example dbname=shop",
-                        source.server.conninfo(source.name)), database.name)
+        run(link, side, sql)
         subscribed = subscribed or "CREATE SUBSCRIPTION" in sql
 
     link.sync()
     shared = "SELECT id, amount, added_at, token, code FROM item ORDER BY id"
-    assert target.sql(shared) == source.sql(shared)
+    assert link.target.sql(shared) == link.source.sql(shared)
+
+
+def test_examples_of_a_plain_source_run(pair):
+    link, blocks = examples(pair, "plain-sources.md")
+    for side, sql in blocks:
+        run(link, side, sql)
+        if "CREATE SUBSCRIPTION" in sql:
+            link.sync()
+    link.agree()
+    assert "amount" in link.target.columns()
 
 
 def test_demo_runs():
