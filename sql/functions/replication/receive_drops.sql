@@ -163,11 +163,23 @@ BEGIN
 END
 $$;
 
+-- A table's inheritance children that the subscription brings, and whether a message reached each on the source.
+CREATE OR REPLACE FUNCTION schemaevo._children_reached(d schemaevo._delivery)
+RETURNS TABLE (relid oid, is_reached boolean) LANGUAGE sql STABLE AS $$
+    SELECT c.oid, d.message -> 'tables' ? schemaevo._name_of(c.oid)
+    FROM pg_inherits AS i JOIN pg_class AS c ON c.oid = i.inhrelid AND NOT c.relispartition
+    WHERE i.inhparent = d.relid
+      AND EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = d.subscription AND srrelid = c.oid)
+$$;
+
 -- Handles the drop of one column, which "dropped" describes as the message does.
 CREATE OR REPLACE FUNCTION schemaevo._on_drop_column(d schemaevo._delivery, dropped jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text := dropped ->> 'name';
+    -- A child keeps the column on the source after ALTER TABLE ONLY, or if it has declared it too.
+    is_only constant boolean := EXISTS (SELECT FROM schemaevo._children_reached(d) WHERE NOT is_reached);
+    child schemaevo._delivery := d;
     outcome text := 'unneeded';
     views text;
 BEGIN
@@ -176,8 +188,8 @@ BEGIN
             -- A retired column can still be read, so its views can stay.
             views := schemaevo._take_down_readers(d.relid, ARRAY[name]);
             outcome := CASE
-                WHEN schemaevo._alter_received(d, format(
-                    'DROP COLUMN %I%s', name,
+                WHEN schemaevo._run_received(d, format(
+                    'ALTER TABLE %s%s DROP COLUMN %I%s', CASE WHEN is_only THEN 'ONLY ' END, d.relid::regclass, name,
                     CASE WHEN NOT schemaevo._is_in_use(d.relid, name) THEN ' CASCADE' END), true)
                 THEN 'applied' ELSE 'declined' END;
             IF dropped ? 'sent_as' AND (schemaevo._column_facts(d.relid, name)).type IS NULL THEN
@@ -191,6 +203,14 @@ BEGIN
     END IF;
     PERFORM schemaevo._keep_leftover(
         d, name, dropped, CASE WHEN outcome IN ('applied', 'unneeded') THEN 'retired' ELSE outcome END);
+
+    FOR child.relid IN
+        SELECT c.relid FROM schemaevo._children_reached(d) AS c
+        JOIN pg_attribute ON attrelid = c.relid AND attname::text = name
+        WHERE is_only AND c.is_reached AND attinhcount = 0
+    LOOP
+        PERFORM schemaevo._on_drop_column(child, dropped);
+    END LOOP;
     RETURN outcome;
 END
 $$;

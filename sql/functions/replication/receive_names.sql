@@ -110,7 +110,9 @@ DECLARE
 BEGIN
     FOR rename IN
         SELECT r.table_name, r.message ->> 'new_name' AS new_name FROM schemaevo._received AS r
-        WHERE r.outcome = 'applied' AND r.message_id <> d.id AND r.received_at >= now()
+        WHERE r.outcome = 'applied' AND r.message_id <> d.id
+          -- catch_up() takes each step in a transaction of its own.
+          AND (r.received_at >= now() OR d.message ? 'is_inferred')
           AND r.message @> jsonb_build_object('operation', 'rename_table', 'transaction', d.message -> 'transaction')
         ORDER BY r.received_at
     LOOP

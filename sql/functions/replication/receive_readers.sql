@@ -221,7 +221,8 @@ LANGUAGE sql AS $$
         FROM jsonb_array_elements(jsonb_path_query_array(d.message, '$.columns[*] ? (exists(@.old_type))')
                                   || jsonb_path_query_array(d.message, '$.adds[*]')) AS c,
              schemaevo._column_facts(d.relid, c ->> 'name') AS old
-        WHERE old.is_retired <> (c ? 'old_type')
+        WHERE (old.is_retired <> (c ? 'old_type')
+               OR d.message -> 'drops' @> jsonb_build_array(jsonb_build_object('name', c -> 'name')))
           AND (old.type <> c ->> 'type' OR c ->> 'old_type' = c ->> 'type')
           AND NOT EXISTS (SELECT FROM pg_type WHERE oid = to_regtype(c ->> 'type')
                                                 AND typnamespace = 'pg_catalog'::regnamespace)))) AS reader

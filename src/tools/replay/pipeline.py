@@ -210,7 +210,7 @@ class _PipelineRun:
         self.target.close_seams()
         self.source.write_rows()
         if rounds := self.target.wait():
-            self.report.rounds[f"the rows after {name}"] = rounds
+            self.report.rounds[f"the replica identities after {name}"] = rounds
         self.target.close_seams()
 
         unequal = unequal_tables(self.target.source, self.target.session)

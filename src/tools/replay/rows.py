@@ -22,13 +22,16 @@ TABLES = """
                       AND objid = c.oid AND deptype = 'e')
     ORDER BY c.oid"""
 
-# A retired column is the one that a guard trigger names.
+# A retired column is the one that a guard trigger of its tree names.
 IS_LIVE = """
     a.attnum > 0 AND NOT a.attisdropped AND NOT EXISTS (
         SELECT FROM pg_trigger AS g
         JOIN pg_proc AS f ON f.oid = g.tgfoid AND f.proname = 'guard'
         JOIN pg_depend AS d ON d.classid = g.tableoid AND d.objid = g.oid
-        WHERE g.tgrelid = a.attrelid AND d.refobjsubid = a.attnum
+        JOIN pg_attribute AS guarded ON guarded.attrelid = g.tgrelid
+                                    AND guarded.attnum = d.refobjsubid
+        WHERE guarded.attname = a.attname AND g.tgrelid = ANY (a.attrelid
+              || ARRAY(SELECT pg_partition_ancestors(a.attrelid)::oid))
           AND f.pronamespace = to_regnamespace('schemaevo'))"""
 
 _COLUMNS = f"""

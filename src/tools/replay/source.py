@@ -69,12 +69,13 @@ class Source:
             JOIN pg_class AS c ON c.oid = t.oid AND c.relreplident = 'd'
             WHERE NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid
                               AND indisprimary AND indimmediate)""")
-        for name, in keyless:
-            change = f"ALTER TABLE {name} REPLICA IDENTITY FULL"
-            if self._is_stepwise and self.session.get_transaction_status():
-                query(self.session, change)
-            else:
-                Migration(name, change).run(self.session, self.admin.remedy)
+        script = "".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;"
+                         for name, in keyless)
+        if script and self.session.get_transaction_status():
+            query(self.session, script)
+        else:
+            Migration("replica identities", script).run(self.session,
+                                                        self.admin.remedy)
         return bool(keyless)
 
     def _remedy(self, migration: Migration, error: psycopg2.Error) -> bool:

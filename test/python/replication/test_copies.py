@@ -159,3 +159,17 @@ def test_queries_are_compared_whatever_their_wording(pair):
         assert not is_same(there)
     assert pair.target.sql("SELECT is_called, to_regclass('made')"
                            " FROM calls") == [(False, None)]
+
+
+@pytest.mark.parametrize("replacement", [
+    "ALTER TABLE item DROP qty; ALTER TABLE item ADD amount int",
+    "ALTER TABLE item DROP qty, ADD amount int"])
+def test_copies_do_not_keep_a_mapping_from_its_column(pair, replacement):
+    link = seeded(pair)
+    pair.source.sql(CLEAR, "app")
+    pair.source.approve(pair.source.owner.held(replacement))
+    pair.source.sql(replacement, "app")
+    link.approve("replace_column")
+    link.agree()
+    assert pair.target.value("SELECT sum(amount) FROM item") == 30
+    assert "view public.stock" in dropped(pair)

@@ -224,3 +224,16 @@ def test_rejection_in_the_middle_of_an_attempt_holds(pair):
     link.reject("drop_column")
     pair.target.sql("SELECT pg_advisory_unlock(1)")
     link.sync(10)
+
+
+@pytest.mark.parametrize("action", ["retire", "archive"])
+def test_a_drop_from_the_parent_only_leaves_the_childs_column(pair, action):
+    link = pair.link("FOR ALL TABLES", ITEM + "; CREATE TABLE part"
+                     " (PRIMARY KEY (id)) INHERITS (item)")
+    set_policy(pair.source, "drop_column", action)
+    pair.source.migrate("ALTER TABLE ONLY item DROP qty;"
+                        "INSERT INTO part VALUES (3, 'lid', 30)")
+    pair.source.sql(PURGE + "; UPDATE part SET qty = 31")
+    link.agree("part")
+    pair.target.sql("UPDATE part SET qty = 32")
+    assert [column for _, column, _ in kept(pair.target)] == ["qty"]

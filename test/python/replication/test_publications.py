@@ -62,8 +62,9 @@ def test_source_s_record_never_becomes_the_target_s(pair, followed):
     before = record_of(pair.target)
     link.subscribe()
     if followed:
-        before["schemaevo._subscription"] = record_of(
-            link.follow().target)["schemaevo._subscription"]
+        noted = record_of(link.follow().target)
+        for table in ("schemaevo._subscription", "schemaevo._copy"):
+            before[table] = noted[table]
     link.sync().alter("REFRESH PUBLICATION")
     archived = pair.source.value(
         "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' AND"
