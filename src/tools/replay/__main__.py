@@ -24,7 +24,7 @@ from .blocking import COUNTS
 from .comparison import (DATABASE, Options, Report, Rule, run_guarded,
                          run_stock)
 from .migration import ReplayError, read_history
-from .pipeline import PipelineReport, run_pipeline, started
+from .pipeline import PipelineReport, new_server, run_pipeline
 
 
 def rule(text: str) -> Rule:
@@ -168,8 +168,8 @@ def main() -> int:
                     passed = replay(folder, stock, guarded, options,
                                     arguments.strict)
                 else:
-                    source = inner.enter_context(started(installation))
-                    target = inner.enter_context(started(installation))
+                    source = inner.enter_context(new_server(installation))
+                    target = inner.enter_context(new_server(installation))
                     servers = {"source": source, "target": target}
                     passed = replay_pipeline(
                         folder, source, target, options, arguments.seed_after,

@@ -1,8 +1,7 @@
 """Run a history, with rows, on a source whose target is seeded partway."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import psycopg2
@@ -43,12 +42,10 @@ class PipelineReport:
     faults: list[str] = field(default_factory=list)
 
 
-@contextmanager
-def started(installation: Installation) -> Iterator[Server]:
+def new_server(installation: Installation) -> Server:
     server = Server(installation, **SETTINGS)
     server.initdb()  # a target tells its sources apart by their identifiers
-    with server:
-        yield server
+    return server
 
 
 class Target:

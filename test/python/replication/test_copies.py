@@ -167,7 +167,9 @@ def test_queries_are_compared_whatever_their_wording(pair):
 def test_copies_do_not_keep_a_mapping_from_its_column(pair, replacement):
     link = seeded(pair)
     pair.source.sql(CLEAR, "app")
-    pair.source.approve(pair.source.owner.held(replacement))
+    pair.source.sql(f"SELECT schemaevo.approve("
+                    f"{pair.source.owner.held(replacement)}, 'test',"
+                    """ '{"qty": "amount"}')""")
     pair.source.sql(replacement, "app")
     link.approve("replace_column")
     link.agree()
