@@ -228,3 +228,28 @@ LANGUAGE sql AS $$
                                                 AND typnamespace = 'pg_catalog'::regnamespace)))) AS reader
     WHERE schemaevo._first_own(ARRAY[reader]) IS NULL
 $$;
+
+-- Drops the copies that depend on a table's primary key, or raises if anything else does.
+-- Those are foreign keys, and views that select more columns than they group by.
+CREATE OR REPLACE FUNCTION schemaevo._drop_copies_on_key(relid oid) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._drop_copies(schemaevo._name_of(relid), array_agg(DISTINCT schemaevo._dependent(d)),
+                                  'it depends on a primary key that the source has dropped')
+    FROM pg_constraint AS k
+    JOIN pg_depend AS d ON (d.refclassid, d.refobjid) IN ((k.tableoid, k.oid), ('pg_class'::regclass, k.conindid))
+    WHERE k.conrelid = relid AND k.contype = 'p' AND d.deptype = 'n'
+      AND NOT EXISTS (SELECT FROM pg_constraint WHERE d.classid = tableoid AND oid = d.objid AND conparentid <> 0)
+$$;
+
+-- Drops the copies that could not be put back after a message's change, whatever their definitions.
+CREATE OR REPLACE FUNCTION schemaevo._clear_way(d schemaevo._delivery) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF d.message ?| '{columns, adds}' THEN
+        PERFORM schemaevo._drop_copies_over_new_types(d);
+    ELSIF d.message ->> 'operation' = 'set_key'
+          AND NOT schemaevo._has_key_of(schemaevo._describe_relation(d.relid), d.message) THEN
+        PERFORM schemaevo._drop_copies_on_key(d.relid);
+    END IF;
+END
+$$;

@@ -236,6 +236,7 @@ DECLARE
     tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(d.relid));
     tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
     successor constant text := schemaevo._successor(d);
+    outcome text;
 BEGIN
     PERFORM schemaevo._note_copy(d.subscription, tableoid, oid) FROM pg_class
     WHERE oid = ANY (tree) AND (oid = d.relid OR relispartition OR schemaevo._is_subscribed(d.subscription, oid));
@@ -252,6 +253,14 @@ BEGIN
     EXCEPTION WHEN dependent_objects_still_exist THEN
         NULL;  -- they keep the table, and status() says so
     END;
-    RETURN schemaevo._drop_table(d);
+    outcome := schemaevo._drop_table(d);
+
+    -- A table that stays would keep the source from truncating those that it refers to.
+    PERFORM schemaevo._drop_copies(schemaevo._name_of(d.relid), array_agg((tableoid, oid)::schemaevo._object),
+                                   'its table has been dropped on the source')
+    FROM pg_constraint
+    WHERE outcome <> 'applied' AND schemaevo._is_left_behind(d.subscription, d.relid)
+      AND conrelid = ANY (tree) AND contype = 'f' AND conparentid = 0 AND schemaevo._is_copy(tableoid, oid);
+    RETURN outcome;
 END
 $$;

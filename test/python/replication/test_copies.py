@@ -175,3 +175,45 @@ def test_copies_do_not_keep_a_mapping_from_its_column(pair, replacement):
     link.agree()
     assert pair.target.value("SELECT sum(amount) FROM item") == 30
     assert "view public.stock" in dropped(pair)
+
+
+def test_copies_that_lean_on_a_key_give_way_to_a_new_one(pair):
+    link = seeded(pair, "; CREATE VIEW named AS SELECT name FROM item GROUP BY"
+                  " id; CREATE TABLE note (id int REFERENCES item)")
+    pair.source.migrate("ALTER TABLE item DROP CONSTRAINT item_pkey CASCADE,"
+                        " ADD PRIMARY KEY (qty)")
+    link.approve("change_key")
+    link.agree()
+    assert list(dropped(pair)) == ["view public.named"]
+
+
+def test_a_new_key_waits_for_the_targets_own_foreign_key(pair):
+    link = pair.link()
+    pair.target.sql("CREATE TABLE note (id int REFERENCES item)")
+    pair.source.migrate("ALTER TABLE item DROP CONSTRAINT item_pkey,"
+                        " ADD PRIMARY KEY (qty)")
+    link.waits("constraint note_id_fkey on table public.note is in the way")
+    pair.target.sql("ALTER TABLE note DROP CONSTRAINT note_id_fkey")
+    link.approve("change_key")
+    link.agree()
+
+
+def test_a_table_that_stays_does_not_stop_a_truncate(pair):
+    link = seeded(pair, "; CREATE TABLE note (id int REFERENCES item)")
+    pair.target.sql("CREATE VIEW mine AS TABLE note")
+    pair.source.migrate("DROP TABLE note; TRUNCATE item;"
+                        "INSERT INTO item VALUES (3, 'tea', 3)")
+    link.agree()
+    assert pair.target.sql("TABLE mine") == []
+
+
+def test_copies_do_not_keep_a_dropped_enum_in_use(pair):
+    link = seeded(pair, "; CREATE TYPE mood AS ENUM ('sad');"
+                  "ALTER TABLE item ADD was mood;"
+                  "CREATE VIEW moods AS SELECT was FROM item")
+    pair.source.migrate("DROP VIEW moods; ALTER TABLE item DROP was;"
+                        "DROP TYPE mood")
+    pair.source.migrate("CREATE TYPE mood AS ENUM ('glad');"
+                        "ALTER TABLE item ADD now mood DEFAULT 'glad'")
+    link.sync()
+    assert pair.target.sql("SELECT DISTINCT now FROM item") == [("glad",)]

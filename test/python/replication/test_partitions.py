@@ -176,3 +176,26 @@ def test_keyless_child_of_a_parent_with_a_column_of_its_own(pair, is_there):
     else:
         link.agree("part")
         assert parent_lacks_part(pair)
+
+
+def test_a_partition_that_has_no_room_here_leaves_a_seam(pair):
+    pair.both("CREATE TABLE log (id int PRIMARY KEY) PARTITION BY RANGE (id)")
+    pair.target.sql("CREATE TABLE mine PARTITION OF log"
+                    " FOR VALUES FROM (0) TO (100)", "app")
+    pair.both("CREATE TABLE old PARTITION OF log FOR VALUES FROM (-9) TO (0)")
+    link = pair.link("FOR TABLE log", schema="", rows="")
+    pair.source.sql("CREATE TABLE new PARTITION OF log FOR VALUES FROM (0)"
+                    " TO (10); INSERT INTO log VALUES (1)", "app")
+    link.agree("new")
+    assert pair.target.open_seams() == [(None, "replication")]
+
+
+@pytest.mark.parametrize("through_root", [False, True])
+def test_a_seeded_table_that_becomes_a_partition(pair, through_root):
+    link = pair.link(
+        f"FOR TABLE log WITH (publish_via_partition_root = {through_root})",
+        "CREATE TABLE log (id int PRIMARY KEY) PARTITION BY LIST (id);"
+        "CREATE TABLE log_1 (id int PRIMARY KEY)", rows="")
+    pair.source.sql("ALTER TABLE log ATTACH PARTITION log_1 FOR VALUES IN (1);"
+                    "INSERT INTO log VALUES (1)", "app")
+    link.sync().agree("log")

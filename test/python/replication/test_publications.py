@@ -159,8 +159,9 @@ def test_running_subscription_and_undoing(pair):
     link = Link(pair.source, pair.target)
     pair.source.sql(f"CREATE PUBLICATION {link.name} FOR TABLE item;" + ROWS)
     link.subscribe().sync()
-    with raises("55000", "does not carry schema changes"):
-        link.follow()
+    assert "its source sends none" in pair.target.value(
+        f"SELECT schemaevo.follow('{link.name}')")
+    link.sync()
     pair.source.sql(f"SELECT schemaevo.publish('{link.name}')")
     link.follow().follow()
     pair.source.sql("ALTER TABLE item ADD a int")
@@ -169,7 +170,7 @@ def test_running_subscription_and_undoing(pair):
     pair.target.sql(f"SELECT schemaevo.unfollow('{link.name}')")
     pair.source.sql("ALTER TABLE item ADD b int")
     link.sync().follow()
-    assert "lacks published columns: b" in pair.target.admin.notices[-1]
+    assert 'column "b" of table' in pair.target.admin.notices[-1]
     pair.source.sql(f"SELECT schemaevo.unpublish('{link.name}');"
                     "ALTER TABLE item ADD c int")
     link.sync()
@@ -210,9 +211,6 @@ def test_set_up_names_what_is_missing(pair, installation):
     link.source.sql(f"CREATE PUBLICATION {link.name}")
     link.subscribe("WITH (disable_on_error)")
     refused(pair.target, f"follow('{link.name}')", "55000", "disable_on_error")
-    link.alter("SET (disable_on_error = false)")
-    refused(pair.target, f"follow('{link.name}')", "55000",
-            "does not have the")
 
     with started(installation, wal_level="replica") as server:
         with raises("55000", "wal_level must be"):
