@@ -1,13 +1,11 @@
 -- What a target does about added, renamed and retyped columns.
 -- Each _on_ function returns the outcome for schemaevo.received.
 
--- The type and collation of a message's column, as SQL. Makes its enum type if need be.
+-- The type and collation of a message's column, as SQL. Makes the type if need be.
 CREATE OR REPLACE FUNCTION schemaevo._type_clause(d schemaevo._delivery, definition jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF definition ? 'enum' THEN
-        PERFORM schemaevo._provide_enum(d, definition -> 'enum');
-    END IF;
+    PERFORM schemaevo._provide_types(d, definition);
     RETURN schemaevo._vet_type(definition ->> 'type')
            || coalesce(' COLLATE ' || (definition ->> 'collation')::regcollation, '');
 END
