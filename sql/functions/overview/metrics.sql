@@ -29,6 +29,8 @@ LANGUAGE sql AS $$
              ('open_seams', schemaevo._count_open_seams()),
              ('event_triggers_ok', (schemaevo._event_trigger_faults() IS NULL)::integer)) AS metric
     WHERE schemaevo._is_monitor()
+    UNION ALL
+    SELECT * FROM schemaevo._pipeline_metrics() WHERE schemaevo._is_monitor()
 $$;
 
 -- Public because the view calls it.

@@ -320,6 +320,7 @@ LANGUAGE plpgsql SET DateStyle = ISO AS $$
 DECLARE
     earlier constant jsonb := schemaevo._health_note(sub.oid);
     wait jsonb := schemaevo._wait_note(sub);
+    step constant jsonb := schemaevo._catch_up_note(sub);  -- rows may flow on past it
     is_stopped constant boolean :=
         NOT sub.is_enabled AND schemaevo._subscription_option(sub.oid, 'subdisableonerr') = 'true';
     worker schemaevo._apply_worker;
@@ -350,9 +351,10 @@ BEGIN
     IF NOT sub.is_enabled AND (kind IS NULL OR NOT is_stopped) THEN
         health.state := 'disabled';
     ELSIF kind IS NULL THEN
-        wait := schemaevo._lock_awaited(sub.oid);
+        wait := coalesce(step, schemaevo._lock_awaited(sub.oid), schemaevo._catch_up_delay(sub));
         health := CASE WHEN wait IS NULL THEN ROW('well', NULL, NULL, NULL)::schemaevo._health
-                       ELSE ROW('waiting', 'lock', wait ->> 'since', wait)::schemaevo._health END;
+                       ELSE ROW('waiting', CASE WHEN wait ? 'blockers' THEN 'lock' ELSE 'change' END,
+                                wait ->> 'since', wait)::schemaevo._health END;
     ELSIF error ->> 'code' IN ('SE001', 'SE002') AND worker.is_streaming THEN
         health := ROW('waiting', 'change', note #>> ARRAY[kind, 'since'], '{}');
     ELSE
@@ -366,7 +368,7 @@ BEGIN
             ELSE 'worker' END,
             note #>> ARRAY[kind, 'since'],
             jsonb_strip_nulls(note -> 'answer' || jsonb_build_object(
-                'noted', error, 'tables', CASE kind WHEN 'sync' THEN note #> '{sync, tables}' END)));
+                'noted', error, 'step', step, 'tables', CASE kind WHEN 'sync' THEN note #> '{sync, tables}' END)));
     END IF;
 
     IF kind IS NULL THEN
@@ -382,13 +384,26 @@ BEGIN
 END
 $$;
 
+-- _health_of(), after the step of catch_up() that a failing subscription may be waiting on as well.
+CREATE OR REPLACE FUNCTION schemaevo._troubles(sub schemaevo._local_subscription) RETURNS SETOF schemaevo._health
+LANGUAGE plpgsql AS $$
+DECLARE
+    health constant schemaevo._health := schemaevo._health_of(sub);
+BEGIN
+    IF health.facts ? 'step' AND health.state = 'failing' THEN
+        RETURN NEXT ROW('waiting', 'change', health.facts #>> '{step, since}', health.facts -> 'step')::schemaevo._health;
+    END IF;
+    RETURN NEXT health;
+END
+$$;
+
 -- The rows of the view metrics that are about subscriptions.
 CREATE OR REPLACE FUNCTION schemaevo._pipeline_metrics() RETURNS TABLE (name text, value numeric)
 LANGUAGE sql AS $$
     WITH h AS MATERIALIZED (
         SELECT s.name, h.state, h.cause,
                greatest(round(extract(epoch FROM clock_timestamp() - h.since)), 0) AS seconds
-        FROM schemaevo._local_subscription AS s, schemaevo._health_of(s) AS h)
+        FROM schemaevo._local_subscription AS s, schemaevo._troubles(s) AS h)
     SELECT state || '_subscriptions', count(h.name)
     FROM unnest('{failing, waiting, disabled}'::text[]) AS state LEFT JOIN h USING (state) GROUP BY state
     UNION ALL
