@@ -48,6 +48,7 @@ typedef struct Inputs
 } Inputs;
 
 PG_FUNCTION_INFO_V1(schemaevo_conversion_inputs);
+PG_FUNCTION_INFO_V1(schemaevo_types_in);
 
 /* Vetting has let only built-in functions by, so a name identifies one. */
 static const char *const formatting_functions[] = {
@@ -70,28 +71,42 @@ static const char *const case_operators[] = {
 
 static const char *const ordering_operators[] = {"<", "<=", ">", ">=", NULL};
 
-/* Whether the test is true of the type, or of any type that it is made of. */
-static bool
-type_contains(Oid type, bool (*test)(Oid type))
+/* Add to a list the type, and each type that it is made of. */
+static List *
+add_type(List *types, Oid type)
 {
 	check_stack_depth();
 	type = getBaseType(type);
+	if (list_member_oid(types, type))
+		return types;
+	types = lappend_oid(types, type);
 	if (type_is_array(type))
-		return type_contains(get_element_type(type), test);
+		return add_type(types, get_element_type(type));
 	if (type_is_multirange(type))
-		return type_contains(get_multirange_range(type), test);
+		return add_type(types, get_multirange_range(type));
 	if (type_is_range(type))
-		return type_contains(get_range_subtype(type), test);
+		return add_type(types, get_range_subtype(type));
 	if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
 		TupleDesc parts = lookup_rowtype_tupdesc_copy(type, -1);
 
 		for (int i = 0; i < parts->natts; i++)
-			if (!TupleDescAttr(parts, i)->attisdropped &&
-				type_contains(TupleDescAttr(parts, i)->atttypid, test))
-				return true;
+			if (!TupleDescAttr(parts, i)->attisdropped)
+				types = add_type(types, TupleDescAttr(parts, i)->atttypid);
 	}
-	return test(type);
+	return types;
+}
+
+/* Whether the test is true of the type, or of any type that it is made of. */
+static bool
+type_contains(Oid type, bool (*test)(Oid type))
+{
+	ListCell *cell;
+
+	foreach(cell, add_type(NIL, type))
+		if (test(lfirst_oid(cell)))
+			return true;
+	return false;
 }
 
 static bool
@@ -240,14 +255,20 @@ note_call(Inputs *inputs, FuncExpr *call)
 	return call->args;
 }
 
+/* Of the nodes that vetting lets by, only these two have none. */
+static bool
+has_type(const Node *node)
+{
+	return !IsA(node, List) && !IsA(node, CaseWhen);
+}
+
 static bool
 find_inputs(Node *node, Inputs *inputs)
 {
 	if (node == NULL)
 		return false;
 
-	/* Of the nodes that vetting lets by, only these two have no type. */
-	if (!IsA(node, List) && !IsA(node, CaseWhen))
+	if (has_type(node))
 	{
 		inputs->reads_lc_settings |= type_contains(exprType(node), is_money);
 		inputs->reads_server |= type_contains(exprType(node), is_oid_alias);
@@ -328,4 +349,40 @@ schemaevo_conversion_inputs(PG_FUNCTION_ARGS)
 		makeArrayResult(inputs.constants, CurrentMemoryContext);
 	return HeapTupleGetDatum(
 		heap_form_tuple(BlessTupleDesc(desc), values, nulls));
+}
+
+static bool
+find_types(Node *node, List **types)
+{
+	if (node == NULL)
+		return false;
+	if (has_type(node))
+		*types = add_type(*types, exprType(node));
+	return expression_tree_walker(node, find_types, types);
+}
+
+/*
+ * _types_in(role_name, relid, expression) returns the types of the parts of such
+ * an expression, and those that they are made of. A domain counts as its base.
+ */
+Datum
+schemaevo_types_in(PG_FUNCTION_ARGS)
+{
+	ArrayBuildState *result =
+		initArrayResult(OIDOID, CurrentMemoryContext, false);
+	List *types = NIL;
+	ListCell *cell;
+	Relation rel;
+
+	calls_require_superuser();
+	rel = table_open(PG_GETARG_OID(1), AccessShareLock);
+	role_enter(get_role_oid(NameStr(*PG_GETARG_NAME(0)), false), NULL);
+	find_types(vet_parse_expression(TEXT_ARGUMENT(2), rel), &types);
+	role_leave();
+	table_close(rel, NoLock);
+
+	foreach(cell, types)
+		accumArrayResult(result, ObjectIdGetDatum(lfirst_oid(cell)), false,
+						 OIDOID, CurrentMemoryContext);
+	return makeArrayResult(result, CurrentMemoryContext);
 }

@@ -2,12 +2,13 @@
 -- Each _on_ function returns the outcome for schemaevo.received.
 
 -- The type and collation of a message's column, as SQL. Makes the type if need be.
+-- A collation that is not here is left off, which is for _note_left_out() to find.
 CREATE OR REPLACE FUNCTION schemaevo._type_clause(d schemaevo._delivery, definition jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM schemaevo._provide_types(d, definition);
     RETURN schemaevo._vet_type(definition ->> 'type')
-           || coalesce(' COLLATE ' || (definition ->> 'collation')::regcollation, '');
+           || coalesce(' COLLATE ' || to_regcollation(definition ->> 'collation'), '');
 END
 $$;
 
@@ -40,8 +41,9 @@ DECLARE
     clause constant text := format('ADD COLUMN %I %s', added ->> 'name', schemaevo._type_clause(d, added));
 BEGIN
     IF NOT (added -> 'is_sent')::boolean THEN
-        RETURN clause || ' GENERATED ALWAYS AS ('
-               || schemaevo._safe_expression(d.role_name, d.relid, added ->> 'generated') || ') STORED';
+        RETURN clause || ' GENERATED ALWAYS AS (' || schemaevo._generation_of(d, added) || ')'
+               || CASE WHEN added -> 'is_virtual' = 'true' AND current_setting('server_version_num')::integer >= 180000
+                       THEN ' VIRTUAL' ELSE ' STORED' END;
     ELSIF added ? 'mapped_from' THEN
         RETURN clause;
     END IF;
@@ -67,32 +69,6 @@ LANGUAGE sql IMMUTABLE AS $$
     WHERE key IN ('TimeZone', 'DateStyle', 'IntervalStyle', 'extra_float_digits', 'bytea_output')
 $$;
 
--- Whether a value has a word in it that, read as a date or a time, asks the clock.
-CREATE OR REPLACE FUNCTION schemaevo._has_clock_word(texts text[]) RETURNS boolean
-    LANGUAGE sql STABLE
-    RETURN array_to_string(texts, ' ') ~* '(?<![a-z])(now|today|tomorrow|yesterday)(?![a-z])';
-
--- Whether a vetted conversion will make of these rows what it did on the source.
-CREATE OR REPLACE FUNCTION schemaevo._is_repeatable(d schemaevo._delivery, conversion text) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    inputs constant record := schemaevo._conversion_inputs(d.role_name, d.relid, conversion);
-BEGIN
-    IF inputs.reads_server
-       OR inputs.reads_locale AND d.message ->> 'locale' <> schemaevo._database_locale()
-       OR inputs.reads_lc_settings
-          AND EXISTS (SELECT FROM unnest('{lc_monetary, lc_numeric, lc_time}'::text[]) AS name
-                      WHERE d.message -> 'settings' ->> name <> current_setting(name))
-    THEN
-        RETURN false;
-    ELSIF NOT inputs.parses_time THEN
-        RETURN true;
-    END IF;
-    RETURN NOT schemaevo._has_clock_word(inputs.constants)
-       AND NOT EXISTS (SELECT FROM schemaevo._scan(d.relid, inputs.columns) WHERE schemaevo._has_clock_word(texts));
-END
-$$;
-
 -- Drops and adds columns as a message has them. False if there is nothing to run.
 -- It is one statement, so that the gate sees a replacement for what it is.
 CREATE OR REPLACE FUNCTION schemaevo._drop_and_add(d schemaevo._delivery, drops jsonb, adds jsonb) RETURNS boolean
@@ -113,6 +89,7 @@ BEGIN
         UNION ALL
         SELECT schemaevo._add_clause(d, c) FROM jsonb_array_elements(adds) AS c) AS s (clause);
     IF subcommands IS NULL THEN
+        PERFORM schemaevo._note_left_out(d.relid, adds);
         RETURN false;
     END IF;
 
@@ -137,7 +114,11 @@ BEGIN
         FROM jsonb_array_elements(adds) AS c, schemaevo._column_facts(d.relid, c ->> 'name') AS old
         WHERE old.is_retired
           AND (old.type = c ->> 'type' OR EXISTS (SELECT FROM pg_type WHERE oid = to_regtype(c ->> 'type')
-                                                  AND typnamespace = 'pg_catalog'::regnamespace))));
+                                                  AND typnamespace = 'pg_catalog'::regnamespace))
+        UNION  -- and a mapping uses up the column that it reads
+        (SELECT c ->> 'name' FROM jsonb_array_elements(drops) AS c
+         UNION SELECT c ->> 'mapped_from' FROM jsonb_array_elements(adds) AS c
+         EXCEPT SELECT c ->> 'name' FROM jsonb_array_elements(adds) AS c)));
     PERFORM schemaevo._alter_received(d, subcommands, settings => schemaevo._source_settings(d));
     PERFORM schemaevo._put_back_readers(views);
 
@@ -151,6 +132,8 @@ BEGIN
             item, 'retired');
     END LOOP;
 
+    PERFORM schemaevo._note_left_out(d.relid, adds);
+    PERFORM schemaevo._note_generation(d, c) FROM jsonb_array_elements(adds) AS c WHERE NOT (c -> 'is_sent')::boolean;
     FOR item IN SELECT c FROM jsonb_array_elements(adds) AS c WHERE (c -> 'is_sent')::boolean LOOP
         PERFORM schemaevo._match_default(d, item ->> 'name', item ->> 'default');
         mapped_here := (SELECT max(detail ->> 'mapped_from') FROM schemaevo._change
@@ -198,18 +181,22 @@ CREATE OR REPLACE FUNCTION schemaevo._add_column(d schemaevo._delivery, added js
 LANGUAGE plpgsql AS $$
 BEGIN
     IF schemaevo._make_room(d, added ->> 'name') THEN
-        IF schemaevo._drop_and_add(d, '[]', jsonb_build_array(added)) THEN
-            RETURN 'applied';
-        END IF;
-        RAISE WARNING 'generated column "%" is left out of table "%", as its expression is not safe to run here',
-            added ->> 'name', d.relid::regclass;
-        RETURN 'declined';
-    END IF;
-    IF (added -> 'is_sent')::boolean AND schemaevo._has_rows(d.relid) THEN
+        RETURN CASE WHEN schemaevo._drop_and_add(d, '[]', jsonb_build_array(added)) THEN 'applied' ELSE 'declined' END;
+    ELSIF NOT (added -> 'is_sent')::boolean THEN
+        PERFORM schemaevo._note_divergence(d.relid, added ->> 'name', 'the source generates it by another expression')
+        WHERE (schemaevo._column_facts(d.relid, added ->> 'name')).expression IS DISTINCT FROM added ->> 'generated';
+    ELSIF schemaevo._has_rows(d.relid) THEN
         PERFORM schemaevo._note_divergence(d.relid, added ->> 'name',
                                            'the column was here before the source sent it');
     END IF;
     RETURN 'unneeded';
+-- An expression can fail here though it did not there: a virtual column is computed only when it is read.
+EXCEPTION WHEN data_exception OR invalid_object_definition THEN
+    IF (added -> 'is_sent')::boolean THEN
+        RAISE;
+    END IF;
+    PERFORM schemaevo._note_left_out(d.relid, jsonb_build_array(added));
+    RETURN 'declined';
 END
 $$;
 
@@ -296,6 +283,24 @@ BEGIN
 END
 $$;
 
+-- Drops a column's identity if its new type can have none. Returns whether its default has to go as well:
+-- one that is only nextval() can stay if the new type takes a number, and any other is for _match_default().
+CREATE OR REPLACE FUNCTION schemaevo._ready_for_type(d schemaevo._delivery, name text, new_type regtype) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    facts constant schemaevo._facts := schemaevo._column_facts(d.relid, name);
+BEGIN
+    PERFORM schemaevo._alter_received(d, format('ALTER COLUMN %I DROP IDENTITY', name))
+    FROM pg_attribute
+    WHERE attrelid = d.relid AND attname::text = name AND attidentity <> ''
+      AND new_type <> ALL ('{smallint, integer, bigint}'::regtype[]);
+    RETURN facts.expression IS NOT NULL AND NOT facts.is_generated AND CASE
+        WHEN schemaevo._defaults_to_nextval(d.relid, name)
+        THEN (SELECT typcategory NOT IN ('N', 'S') FROM pg_type WHERE oid = new_type)
+        ELSE d.message ->> 'operation' = 'convert_type' END;
+END
+$$;
+
 -- Handles widen_type, narrow_type and convert_type. It opens a seam on each column
 -- that may end with other values than on the source.
 CREATE OR REPLACE FUNCTION schemaevo._on_retype(d schemaevo._delivery) RETURNS text
@@ -312,6 +317,7 @@ DECLARE
     unsure text[] := '{}';
     under_views text[] := '{}';
     views text;
+    loses_key boolean := false;
     is_done boolean;
 BEGIN
     FOR item IN SELECT jsonb_array_elements(d.message -> 'columns') LOOP
@@ -329,18 +335,11 @@ BEGIN
             CONTINUE;
         END IF;
 
-        conversion := CASE WHEN item ? 'using'
-                           THEN schemaevo._safe_expression(d.role_name, d.relid, item ->> 'using')
-                           ELSE format('%I::%s', name, new_type) END;
-        IF conversion IS NULL AND name = ANY (schemaevo._row_key(d.relid)) THEN
-            PERFORM schemaevo._raise_unmet(
-                format('key column "%s" of table "%s" was converted by an expression that is not safe to run here: %s',
-                       name, d.relid::regclass, item ->> 'using'),
-                'Convert the column by hand, then call schemaevo.skip_change().');
-        END IF;
+        conversion := schemaevo._conversion_of(d, item, new_type);
         IF conversion IS NULL
            OR item ? 'using' AND schemaevo._has_diverged(d.relid)
-           OR operation <> 'widen_type' AND NOT schemaevo._is_repeatable(d, conversion)
+           OR (CASE operation WHEN 'widen_type' THEN schemaevo._meets_own_cast(d, conversion)
+               ELSE NOT schemaevo._is_repeatable(d, format('(%s)::%s', conversion, new_type)) END)
         THEN
             unsure := unsure || name;
         END IF;
@@ -349,12 +348,12 @@ BEGIN
         IF (SELECT typnamespace FROM pg_type WHERE oid = new_type::regtype) = 'pg_catalog'::regnamespace THEN
             under_views := under_views || name;
         END IF;
-        IF conversion IS NULL AND facts.not_null THEN
+        IF conversion IS NULL AND name = ANY (schemaevo._index_columns(d.relid, false) || schemaevo._row_key(d.relid)) THEN
+            loses_key := true;
+        ELSIF conversion IS NULL AND facts.not_null THEN
             subcommands := subcommands || format('ALTER COLUMN %I DROP NOT NULL', name);
         END IF;
-        IF operation = 'convert_type' AND facts.expression IS NOT NULL AND NOT facts.is_generated
-           AND NOT schemaevo._defaults_to_nextval(d.relid, name)
-        THEN
+        IF schemaevo._ready_for_type(d, name, new_type::regtype) THEN
             subcommands := subcommands || format('ALTER COLUMN %I DROP DEFAULT', name);
             had_default := had_default || jsonb_build_object(name, item -> 'default');
         END IF;
@@ -365,8 +364,8 @@ BEGIN
     END LOOP;
 
     views := schemaevo._take_down_readers(d.relid, under_views);
-    is_done := subcommands = '{}' OR schemaevo._alter_received(
-        d, array_to_string(subcommands, ', '), operation = 'narrow_type', schemaevo._source_settings(d));
+    is_done := subcommands = '{}' OR schemaevo._alter_key_columns(
+        d, array_to_string(subcommands, ', '), loses_key, operation = 'narrow_type', schemaevo._source_settings(d));
     PERFORM schemaevo._put_back_readers(views);
 
     IF NOT is_done THEN
@@ -392,6 +391,7 @@ BEGIN
     PERFORM schemaevo._match_default(d, key, value) FROM jsonb_each_text(had_default);
     PERFORM schemaevo._note_divergence(d.relid, c, 'the source''s conversion could not be repeated exactly')
     FROM unnest(unsure) AS c WHERE schemaevo._has_rows(d.relid);
+    PERFORM schemaevo._note_left_out(d.relid, d.message -> 'columns');
     RETURN CASE WHEN subcommands = '{}' THEN 'unneeded' ELSE 'applied' END;
 END
 $$;
@@ -405,8 +405,8 @@ DECLARE
     facts constant schemaevo._facts := schemaevo._column_facts(d.relid, name);
     expression text;
 BEGIN
-    -- A generated column that could not be computed here is being sent from now on.
-    IF facts.type IS NULL AND (definition -> 'is_sent')::boolean THEN
+    -- A generated column that was left out is sent from now on, or has another expression.
+    IF facts.type IS NULL AND ((definition -> 'is_sent')::boolean OR definition ? 'generated') THEN
         RETURN schemaevo._add_column(d, definition || '{"old_rows": "differ"}');
     ELSIF facts.is_retired IS NOT FALSE THEN
         RETURN 'unneeded';
@@ -418,10 +418,11 @@ BEGIN
                     THEN 'applied' ELSE 'unneeded' END;
     END IF;
 
-    expression := schemaevo._safe_expression(d.role_name, d.relid, definition ->> 'generated');
+    expression := schemaevo._generation_of(d, definition);
     IF facts.is_generated AND expression IS NOT NULL AND current_setting('server_version_num')::integer >= 170000
        AND schemaevo._alter_received(d, format('ALTER COLUMN %I SET EXPRESSION AS (%s)', name, expression), true)
     THEN
+        PERFORM schemaevo._note_generation(d, definition);
         RETURN 'applied';
     END IF;
     PERFORM schemaevo._note_divergence(d.relid, name, 'the source has a new expression for the column');
@@ -446,7 +447,8 @@ BEGIN
             d.relid, name, coalesce(min(s.reason), inherited || (d.message ->> 'reason')))
         FROM schemaevo._seam_entries AS s
         WHERE s.table_id = tracked AND s.column_name IS NOT DISTINCT FROM name AND s.hidden_by IS NULL
-          AND s.cause = 'replication' AND s.status <> 'closed' AND NOT starts_with(s.reason, inherited);
+          AND s.cause = 'replication' AND s.status <> 'closed' AND NOT starts_with(s.reason, inherited)
+          AND NOT schemaevo._is_left_out(s.reason);
         RETURN 'applied';
     ELSIF d.message -> 'waived' = 'true' THEN
         RETURN 'unneeded';  -- to accept a gap is each side's own decision

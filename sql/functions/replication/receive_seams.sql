@@ -19,23 +19,31 @@ LANGUAGE sql AS $$
     SELECT schemaevo._hide_seams(schemaevo._retired_id(relid, column_name));
 $$;
 
+-- How the reason starts on a table's seam that is for a part of its definition, and not for its rows.
+CREATE OR REPLACE FUNCTION schemaevo._left_out_prefix() RETURNS text
+    LANGUAGE sql IMMUTABLE RETURN 'left out here: ';
+
+-- Whether a seam is one of those.
+CREATE OR REPLACE FUNCTION schemaevo._is_left_out(reason text) RETURNS boolean
+    LANGUAGE sql IMMUTABLE RETURN starts_with(reason, schemaevo._left_out_prefix()) IS TRUE;
+
 -- The seams that may cover rows of a table: its own, and those above and below
 -- it. A column goes by its present name, and null is the whole table.
-CREATE OR REPLACE FUNCTION schemaevo._divergences(relid oid) RETURNS TABLE (holder oid, column_name text, reason text)
-LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION schemaevo._divergences(relid oid, with_left_out boolean DEFAULT false)
+RETURNS TABLE (holder oid, column_name text, reason text) LANGUAGE sql AS $$
     SELECT kin.oid, coalesce(k.retired_as, s.column_name), s.reason
     FROM (SELECT schemaevo._with_ancestors(relid) UNION SELECT schemaevo._with_descendants(relid)) AS kin (oid)
     JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(kin.oid)
     JOIN schemaevo._seam_entries AS s ON s.table_id = t.id
     LEFT JOIN schemaevo._kept_entries AS k ON k.id = s.hidden_by
-    WHERE s.cause = 'replication' AND s.status <> 'closed'
+    WHERE s.cause = 'replication' AND s.status <> 'closed' AND (with_left_out OR NOT schemaevo._is_left_out(s.reason))
 $$;
 
 -- Whether any of a table's rows may differ from the source's.
--- Whatever is worked out from such a table's rows may differ in its turn.
+-- Whatever is worked out from such a table's rows, or under another collation, may differ in its turn.
 CREATE OR REPLACE FUNCTION schemaevo._has_diverged(relid oid) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT EXISTS (SELECT FROM schemaevo._divergences(relid))
+    SELECT EXISTS (SELECT FROM schemaevo._divergences(relid, with_left_out => true))
 $$;
 
 -- After DETACH or NO INHERIT, whoever ran it. The child takes its rows out from
@@ -58,6 +66,9 @@ BEGIN
     WHERE s.holder IN (SELECT schemaevo._with_ancestors(parent))
       AND (s.column_name IS NULL
            OR (schemaevo._column_facts(child, s.column_name)).type IS NOT NULL AND schemaevo._has_rows(child));
+    PERFORM schemaevo._open_left_out(child, substr(s.reason, length(schemaevo._left_out_prefix()) + 1))
+    FROM schemaevo._divergences(parent, with_left_out => true) AS s
+    WHERE s.holder IN (SELECT schemaevo._with_ancestors(parent)) AND schemaevo._is_left_out(s.reason);
 END
 $$;
 

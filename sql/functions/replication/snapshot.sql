@@ -1,11 +1,20 @@
--- Closes a target's seam from what the source holds now.
+-- Closes a target's seam from what its sources hold now.
 
--- An open seam, with the subscription that brings its table.
-CREATE OR REPLACE FUNCTION schemaevo._seam_to_fetch(seam_id bigint, OUT seam schemaevo._seam_entries,
-                                                    OUT relid oid, OUT sub schemaevo._local_subscription)
+-- An open seam, with its table, the subscriptions that bring that, and the role to write it as.
+CREATE TYPE schemaevo._fetch AS (
+    seam schemaevo._seam_entries,
+    relid oid,
+    subs schemaevo._local_subscription[],
+    actor name
+);
+
+-- Looks those up. Raises unless the caller owns all the subscriptions.
+CREATE OR REPLACE FUNCTION schemaevo._seam_to_fetch(seam_id bigint) RETURNS schemaevo._fetch
 LANGUAGE plpgsql AS $$
 DECLARE
-    names text[];
+    seam schemaevo._seam_entries;
+    relid oid;
+    subs schemaevo._local_subscription[];
 BEGIN
     PERFORM schemaevo._require('seam_id', seam_id);
     SELECT * INTO seam FROM schemaevo._seam_entries WHERE id = seam_id AND hidden_by IS NULL;
@@ -20,18 +29,11 @@ BEGIN
     IF (schemaevo._column_facts(relid, seam.column_name)).is_generated THEN
         PERFORM schemaevo._raise_unmet(
             format('column "%s" is generated here, so no copy can fill it', seam.column_name),
-            'Drop it, and add it again with the source''s expression.');
+            'Drop it, and add it again with an expression that gives the source''s values. '
+            'If it has them already, call schemaevo.waive_seam().');
     END IF;
-
-    SELECT array_agg(name ORDER BY name) INTO names FROM schemaevo._local_subscription AS s
-    WHERE s.is_followed AND schemaevo._is_subscribed(s.oid, relid)
-    HAVING count(DISTINCT source) = 1;
-    IF names IS NULL THEN
-        PERFORM schemaevo._raise_unmet(
-            format('table "%s" does not come from exactly one followed source', relid::regclass),
-            'Use schemaevo.backfill(), with an expression over a foreign table.');
-    END IF;
-    sub := schemaevo._own_subscription(names[1]);
+    subs := ARRAY(SELECT schemaevo._own_subscription(name) FROM schemaevo._subscriptions_of(relid));
+    RETURN ROW(seam, relid, subs, schemaevo._acting_role(subs[1].owner, relid))::schemaevo._fetch;
 END
 $$;
 
@@ -45,31 +47,37 @@ LANGUAGE sql STABLE AS $$
     FROM schemaevo._with_descendants(relid) AS t
 $$;
 
--- The progress with which a fill starts.
+-- The progress with which a fill starts. Its "shape" and "lsn" are by subscription.
 -- Values read past a change that is yet to be applied here would undergo it
 -- twice. So a fill starts by noting the table's "shape" on the source, and an
 -- "lsn" by which that shape had committed. It waits for the subscription to get
 -- there, and starts over if the shape changes.
-CREATE OR REPLACE FUNCTION schemaevo._start_fill(sub schemaevo._local_subscription, relid oid) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._start_fill(it schemaevo._fetch) RETURNS jsonb
 LANGUAGE sql AS $$
+    SELECT jsonb_build_object('shape', jsonb_object_agg(sub.name, answer -> 0),
+                              'lsn', jsonb_object_agg(sub.name, answer -> 1))
     -- Taking a transaction id ends in a commit, which has the log flushed and sent.
-    SELECT (schemaevo._ask(sub, format(
-        'SELECT jsonb_build_object(''shape'', %s, ''lsn'', CASE'
+    FROM unnest(it.subs) AS sub, CAST((schemaevo._ask(sub, format(
+        'SELECT jsonb_build_array(%s, CASE'
         '  WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()'
         '  WHEN pg_current_xact_id() IS NOT NULL THEN pg_current_wal_insert_lsn() END)::text',
-        schemaevo._shape_expression(relid))))[1]::jsonb
+        schemaevo._shape_expression(it.relid))))[1] AS jsonb) AS answer
 $$;
 
--- Raises if a subscription waits on a change or is disabled, or with needs_worker is not running.
-CREATE OR REPLACE FUNCTION schemaevo._require_applying(sub schemaevo._local_subscription, needs_worker boolean)
+-- Raises if there is no point in waiting for a subscription to apply, or with needs_sync to copy.
+CREATE OR REPLACE FUNCTION schemaevo._require_applying(sub schemaevo._local_subscription, needs_sync boolean)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    health constant schemaevo._health := schemaevo._health_of(sub);
 BEGIN
     IF schemaevo._wait_note(sub) IS NOT NULL THEN
         PERFORM schemaevo._raise_unmet(
             format('subscription "%s" has yet to apply a schema change from the source', sub.name),
             'Call this again once it has. schemaevo.status() says what it is waiting for.');
-    ELSIF NOT sub.is_enabled OR needs_worker AND NOT EXISTS (
-        SELECT FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL AND pid IS NOT NULL)
+    ELSIF health.state = 'disabled' OR health.state = 'failing' AND (CASE health.cause
+        WHEN 'first_sync' THEN needs_sync
+        WHEN 'worker' THEN health.since < clock_timestamp() - 2 * schemaevo._retry_interval() - interval '10s'
+        ELSE true END)
     THEN
         PERFORM schemaevo._raise_unmet(
             format('subscription "%s" is not applying rows', sub.name),
@@ -78,74 +86,65 @@ BEGIN
 END
 $$;
 
--- Fills one batch of a seam's rows from the source. Returns the progress, or null at the end.
--- The rows stay locked from before the source is read until they are written,
+-- Fills one batch of a seam's rows from the sources. Returns the progress, or null at the end.
+-- The rows stay locked from before a source is read until they are written,
 -- so the apply worker can only overwrite them afterwards, never be overwritten.
-CREATE OR REPLACE FUNCTION schemaevo._fetch_batch(seam_id bigint, progress jsonb, batch_size integer) RETURNS jsonb
+CREATE OR REPLACE FUNCTION schemaevo._fetch_batch(it schemaevo._fetch, progress jsonb, batch_size integer) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    it constant record := schemaevo._seam_to_fetch(seam_id);
-    after constant text[] := nullif(schemaevo._strings(progress -> 'after'), '{}');
     name constant text := (it.seam).column_name;
-    actor constant name := schemaevo._acting_role((it.sub).owner, it.relid);
     key constant text[] := schemaevo._row_key(it.relid);
-    relation constant text := (SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || oid::regclass
-                               FROM pg_class WHERE oid = it.relid);
-    parts record;
+    parts constant record := schemaevo._key_sql(it.relid);
     keys text[];
-    answer jsonb;
-    filled bigint;
+    shape jsonb;
+    sent jsonb;
 BEGIN
     IF batch_size IS NULL OR batch_size < 1 THEN
         RAISE EXCEPTION 'batch_size must be at least 1' USING ERRCODE = 'invalid_parameter_value';
-    ELSIF name IS NULL OR key IS NULL OR name = ANY (key)
+    ELSIF name IS NULL OR key IS NULL OR name = ANY (key) OR schemaevo._key_may_differ(it.relid, key)
           OR EXISTS (SELECT FROM pg_inherits JOIN pg_class ON oid = inhrelid
                      WHERE inhparent = it.relid AND NOT relispartition) THEN
         PERFORM schemaevo._raise_unmet(
-            format('seam %s cannot be filled row by row', seam_id),
+            format('seam %s cannot be filled row by row', (it.seam).id),
             'That takes a column''s seam, and a key to find rows by. '
-            'With recopy => true the table is emptied and copied afresh.');
+            'With recopy => true the table is copied afresh, and its present rows are kept in the vault.');
     END IF;
 
-    SELECT string_agg(format('t.%I', k), ', ') AS columns,
-           string_agg(format('t.%I::text', k), ', ') AS texts,
-           string_agg(format('(sent.r ->> %s)::%s', n - 1, format_type(atttypid, atttypmod)), ', ') AS sent,
-           string_agg(format('%L::%s', after[n], format_type(atttypid, atttypmod)), ', ') AS start,
-           -- For the operators of a key whose type is an extension's.
-           'pg_catalog, ' || string_agg(typnamespace::regnamespace::text, ', ') || ', pg_temp' AS path
-    INTO parts
-    FROM (SELECT * FROM unnest(key) WITH ORDINALITY AS u (k, n)
-          JOIN pg_attribute ON attrelid = it.relid AND attname::text = k
-          JOIN pg_type ON oid = atttypid ORDER BY n) AS k;
-
-    -- As the apply worker has them: no ordinary trigger fires, and no row is hidden.
-    PERFORM set_config('session_replication_role', 'replica', true), set_config('row_security', 'off', true);
-    keys := schemaevo._run_as(actor, format(
+    PERFORM schemaevo._write_as_replica();
+    keys := schemaevo._run_as(it.actor, format(
         'SELECT jsonb_build_array(%s) FROM %s AS t WHERE %s ORDER BY %s LIMIT %s FOR NO KEY UPDATE',
-        parts.texts, relation,
-        CASE WHEN after IS NULL THEN 'true' ELSE format('(%s) > (%s)', parts.columns, parts.start) END,
-        parts.columns, batch_size), jsonb_build_object('search_path', parts.path));
+        parts.texts, schemaevo._own_rows(it.relid),
+        CASE WHEN progress ? 'after'
+             THEN format('(%s) > (SELECT %s FROM (VALUES ($1)) AS sent (r))', parts.columns, parts.sent)
+             ELSE 'true' END,
+        parts.columns, batch_size), jsonb_build_object('search_path', parts.path), progress -> 'after');
 
-    answer := (schemaevo._ask(it.sub, format(
-        'SET row_security = off; SELECT jsonb_build_array(%s,'
-        '  ARRAY(SELECT sent.r || jsonb_build_array(t.%I::text) FROM jsonb_array_elements(%L) AS sent (r)'
-        '        JOIN %s AS t ON (%s) = (%s)))::text',
-        schemaevo._shape_expression(it.relid), name, to_jsonb(keys::jsonb[]), it.relid::regclass,
-        parts.columns, parts.sent)))[1];
-    IF answer -> 0 <> progress -> 'shape' THEN
-        RETURN schemaevo._start_fill(it.sub, it.relid);
+    -- Each source answers for the keys that it has.
+    WITH answers AS MATERIALIZED (
+        SELECT sub.name AS subscription, answer
+        FROM unnest(it.subs) AS sub, CAST((schemaevo._ask(sub, format(
+            'SET row_security = off; SELECT jsonb_build_array(%s,'
+            '  ARRAY(SELECT sent.r || jsonb_build_array(%s) FROM jsonb_array_elements(%L) AS sent (r)'
+            '        JOIN %s AS t ON (%s) = (%s)))::text',
+            schemaevo._shape_expression(it.relid), schemaevo._text_sql((it.seam).column_name), to_jsonb(keys::jsonb[]),
+            it.relid::regclass, parts.columns, parts.sent)))[1] AS jsonb) AS answer)
+    SELECT (SELECT jsonb_object_agg(subscription, answer -> 0) FROM answers),
+           (SELECT coalesce(jsonb_agg(DISTINCT r), '[]') FROM answers, jsonb_array_elements(answer -> 1) AS r)
+    INTO shape, sent;
+    IF shape <> progress -> 'shape' THEN
+        RETURN schemaevo._start_fill(it);
     ELSIF keys = '{}' THEN
         PERFORM schemaevo._finish_fetch(it.seam, it.relid);
         RETURN NULL;
+    ELSIF cardinality(it.subs) > 1 AND EXISTS (SELECT FROM jsonb_array_elements(sent) AS r
+                                               GROUP BY r - (-1) HAVING count(*) > 1) THEN
+        PERFORM schemaevo._raise_unmet(
+            format('two sources of table "%s" have different rows with the same key', it.relid::regclass),
+            'With recopy => true the table is copied afresh, with the rows that each publishes.');
     END IF;
 
-    filled := (schemaevo._run_as(actor, format(
-        'WITH done AS (UPDATE %1$s AS t SET %2$I = (sent.r ->> -1)::%3$s FROM jsonb_array_elements($1) AS sent (r)'
-        '              WHERE (%4$s) = (%5$s) AND t.%2$I::text IS DISTINCT FROM sent.r ->> -1 RETURNING 1)'
-        ' SELECT count(*) FROM done',
-        relation, name, (schemaevo._column_facts(it.relid, name)).type, parts.columns, parts.sent),
-        jsonb_build_object('search_path', parts.path), answer -> 1))[1];
-    PERFORM schemaevo._add_rows_filled((it.seam).table_id, seam_id, filled);
+    PERFORM schemaevo._add_rows_filled((it.seam).table_id, (it.seam).id,
+                                       schemaevo._write_by_key(it.actor, it.relid, name, sent));
     RETURN progress || jsonb_build_object('after', keys[cardinality(keys)]::jsonb);
 END
 $$;
@@ -159,60 +158,99 @@ LANGUAGE sql AS $$
                           jsonb_build_object('seam_id', seam.id));
 $$;
 
--- Takes one step towards copying a table afresh. Returns the progress, or null at the end.
--- The server's own first sync is the one copy that lines up with the stream.
-CREATE OR REPLACE FUNCTION schemaevo._recopy(seam_id bigint, progress jsonb) RETURNS jsonb
+-- The sources' definitions of a table and its descendants.
+CREATE OR REPLACE FUNCTION schemaevo._source_definitions(it schemaevo._fetch)
+RETURNS TABLE (sub schemaevo._local_subscription, relid oid, there jsonb) LANGUAGE sql AS $$
+    SELECT sub, relid, there
+    FROM unnest(it.subs) AS sub, jsonb_array_elements(schemaevo._source_catalog(sub) -> 'tables') AS there,
+         to_regclass(there ->> 'table') AS relid
+    WHERE relid IN (SELECT schemaevo._with_descendants(it.relid))
+$$;
+
+-- What is left out here of the sources' columns, in words, or null.
+CREATE OR REPLACE FUNCTION schemaevo._still_left_out(it schemaevo._fetch) RETURNS text
+LANGUAGE sql AS $$
+    SELECT min(schemaevo._left_out(relid, there -> 'columns')) FROM schemaevo._source_definitions(it)
+$$;
+
+-- Raises unless a fresh copy can succeed, and can give the table all its rows.
+CREATE OR REPLACE FUNCTION schemaevo._require_copyable(it schemaevo._fetch) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    it constant record := schemaevo._seam_to_fetch(seam_id);
     tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(it.relid));
-    fresh jsonb;
 BEGIN
-    PERFORM schemaevo._require_applying(it.sub, false);
-    IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (tree) AND srsubstate <> 'r') THEN
-        RETURN progress || '{"waits": true}';
-    END IF;
-    fresh := schemaevo._start_fill(it.sub, it.relid);
-    IF fresh -> 'shape' <> progress -> 'shape' THEN
-        RETURN fresh;
-    ELSIF progress ? 'is_emptied' THEN
-        PERFORM schemaevo._finish_fetch(s, member)
-        FROM unnest(tree) AS member
-        JOIN schemaevo._table AS t ON t.name = schemaevo._name_of(member)
-        JOIN schemaevo._seam_entries AS s ON s.table_id = t.id
-        WHERE s.status = 'open' AND s.hidden_by IS NULL AND (s.id = seam_id OR s.cause = 'replication')
-          AND (schemaevo._column_facts(member, s.column_name)).is_generated IS NOT TRUE;
-        RETURN NULL;
-    END IF;
-
-    IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (tree) AND srsubid <> (it.sub).oid)
-       OR EXISTS (SELECT FROM schemaevo._kept_entries WHERE table_id = (it.seam).table_id AND retired_as IS NOT NULL
-                     AND retired_as NOT IN (SELECT column_name FROM schemaevo._leftover
-                                            WHERE table_id = (it.seam).table_id AND is_sent)) THEN
-        PERFORM schemaevo._raise_unmet(
-            format('table "%s" holds data that a fresh copy would not bring back', it.relid::regclass),
-            'It has a second subscription, or a retired column that the source no longer sends.');
-    END IF;
     PERFORM schemaevo._raise_unmet(format('no copy gives table "%s" the rows of "%s"', it.relid::regclass, child),
-                             'Make that a child or a partition of it first, as it is on the source.')
-    FROM unnest(schemaevo._ask(it.sub, format(
+                                   'Make that a child or a partition of it first, as it is on the source.')
+    FROM unnest(it.subs) AS sub, unnest(schemaevo._ask(sub, format(
         'SELECT (pg_identify_object(''pg_class''::regclass, inhrelid, 0)).identity FROM pg_inherits'
         ' WHERE inhparent = to_regclass(%L)', schemaevo._name_of(it.relid)))) AS child
-    WHERE schemaevo._is_subscribed((it.sub).oid, to_regclass(child)) AND to_regclass(child) <> ALL (tree);
-    -- Before anything is lost, see that the source lets this role copy the table.
-    PERFORM schemaevo._ask(it.sub, format('SELECT ''''::text FROM %s LIMIT 0', srrelid::regclass))
-    FROM pg_subscription_rel WHERE srrelid = ANY (tree);
+    WHERE schemaevo._is_subscribed(sub.oid, to_regclass(child)) AND to_regclass(child) <> ALL (tree);
 
-    PERFORM schemaevo._run_as(schemaevo._acting_role((it.sub).owner, it.relid),
-                              format('TRUNCATE %s', it.relid::regclass));
-    PERFORM schemaevo._set_table_state(srsubid, srrelid, 'i') FROM pg_subscription_rel AS r
-    WHERE srrelid = ANY (tree) AND NOT EXISTS (
-        SELECT FROM pg_subscription_rel AS below
-        JOIN pg_partition_tree(r.srrelid) AS t ON t.relid = below.srrelid AND t.level > 0);
-    -- A running worker never looks again at a table that it has seen ready.
-    PERFORM pg_terminate_backend(pid, 5000) FROM pg_stat_subscription
-    WHERE subid = (it.sub).oid AND relid IS NULL;
-    RETURN progress || '{"is_emptied": true}';
+    -- The source must let this role copy the table.
+    PERFORM schemaevo._ask(sub, format('SELECT ''''::text FROM %s LIMIT 0', srrelid::regclass))
+    FROM unnest(it.subs) AS sub JOIN pg_subscription_rel ON srsubid = sub.oid WHERE srrelid = ANY (tree);
+
+    PERFORM schemaevo._raise_unmet(format('table "%s" could not take a fresh copy: %s', d.table_name,
+                                          concat_ws(': ', quote_ident(d.column_name), d.difference)),
+                                   coalesce('Mend that first: ' || d.fix, 'Mend that first.'))
+    FROM schemaevo._source_definitions(it) AS s, schemaevo._table_differences(s.sub, s.there) AS d
+    WHERE d.effect = 'stops rows' AND d.kind NOT IN ('key', 'replica identity');
+END
+$$;
+
+-- For _start_copy(): the columns that no source sends, of each table whose rows can be found again by key.
+CREATE OR REPLACE FUNCTION schemaevo._columns_to_carry(it schemaevo._fetch) RETURNS jsonb
+LANGUAGE sql AS $$
+    WITH sent AS MATERIALIZED (
+        SELECT s.relid, c ->> 'name' AS name
+        FROM schemaevo._source_definitions(it) AS s, jsonb_array_elements(s.there -> 'columns') AS c
+        WHERE c -> 'is_sent' = 'true')
+    SELECT coalesce(jsonb_object_agg(t, ARRAY(
+        SELECT attname FROM pg_attribute
+        WHERE attrelid = t AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+          AND attname::text NOT IN (SELECT name FROM sent WHERE relid IN (SELECT schemaevo._with_descendants(t)))
+        ORDER BY attnum)), '{}')
+    FROM schemaevo._with_descendants(it.relid) AS t JOIN pg_class AS c ON c.oid = t, schemaevo._row_key(t) AS key
+    WHERE (t = it.relid OR NOT c.relispartition)
+      AND key <@ ARRAY(SELECT name FROM sent) AND NOT schemaevo._key_may_differ(t, key)
+$$;
+
+-- Takes one step towards copying a table afresh. Returns the progress, or null at the end.
+CREATE OR REPLACE FUNCTION schemaevo._recopy(it schemaevo._fetch, progress jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(it.relid));
+    statement constant text := format('CALL schemaevo.backfill_from_source(%s, recopy => true)', (it.seam).id);
+    fresh jsonb;
+    left_out text;
+BEGIN
+    IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = ANY (tree) AND srsubstate <> 'r') THEN
+        -- An apply that was failing on this table gets the time of two retries to show that it no longer is.
+        PERFORM schemaevo._require_applying(sub, true) FROM unnest(it.subs) AS sub
+        WHERE (progress ? 'is_behind' AND clock_timestamp() < (progress ->> 'emptied_at')::timestamptz
+                                          + 2 * schemaevo._retry_interval() + interval '10s') IS NOT TRUE;
+        RETURN progress || '{"waits": true}';
+    END IF;
+    PERFORM schemaevo._carry_over(it.actor, it.relid, statement);
+
+    fresh := schemaevo._start_fill(it);
+    IF fresh -> 'shape' <> progress -> 'shape' OR progress ? 'is_behind' AND EXISTS (
+        SELECT FROM schemaevo._received
+        WHERE received_at > (progress ->> 'emptied_at')::timestamptz AND to_regclass(nullif(table_name, '')) = ANY (tree))
+    THEN
+        RETURN fresh;
+    ELSIF NOT progress ? 'emptied_at' THEN
+        PERFORM schemaevo._require_applying(sub, false) FROM unnest(it.subs) AS sub WHERE NOT progress ? 'is_behind';
+        PERFORM schemaevo._require_copyable(it);
+        PERFORM schemaevo._start_copy(it.actor, it.relid, schemaevo._columns_to_carry(it), statement);
+        RETURN progress || jsonb_build_object('emptied_at', clock_timestamp());
+    END IF;
+
+    left_out := schemaevo._still_left_out(it);
+    PERFORM schemaevo._finish_fetch(it.seam, it.relid) WHERE (it.seam).cause <> 'replication';
+    PERFORM schemaevo._finish_fetch(seam, holder) FROM schemaevo._seams_closed_by_copy(it.relid);
+    PERFORM schemaevo._open_left_out(it.relid, left_out);
+    RETURN NULL;
 END
 $$;
 
@@ -222,23 +260,38 @@ CREATE OR REPLACE FUNCTION schemaevo._backfill_from_source_step(seam_id bigint, 
                                                                 recopy boolean)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    it constant record := schemaevo._seam_to_fetch(seam_id);
+    it constant schemaevo._fetch := schemaevo._seam_to_fetch(seam_id);
+    behind constant schemaevo._local_subscription[] := ARRAY(
+        SELECT sub FROM unnest(it.subs) AS sub
+        WHERE schemaevo._reached_lsn(sub) < (progress -> 'lsn' ->> sub.name)::pg_lsn);
 BEGIN
     IF progress IS NULL THEN
-        RETURN schemaevo._start_fill(it.sub, it.relid);
-    ELSIF schemaevo._reached_lsn(it.sub) < (progress ->> 'lsn')::pg_lsn THEN
-        PERFORM schemaevo._require_applying(it.sub, true);
+        RETURN schemaevo._start_fill(it);
+    -- If no difference explains why apply fails, it may be for the very rows that a copy replaces.
+    ELSIF recopy AND (SELECT bool_and((h.cause = 'apply' AND NOT h.facts @? '$.differences[*] ? (@.kind != "truncate")') IS TRUE)
+                      FROM unnest(behind) AS sub, schemaevo._health_of(sub) AS h) THEN
+        progress := progress || '{"is_behind": true}';
+    ELSIF behind <> '{}' THEN
+        PERFORM schemaevo._require_applying(sub, false) FROM unnest(behind) AS sub;
         RETURN progress || '{"waits": true}';
     END IF;
     progress := progress - '{lsn, waits}'::text[];
-    RETURN CASE WHEN recopy THEN schemaevo._recopy(seam_id, progress)
-                ELSE schemaevo._fetch_batch(seam_id, progress, batch_size) END;
+
+    IF schemaevo._is_left_out((it.seam).reason) AND NOT progress ? 'emptied_at' THEN
+        PERFORM schemaevo._raise_unmet(
+            format('table "%s" still lacks %s, which no copy can give it', it.relid::regclass, lacking),
+            'Add that by hand, as the source has it, and call this again. To do without it, call schemaevo.waive_seam().')
+        FROM schemaevo._still_left_out(it) AS lacking WHERE lacking IS NOT NULL;
+        PERFORM schemaevo._finish_fetch(it.seam, it.relid);
+        RETURN NULL;
+    END IF;
+    RETURN CASE WHEN recopy THEN schemaevo._recopy(it, progress) ELSE schemaevo._fetch_batch(it, progress, batch_size) END;
 END
 $$;
 
 CREATE OR REPLACE FUNCTION schemaevo.backfill_from_source_step(seam_id bigint, progress jsonb, batch_size integer,
                                                                recopy boolean)
-    RETURNS jsonb LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_for_admins';
+    RETURNS jsonb LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_for_admins';
 COMMENT ON FUNCTION schemaevo.backfill_from_source_step IS
     'one transaction''s worth of backfill_from_source, which is the one to call';
 

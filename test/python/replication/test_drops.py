@@ -175,16 +175,6 @@ def test_table_without_a_key_is_copied_afresh(pair):
     assert "r" not in dict(pair.target.open_seams())
 
 
-def test_new_key_over_values_that_only_the_source_has(pair):
-    link = keyless_link(pair)
-    pair.source.sql("ALTER TABLE item ADD k serial PRIMARY KEY", "app")
-    link.waits("do not fit its new key")
-    pair.target.sql("TRUNCATE item")
-    link.sync()
-    pair.target.fill_from_source("k", ", recopy => true")
-    link.agree()
-
-
 def test_key_column_and_what_cascades(pair):
     link = pair.link(schema=ITEM + "; ALTER TABLE item ADD g int"
                      " GENERATED ALWAYS AS (id + 1) STORED")

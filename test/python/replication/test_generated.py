@@ -55,3 +55,25 @@ def test_published_generated_column_arrives_as_a_plain_one(newest):
             assert pair.target.open_seams() == [("total", "replication")]
             pair.target.fill_from_source("total")
             link.agree()
+
+
+def test_virtual_column_stays_one_where_it_can(newest, servers):
+    for target in (newest[1], servers[1]):
+        with Pair(newest[0], target) as pair:
+            link = pair.link()
+            pair.source.migrate(TOTAL.replace("STORED", "VIRTUAL")
+                                + "; UPDATE item SET qty = 0 WHERE id = 1")
+            link.agree()
+            assert pair.target.open_seams() == []
+            is_new = pair.target.value(
+                "SELECT current_setting('server_version_num')::int >= 180000")
+            assert pair.target.value(
+                "SELECT attgenerated FROM pg_attribute WHERE attname = 'total'"
+                " AND attrelid = 'item'::regclass") == ("v" if is_new else "s")
+
+            # Stored, this one would have to be computed for every row.
+            pair.source.migrate("ALTER TABLE item ADD share int"
+                                " GENERATED ALWAYS AS (100 / qty) VIRTUAL")
+            link.sync()
+            assert pair.target.open_seams() == (
+                [] if is_new else [(None, "replication")])

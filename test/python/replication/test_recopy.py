@@ -1,0 +1,209 @@
+"""A fresh copy loses nothing, in its own table or in those around it."""
+
+import pytest
+
+from support.pipeline import ITEM, Link
+from support.session import raises
+
+pytestmark = pytest.mark.slow
+
+RECOPY = ", recopy => true"
+# The target's own: item references maker, and sale references item.
+AROUND = """
+    CREATE TABLE maker (name text PRIMARY KEY);
+    INSERT INTO maker VALUES ('mug'), ('pot');
+    ALTER TABLE item ADD FOREIGN KEY (name) REFERENCES maker, ADD UNIQUE (qty);
+    CREATE TABLE sale (qty int REFERENCES item (qty) ON DELETE CASCADE);
+    INSERT INTO sale VALUES (10), (20)"""
+KEYLESS = (ITEM.replace("PRIMARY KEY", "")
+           + "; ALTER TABLE item REPLICA IDENTITY FULL")
+MASK = ("CREATE FUNCTION mask(int) RETURNS text IMMUTABLE"
+        " LANGUAGE sql RETURN 'k' || $1")
+
+
+def surrounded(pair, schema=ITEM):
+    for side in (pair.source, pair.target):
+        side.migrate(schema)
+    link = pair.link(schema="")
+    pair.target.migrate(AROUND)
+    return link
+
+
+def assert_surroundings(pair):
+    assert pair.target.sql("TABLE sale") == [(10,), (20,)]
+    assert len(pair.target.sql("TABLE maker")) == 2
+    assert pair.target.value("SELECT count(*) FROM pg_constraint"
+                             " WHERE contype = 'f' AND convalidated") == 2
+
+
+def miss_rows(link, script="INSERT INTO item VALUES (3, 'tea', 30)"):
+    link.source.sql(f"ALTER PUBLICATION {link.name} DROP TABLE item")
+    link.source.sql(script)
+    link.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE item")
+    link.sync()
+    assert (None, "replication") in link.target.open_seams()
+
+
+def kept_rows(target, kind="table"):
+    return [row for row, in target.sql(
+        "SELECT r FROM schemaevo.kept, schemaevo.kept_rows(id) AS r"
+        f" WHERE kind = '{kind}' ORDER BY 1")]
+
+
+def test_recopy_under_foreign_keys_keeps_what_only_the_target_had(pair):
+    link = surrounded(pair)
+    pair.source.migrate("ALTER TABLE item ADD old text DEFAULT 'was'")
+    pair.source.migrate("ALTER TABLE item DROP old")
+    pair.source.sql("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
+    link.sync()
+    pair.target.migrate("""
+        ALTER TABLE item ADD note text, ADD n int GENERATED ALWAYS AS IDENTITY;
+        UPDATE item SET note = 'of ' || name;
+        INSERT INTO item (id, name, qty) VALUES (9, 'mug', 90)""")
+    own = "SELECT id, old, note, n FROM item WHERE id < 3 ORDER BY id"
+    before = pair.target.sql(own)
+    miss_rows(link)
+    with raises("55000", "row by row"):
+        pair.target.fill_from_source("")
+    pair.target.fill_from_source("", RECOPY)
+
+    link.agree("(SELECT id, name, qty FROM item)")
+    assert pair.target.sql(own) == before and before[0][1] == "was"
+    assert [row["id"] for row in kept_rows(pair.target)] == [1, 2, 9]
+    assert (None, "replication") not in pair.target.open_seams()
+    assert_surroundings(pair)
+    with raises("SE003"):
+        pair.target.sql("UPDATE item SET old = 'new'", "app")
+
+    entry = pair.target.value(
+        "SELECT substring(value, 'entry (\\d+)') FROM schemaevo.status()"
+        " WHERE item = 'copied afresh'")
+    pair.target.sql(f"SELECT schemaevo.purge({entry}, 'test')")
+    assert not pair.target.sql(
+        "SELECT FROM schemaevo.status() WHERE item = 'copied afresh'")
+
+
+def test_recopy_of_the_rows_that_stop_the_subscription(pair):
+    link = surrounded(pair)
+    miss_rows(link, "DELETE FROM item WHERE id = 2")
+    pair.target.migrate("ALTER TABLE item DROP CONSTRAINT item_qty_key CASCADE")
+    pair.source.sql("INSERT INTO item VALUES (2, 'pot', 22)")
+    link.waits("failing since")
+    pair.target.fill_from_source("", RECOPY)
+    link.agree()
+    assert pair.target.open_seams() == []
+
+
+def test_recopy_refuses_before_it_empties_anything(pair):
+    link = surrounded(pair)
+    miss_rows(link)
+    pair.target.migrate("""
+        CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN DELETE FROM public.sale; RETURN NULL; END';
+        CREATE TRIGGER tidy AFTER DELETE ON item EXECUTE FUNCTION tidy();
+        ALTER TABLE item ENABLE REPLICA TRIGGER tidy, ADD own int DEFAULT 1;
+        ALTER TABLE item ALTER own SET NOT NULL, ALTER own DROP DEFAULT""")
+    for problem, start in [("could not take a fresh copy", "first: "),
+                           ("would fire trigger", "Run ")]:
+        with raises("55000", problem) as caught:
+            pair.target.fill_from_source("", RECOPY)
+        assert len(pair.target.rows()) == 2
+        hint = caught.text.split("HINT:")[1].splitlines()[0]
+        pair.target.migrate(hint.split(start)[1].split(" first,")[0])
+    pair.target.fill_from_source("", RECOPY)
+    link.agree("(SELECT id, name, qty FROM item)")
+    assert_surroundings(pair)
+
+
+@pytest.mark.parametrize("change", [
+    "ADD k serial PRIMARY KEY",
+    "ADD k uuid NOT NULL DEFAULT gen_random_uuid();"
+    "CREATE UNIQUE INDEX by_k ON item (k);"
+    "ALTER TABLE item REPLICA IDENTITY USING INDEX by_k"],
+    ids=["key", "identity"])
+def test_new_key_over_values_that_only_the_source_has(pair, change):
+    link = surrounded(pair, KEYLESS)
+    pair.target.sql("SELECT schemaevo.set_policy('change_key', 'allow')")
+    pair.source.migrate(f"ALTER TABLE item {change};"
+                        "INSERT INTO item VALUES (3, 'tea', 30);"
+                        "UPDATE item SET name = 'jug' WHERE id = 1")
+    link.agree()
+    assert "replication" not in dict(pair.target.open_seams()).values()
+    assert [row["name"] for row in kept_rows(pair.target)] == ["mug", "pot"]
+    assert_surroundings(pair)
+    pair.source.sql("DELETE FROM item WHERE id = 3")
+    link.agree()
+
+
+def test_key_that_is_converted_by_a_function_of_the_source_s(pair):
+    link = surrounded(pair)
+    pair.source.migrate("ALTER TABLE item ADD old text DEFAULT 'was'")
+    pair.source.migrate("ALTER TABLE item DROP old")
+    pair.source.sql("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
+    pair.source.migrate(f"{MASK}; ALTER TABLE item ALTER id TYPE text USING"
+                        " mask(id); UPDATE item SET name = 'jug' WHERE qty = 10")
+    link.held("convert_type")
+    assert len(pair.target.rows()) == 2
+    link.approve("convert_type")
+    link.agree()
+    assert "replication" not in dict(pair.target.open_seams()).values()
+    assert kept_rows(pair.target, "column") == [
+        {"id": 1, "old": "was"}, {"id": 2, "old": "was"}]
+    assert_surroundings(pair)
+
+
+def test_key_that_a_foreign_key_of_the_target_s_holds_on_to(pair):
+    link = pair.link()
+    pair.target.migrate("CREATE TABLE sale (id int REFERENCES item);"
+                        "INSERT INTO sale VALUES (1)")
+    pair.source.migrate(
+        f"{MASK}; ALTER TABLE item ALTER id TYPE text USING mask(id)")
+    link.approve("convert_type")
+    link.waits("DROP CONSTRAINT")
+    pair.target.migrate(link.status().split("Run ")[1].split(", and")[0])
+    link.agree()
+    assert pair.target.sql("TABLE sale") == [(1,)]
+
+
+def test_row_of_the_target_s_own_that_does_not_fit_a_new_key(pair):
+    link = surrounded(pair, KEYLESS)
+    pair.target.sql("INSERT INTO item VALUES (1, 'mug', 11)")
+    pair.source.migrate("ALTER TABLE item ADD PRIMARY KEY (id)")
+    link.waits("Mend or delete the rows here")
+    pair.target.sql("DELETE FROM item WHERE qty = 11")
+    link.agree()
+    assert_surroundings(pair)
+
+
+@pytest.mark.parametrize("options", ["", RECOPY])
+def test_table_that_two_sources_feed(pair, servers, options):
+    link = pair.link()
+    shard = pair.database(servers[0])
+    shard.sql(f"{ITEM}; INSERT INTO item VALUES (3, 'tea', 30)", "app")
+    other = Link(shard, pair.target).publish("FOR TABLE item").subscribe()
+    other.sync()
+    for source in (pair.source, shard):
+        source.migrate("ALTER TABLE item ADD r float8 DEFAULT random()")
+    link.sync()
+    other.sync()
+    with raises("55000", "is not followed"):
+        pair.target.fill_from_source("r", options)
+    other.follow()
+    pair.target.fill_from_source("r", options)
+    assert pair.target.open_seams() == []
+    assert sorted(pair.target.rows(), key=str) == sorted(
+        pair.source.rows() + shard.rows(), key=str)
+
+
+def test_recopy_in_the_middle_of_a_chain(pair, servers):
+    pair.target.sql("SET schemaevo.allow_all_tables = on")
+    link = pair.link()
+    last = pair.database(servers[0])
+    last.sql(ITEM, "app")
+    onward = Link(pair.target, last).publish("FOR ALL TABLES")
+    onward.subscribe().follow().sync()
+    miss_rows(link)
+    pair.target.fill_from_source("", RECOPY)
+    link.agree()
+    onward.agree()
+    assert last.open_seams() == []
