@@ -19,22 +19,26 @@ LANGUAGE sql AS $$
     ON CONFLICT DO NOTHING;
 $$;
 
--- Frees the name of a type that the source's tables have done with, if only dropped
--- columns and archived tables still use it here. Its drop is not carried.
-CREATE OR REPLACE FUNCTION schemaevo._set_enum_aside(d schemaevo._delivery, type regtype) RETURNS void
+-- Frees the name of a type that came from the source, if only dropped columns, archived tables and copies
+-- still use it here. Its drop is not carried, nor is any change to it while no published column has it.
+CREATE OR REPLACE FUNCTION schemaevo._set_type_aside(d schemaevo._delivery, type regtype) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._run_as(d.role_name, format('ALTER TYPE %s RENAME TO %I',
                                                  type, schemaevo._name_aside(d, t.typname)))
     FROM pg_type AS t
-    WHERE t.oid = type AND t.oid IN (SELECT e.type FROM schemaevo._followed_enum AS e)
+    WHERE t.oid = type
+      AND (t.oid IN (SELECT e.type FROM schemaevo._followed_enum AS e)
+           OR schemaevo._is_copy(t.tableoid, t.oid, d.subscription))
       AND pg_has_role(d.role_name, t.typowner, 'USAGE')
       AND NOT EXISTS (
           SELECT FROM pg_depend AS use
           LEFT JOIN pg_class AS c ON use.classid = 'pg_class'::regclass AND c.oid = use.objid
-          WHERE use.refclassid = 'pg_type'::regclass AND use.refobjid IN (t.oid, t.typarray) AND use.deptype = 'n'
-            AND CASE WHEN c.relnamespace = 'schemaevo_vault'::regnamespace THEN false
+          WHERE use.refclassid = 'pg_type'::regclass AND use.refobjid IN (SELECT schemaevo._types_made_of(t.oid))
+            AND use.deptype = 'n'
+            AND CASE WHEN c.relnamespace = 'schemaevo_vault'::regnamespace OR c.relkind = 'c' THEN false
                      WHEN c.relkind IN ('r', 'p') THEN NOT schemaevo._is_retired(c.oid, use.objsubid::smallint)
-                     ELSE true END)
+                     WHEN use.classid = 'pg_type'::regclass THEN false
+                     ELSE (SELECT NOT schemaevo._is_copy(classid, objid) FROM schemaevo._dependent(use)) END)
 $$;
 
 -- Makes the enum type of a column, or gives the one of that name all its labels.
@@ -51,7 +55,7 @@ DECLARE
 BEGIN
     PERFORM schemaevo._provide_schema(d, name[1]);
     IF labels <> ARRAY(SELECT l FROM unnest(present) AS l WHERE l = ANY (labels)) THEN
-        PERFORM schemaevo._set_enum_aside(d, to_regtype(qualified));
+        PERFORM schemaevo._set_type_aside(d, to_regtype(qualified));
     END IF;
     SELECT * INTO type FROM pg_type WHERE oid = to_regtype(qualified);
     IF NOT FOUND THEN
@@ -120,10 +124,11 @@ BEGIN
             PERFORM schemaevo._provide_enum(d, part);
             CONTINUE;
         END IF;
-        -- The source may have dropped the type that this one is a copy of, and made another.
-        PERFORM schemaevo._set_enum_aside(d, type) FROM to_regtype(part ->> 'type') AS type
-        WHERE schemaevo._create_type_statement(jsonb_strip_nulls(schemaevo._describe_types(type, -1) -> -1))
-              <> schemaevo._create_type_statement(part);
+        PERFORM schemaevo._set_type_aside(d, type)
+        FROM to_regtype(part ->> 'type') AS type, jsonb_strip_nulls(schemaevo._describe_types(type, -1) -> -1) AS here
+        WHERE schemaevo._create_type_statement(here) <> schemaevo._create_type_statement(part)
+           OR here ? 'not_null' AND NOT part ? 'not_null'
+           OR EXISTS (SELECT FROM jsonb_array_elements(here -> 'checks') AS c WHERE NOT schemaevo._has_check(part, c));
         IF to_regtype(part ->> 'type') IS NULL THEN
             PERFORM schemaevo._provide_schema(d, (parse_ident(part ->> 'type'))[1]);
             PERFORM schemaevo._run_as(d.role_name, schemaevo._create_type_statement(part));
@@ -183,7 +188,7 @@ BEGIN
     END IF;
 
     PERFORM schemaevo._provide_schema(d, name[1]);
-    PERFORM schemaevo._set_enum_aside(d, to_regtype(qualified));
+    PERFORM schemaevo._set_type_aside(d, to_regtype(qualified));
     IF type.typnamespace <> quote_ident(name[1])::regnamespace THEN
         PERFORM schemaevo._run_as(d.role_name, format('ALTER TYPE %s SET SCHEMA %I', type.oid::regtype, name[1]));
     END IF;

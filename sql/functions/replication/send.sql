@@ -6,7 +6,8 @@ CREATE OR REPLACE FUNCTION schemaevo._send(publication text, seed uuid, tables t
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM schemaevo._include_outbox(publication);
-    PERFORM schemaevo._pipeline_post(publication, jsonb_strip_nulls(body) || jsonb_build_object(
+    PERFORM schemaevo._pipeline_post(publication, jsonb_strip_nulls(body || schemaevo._computing_context(body))
+                                                  || jsonb_build_object(
         'format', schemaevo._pipeline_format(),
         'id', encode(substr(sha256(textsend(seed::text || body::text)), 1, 16), 'hex')::uuid,
         'lsn', pg_current_wal_insert_lsn(),
@@ -210,8 +211,7 @@ BEGIN
                     ELSE jsonb_agg(body) -> 0
                END ||
                CASE WHEN operation IN ('widen_type', 'narrow_type', 'convert_type', 'replace_column') THEN
-                        jsonb_build_object('settings', settings - 'search_path',
-                                           'locale', schemaevo._database_locale())
+                        jsonb_build_object('settings', settings - 'search_path')
                     ELSE '{}'
                END AS body
         FROM part
@@ -337,9 +337,9 @@ BEGIN
 END
 $$;
 
--- The columns of a type, or of arrays, domains, ranges and composites that are made of it.
-CREATE OR REPLACE FUNCTION schemaevo._columns_of_type(type oid) RETURNS TABLE (relid oid, name text)
-LANGUAGE sql STABLE AS $$
+-- A type, and the arrays, domains, ranges and composites that are made of it, at any depth.
+CREATE OR REPLACE FUNCTION schemaevo._types_made_of(type oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 3 AS $$
     WITH RECURSIVE layer (oid) AS (
         SELECT type
         UNION
@@ -347,9 +347,15 @@ LANGUAGE sql STABLE AS $$
         FROM layer JOIN pg_depend AS d ON d.refclassid = 'pg_type'::regclass AND d.refobjid = layer.oid
         LEFT JOIN pg_class AS c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid AND c.relkind = 'c'
         WHERE d.classid = 'pg_type'::regclass OR c.oid IS NOT NULL)
-    SELECT a.attrelid, a.attname::text
-    FROM layer JOIN pg_attribute AS a ON a.atttypid = layer.oid AND NOT a.attisdropped
-    WHERE schemaevo._is_replicable(a.attrelid) AND a.attinhcount = 0
+    SELECT oid FROM layer
+$$;
+
+-- The columns of those types, but for inherited ones.
+CREATE OR REPLACE FUNCTION schemaevo._columns_of_type(type oid) RETURNS TABLE (relid oid, name text)
+LANGUAGE sql STABLE AS $$
+    SELECT attrelid, attname::text FROM pg_attribute
+    WHERE atttypid IN (SELECT schemaevo._types_made_of(type)) AND attinhcount = 0 AND NOT attisdropped
+      AND schemaevo._is_replicable(attrelid)
 $$;
 
 -- Sends rename_type or rename_constraint, if the object is a type, a constraint or an index.

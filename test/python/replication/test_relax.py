@@ -235,6 +235,17 @@ def test_a_new_column_brings_its_types(pair):
     assert stoppers(link) == []
 
 
+@pytest.mark.parametrize("type_, change, value", [
+    (DOMAIN + "CREATE TYPE t AS (x d)", "DOMAIN d DROP CONSTRAINT c", "(0)"),
+    ("CREATE TYPE t AS (x int)", "TYPE t ADD ATTRIBUTE y int", "(1,2)"),
+    ("CREATE TYPE t AS ENUM ('a')", "TYPE t ADD VALUE 'b'", "b")])
+def test_a_type_that_changed_while_no_column_had_it(pair, type_, change, value):
+    link = pair.link(schema=f"{T.format('int')} {type_}", rows=ZERO)
+    pair.source.sql(f"ALTER {change}", "app")
+    relaxes(link, f"ALTER TABLE item ADD b t; UPDATE item SET b = '{value}'",
+            "SELECT")
+
+
 def test_a_type_of_the_same_name_and_another_shape_is_waited_for(pair):
     link = pair.link()
     pair.target.sql("CREATE TYPE c AS (y int, x int)", "app")
