@@ -265,7 +265,7 @@ BEGIN
             derived := schemaevo._derived_columns(target);
             PERFORM schemaevo._note_missed_rows(d);
             PERFORM schemaevo._note_enums(target);
-            PERFORM schemaevo._drop_copies_over_new_types(d);
+            PERFORM schemaevo._clear_way(d);
             result := schemaevo._dispatch(d);
             PERFORM schemaevo._note_ungenerated(target, derived);
             PERFORM schemaevo._note_divergence(target, c, uncertainty)
