@@ -122,7 +122,8 @@ BEGIN
     PERFORM schemaevo._remember(sub, r.source_oid, coalesce(
         tables -> r.source_oid::text, r.was || '{"is_absent": true}'))
     FROM schemaevo._remembered(sub) AS r
-    WHERE r.relid NOT IN (
+    WHERE (NOT tables ? r.source_oid::text OR schemaevo._is_within_reach(sub.oid, r.relid))
+      AND r.relid NOT IN (
         SELECT schemaevo._with_descendants(busy.relid)
         FROM schemaevo._remembered(sub) AS busy JOIN schemaevo._plain_step AS s USING (source_oid)
         WHERE s.plain_id = sub.plain_id);
@@ -206,6 +207,17 @@ BEGIN
 END
 $$;
 
+-- The steps that are due, and need no other first. A change of type would make an approval of a rename stale.
+CREATE OR REPLACE FUNCTION schemaevo._ready_steps(sub schemaevo._local_subscription) RETURNS SETOF schemaevo._plain_step
+LANGUAGE sql STABLE AS $$
+    SELECT * FROM schemaevo._plain_step AS s
+    WHERE plain_id = sub.plain_id AND is_due AND NOT step @> '{"is_blocked": true}'
+      AND NOT (step @> '{"message": {"operation": "rename_column"}}' AND EXISTS (
+          SELECT FROM schemaevo._plain_step AS other
+          WHERE (other.plain_id, other.source_oid, other.step -> 'number') = (s.plain_id, s.source_oid, s.step -> 'number')
+            AND other.is_due AND other.step #>> '{about, 0}' = 'retype'))
+$$;
+
 -- The signatures of the steps that can be taken now, in order.
 CREATE OR REPLACE FUNCTION schemaevo._due_steps(subscription oid, is_resuming boolean) RETURNS SETOF text
 LANGUAGE plpgsql SET jit = off AS $$
@@ -214,9 +226,7 @@ DECLARE
     is_failing boolean;
 BEGIN
     -- What is new and can be done at once is not kept waiting.
-    IF NOT EXISTS (SELECT FROM schemaevo._plain_step
-                   WHERE plain_id = sub.plain_id AND is_due AND failure IS NULL AND NOT step @> '{"is_blocked": true}')
-    THEN
+    IF NOT EXISTS (SELECT FROM schemaevo._ready_steps(sub) WHERE failure IS NULL) THEN
         is_failing := schemaevo._await_apply(subscription, lsn, is_resuming)
                       FROM schemaevo._plain_source WHERE id = sub.plain_id;
         sub := schemaevo._plain_subscription(subscription);
@@ -232,8 +242,7 @@ BEGIN
     END IF;
 
     RETURN QUERY
-    SELECT signature::text COLLATE "default" FROM schemaevo._plain_step
-    WHERE plain_id = sub.plain_id AND is_due AND NOT step @> '{"is_blocked": true}'
+    SELECT signature::text COLLATE "default" FROM schemaevo._ready_steps(sub)
     ORDER BY schemaevo._step_place(step), coalesce(step -> 'rank', '0'), source_oid, step -> 'number';
 END
 $$;
@@ -279,7 +288,7 @@ BEGIN
     ELSIF is_made THEN
         was := (step -> 'created') || '{"is_new_here": true, "partitions": []}';
     ELSIF created IS NOT NULL THEN
-        was := schemaevo._match_by_names(created, step -> 'created', NULL);
+        was := schemaevo._match_by_names(created, step -> 'created', NULL) || '{"was_offered": true}';
     ELSIF step ? 'partition' THEN
         was := jsonb_set(was, '{partitions}', (was -> 'partitions') || (step -> 'partition'));
     ELSIF step ? 'table' THEN
@@ -348,7 +357,8 @@ BEGIN
     PERFORM schemaevo._spread_divergence(relid, name, value)
     FROM jsonb_each_text(doubts),
          coalesce(CASE WHEN key <> '' THEN s.step #>> '{column, name}' END, nullif(key, '')) AS name
-    WHERE name IS NULL OR (schemaevo._column_facts(relid, name)).type IS NOT NULL;
+    WHERE (name IS NULL OR (schemaevo._column_facts(relid, name)).type IS NOT NULL)
+      AND schemaevo._is_within_reach(sub.oid, relid);
     PERFORM schemaevo._remember_step(sub, s.source_oid, s.step, relid IS NULL AND s.step ? 'created');
 END
 $$;

@@ -2,6 +2,13 @@
 --
 -- _plain_table has each table's definition as far as the target has followed it.
 -- So its names are those here, and its OID and column numbers are the source's.
+-- Until the table has caught up, it can have these members too:
+--   is_absent     it has left the publication
+--   is_new_here   a step has just created it
+--   was_offered   a step has tried to subscribe to it, which is not tried again
+--   guess         on a table or a column that was matched with one of another name
+--   is_own        on a column that is only here, and is not to be dropped
+-- A stand-in has a negative OID or number; see catch_up_stream.sql.
 
 -- What tells how a table has changed between two readings. Like the other _describe
 -- functions it runs on the source, and _plain_catalog() fills in the partitions.
@@ -15,6 +22,7 @@ LANGUAGE sql STABLE AS $$
         WHERE c.oid IN (SELECT relid UNION SELECT a.relid FROM pg_partition_ancestors(relid) AS a))
     SELECT jsonb_build_object(
         'files', (SELECT jsonb_object_agg(oid, relfilenode) FROM leaf),
+        'last_number', (SELECT relnatts FROM pg_class WHERE oid = relid),
         'parent_oids', ARRAY(SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = relid ORDER BY inhseqno),
         'numbers', (
             SELECT jsonb_object_agg(a.attnum, jsonb_build_object(
@@ -74,7 +82,7 @@ BEGIN
             'identity_numbers', schemaevo._numbers_of(t, t -> 'identity_columns'),
             'listings', ARRAY(SELECT l - 'publication' FROM jsonb_array_elements(t -> 'listings') AS l
                               WHERE l ->> 'publication' = ANY (sub.publications)))), '{}')
-        FROM jsonb_array_elements((catalog -> 'parents') || (catalog -> 'tables')) AS t));
+        FROM jsonb_array_elements((catalog -> 'parents') || (catalog -> 'tables')) AS t WHERE (t -> 'oid')::bigint > 0));
 END
 $$;
 
@@ -122,7 +130,9 @@ DECLARE
     twin jsonb;
     was jsonb;
 BEGIN
-    FOR own IN SELECT c FROM jsonb_array_elements(here -> 'columns') AS c WHERE NOT c ? 'is_retired' LOOP
+    FOR own IN SELECT c FROM jsonb_array_elements(here -> 'columns') AS c
+               WHERE NOT c ? 'is_retired' OR schemaevo._named(there -> 'columns', c ->> 'name') ? 'is_retired'
+    LOOP
         known := schemaevo._named(earlier -> 'columns', own ->> 'name');
         twin := schemaevo._named(there -> 'columns', own ->> 'name');
         IF twin IS NULL AND NOT own ? 'generated' AND (earlier IS NULL OR known IS NOT NULL)
@@ -174,14 +184,12 @@ $$;
 -- A column that has its new name already is remembered by it, and one that has gone is forgotten.
 CREATE OR REPLACE FUNCTION schemaevo._match_columns(relid oid, was jsonb, there jsonb) RETURNS jsonb
 LANGUAGE sql AS $$
-    WITH live AS MATERIALIZED (
-        SELECT attname::text FROM pg_attribute
-        WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped AND NOT schemaevo._is_retired(relid, attnum))
+    WITH present AS (SELECT attname::text FROM pg_attribute WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped)
     SELECT was || jsonb_build_object('columns', ARRAY(
         SELECT kept FROM jsonb_array_elements(was -> 'columns') AS c,
         LATERAL (SELECT CASE
-            WHEN c ->> 'name' IN (TABLE live) OR c -> 'is_sent' = 'false' THEN c
-            WHEN schemaevo._numbered(there, c -> 'number') ->> 'name' IN (TABLE live)
+            WHEN c ->> 'name' IN (TABLE present) OR c -> 'is_sent' = 'false' THEN c
+            WHEN NOT (schemaevo._column_facts(relid, schemaevo._numbered(there, c -> 'number') ->> 'name')).is_retired
             THEN c - 'guess' || schemaevo._members(schemaevo._numbered(there, c -> 'number'), '{name}')
             END) AS k (kept)
         WHERE kept IS NOT NULL))
@@ -211,7 +219,7 @@ BEGIN
     SELECT * INTO source FROM schemaevo._plain_source WHERE id = sub.plain_id;
     IF source.database <> catalog ->> 'database' THEN
         WITH gone AS (DELETE FROM schemaevo._plain_table
-                      WHERE plain_id = sub.plain_id AND NOT definition ? 'is_stand_in' RETURNING definition)
+                      WHERE plain_id = sub.plain_id AND source_oid > 0 RETURNING definition)
         SELECT coalesce(jsonb_object_agg(definition ->> 'table', definition), '{}') INTO earlier FROM gone;
         PERFORM schemaevo._withdraw_steps(sub, '{}');
         source.labels := '{}';

@@ -89,10 +89,14 @@ DECLARE
         THEN 'its first values may have gone to the column that had its name'
         WHEN was -> 'numbers' @> (new -> 'number') OR there @? '$.listings[*].list'
         THEN 'the source may have had values in it before it was sent'
+        WHEN was @? '$.columns[*] ? (@.number < 0 && !exists (@.is_own))' OR EXISTS (
+            SELECT FROM generate_series((was -> 'last_number')::smallint + 1, (new -> 'number')::smallint) AS n
+            WHERE NOT there -> 'numbers' @> to_jsonb(n))
+        THEN 'a column came and went before it, and values of the two may be mixed up'
         WHEN jsonb_array_length(new -> 'fills') > 1
              OR schemaevo._was_rewritten(was, there) AND (value IS NULL OR there ? 'partition_by')
         THEN 'the source may have given old rows values that no row change carries' END;
-    added constant jsonb := new - '{default, default_oid, identity}'::text[] || jsonb_strip_nulls(jsonb_build_object(
+    added constant jsonb := new - '{default, default_oid, identity, is_retired}'::text[] || jsonb_strip_nulls(jsonb_build_object(
         'not_null', false, 'value', value, 'default', quote_literal(value) || '::' || (new ->> 'type'),
         'old_rows', CASE WHEN doubt IS NULL OR value IS NOT NULL THEN 'same' ELSE 'differ' END));
 BEGIN
@@ -206,7 +210,7 @@ DECLARE
     name constant text := old ->> 'name';
     number constant jsonb := new -> 'number';
     facts constant schemaevo._facts := schemaevo._column_facts(relid, name);
-    -- A guess is settled first. A change of type would make an approval of the rename stale.
+    -- A guess is settled first.
     is_retyped constant boolean := old -> 'type' <> new -> 'type' AND NOT old ? 'guess'
         AND (NOT new ? 'types' OR old -> 'type_oid' IS DISTINCT FROM new -> 'type_oid');
     renames jsonb;
@@ -238,7 +242,7 @@ BEGIN
             'about', jsonb_build_array('rename', number, new -> 'name'),
             'message', jsonb_build_object('operation', 'rename_column', 'column', name, 'new_name', next_name),
             'shown_by', schemaevo._shows_name(was, there, new),
-            'is_blocked', is_retyped OR schemaevo._named(was -> 'columns', next_name) IS NOT NULL,
+            'is_blocked', schemaevo._named(was -> 'columns', next_name) IS NOT NULL,
             'guess', old -> 'guess',
             'doubts', jsonb_strip_nulls(jsonb_build_object(name, CASE
                 WHEN old ? 'guess' THEN 'the source may have dropped it and added another, and not renamed it'
@@ -266,6 +270,14 @@ BEGIN
             'number', number, 'column', '{"default": null, "generated": null, "default_oid": null}'
                                         || schemaevo._members(new, '{default, generated, default_oid, is_sent}'));
     END IF;
+    -- A source that has the extension goes on sending a column that it has dropped.
+    IF new ? 'is_retired' AND NOT old ? 'is_retired' THEN
+        RETURN NEXT jsonb_build_object(
+            'about', jsonb_build_array('retire', number),
+            'message', jsonb_build_object('operation', 'drop_column', 'drops', jsonb_build_array(
+                schemaevo._members(old, '{name, type}') || jsonb_build_object('sent_as', name))),
+            'number', number, 'column', '{"is_retired": true}'::jsonb);
+    END IF;
     IF old -> 'not_null' < new -> 'not_null' AND NOT facts.not_null THEN
         RETURN NEXT jsonb_build_object(
             'about', jsonb_build_array('not null', number), 'is_blocked', is_retyped,
@@ -284,8 +296,9 @@ LANGUAGE sql AS $$
         'message', jsonb_build_object('operation', 'drop_column',
                                       'drops', jsonb_build_array(schemaevo._members(old, '{name, type}'))),
         'shown_by', schemaevo._shows_name(was, there, heir),
-        -- The key goes first, or the drop would take it along.
-        'is_blocked', was -> 'key_numbers' @> (old -> 'number'),
+        -- The key goes first, or the drop would take it along. But the new key may need the name.
+        'is_blocked', was -> 'key_numbers' @> (old -> 'number')
+                      AND (heir IS NULL OR schemaevo._numbered(was, heir -> 'number') IS NOT NULL),
         'doubts', jsonb_strip_nulls(jsonb_build_object(
             old ->> 'name', CASE WHEN heir IS NOT NULL THEN 'it may have values of the column that took its name' END,
             '', CASE WHEN old -> 'is_sent' = 'true' AND schemaevo._is_keyless(relid)
@@ -390,27 +403,41 @@ CREATE OR REPLACE FUNCTION schemaevo._message_to_create(there jsonb) RETURNS jso
     LANGUAGE sql IMMUTABLE
     RETURN there - '{files, numbers, listings, partitions}'::text[] || '{"operation": "create_table", "is_new": false}';
 
+-- Whether the source may have left some of a table's rows unsent for a time.
+-- To leave a publication and come back makes a new entry in it, and so does a new column list.
+CREATE OR REPLACE FUNCTION schemaevo._has_returned(was jsonb, there jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT was ? 'is_absent' OR was -> 'has_own_rows' = 'false' OR NOT EXISTS (
+        SELECT FROM jsonb_array_elements(was -> 'listings') AS w, jsonb_array_elements(there -> 'listings') AS t
+        WHERE w -> 'oid' = t -> 'oid'
+           OR w -> 'list' IS DISTINCT FROM t -> 'list' AND w -> 'filter' IS NOT DISTINCT FROM t -> 'filter')
+$$;
+
 -- The steps for what is in a table that is still published.
 CREATE OR REPLACE FUNCTION schemaevo._steps_within(sub schemaevo._local_subscription, relid oid, was jsonb, there jsonb)
 RETURNS SETOF jsonb LANGUAGE plpgsql AS $$
 DECLARE
     -- Its parent's steps reach the columns that it has from there.
     has_parent constant boolean := EXISTS (
-        SELECT FROM pg_inherits WHERE inhrelid = relid
-        AND inhparent IN (SELECT r.relid FROM schemaevo._remembered(sub) AS r WHERE NOT r.was ? 'is_absent'));
+        SELECT FROM jsonb_array_elements(there -> 'parent_oids') AS parent
+        JOIN schemaevo._plain_table AS t ON (t.plain_id, t.source_oid) = (sub.plain_id, parent::bigint)
+        JOIN pg_inherits ON inhrelid = relid AND inhparent = to_regclass(t.definition ->> 'table')
+        WHERE NOT t.definition ? 'is_absent');
+    is_within_reach constant boolean := schemaevo._is_within_reach(sub.oid, relid);
     old jsonb;
     new jsonb;
 BEGIN
-    -- To leave a publication and come back makes a new entry in it, and so does a new column list.
-    IF there -> 'has_own_rows' = 'true' AND (was ? 'is_absent' OR was -> 'has_own_rows' = 'false' OR NOT EXISTS (
-        SELECT FROM jsonb_array_elements(was -> 'listings') AS w, jsonb_array_elements(there -> 'listings') AS t
-        WHERE w -> 'oid' = t -> 'oid'
-           OR w -> 'list' IS DISTINCT FROM t -> 'list' AND w -> 'filter' IS NOT DISTINCT FROM t -> 'filter'))
+    IF there -> 'has_own_rows' = 'true'
+       AND (schemaevo._has_returned(was, there) OR NOT is_within_reach AND NOT was ? 'was_offered')
     THEN
         RETURN NEXT jsonb_build_object(
             'about', jsonb_build_array('return'), 'at_once', true,
             'message', schemaevo._message_to_create(there || schemaevo._members(was, '{table, columns}')),
-            'table', schemaevo._members(there, '{listings, has_own_rows}') || '{"is_absent": null}');
+            'table', schemaevo._members(there, '{listings, has_own_rows}')
+                     || '{"is_absent": null, "was_offered": true}');
+    END IF;
+    IF NOT is_within_reach THEN
+        RETURN;
     END IF;
 
     FOR old, new IN
@@ -477,12 +504,10 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
         FROM schemaevo._remembered(sub) AS r),
     renames (map) AS (SELECT jsonb_object_agg(name, new_name) FROM known WHERE name <> new_name)
     SELECT k.source_oid, CASE
-        WHEN was ? 'is_stand_in' THEN jsonb_build_object(
-            'about', jsonb_build_array('drop'), 'at_once', is_wanted, 'table', NULL,
-            'message', '{"operation": "drop_stand_in"}'::jsonb)
         WHEN new_name IS NULL THEN jsonb_build_object(
-            'about', jsonb_build_array('drop'), 'table', NULL, 'message', '{"operation": "drop_table"}'::jsonb,
-            'shown_by', shown_by)
+            'about', jsonb_build_array('drop'), 'shown_by', CASE WHEN k.source_oid > 0 OR is_wanted THEN shown_by END,
+            'message', jsonb_build_object('operation', CASE WHEN k.source_oid < 0 THEN 'drop_stand_in' ELSE 'drop_table' END),
+            'table', NULL)
         ELSE jsonb_build_object(
             'about', jsonb_build_array('rename', new_name), 'shown_by', shown_by, 'guess', was -> 'guess',
             'message', jsonb_build_object('operation', 'rename_table', 'new_name', next_name),
@@ -494,13 +519,13 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
             'table', jsonb_build_object('table', next_name, 'guess', NULL)) END
     FROM known AS k, renames,
          schemaevo._next_name(map, name, format('%I.swapped_table_%s', (parse_ident(name))[1], k.source_oid)) AS next_name,
-         jsonb_build_object('oid', k.source_oid) AS itself, jsonb_build_object('table', name) AS its_name,
+         schemaevo._members(was, '{oid}') AS itself, jsonb_build_object('table', name) AS its_name,
          jsonb_build_array(jsonb_build_object('has', itself, 'lacks', its_name),
                            jsonb_build_object('has', its_name, 'lacks', itself)) AS shown_by
     WHERE new_name IS NULL OR new_name <> name AND (tables ? k.source_oid::text OR is_wanted)
 $$;
 
--- A new child's definition, with what it inherits named as its parents here still have it.
+-- A new child's definition, with its parents and what it inherits under the names that they still have here.
 -- A column that they have yet to get is left out.
 CREATE OR REPLACE FUNCTION schemaevo._as_child_here(sub schemaevo._local_subscription, there jsonb, tables jsonb)
 RETURNS jsonb LANGUAGE sql AS $$
@@ -509,11 +534,14 @@ RETURNS jsonb LANGUAGE sql AS $$
                          FROM jsonb_array_elements(there -> 'columns') AS c,
                               coalesce(names -> (c ->> 'name'), c -> 'name') AS name WHERE name <> 'null'),
         'key', (SELECT jsonb_agg(coalesce(names ->> k, k)) FROM jsonb_array_elements_text(there -> 'key') AS k),
-        'inherited', (SELECT jsonb_agg(coalesce(names ->> k, k)) FROM jsonb_array_elements_text(there -> 'inherited') AS k)))
-    FROM (SELECT jsonb_object_agg(c ->> 'name', schemaevo._numbered(r.was, c -> 'number') -> 'name')
+        'inherited', (SELECT jsonb_agg(coalesce(names ->> k, k)) FROM jsonb_array_elements_text(there -> 'inherited') AS k),
+        'parent', parents -> (there ->> 'parent'),
+        'inherits', (SELECT jsonb_agg(coalesce(parents ->> p, p)) FROM jsonb_array_elements_text(there -> 'inherits') AS p)))
+    FROM (SELECT jsonb_object_agg(c ->> 'name', schemaevo._numbered(r.was, c -> 'number') -> 'name'),
+                 jsonb_object_agg(tables -> parent ->> 'table', r.name)
           FROM jsonb_array_elements_text(there -> 'parent_oids') AS parent
           JOIN schemaevo._remembered(sub) AS r ON r.source_oid = parent::bigint,
-          jsonb_array_elements(tables -> parent -> 'columns') AS c) AS inherited (names)
+          jsonb_array_elements(tables -> parent -> 'columns') AS c) AS inherited (names, parents)
 $$;
 
 -- The steps that make the source's new tables, and subscribe to them.
@@ -531,10 +559,7 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
         'about', jsonb_build_array('create', there -> 'table'), 'at_once', true, 'created', there,
         'is_blocked', there ->> 'table' IN (SELECT name FROM schemaevo._remembered(sub))
                       OR EXISTS (SELECT FROM jsonb_array_elements(there -> 'parent_oids') AS parent
-                                 WHERE parent::bigint IN (SELECT source_oid FROM new)
-                                    OR parent::bigint IN (
-                                        SELECT r.source_oid FROM schemaevo._remembered(sub) AS r
-                                        WHERE r.name <> tables -> r.source_oid::text ->> 'table')))
+                                 WHERE parent::bigint IN (SELECT source_oid FROM new)))
         -- A partition that came through its root has its rows here, but for those since it was detached.
         || CASE WHEN root IS NULL THEN jsonb_build_object(
                     'message', schemaevo._message_to_create(schemaevo._as_child_here(sub, there, tables)))

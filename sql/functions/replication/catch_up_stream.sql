@@ -118,7 +118,7 @@ LANGUAGE sql AS $$
                rank() OVER (PARTITION BY s.signature ORDER BY shape -> 'transaction') AS turn
         FROM schemaevo._plain_step AS s JOIN known AS own USING (source_oid), jsonb_array_elements(shapes) AS shape
         WHERE s.plain_id = sub.plain_id AND NOT s.is_due
-          AND CASE WHEN s.step #>> '{message, operation}' IN ('drop_table', 'rename_table')
+          AND CASE WHEN s.step #>> '{message, operation}' IN ('drop_table', 'drop_stand_in', 'rename_table')
                    THEN (shape -> 'oid')::bigint = own.source_oid OR shape ->> 'table' = own.name
                    ELSE (shape -> 'oid')::bigint IN (SELECT source_oid FROM known WHERE relid IN (
                             SELECT schemaevo._with_descendants(own.relid))) END)
@@ -140,7 +140,7 @@ DECLARE
     name constant text := shape ->> 'table';
     here constant oid := to_regclass(name);
     waiting constant jsonb := (SELECT coalesce(jsonb_agg(s.step -> 'message'), '[]') FROM schemaevo._plain_step AS s
-                               WHERE s.plain_id = sub.plain_id);
+                               WHERE s.plain_id = sub.plain_id AND s.is_due);
     known record;
     strays jsonb;
 BEGIN
@@ -161,14 +161,15 @@ BEGIN
                    OR m -> 'adds' @> jsonb_build_array(schemaevo._members(c, '{name}'))
                    OR m #> '{definition, name}' = c -> 'name')));
 
-    IF here IS NULL OR known.was ? 'is_stand_in' AND strays IS NOT NULL THEN
+    IF here IS NULL OR known.source_oid < 0 AND strays IS NOT NULL THEN
         source_oid := (shape -> 'oid')::bigint;
         step := jsonb_build_object(
             'about', jsonb_build_array('stand-in', name), 'at_once', true,
-            'message', jsonb_build_object('operation', 'make_stand_in', 'table', name, 'columns', strays),
+            'message', jsonb_build_object('operation', 'make_stand_in', 'table', name, 'oid', shape -> 'oid',
+                                          'columns', strays),
             'doubts', jsonb_build_object('', 'some of its rows came under a name that it no longer has'));
         RETURN NEXT;
-    ELSIF known.relid IS NOT NULL AND strays IS NOT NULL THEN
+    ELSIF known.source_oid > 0 AND strays IS NOT NULL THEN
         source_oid := known.source_oid;
         -- Any column that the shape lacks may be one of these, under another name.
         RETURN QUERY
@@ -208,11 +209,11 @@ BEGIN
         PERFORM schemaevo._provide_schema(d, name[1]);
         PERFORM schemaevo._run_ungated(sub.owner, format('CREATE UNLOGGED TABLE %s ()', qualified));
         PERFORM schemaevo._remember(sub, schemaevo._spare_number(), jsonb_build_object(
-            'table', qualified, 'columns', '[]'::jsonb, 'is_stand_in', true));
+            'table', qualified, 'columns', '[]'::jsonb, 'oid', message -> 'oid'));
     END IF;
     PERFORM schemaevo._run_ungated(sub.owner, format('ALTER TABLE %s ADD COLUMN %I text', qualified, c ->> 'name'))
     FROM jsonb_path_query(message, '$.columns[*] ? (@.type() == "object")') AS c
-    WHERE EXISTS (SELECT FROM schemaevo._remembered(sub) AS r WHERE r.name = qualified AND r.was ? 'is_stand_in');
+    WHERE EXISTS (SELECT FROM schemaevo._remembered(sub) AS r WHERE r.name = qualified AND r.source_oid < 0);
 END
 $$;
 

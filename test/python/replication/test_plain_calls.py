@@ -191,6 +191,32 @@ def test_a_source_can_begin_to_send_messages(pair):
     assert pair.target.admin.count("schemaevo.received") == 2
 
 
+def test_a_column_that_the_source_retires_is_retired(pair):
+    pair.both(ITEM)
+    link = PlainLink(pair.source, pair.target).publish("FOR TABLE item")
+    link.subscribe().follow().sync()
+    link.run(ROWS, "ALTER TABLE item DROP qty")
+    for _ in range(2):
+        link.settle()
+        assert pair.target.kept() == [("column", "public.item", "qty")]
+        pair.source.sql(
+            "SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
+    assert pair.target.value("SELECT sum(qty) FROM item") == 30
+
+
+def test_a_table_that_is_off_the_list_is_not_passed_over_in_silence(pair):
+    link = PlainLink.between(pair)
+    pair.source.sql(f"ALTER PUBLICATION {link.name} DROP TABLE item")
+    link.alter("REFRESH PUBLICATION")
+    pair.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE item")
+    link.run("ALTER TABLE item ADD n int", NEW_ROW)
+    link.catch_up()
+    assert "already has rows here" in link.status()
+    pair.target.sql("TRUNCATE item")
+    link.settle()
+    link.agree()
+
+
 def test_bad_calls(pair):
     link = pair.link()
     call = f"CALL schemaevo.catch_up('{link.name}')"

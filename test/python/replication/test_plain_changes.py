@@ -207,6 +207,24 @@ def test_partitions(pair, via_root):
         link.same()
 
 
+def test_a_new_partition_does_not_wait_for_its_parent_s_rename(pair):
+    link = PlainLink.between(pair, schema=PARTITIONED, rows="")
+    link.run("ALTER TABLE item RENAME TO thing;"
+             "CREATE TABLE top PARTITION OF thing DEFAULT",
+             "INSERT INTO thing VALUES (99)")
+    assert link.settle(approving=True) == ["rename_table"]
+    link.agree("thing")
+
+
+def test_a_key_column_is_replaced_under_its_name(pair):
+    link = PlainLink.between(pair, schema=PAIRS, rows="")
+    link.run("ALTER TABLE item DROP id, ADD id uuid PRIMARY KEY",
+             "INSERT INTO item VALUES ('a', 'b', gen_random_uuid())")
+    link.settle(approving=True)
+    link.run("UPDATE item SET a = 'c'")
+    link.agree()
+
+
 def test_inheritance(pair):
     link = PlainLink.between(
         pair, "FOR ALL TABLES",
