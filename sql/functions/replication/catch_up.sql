@@ -104,7 +104,7 @@ BEGIN
                FROM jsonb_each(catalog -> 'tables'));
 
     signatures := ARRAY(
-        SELECT schemaevo._store_step(sub, s.source_oid, s.step) FROM (
+        SELECT schemaevo._store_step(sub, s.source_oid, jsonb_set(s.step, '{message, locale}', catalog -> 'locale')) FROM (
             SELECT r.source_oid, step FROM schemaevo._remembered(sub) AS r,
             LATERAL (SELECT schemaevo._steps_within(sub, r.relid, r.was, tables -> r.source_oid::text)
                      UNION ALL
@@ -343,7 +343,9 @@ BEGIN
         doubts := '{}';
     END IF;
 
-    IF message ->> 'operation' = 'convert_type' AND s.failure IS NULL THEN
+    IF message ->> 'operation' = 'create_table' THEN
+        PERFORM schemaevo._clear_sync_errors(sub.oid);
+    ELSIF message ->> 'operation' = 'convert_type' AND s.failure IS NULL THEN
         PERFORM schemaevo._try_cast(sub, relid, message #> '{columns, 0}');
     END IF;
     CASE message ->> 'operation'
@@ -468,7 +470,7 @@ BEGIN
     LOOP
         PERFORM schemaevo._deliver(sub, message || jsonb_build_object(
             'format', schemaevo._pipeline_format(), 'id', gen_random_uuid(), 'lsn', catalog -> 'lsn',
-            'tables', jsonb_build_array(message -> 'table')));
+            'locale', catalog -> 'locale', 'tables', jsonb_build_array(message -> 'table')));
     END LOOP;
 END
 $$;

@@ -523,6 +523,11 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
          jsonb_build_array(jsonb_build_object('has', itself, 'lacks', its_name),
                            jsonb_build_object('has', its_name, 'lacks', itself)) AS shown_by
     WHERE new_name IS NULL OR new_name <> name AND (tables ? k.source_oid::text OR is_wanted)
+    UNION ALL
+    -- Until a dropped table goes, its foreign keys would refuse a TRUNCATE of what they refer to.
+    SELECT k.source_oid, schemaevo._step_to_relax(was, was || jsonb_build_object(
+        'rules', jsonb_path_query_array(was, '$.rules[*] ? (@.kind != "foreign key")')))
+    FROM known AS k WHERE new_name IS NULL AND was @? '$.rules[*] ? (@.kind == "foreign key")'
 $$;
 
 -- A new child's definition, with its parents and what it inherits under the names that they still have here.

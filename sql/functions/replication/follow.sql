@@ -77,6 +77,7 @@ DECLARE
     archived text[];
 BEGIN
     SELECT * INTO sub FROM schemaevo._local_subscription WHERE name = subscription;
+    PERFORM schemaevo._clear_sync_errors(sub.oid);
     query := format('SELECT DISTINCT tablename::text FROM pg_publication_tables '
                     'WHERE schemaname = ''schemaevo_vault'' AND pubname = ANY (%L)',
                     sub.publications || schemaevo._strings(named));
@@ -107,10 +108,7 @@ BEGIN
     DELETE FROM schemaevo._plain_source AS p WHERE NOT EXISTS (SELECT FROM schemaevo._subscription WHERE plain_id = p.id);
     DELETE FROM schemaevo._plain_table WHERE plain_id NOT IN (SELECT id FROM schemaevo._plain_source);
     DELETE FROM schemaevo._plain_step WHERE plain_id NOT IN (SELECT id FROM schemaevo._plain_source);
-    PERFORM schemaevo._write_wait(noted, NULL)
-    FROM pg_ls_dir('pg_stat_tmp', true, false) AS file,
-         CAST(substring(file, '^schemaevo_(\d+)\.json$') AS oid) AS noted
-    WHERE noted IS NOT NULL AND noted NOT IN (SELECT oid FROM pg_subscription);
+    PERFORM schemaevo._prune_notes();
 
     PERFORM schemaevo._set_table_state(r.srsubid, r.srrelid, NULL)
     FROM pg_subscription_rel AS r

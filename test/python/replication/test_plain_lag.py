@@ -155,6 +155,15 @@ def test_a_table_that_came_and_went_is_passed_over(pair):
     assert pair.target.kept() == []
 
 
+def test_a_dropped_table_s_foreign_key_does_not_stop_a_truncate(pair):
+    link = PlainLink.between(
+        pair, "FOR TABLE item, sale",
+        ITEM + "; CREATE TABLE sale (item int REFERENCES item)")
+    link.run("DROP TABLE sale; TRUNCATE item", OLD_ROW)
+    link.settle(approving=True)
+    link.agree()
+
+
 def test_binary_rows_need_the_old_type_even_for_a_widening(pair):
     link = PlainLink.between(pair, options="WITH (binary = true)")
     link.stop()
