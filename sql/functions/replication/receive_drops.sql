@@ -32,16 +32,31 @@ LANGUAGE sql STABLE AS $$
                    WHERE schemaevo._row_key(t) IS NULL)
 $$;
 
--- Whether dropping a column with CASCADE would take more than constraints and generated
--- columns with it: a trigger, say, or a row security policy.
-CREATE OR REPLACE FUNCTION schemaevo._is_in_use(relid oid, name text) RETURNS boolean
+-- Something that dropping a column with CASCADE would take with it, other than constraints and
+-- generated columns: a trigger, say, or a row security policy. Null if there is nothing.
+CREATE OR REPLACE FUNCTION schemaevo._column_user(relid oid, name text) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT EXISTS (
-        SELECT FROM schemaevo._with_descendants(relid) AS t
-        JOIN pg_depend AS d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = t AND d.deptype = 'n'
-        JOIN pg_attribute AS a ON a.attrelid = t AND a.attnum = d.refobjsubid
-        WHERE a.attname::text = name
-          AND d.classid NOT IN ('pg_constraint'::regclass, 'pg_attrdef'::regclass, 'pg_class'::regclass))
+    SELECT min(pg_describe_object(d.classid, d.objid, 0))
+    FROM schemaevo._with_descendants(relid) AS t
+    JOIN pg_depend AS d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = t AND d.deptype = 'n'
+    JOIN pg_attribute AS a ON a.attrelid = t AND a.attnum = d.refobjsubid
+    WHERE a.attname::text = name
+      AND d.classid NOT IN ('pg_constraint'::regclass, 'pg_attrdef'::regclass, 'pg_class'::regclass)
+$$;
+
+-- Moves a dropped column's values to the vault, and forgets it as a leftover. "views" is from
+-- _take_down_readers(). They come back over an empty retired column, since the source may be about to add it again.
+CREATE OR REPLACE FUNCTION schemaevo._vault_leftover(relid oid, name text, type text, views text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM schemaevo._leftover WHERE table_id = schemaevo._table_id(schemaevo._name_of(relid)) AND column_name = name;
+    PERFORM schemaevo._evict(relid, name);
+    IF views IS NOT NULL THEN
+        PERFORM schemaevo._alter_as_owner(relid, format('ADD COLUMN %I %s', name, type));
+        PERFORM schemaevo._put_guard(relid, name);
+        PERFORM schemaevo._put_back_readers(views);
+    END IF;
+END
 $$;
 
 -- Renames a column that the source has dropped.
@@ -109,21 +124,14 @@ BEGIN
 
     -- The source's old row has nothing for it, so a value here would match no row.
     IF sent_as IS NULL AND NOT facts.is_generated AND schemaevo._is_keyless(d.relid) THEN
-        IF facts.is_retired THEN
-            views := schemaevo._take_down_readers(d.relid, ARRAY[name]);
-        ELSE
+        views := schemaevo._take_down_readers(d.relid, ARRAY[name]);
+        IF NOT facts.is_retired THEN
+            PERFORM schemaevo._raise_in_the_way(
+                what, format('it uses column "%s", which a table without a key cannot keep', name))
+            FROM schemaevo._column_user(d.relid, name) AS what WHERE what IS NOT NULL;
             PERFORM schemaevo._alter_received(d, format('DROP COLUMN %I CASCADE', name));
         END IF;
-        DELETE FROM schemaevo._leftover
-        WHERE table_id = schemaevo._table_id(schemaevo._name_of(d.relid)) AND column_name = name;
-        PERFORM schemaevo._evict(d.relid, name);
-
-        -- Its views stay, over an empty column, since the source may be about to add it again.
-        IF views IS NOT NULL THEN
-            PERFORM schemaevo._alter_as_owner(d.relid::regclass, format('ADD COLUMN %I %s', name, facts.type));
-            PERFORM schemaevo._put_guard(d.relid, name);
-            PERFORM schemaevo._put_back_readers(views);
-        END IF;
+        PERFORM schemaevo._vault_leftover(d.relid, name, facts.type, views);
     END IF;
 END
 $$;
@@ -190,7 +198,7 @@ BEGIN
             outcome := CASE
                 WHEN schemaevo._run_received(d, format(
                     'ALTER TABLE %s%s DROP COLUMN %I%s', CASE WHEN is_only THEN 'ONLY ' END, d.relid::regclass, name,
-                    CASE WHEN NOT schemaevo._is_in_use(d.relid, name) THEN ' CASCADE' END), true)
+                    CASE WHEN schemaevo._column_user(d.relid, name) IS NULL THEN ' CASCADE' END), true)
                 THEN 'applied' ELSE 'declined' END;
             IF dropped ? 'sent_as' AND (schemaevo._column_facts(d.relid, name)).type IS NULL THEN
                 RAISE SQLSTATE 'SE900';  -- the policy really drops, which has to wait

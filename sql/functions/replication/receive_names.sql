@@ -3,8 +3,9 @@
 -- The readers of a name mean whichever table the source keeps under it. So a table
 -- that takes another's name takes over its readers too, and with them its owner,
 -- grants and row security, which decide what those readers see. A handover is a
--- recipe (see receive_readers.sql) with two more members:
+-- recipe (see receive_readers.sql) with more members:
 --   readers  the words for those that used the old table itself
+--   reads    for each column that one of those reads: column, type, and the reader's tag and what
 --   access   owner, grants (each a column and a statement), and the steps of its row security
 
 -- Who may do what with a table, as a handover has it.
@@ -37,6 +38,14 @@ LANGUAGE plpgsql STRICT AS $$
 DECLARE
     before constant jsonb := jsonb_build_object(
         'access', schemaevo._access_to(name::regclass),
+        'reads', ARRAY(
+            SELECT DISTINCT jsonb_build_object('column', a.attname, 'type', a.atttypid, 'tag', o.tag,
+                                               'what', pg_describe_object(o.classid, o.objid, 0))
+            FROM pg_attribute AS a
+            JOIN pg_depend AS d ON (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, a.attrelid, a.attnum),
+                 schemaevo._dependent(d) AS reader,
+                 schemaevo._listed_objects(jsonb_build_array(to_jsonb(reader) || '{"objsubid": 0}')) AS o
+            WHERE a.attrelid = name::regclass AND (reader = ANY (readers) OR reader.classid = 'pg_policy'::regclass)),
         'readers', ARRAY(SELECT pg_describe_object(classid, objid, 0) FROM unnest(readers)));
 BEGIN
     RETURN before || schemaevo._take_down(name, readers);
@@ -76,6 +85,7 @@ CREATE OR REPLACE FUNCTION schemaevo._finish_handover(d schemaevo._delivery, han
 LANGUAGE plpgsql AS $$
 DECLARE
     access constant jsonb := handover -> 'access';
+    misfit jsonb;
 BEGIN
     IF handover IS NULL THEN
         RETURN;
@@ -95,6 +105,18 @@ BEGIN
         PERFORM schemaevo._run_received(d, g ->> 'statement', true) FROM jsonb_array_elements(access -> 'grants') AS g
         WHERE g ->> 'column' IS NULL OR NOT (schemaevo._column_facts(d.relid, g ->> 'column')).is_retired;
     END IF;
+
+    -- As in _drop_copies_over_new_types(), nothing is put back over a type of the source's choosing.
+    FOR misfit IN
+        SELECT DISTINCT ON (r -> 'tag') r FROM jsonb_array_elements(handover -> 'reads') AS r
+        JOIN pg_attribute AS a ON a.attrelid = d.relid AND a.attname::text = r ->> 'column'
+        JOIN pg_type AS t ON t.oid = a.atttypid
+        WHERE t.oid <> (r ->> 'type')::oid AND t.typnamespace <> 'pg_catalog'::regnamespace
+          AND handover -> 'steps' @> jsonb_build_array(jsonb_build_object('object', r -> 'tag'))
+    LOOP
+        handover := schemaevo._give_up(handover, misfit ->> 'tag', misfit ->> 'what',
+                                       'it reads a column which gets a type that is not built in');
+    END LOOP;
     PERFORM schemaevo._put_back(handover);
     PERFORM schemaevo._log_reader(handover ->> 'table', 'move_readers', '',
                                   jsonb_build_object('objects', handover -> 'readers'));

@@ -44,6 +44,7 @@ BEGIN
     d.relid := to_regclass(d.message ->> 'table');
     PERFORM schemaevo._add_column(d, c)
     FROM jsonb_array_elements(d.message -> 'columns') AS c WHERE NOT (c -> 'is_sent')::boolean;
+    PERFORM schemaevo._note_left_out(d.relid, d.message -> 'columns');
     IF d.message ->> 'identity' IN ('full', 'index') THEN
         PERFORM schemaevo._run_ungated(d.role_name, format(
             'ALTER TABLE %s REPLICA IDENTITY %s', d.relid::regclass, schemaevo._identity_clause(d)));
@@ -155,6 +156,7 @@ BEGIN
     IF d.message ->> 'identity' = 'full' AND schemaevo._is_keyless(d.relid) THEN
         PERFORM schemaevo._note_unsent(d.relid, schemaevo._unsent_columns(d, d.relid));
     END IF;
+    PERFORM schemaevo._clear_sync_errors(d.subscription);
     PERFORM schemaevo._set_table_state(
         d.subscription, d.relid,
         CASE WHEN d.message -> 'is_new' = 'true' OR d.message -> 'has_own_rows' = 'false'

@@ -192,7 +192,7 @@ def test_a_new_key_waits_for_the_targets_own_foreign_key(pair):
     pair.target.sql("CREATE TABLE note (id int REFERENCES item)")
     pair.source.migrate("ALTER TABLE item DROP CONSTRAINT item_pkey,"
                         " ADD PRIMARY KEY (qty)")
-    link.waits("constraint note_id_fkey on table public.note is in the way")
+    link.waits("constraint note_id_fkey on public.note is in the way")
     pair.target.sql("ALTER TABLE note DROP CONSTRAINT note_id_fkey")
     link.approve("change_key")
     link.agree()

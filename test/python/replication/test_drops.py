@@ -227,3 +227,14 @@ def test_a_drop_from_the_parent_only_leaves_the_childs_column(pair, action):
     link.agree("part")
     pair.target.sql("UPDATE part SET qty = 32")
     assert [column for _, column, _ in kept(pair.target)] == ["qty"]
+
+
+def test_a_table_without_a_key_loses_no_policy_with_a_column(pair):
+    link = keyless_link(pair)
+    set_policy(pair.source, "drop_column", "allow")
+    pair.target.sql("CREATE POLICY few ON item USING (qty < 20)")
+    pair.source.sql("ALTER TABLE item DROP qty;"
+                    "UPDATE item SET name = 'cup'", "app")
+    link.waits("policy few on table public.item is in the way")
+    pair.target.sql("DROP POLICY few ON item")
+    link.agree()

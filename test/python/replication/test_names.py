@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.pipeline import ITEM
+from support.pipeline import ITEM, Link
 from support.session import raises
 
 pytestmark = pytest.mark.slow
@@ -139,10 +139,13 @@ def test_readers_see_no_more_than_they_did(pair):
         pair.target.sql("SELECT name FROM item", "names_clerk")
 
 
-def test_a_reader_that_does_not_fit_the_new_table_is_waited_for(pair):
+@pytest.mark.parametrize("columns", ["id int", "id int, qty size"])
+def test_a_reader_that_does_not_fit_the_new_table_is_waited_for(pair, columns):
     link = pair.link("FOR ALL TABLES")
     pair.target.sql("CREATE VIEW report AS SELECT qty FROM item")
-    pair.source.migrate("DROP TABLE item;" + TOTALS.replace("totals", "item"))
+    pair.source.migrate("DROP TABLE item; CREATE TYPE size AS ENUM ('big');"
+                        f"CREATE TABLE item ({columns});"
+                        "INSERT INTO item VALUES (7)")
     link.waits("view public.report is in the way")
     assert pair.target.sql("TABLE report") == [(10,), (20,)]
     pair.target.sql("DROP VIEW report")
@@ -181,6 +184,30 @@ def test_a_table_that_is_published_again_by_name(pair):
     pair.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE item")
     link.sync().agree()
     assert pair.target.sql("TABLE total") == [(7,)]
+
+
+def test_an_ordinary_owner_of_the_subscription(pair):
+    pair.both(ITEM + "; CREATE VIEW totals AS TABLE item;"
+              "CREATE VIEW others AS SELECT 1")
+    link = Link(pair.source, pair.target).publish("FOR ALL TABLES")
+    link.subscribe("WITH (enabled = false)")
+    if int(pair.target.value("SHOW server_version_num")) >= 160000:
+        link.alter("SET (password_required = false, run_as_owner = true)")
+    pair.target.sql(f"""
+        CREATE ROLE {link.name} LOGIN SUPERUSER IN ROLE app;
+        ALTER SUBSCRIPTION {link.name} OWNER TO {link.name};
+        ALTER ROLE {link.name} NOSUPERUSER;
+        ALTER VIEW others OWNER TO postgres;
+        CREATE VIEW total AS SELECT sum(qty) FROM item""")
+    link.follow().alter("ENABLE")
+    link.sync()
+    pair.source.migrate(";".join(["DROP VIEW totals", TOTALS, *DROP_AND_MAKE]))
+    link.agree("totals")
+    assert pair.target.sql("TABLE total") == [(7,)]
+
+    # It could not drop this view, so that is no copy.
+    pair.source.migrate("DROP VIEW others; CREATE TABLE others ()")
+    link.waits("view public.others is in the way")
 
 
 def test_an_old_rename_moves_no_reader(pair):
