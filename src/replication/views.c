@@ -1,7 +1,7 @@
 /*
  * views.c
- *	  Lets a target's own views outlast a change that its source made without
- *	  knowing of them.
+ *	  Compares a target's views with its source's, and takes down those, and
+ *	  other objects, that are in the way of a change.
  */
 #include "postgres.h"
 
@@ -23,8 +23,6 @@
 PG_FUNCTION_INFO_V1(schemaevo_cascade_of);
 PG_FUNCTION_INFO_V1(schemaevo_drop_cascade);
 PG_FUNCTION_INFO_V1(schemaevo_reword_query);
-PG_FUNCTION_INFO_V1(schemaevo_take_down_views);
-PG_FUNCTION_INFO_V1(schemaevo_put_back_views);
 
 static Oid
 oid_field(Datum row, const char *name)
@@ -124,35 +122,4 @@ schemaevo_reword_query(PG_FUNCTION_ARGS)
 	if (reworded == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_TEXT_P(cstring_to_text(reworded));
-}
-
-/* _take_down_views(views) returns what _put_back_views() needs. */
-Datum
-schemaevo_take_down_views(PG_FUNCTION_ARGS)
-{
-	ArrayIterator each =
-		array_create_iterator(PG_GETARG_ARRAYTYPE_P(0), 0, NULL);
-	List *views = NIL;
-	Datum view;
-	bool isnull;
-
-	calls_require_superuser();
-	while (array_iterate(each, &view, &isnull))
-		if (!isnull)
-			views = lappend_oid(views, DatumGetObjectId(view));
-	PG_RETURN_TEXT_P(cstring_to_text(clear_views(views)));
-}
-
-/* _put_back_views(steps) makes the views again, or raises the first failure. */
-Datum
-schemaevo_put_back_views(PG_FUNCTION_ARGS)
-{
-	RebuildFailure *failure;
-
-	calls_require_superuser();
-	failure = views_put_back(TEXT_ARGUMENT(0));
-	if (failure != NULL)
-		ereport(ERROR, errcode(failure->sqlerrcode),
-				errmsg("cannot rebuild %s: %s", failure->what, failure->why));
-	PG_RETURN_VOID();
 }

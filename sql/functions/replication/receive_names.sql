@@ -148,7 +148,7 @@ $$;
 
 -- The table that has taken the name of which this one is a backup, as "sale_old" is of "sale", or null.
 -- That is a swap that took several transactions.
-CREATE OR REPLACE FUNCTION schemaevo._successor(d schemaevo._delivery) RETURNS text
+CREATE OR REPLACE FUNCTION schemaevo._successor_table(d schemaevo._delivery) RETURNS text
 LANGUAGE sql AS $$
     SELECT latest.table_name
     FROM (SELECT table_name FROM schemaevo._received

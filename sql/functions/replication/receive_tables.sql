@@ -237,7 +237,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(d.relid));
     tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
-    successor constant text := schemaevo._successor(d);
+    successor constant text := schemaevo._successor_table(d);
     outcome text;
 BEGIN
     PERFORM schemaevo._note_copy(d.subscription, tableoid, oid) FROM pg_class

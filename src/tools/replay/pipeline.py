@@ -85,7 +85,7 @@ class Target:
                 FROM pg_extension ORDER BY oid"""):
             query(self.session, statement)
 
-    def wait(self) -> int:
+    def wait(self, after_ddl: bool = True) -> int:
         """Until all that the source has committed is here. Returns rounds."""
         query(self.source, "SELECT pg_logical_emit_message(true, 'flush', '')")
         [(lsn,)] = query(self.source, "SELECT pg_current_wal_lsn()")
@@ -93,7 +93,8 @@ class Target:
         errors, deadline = self._errors(), time.monotonic() + MAX_SECONDS
         while True:
             has_arrived = self._has_reached(lsn)
-            has_changed = self.is_plain and self._catch_up()
+            after_ddl = after_ddl or self._errors() > errors
+            has_changed = self.is_plain and after_ddl and self._catch_up()
             if self.admin.approve_pending():
                 rounds += 1
                 errors = self._errors()
@@ -150,11 +151,11 @@ class Target:
         return query(self.session, count) != before
 
     def _has_reached(self, lsn: str) -> bool:
-        return bool(query(self.source, """
+        has_applied = query(self.source, """
             SELECT 1 FROM pg_stat_replication
             WHERE application_name = %s AND replay_lsn >= %s""", LINK, lsn)
-        ) and not query(self.session, "SELECT 1 FROM pg_subscription_rel"
-                        " WHERE srsubstate <> 'r'")
+        return bool(has_applied) and not query(self.session, """
+            SELECT 1 FROM pg_subscription_rel WHERE srsubstate <> 'r'""")
 
     def _errors(self) -> int:
         return int(query(self.session, """
@@ -205,8 +206,7 @@ class _PipelineRun:
         if rounds := self.target.wait():
             self.report.rounds[name] = rounds
         self.target.close_seams()
-        self.source.write_rows()
-        if rounds := self.target.wait():
+        if rounds := self.target.wait(after_ddl=self.source.write_rows()):
             self.report.rounds[f"the replica identities after {name}"] = rounds
         self.target.close_seams()
 

@@ -149,9 +149,10 @@ class Writer:
         required = [c for c in open_ if c.is_required and not c.has_default]
         optional = [c for c in open_ if c not in required]
         plain = [c for c in optional if not c.references]
-        choices = [optional, [c for c in optional if not c.has_default],
-                   *(plain + [c] for c in optional if c.references),
-                   *([c] for c in optional if c.references), plain, []]
+        choices: list[list[Column]] = [
+            optional, [c for c in optional if not c.has_default],
+            *(plain + [c] for c in optional if c.references),
+            *([c] for c in optional if c.references), plain, []]
         for shift, extra in enumerate(choices):
             self._number += 1
             values = {c.name: value for c in required + extra

@@ -29,21 +29,25 @@ class Source:
                       lambda error: self._remedy(migration, error),
                       lambda statements: self._run(migration, statements))
 
-    def write_rows(self) -> None:
+    def write_rows(self) -> bool:
         """Each table whose definition has changed gets an insert and an
-        update, as those are the rows that a target may not be able to take."""
-        self._identify_rows()
-        shapes = dict(query(self.session, f"""
+        update, as those are the rows that a target may not be able to take.
+
+        Returns whether that took any DDL.
+        """
+        took_ddl = self._identify_rows()
+        shapes = {table: shape for table, shape in query(self.session, f"""
             SELECT t.oid, concat(
                 ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = t.oid
                       ORDER BY attnum),
                 ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = t.oid
                       UNION SELECT oid FROM pg_constraint
                       WHERE conrelid = t.oid ORDER BY 1), name)
-            FROM ({TABLES}) AS t (oid, name)"""))
+            FROM ({TABLES}) AS t (oid, name)""")}
         self.writer.write({table for table, shape in shapes.items()
                            if self._shapes.get(table) != shape})
         self._shapes = shapes
+        return took_ddl
 
     def _run(self, migration: Migration, statements: list[Statement]) -> None:
         if not self._is_stepwise:

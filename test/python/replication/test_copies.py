@@ -72,7 +72,8 @@ def test_the_targets_own_is_waited_for(pair, own, named, way_out):
 
 def test_a_view_that_only_has_the_sources_name_is_the_targets_own(pair):
     pair.both(ITEM)
-    pair.source.sql("CREATE VIEW stock AS SELECT qty + 1 AS n FROM item", "app")
+    pair.source.sql("CREATE VIEW stock AS SELECT qty + 1 AS n FROM item",
+                    "app")
     pair.target.sql("CREATE VIEW stock AS SELECT qty + 2 AS n FROM item")
     link = pair.link("FOR ALL TABLES", schema="")
     pair.source.migrate("DROP VIEW stock; CREATE TABLE stock (n int)")
