@@ -29,7 +29,7 @@
 #include "util/store.h"
 #include "util/xact.h"
 #include "gate/trial.h"
-#include "replication/prepared.h"
+#include "replication/unblock.h"
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_receive);
@@ -46,13 +46,6 @@ typedef struct Standing
 
 static XactStack standings;
 
-static bool
-was_blocked(const char *note)
-{
-	return strcmp(json_get(json_parse(note), "sqlstate"),
-				  unpack_sql_state(ERRCODE_LOCK_NOT_AVAILABLE)) == 0;
-}
-
 /* Raises an error if the transaction is to wait. */
 static void
 end_transaction(void)
@@ -60,9 +53,9 @@ end_transaction(void)
 	const Standing *standing = xact_top(&standings);
 	char *subscription = store_oid_text(MyLogicalRepWorker->subid);
 
-	/* A restart leaves prepared transactions unwatched. */
-	if (standing->has_failed && was_blocked(standing->note))
-		prepared_watch();
+	if (standing->has_failed &&
+		json_is_true(json_parse(standing->note), "may_block_itself"))
+		unblock_launch();
 	if (standing->note != NULL)
 		store_query("SELECT schemaevo._stop_and_wait($1::oid, $2::jsonb)", 2,
 					subscription, standing->note);
@@ -80,7 +73,7 @@ on_transaction_event(XactEvent event, void *argument)
 		return;
 	xact_check_at_end(end_transaction);
 	if (event == XACT_EVENT_PRE_PREPARE)
-		prepared_watch();
+		unblock_launch();
 }
 
 static char *

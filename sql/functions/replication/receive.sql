@@ -150,22 +150,17 @@ LANGUAGE sql AS $$
     ORDER BY relid
 $$;
 
--- What a subscription last noted, or NULL. Any progress since makes it void.
-CREATE OR REPLACE FUNCTION schemaevo._last_note(sub schemaevo._local_subscription) RETURNS jsonb
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (SELECT note
-            FROM CAST(pg_read_file(schemaevo._wait_path(sub.oid), 0, 100000000, true) AS jsonb) AS note
-            WHERE (note ->> 'applied_lsn')::pg_lsn IS NOT DISTINCT FROM sub.applied_lsn);
-EXCEPTION WHEN data_exception THEN
-    RETURN NULL;  -- torn by a power cut
-END
+-- Replaces the note of why a subscription waits, or with null removes it. A rollback does not undo this.
+CREATE OR REPLACE FUNCTION schemaevo._write_wait(subscription oid, note text) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._write_note(subscription, 'json', note)
 $$;
 
--- Why it waits on a message. The other kind of note has a "risk" that its rows run.
+-- Why a subscription waits on a message, or null; see receive_waits.sql. Any progress since makes the note void.
 CREATE OR REPLACE FUNCTION schemaevo._wait_note(sub schemaevo._local_subscription) RETURNS jsonb
 LANGUAGE sql AS $$
-    SELECT note FROM schemaevo._last_note(sub) AS note WHERE note ? 'message'
+    SELECT note FROM schemaevo._read_note(sub.oid, 'json') AS note
+    WHERE note ? 'message' AND (note ->> 'applied_lsn')::pg_lsn IS NOT DISTINCT FROM sub.applied_lsn
 $$;
 
 -- Applies a message to one table that is here already, and returns the outcome.

@@ -3,8 +3,9 @@
 -- To wait is to raise an error: the server then tries the transaction again. A note
 -- says why. Besides "since", "applied_lsn", "message", "sqlstate", "error" and "hint", it may have:
 --
---   unfiled  the requests of a trial that have no proposals yet
---   yields   what _await_sources() tells the subscriptions of other sources
+--   unfiled           the requests of a trial that have no proposals yet
+--   may_block_itself  see _may_block_itself()
+--   yields            what _await_sources() tells the subscriptions of other sources
 
 -- Waits in a parallel worker until its leader waits for it in turn, as that does at the
 -- transaction's end. So no change holds its locks while the source's transaction is open,
@@ -96,8 +97,9 @@ EXCEPTION WHEN OTHERS THEN
         RETURN schemaevo._why_waiting('55006', SQLERRM, hint) || jsonb_build_object('yields', detail::jsonb);
     END IF;
     -- For these, only the detail names what is in the way.
-    RETURN schemaevo._why_waiting(
-        SQLSTATE, concat(SQLERRM, CASE WHEN SQLSTATE IN ('0A000', '2BP01') THEN ' (' || nullif(detail, '') || ')' END), hint);
+    detail := CASE WHEN SQLSTATE IN ('0A000', '2BP01') THEN ' (' || nullif(detail, '') || ')' END;
+    RETURN schemaevo._why_waiting(SQLSTATE, concat(SQLERRM, detail), hint)
+        || jsonb_build_object('may_block_itself', schemaevo._may_block_itself(sub, SQLSTATE));
 END
 $$;
 

@@ -176,3 +176,23 @@ def test_change_passes_an_open_stream(pair, streaming):
     link.agree("other")
     pair.source.sql("COMMIT", "app")
     assert_at_rest(link)
+
+
+def test_change_that_an_open_stream_blocks_only_here(pair, streaming):
+    pair.target.sql(f"ALTER DATABASE {pair.target.name}"
+                    " SET schemaevo.apply_lock_timeout = '300ms'")
+    link = subscribed(pair, streaming,
+                      ITEM + "; CREATE TABLE other (id int PRIMARY KEY)")
+    pair.target.sql("ALTER TABLE item ADD FOREIGN KEY (id) REFERENCES other"
+                    " NOT VALID", "app")
+    streamed(link, FILL.format("10, 3000"))
+    pair.source.sql("ALTER TABLE other ALTER id TYPE bigint;"
+                    "INSERT INTO other VALUES (1)")
+    link.agree("other")
+    pair.source.sql("COMMIT", "app")
+    assert_at_rest(link)
+    assert pair.target.value(
+        "SELECT max(subskiplsn) FROM pg_subscription") == "0/0"
+    if "parallel" in streaming:
+        assert f'skip-LSN of subscription "{link.name}" cleared' in (
+            pair.target.server.log.read_text())

@@ -1,4 +1,21 @@
--- What became on the source of a transaction that is still open here.
+-- Gets a subscription past a lock that a prepared or streamed transaction of its own holds.
+-- The worker of src/replication/unblock.c runs this, since the blocked transaction can't commit anything.
+
+-- Whether an apply worker's error may come of such a lock.
+CREATE OR REPLACE FUNCTION schemaevo._may_block_itself(sub schemaevo._local_subscription, code text) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT code IN ('55P03', '40P01')  -- lock_not_available, deadlock_detected
+       AND (schemaevo._subscription_option(sub.oid, 'subtwophasestate') = 'e'
+            OR (SELECT count(pid) FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL) > 1)
+$$;
+
+-- Has a subscription spool what is streamed, until its next commit. The server starts no parallel
+-- worker while there is a transaction to skip, and forgets that at the commit. None ends at this LSN.
+CREATE OR REPLACE FUNCTION schemaevo._pause_parallel_apply(subscription oid) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE pg_subscription SET subskiplsn = '0/1'
+    WHERE oid = subscription AND subskiplsn = '0/0' AND schemaevo._subscription_option(oid, 'substream') = 'p'
+$$;
 
 -- The source's pg_xact_status() of a transaction, or null if it can't be had. Only the
 -- id's low 32 bits count, which is all that the name of a prepared transaction has.
@@ -16,15 +33,15 @@ $$;
 -- Whether a subscription's worker is waiting for a lock, or gave up on one at its last attempt.
 CREATE OR REPLACE FUNCTION schemaevo._is_blocked(sub schemaevo._local_subscription) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT schemaevo._wait_note(sub) ->> 'sqlstate' IS NOT DISTINCT FROM '55P03'
+    SELECT (schemaevo._wait_note(sub) -> 'may_block_itself' = 'true') IS TRUE
         OR EXISTS (SELECT FROM pg_stat_subscription
                    WHERE subid = sub.oid AND relid IS NULL
                      AND (0 = ANY (pg_blocking_pids(pid)) OR pid IN (SELECT w.pid FROM schemaevo._lock_waiters() AS w)))
 $$;
 
--- For src/replication/prepared.c: whether its worker is still needed, and a transaction for it to end, if any.
+-- Says whether the worker is still needed, and which prepared transaction it is to end as the source has, if any.
 -- One that holds no lock on a relation is in nobody's way, like those that the worker itself prepares.
-CREATE OR REPLACE FUNCTION schemaevo._watch_prepared(subscription oid, OUT is_needed boolean, OUT gid text,
+CREATE OR REPLACE FUNCTION schemaevo._unblock(subscription oid, OUT is_needed boolean, OUT gid text,
                                                      OUT has_committed boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -35,10 +52,11 @@ DECLARE
 BEGIN
     is_needed := false;
     SELECT * INTO sub FROM schemaevo._local_subscription AS s WHERE s.oid = subscription;
-    IF NOT FOUND OR NOT pg_try_advisory_lock(hashtextextended('schemaevo prepared', subscription::bigint)) THEN
+    IF NOT FOUND OR NOT pg_try_advisory_lock(hashtextextended('schemaevo unblocker', subscription::bigint)) THEN
         RETURN;
     END IF;
     is_blocked := schemaevo._is_blocked(sub);
+    PERFORM schemaevo._pause_parallel_apply(sub.oid) WHERE schemaevo._wait_note(sub) -> 'may_block_itself' = 'true';
     -- The transaction that asked for the worker may have yet to be prepared.
     is_needed := EXISTS (SELECT FROM pg_locks JOIN pg_stat_subscription USING (pid)
                          WHERE subid = sub.oid AND relation = 'schemaevo._received'::regclass);

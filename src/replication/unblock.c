@@ -1,13 +1,12 @@
 /*
- * prepared.c
- *	  Gets a subscription past a prepared transaction of its own.
+ * unblock.c
+ *	  Gets a subscription past an open transaction of its own.
  *
  * A change can lock more on a target than it did on the source: a type that
- * has to be made first, or a table under the same view. A later transaction
- * may need that, and the first one's COMMIT PREPARED comes only behind it. So
- * while a change is prepared a worker stands by. If the subscription is
- *blocked, it asks the source what became of the transaction, and ends it
- *likewise.
+ * has to be made first, say, or an index that is not dropped concurrently. If
+ * one of two transactions is prepared or streamed, its end then comes behind
+ * the other, which waits for it. Only a third process can do anything about
+ * that. sql/functions/replication/receive_blocked.sql says what.
  */
 #include "postgres.h"
 
@@ -25,7 +24,7 @@
 #include "utils/wait_event.h"
 
 #include "util/store.h"
-#include "replication/prepared.h"
+#include "replication/unblock.h"
 
 #define NAP_MS 500
 
@@ -36,27 +35,24 @@ typedef struct Assignment
 	Oid owner; /* who alone, but for a superuser, can end what it prepares */
 } Assignment;
 
-/* The columns of schemaevo._watch_prepared(). */
+/* The columns of schemaevo._unblock(). */
 enum
 {
-	WATCH_IS_NEEDED,
-	WATCH_GID,
-	WATCH_HAS_COMMITTED
+	UNBLOCK_IS_NEEDED,
+	UNBLOCK_GID,
+	UNBLOCK_HAS_COMMITTED
 };
 
-PGDLLEXPORT void schemaevo_prepared_main(Datum unused);
+PGDLLEXPORT void schemaevo_unblocker_main(Datum unused);
 
-/* In an apply worker, have a worker stand by if transactions get prepared. */
+/* Start that process for this apply worker. It stays while it is needed. */
 void
-prepared_watch(void)
+unblock_launch(void)
 {
 	static TimestampTz launched_at = 0;
 	Assignment assignment = {MyDatabaseId, MySubscription->oid,
 							 MySubscription->owner};
 	BackgroundWorker worker = {.bgw_restart_time = BGW_NEVER_RESTART};
-
-	if (MySubscription->twophasestate != LOGICALREP_TWOPHASE_STATE_ENABLED)
-		return;
 
 	/* One that has yet to take its first look will do. */
 	if (!TimestampDifferenceExceeds(launched_at, GetCurrentTimestamp(),
@@ -64,10 +60,10 @@ prepared_watch(void)
 		return;
 	launched_at = GetCurrentTimestamp();
 
-	strlcpy(worker.bgw_type, "schemaevo two-phase watcher", BGW_MAXLEN);
+	strlcpy(worker.bgw_type, "schemaevo unblocker", BGW_MAXLEN);
 	strlcpy(worker.bgw_name, worker.bgw_type, BGW_MAXLEN);
 	strlcpy(worker.bgw_library_name, SCHEMAEVO_NAME, BGW_MAXLEN);
-	strlcpy(worker.bgw_function_name, "schemaevo_prepared_main", BGW_MAXLEN);
+	strlcpy(worker.bgw_function_name, "schemaevo_unblocker_main", BGW_MAXLEN);
 	worker.bgw_flags =
 		BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION;
 	worker.bgw_start_time = BgWorkerStart_RecoveryFinished;
@@ -76,7 +72,7 @@ prepared_watch(void)
 		ereport(
 			LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 			errmsg(
-				"schemaevo: could not start a background worker to watch prepared transactions"),
+				"schemaevo: could not start a background worker to unblock a subscription"),
 			errhint("Raise max_worker_processes."));
 }
 
@@ -120,23 +116,22 @@ look(Oid subscription)
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	MemoryContextSwitchTo(context);
-	row =
-		linitial(store_query("SELECT * FROM schemaevo._watch_prepared($1::oid)",
-							 1, store_oid_text(subscription)));
+	row = linitial(store_query("SELECT * FROM schemaevo._unblock($1::oid)", 1,
+							   store_oid_text(subscription)));
 	PopActiveSnapshot();
 	CommitTransactionCommand();
 
-	if (row[WATCH_GID] != NULL)
-		end_prepared(row[WATCH_GID], row[WATCH_HAS_COMMITTED][0] == 't');
-	return row[WATCH_IS_NEEDED][0] == 't';
+	if (row[UNBLOCK_GID] != NULL)
+		end_prepared(row[UNBLOCK_GID], row[UNBLOCK_HAS_COMMITTED][0] == 't');
+	return row[UNBLOCK_IS_NEEDED][0] == 't';
 }
 
 /* The worker's entry point. */
 void
-schemaevo_prepared_main(Datum unused)
+schemaevo_unblocker_main(Datum unused)
 {
 	MemoryContext context = AllocSetContextCreate(
-		TopMemoryContext, "schemaevo watcher", ALLOCSET_DEFAULT_SIZES);
+		TopMemoryContext, "schemaevo unblocker", ALLOCSET_DEFAULT_SIZES);
 	Assignment assignment;
 
 	memcpy(&assignment, MyBgworkerEntry->bgw_extra, sizeof(assignment));
