@@ -4,6 +4,24 @@
 -- reached it. One that would only keep those rows out is left to the last source. The first
 -- makes any other. Whoever comes first leaves a row in _made_for for each other source.
 
+-- A name for a subscription's source, which is the same for subscriptions to one database.
+-- Shards that began as copies of one cluster have its identifier, but not each other's slots.
+CREATE OR REPLACE FUNCTION schemaevo._name_source(sub schemaevo._local_subscription) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    base constant text := (schemaevo._ask(
+        sub, 'SELECT system_identifier || ''/'' || current_database() FROM pg_control_system()'))[1];
+    slots constant text[] := array_remove(schemaevo._ask(sub, 'SELECT slot_name::text FROM pg_replication_slots'),
+                                          schemaevo._subscription_option(sub.oid, 'subslotname'));
+BEGIN
+    RETURN (SELECT coalesce(min(peer.source) FILTER (WHERE slot IS NULL OR slot = ANY (slots)),
+                            CASE WHEN starts_with(sub.source || ' ', base || ' ') THEN sub.source
+                                 WHEN count(*) = 0 THEN base ELSE base || ' ' || gen_random_uuid() END)
+            FROM schemaevo._local_subscription AS peer, schemaevo._subscription_option(peer.oid, 'subslotname') AS slot
+            WHERE peer.oid <> sub.oid AND starts_with(peer.source || ' ', base || ' '));
+END
+$$;
+
 -- Whether a subscription's source tells of its changes, in order with its rows.
 CREATE OR REPLACE FUNCTION schemaevo._gets_messages(sub schemaevo._local_subscription) RETURNS boolean
     LANGUAGE sql IMMUTABLE
