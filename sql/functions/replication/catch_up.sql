@@ -104,7 +104,8 @@ BEGIN
                FROM jsonb_each(catalog -> 'tables'));
 
     signatures := ARRAY(
-        SELECT schemaevo._store_step(sub, s.source_oid, jsonb_set(s.step, '{message, locale}', catalog -> 'locale')) FROM (
+        SELECT schemaevo._store_step(sub, s.source_oid, s.step || jsonb_build_object('context', catalog -> 'context'))
+        FROM (
             SELECT r.source_oid, step FROM schemaevo._remembered(sub) AS r,
             LATERAL (SELECT schemaevo._steps_within(sub, r.relid, r.was, tables -> r.source_oid::text)
                      UNION ALL
@@ -260,6 +261,7 @@ LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN s.failure ? 'is_uncastable'
                 -- No expression that can be run leaves the column NULL, and its old values kept.
                 THEN jsonb_set(message, '{columns, 0, using}', '"(unknown)."') ELSE message END
+           || coalesce(s.step -> 'context', '{}')
            || jsonb_build_object('format', schemaevo._pipeline_format(), 'id', s.message_id, 'lsn', s.lsn,
                                  'tables', jsonb_build_array(message -> 'table'), 'is_inferred', true)
            -- What was first seen together may be a swap. Tables that trade names keep their own readers.
@@ -468,9 +470,9 @@ BEGIN
                  FROM schemaevo._partition_steps(there || '{"partitions": []}', there) AS s) AS made (m, rank)
         ORDER BY depth, there -> 'oid', rank
     LOOP
-        PERFORM schemaevo._deliver(sub, message || jsonb_build_object(
+        PERFORM schemaevo._deliver(sub, message || (catalog -> 'context') || jsonb_build_object(
             'format', schemaevo._pipeline_format(), 'id', gen_random_uuid(), 'lsn', catalog -> 'lsn',
-            'locale', catalog -> 'locale', 'tables', jsonb_build_array(message -> 'table')));
+            'tables', jsonb_build_array(message -> 'table')));
     END LOOP;
 END
 $$;

@@ -58,6 +58,7 @@ CREATE OR REPLACE FUNCTION schemaevo._numbered(definition jsonb, number jsonb) R
     RETURN jsonb_path_query_first(definition, '$.columns[*] ? (@.number == $n)', jsonb_build_object('n', number));
 
 -- _source_catalog() with each table's history. "tables" has the parents too, and is an object by OID.
+-- "context" has the members that a message needs if the target is to compute values.
 CREATE OR REPLACE FUNCTION schemaevo._plain_catalog(sub schemaevo._local_subscription) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -73,7 +74,11 @@ DECLARE
         (SELECT prosrc FROM pg_proc WHERE oid = 'schemaevo._describe_history'::regproc),
         (SELECT prosrc FROM pg_proc WHERE oid = 'schemaevo._describe_relation'::regproc)));
 BEGIN
-    RETURN catalog || jsonb_build_object('tables', (
+    RETURN catalog || jsonb_build_object('context', jsonb_strip_nulls(jsonb_build_object(
+        'locale', catalog -> 'locale',
+        'casts', CASE WHEN catalog @? '$.tables[*].columns[*].generated' THEN (schemaevo._ask(sub, format(
+            'SELECT (%s)::text', (SELECT prosrc FROM pg_proc WHERE oid = 'schemaevo._own_casts'::regproc))))[1]::jsonb END)),
+        'tables', (
         SELECT coalesce(jsonb_object_agg(t ->> 'oid', t || jsonb_build_object(
             'columns', ARRAY(SELECT c || (t -> 'numbers' -> (c ->> 'number'))
                              FROM jsonb_array_elements(t -> 'columns') AS c),

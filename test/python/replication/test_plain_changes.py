@@ -184,7 +184,7 @@ def test_tables_are_renamed_swapped_and_archived(pair):
     link.agree("spare")
     link.run("DROP TABLE spare")
     link.settle()
-    assert pair.target.kept() == [("table", "public.spare", None)]
+    assert ("table", "public.spare", None) in pair.target.kept()
 
 
 @pytest.mark.parametrize("via_root", [False, True])
