@@ -15,7 +15,8 @@ DECLARE
                                           schemaevo._subscription_option(sub.oid, 'subslotname'));
 BEGIN
     RETURN (SELECT coalesce(min(peer.source) FILTER (WHERE slot IS NULL OR slot = ANY (slots)),
-                            CASE WHEN starts_with(sub.source || ' ', base || ' ') THEN sub.source
+                            CASE WHEN starts_with(sub.source || ' ', base || ' ')
+                                      AND bool_or(peer.source = sub.source) IS NOT TRUE THEN sub.source
                                  WHEN count(*) = 0 THEN base ELSE base || ' ' || gen_random_uuid() END)
             FROM schemaevo._local_subscription AS peer, schemaevo._subscription_option(peer.oid, 'subslotname') AS slot
             WHERE peer.oid <> sub.oid AND starts_with(peer.source || ' ', base || ' '));
