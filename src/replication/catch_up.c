@@ -43,8 +43,8 @@ run_request(void *argument)
 	Request *request = argument;
 
 	PushActiveSnapshot(GetLatestSnapshot());
-	request->rows = store_query(request->sql, 2, request->subscription,
-								request->parameter);
+	request->rows =
+		store_query(request->sql, 2, request->subscription, request->parameter);
 	PopActiveSnapshot();
 }
 
@@ -143,9 +143,10 @@ catch_up(const char *subscription)
 void
 catch_up_all(void)
 {
-	List *rows = store_query("SELECT oid, name FROM schemaevo._local_subscription"
-							 " WHERE plain_id IS NOT NULL ORDER BY name",
-							 0);
+	List *rows =
+		store_query("SELECT oid, name FROM schemaevo._local_subscription"
+					" WHERE plain_id IS NOT NULL ORDER BY name",
+					0);
 	ListCell *cell;
 
 	foreach(cell, rows)

@@ -330,7 +330,7 @@ RETURNS void LANGUAGE sql AS $$
 $$;
 
 -- Opens the seams that go with a step, and delivers its message.
-CREATE OR REPLACE FUNCTION schemaevo.__run_step(sub schemaevo._local_subscription, s schemaevo._plain_step)
+CREATE OR REPLACE FUNCTION schemaevo.__carry_out(sub schemaevo._local_subscription, s schemaevo._plain_step)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     message constant jsonb := schemaevo._step_message(s);
@@ -368,7 +368,7 @@ END
 $$;
 
 -- The same, undone and done again if it has to wait for a lock.
-CREATE OR REPLACE FUNCTION schemaevo._run_step(sub schemaevo._local_subscription, s schemaevo._plain_step) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._carry_out(sub schemaevo._local_subscription, s schemaevo._plain_step) RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_locking_internal';
 
 -- Takes one step, or notes why it has to wait. Returns whether another round may get further.
@@ -382,7 +382,7 @@ DECLARE
 BEGIN
     SELECT * INTO STRICT s FROM schemaevo._plain_step WHERE plain_id = sub.plain_id AND signature = step_signature;
     BEGIN
-        PERFORM schemaevo._run_step(sub, s);
+        PERFORM schemaevo._carry_out(sub, s);
     -- Any error makes this one step wait.
     EXCEPTION WHEN OTHERS THEN
         IF SQLSTATE = 'SE002' AND s.step ->> 'guess' IS NOT NULL THEN

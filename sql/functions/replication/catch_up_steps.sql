@@ -177,7 +177,7 @@ LANGUAGE sql AS $$
 $$;
 
 -- The steps for the names and labels of the types that a column still has.
-CREATE OR REPLACE FUNCTION schemaevo._type_steps(relid oid, old jsonb, new jsonb) RETURNS SETOF jsonb
+CREATE OR REPLACE FUNCTION schemaevo._steps_for_types(relid oid, old jsonb, new jsonb) RETURNS SETOF jsonb
 LANGUAGE sql STRICT AS $$
     SELECT jsonb_build_object(
         'about', jsonb_build_array('type name', new -> 'number', n -> 'type'), 'at_once', true,
@@ -203,7 +203,7 @@ LANGUAGE sql STRICT AS $$
 $$;
 
 -- The steps for a column that the source has had all along.
-CREATE OR REPLACE FUNCTION schemaevo._steps_of_column(sub schemaevo._local_subscription, relid oid, was jsonb,
+CREATE OR REPLACE FUNCTION schemaevo._steps_for_column(sub schemaevo._local_subscription, relid oid, was jsonb,
                                                       there jsonb, old jsonb, new jsonb)
 RETURNS SETOF jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -219,7 +219,7 @@ BEGIN
     IF is_retyped AND facts.type IS NOT NULL THEN
         RETURN NEXT schemaevo._step_to_retype(sub, relid, old, new);
     ELSIF new ? 'types' AND NOT old ? 'guess' THEN
-        RETURN QUERY SELECT schemaevo._type_steps(relid, old, new) UNION ALL SELECT schemaevo._attribute_steps(old, new);
+        RETURN QUERY SELECT schemaevo._steps_for_types(relid, old, new) UNION ALL SELECT schemaevo._attribute_steps(old, new);
     END IF;
 
     -- ALTER TYPE ... USING can keep the type. It writes the column's row, and makes its default again.
@@ -452,7 +452,7 @@ BEGIN
         ELSIF new IS NULL THEN
             RETURN NEXT schemaevo._step_to_drop(relid, was, there, old);
         ELSE
-            RETURN QUERY SELECT schemaevo._steps_of_column(sub, relid, was, there, old, new);
+            RETURN QUERY SELECT schemaevo._steps_for_column(sub, relid, was, there, old, new);
         END IF;
     END LOOP;
 
