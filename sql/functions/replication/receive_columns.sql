@@ -183,8 +183,9 @@ BEGIN
     IF schemaevo._make_room(d, added ->> 'name') THEN
         RETURN CASE WHEN schemaevo._drop_and_add(d, '[]', jsonb_build_array(added)) THEN 'applied' ELSE 'declined' END;
     ELSIF NOT (added -> 'is_sent')::boolean THEN
+        PERFORM schemaevo._note_left_out(d.relid, jsonb_build_array(added));
         PERFORM schemaevo._note_divergence(d.relid, added ->> 'name', 'the source generates it by another expression')
-        WHERE (schemaevo._column_facts(d.relid, added ->> 'name')).expression IS DISTINCT FROM added ->> 'generated';
+        FROM schemaevo._column_facts(d.relid, added ->> 'name') WHERE is_generated AND expression <> added ->> 'generated';
     ELSIF schemaevo._has_rows(d.relid) THEN
         PERFORM schemaevo._note_divergence(d.relid, added ->> 'name',
                                            'the column was here before the source sent it');

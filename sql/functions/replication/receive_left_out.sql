@@ -112,13 +112,13 @@ $$;
 -- column that is not sent, or a collation that this database does not have.
 CREATE OR REPLACE FUNCTION schemaevo._left_out(relid oid, columns jsonb) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT string_agg(CASE WHEN a.attnum IS NULL THEN format('generated column %I', c ->> 'name')
+    SELECT string_agg(CASE WHEN is_missing THEN format('generated column %I', c ->> 'name')
                            ELSE format('collation %s of column %I', c ->> 'collation', c ->> 'name') END, ', ' ORDER BY n)
     FROM jsonb_array_elements(columns) WITH ORDINALITY AS listed (c, n)
     LEFT JOIN pg_attribute AS a ON a.attrelid = relid AND a.attname::text = c ->> 'name'
-                               AND NOT schemaevo._is_retired(relid, a.attnum)
-    WHERE CASE WHEN a.attnum IS NULL THEN c ? 'generated' AND c -> 'is_sent' = 'false'
-               ELSE c ? 'collation' AND a.attcollation IS DISTINCT FROM to_regcollation(c ->> 'collation') END
+                               AND NOT schemaevo._is_retired(relid, a.attnum),
+    LATERAL (SELECT c ? 'generated' AND c -> 'is_sent' = 'false' AND coalesce(a.attgenerated, '') = '') AS m (is_missing)
+    WHERE is_missing OR c ? 'collation' AND a.attcollation <> coalesce(to_regcollation(c ->> 'collation'), 0)
 $$;
 
 -- Opens a table's seam for what _left_out() says. A table has only one, and if its

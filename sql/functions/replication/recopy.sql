@@ -24,7 +24,7 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM schemaevo._raise_unmet(
             format('table "%s" is not part of any subscription', relid::regclass),
-            'If it is published, empty it and run ALTER SUBSCRIPTION ... REFRESH PUBLICATION. '
+            'If it is published, run ALTER SUBSCRIPTION ... REFRESH PUBLICATION WITH (copy_data = false), and call this again. '
             'Otherwise use schemaevo.backfill() or schemaevo.waive_seam().');
     END IF;
 END
@@ -129,6 +129,21 @@ BEGIN
 END
 $$;
 
+-- Whether a foreign key from outside a table's tree references it, so that TRUNCATE would fail or cascade.
+CREATE OR REPLACE FUNCTION schemaevo._is_referenced(relid oid) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pg_constraint WHERE confrelid IN (SELECT schemaevo._with_descendants(relid))
+                                               AND conrelid NOT IN (SELECT schemaevo._with_descendants(relid)))
+$$;
+
+-- For a hint that advises emptying a table: how to do that, as _empty_table() does.
+CREATE OR REPLACE FUNCTION schemaevo._emptying_advice(relid oid) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN format(CASE WHEN schemaevo._is_referenced(relid)
+                       THEN 'To empty it and spare the rows that reference it, run: BEGIN; '
+                            'SET LOCAL session_replication_role = replica; DELETE FROM %s; COMMIT.'
+                       ELSE 'To empty it, run: TRUNCATE %s.' END, relid::regclass);
+
 -- Empties a table and its descendants, and leaves the rows that reference theirs as they are.
 CREATE OR REPLACE FUNCTION schemaevo._empty_table(actor name, relid oid) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -136,7 +151,7 @@ DECLARE
     tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(relid));
 BEGIN
     PERFORM schemaevo._write_as_replica();
-    IF NOT EXISTS (SELECT FROM pg_constraint WHERE confrelid = ANY (tree) AND conrelid <> ALL (tree)) THEN
+    IF NOT schemaevo._is_referenced(relid) THEN
         PERFORM schemaevo._run_as(actor, format('TRUNCATE %s', relid::regclass));
         RETURN;
     END IF;
@@ -282,7 +297,8 @@ LANGUAGE sql AS $$
     CROSS JOIN jsonb_to_recordset(c.detail -> 'copies') AS copy (kept_id bigint, table_id bigint)
     JOIN schemaevo._kept_entries AS k ON k.id = copy.kept_id
     JOIN schemaevo._table AS t ON t.id = copy.table_id
-    WHERE EXISTS (SELECT FROM schemaevo._subscription) AND c.change_class = 'backfill'
+    WHERE c.id > (SELECT min(change_id) FROM schemaevo._kept_entries WHERE table_name ~ 'recopied_')  -- spares the log a scan
+      AND c.change_class = 'backfill'
       AND (schemaevo.is_viewer() OR schemaevo.may_see(t.name))
     ORDER BY k.id
 $$;

@@ -61,7 +61,8 @@ RETURNS text LANGUAGE sql STABLE AS $$
         CASE WHEN NOT facts ? 'differences'
              THEN format('The tables could not be compared just now; try schemaevo.compare(%L).', sub.name)
              WHEN NOT facts ? 'noted' AND NOT facts @? '$.differences[*] ? (@.kind != "truncate")'
-             THEN 'If a row here has the same unique key as one of the source''s, delete it.' END,
+             THEN 'If a row here has the same unique key as one of the source''s, delete it; '
+                  'SET session_replication_role = replica spares the rows that reference it.' END,
         CASE WHEN sub.plain_id IS NOT NULL AND NOT facts ? 'step'
              THEN format('If the source has changed its tables, CALL schemaevo.catch_up(%L).', sub.name) END,
         'The server log has each error.',
@@ -197,15 +198,11 @@ DECLARE
     relid oid;
 BEGIN
     PERFORM schemaevo._require('reason', reason);
-    IF arriving IS NOT NULL AND NOT schemaevo._is_replicable(to_regclass(arriving)) THEN
-        PERFORM schemaevo._raise_unmet(format('there is no table "%s", which the source''s rows will be for', arriving),
-                                       'Make it by hand first.');
-    END IF;
     FOR relid IN
         SELECT schemaevo._tables_addressed(sub.oid, awaited)
         UNION
         -- One that was made by hand gets no rows until a refresh.
-        SELECT t FROM to_regclass(arriving) AS t WHERE t IS NOT NULL AND NOT schemaevo._is_subscribed(sub.oid, t)
+        SELECT t FROM to_regclass(arriving) AS t WHERE schemaevo._is_replicable(t) AND NOT schemaevo._is_subscribed(sub.oid, t)
     LOOP
         PERFORM schemaevo._raise_unmet(
             format('table "%s" has no column "%s", which the source''s rows will have', relid::regclass, c),

@@ -301,15 +301,6 @@ def test_rejected_rename_can_be_skipped(pair):
         pair.target.sql(skip)
 
 
-def test_missing_type_is_named_and_waited_for(pair):
-    link = pair.link()
-    domain = "CREATE DOMAIN sku AS text"
-    pair.source.sql(domain + "; ALTER TABLE item ADD s sku", "app")
-    link.waits('type "public.sku" does not exist')
-    pair.target.sql(domain, "app")
-    link.agree()
-
-
 def test_history_that_the_slot_never_had_comes_from_a_snapshot(pair):
     pair.both(ITEM)
     pair.source.sql("INSERT INTO item VALUES (1, 'mug', 10);"

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from support.pipeline import ITEM, ROWS, Link, Pair, started
+from support.plain import PlainLink
 from support.session import Session
 
 pytestmark = pytest.mark.slow
@@ -77,23 +78,41 @@ def worker_paused(link):
             " WHERE NOT granted"))
 
 
+@contextmanager
+def elsewhere(link):
+    """Point it at a socket that is not there or, once listening, is silent."""
+    server = link.source.server
+    path = server.folder / ".s.PGSQL.1"
+    link.alter(f"CONNECTION 'host={server.folder} port=1'")
+    with closing(socket.socket(socket.AF_UNIX)) as silent:
+        def listen():
+            silent.bind(str(path))
+            path.chmod(0o777)
+            silent.listen(16)
+        try:
+            yield listen
+        finally:
+            path.unlink(missing_ok=True)
+            link.alter(f"CONNECTION '{server.conninfo(link.source.name)}'")
+
+
 @pytest.mark.parametrize("side, cause, row, named, cure", [
-    ("target", CHECK, BAD_ROW, "positive", UNCHECK),
+    ("target", CHECK, BAD_ROW, "positive", None),
     ("target", "CREATE UNIQUE INDEX one_name ON item (name)", BAD_ROW,
-     "one_name", "DROP INDEX one_name"),
-    ("source", "ALTER TABLE item ADD note text", BAD_ROW, "item.note",
-     "ALTER TABLE item ADD note text"),
+     "one_name", None),
+    ("source", "ALTER TABLE item ADD note text", BAD_ROW, "item.note", None),
     ("source", "ALTER TABLE item ALTER qty TYPE text",
-     "INSERT INTO item VALUES (3, 'tea', 'few')", "item.qty",
-     "ALTER TABLE item ALTER qty TYPE text"),
+     "INSERT INTO item VALUES (3, 'tea', 'few')", "item.qty", None),
     ("target", "ALTER TABLE item DROP CONSTRAINT item_pkey",
-     "UPDATE item SET qty = 0", "key",
-     "ALTER TABLE item ADD PRIMARY KEY (id)"),
+     "UPDATE item SET qty = 0", "key", None),
     ("target", "ALTER TABLE item RENAME TO other", BAD_ROW, "public.item",
      "ALTER TABLE other RENAME TO item")],
     ids=["check", "unique", "column", "type", "identity", "table"])
 def test_row_that_does_not_fit(pair, side, cause, row, named, cure):
     link = rows_only(pair).sync()
+    pair.target.sql("CREATE TABLE maker (id int PRIMARY KEY);"
+                    "INSERT INTO maker VALUES (1), (2);"
+                    "ALTER TABLE item ADD FOREIGN KEY (id) REFERENCES maker")
     getattr(pair, side).migrate(cause)
     pair.source.sql(row)
     await_errors(link)
@@ -102,19 +121,42 @@ def test_row_that_does_not_fit(pair, side, cause, row, named, cure):
     goal = errors(link) + 2
     while errors(link) < goal:
         assert since(link.status()) == since(first)
-    pair.target.migrate(cure)
+    pair.target.migrate(cure or first.split("mend it: ")[1].split(". ")[0])
     link.agree()
     assert_well(link, ROWS_ONLY)
 
 
 def test_advice_for_a_row_with_the_same_key(pair):
     link = pair.link()
-    pair.target.sql(BAD_ROW)
+    pair.target.sql(f"{BAD_ROW}; CREATE TABLE sale (id int REFERENCES item"
+                    " ON DELETE CASCADE); INSERT INTO sale VALUES (3)")
     pair.source.sql(BAD_ROW)
     link.waits("same unique key")
-    pair.target.sql("DELETE FROM item WHERE id = 3")
+    pair.target.sql("SET session_replication_role = replica;"
+                    "DELETE FROM item WHERE id = 3")
     link.agree()
     assert_well(link)
+    assert pair.target.sql("TABLE sale") == [(3,)]
+
+
+def test_plain_source(pair):
+    link = PlainLink.between(pair)
+    link.run("ALTER TABLE item ADD note text", BAD_ROW)
+    await_errors(link)
+    status = assert_failing(link, "apply")
+    assert "item.note" in status
+    pair.target.sql(status.split("its tables, ")[1].split(". ")[0])
+    link.agree()
+    assert link.status().startswith(WELL)
+
+    link.run("ALTER TABLE item RENAME qty TO amount", "UPDATE item SET id = -id")
+    link.asks("rename_column")
+    link.waits("It is also failing since")
+    assert link.status().startswith("waiting since")
+    seen = metrics(link)
+    assert seen["waiting_subscriptions"] == seen["failing_subscriptions"] == 1
+    link.settle(approving=True)
+    link.agree()
 
 
 @pytest.mark.parametrize("resets", [False, True])
@@ -203,6 +245,10 @@ def test_disable_on_error(pair):
     link.waits("disable_on_error")
     status = assert_failing(link, "disabled_on_error")
     assert "positive" in status
+    with elsewhere(link) as listen:
+        listen()
+        link.waits("could not be compared")
+        assert since(link.status()) == since(status)
     pair.target.sql(UNCHECK)
     pair.target.sql(status.split(", run ")[1].split(".")[0])
     link.agree()
@@ -246,22 +292,12 @@ def test_held_change_is_a_wait_and_no_failure(pair):
 
 def test_source_that_refuses_or_never_answers(pair):
     link = pair.link()
-    folder = pair.source.server.folder
-    path = folder / ".s.PGSQL.1"
-    link.alter(f"CONNECTION 'host={folder} port=1'")
-    try:
+    with elsewhere(link) as listen:
         link.waits("the source cannot be reached")
         first = assert_failing(link, "source")
-        with closing(socket.socket(socket.AF_UNIX)) as silent:
-            silent.bind(str(path))
-            path.chmod(0o777)
-            silent.listen(16)
-            link.waits("answer")
-            assert since(assert_failing(link, "source")) == since(first)
-    finally:
-        path.unlink(missing_ok=True)
-        link.alter(
-            f"CONNECTION '{pair.source.server.conninfo(pair.source.name)}'")
+        listen()
+        link.waits("answer")
+        assert since(assert_failing(link, "source")) == since(first)
     link.waits(WELL)
     assert_well(link)
 
@@ -297,8 +333,15 @@ def test_failure_outlasts_restarts_of_the_target(servers, installation):
             assert since(link.status()) == since(first)
         pair.target.sql(UNCHECK)
         link.agree()
-        pair.target.disconnect()
-        target.stop("fast")
-        target.start()
+        assert_well(link)
+        for workers in (0, 4):
+            pair.target.sql(
+                f"ALTER SYSTEM SET max_logical_replication_workers = {workers}")
+            pair.target.disconnect()
+            target.stop("fast")
+            target.start()
+            if not workers:
+                link.waits("its worker is not running")
+                assert_failing(link, "worker")
         link.sync()
         assert_well(link)

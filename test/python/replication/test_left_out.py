@@ -46,7 +46,11 @@ def test_generated_column_of_an_empty_table(pair, script):
     for options in ("", ", recopy => true"):
         with raises("55000", "still lacks generated column loud"):
             pair.target.fill_from_source("", options)
-    pair.target.sql(f"ALTER TABLE item ADD {LOUD}")
+    pair.target.migrate("ALTER TABLE item ADD loud text")
+    with raises("55000", "still lacks generated column loud"):
+        pair.target.fill_from_source("")
+    pair.target.migrate("ALTER TABLE item DROP loud")
+    pair.target.migrate(f"ALTER TABLE item ADD {LOUD}")
     pair.target.fill_from_source("")
     assert reasons(pair.target) == []
     link.agree()

@@ -3,6 +3,7 @@
 import pytest
 
 from support.pipeline import ITEM, Link
+from support.plain import PlainLink
 from support.session import raises
 
 pytestmark = pytest.mark.slow
@@ -127,12 +128,37 @@ def test_new_key_over_values_that_only_the_source_has(pair, change):
     pair.source.migrate(f"ALTER TABLE item {change};"
                         "INSERT INTO item VALUES (3, 'tea', 30);"
                         "UPDATE item SET name = 'jug' WHERE id = 1")
-    link.agree()
+    link.sync().agree()
     assert "replication" not in dict(pair.target.open_seams()).values()
     assert [row["name"] for row in kept_rows(pair.target)] == ["mug", "pot"]
     assert_surroundings(pair)
     pair.source.sql("DELETE FROM item WHERE id = 3")
     link.agree()
+
+
+def test_new_key_of_a_plain_source(pair):
+    link = PlainLink.between(pair, schema=KEYLESS)
+    pair.target.migrate(AROUND)
+    link.run("ALTER TABLE item ADD k serial PRIMARY KEY")
+    link.settle(approving=True)
+    link.run("UPDATE item SET name = 'jug'")
+    link.agree()
+    assert_surroundings(pair)
+
+
+def test_new_key_in_a_streamed_transaction(pair):
+    link = surrounded(pair, KEYLESS)
+    pair.source.sql(f"ALTER DATABASE {pair.source.name}"
+                    " SET logical_decoding_work_mem = '64kB'")
+    is_old = pair.target.value("SHOW server_version_num") < "160000"
+    link.stop()
+    link.alter(f"SET (streaming = {'on' if is_old else 'parallel'})")
+    link.alter("ENABLE")
+    many = "INSERT INTO item SELECT n, 'mug', n FROM generate_series({}) AS n;"
+    pair.source.migrate(many.format("100, 2000")
+                        + "ALTER TABLE item ADD k serial PRIMARY KEY;"
+                        + many.format("2001, 4000"))
+    link.sync().agree()
 
 
 def test_key_that_is_converted_by_a_function_of_the_source_s(pair):
@@ -145,7 +171,7 @@ def test_key_that_is_converted_by_a_function_of_the_source_s(pair):
     link.held("convert_type")
     assert len(pair.target.rows()) == 2
     link.approve("convert_type")
-    link.agree()
+    link.sync().agree()
     assert "replication" not in dict(pair.target.open_seams()).values()
     assert kept_rows(pair.target, "column") == [
         {"id": 1, "old": "was"}, {"id": 2, "old": "was"}]
@@ -161,7 +187,7 @@ def test_key_that_a_foreign_key_of_the_target_s_holds_on_to(pair):
     link.approve("convert_type")
     link.waits("DROP CONSTRAINT")
     pair.target.migrate(link.status().split("Run ")[1].split(", and")[0])
-    link.agree()
+    link.sync().agree()
     assert pair.target.sql("TABLE sale") == [(1,)]
 
 
@@ -195,8 +221,23 @@ def test_table_that_two_sources_feed(pair, servers, options):
         pair.source.rows() + shard.rows(), key=str)
 
 
+def test_two_sources_with_one_key_between_them(pair, servers):
+    link = pair.link()
+    shard = pair.database(servers[0])
+    shard.sql(f"{ITEM}; INSERT INTO item VALUES (1, 'not sent', 0)", "app")
+    other = Link(shard, pair.target).publish("FOR TABLE item WHERE (id > 2)")
+    other.subscribe().follow().sync()
+    for source in (pair.source, shard):
+        source.migrate("ALTER TABLE item ADD r float8 DEFAULT random()")
+    link.sync()
+    other.sync()
+    with raises("55000", "different rows with the same key"):
+        pair.target.fill_from_source("r")
+    pair.target.fill_from_source("r", RECOPY)
+    link.agree()
+
+
 def test_recopy_in_the_middle_of_a_chain(pair, servers):
-    pair.target.sql("SET schemaevo.allow_all_tables = on")
     link = pair.link()
     last = pair.database(servers[0])
     last.sql(ITEM, "app")
