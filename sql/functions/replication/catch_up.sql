@@ -208,7 +208,8 @@ BEGIN
 END
 $$;
 
--- The steps that are due, and need no other first. A change of type would make an approval of a rename stale.
+-- The steps that are due, and need no other first.
+-- A change of type would make an approval of a rename stale, and a child must have its parent's columns.
 CREATE OR REPLACE FUNCTION schemaevo._ready_steps(sub schemaevo._local_subscription) RETURNS SETOF schemaevo._plain_step
 LANGUAGE sql STABLE AS $$
     SELECT * FROM schemaevo._plain_step AS s
@@ -217,6 +218,10 @@ LANGUAGE sql STABLE AS $$
           SELECT FROM schemaevo._plain_step AS other
           WHERE (other.plain_id, other.source_oid, other.step -> 'number') = (s.plain_id, s.source_oid, s.step -> 'number')
             AND other.is_due AND other.step #>> '{about, 0}' = 'retype'))
+      AND NOT (step ->> 'joins' IS NOT NULL AND EXISTS (
+          SELECT FROM schemaevo._plain_step AS other
+          WHERE other.plain_id = s.plain_id AND other.source_oid IN (s.source_oid, (s.step ->> 'joins')::bigint)
+            AND other.step ? 'column'))
 $$;
 
 -- The signatures of the steps that can be taken now, in order.

@@ -16,10 +16,11 @@ CREATE OR REPLACE FUNCTION schemaevo._describe_history(relid oid) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     WITH leaf AS (
         SELECT c.oid, c.relfilenode FROM pg_class AS c
-        WHERE c.relkind = 'r' AND c.oid IN (SELECT relid UNION SELECT t.relid FROM pg_partition_tree(relid) AS t)),
+        WHERE c.relkind = 'r'
+          AND c.oid = ANY (relid || ARRAY(SELECT t.relid::oid FROM pg_partition_tree(relid) AS t))),
     line AS (
         SELECT c.oid, c.relnamespace FROM pg_class AS c
-        WHERE c.oid IN (SELECT relid UNION SELECT a.relid FROM pg_partition_ancestors(relid) AS a))
+        WHERE c.oid = ANY (relid || ARRAY(SELECT a.relid::oid FROM pg_partition_ancestors(relid) AS a)))
     SELECT jsonb_build_object(
         'files', (SELECT jsonb_object_agg(oid, relfilenode) FROM leaf),
         'last_number', (SELECT relnatts FROM pg_class WHERE oid = relid),

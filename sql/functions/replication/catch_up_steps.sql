@@ -6,6 +6,7 @@
 --   at_once    true if rows in the old shape can do with it
 --   shown_by   otherwise, how to tell a shape in the stream that has the change; see _is_shown()
 --   is_blocked true while another step has to come first
+--   joins      the OID of the parent that it gives the table
 --   rank       its place among the steps of its operation
 --   is_shared  true if it is for a type, and so one step for all tables
 --   guess      for a rename that may be none, whether the old name was the target's "own" or is "dropped"
@@ -19,7 +20,7 @@
 CREATE OR REPLACE FUNCTION schemaevo._step_place(step jsonb) RETURNS integer
     LANGUAGE sql IMMUTABLE
     RETURN coalesce(array_position(
-        '{rename_value, add_value, rename_type, drop_attribute, relax, drop_not_null, detach, convert_type, narrow_type,
+        '{detach, rename_value, add_value, rename_type, drop_attribute, relax, drop_not_null, convert_type, narrow_type,
           widen_type, doubt, add_column, set_key, replica_identity, set_default, set_expression, set_not_null,
           drop_column, rename_column, drop_stand_in, drop_table, create_table, create_partition, attach, inherit,
           rename_table}',
@@ -390,11 +391,12 @@ RETURNS SETOF jsonb LANGUAGE sql AS $$
         'message', schemaevo._members(there, '{bound, inherited, has_own_rows}') || jsonb_build_object(
             'operation', CASE WHEN NOT joins THEN 'detach' WHEN there ? 'parent' THEN 'attach' ELSE 'inherit' END,
             'parent', r.name),
-        'at_once', NOT joins,
+        'at_once', NOT joins, 'joins', CASE WHEN joins THEN r.source_oid END,
         'table', jsonb_build_object('parent_oids', ARRAY(
             SELECT o FROM jsonb_array_elements(was -> 'parent_oids') AS o WHERE o <> to_jsonb(r.source_oid)
             UNION ALL SELECT to_jsonb(r.source_oid) WHERE joins)))
-    FROM schemaevo._remembered(sub) AS r, jsonb_contains(there -> 'parent_oids', to_jsonb(r.source_oid)) AS joins
+    FROM (SELECT source_oid, name FROM schemaevo._remembered(sub)) AS r,
+         jsonb_contains(there -> 'parent_oids', to_jsonb(r.source_oid)) AS joins
     WHERE joins <> was -> 'parent_oids' @> to_jsonb(r.source_oid)
 $$;
 
@@ -424,6 +426,7 @@ DECLARE
         JOIN pg_inherits ON inhrelid = relid AND inhparent = to_regclass(t.definition ->> 'table')
         WHERE NOT t.definition ? 'is_absent');
     is_within_reach constant boolean := schemaevo._is_within_reach(sub.oid, relid);
+    moves jsonb[];
     old jsonb;
     new jsonb;
 BEGIN
@@ -436,8 +439,15 @@ BEGIN
             'table', schemaevo._members(there, '{listings, has_own_rows}')
                      || '{"is_absent": null, "was_offered": true}');
     END IF;
-    IF NOT is_within_reach THEN
+    IF NOT is_within_reach OR was = there AND NOT there @? '$.columns[*].types' THEN
         RETURN;
+    ELSIF was -> 'parent_oids' <> there -> 'parent_oids' THEN
+        moves := ARRAY(SELECT schemaevo._parent_steps(sub, was, there));
+        RETURN QUERY SELECT unnest(moves);
+        -- Until it has left, a change to its columns would reach its parent.
+        IF to_jsonb(moves) @> '[{"at_once": true}]' THEN
+            RETURN;
+        END IF;
     END IF;
 
     FOR old, new IN
@@ -462,9 +472,6 @@ BEGIN
                      SELECT FROM pg_inherits JOIN pg_index ON indrelid = inhparent AND indisprimary
                      WHERE inhrelid = relid));
     RETURN QUERY SELECT schemaevo._partition_steps(was, there);
-    IF was -> 'parent_oids' <> there -> 'parent_oids' THEN
-        RETURN QUERY SELECT schemaevo._parent_steps(sub, was, there);
-    END IF;
 END
 $$;
 

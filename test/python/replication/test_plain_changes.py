@@ -207,6 +207,20 @@ def test_partitions(pair, via_root):
         link.same()
 
 
+def test_a_partition_leaves_and_comes_back(pair):
+    link = PlainLink.between(pair, "FOR ALL TABLES", PARTITIONED, "")
+    link.run("ALTER TABLE item DETACH PARTITION low; ALTER TABLE low ADD n int",
+             "INSERT INTO low VALUES (50, 'a', 1)")
+    link.settle(approving=True)
+    link.agree("low")
+    assert "n" not in pair.target.columns()
+    link.run("ALTER TABLE low RENAME n TO m; ALTER TABLE item ADD m int;"
+             "ALTER TABLE item ATTACH PARTITION low DEFAULT")
+    link.settle(approving=True)
+    link.agree()
+    assert link.doubted() == []
+
+
 def test_a_new_partition_does_not_wait_for_its_parent_s_rename(pair):
     link = PlainLink.between(pair, schema=PARTITIONED, rows="")
     link.run("ALTER TABLE item RENAME TO thing;"
