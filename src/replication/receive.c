@@ -1,6 +1,6 @@
 /*
  * receive.c
- *	  Takes messages from a target's apply worker, and notes why it waits.
+ *	  Takes messages from a target's apply worker, and has it wait.
  *
  * To wait is to fail the transaction, which the server then tries again. That
  * is put off until its end in two cases. A trial (gate/trial.c) has the later
@@ -9,21 +9,16 @@
  */
 #include "postgres.h"
 
-#include <unistd.h>
-
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
-#include "pgstat.h"
 #include "replication/logicalworker.h"
 #include "replication/worker_internal.h"
-#include "storage/fd.h"
 #include "utils/fmgroids.h"
 #include "utils/jsonb.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "util/calls.h"
 #include "util/compat.h"
 #include "util/json.h"
 #include "util/store.h"
@@ -33,8 +28,6 @@
 #include "replication/replication.h"
 
 PG_FUNCTION_INFO_V1(schemaevo_pipeline_receive);
-PG_FUNCTION_INFO_V1(schemaevo_write_wait);
-PG_FUNCTION_INFO_V1(schemaevo_wait_path);
 
 /* Where the transaction stands after a message: the result of _receive(). */
 typedef struct Standing
@@ -162,49 +155,4 @@ schemaevo_pipeline_receive(PG_FUNCTION_ARGS)
 				JsonbToCString(
 					NULL, &DatumGetJsonbP(values[OUTBOX_MESSAGE])->root, 0));
 	return PointerGetDatum(NULL);
-}
-
-/*
- * A wait ends in an error, which would take a table's row with it. So the note
- * is a file, in the folder for what may be lost: each retry writes it again.
- */
-static char *
-wait_path(Oid subscription)
-{
-	return psprintf("%s/schemaevo_%u.json", PG_STAT_TMP_DIR, subscription);
-}
-
-/*
- * _wait_path(subscription) returns the path of its note, within the data
- * directory.
- */
-Datum
-schemaevo_wait_path(PG_FUNCTION_ARGS)
-{
-	PG_RETURN_TEXT_P(cstring_to_text(wait_path(PG_GETARG_OID(0))));
-}
-
-/* _write_wait(subscription, note), where NULL removes the note. */
-Datum
-schemaevo_write_wait(PG_FUNCTION_ARGS)
-{
-	char *path = wait_path(PG_GETARG_OID(0));
-	char *draft = psprintf("%s.%d", path, MyProcPid);
-	FILE *file;
-	bool written;
-
-	calls_require_superuser();
-	if (PG_ARGISNULL(1))
-		written = unlink(path) == 0 || errno == ENOENT;
-	else if ((file = AllocateFile(draft, PG_BINARY_W)) == NULL)
-		written = false;
-	else
-	{
-		written = fputs(TEXT_ARGUMENT(1), file) != EOF;
-		written = FreeFile(file) == 0 && written && rename(draft, path) == 0;
-	}
-	if (!written)
-		ereport(WARNING, errcode_for_file_access(),
-				errmsg("could not write file \"%s\": %m", path));
-	PG_RETURN_VOID();
 }

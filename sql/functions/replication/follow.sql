@@ -284,10 +284,7 @@ BEGIN
     sends_messages := schemaevo._sends_messages(sub);
 
     INSERT INTO schemaevo._subscription (name, source, followed_by)
-    VALUES (sub.name,
-            (schemaevo._ask(sub, 'SELECT system_identifier || ''/'' || current_database() '
-                                 'FROM pg_control_system()'))[1],
-            schemaevo._caller())
+    VALUES (sub.name, schemaevo._name_source(sub), schemaevo._caller())
     ON CONFLICT (name) DO UPDATE SET source = excluded.source;
     IF sends_messages THEN
         PERFORM schemaevo._follow_messages(sub);

@@ -59,14 +59,6 @@ CREATE OR REPLACE FUNCTION schemaevo._defaults_to_nextval(relid oid, column_name
 CREATE OR REPLACE FUNCTION schemaevo._has_word(text text, word text) RETURNS boolean
     LANGUAGE C IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'schemaevo_has_word';
 
--- The file that has a subscription's note.
-CREATE OR REPLACE FUNCTION schemaevo._wait_path(subscription oid) RETURNS text
-    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_wait_path';
-
--- Replaces a subscription's note, or with null removes it. A rollback does not undo this.
-CREATE OR REPLACE FUNCTION schemaevo._write_wait(subscription oid, note text) RETURNS void
-    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_write_wait';
-
 -- Puts a table on a subscription's list in this state, or with null takes it off.
 CREATE OR REPLACE FUNCTION schemaevo._set_table_state(subscription oid, relid oid, state "char") RETURNS void
     LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_set_table_state';

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.pipeline import ITEM, Link
+from harness import Server
+from support.pipeline import ITEM, SETTINGS, Link, Node, Pair
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +75,25 @@ def test_same_conversion_in_two_transactions(pair, shards):
         link.source.migrate(CENTS)
     assert_united(shards)
     assert replication_seams(pair.target) == []
+
+
+def test_shards_that_are_copies_of_one_cluster(installation, servers):
+    with (Server(installation, **SETTINGS) as one,
+          Server(installation, **SETTINGS) as two,
+          Pair(one, servers[1]) as pair):
+        pair.target.sql(ITEM)
+        pair.target.sql("SELECT schemaevo.set_policy('convert_type', 'allow')")
+        shards = []
+        for number, server in enumerate((one, two)):
+            server.sql("CREATE DATABASE shard")
+            source = Node(server, "shard")
+            source.sql(f"CREATE EXTENSION schemaevo; {ITEM}")
+            shards.append(Link(source, pair.target).publish("FOR TABLE item"))
+            insert(shards[-1].subscribe().follow().sync(), number + 1)
+        for link in shards:
+            link.source.sql("SET schemaevo.mode = observe;" + CENTS)
+        assert_united(shards)
+        assert replication_seams(pair.target) == []
 
 
 def test_the_one_that_writes_first_goes_first(pair, shards):
