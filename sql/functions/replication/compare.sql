@@ -171,7 +171,7 @@ BEGIN
                         'the table is missing here'),
                concat((SELECT format('ALTER TABLE %s RENAME TO %I; ', oid::regclass, concat(oid, '_dropped_', relname)::name)
                        FROM pg_class WHERE oid = relid),
-                      schemaevo._create_table_fix(there, schemaevo._type_statements(
+                      schemaevo._create_table_fix(there, schemaevo._missing_types_fix(
                           jsonb_path_query_array(there, '$.columns[*].types[*]'), false)))
         WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = relid AND relkind IN ('r', 'p'));
         RETURN;

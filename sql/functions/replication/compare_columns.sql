@@ -33,7 +33,7 @@ RETURNS SETOF schemaevo._type_difference LANGUAGE sql STABLE AS $$
     SELECT kind, e.effect,
            concat(difference, CASE WHEN e.effect <> d.effect THEN ', and the subscription is binary' END),
            CASE WHEN e.effect <> 'kept on purpose' THEN coalesce(fix, concat(
-               schemaevo._type_statements(there -> 'types', is_hidden), alter_table,
+               schemaevo._missing_types_fix(there -> 'types', is_hidden), alter_table,
                CASE WHEN here ? 'default' THEN format('ALTER COLUMN %I DROP DEFAULT, ', here ->> 'name') END,
                format('ALTER COLUMN %I TYPE %s', here ->> 'name', type),
                CASE WHEN CASE WHEN is_hidden OR to_regtype(type) IS NULL THEN true
@@ -126,7 +126,7 @@ BEGIN
             SELECT relid, here ->> 'table', pair.name, 'missing column',
                    CASE WHEN pair.theirs -> 'is_sent' = 'true' THEN 'stops rows' ELSE 'alters values' END,
                    concat('the column is missing here', '; the source generates it as ' || (pair.theirs ->> 'generated')),
-                   schemaevo._type_statements(pair.theirs -> 'types', false) || alter_table
+                   schemaevo._missing_types_fix(pair.theirs -> 'types', false) || alter_table
                    || schemaevo._add_column_fix(root, pair.theirs)
                    || CASE WHEN pair.theirs ? 'missing'
                            THEN format('; %sALTER COLUMN %I DROP DEFAULT', alter_table, pair.name) ELSE '' END

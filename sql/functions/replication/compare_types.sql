@@ -117,7 +117,7 @@ $$;
 
 -- The statements that make whatever this database lacks of a source's type, each ending in a semicolon and a space.
 -- With "anew", those of its own that are in the way are renamed first, but for enums.
-CREATE OR REPLACE FUNCTION schemaevo._type_statements(parts jsonb, anew boolean) RETURNS text
+CREATE OR REPLACE FUNCTION schemaevo._missing_types_fix(parts jsonb, anew boolean) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(string_agg(concat(
         (SELECT format('ALTER TYPE %s RENAME TO %I; ', t.oid::regtype, concat(t.oid, '_dropped_', t.typname)::name)

@@ -43,7 +43,7 @@ DECLARE
                                                'what', pg_describe_object(o.classid, o.objid, 0))
             FROM pg_attribute AS a
             JOIN pg_depend AS d ON (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, a.attrelid, a.attnum),
-                 schemaevo._dependent(d) AS reader,
+                 schemaevo._dependent_object(d) AS reader,
                  schemaevo._listed_objects(jsonb_build_array(to_jsonb(reader) || '{"objsubid": 0}')) AS o
             WHERE a.attrelid = name::regclass AND (reader = ANY (readers) OR reader.classid = 'pg_policy'::regclass)),
         'readers', ARRAY(SELECT pg_describe_object(classid, objid, 0) FROM unnest(readers)));

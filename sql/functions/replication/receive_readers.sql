@@ -50,7 +50,7 @@ END
 $$;
 
 -- The object that a row of pg_depend is about. For a view's query, that is the view.
-CREATE OR REPLACE FUNCTION schemaevo._dependent(d pg_depend) RETURNS schemaevo._object
+CREATE OR REPLACE FUNCTION schemaevo._dependent_object(d pg_depend) RETURNS schemaevo._object
 LANGUAGE sql STABLE AS $$
     SELECT coalesce((SELECT ('pg_class'::regclass, ev_class)::schemaevo._object FROM pg_rewrite
                      WHERE d.classid = tableoid AND oid = d.objid AND rulename = '_RETURN'),
@@ -64,7 +64,7 @@ LANGUAGE sql STABLE AS $$
     FROM schemaevo._with_descendants(relid) AS t
     JOIN pg_attribute AS a ON a.attrelid = t AND a.attname::text = ANY (columns)
     JOIN pg_depend AS d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = t AND d.refobjsubid = a.attnum
-    CROSS JOIN schemaevo._dependent(d) AS reader
+    CROSS JOIN schemaevo._dependent_object(d) AS reader
     WHERE d.classid = ANY ('{pg_rewrite, pg_trigger, pg_proc}'::regclass[])
       AND (reader.classid = 'pg_class'::regclass OR schemaevo._is_copy(reader.classid, reader.objid))
       -- A partition's trigger goes with its parent's.
@@ -80,7 +80,7 @@ LANGUAGE sql STABLE AS $$
         SELECT 'pg_class'::regclass, oid FROM tree
         UNION ALL
         SELECT 'pg_type'::regclass, unnest(ARRAY[oid, typarray]) FROM pg_type WHERE typrelid IN (TABLE tree))
-    SELECT array_agg(DISTINCT schemaevo._dependent(d))
+    SELECT array_agg(DISTINCT schemaevo._dependent_object(d))
     FROM used JOIN pg_depend AS d ON (d.refclassid, d.refobjid, d.deptype) = (used.classid, used.objid, 'n')
     WHERE CASE d.classid
               WHEN 'pg_class'::regclass
@@ -233,7 +233,7 @@ $$;
 -- Those are foreign keys, and views that select more columns than they group by.
 CREATE OR REPLACE FUNCTION schemaevo._drop_copies_on_key(relid oid) RETURNS void
 LANGUAGE sql AS $$
-    SELECT schemaevo._drop_copies(schemaevo._name_of(relid), array_agg(DISTINCT schemaevo._dependent(d)),
+    SELECT schemaevo._drop_copies(schemaevo._name_of(relid), array_agg(DISTINCT schemaevo._dependent_object(d)),
                                   'it depends on a primary key that the source has dropped')
     FROM pg_constraint AS k
     JOIN pg_depend AS d ON (d.refclassid, d.refobjid) IN ((k.tableoid, k.oid), ('pg_class'::regclass, k.conindid))

@@ -38,7 +38,7 @@ LANGUAGE sql AS $$
             AND CASE WHEN c.relnamespace = 'schemaevo_vault'::regnamespace OR c.relkind = 'c' THEN false
                      WHEN c.relkind IN ('r', 'p') THEN NOT schemaevo._is_retired(c.oid, use.objsubid::smallint)
                      WHEN use.classid = 'pg_type'::regclass THEN false
-                     ELSE (SELECT NOT schemaevo._is_copy(classid, objid) FROM schemaevo._dependent(use)) END)
+                     ELSE (SELECT NOT schemaevo._is_copy(classid, objid) FROM schemaevo._dependent_object(use)) END)
 $$;
 
 -- Makes the enum type of a column, or gives the one of that name all its labels.
