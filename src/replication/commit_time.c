@@ -21,12 +21,14 @@
 
 #include "util/calls.h"
 
-/* How far back to look for the start of a record. Few are longer than a page. */
+/* How far back to look for the start of a record. Few are longer than a page.
+ */
 #define MAX_RECORD_PAGES 1024
 
 PG_FUNCTION_INFO_V1(schemaevo_commit_time);
 
-/* Leave the reader at the record that ends at "end", if it starts after "from". */
+/* Leave the reader at the record that ends at "end", if it starts after "from".
+ */
 static bool
 find_record(XLogReaderState *reader, XLogRecPtr from, XLogRecPtr end)
 {
@@ -43,7 +45,8 @@ find_record(XLogReaderState *reader, XLogRecPtr from, XLogRecPtr end)
 	return false;
 }
 
-/* When the reader's record ended its transaction, or 0 if it is no such record. */
+/* When the reader's record ended its transaction, or 0 if it is no such record.
+ */
 static TimestampTz
 time_of_record(XLogReaderState *reader)
 {
@@ -78,19 +81,19 @@ schemaevo_commit_time(PG_FUNCTION_ARGS)
 		PG_RETURN_NULL();
 	XLogFlush(end); /* a worker does not wait for that, by default */
 
-	reader = XLogReaderAllocate(
-		wal_segment_size, NULL,
-		XL_ROUTINE(.page_read = read_local_xlog_page_no_wait,
-				   .segment_open = wal_segment_open,
-				   .segment_close = wal_segment_close),
-		palloc0(sizeof(ReadLocalXLogPageNoWaitPrivate)));
+	reader =
+		XLogReaderAllocate(wal_segment_size, NULL,
+						   XL_ROUTINE(.page_read = read_local_xlog_page_no_wait,
+									  .segment_open = wal_segment_open,
+									  .segment_close = wal_segment_close),
+						   palloc0(sizeof(ReadLocalXLogPageNoWaitPrivate)));
 	if (reader == NULL)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 
 	PG_TRY();
 	{
-		for (uint64 pages = 1; pages <= MAX_RECORD_PAGES &&
-							   (pages - 1) * XLOG_BLCKSZ < last_page;
+		for (uint64 pages = 1;
+			 pages <= MAX_RECORD_PAGES && (pages - 1) * XLOG_BLCKSZ < last_page;
 			 pages *= 2)
 			if (find_record(reader, last_page - (pages - 1) * XLOG_BLCKSZ, end))
 			{

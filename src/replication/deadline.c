@@ -48,8 +48,8 @@ end_deadline(void)
 }
 
 /*
- * _query_within(milliseconds, query, argument) returns the query's one value, or
- * raises sqlclient_unable_to_establish_sqlconnection once the time is up.
+ * _query_within(milliseconds, query, argument) returns the query's one value,
+ * or raises sqlclient_unable_to_establish_sqlconnection once the time is up.
  */
 Datum
 schemaevo_query_within(PG_FUNCTION_ARGS)

@@ -362,8 +362,9 @@ find_types(Node *node, List **types)
 }
 
 /*
- * _types_in(role_name, relid, expression) returns the types of the parts of such
- * an expression, and those that they are made of. A domain counts as its base.
+ * _types_in(role_name, relid, expression) returns the types of the parts of
+ * such an expression, and those that they are made of. A domain counts as its
+ * base.
  */
 Datum
 schemaevo_types_in(PG_FUNCTION_ARGS)

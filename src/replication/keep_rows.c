@@ -20,7 +20,8 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_keep_rows);
 
-/* This runs none of the owner's code, and row security hides nothing from it. */
+/* This runs none of the owner's code, and row security hides nothing from it.
+ */
 static void
 copy_rows(Relation from, Relation to)
 {
@@ -59,9 +60,9 @@ copy_rows(Relation from, Relation to)
 }
 
 /*
- * _keep_rows(copy, relid, statement) fills a new, bare table from the columns of
- * those names in a locked table or its partitions. It then archives the copy,
- * whatever the policy says of drops, and returns its kept id.
+ * _keep_rows(copy, relid, statement) fills a new, bare table from the columns
+ * of those names in a locked table or its partitions. It then archives the
+ * copy, whatever the policy says of drops, and returns its kept id.
  */
 Datum
 schemaevo_keep_rows(PG_FUNCTION_ARGS)

@@ -34,7 +34,8 @@ note_path(Oid subscription, const char *kind)
 
 /*
  * Replace a file in one step, or with NULL remove it. Returns false, with errno
- * set, on failure. It reports nothing, so it can run while an error is reported.
+ * set, on failure. It reports nothing, so it can run while an error is
+ * reported.
  */
 static bool
 replace_file(const char *path, const char *content)
@@ -82,8 +83,8 @@ schemaevo_write_note(PG_FUNCTION_ARGS)
 
 /*
  * For emit_log_hook: note the error that ends a subscription's worker. Only a
- * worker that has had cause to load the library gets here. The error's detail is
- * left out, since that is where the server puts the row.
+ * worker that has had cause to load the library gets here. The error's detail
+ * is left out, since that is where the server puts the row.
  */
 void
 notes_record_error(const ErrorData *error)
@@ -106,9 +107,9 @@ notes_record_error(const ErrorData *error)
 	json_add(&json, "column", error->column_name);
 	json_add(&json, "constraint", error->constraint_name);
 	appendStringInfoChar(&json, '}');
-	(void) replace_file(
-		note_path(MyLogicalRepWorker->subid,
-				  OidIsValid(MyLogicalRepWorker->relid) ? "sync_error" :
-														  "apply_error"),
-		json.data);
+	(void) replace_file(note_path(MyLogicalRepWorker->subid,
+								  OidIsValid(MyLogicalRepWorker->relid) ?
+									  "sync_error" :
+									  "apply_error"),
+						json.data);
 }

@@ -91,7 +91,6 @@ CREATE OR REPLACE FUNCTION schemaevo._archive_unsent(relid oid) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     retired record;
-    views text;
 BEGIN
     FOR retired IN
         SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type FROM pg_attribute AS a
@@ -100,15 +99,8 @@ BEGIN
           AND NOT EXISTS (SELECT FROM schemaevo._leftover AS l JOIN schemaevo._table AS t ON t.id = l.table_id
                           WHERE t.name = schemaevo._name_of(relid) AND l.column_name = a.attname::text AND l.is_sent)
     LOOP
-        views := schemaevo._take_down_readers(relid, ARRAY[retired.name]);
-        DELETE FROM schemaevo._leftover
-        WHERE table_id = schemaevo._table_id(schemaevo._name_of(relid)) AND column_name = retired.name;
-        PERFORM schemaevo._evict(relid, retired.name);
-        IF views IS NOT NULL THEN
-            PERFORM schemaevo._alter_as_owner(relid, format('ADD COLUMN %I %s', retired.name, retired.type));
-            PERFORM schemaevo._put_guard(relid, retired.name);
-            PERFORM schemaevo._put_back_readers(views);
-        END IF;
+        PERFORM schemaevo._vault_leftover(relid, retired.name, retired.type,
+                                          schemaevo._take_down_readers(relid, ARRAY[retired.name]));
     END LOOP;
 END
 $$;
@@ -163,6 +155,19 @@ BEGIN
     WHERE tgrelid = ANY (tree) AND tgenabled IN ('A', 'R') AND tgtype & 8 <> 0  -- ON DELETE
       AND pronamespace <> 'schemaevo'::regnamespace;
     PERFORM schemaevo._run_as(actor, format('DELETE FROM %s', relid::regclass));
+END
+$$;
+
+-- Before a message puts a table into a first sync. A parallel worker would fail at the table's next
+-- row, at every retry. This error has the transaction applied by the leader instead: see _unblock().
+CREATE OR REPLACE FUNCTION schemaevo._require_serial_apply() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_stat_subscription AS w
+               WHERE pid = pg_backend_pid() AND to_jsonb(w) ->> 'leader_pid' IS NOT NULL) THEN
+        RAISE EXCEPTION 'a parallel worker cannot start a table''s first sync'
+            USING ERRCODE = 'lock_not_available', HINT = 'The subscription tries again by itself, without one.';
+    END IF;
 END
 $$;
 
@@ -281,6 +286,7 @@ DECLARE
     replication_role constant text := current_setting('session_replication_role');
     row_security constant text := current_setting('row_security');
 BEGIN
+    PERFORM schemaevo._require_serial_apply();
     PERFORM schemaevo._subscriptions_of(d.relid);
     PERFORM schemaevo._start_copy(d.role_name, d.relid, '{}', '-- copied afresh, as only the source has its new key');
     PERFORM set_config('session_replication_role', replication_role, true), set_config('row_security', row_security, true);

@@ -28,7 +28,7 @@ LANGUAGE sql STABLE AS $$
                    WHERE d.relid IN (SELECT schemaevo._with_ancestors(t) UNION SELECT schemaevo._with_descendants(t))))
           AND (schemaevo.is_viewer() OR schemaevo.may_see(d.table_name)))
     SELECT string_agg(concat(
-               CASE place WHEN 1 THEN 'The likely cause is in ' ELSE 'It could also be in ' END,
+               CASE WHEN place = 1 AND kind <> 'truncate' THEN 'The likely cause is in ' ELSE 'The cause could be in ' END,
                table_name, '.' || quote_ident(column_name),
                -- A default or a check can have literals.
                CASE WHEN schemaevo.may_see(table_name) THEN concat(

@@ -46,6 +46,7 @@ def test_generated_column_of_an_empty_table(pair, script):
     for options in ("", ", recopy => true"):
         with raises("55000", "still lacks generated column loud"):
             pair.target.fill_from_source("", options)
+    pair.target.sql("ALTER TABLE item OWNER TO app")
     pair.target.migrate("ALTER TABLE item ADD loud text")
     with raises("55000", "still lacks generated column loud"):
         pair.target.fill_from_source("")

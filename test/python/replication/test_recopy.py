@@ -137,6 +137,7 @@ def test_new_key_over_values_that_only_the_source_has(pair, change):
 
 
 def test_new_key_of_a_plain_source(pair):
+    pair.target.sql("SELECT schemaevo.set_policy('change_key', 'allow')")
     link = PlainLink.between(pair, schema=KEYLESS)
     pair.target.migrate(AROUND)
     link.run("ALTER TABLE item ADD k serial PRIMARY KEY")
