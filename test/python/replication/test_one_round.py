@@ -92,7 +92,8 @@ def test_large_table_is_neither_rewritten_nor_written(pair):
 
 
 def test_reader_cuts_it_short(pair):
-    link = pair.link("FOR TABLE item, log", ITEM + "; CREATE TABLE log (a int)")
+    link = pair.link("FOR TABLE item, log",
+                     ITEM + "; CREATE TABLE log (a int)")
     pair.target.sql(f"ALTER DATABASE {pair.target.name}"
                     " SET schemaevo.blocking_timeout = '100ms'")
     link.stop()
@@ -165,7 +166,8 @@ def test_replacement_and_swap(pair):
         ALTER TABLE item RENAME amount TO stock;
         CREATE TABLE next (id int PRIMARY KEY, title varchar(9), stock int);
         INSERT INTO next VALUES (7, 'new', 7);
-        ALTER TABLE item RENAME TO item_old; ALTER TABLE next RENAME TO item""")
+        ALTER TABLE item RENAME TO item_old;
+        ALTER TABLE next RENAME TO item""")
     assert pending(pair.target)[:3] == ["rename_column", "replace_column",
                                         "rename_column"]
     decide(pair.target, "approve")

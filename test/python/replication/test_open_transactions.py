@@ -134,7 +134,8 @@ def test_approval_does_not_outlive_a_rollback(pair):
 @pytest.mark.parametrize("action", ["confirm", "deny"])
 def test_stream_that_is_rolled_back(pair, streaming, action):
     link = subscribed(pair, streaming)
-    pair.target.sql(f"SELECT schemaevo.set_policy('rename_column', '{action}')")
+    pair.target.sql(
+        f"SELECT schemaevo.set_policy('rename_column', '{action}')")
     streamed(link, RENAME + FILL.format("10, 3000"))
     assert len(pair.target.rows()) == 2
     pair.source.sql("ROLLBACK; INSERT INTO item VALUES (3, 'tea', 3)", "app")
@@ -145,7 +146,8 @@ def test_stream_that_is_rolled_back(pair, streaming, action):
 @pytest.mark.parametrize("action", ["confirm", "deny"])
 def test_stream_with_a_savepoint_that_is_rolled_back(pair, streaming, action):
     link = subscribed(pair, streaming)
-    pair.target.sql(f"SELECT schemaevo.set_policy('rename_column', '{action}')")
+    pair.target.sql(
+        f"SELECT schemaevo.set_policy('rename_column', '{action}')")
     streamed(link, "ALTER TABLE item ADD x int; SAVEPOINT s;"
              + RENAME + FILL.format("10, 3000"))
     pair.source.sql("ROLLBACK TO s; UPDATE item SET x = qty;"

@@ -139,10 +139,12 @@ def test_both_write_before_a_rename(pair, shards):
 def test_add_and_drop_wait_for_nobody(pair, shards):
     pair.target.sql("SELECT schemaevo.set_policy('drop_column', 'archive')")
     for number, link in enumerate(shards, 3):
-        link.source.sql("SELECT schemaevo.set_policy('drop_column', 'archive')")
+        link.source.sql(
+            "SELECT schemaevo.set_policy('drop_column', 'archive')")
         insert(link, number)
         link.source.migrate("ALTER TABLE item ADD x int")
-        link.source.migrate("ALTER TABLE item DROP qty; UPDATE item SET x = id")
+        link.source.migrate(
+            "ALTER TABLE item DROP qty; UPDATE item SET x = id")
         link.sync()
     assert_united(shards)
     assert replication_seams(pair.target) == []
