@@ -78,7 +78,8 @@ BEGIN
             PERFORM schemaevo._raise_unmet(
                 format('the source has made partition "%s" anew, but it has rows here', name),
                 'Empty it, or detach and rename it, and the subscription resumes by itself. '
-                'To keep its rows beside the new ones, call schemaevo.skip_change().');
+                'To keep its rows beside the new ones, call schemaevo.skip_change(). '
+                || schemaevo._emptying_advice(d.relid));
         END IF;
         RETURN 'unneeded';
     ELSIF NOT schemaevo._lacks_table(d) AND NOT schemaevo._has_rows(d.relid) THEN

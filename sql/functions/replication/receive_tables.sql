@@ -149,7 +149,8 @@ BEGIN
         PERFORM schemaevo._raise_unmet(
             format('table "%s" has joined the publication, but already has rows here', name),
             'Rename, drop or empty it here, and the subscription resumes by itself. '
-            'To add the source''s rows to it, run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.');
+            'To add the source''s rows to it, run ALTER SUBSCRIPTION ... REFRESH PUBLICATION. '
+            || schemaevo._emptying_advice(d.relid));
     END IF;
 
     PERFORM schemaevo._add_missing_columns(d);
@@ -157,10 +158,12 @@ BEGIN
         PERFORM schemaevo._note_unsent(d.relid, schemaevo._unsent_columns(d, d.relid));
     END IF;
     PERFORM schemaevo._clear_sync_errors(d.subscription);
-    PERFORM schemaevo._set_table_state(
-        d.subscription, d.relid,
-        CASE WHEN d.message -> 'is_new' = 'true' OR d.message -> 'has_own_rows' = 'false'
-             THEN 'r' ELSE 'i' END::"char");
+    IF d.message -> 'is_new' = 'true' OR d.message -> 'has_own_rows' = 'false' THEN
+        PERFORM schemaevo._set_table_state(d.subscription, d.relid, 'r');
+    ELSE
+        PERFORM schemaevo._require_serial_apply();
+        PERFORM schemaevo._set_table_state(d.subscription, d.relid, 'i');
+    END IF;
     RETURN 'applied';
 END
 $$;

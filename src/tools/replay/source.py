@@ -33,10 +33,18 @@ class Source:
         """Each table whose definition has changed gets an insert and an
         update, as those are the rows that a target may not be able to take.
 
-        Returns whether that took any DDL.
+        Returns whether that took any DDL, which a trigger may run too.
         """
         took_ddl = self._identify_rows()
-        shapes = {table: shape for table, shape in query(self.session, f"""
+        shapes = self._read_shapes()
+        self.writer.write({table for table, shape in shapes.items()
+                           if self._shapes.get(table) != shape})
+        self._shapes = shapes
+        return took_ddl or self._read_shapes() != shapes
+
+    def _read_shapes(self) -> dict[int, str]:
+        """For each table, a value that changes with its definition."""
+        return {table: shape for table, shape in query(self.session, f"""
             SELECT t.oid, concat(
                 ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = t.oid
                       ORDER BY attnum),
@@ -44,10 +52,6 @@ class Source:
                       UNION SELECT oid FROM pg_constraint
                       WHERE conrelid = t.oid ORDER BY 1), name)
             FROM ({TABLES}) AS t (oid, name)""")}
-        self.writer.write({table for table, shape in shapes.items()
-                           if self._shapes.get(table) != shape})
-        self._shapes = shapes
-        return took_ddl
 
     def _run(self, migration: Migration, statements: list[Statement]) -> None:
         if not self._is_stepwise:
