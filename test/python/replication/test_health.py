@@ -149,7 +149,8 @@ def test_plain_source(pair):
     link.agree()
     assert link.status().startswith(WELL)
 
-    link.run("ALTER TABLE item RENAME qty TO amount", "UPDATE item SET id = -id")
+    link.run("ALTER TABLE item RENAME qty TO amount",
+             "UPDATE item SET id = -id")
     link.asks("rename_column")
     link.waits("It is also failing since")
     assert link.status().startswith("waiting since")
@@ -335,8 +336,8 @@ def test_failure_outlasts_restarts_of_the_target(servers, installation):
         link.agree()
         assert_well(link)
         for workers in (0, 4):
-            pair.target.sql(
-                f"ALTER SYSTEM SET max_logical_replication_workers = {workers}")
+            pair.target.sql("ALTER SYSTEM SET"
+                            f" max_logical_replication_workers = {workers}")
             pair.target.disconnect()
             target.stop("fast")
             target.start()

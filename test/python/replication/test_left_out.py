@@ -119,7 +119,7 @@ def test_source_s_cast_where_the_target_has_none_at_all(pair):
     link = pair.link(schema=LEVELS, rows=LEVEL_ROWS)
     allow_all(pair.target)
     pair.source.sql("""
-        CREATE FUNCTION rate(int) RETURNS level LANGUAGE sql RETURN 'lo'::level;
+        CREATE FUNCTION rate(int) RETURNS level RETURN 'lo'::level;
         CREATE CAST (int AS level) WITH FUNCTION rate AS ASSIGNMENT""")
     pair.source.migrate("ALTER TABLE item ALTER n TYPE level")
     link.sync()

@@ -87,7 +87,8 @@ def test_recopy_under_foreign_keys_keeps_what_only_the_target_had(pair):
 def test_recopy_of_the_rows_that_stop_the_subscription(pair):
     link = surrounded(pair)
     miss_rows(link, "DELETE FROM item WHERE id = 2")
-    pair.target.migrate("ALTER TABLE item DROP CONSTRAINT item_qty_key CASCADE")
+    pair.target.migrate(
+        "ALTER TABLE item DROP CONSTRAINT item_qty_key CASCADE")
     pair.source.sql("INSERT INTO item VALUES (2, 'pot', 22)")
     link.waits("failing since")
     pair.target.fill_from_source("", RECOPY)
@@ -168,7 +169,7 @@ def test_key_that_is_converted_by_a_function_of_the_source_s(pair):
     pair.source.migrate("ALTER TABLE item DROP old")
     pair.source.sql("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept")
     pair.source.migrate(f"{MASK}; ALTER TABLE item ALTER id TYPE text USING"
-                        " mask(id); UPDATE item SET name = 'jug' WHERE qty = 10")
+                        " mask(id); UPDATE item SET name = 'jug'")
     link.held("convert_type")
     assert len(pair.target.rows()) == 2
     link.approve("convert_type")

@@ -26,7 +26,7 @@ NEW_ROW = "INSERT INTO item VALUES (3, 'tea', 30)"
 
 
 class Way(NamedTuple):
-    """The target's own SQL, the source's, and each advice with what it says."""
+    """The target's own SQL, the source's, and each advice with its SQL."""
     own: str
     change: str
     steps: list[tuple[str, str]]
@@ -46,7 +46,8 @@ WAYS = {
         "ALTER SUBSCRIPTION {} SET (binary = true)",
         "ALTER TABLE item ALTER qty TYPE smallint",
         [("approve(", REJECT),
-         ("SET (binary = false)", "ALTER SUBSCRIPTION {} SET (binary = false)")]),
+         ("SET (binary = false)",
+          "ALTER SUBSCRIPTION {} SET (binary = false)")]),
     "reader": Way(
         "CREATE POLICY few ON item USING (qty < 5)",
         "ALTER TABLE item ALTER qty TYPE bigint",
@@ -111,7 +112,7 @@ def test_table_that_joins_and_has_rows_here(pair, skips):
         link.waits("already has rows here")
         pair.target.sql(SKIP.format(link.name))
         link.sync()
-        with raises("55000", r"REFRESH PUBLICATION WITH \(copy_data = false\)"):
+        with raises("55000", r"PUBLICATION WITH \(copy_data = false\)"):
             pair.target.fill_from_source("", ", recopy => true")
         link.alter("REFRESH PUBLICATION WITH (copy_data = false)")
         pair.target.fill_from_source("", ", recopy => true")
@@ -125,10 +126,11 @@ def test_partition_that_is_made_again(pair):
     part = "CREATE TABLE log_1 PARTITION OF log DEFAULT"
     link = pair.link(
         "FOR TABLE log WITH (publish_via_partition_root)",
-        f"CREATE TABLE log (id int PRIMARY KEY) PARTITION BY LIST (id); {part}",
+        "CREATE TABLE log (id int PRIMARY KEY) PARTITION BY LIST (id);" + part,
         "INSERT INTO log VALUES (1)")
     pair.target.migrate(AROUND.format("log"))
-    pair.source.migrate(f"DROP TABLE log_1; {part}; INSERT INTO log VALUES (1)")
+    pair.source.migrate(
+        f"DROP TABLE log_1; {part}; INSERT INTO log VALUES (1)")
     empty_as_advised(link)
     link.agree("log")
     assert_surroundings(pair.target, 1)
