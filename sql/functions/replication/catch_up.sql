@@ -106,10 +106,13 @@ BEGIN
     signatures := ARRAY(
         SELECT schemaevo._store_step(sub, s.source_oid, s.step || jsonb_build_object('context', catalog -> 'context'))
         FROM (
-            SELECT r.source_oid, step FROM schemaevo._remembered(sub) AS r,
+            SELECT r.source_oid, step || CASE WHEN NOT step ? 'column' THEN '{}' ELSE jsonb_build_object(
+                       'tables', schemaevo._tables_reached(sub, r.relid, step, tables)) END AS step
+            FROM schemaevo._remembered(sub) AS r,
             LATERAL (SELECT schemaevo._steps_within(sub, r.relid, r.was, tables -> r.source_oid::text)
                      UNION ALL
-                     SELECT schemaevo._label_steps(r.was, catalog -> 'tables' -> r.source_oid::text, labels)) AS w (step)
+                     SELECT schemaevo._label_steps(r.was, catalog -> 'tables' -> r.source_oid::text, labels)
+            ) AS w (step)
             WHERE tables ? r.source_oid::text
             UNION ALL
             SELECT * FROM schemaevo._name_steps(sub, tables, schemaevo._source_names(sub, tables))
@@ -138,7 +141,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     patience constant interval := '2 s';
     deadline timestamptz := clock_timestamp() + patience;
-    restart_by constant timestamptz := deadline + least(current_setting('wal_retrieve_retry_interval')::interval, '10 s');
+    restart_by constant timestamptz := deadline + least(schemaevo._retry_interval(), '10 s');
     sub schemaevo._local_subscription;
     failures bigint;
     earlier_failures bigint;
@@ -152,7 +155,8 @@ BEGIN
         PERFORM pg_stat_clear_snapshot();
         failures := (SELECT apply_error_count FROM pg_stat_subscription_stats WHERE subid = sub.oid);
         earlier_failures := coalesce(earlier_failures, failures);
-        is_running := EXISTS (SELECT FROM pg_stat_subscription WHERE subid = sub.oid AND relid IS NULL AND pid IS NOT NULL);
+        is_running := EXISTS (SELECT FROM pg_stat_subscription
+                              WHERE subid = sub.oid AND relid IS NULL AND pid IS NOT NULL);
         IF failures > earlier_failures OR NOT is_running AND NOT is_resuming AND failures > 0 THEN
             RETURN true;
         ELSIF NOT is_running THEN
@@ -216,7 +220,8 @@ LANGUAGE sql STABLE AS $$
     WHERE plain_id = sub.plain_id AND is_due AND NOT step @> '{"is_blocked": true}'
       AND NOT (step @> '{"message": {"operation": "rename_column"}}' AND EXISTS (
           SELECT FROM schemaevo._plain_step AS other
-          WHERE (other.plain_id, other.source_oid, other.step -> 'number') = (s.plain_id, s.source_oid, s.step -> 'number')
+          WHERE (other.plain_id, other.source_oid, other.step -> 'number')
+                = (s.plain_id, s.source_oid, s.step -> 'number')
             AND other.is_due AND other.step #>> '{about, 0}' = 'retype'))
       AND NOT (step ->> 'joins' IS NOT NULL AND EXISTS (
           SELECT FROM schemaevo._plain_step AS other
@@ -268,7 +273,8 @@ LANGUAGE sql STABLE AS $$
                 THEN jsonb_set(message, '{columns, 0, using}', '"(unknown)."') ELSE message END
            || coalesce(s.step -> 'context', '{}')
            || jsonb_build_object('format', schemaevo._pipeline_format(), 'id', s.message_id, 'lsn', s.lsn,
-                                 'tables', jsonb_build_array(message -> 'table'), 'is_inferred', true)
+                                 'tables', coalesce(s.step -> 'tables', jsonb_build_array(message -> 'table')),
+                                 'is_inferred', true)
            -- What was first seen together may be a swap. Tables that trade names keep their own readers.
            || CASE WHEN s.step @> '{"is_aside": true}' THEN '{}'
                    ELSE jsonb_build_object('transaction', (s.lsn - '0/0')::text) END
@@ -287,7 +293,8 @@ CREATE OR REPLACE FUNCTION schemaevo._remember_step(sub schemaevo._local_subscri
                                                     is_made boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    was jsonb := (SELECT definition FROM schemaevo._plain_table WHERE plain_id = sub.plain_id AND source_oid = table_oid);
+    was jsonb := (SELECT definition FROM schemaevo._plain_table
+                  WHERE plain_id = sub.plain_id AND source_oid = table_oid);
     created constant oid := to_regclass(step #>> '{created, table}');
 BEGIN
     IF step ? 'label' THEN
@@ -339,13 +346,15 @@ CREATE OR REPLACE FUNCTION schemaevo.__carry_out(sub schemaevo._local_subscripti
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     message constant jsonb := schemaevo._step_message(s);
-    relid constant oid := coalesce((SELECT r.relid FROM schemaevo._remembered(sub) AS r WHERE r.source_oid = s.source_oid),
-                                   to_regclass(s.step #>> '{created, table}'));
+    relid constant oid := coalesce(
+        (SELECT r.relid FROM schemaevo._remembered(sub) AS r WHERE r.source_oid = s.source_oid),
+        to_regclass(s.step #>> '{created, table}'));
     doubts jsonb := s.doubts;
 BEGIN
     PERFORM schemaevo._limit_lock_waits();
     IF relid IS NULL OR schemaevo._awaits_copy(sub, relid, '{i}')
-       OR NOT s.step ?| '{partition, is_from_stream}' AND s.lsn <= schemaevo._reached_lsn(sub) AND NOT schemaevo._has_rows(relid)
+       OR NOT s.step ?| '{partition, is_from_stream}'
+          AND s.lsn <= schemaevo._reached_lsn(sub) AND NOT schemaevo._has_rows(relid)
     THEN
         doubts := '{}';
     END IF;
@@ -400,7 +409,8 @@ BEGIN
                 'code', SQLSTATE, 'error', SQLERRM, 'is_uncastable', nullif(is_uncastable, false), 'hint', CASE
                     WHEN SQLSTATE = 'SE001' THEN 'Once it is approved, the next catch_up() applies it.'
                     WHEN hint <> '' THEN hint
-                    ELSE 'The next catch_up() tries again. To go on without the change, call schemaevo.skip_change().' END))
+                    ELSE 'The next catch_up() tries again. To go on without the change, call schemaevo.skip_change().'
+                    END))
             WHERE plain_id = sub.plain_id AND signature = step_signature;
             RETURN s.failure IS NULL OR is_uncastable AND NOT s.failure ? 'is_uncastable';
         END IF;
@@ -425,7 +435,8 @@ LANGUAGE sql STABLE AS $$
     WHERE s.plain_id = sub.plain_id AND s.failure IS NOT NULL AND s.step ? 'message'
       AND NOT EXISTS (SELECT FROM schemaevo._received AS r WHERE r.message_id = s.message_id AND r.outcome = 'skipped')
     ORDER BY NOT EXISTS (SELECT FROM schemaevo._message_proposals AS p
-                         WHERE p.message_id = s.message_id AND p.status = 'rejected' AND p.id <> ALL (sub.reconsidered)),
+                         WHERE p.message_id = s.message_id AND p.status = 'rejected'
+                           AND p.id <> ALL (sub.reconsidered)),
              s.failure ->> 'code' = 'SE001', s.since, s.signature
     LIMIT 1
 $$;

@@ -34,7 +34,8 @@ LANGUAGE sql STABLE AS $$
                                WHERE own.attname = a.attname AND own.atthasmissing)))
             FROM pg_attribute AS a WHERE a.attrelid = relid AND a.attnum > 0 AND NOT a.attisdropped),
         'listings', ARRAY(
-            SELECT jsonb_build_object('publication', p.pubname, 'oid', l.oid::bigint, 'list', l.list, 'filter', l.filter)
+            SELECT jsonb_build_object('publication', p.pubname, 'oid', l.oid::bigint,
+                                      'list', l.list, 'filter', l.filter)
             FROM (SELECT prpubid, r.oid, prattrs::text, pg_get_expr(prqual, prrelid)
                   FROM pg_publication_rel AS r JOIN line ON line.oid = prrelid
                   UNION
@@ -78,7 +79,8 @@ BEGIN
     RETURN catalog || jsonb_build_object('context', jsonb_strip_nulls(jsonb_build_object(
         'locale', catalog -> 'locale',
         'casts', CASE WHEN catalog @? '$.tables[*].columns[*].generated' THEN (schemaevo._ask(sub, format(
-            'SELECT (%s)::text', (SELECT prosrc FROM pg_proc WHERE oid = 'schemaevo._own_casts'::regproc))))[1]::jsonb END)),
+            'SELECT (%s)::text', (SELECT prosrc FROM pg_proc WHERE oid = 'schemaevo._own_casts'::regproc))))[1]::jsonb
+                 END)),
         'tables', (
         SELECT coalesce(jsonb_object_agg(t ->> 'oid', t || jsonb_build_object(
             'columns', ARRAY(SELECT c || (t -> 'numbers' -> (c ->> 'number'))
@@ -88,7 +90,8 @@ BEGIN
             'identity_numbers', schemaevo._numbers_of(t, t -> 'identity_columns'),
             'listings', ARRAY(SELECT l - 'publication' FROM jsonb_array_elements(t -> 'listings') AS l
                               WHERE l ->> 'publication' = ANY (sub.publications)))), '{}')
-        FROM jsonb_array_elements((catalog -> 'parents') || (catalog -> 'tables')) AS t WHERE (t -> 'oid')::bigint > 0));
+        FROM jsonb_array_elements((catalog -> 'parents') || (catalog -> 'tables')) AS t
+        WHERE (t -> 'oid')::bigint > 0));
 END
 $$;
 

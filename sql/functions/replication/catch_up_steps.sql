@@ -6,6 +6,7 @@
 --   at_once    true if rows in the old shape can do with it
 --   shown_by   otherwise, how to tell a shape in the stream that has the change; see _is_shown()
 --   is_blocked true while another step has to come first
+--   tables     those that its message is for, if there is more than the one
 --   joins      the OID of the parent that it gives the table
 --   rank       its place among the steps of its operation
 --   is_shared  true if it is for a type, and so one step for all tables
@@ -97,7 +98,8 @@ DECLARE
         WHEN jsonb_array_length(new -> 'fills') > 1
              OR schemaevo._was_rewritten(was, there) AND (value IS NULL OR there ? 'partition_by')
         THEN 'the source may have given old rows values that no row change carries' END;
-    added constant jsonb := new - '{default, default_oid, identity, is_retired}'::text[] || jsonb_strip_nulls(jsonb_build_object(
+    added constant jsonb := new - '{default, default_oid, identity, is_retired}'::text[]
+                            || jsonb_strip_nulls(jsonb_build_object(
         'not_null', false, 'value', value, 'default', quote_literal(value) || '::' || (new ->> 'type'),
         'old_rows', CASE WHEN doubt IS NULL OR value IS NOT NULL THEN 'same' ELSE 'differ' END));
 BEGIN
@@ -189,7 +191,8 @@ LANGUAGE sql STRICT AS $$
             SELECT t || coalesce(schemaevo._members(jsonb_path_query_first(
                 new, '$.types[*] ? (@.oid == $oid && @.path.size() == 0)', t), '{type}'), '{}')
             FROM jsonb_array_elements(old -> 'types') AS t)))
-    FROM jsonb_array_elements(old -> 'types') AS o JOIN jsonb_array_elements(new -> 'types') AS n ON n -> 'oid' = o -> 'oid'
+    FROM jsonb_array_elements(old -> 'types') AS o
+    JOIN jsonb_array_elements(new -> 'types') AS n ON n -> 'oid' = o -> 'oid'
     WHERE n -> 'type' <> o -> 'type' AND n ->> 'kind' NOT IN ('array', 'base') AND n -> 'path' = '[]'
     UNION ALL
     SELECT jsonb_build_object(
@@ -220,7 +223,8 @@ BEGIN
     IF is_retyped AND facts.type IS NOT NULL THEN
         RETURN NEXT schemaevo._step_to_retype(sub, relid, old, new);
     ELSIF new ? 'types' AND NOT old ? 'guess' THEN
-        RETURN QUERY SELECT schemaevo._steps_for_types(relid, old, new) UNION ALL SELECT schemaevo._attribute_steps(old, new);
+        RETURN QUERY SELECT schemaevo._steps_for_types(relid, old, new);
+        RETURN QUERY SELECT schemaevo._attribute_steps(old, new);
     END IF;
 
     -- ALTER TYPE ... USING can keep the type. It writes the column's row, and makes its default again.
@@ -230,7 +234,8 @@ BEGIN
     THEN
         RETURN NEXT jsonb_build_object(
             'about', jsonb_build_array('rewrite', number), 'at_once', true,
-            'doubts', jsonb_build_object(name, 'the source rewrote the table, and may have altered the column''s values'),
+            'doubts', jsonb_build_object(
+                name, 'the source rewrote the table, and may have altered the column''s values'),
             'number', number, 'column', schemaevo._members(new, '{version}'));
     END IF;
 
@@ -309,6 +314,20 @@ LANGUAGE sql AS $$
     WHERE heir IS NOT NULL OR NOT (there -> 'numbers' @> (old -> 'number') OR old ? 'is_own')
 $$;
 
+-- The tables here that a step for a column of this one reaches: itself, and each
+-- descendant but for one in which the source has kept a column that the step drops.
+CREATE OR REPLACE FUNCTION schemaevo._tables_reached(sub schemaevo._local_subscription, parent oid, step jsonb,
+                                                     tables jsonb)
+RETURNS jsonb LANGUAGE sql AS $$
+    SELECT jsonb_agg(schemaevo._name_of(member)) FROM schemaevo._with_descendants(parent) AS member
+    WHERE member = parent OR NOT step @? '$.message.drops' OR member NOT IN (
+        SELECT r.relid
+        FROM schemaevo._remembered(sub) AS r,
+             schemaevo._named(r.was -> 'columns', step #>> '{message, drops, 0, name}') AS old,
+             schemaevo._numbered(tables -> r.source_oid::text, old -> 'number') AS new
+        WHERE new IS NOT NULL AND NOT new ? 'is_retired')
+$$;
+
 -- The step that lets in every row that the source now does, or null. Old rows fit as well.
 CREATE OR REPLACE FUNCTION schemaevo._step_to_relax(was jsonb, there jsonb) RETURNS jsonb
 LANGUAGE sql AS $$
@@ -320,7 +339,8 @@ LANGUAGE sql AS $$
         'columns', ARRAY(
             SELECT CASE WHEN new IS NULL THEN old - '{default, identity}'::text[]
                         WHEN new ? 'identity' THEN old ELSE old - 'identity' END
-                   || CASE WHEN old -> 'type' = new -> 'type' AND schemaevo._attributes_of(old) = schemaevo._attributes_of(new)
+                   || CASE WHEN old -> 'type' = new -> 'type'
+                                AND schemaevo._attributes_of(old) = schemaevo._attributes_of(new)
                            THEN schemaevo._members(new, '{types, enum}') ELSE '{}' END
                    || jsonb_build_object('not_null', old -> 'not_null' = 'true' AND (
                           new -> 'not_null' = 'true' OR was -> 'key_numbers' @> (old -> 'number')
@@ -513,7 +533,8 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
     SELECT k.source_oid, CASE
         WHEN new_name IS NULL THEN jsonb_build_object(
             'about', jsonb_build_array('drop'), 'shown_by', CASE WHEN k.source_oid > 0 OR is_wanted THEN shown_by END,
-            'message', jsonb_build_object('operation', CASE WHEN k.source_oid < 0 THEN 'drop_stand_in' ELSE 'drop_table' END),
+            'message', jsonb_build_object(
+                'operation', CASE WHEN k.source_oid < 0 THEN 'drop_stand_in' ELSE 'drop_table' END),
             'table', NULL)
         ELSE jsonb_build_object(
             'about', jsonb_build_array('rename', new_name), 'shown_by', shown_by, 'guess', was -> 'guess',
@@ -525,7 +546,8 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
                 THEN 'a name passed between tables on the source, so rows may have gone to the wrong one' END)),
             'table', jsonb_build_object('table', next_name, 'guess', NULL)) END
     FROM known AS k, renames,
-         schemaevo._next_name(map, name, format('%I.swapped_table_%s', (parse_ident(name))[1], k.source_oid)) AS next_name,
+         schemaevo._next_name(map, name,
+                              format('%I.swapped_table_%s', (parse_ident(name))[1], k.source_oid)) AS next_name,
          schemaevo._members(was, '{oid}') AS itself, jsonb_build_object('table', name) AS its_name,
          jsonb_build_array(jsonb_build_object('has', itself, 'lacks', its_name),
                            jsonb_build_object('has', its_name, 'lacks', itself)) AS shown_by
@@ -546,9 +568,11 @@ RETURNS jsonb LANGUAGE sql AS $$
                          FROM jsonb_array_elements(there -> 'columns') AS c,
                               coalesce(names -> (c ->> 'name'), c -> 'name') AS name WHERE name <> 'null'),
         'key', (SELECT jsonb_agg(coalesce(names ->> k, k)) FROM jsonb_array_elements_text(there -> 'key') AS k),
-        'inherited', (SELECT jsonb_agg(coalesce(names ->> k, k)) FROM jsonb_array_elements_text(there -> 'inherited') AS k),
+        'inherited', (SELECT jsonb_agg(coalesce(names ->> k, k))
+                      FROM jsonb_array_elements_text(there -> 'inherited') AS k),
         'parent', parents -> (there ->> 'parent'),
-        'inherits', (SELECT jsonb_agg(coalesce(parents ->> p, p)) FROM jsonb_array_elements_text(there -> 'inherits') AS p)))
+        'inherits', (SELECT jsonb_agg(coalesce(parents ->> p, p))
+                     FROM jsonb_array_elements_text(there -> 'inherits') AS p)))
     FROM (SELECT jsonb_object_agg(c ->> 'name', schemaevo._numbered(r.was, c -> 'number') -> 'name'),
                  jsonb_object_agg(tables -> parent ->> 'table', r.name)
           FROM jsonb_array_elements_text(there -> 'parent_oids') AS parent

@@ -66,7 +66,8 @@ DECLARE
             SELECT n, lsn, chr(get_byte(data, 0)) AS kind, substr(data, 2, 4) AS relation,
                    CASE WHEN chr(get_byte(data, 0)) IN ('R', 'T') OR %4$L <> '[]' THEN data END AS data,
                    count(*) FILTER (WHERE chr(get_byte(data, 0)) = 'B') OVER (ORDER BY n) AS transaction
-            FROM pg_logical_slot_peek_binary_changes('schemaevo_' || pg_backend_pid(), NULL, 1000, VARIADIC %3$L::text[])
+            FROM pg_logical_slot_peek_binary_changes('schemaevo_' || pg_backend_pid(), NULL, 1000,
+                                                     VARIADIC %3$L::text[])
                  WITH ORDINALITY AS m (lsn, xid, data, n))
         SELECT jsonb_build_object(
             'lsn', (SELECT min(lsn) FROM message WHERE kind = 'C'),
@@ -151,7 +152,8 @@ BEGIN
         RETURN;
     END IF;
     SELECT * INTO known FROM schemaevo._remembered(sub) AS r
-    WHERE r.relid IN (SELECT schemaevo._with_ancestors(here)) ORDER BY jsonb_array_length(r.was -> 'parent_oids') LIMIT 1;
+    WHERE r.relid IN (SELECT schemaevo._with_ancestors(here))
+    ORDER BY jsonb_array_length(r.was -> 'parent_oids') LIMIT 1;
     strays := (
         SELECT jsonb_agg(c) FROM jsonb_array_elements(shape -> 'columns') AS c
         WHERE (schemaevo._column_facts(here, c ->> 'name')).type IS NULL AND NOT EXISTS (
@@ -187,7 +189,8 @@ BEGIN
             'message', jsonb_build_object('operation', 'add_column', 'adds', jsonb_build_array(added)),
             'number', schemaevo._spare_number(), 'column', added)
         FROM jsonb_array_elements(strays) AS c,
-             jsonb_build_object('name', c -> 'name', 'is_sent', true, 'not_null', false, 'old_rows', 'none', 'type', coalesce(
+             jsonb_build_object('name', c -> 'name', 'is_sent', true, 'not_null', false, 'old_rows', 'none',
+                                'type', coalesce(
                  -- Only a built-in type has the same OID here.
                  (SELECT format_type(t.oid, (c -> 'typmod')::integer) FROM pg_type AS t
                   WHERE t.oid::bigint = (c -> 'type_oid')::bigint AND t.oid < 10000), 'text')) AS added;
@@ -248,11 +251,13 @@ $$;
 CREATE OR REPLACE FUNCTION schemaevo._pass_over(sub schemaevo._local_subscription, relid oid, request jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM schemaevo._received WHERE message_id = (request ->> 'id')::uuid AND outcome = 'skipped') THEN
+    IF NOT EXISTS (SELECT FROM schemaevo._received
+                   WHERE message_id = (request ->> 'id')::uuid AND outcome = 'skipped') THEN
         PERFORM schemaevo._raise_unmet(
             format('apply fails at a transaction that has rows of table "%s" from both before and after a change '
                    'of its key or of a type', relid::regclass),
-            'To go on without that table''s rows in it, and with a seam, call schemaevo.skip_change() and then catch_up().');
+            'To go on without that table''s rows in it, and with a seam, '
+            'call schemaevo.skip_change() and then catch_up().');
     END IF;
     UPDATE pg_subscription_rel SET srsubstate = 's', srsublsn = (request ->> 'until')::pg_lsn
     WHERE (srsubid, srrelid, srsubstate) = (sub.oid, relid, 'r');

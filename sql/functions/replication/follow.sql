@@ -105,7 +105,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM schemaevo._subscription
     WHERE name NOT IN (SELECT name FROM schemaevo._local_subscription);
-    DELETE FROM schemaevo._plain_source AS p WHERE NOT EXISTS (SELECT FROM schemaevo._subscription WHERE plain_id = p.id);
+    DELETE FROM schemaevo._plain_source AS p
+    WHERE NOT EXISTS (SELECT FROM schemaevo._subscription WHERE plain_id = p.id);
     DELETE FROM schemaevo._plain_table WHERE plain_id NOT IN (SELECT id FROM schemaevo._plain_source);
     DELETE FROM schemaevo._plain_step WHERE plain_id NOT IN (SELECT id FROM schemaevo._plain_source);
     PERFORM schemaevo._prune_notes();
@@ -179,7 +180,8 @@ BEGIN
     FOREACH publication IN ARRAY sub.publications LOOP
         IF formats -> publication IS NULL THEN
             PERFORM schemaevo._raise_unmet(
-                format('publication "%s" does not carry schema changes, and others of the subscription do', publication),
+                format('publication "%s" does not carry schema changes, and others of the subscription do',
+                       publication),
                 format('Call schemaevo.publish(%L) on the source, or give it a subscription of its own.', publication));
         ELSIF (formats -> publication)::integer > schemaevo._pipeline_format() THEN
             PERFORM schemaevo._raise_unmet(

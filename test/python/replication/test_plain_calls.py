@@ -118,7 +118,8 @@ def test_calls_take_turns_and_keep_out_of_the_lock_queue(pair):
                                 f"CALL schemaevo.catch_up('{link.name}')"))
              for _ in range(2)]
     pair.target.until(lambda: pair.target.admin.count(
-        "pg_locks", "locktype IN ('virtualxid', 'object') AND NOT granted") == 2)
+        "pg_locks",
+        "locktype IN ('virtualxid', 'object') AND NOT granted") == 2)
     assert pair.target.sql(
         "SET LOCAL lock_timeout = 1; SELECT count(*) FROM item") == [(2,)]
     reader.run("COMMIT")

@@ -23,8 +23,8 @@ def renames(*pairs, kind="item RENAME"):
 @pytest.mark.parametrize("script, approvals, doubted", [
     (renames("at", "ba", "tb"), 3, "ab"),
     (renames("bc", "ab"), 2, "bc"),
-    ("ALTER TABLE item DROP a;" + renames("ba") + "ALTER TABLE item ADD c text",
-     1, "a"),
+    ("ALTER TABLE item DROP a;" + renames("ba")
+     + "ALTER TABLE item ADD c text", 1, "a"),
     ("ALTER TABLE item DROP b; ALTER TABLE item ADD b text", 0, "b"),
     ("ALTER TABLE item DROP b, ADD c text", 0, ""),
     ("ALTER TABLE item ALTER b TYPE text USING upper(b)", 0, "b"),
@@ -82,8 +82,8 @@ def test_types_follow(pair):
         CREATE TYPE mood AS ENUM ('ok');
         CREATE TYPE point2 AS (x int, y int, z int);
         CREATE DOMAIN small AS int CHECK (VALUE < 9);
-        CREATE TABLE item (id int PRIMARY KEY, m mood, p point2, s small)""",
-        rows="INSERT INTO item VALUES (1, 'ok', '(1,2,3)', 1)")
+        CREATE TABLE item (id int PRIMARY KEY, m mood, p point2, s small)
+        """, rows="INSERT INTO item VALUES (1, 'ok', '(1,2,3)', 1)")
     link.run("""
         ALTER TYPE mood RENAME TO feeling;
         ALTER TYPE point2 DROP ATTRIBUTE y, ADD ATTRIBUTE w text,
@@ -138,19 +138,20 @@ def test_what_only_leaves_the_publication_is_not_dropped(pair):
 def test_a_new_table_is_made_and_copied_under_its_filter(pair):
     link = PlainLink.between(pair)
     link.run("CREATE SCHEMA till; CREATE TYPE till.way AS ENUM ('cash');"
-             "CREATE TABLE till.sale (id int PRIMARY KEY, way till.way, x int);"
+             "CREATE TABLE till.sale (id int PRIMARY KEY, w till.way, x int);"
              "INSERT INTO till.sale VALUES (1, 'cash'), (-1, 'cash')")
     pair.source.sql(f"ALTER PUBLICATION {link.name} ADD TABLE till.sale"
                     " WHERE (id > 0)")
     link.run("INSERT INTO till.sale VALUES (2, 'cash')",
-             "ALTER TABLE till.sale DROP x", "INSERT INTO till.sale VALUES (3)")
+             "ALTER TABLE till.sale DROP x",
+             "INSERT INTO till.sale VALUES (3)")
     link.settle()
     assert pair.target.sql("SELECT id FROM till.sale ORDER BY 1") == [
         (1,), (2,), (3,)]
 
 
 @pytest.mark.parametrize("script, doubted", [
-    (["ALTER TABLE item RENAME TO thing; ALTER TABLE thing RENAME TO item"], []),
+    (["ALTER TABLE item RENAME TO t; ALTER TABLE t RENAME TO item"], []),
     (["DROP TABLE item", PAIRS, PAIR_ROW], []),
     (["CREATE TABLE fresh (LIKE item INCLUDING ALL)",
       "INSERT INTO fresh VALUES (1, 'new', 'new')",
@@ -193,7 +194,8 @@ def test_partitions(pair, via_root):
         pair, f"FOR TABLE item WITH (publish_via_partition_root = {via_root})",
         PARTITIONED, "INSERT INTO item VALUES (1, 'a'), (11, 'a')")
     link.run("ALTER TABLE item ADD n int DEFAULT 5;" + renames("ab"),
-             "CREATE TABLE high PARTITION OF item FOR VALUES FROM (20) TO (30)",
+             "CREATE TABLE high PARTITION OF item"
+             " FOR VALUES FROM (20) TO (30)",
              "INSERT INTO item VALUES (12, 'b'), (21, 'b')")
     assert link.settle(approving=True) == ["rename_column"]
     assert link.doubted() == []
@@ -209,7 +211,8 @@ def test_partitions(pair, via_root):
 
 def test_a_partition_leaves_and_comes_back(pair):
     link = PlainLink.between(pair, "FOR ALL TABLES", PARTITIONED, "")
-    link.run("ALTER TABLE item DETACH PARTITION low; ALTER TABLE low ADD n int",
+    link.run("ALTER TABLE item DETACH PARTITION low;"
+             "ALTER TABLE low ADD n int",
              "INSERT INTO low VALUES (50, 'a', 1)")
     link.settle(approving=True)
     link.agree("low")
@@ -251,3 +254,11 @@ def test_inheritance(pair):
     assert link.settle(approving=True) == ["rename_column"] * 2
     link.agree()
     link.agree("kid")
+    link.run("ALTER TABLE ONLY item DROP b; ALTER TABLE item DROP c",
+             "UPDATE kid SET b = 'z'")
+    link.settle()
+    link.run("ALTER TABLE item ADD c int DEFAULT 1")
+    link.settle()
+    link.same("kid")
+    assert pair.target.kept_rows("public.item", "b")
+    pair.target.sql("UPDATE kid SET b = 'not retired'", "app")

@@ -12,7 +12,8 @@ OLD_ROW = "INSERT INTO item VALUES (3, 'tea', 30)"
 
 
 def test_nothing_that_old_rows_need_goes_while_apply_is_disabled(pair):
-    link = PlainLink.between(pair, schema=ITEM + "; ALTER TABLE item ADD n text")
+    link = PlainLink.between(
+        pair, schema=ITEM + "; ALTER TABLE item ADD n text")
     pair.target.sql("SELECT schemaevo.open_window('app', '1 hour', 'test')")
     link.stop()
     link.run("INSERT INTO item VALUES (3, 'tea', 30, '0x')",
@@ -113,7 +114,8 @@ def test_all_that_one_transaction_needs_is_proposed_in_one_call(pair):
      [("item", "n")]),
     (["ALTER TABLE item RENAME qty TO n", OLD_ROW,
       "ALTER TABLE item ALTER n TYPE smallint"], [("item", "n")]),
-    (["ALTER TABLE item RENAME TO thing", "INSERT INTO thing VALUES (3, '', 0)",
+    (["ALTER TABLE item RENAME TO thing",
+      "INSERT INTO thing VALUES (3, '', 0)",
       "ALTER TABLE thing RENAME TO item"], [("item", None)]),
     # Rows that break what the column has become.
     (["ALTER TABLE item ADD n int", OLD_ROW, "UPDATE item SET n = id",
@@ -135,7 +137,8 @@ def test_rows_with_the_key_under_its_old_name_can_be_passed_over(pair):
              "INSERT INTO item VALUES (4, 'cup', 40)")
     link.asks("rename_column")
     link.decide()
-    pair.target.until(lambda: link.catch_up() or "both before" in link.status())
+    pair.target.until(
+        lambda: link.catch_up() or "both before" in link.status())
     pair.target.sql(f"SELECT schemaevo.skip_change('{link.name}', 'test')")
     link.settle()
     link.agree("sale")
@@ -147,7 +150,8 @@ def test_rows_with_the_key_under_its_old_name_can_be_passed_over(pair):
 def test_a_table_that_came_and_went_is_passed_over(pair):
     link = PlainLink.between(pair, "FOR ALL TABLES")
     link.run("CREATE TABLE scratch (n int)", "INSERT INTO scratch VALUES (1)",
-             "ALTER TABLE scratch ADD m int; INSERT INTO scratch VALUES (1, 2)",
+             "ALTER TABLE scratch ADD m int;"
+             "INSERT INTO scratch VALUES (1, 2)",
              "DROP TABLE scratch", OLD_ROW)
     link.settle()
     link.agree()
