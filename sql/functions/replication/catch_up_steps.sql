@@ -350,7 +350,8 @@ LANGUAGE sql AS $$
         'rules', ARRAY(
             SELECT r FROM jsonb_array_elements(was -> 'rules') AS r
             WHERE there -> 'rules' @> jsonb_build_array(schemaevo._members(r, '{oid}'))
-               OR there -> 'rules' @> jsonb_build_array(schemaevo._members(r, '{kind, definition}')))) AS looser
+               OR EXISTS (SELECT FROM jsonb_array_elements(there -> 'rules') AS kept
+                          WHERE schemaevo._is_same_rule(r, kept)))) AS looser
     WHERE looser <> schemaevo._members(was, '{columns, rules}')
 $$;
 
