@@ -6,4 +6,3 @@ CREATE TABLE schemaevo._copy (
     version bytea NOT NULL,
     PRIMARY KEY (classid, objid, source)
 );
-ql/tables/replication.sql: needs merge
