@@ -135,7 +135,8 @@ class Link:
             "SELECT min(id) FROM schemaevo.pending"))
         self.waits(f"approve({proposal})")
         assert change_class == self.target.value(
-            f"SELECT change_class FROM schemaevo.pending WHERE id = {proposal}")
+            "SELECT change_class FROM schemaevo.pending"
+            f" WHERE id = {proposal}")
         return int(proposal)
 
     def approve(self, change_class: str) -> None:

@@ -62,7 +62,8 @@ DIFFERENCES = {
     "not null": (INT, T.format(", a int NOT NULL"), "NOT NULL only", NULL),
     "identity": (INT, T.format(", a int GENERATED ALWAYS AS IDENTITY"),
                  "identity column only here", NULL),
-    "generated here": (INT, T.format(", a int GENERATED ALWAYS AS (id) STORED"),
+    "generated here": (INT,
+                       T.format(", a int GENERATED ALWAYS AS (id) STORED"),
                        "generated here", ONE.format(5)),
     "generated otherwise": tuple(
         T.format(f", a int GENERATED ALWAYS AS (id + {n}) STORED")
@@ -101,8 +102,9 @@ DIFFERENCES = {
     "whole rows": (KEYLESS + FULL,
                    "CREATE TABLE item (id int, a int, own int DEFAULT 1)",
                    "miss rows", UPDATE),
-    "partition": (TREE + "CREATE TABLE two PARTITION OF item FOR VALUES IN (2)",
-                  TREE, "no partition FOR VALUES IN (2)", TWINS),
+    "partition": (
+        TREE + "CREATE TABLE two PARTITION OF item FOR VALUES IN (2)",
+        TREE, "no partition FOR VALUES IN (2)", TWINS),
     "partitioning": (INT, TREE, "no default partition", TWINS),
 }
 
@@ -123,7 +125,7 @@ def compare(link, columns="difference, fix"):
 
 
 def mend(link):
-    link.target.sql("SELECT schemaevo.open_window('postgres', '1 hour', 'fix')")
+    link.target.sql("SELECT schemaevo.open_window('postgres', '1 h', 'fix')")
     for _, fix in compare(link):
         if fix:
             link.target.sql(fix)
@@ -185,7 +187,8 @@ def test_equal_schemas_do_not_differ(pair):
         CREATE TABLE other (
             id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY REFERENCES item,
             c c, t timestamptz CHECK (t > '2020-01-01'), r int4range,
-            g int GENERATED ALWAYS AS (id * 2) STORED, EXCLUDE USING gist (r WITH &&));
+            g int GENERATED ALWAYS AS (id * 2) STORED,
+            EXCLUDE USING gist (r WITH &&));
         CREATE UNIQUE INDEX ON item (id, (a)) WHERE a > 0;
         ALTER TABLE item ADD CHECK (a < 9)""")
     pair.target.sql("SET TimeZone = 'Asia/Tokyo'")
@@ -207,7 +210,8 @@ def test_only_the_subscription_s_admin_compares(pair):
 def test_a_plain_source_s_rename_is_listed_as_one(pair):
     both = T.format(", a int CHECK (a > 0)") + "CREATE TABLE t (id int);"
     link = plain_link(pair, both, both).follow()
-    link.source.sql("ALTER TABLE item RENAME a TO b; ALTER TABLE t RENAME TO u")
+    link.source.sql("ALTER TABLE item RENAME a TO b;"
+                    "ALTER TABLE t RENAME TO u")
     assert compare(link, "column_name, fix") == [
         ("a", "ALTER TABLE public.item RENAME COLUMN a TO b"),
         (None, "ALTER TABLE public.t RENAME TO u")]

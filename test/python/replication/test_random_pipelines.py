@@ -28,8 +28,8 @@ STEPS = int(os.environ.get("STEPS", 60))
 # A published table without a key takes no update until it has this.
 IDENTIFY = f"""DO $$ DECLARE t text; BEGIN FOR t IN
     SELECT name FROM ({TABLES}) AS t (oid, name) JOIN pg_class USING (oid)
-    WHERE relreplident = 'd'
-      AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = oid AND indisprimary)
+    WHERE relreplident = 'd' AND NOT EXISTS (
+        SELECT FROM pg_index WHERE indrelid = oid AND indisprimary)
     LOOP EXECUTE 'ALTER TABLE ' || t || ' REPLICA IDENTITY FULL'; END LOOP;
     END $$"""
 
@@ -47,7 +47,7 @@ def by_version():
 
 
 class History:
-    """The steps that the source has accepted. pytest shows them if it fails."""
+    """The steps that the source has accepted, which a failure shows."""
 
     def __init__(self, seed, source):
         self.session = source.usual("app")
@@ -116,7 +116,8 @@ def test_random_pipeline(by_version, seed, there, here, is_plain):
                     pair.database(by_version[here], False), LINK)
         history = History(seed * 100 + there, link.source)
         seed_target(history, link, is_plain)
-        sent, received = link.source.admin.connection, link.target.admin.connection
+        sent = link.source.admin.connection
+        received = link.target.admin.connection
         admin = Target(link.target.server, received, sent, is_plain)
 
         steps = 0
