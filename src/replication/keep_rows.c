@@ -20,7 +20,9 @@
 
 PG_FUNCTION_INFO_V1(schemaevo_keep_rows);
 
-/* This runs none of the owner's code, and row security hides nothing from it.
+/*
+ * This runs none of the owner's code, and row security hides nothing from it.
+ * Logical decoding skips the rows, since no subscriber has a table for them.
  */
 static void
 copy_rows(Relation from, Relation to)
@@ -50,7 +52,9 @@ copy_rows(Relation from, Relation to)
 		for (int i = 0; i < columns->natts; i++)
 			copy->tts_values[i] =
 				slot_getattr(row, origins[i], &copy->tts_isnull[i]);
-		simple_table_tuple_insert(to, ExecStoreVirtualTuple(copy));
+		table_tuple_insert(to, ExecStoreVirtualTuple(copy),
+						   GetCurrentCommandId(true), TABLE_INSERT_NO_LOGICAL,
+						   NULL);
 	}
 
 	table_endscan(scan);

@@ -175,7 +175,8 @@ BEGIN
     match := schemaevo._checked_match(k, match);
     PERFORM schemaevo._warn_of_unsearched(k, match);
 
-    copies := schemaevo._erase_copies(k, match);
+    copies := nullif(coalesce(schemaevo._erase_copies(k, match), '[]')
+                     || coalesce(schemaevo._erase_old_rows(k, match), '[]'), '[]');
     erased := schemaevo._erase_matching(k, match);
 
     -- Even if nothing matched: statistics outlive a row that the application has deleted.
@@ -186,7 +187,8 @@ BEGIN
         PERFORM schemaevo._remove_own_statistics(other.holder), schemaevo._renew_parents_statistics(other.holder);
         RAISE NOTICE 'also erased % % of entry % (%)', other.rows, CASE other.rows WHEN 1 THEN 'row' ELSE 'rows' END,
                 (other.holder).id, schemaevo._describe_entry(other.holder)
-            USING DETAIL = 'That entry found its rows by the erased values.';
+            USING DETAIL = CASE (other.holder).kind WHEN 'table' THEN 'That entry had a copy of the erased values.'
+                                ELSE 'That entry found its rows by the erased values.' END;
     END LOOP;
 
     -- The values to match by would themselves say who it was.

@@ -87,7 +87,7 @@ BEGIN
     IF with_statistics THEN
         PERFORM schemaevo._remove_own_statistics(k), schemaevo._renew_parents_statistics(k);
     END IF;
-    PERFORM schemaevo._drop_kept(k);
+    PERFORM schemaevo._drop_from_old_rows(k), schemaevo._drop_kept(k);
     PERFORM schemaevo._delete_entry(k.id);
 END
 $$;

@@ -78,6 +78,11 @@ DECLARE
     named constant text := coalesce(k.dropped_as, k.table_name);
     aside text[] := '{}';
 BEGIN
+    -- A table's old rows come back beside it.
+    IF k.id IN (SELECT id FROM schemaevo._old_rows) THEN
+        k.table_name := named;
+        k.dropped_as := NULL;
+    END IF;
     IF to_regclass(k.table_name) IS NOT NULL THEN
         PERFORM schemaevo._refuse_restore(k, 'that name is taken', 'Rename or drop the table that has it.');
     END IF;

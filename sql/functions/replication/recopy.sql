@@ -105,19 +105,37 @@ BEGIN
 END
 $$;
 
+-- Lets no role read a copy that can't read its table. Without the policies, row security shows none of it.
+CREATE OR REPLACE FUNCTION schemaevo._copy_readers(relid oid, copy regclass) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._reset_table_grants(copy, from_owner => false);
+    SELECT schemaevo._run_as_owner(schemaevo._owner_of(relid),
+                                   format('GRANT SELECT ON %s TO %s', copy, schemaevo._role_sql(grantee)))
+    FROM pg_class, aclexplode(relacl) WHERE oid = relid AND privilege_type = 'SELECT' AND grantee <> relowner;
+    SELECT schemaevo._alter_as_owner(copy, concat('ENABLE ROW LEVEL SECURITY',
+                                                  CASE WHEN relforcerowsecurity THEN ', FORCE ROW LEVEL SECURITY' END))
+    FROM pg_class WHERE oid = relid AND relrowsecurity;
+$$;
+
 -- Archives a copy of a table's own rows, and returns its kept id. It has the live columns, and those given.
 CREATE OR REPLACE FUNCTION schemaevo._archive_rows(relid oid, also text[], statement text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(schemaevo._name_of(relid));
     copy constant text := format('%I.%I', name[1], concat('recopied_', schemaevo._next_id(), '_', name[2])::name);
+    entry bigint;
 BEGIN
     PERFORM schemaevo._run_as_owner(schemaevo._owner_of(relid), format('CREATE TABLE %s (%s)', copy, string_agg(
         format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)))
     FROM pg_attribute
     WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
       AND (attname::text = ANY (also) OR NOT schemaevo._is_retired(relid, attnum));
-    RETURN schemaevo._keep_rows(copy::regclass, relid, statement);
+    PERFORM schemaevo._copy_readers(relid, copy::regclass);
+    entry := schemaevo._keep_rows(copy::regclass, relid, statement);
+    PERFORM schemaevo._list_as_old_rows(entry, relid, jsonb_object_agg(schemaevo._adopt(attrelid, attname), attname))
+    FROM schemaevo._with_ancestors(relid) AS above JOIN pg_attribute ON attrelid = above
+    WHERE attname::text = ANY (also) AND attinhcount = 0 AND schemaevo._is_retired(attrelid, attnum);
+    RETURN entry;
 END
 $$;
 
@@ -278,6 +296,37 @@ RETURNS TABLE (seam schemaevo._seam_entries, holder oid) LANGUAGE sql AS $$
       AND (schemaevo._column_facts(member, s.column_name)).is_generated IS NOT TRUE
 $$;
 
+-- Raises if a table is meant to have rows that its sources have removed, which no copy brings back.
+CREATE OR REPLACE FUNCTION schemaevo._require_mirror(relid oid) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._raise_unmet(
+        format('only the source has the new keys of table "%s", and a fresh copy would lack the rows that it has removed',
+               relid::regclass),
+        'Make the change by hand, with keys of your choosing for the rows here, and the subscription resumes by itself. '
+        'To have only the source''s rows, then call schemaevo.backfill_from_source() with recopy => true.')
+    FROM schemaevo._subscriptions_of(relid) AS sub
+    WHERE '{false}' = schemaevo._ask(sub, format(
+        'SELECT ((bool_or(pubdelete) AND bool_or(pubtruncate)) IS NOT FALSE)::text'
+        ' FROM pg_publication JOIN pg_publication_tables USING (pubname)'
+        ' WHERE pubname = ANY (%L) AND format(''%%I.%%I'', schemaname, tablename) = ANY (%L)',
+        sub.publications, ARRAY(SELECT schemaevo._name_of(t) FROM schemaevo._with_descendants(relid) AS t)))
+$$;
+
+-- The live columns of a table that have values, and that no source sends.
+CREATE OR REPLACE FUNCTION schemaevo._own_columns(relid oid) RETURNS text[]
+LANGUAGE sql AS $$
+    WITH sent AS MATERIALIZED (
+        SELECT c ->> 'name' AS name
+        FROM schemaevo._subscriptions_of(relid) AS sub,
+             jsonb_array_elements(schemaevo._source_catalog(sub) -> 'tables') AS there,
+             jsonb_array_elements(there -> 'columns') AS c
+        WHERE to_regclass(there ->> 'table') IN (SELECT schemaevo._with_descendants(relid)) AND c -> 'is_sent' = 'true')
+    SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute
+    WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND EXISTS (SELECT FROM sent)
+      AND CASE WHEN attname::text NOT IN (SELECT name FROM sent) AND NOT schemaevo._is_retired(relid, attnum)
+               THEN EXISTS (SELECT FROM schemaevo._scan(relid, ARRAY[attname::text]) WHERE texts[1] IS NOT NULL) END
+$$;
+
 -- For a change after which only the source has the rows' keys. No later row could be
 -- found here, so the table is copied afresh, starting in the change's own transaction.
 CREATE OR REPLACE FUNCTION schemaevo._copy_for_new_key(d schemaevo._delivery) RETURNS void
@@ -285,26 +334,23 @@ LANGUAGE plpgsql AS $$
 DECLARE
     replication_role constant text := current_setting('session_replication_role');
     row_security constant text := current_setting('row_security');
+    own text[];
 BEGIN
     PERFORM schemaevo._require_serial_apply();
-    PERFORM schemaevo._subscriptions_of(d.relid);
+    PERFORM schemaevo._require_mirror(d.relid);
+    own := schemaevo._own_columns(d.relid);
     PERFORM schemaevo._start_copy(d.role_name, d.relid, '{}', '-- copied afresh, as only the source has its new key');
     PERFORM set_config('session_replication_role', replication_role, true), set_config('row_security', row_security, true);
     PERFORM schemaevo._end_seam((seam).table_id, (seam).id, 'the table is copied afresh')
     FROM schemaevo._seams_closed_by_copy(d.relid) WHERE NOT schemaevo._is_left_out((seam).reason);
+    PERFORM schemaevo._note_divergence(d.relid, c, 'the table was copied afresh, and only its kept rows have these values')
+    FROM unnest(own) AS c;
 END
 $$;
 
 -- The archived copies that are still kept, for status().
 CREATE OR REPLACE FUNCTION schemaevo._describe_copies() RETURNS SETOF text
 LANGUAGE sql AS $$
-    SELECT format('the earlier rows of %s are kept as entry %s, until it is purged', t.name, k.id)
-    FROM schemaevo._change AS c
-    CROSS JOIN jsonb_to_recordset(c.detail -> 'copies') AS copy (kept_id bigint, table_id bigint)
-    JOIN schemaevo._kept_entries AS k ON k.id = copy.kept_id
-    JOIN schemaevo._table AS t ON t.id = copy.table_id
-    WHERE c.id > (SELECT min(change_id) FROM schemaevo._kept_entries WHERE table_name ~ 'recopied_')  -- spares the log a scan
-      AND c.change_class = 'backfill'
-      AND (schemaevo.is_viewer() OR schemaevo.may_see(t.name))
-    ORDER BY k.id
+    SELECT format('the earlier rows of %s are kept as entry %s, until it is purged', table_name, id)
+    FROM schemaevo._old_rows WHERE schemaevo.is_viewer() OR schemaevo.may_see(table_name) ORDER BY id
 $$;

@@ -250,3 +250,118 @@ def test_recopy_in_the_middle_of_a_chain(pair, servers):
     link.agree()
     onward.agree()
     assert last.open_seams() == []
+
+
+def test_old_rows_are_not_sent_on(pair, servers):
+    link = pair.link()
+    last = pair.database(servers[0], extension=False)
+    last.sql(ITEM, "app")
+    onward = Link(pair.target, last)
+    pair.target.sql(f"CREATE PUBLICATION {onward.name}"
+                    " FOR TABLES IN SCHEMA public")
+    onward.subscribe().sync()
+    miss_rows(link)
+    pair.target.fill_from_source("", RECOPY)
+    onward.sync(20).agree()
+
+
+def test_old_rows_are_listed_and_ruled_as_their_table_s(pair):
+    link = pair.link()
+    pair.target.sql("SELECT schemaevo.set_retention('public.item', NULL, 1)")
+    for row in (3, 4):
+        miss_rows(link, f"INSERT INTO item VALUES ({row}, 'tea', 30)")
+        pair.target.fill_from_source("", RECOPY)
+    pair.target.sql("CALL schemaevo.maintain()")
+    assert pair.target.sql(
+        "SELECT schemaevo.erase(id, '{\"id\": 1}', 'test') FROM schemaevo.kept"
+        " WHERE table_name = 'public.item'") == [(1,)]
+    restored = pair.target.value(
+        "SELECT schemaevo.restore(id) FROM schemaevo.kept").split()[-1]
+    assert [row["id"] for row in pair.target.rows(restored)] == [2, 3]
+    link.agree()
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_erase_and_purge_of_a_retired_column_reach_the_old_rows(
+        pair, is_cut_short):
+    link = pair.link()
+    pair.target.migrate("ALTER TABLE item ADD ssn text;"
+                        "UPDATE item SET ssn = 'secret ' || id")
+    pair.target.migrate("ALTER TABLE item DROP ssn")
+    entry = pair.target.value("SELECT id FROM schemaevo.kept")
+    miss_rows(link)
+    if is_cut_short:
+        seam = pair.target.value("SELECT max(id) FROM schemaevo.seams")
+        progress = "NULL"
+        while "emptied_at" not in progress:
+            progress = pair.target.value(
+                "SELECT quote_literal(schemaevo.backfill_from_source_step("
+                f"{seam}, {progress}, 1, true))")
+        key = "id"
+    else:
+        pair.target.fill_from_source("", RECOPY)
+        pair.source.migrate("ALTER TABLE item RENAME id TO k")
+        link.approve("rename_column")
+        key = "k"
+    link.sync()
+    pair.target.sql(f"SELECT schemaevo.erase({entry}, '{{\"{key}\": 1}}', 'x')")
+    assert [row["ssn"] for row in kept_rows(pair.target)] == ["secret 2"]
+    pair.target.sql(f"SELECT schemaevo.purge({entry}, 'test')")
+    assert kept_rows(pair.target) == [{"id": 2, "name": "pot", "qty": 20}]
+    if is_cut_short:
+        pair.target.fill_from_source("", RECOPY)
+    link.agree()
+
+
+@pytest.mark.parametrize("has_policy", [False, True])
+def test_old_rows_have_no_reader_that_the_table_lacked(pair, has_policy):
+    link = pair.link()
+    reader, other = f"{link.name}_reader", f"{link.name}_other"
+    pair.target.sql(f"""
+        CREATE ROLE {reader}; CREATE ROLE {other};
+        GRANT USAGE ON SCHEMA schemaevo_vault TO {reader}, {other};
+        GRANT SELECT ON item TO {reader};
+        ALTER DEFAULT PRIVILEGES FOR ROLE app GRANT ALL ON TABLES TO {other}""")
+    if has_policy:
+        pair.target.sql("ALTER TABLE item ENABLE ROW LEVEL SECURITY")
+    miss_rows(link)
+    pair.target.fill_from_source("", RECOPY)
+    readers = (f"SELECT has_table_privilege('{reader}', oid, 'SELECT')"
+               f" AND NOT relrowsecurity, has_table_privilege('{other}', oid,"
+               " 'SELECT') FROM pg_class"
+               " WHERE relname ~ 'recopied' AND relkind = 'r'")
+    assert pair.target.sql(readers) == [(not has_policy, False)]
+    pair.target.sql("SELECT schemaevo.restore(id) FROM schemaevo.kept")
+    assert pair.target.sql(readers) == [(not has_policy, False)]
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_new_key_waits_if_the_source_s_deletes_are_not_sent(pair, keeps):
+    for side in (pair.source, pair.target):
+        side.migrate(KEYLESS)
+    link = pair.link("FOR TABLE item WITH (publish = 'insert')", schema="")
+    pair.target.migrate(AROUND)
+    pair.source.sql("DELETE FROM item WHERE id = 1;"
+                    "INSERT INTO item VALUES (3, 'tea', 30)")
+    pair.source.migrate("ALTER TABLE item ADD k serial PRIMARY KEY")
+    link.waits("Make the change by hand")
+    pair.target.migrate("ALTER TABLE item ADD k int; UPDATE item SET k = -id")
+    link.sync()
+    if not keeps:
+        pair.target.fill_from_source("k", RECOPY)
+    assert pair.target.sql("SELECT id FROM item ORDER BY 1") == (
+        [(1,)] * keeps + [(2,), (3,)])
+    assert_surroundings(pair)
+
+
+def test_new_key_opens_a_seam_on_a_column_of_the_target_s_own(pair):
+    link = surrounded(pair, KEYLESS)
+    pair.target.migrate("ALTER TABLE item ADD note text, ADD unused text;"
+                        "UPDATE item SET note = 'mine'")
+    pair.target.sql("SELECT schemaevo.waive_seam(id, 'test')"
+                    " FROM schemaevo.seams WHERE status = 'open'")
+    pair.source.migrate("ALTER TABLE item ADD k serial PRIMARY KEY")
+    link.sync().agree("(SELECT id, name, qty, k FROM item)")
+    assert [column for column, _ in pair.target.open_seams()
+            if column in ("note", "unused", "name")] == ["note"]
+    assert [row["note"] for row in kept_rows(pair.target)] == ["mine"] * 2
