@@ -111,15 +111,32 @@ LANGUAGE sql AS $$
         $query$, schemaevo._subscription_option(sub.oid, 'subslotname'))))[1] AS jsonb) AS answer
 $$;
 
--- The differences from the source that can stop rows.
+-- What the source denies a subscription: "unpublished" names, and "unreadable" tables that await a first sync.
+CREATE OR REPLACE FUNCTION schemaevo._source_denials(sub schemaevo._local_subscription) RETURNS jsonb
+LANGUAGE sql AS $$
+    SELECT jsonb_strip_nulls(jsonb_build_object(
+        'unpublished', (SELECT array_agg(p) FROM unnest(sub.publications) AS p WHERE answer -> 0 ? p),
+        'unreadable', (SELECT array_agg(t) FROM unnest(tables) AS t WHERE answer -> 1 ? t)))
+    FROM (SELECT ARRAY(SELECT schemaevo._name_of(unnest(schemaevo._unsynced_tables(sub.oid))))) AS u (tables),
+         CAST((schemaevo._ask(sub, format($query$
+        SELECT jsonb_build_array(
+            ARRAY(SELECT unnest(%L::text[]) EXCEPT SELECT pubname::text FROM pg_publication),
+            ARRAY(SELECT name FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace,
+                                   format('%%I.%%I', nspname, relname) AS name
+                  WHERE name = ANY (%L::text[])
+                    AND NOT (has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT'))))::text
+        $query$, sub.publications, tables)))[1] AS jsonb) AS answer
+$$;
+
+-- Those, and the differences from the source that can stop rows.
 CREATE OR REPLACE FUNCTION schemaevo._stopping_differences(sub schemaevo._local_subscription) RETURNS jsonb
 LANGUAGE sql SET lock_timeout = '200ms' AS $$
-    SELECT jsonb_build_object('differences', coalesce(jsonb_agg(to_jsonb(d)), '[]'))
+    SELECT jsonb_build_object('differences', coalesce(jsonb_agg(to_jsonb(d)), '[]')) || schemaevo._source_denials(sub)
     FROM schemaevo._differences(sub, schemaevo._source_catalog(sub)) AS d
     WHERE d.effect IN ('stops rows', 'may stop rows')
 $$;
 
--- Calls one of those two for a limited time. A failure gives {"error"}, with "is_silent" if no answer came.
+-- Calls that or _source_slot() for a limited time. A failure gives {"error"}, with "is_silent" if no answer came.
 CREATE OR REPLACE FUNCTION schemaevo._ask_briefly(sub schemaevo._local_subscription, question regproc,
                                                   milliseconds integer)
 RETURNS jsonb LANGUAGE plpgsql AS $$

@@ -45,7 +45,9 @@ CREATE OR REPLACE FUNCTION schemaevo._describe_failure(sub schemaevo._local_subs
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE cause
     WHEN 'source' THEN concat('the source cannot be reached',
-                              CASE WHEN schemaevo.may_see(NULL) THEN format(' (%s)', facts ->> 'unreachable') END,
+                              -- The reason has parts of the connection string.
+                              CASE WHEN pg_has_role(schemaevo._caller(), sub.owner, 'USAGE')
+                                   THEN format(' (%s)', facts ->> 'unreachable') END,
                               '. The subscription resumes by itself once it can.')
     WHEN 'slot' THEN 'its replication slot is gone from the source, or has lost WAL. '
                      'Changes have been missed, so the subscription has to be made again.'
@@ -57,10 +59,17 @@ RETURNS text LANGUAGE sql STABLE AS $$
                  WHERE schemaevo.is_viewer() OR schemaevo.may_see(name)), '.')
              ELSE 'apply stops at an error.' END,
         schemaevo._describe_noted(facts -> 'noted'),
+        (SELECT 'The source has no publication ' || string_agg(quote_ident(p), ' or ') || '.'
+         FROM unnest(schemaevo._strings(facts -> 'unpublished')) AS p),
+        (SELECT 'The role that it connects as may not read ' || string_agg(t, ' or ')
+                || ' on the source; grant it SELECT there, and USAGE on the schema.'
+         FROM unnest(schemaevo._strings(facts -> 'unreadable')) AS t WHERE schemaevo.is_viewer() OR schemaevo.may_see(t)),
         schemaevo._describe_differences(sub, facts),
         CASE WHEN NOT facts ? 'differences'
              THEN format('The tables could not be compared just now; try schemaevo.compare(%L).', sub.name)
-             WHEN NOT facts ? 'noted' AND NOT facts @? '$.differences[*] ? (@.kind != "truncate")'
+             -- A difference that only may stop rows is no more likely than this.
+             WHEN NOT facts ?| '{noted, unpublished, unreadable}'
+                  AND NOT facts @? '$.differences[*] ? (@.effect == "stops rows")'
              THEN 'If a row here has the same unique key as one of the source''s, delete it; '
                   'SET session_replication_role = replica spares the rows that reference it.' END,
         CASE WHEN sub.plain_id IS NOT NULL AND NOT facts ? 'step'

@@ -130,6 +130,7 @@ def test_advice_for_a_row_with_the_same_key(pair):
     link = pair.link()
     pair.target.sql(f"{BAD_ROW}; CREATE TABLE sale (id int REFERENCES item"
                     " ON DELETE CASCADE); INSERT INTO sale VALUES (3)")
+    pair.target.sql("ALTER TABLE item ADD CHECK (id > 0)")  # not to blame
     pair.source.sql(BAD_ROW)
     link.waits("same unique key")
     pair.target.sql("SET session_replication_role = replica;"
@@ -238,6 +239,23 @@ def test_first_sync(pair):
     assert_well(link, ROWS_ONLY)
 
 
+def test_what_the_source_denies(pair):
+    link = rows_only(pair, "WITH (enabled = false)")
+    pair.source.sql(f"CREATE ROLE {link.name} LOGIN REPLICATION")
+    conninfo = pair.source.server.conninfo(pair.source.name)
+    link.alter(f"CONNECTION '{conninfo} user={link.name}'")
+    link.alter("ENABLE")
+    link.waits("may not read public.item on the source")
+    assert "same unique key" not in assert_failing(link, "first_sync")
+    pair.source.sql(f"GRANT SELECT ON item TO {link.name}")
+    link.agree()
+    assert_well(link, ROWS_ONLY)
+    # A later source passes over a publication that it does not have.
+    if pair.source.value("SHOW server_version_num") < "180000":
+        pair.source.sql(f"DROP PUBLICATION {link.name}; {BAD_ROW}")
+        link.waits(f"The source has no publication {link.name}.")
+
+
 def test_disable_on_error(pair):
     link = rows_only(pair, "WITH (disable_on_error)").sync()
     pair.target.sql(CHECK)
@@ -296,6 +314,10 @@ def test_source_that_refuses_or_never_answers(pair):
     with elsewhere(link) as listen:
         link.waits("the source cannot be reached")
         first = assert_failing(link, "source")
+        pair.target.sql("CREATE ROLE health_admin LOGIN;"
+                        "SELECT schemaevo.grant_admin('health_admin')")
+        shown = pair.target.sql("SELECT schemaevo.status()", "health_admin")
+        assert ".s.PGSQL" in first and ".s.PGSQL" not in str(shown)
         listen()
         link.waits("answer")
         assert since(assert_failing(link, "source")) == since(first)
