@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "commands/trigger.h"
 #include "replication/logicalworker.h"
+#include "replication/origin.h"
 #include "replication/worker_internal.h"
 #include "utils/fmgroids.h"
 #include "utils/jsonb.h"
@@ -69,6 +70,37 @@ on_transaction_event(XactEvent event, void *argument)
 		unblock_launch();
 }
 
+/*
+ * Deferred triggers fire once the worker has said how far the commit takes its
+ * origin. One that catches an error would take it there (see
+ * xact_check_at_end()), though the transaction may yet have to wait. So no
+ * subtransaction gets to see that position.
+ */
+static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId subxact,
+						SubTransactionId parent, void *argument)
+{
+	static XLogRecPtr hidden_lsn = InvalidXLogRecPtr;
+	static SubTransactionId hidden_from = InvalidSubTransactionId;
+	bool is_set = !XLogRecPtrIsInvalid(replorigin_session_origin_lsn);
+
+	if (event == SUBXACT_EVENT_START_SUB && is_set)
+	{
+		hidden_lsn = replorigin_session_origin_lsn;
+		hidden_from = subxact;
+		replorigin_session_origin_lsn = InvalidXLogRecPtr;
+	}
+	else if ((event == SUBXACT_EVENT_COMMIT_SUB ||
+			  event == SUBXACT_EVENT_ABORT_SUB) &&
+			 subxact == hidden_from)
+	{
+		/* A parallel worker sets a later one within the source's savepoints. */
+		if (!is_set)
+			replorigin_session_origin_lsn = hidden_lsn;
+		hidden_from = InvalidSubTransactionId;
+	}
+}
+
 static char *
 lasting_copy(const char *string)
 {
@@ -85,6 +117,7 @@ remember_standing(char **row)
 	if (!registered)
 	{
 		RegisterXactCallback(on_transaction_event, NULL);
+		RegisterSubXactCallback(on_subtransaction_event, NULL);
 		registered = true;
 	}
 	*standing = (Standing){lasting_copy(row[0]), lasting_copy(row[1]),

@@ -110,6 +110,30 @@ def test_reader_cuts_it_short(pair):
     link.agree()
 
 
+def test_deferred_trigger_that_catches_an_error(pair):
+    """Its rollback must not take the origin past the transaction."""
+    link = pair.link("FOR TABLE item, log",
+                     ITEM + "; CREATE TABLE log (a int)")
+    pair.target.sql("""
+        CREATE TABLE seen (a int PRIMARY KEY); INSERT INTO seen VALUES (1);
+        CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO public.seen VALUES (new.a); RETURN NULL;
+        EXCEPTION WHEN unique_violation THEN RETURN NULL; END $$;
+        CREATE CONSTRAINT TRIGGER see AFTER INSERT ON log INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION see();
+        ALTER TABLE log ENABLE ALWAYS TRIGGER see, OWNER TO postgres""")
+    pair.source.migrate("INSERT INTO log VALUES (1);" + RENAME)
+    pair.target.until(lambda: statuses(pair.target))
+    assert statuses(pair.target) == ["pending"]
+    link.approve("rename_column")
+    link.agree("log")
+    # Nor may the commit leave the origin behind.
+    link.stop()
+    link.alter("ENABLE")
+    link.agree("log")
+    link.agree()
+
+
 def test_rejections(pair):
     link = pair.link()
     pair.source.migrate(RENAME + NARROW + RETITLE)
