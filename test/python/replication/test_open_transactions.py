@@ -108,6 +108,26 @@ def test_prepared_change_that_locks_more_here(pair, first, second, ending):
     assert pair.target.sql("TABLE pg_prepared_xacts") == []
 
 
+def test_prepared_change_that_is_not_in_the_way_keeps_its_place(pair):
+    pair.target.sql(TRUST + f"; ALTER DATABASE {pair.target.name}"
+                    " SET schemaevo.apply_lock_timeout = '1s'")
+    link = two_phase(pair, ENUMS + "; CREATE TABLE third (id int)",
+                     "INSERT INTO item VALUES (1, 'a')")
+    pair.target.sql("BEGIN; TABLE third", "app")
+    pair.source.sql("BEGIN; ALTER TYPE mood RENAME VALUE 'a' TO 'b';"
+                    "PREPARE TRANSACTION 'p'", "app")
+    pair.source.sql("ALTER TABLE third ADD x int;"
+                    "INSERT INTO other VALUES (1, 'a')", "app")
+    pair.source.sql("COMMIT PREPARED 'p'")
+    pair.target.until(lambda: pair.target.value(
+        "SELECT apply_error_count > 1 FROM pg_stat_subscription_stats"
+        f" WHERE subname = '{link.name}'"))
+    assert pair.target.value("SELECT m::text FROM item") == "a"
+    pair.target.sql("COMMIT", "app")
+    link.agree("other")
+    assert_at_rest(link)
+
+
 def test_held_change_that_is_rolled_back_once_prepared(pair):
     link = two_phase(pair)
     pair.source.sql(f"BEGIN; {RENAME} PREPARE TRANSACTION 'p'", "app")
