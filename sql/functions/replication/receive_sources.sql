@@ -55,11 +55,15 @@ CREATE OR REPLACE FUNCTION schemaevo._is_shared_change(message jsonb) RETURNS bo
     RETURN message ->> 'operation' NOT IN ('open_seam', 'close_seam', 'add_value', 'relax');
 
 -- Whether a change has to wait for every source. An added column has to if it takes the
--- name of a dropped one, which other sources may still send.
+-- name of a dropped one, which other sources may still send. A replica identity has to
+-- unless the worker finds rows by the primary key both before it and after.
 CREATE OR REPLACE FUNCTION schemaevo._needs_all_sources(d schemaevo._delivery) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT d.message ->> 'operation' IN ('convert_type', 'narrow_type', 'replace_column', 'rename_column', 'rename_table',
-                                         'rename_value', 'drop_attribute', 'set_key', 'replica_identity')
+                                         'rename_value', 'drop_attribute', 'set_key')
+        OR d.message ->> 'operation' = 'replica_identity' AND (d.message ->> 'identity' = 'index' OR NOT EXISTS (
+            SELECT FROM pg_index JOIN pg_class AS c ON c.oid = indrelid
+            WHERE indrelid = d.relid AND indisprimary AND indimmediate AND c.relreplident <> 'i'))
         OR d.message ->> 'operation' = 'add_column' AND EXISTS (
             SELECT FROM unnest(schemaevo._columns_written(d.message)) AS c
             WHERE schemaevo._leftover_state(d.relid, c) IS NOT NULL)
@@ -96,8 +100,9 @@ DECLARE
     has_written constant boolean := schemaevo._has_written(d.relid);
     other record;
     problem text;
-    hint text := 'Run the same migration there, and both resume by themselves. '
-                 'To go on without the change, call schemaevo.skip_change().';
+    hint text := 'Run the same migration there, and both resume by themselves. If that source is out of use, '
+                 'call schemaevo.unfollow() for it. If it is never going to make the change, '
+                 'make that here by hand and call schemaevo.skip_change().';
 BEGIN
     FOR other IN
         SELECT s.name, note -> 'yields' AS yields, made.* FROM schemaevo._other_sources(d) AS s

@@ -136,6 +136,43 @@ def test_both_write_before_a_rename(pair, shards):
         (11,), (21,)]
 
 
+def test_identity_that_leaves_the_key_waits_for_nobody(pair, shards):
+    pair.target.sql("SELECT schemaevo.set_policy('change_key', 'allow')")
+    for identity in ("FULL", "DEFAULT"):
+        shards[0].source.migrate(
+            f"ALTER TABLE item REPLICA IDENTITY {identity}")
+        for link in shards:
+            link.source.sql(TOUCH)
+            link.sync(20)
+        assert_united(shards)
+
+
+def test_source_that_never_makes_the_change(pair, shards):
+    first, second = shards
+    first.source.migrate("ALTER TABLE item ADD x int; UPDATE item SET x = 1")
+    first.source.migrate(
+        "ALTER TABLE item RENAME x TO y; UPDATE item SET y = 2")
+    first.waits(f'waiting for subscription "{second.name}"')
+    pair.target.migrate("ALTER TABLE item RENAME x TO y")
+    pair.target.sql(f"SELECT schemaevo.skip_change('{first.name}', 'test')")
+    insert(second, 4)
+    for link in shards:
+        link.sync()
+    assert pair.target.sql("SELECT id, y FROM item ORDER BY id") == [
+        (1, 2), (2, None), (4, None)]
+
+
+def test_source_that_is_out_of_use(pair, shards):
+    first, second = shards
+    second.stop()
+    first.source.migrate(RENAME)
+    first.waits(f'waiting for subscription "{second.name}"')
+    pair.target.sql(f"SELECT schemaevo.unfollow('{second.name}')")
+    first.approve("rename_column")
+    first.sync()
+    assert "amount" in pair.target.columns()
+
+
 def test_add_and_drop_wait_for_nobody(pair, shards):
     pair.target.sql("SELECT schemaevo.set_policy('drop_column', 'archive')")
     for number, link in enumerate(shards, 3):
