@@ -312,7 +312,7 @@ relax_after_server(const Node *statement)
 
 /*
  * Removes the notes that are ready, and returns them as a JSON array for
- * _send_changes(). Returns NULL if none is of anything published.
+ * _after_relaxing(). Returns NULL if none is of anything published.
  */
 char *
 relax_take_notes(void)
@@ -347,6 +347,7 @@ relax_send(void)
 	if (xact_top(&notes) == NULL || gate_frame() != NULL)
 		return;
 	if ((taken = relax_take_notes()) != NULL)
-		store_query("SELECT schemaevo._send_relaxed($1::jsonb, NULL, NULL)", 1,
-					taken);
+		store_query("SELECT schemaevo._send_relaxed("
+					"  schemaevo._after_relaxing($1::jsonb), NULL, NULL)",
+					1, taken);
 }

@@ -97,9 +97,9 @@ send_changes(List *changes)
 		append_change(&json, lfirst(cell));
 	}
 	appendStringInfoChar(&json, ']');
-	store_query(
-		"SELECT schemaevo._send_changes($1::jsonb, $2::jsonb, $3::jsonb)", 3,
-		json.data, role_settings(), relax_take_notes());
+	store_query("SELECT schemaevo._send_changes($1::jsonb, $2::jsonb,"
+				"  schemaevo._after_relaxing($3::jsonb))",
+				3, json.data, role_settings(), relax_take_notes());
 }
 
 static void

@@ -3,8 +3,11 @@
 
 -- The definitions for relax.c to remember: a type's, or a table's with or without its descendants'.
 -- "was" is null for what no publication has.
+--
+-- This and _after_relaxing() are stable so as to keep their caller's snapshot, which is the latest.
+-- Under REPEATABLE READ the transaction's own can be older than what the statement changes.
 CREATE OR REPLACE FUNCTION schemaevo._before_relaxing(kind text, object oid, with_descendants boolean)
-RETURNS TABLE (oid oid, was jsonb) LANGUAGE plpgsql AS $$
+RETURNS TABLE (oid oid, was jsonb) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF kind = 'type' THEN
         RETURN QUERY SELECT object, jsonb_strip_nulls(schemaevo._describe_types(object, -1) -> -1);
@@ -15,6 +18,16 @@ BEGIN
                    THEN schemaevo._definition_of(t) END
     FROM (SELECT object UNION SELECT schemaevo._with_descendants(object) WHERE with_descendants) AS tree (t);
 END
+$$;
+
+-- The notes of relax.c, with "now" beside each "was".
+CREATE OR REPLACE FUNCTION schemaevo._after_relaxing(notes jsonb) RETURNS jsonb
+LANGUAGE sql STABLE STRICT AS $$
+    SELECT jsonb_agg(note || jsonb_build_object('now', CASE
+        WHEN n.was IS NULL THEN NULL
+        WHEN n.kind = 'type' THEN jsonb_strip_nulls(schemaevo._describe_types(n.oid, -1) -> -1)
+        ELSE schemaevo._definition_of(n.oid) END))
+    FROM jsonb_array_elements(notes) AS note, jsonb_to_record(note) AS n (kind text, oid oid, was jsonb)
 $$;
 
 -- Those rules of a definition that a later one of the table does without.
@@ -76,21 +89,21 @@ CREATE OR REPLACE FUNCTION schemaevo._without_rules(definition jsonb, oids jsonb
         SELECT r FROM jsonb_array_elements(definition -> 'rules') AS r WHERE NOT oids @> (r -> 'oid')));
 
 -- Sends what a type has relaxed or gained, for each published column that is made of it.
-CREATE OR REPLACE FUNCTION schemaevo._send_relaxed_type(type oid, was jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION schemaevo._send_relaxed_type(type oid, was jsonb, now jsonb) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._send_about(c.relid, c.name, jsonb_build_object(
         'operation', 'relax', 'table', schemaevo._name_of(c.relid),
         'was', jsonb_build_object('columns', jsonb_build_array(named || jsonb_build_object('types', ARRAY[was]))),
         'now', jsonb_build_object('columns', jsonb_build_array(named || jsonb_build_object(
             'types', schemaevo._describe_types(a.atttypid, a.atttypmod))))))
-    FROM jsonb_strip_nulls(schemaevo._describe_types(type, -1) -> -1) AS now, schemaevo._columns_of_type(type) AS c
+    FROM schemaevo._columns_of_type(type) AS c
     JOIN pg_attribute AS a ON a.attrelid = c.relid AND a.attname = c.name::name,
     LATERAL jsonb_build_object('name', c.name, 'number', a.attnum) AS named
     WHERE NOT (now @> schemaevo._members(was, '{not_null, checks}')
                AND was @> schemaevo._members(now, '{attributes}'))
 $$;
 
--- Sends what has been relaxed since relax.c took these notes. "dropped" and "is_early" are as for
+-- Sends what has been relaxed, given the notes of _after_relaxing(). "dropped" and "is_early" are as for
 -- _relaxed_part(), and null to send it all.
 CREATE OR REPLACE FUNCTION schemaevo._send_relaxed(notes jsonb, dropped text[], is_early boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -102,11 +115,11 @@ DECLARE
 BEGIN
     FOR message IN
         WITH noted AS MATERIALIZED (
-            SELECT n.oid, schemaevo._without_rules(schemaevo._definition_of(n.oid), going) AS now,
+            SELECT n.oid, schemaevo._without_rules(n.now, going) AS now,
                    schemaevo._without_rules(CASE WHEN is_early IS NULL THEN n.was
                                                  ELSE schemaevo._relaxed_part(n.was, dropped, is_early) END,
                                             rebuilt) AS was
-            FROM jsonb_to_recordset(notes) AS n (kind text, oid oid, was jsonb)
+            FROM jsonb_to_recordset(notes) AS n (kind text, oid oid, was jsonb, now jsonb)
             WHERE n.kind = 'table' AND n.was IS NOT NULL)
         SELECT p.publication, p.table_name, body
         FROM noted
@@ -128,8 +141,8 @@ BEGIN
         PERFORM schemaevo._send(message.publication, seed, ARRAY[message.table_name], message.body);
     END LOOP;
 
-    PERFORM schemaevo._send_relaxed_type(n.oid, n.was)
-    FROM jsonb_to_recordset(notes) AS n (kind text, oid oid, was jsonb)
+    PERFORM schemaevo._send_relaxed_type(n.oid, n.was, n.now)
+    FROM jsonb_to_recordset(notes) AS n (kind text, oid oid, was jsonb, now jsonb)
     WHERE n.kind = 'type' AND is_early IS NOT TRUE;
 END
 $$;
