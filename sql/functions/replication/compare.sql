@@ -13,6 +13,14 @@ LANGUAGE sql IMMUTABLE AS $$
                      AND (is_deferrable OR NOT r ? 'is_deferrable'))
 $$;
 
+-- The statements that drop the foreign keys which use an index, each ending in a semicolon and a space.
+CREATE OR REPLACE FUNCTION schemaevo._free_index_fix(index oid) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(string_agg(format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I; ', conrelid::regclass, conname),
+                               '' ORDER BY oid), '')
+    FROM pg_constraint WHERE contype = 'f' AND conindid = index AND conparentid = 0
+$$;
+
 -- How a table's primary key and replica identity keep it from taking the source's rows, or from finding them.
 CREATE OR REPLACE FUNCTION schemaevo._key_differences(relid oid, here jsonb, there jsonb)
 RETURNS SETOF schemaevo._type_difference LANGUAGE plpgsql AS $$
@@ -25,10 +33,14 @@ DECLARE
         END), '{}');
     finds_rows constant boolean := coalesce(schemaevo._row_key(relid) <@ sent_key,
                                             sent_key IS NULL OR there ->> 'identity' = 'full');
-    rekey constant text := format('ALTER TABLE %s ', coalesce(pg_partition_root(relid), relid)::regclass) || concat_ws(', ',
-        (SELECT format('DROP CONSTRAINT %I', conname) FROM pg_constraint
-         WHERE conrelid = coalesce(pg_partition_root(relid), relid) AND contype = 'p'),
-        'ADD ' || schemaevo._key_clause(there));
+    -- A partition's key may be its own, or an ancestor's.
+    rekey constant text := coalesce((
+        SELECT concat(schemaevo._free_index_fix(conindid),
+                      format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
+                      ', ADD ' || schemaevo._key_clause(there))
+        FROM pg_constraint
+        WHERE conrelid = ANY (relid || ARRAY(SELECT pg_partition_ancestors(relid)::oid))
+          AND contype = 'p' AND conparentid = 0), alter_table || 'ADD ' || schemaevo._key_clause(there));
     keys constant text := format('%s here, and %s on the source', coalesce(schemaevo._key_clause(here), 'no key'),
                                  coalesce(schemaevo._key_clause(there), 'none'));
 BEGIN
@@ -85,7 +97,8 @@ RETURNS SETOF schemaevo._difference LANGUAGE sql STABLE AS $$
                   CASE WHEN rule ->> 'kind' IN ('index', 'foreign key') THEN rule ->> 'kind'
                        WHEN rule -> 'is_constraint' = 'true' THEN (rule ->> 'kind') || ' constraint'
                        ELSE 'unique index' END, rule ->> 'name', rule ->> 'definition'),
-           CASE WHEN effect <> 'kept on purpose' THEN schemaevo._drop_rule_statement(holder, rule) END
+           CASE WHEN effect <> 'kept on purpose'
+                THEN schemaevo._free_index_fix((rule ->> 'oid')::oid) || schemaevo._drop_rule_statement(holder, rule) END
     -- An inherited rule is listed as its ancestor has it, which is how it has to be dropped.
     FROM schemaevo._with_ancestors(relid) AS holder,
          jsonb_array_elements(jsonb_strip_nulls(schemaevo._describe_rules(holder))) AS rule,
@@ -93,7 +106,12 @@ RETURNS SETOF schemaevo._difference LANGUAGE sql STABLE AS $$
     WHERE NOT rule ? 'is_inherited'
       AND (holder = relid OR EXISTS (SELECT FROM jsonb_array_elements(here -> 'rules') AS own
                                      WHERE own ? 'is_inherited' AND schemaevo._is_same_rule(rule, own)))
-      AND NOT EXISTS (SELECT FROM jsonb_array_elements(there -> 'rules') AS r WHERE schemaevo._is_same_rule(rule, r))
+      AND CASE WHEN EXISTS (SELECT FROM jsonb_array_elements(there -> 'rules') AS r WHERE schemaevo._is_same_rule(rule, r))
+               THEN false
+               ELSE NOT EXISTS (
+                   SELECT FROM schemaevo._reread_rules(relid, jsonb_build_array(rule)) AS own,
+                               jsonb_array_elements(schemaevo._reread_rules(relid, there -> 'rules')) AS r
+                   WHERE schemaevo._is_same_rule(own -> 0, r)) END
     UNION ALL
     SELECT relid, here ->> 'table', NULL, 'truncate', 'may stop rows',
            format('only here is it referenced by %s, whose foreign key %I would stop a TRUNCATE', conrelid::regclass, conname),
@@ -114,14 +132,14 @@ RETURNS SETOF schemaevo._type_difference LANGUAGE sql AS $$
            format('CREATE TABLE %I.%I PARTITION OF %s ', name[1], name[2], relid::regclass)
            || schemaevo._safe_bound(p ->> 'bound')
     FROM jsonb_array_elements(there -> 'partitions') AS p, parse_ident(p ->> 'table') AS name
-    WHERE here -> 'partition_by' = there -> 'partition_by' AND NOT here @> '{"partitions": [{"bound": "DEFAULT"}]}'
-      AND NOT here @> jsonb_build_object('partitions', ARRAY[p - 'table'])
+    WHERE here -> 'partition_key' = there -> 'partition_key' AND NOT here @> '{"partitions": [{"bound": "DEFAULT"}]}'
+      AND NOT here @> jsonb_build_object('partitions', ARRAY[schemaevo._members(p, '{bound}')])
     UNION ALL
     SELECT 'partition', 'may stop rows', 'it is partitioned otherwise than on the source, and has no default partition',
            format('CREATE TABLE %I.%I PARTITION OF %s DEFAULT', name[1], name[2] || '_default', relid::regclass)
     FROM parse_ident(here ->> 'table') AS name, pg_partitioned_table
     WHERE partrelid = relid AND partstrat <> 'h' AND partdefid = 0
-      AND here -> 'partition_by' IS DISTINCT FROM there -> 'partition_by'
+      AND here -> 'partition_key' IS DISTINCT FROM there -> 'partition_key'
     UNION ALL
     SELECT 'partition', 'may stop rows',
            format('it is a partition %s here, and %s on the source', here ->> 'bound', coalesce(there ->> 'bound', 'none')),
@@ -129,13 +147,36 @@ RETURNS SETOF schemaevo._type_difference LANGUAGE sql AS $$
     WHERE here ->> 'bound' <> coalesce(there ->> 'bound', '')
 $$;
 
+-- How the partitions of a table that gets its rows through its root differ from the source's of the same names.
+-- They are listed under the root, which is what the subscription has.
+CREATE OR REPLACE FUNCTION schemaevo._differences_below(root oid, there jsonb, below jsonb)
+RETURNS SETOF schemaevo._difference LANGUAGE sql AS $$
+    SELECT root, there ->> 'table', d.column_name, d.kind, d.effect,
+           format('in partition %s, %s', t.relid, d.difference), d.fix
+    FROM pg_partition_tree(root) AS t, coalesce(below -> t.relid::text, '{}') AS theirs,
+         jsonb_strip_nulls(schemaevo._describe_relation(t.relid)) AS ours,
+    LATERAL (
+        SELECT column_name, kind, effect, difference, fix
+        FROM schemaevo._rule_differences(t.relid, ours, there || jsonb_build_object(
+            'rules', (there -> 'rules') || coalesce(theirs -> 'rules', '[]'), 'referenced_by', theirs -> 'referenced_by'))
+        WHERE kind <> 'trigger'
+        UNION ALL
+        SELECT a.attname, n.* FROM pg_attribute AS a, schemaevo._not_null_difference(t.relid, a.attname) AS n
+        WHERE a.attrelid = t.relid AND a.attnum > 0 AND a.attnotnull
+          AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = t.parentrelid AND attname = a.attname AND attnotnull)
+          AND (theirs -> 'not_null' ? a.attname
+               OR schemaevo._named(there -> 'columns', a.attname) -> 'not_null' = 'true') IS NOT TRUE
+        UNION ALL
+        SELECT NULL, * FROM schemaevo._partition_differences(t.relid, ours - 'bound', theirs)) AS d
+    WHERE t.level > 0
+$$;
+
 -- The statements that make a source's table.
-CREATE OR REPLACE FUNCTION schemaevo._create_table_fix(there jsonb, types text) RETURNS text
+CREATE OR REPLACE FUNCTION schemaevo._create_table_fix(there jsonb) RETURNS text
 LANGUAGE sql AS $$
     SELECT concat(
         CASE WHEN to_regnamespace(quote_ident(name[1])) IS NULL
              THEN format('CREATE SCHEMA IF NOT EXISTS %I; ', name[1]) END,
-        types,
         format('CREATE TABLE %I.%I ', name[1], name[2]),
         coalesce('PARTITION OF ' || (SELECT partrelid::regclass FROM pg_partitioned_table
                                      WHERE partrelid = to_regclass(there ->> 'parent'))
@@ -165,14 +206,15 @@ DECLARE
     here jsonb;
 BEGIN
     IF NOT schemaevo._is_replicable(relid) THEN
+        RETURN QUERY SELECT relid, name, NULL, d.*
+        FROM schemaevo._missing_types(jsonb_path_query_array(there, '$.columns[*].types[*]'), false, 'stops rows') AS d;
         RETURN QUERY
         SELECT relid, name, NULL, 'missing table', 'stops rows',
                coalesce('its name is taken by ' || pg_describe_object('pg_class'::regclass, relid, 0),
                         'the table is missing here'),
                concat((SELECT format('ALTER TABLE %s RENAME TO %I; ', oid::regclass, concat(oid, '_dropped_', relname)::name)
                        FROM pg_class WHERE oid = relid),
-                      schemaevo._create_table_fix(there, schemaevo._missing_types_fix(
-                          jsonb_path_query_array(there, '$.columns[*].types[*]'), false)))
+                      schemaevo._create_table_fix(there))
         WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = relid AND relkind IN ('r', 'p'));
         RETURN;
     END IF;
@@ -204,7 +246,10 @@ BEGIN
     SELECT relid, table_name, column_name, kind, effect, difference, fix
     FROM (SELECT d.*, n, row_number() OVER (PARTITION BY fix ORDER BY n, ordinality) AS mention
           FROM jsonb_array_elements(source -> 'tables') WITH ORDINALITY AS t (there, n),
-               schemaevo._table_differences(sub, there) WITH ORDINALITY AS d) AS listed
+          LATERAL (SELECT *, row_number() OVER () AS ordinality FROM (
+              SELECT * FROM schemaevo._differences_below(to_regclass(there ->> 'table'), there, source -> 'below')
+              UNION ALL
+              SELECT * FROM schemaevo._table_differences(sub, there)) AS found) AS d) AS listed
     WHERE mention = 1 OR fix IS NULL
     ORDER BY kind <> 'truncate', n, ordinality;
 

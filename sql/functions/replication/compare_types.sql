@@ -27,7 +27,7 @@ LANGUAGE sql STABLE AS $$
         WHEN to_regtype(there) IS NULL THEN 'may stop rows'
         WHEN schemaevo._type_holds(here, there) THEN 'kept on purpose'
         -- These round, cut or rewrite what they are given, and raise no error.
-        WHEN (SELECT t.typcategory IN ('D', 'T') OR t.typname IN ('numeric', 'float4', 'float8', 'money', 'jsonb', 'name')
+        WHEN (SELECT t.typcategory IN ('D', 'T') OR t.typname = ANY ('{numeric, float4, float8, money, jsonb, name, char, bpchar}')
               FROM pg_type AS whole JOIN pg_type AS t
                 ON t.oid = CASE whole.typcategory WHEN 'A' THEN whole.typelem ELSE whole.oid END
               WHERE whole.oid = here::regtype) THEN 'alters values'
@@ -56,8 +56,8 @@ RETURNS SETOF schemaevo._type_difference LANGUAGE sql STABLE AS $$
     GROUP BY ours, theirs
 $$;
 
--- How a type here differs from a source's, each given by its parts. "fix" is null if it takes another type.
-CREATE OR REPLACE FUNCTION schemaevo._type_differences(here jsonb, there jsonb)
+-- How the type of a table's column differs from a source's, each given by its parts. "fix" is null if it takes another type.
+CREATE OR REPLACE FUNCTION schemaevo._type_differences(relid oid, here jsonb, there jsonb)
 RETURNS SETOF schemaevo._type_difference LANGUAGE plpgsql STABLE AS $$
 DECLARE
     pair record;
@@ -75,13 +75,18 @@ BEGIN
                format('domain %s has %s, which the source''s type lacks', domain ->> 'type', rule.what),
                format('ALTER DOMAIN %s DROP %s', domain ->> 'type', rule.name)
         FROM jsonb_array_elements(here) AS domain,
-        LATERAL (SELECT 'NOT NULL', 'NOT NULL', '{"not_null": true}'::jsonb WHERE domain ? 'not_null'
+        LATERAL (SELECT 'NOT NULL', 'NOT NULL', NULL WHERE domain ? 'not_null'
                  UNION ALL
-                 SELECT 'CHECK ' || (c ->> 'definition'), format('CONSTRAINT %I', c ->> 'name'),
-                        jsonb_build_object('checks', ARRAY[schemaevo._members(c, '{definition}')])
-                 FROM jsonb_array_elements(domain -> 'checks') AS c) AS rule (what, name, sign)
+                 SELECT 'CHECK ' || (c ->> 'definition'), format('CONSTRAINT %I', c ->> 'name'), c ->> 'definition'
+                 FROM jsonb_array_elements(domain -> 'checks') AS c) AS rule (what, name, expression),
+        to_regtype(domain ->> 'base') AS base
         WHERE domain -> 'path' = pair.path AND NOT EXISTS (
-            SELECT FROM jsonb_array_elements(there) AS p WHERE p -> 'path' = pair.path AND p @> rule.sign);
+            SELECT FROM jsonb_array_elements(there) AS p LEFT JOIN jsonb_array_elements(p -> 'checks') AS c ON true
+            WHERE p -> 'path' = pair.path
+              AND CASE WHEN rule.expression IS NULL THEN p ? 'not_null'
+                       WHEN rule.expression = c ->> 'definition' THEN true
+                       ELSE schemaevo._reread(relid, rule.expression, base)
+                            = schemaevo._reread(relid, c ->> 'definition', base) END);
 
         IF pair.ours -> 'kind' <> pair.theirs -> 'kind' OR pair.ours ->> 'kind' = 'base'
            OR (right(pair.our_type, 2) = '[]') <> (right(pair.their_type, 2) = '[]')
@@ -115,21 +120,31 @@ BEGIN
 END
 $$;
 
--- The statements that make whatever this database lacks of a source's type, each ending in a semicolon and a space.
+-- Whatever this database lacks of a source's type. Many columns can need one, so each is a difference of its own.
 -- With "anew", those of its own that are in the way are renamed first, but for enums.
-CREATE OR REPLACE FUNCTION schemaevo._missing_types_fix(parts jsonb, anew boolean) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT coalesce(string_agg(concat(
-        (SELECT format('ALTER TYPE %s RENAME TO %I; ', t.oid::regtype, concat(t.oid, '_dropped_', t.typname)::name)
-         FROM pg_type AS t WHERE t.oid = present),
-        CASE WHEN to_regnamespace(quote_ident(name[1])) IS NULL
-             THEN format('CREATE SCHEMA IF NOT EXISTS %I; ', name[1]) END,
-        statement, '; '), '' ORDER BY n), '')
+CREATE OR REPLACE FUNCTION schemaevo._missing_types(parts jsonb, anew boolean, effect text)
+RETURNS SETOF schemaevo._type_difference LANGUAGE sql STABLE AS $$
+    SELECT 'missing type', effect,
+           concat('a type that it needs is missing here: ', part ->> 'type',
+                  CASE WHEN present IS NOT NULL THEN ', as the source has it' END,
+                  ', of extension ' || quote_ident(part ->> 'extension')),
+           concat((SELECT format('ALTER TYPE %s RENAME TO %I; ', t.oid::regtype,
+                                 concat(t.oid, '_dropped_', t.typname)::name)
+                   FROM pg_type AS t WHERE t.oid = present),
+                  CASE WHEN to_regnamespace(quote_ident(schema)) IS NULL
+                       THEN format('CREATE SCHEMA IF NOT EXISTS %I; ', schema) END)
+           -- A source can ask only for an extension that takes no superuser.
+           || coalesce(statement, (
+               SELECT format('CREATE EXTENSION IF NOT EXISTS %I SCHEMA %I', v.name, s.schema)
+               FROM pg_available_extension_versions AS v
+               WHERE v.name::text = part ->> 'extension' GROUP BY v.name HAVING bool_and(v.trusted)))
     FROM (SELECT DISTINCT ON (part -> 'oid') * FROM jsonb_array_elements(parts) WITH ORDINALITY AS p (part, n)
-          ORDER BY part -> 'oid', n) AS p,
+          WHERE part ->> 'kind' <> 'array' ORDER BY part -> 'oid', n) AS p,
          schemaevo._create_type_statement(part) AS statement, to_regtype(part ->> 'type') AS present,
-         parse_ident(CASE WHEN statement IS NOT NULL THEN part ->> 'type' END) AS name
-    WHERE statement IS NOT NULL
-      AND (present IS NULL OR anew AND (part ->> 'kind' <> 'enum'
-                                        OR (SELECT typtype <> 'e' FROM pg_type WHERE oid = present)))
+         LATERAL (SELECT (parse_ident(CASE WHEN statement IS NOT NULL OR part ? 'extension' THEN part ->> 'type' END,
+                                      false))[1]) AS s (schema)
+    WHERE present IS NULL AND schema IS NOT NULL
+       OR anew AND statement IS NOT NULL
+          AND (part ->> 'kind' <> 'enum' OR (SELECT typtype <> 'e' FROM pg_type WHERE oid = present))
+    ORDER BY n
 $$;

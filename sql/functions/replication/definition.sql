@@ -45,6 +45,7 @@ LANGUAGE sql STABLE AS $$
                                  FROM unnest(k.partattrs) WITH ORDINALITY AS u (attnum, n)
                                  JOIN pg_attribute USING (attnum) WHERE attrelid = relid ORDER BY u.n))
             FROM pg_partitioned_table AS k WHERE k.partrelid = relid AND k.partexprs IS NULL),
+        'partition_key', pg_get_partkeydef(relid),
         'partitions', (SELECT jsonb_agg(jsonb_build_object('table', p.oid::regclass,
                                                            'bound', pg_get_expr(p.relpartbound, 0)) ORDER BY p.oid)
                        FROM pg_inherits AS i JOIN pg_class AS p ON p.oid = i.inhrelid AND p.relispartition
@@ -60,7 +61,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- A type and all that it is made of, as an array with each part before whatever uses it.
--- A "path" has the places of the attributes that lead to a part, with 0 for a range's bounds.
+-- A "path" has the places of the attributes that lead to a part, with 0 for what a range or a multirange is of.
 CREATE OR REPLACE FUNCTION schemaevo._describe_types(type_oid oid, type_mod integer) RETURNS jsonb
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE layer (type, typmod, path, depth) AS (
@@ -75,6 +76,10 @@ LANGUAGE sql STABLE AS $$
             UNION ALL
             SELECT rngsubtype, -1, '{0}' FROM pg_range
             WHERE rngtypid = y.oid AND y.typnamespace <> 'pg_catalog'::regnamespace
+            UNION ALL
+            SELECT rngtypid, -1, '{0}' FROM pg_range AS r
+            WHERE y.typtype = 'm' AND y.typnamespace <> 'pg_catalog'::regnamespace
+              AND to_jsonb(r) ->> 'rngmultitypid' = y.oid::text
             UNION ALL
             SELECT atttypid, atttypmod, ARRAY[row_number() OVER (ORDER BY attnum)] FROM pg_attribute
             WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped) AS part (type, typmod, place))
@@ -94,7 +99,10 @@ LANGUAGE sql STABLE AS $$
         'base', coalesce(format_type(nullif(y.typbasetype, 0), y.typtypmod),
                          (SELECT format_type(rngsubtype, NULL) FROM pg_range WHERE rngtypid = y.oid)),
         'collation', (SELECT y.typcollation::regcollation FROM pg_type AS b
-                      WHERE b.oid = y.typbasetype AND b.typcollation <> y.typcollation),
+                      WHERE b.oid = y.typbasetype AND b.typcollation <> y.typcollation
+                      UNION ALL
+                      SELECT rngcollation FROM pg_range JOIN pg_type AS b ON b.oid = rngsubtype
+                      WHERE rngtypid = y.oid AND b.typcollation <> rngcollation),
         'of_table', (SELECT true FROM pg_class WHERE oid = y.typrelid AND relkind <> 'c'),
         'not_null', nullif(y.typnotnull, false),
         'checks', (SELECT jsonb_agg(jsonb_build_object('oid', k.oid::bigint, 'name', k.conname,
@@ -155,14 +163,16 @@ LANGUAGE sql STABLE AS $$
     SELECT coalesce(jsonb_agg(jsonb_build_object(
         'oid', r.oid::bigint, 'name', r.name, 'kind', r.kind, 'definition', r.definition,
         'is_constraint', r.is_constraint, 'is_deferrable', nullif(r.is_deferrable, false),
-        'is_inherited', nullif(r.is_inherited, false), 'computes', nullif(r.computes, false),
+        'is_inherited', nullif(r.is_inherited, false), 'computes', nullif(r.expressions <> '{}', false),
+        'expressions', nullif(r.expressions, '{}'),
         'columns', ARRAY(SELECT attname FROM pg_attribute
                          WHERE attrelid = relid AND attnum = ANY (r.numbers) ORDER BY attname)
     ) ORDER BY r.name), '[]')
     FROM (
         SELECT k.oid, k.conname, CASE k.contype WHEN 'c' THEN 'check' ELSE 'foreign key' END,
                CASE k.contype WHEN 'c' THEN pg_get_expr(k.conbin, relid) ELSE pg_get_constraintdef(k.oid) END,
-               true, false, k.coninhcount > 0, k.contype = 'c', k.conkey::integer[]
+               true, false, k.coninhcount > 0, array_remove(ARRAY[pg_get_expr(k.conbin, relid)], NULL),
+               k.conkey::integer[]
         FROM pg_constraint AS k
         WHERE k.conrelid = relid AND k.contype IN ('c', 'f') AND NOT to_jsonb(k) @> '{"conenforced": false}'
           -- A foreign key has a row of the server's for each partition that it references.
@@ -170,13 +180,11 @@ LANGUAGE sql STABLE AS $$
         UNION ALL
         SELECT x.oid, x.relname,
                CASE WHEN i.indisexclusion THEN 'exclusion' WHEN i.indisunique THEN 'unique' ELSE 'index' END,
-               concat(am.amname, ' (',
-                      (SELECT string_agg(pg_get_indexdef(x.oid, n, false)
-                                         || coalesce(' WITH ' || k.conexclop[n]::regoperator, ''), ', ' ORDER BY n)
-                       FROM generate_series(1, i.indnkeyatts) AS n), ')',
+               concat(am.amname, ' (', keys.list, ')',
                       CASE WHEN to_jsonb(i) @> '{"indnullsnotdistinct": true}' THEN ' NULLS NOT DISTINCT' END,
                       ' WHERE ' || pg_get_expr(i.indpred, relid)),
-               k.oid IS NOT NULL, NOT i.indimmediate, x.relispartition, i.indexprs IS NOT NULL OR i.indpred IS NOT NULL,
+               k.oid IS NOT NULL, NOT i.indimmediate, x.relispartition,
+               array_remove(keys.expressions || pg_get_expr(i.indpred, relid), NULL),
                i.indkey::smallint[]::integer[] || ARRAY(
                    SELECT refobjsubid FROM pg_depend
                    WHERE classid = 'pg_class'::regclass AND objid = x.oid
@@ -185,8 +193,17 @@ LANGUAGE sql STABLE AS $$
         JOIN pg_class AS x ON x.oid = i.indexrelid
         JOIN pg_am AS am ON am.oid = x.relam
         LEFT JOIN pg_constraint AS k ON k.conindid = x.oid AND k.conrelid = relid AND k.contype IN ('u', 'x')
+        CROSS JOIN LATERAL (
+            SELECT string_agg(concat(key, ' WITH ' || k.conexclop[n]::regoperator), ', ' ORDER BY n),
+                   array_agg(key ORDER BY n) FILTER (WHERE i.indkey[n - 1] = 0 OR c.oid IS NOT NULL)
+            FROM generate_series(1, i.indnkeyatts) AS n
+            -- A collation of the index's own matters if it takes different strings for equal.
+            LEFT JOIN pg_collation AS c ON c.oid = i.indcollation[n - 1] AND NOT c.collisdeterministic AND NOT EXISTS (
+                SELECT FROM pg_attribute WHERE attrelid = relid AND attnum = i.indkey[n - 1] AND attcollation = c.oid)
+            CROSS JOIN concat(pg_get_indexdef(x.oid, n, false), ' COLLATE ' || c.oid::regcollation) AS key
+        ) AS keys (list, expressions)
         WHERE i.indrelid = relid AND NOT i.indisprimary AND i.indisready
-    ) AS r (oid, name, kind, definition, is_constraint, is_deferrable, is_inherited, computes, numbers)
+    ) AS r (oid, name, kind, definition, is_constraint, is_deferrable, is_inherited, expressions, numbers)
 $$;
 
 -- The definition of a table in this database, or null if there is no such table.
@@ -209,6 +226,42 @@ CREATE OR REPLACE FUNCTION schemaevo._is_same_rule(rule jsonb, other jsonb) RETU
     RETURN rule -> 'kind' = other -> 'kind' AND rule -> 'definition' = other -> 'definition'
        AND (rule ? 'is_deferrable' OR NOT other ? 'is_deferrable');
 
+-- An expression over a table's columns, or a check of a domain over "base", parsed and written out again.
+-- The result is for comparing, and is not safe to run.
+CREATE OR REPLACE FUNCTION schemaevo._reread_expression(relid oid, expression text, base oid) RETURNS text
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_reread_expression';
+
+-- The same, but an expression that means nothing here is returned as it is.
+CREATE OR REPLACE FUNCTION schemaevo._reread(relid oid, expression text, base oid DEFAULT 0) RETURNS text
+LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    RETURN schemaevo._reread_expression(relid, expression, base);
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR invalid_schema_name OR feature_not_supported
+            OR data_exception OR integrity_constraint_violation THEN
+    RETURN expression;
+END
+$$;
+
+-- An array of a table's rules, here or on its source, with each expression in their definitions reread.
+-- Only then does a rule read the same as its copy that came from a dump, or is on another version.
+CREATE OR REPLACE FUNCTION schemaevo._reread_rules(relid oid, rules jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    rule jsonb;
+    expression text;
+    reread jsonb[] := '{}';
+BEGIN
+    FOR rule IN SELECT jsonb_array_elements(jsonb_strip_nulls(rules)) LOOP
+        FOR expression IN SELECT jsonb_array_elements_text(rule -> 'expressions') LOOP
+            rule := rule || jsonb_build_object(
+                'definition', replace(rule ->> 'definition', expression, schemaevo._reread(relid, expression)));
+        END LOOP;
+        reread := reread || rule;
+    END LOOP;
+    RETURN to_jsonb(reread);
+END
+$$;
+
 -- What is left of a definition for a publication that lists only these columns, of which it sends those.
 CREATE OR REPLACE FUNCTION schemaevo._as_published(definition jsonb, listed text[], sent text[]) RETURNS jsonb
 LANGUAGE sql IMMUTABLE AS $$
@@ -227,6 +280,7 @@ $$;
 --   database  tells it from any other, and from a restored copy of itself
 --   tables    the definitions of the tables whose rows it sends
 --   parents   those of the partitioned tables above them
+--   below     the partitions of those tables, by name, each with "not_null" in place of its columns
 --   views     its views and materialized views: view, kind, columns, and the relations that it reads
 -- "more" is a query of "relid", whose object is added to each definition.
 CREATE OR REPLACE FUNCTION schemaevo._source_catalog(sub schemaevo._local_subscription,
@@ -271,6 +325,12 @@ DECLARE
                 FROM (SELECT relid, terms FROM published
                       UNION
                       SELECT relid, '{}' FROM above WHERE partition IN (SELECT relid FROM published)) AS described),
+            'below', (
+                SELECT jsonb_object_agg(name, partition) FROM (
+                    SELECT relid::regclass::text, (%3$s) || jsonb_build_object('rules', (%5$s), 'not_null', ARRAY(
+                        SELECT attname FROM pg_attribute WHERE attrelid = relid AND attnum > 0 AND attnotnull))
+                    FROM (SELECT t.relid::oid FROM published, pg_partition_tree(published.relid) AS t
+                          WHERE t.level > 0) AS tree) AS described (name, partition)),
             'views', ARRAY(
                 SELECT jsonb_build_object(
                     'view', format('%%I.%%I', n.nspname, v.relname), 'kind', v.relkind,
@@ -284,7 +344,7 @@ DECLARE
                 WHERE v.relkind IN ('v', 'm') AND v.relpersistence <> 't'
                   AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'schemaevo')),
             'version', current_setting('server_version_num')::integer,
-            'locale', (%s),
+            'locale', (%7$s),
             'database', (SELECT concat_ws('/', system_identifier, d.oid) FROM pg_control_system(), pg_database AS d
                          WHERE d.datname = current_database()),
             -- Taking a transaction id ends in a commit, which has the log flushed and sent.

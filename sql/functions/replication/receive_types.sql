@@ -96,8 +96,9 @@ LANGUAGE sql STABLE AS $$
         WHEN 'domain' THEN format('CREATE DOMAIN %s AS %s%s', schemaevo._type_name(part ->> 'type'),
                                   schemaevo._type_name(part ->> 'base'),
                                   ' COLLATE ' || to_regcollation(part ->> 'collation'))
-        WHEN 'range' THEN format('CREATE TYPE %s AS RANGE (subtype = %s)', schemaevo._type_name(part ->> 'type'),
-                                 schemaevo._type_name(part ->> 'base'))
+        WHEN 'range' THEN format('CREATE TYPE %s AS RANGE (subtype = %s%s)', schemaevo._type_name(part ->> 'type'),
+                                 schemaevo._type_name(part ->> 'base'),
+                                 ', collation = ' || to_regcollation(part ->> 'collation'))
         WHEN 'composite' THEN format('CREATE TYPE %s AS (%s)', schemaevo._type_name(part ->> 'type'), (
             SELECT string_agg(format('%I %s', a ->> 'name', schemaevo._type_name(a ->> 'type')), ', ')
             FROM jsonb_array_elements(part -> 'attributes') AS a))
@@ -150,7 +151,8 @@ BEGIN
         format('type %s is not as on the source: %s', definition ->> 'type', difference),
         'Rename it, and the subscription resumes by itself.')
     FROM to_regtype(definition ->> 'type') AS type,
-         schemaevo._type_differences(jsonb_strip_nulls(schemaevo._describe_types(type, -1)), definition -> 'types')
+         schemaevo._type_differences(d.relid, jsonb_strip_nulls(schemaevo._describe_types(type, -1)),
+                                     definition -> 'types')
     WHERE type IS NOT NULL AND kind IN ('type', 'attributes') AND effect <> 'kept on purpose';
 END
 $$;

@@ -24,18 +24,19 @@ LANGUAGE sql STABLE AS $$
     SELECT holder, rule FROM (
         SELECT DISTINCT holder, rule FROM (
             SELECT holder, rule, rank() OVER (PARTITION BY gone, holder ORDER BY is_alike IS TRUE DESC)
-            FROM jsonb_array_elements(message #> '{was, rules}') AS gone
+            FROM jsonb_array_elements(schemaevo._reread_rules(relid, message #> '{was, rules}')) AS gone
             -- An inherited rule can be dropped only from the table that it comes from.
             JOIN schemaevo._with_ancestors(relid) AS holder ON holder = relid OR gone ? 'is_inherited',
-            jsonb_array_elements(jsonb_strip_nulls(schemaevo._describe_rules(holder))) AS rule,
+            jsonb_array_elements(schemaevo._reread_rules(relid, schemaevo._describe_rules(holder))) AS rule,
             LATERAL (SELECT rule @> schemaevo._members(gone, '{kind, definition}') AND gone ? 'kind',
                             rule @> schemaevo._members(gone, '{name, kind}')
                             AND rule -> 'columns' = coalesce(gone -> 'columns', rule -> 'columns')
             ) AS m (is_alike, is_namesake)
             WHERE (is_namesake OR is_alike AND (rule ->> 'kind' <> 'index' OR rule ? 'computes'))
               AND NOT rule ? 'is_inherited'
-              AND NOT EXISTS (SELECT FROM jsonb_array_elements(message #> '{now, rules}') AS kept
-                              WHERE schemaevo._is_same_rule(rule, kept))) AS ranked
+              AND NOT EXISTS (
+                  SELECT FROM jsonb_array_elements(schemaevo._reread_rules(relid, message #> '{now, rules}')) AS kept
+                  WHERE schemaevo._is_same_rule(rule, kept))) AS ranked
         WHERE rank = 1) AS copies
     ORDER BY rule ->> 'kind' <> 'foreign key', rule ->> 'name'
 $$;

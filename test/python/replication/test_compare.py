@@ -17,8 +17,16 @@ FULL = "ALTER TABLE item REPLICA IDENTITY FULL;"
 INT = T.format(", a int")
 TREE = """CREATE TABLE item (id int PRIMARY KEY, a int) PARTITION BY LIST (id);
     CREATE TABLE one PARTITION OF item FOR VALUES IN (1);"""
+LIST = """CREATE TABLE item (id int, a int) PARTITION BY LIST ({});
+    CREATE TABLE one PARTITION OF item FOR VALUES IN (1);"""
+DEEP = LIST.format("id").replace("(1);", "(1) PARTITION BY LIST (a);")
+TWO = "CREATE TABLE two PARTITION OF {} FOR VALUES IN (2)"
+CHILD = "CREATE TABLE child () INHERITS (item)"
+CI = ("CREATE COLLATION ci (provider = icu, deterministic = false,"
+      " locale = 'und-u-ks-level1');")
+CASES = "INSERT INTO item VALUES (1, 'a'), (2, 'A')"
 
-# The source, the target, words of the first difference, and rows.
+# The source, the target, words of a difference, and rows.
 DIFFERENCES = {
     "column": (T.format(', "a;b" int'), T.format(""), "is missing",
                ONE.format(1)),
@@ -106,6 +114,37 @@ DIFFERENCES = {
         TREE + "CREATE TABLE two PARTITION OF item FOR VALUES IN (2)",
         TREE, "no partition FOR VALUES IN (2)", TWINS),
     "partitioning": (INT, TREE, "no default partition", TWINS),
+    "partition by an expression": (
+        LIST.format("(id + 0)") + TWO.format("item"), LIST.format("(id + 0)"),
+        "no partition FOR VALUES IN (2)", TWINS),
+    "partition's partition": (
+        DEEP + TWO.format("one"), DEEP, "in partition public.one, it has no",
+        ONE.format(2)),
+    "partition's rules": (
+        TREE, TREE + "ALTER TABLE one ADD CHECK (false), ALTER a SET NOT NULL",
+        "in partition public.one, only this database has the check", NULL),
+    "one type for two columns": (
+        "CREATE TYPE e AS ENUM ('a');" + T.format(", a e, b e"), T.format(""),
+        "missing here: public.e", ONE.format("a")),
+    "extension": ("CREATE EXTENSION citext;" + T.format(", a citext"),
+                  T.format(""), "of extension citext", ONE.format("a")),
+    "multirange": (
+        'CREATE TYPE r AS RANGE (subtype = text, collation = "und-x-icu");'
+        + T.format(", a r_multirange"), T.format(""), "missing here: public.r",
+        ONE.format("{[a,B]}")),
+    "child": (T.format(", a text, b int") + CHILD,
+              T.format(", a int NOT NULL") + CHILD, "integer here, and text",
+              "INSERT INTO child VALUES (1, 'x', 1), (2, NULL, 2)"),
+    "index's collation": (
+        CI + T.format(", a text UNIQUE"), CI + T.format(", a text")
+        + "CREATE UNIQUE INDEX ON item (a COLLATE ci)", "a COLLATE public.ci",
+        CASES),
+    "domain's collation": tuple(
+        f"{CI} CREATE DOMAIN d AS text {how};" + T.format(", a d UNIQUE")
+        for how in ("", "COLLATE ci")) + ("its collation here", CASES),
+    "referenced index": (
+        T.format(" REFERENCES item, a int"),
+        T.format(" REFERENCES item (a), a int UNIQUE"), "item_a_key", TWINS),
 }
 
 
@@ -137,7 +176,7 @@ def mend(link):
 def test_a_difference_and_its_fix(pair, name):
     there, here, words, rows = DIFFERENCES[name]
     link = plain_link(pair, there, here)
-    assert words in compare(link)[0][0]
+    assert any(words in found for found, fix in compare(link) if fix)
     mend(link)
     link.source.sql(rows, "app")
     link.agree("(SELECT {} FROM item)".format(
@@ -148,7 +187,7 @@ def test_a_missing_table_is_made_and_copied(pair):
     link = plain_link(pair, INT, INT + 'CREATE VIEW "B b" AS SELECT 1')
     link.source.sql("""CREATE DOMAIN d AS int;
         CREATE TABLE "B b" (id d PRIMARY KEY); INSERT INTO "B b" VALUES (1)""")
-    assert compare(link)[0][0] == 'its name is taken by view public."B b"'
+    assert compare(link)[1][0] == 'its name is taken by view public."B b"'
     mend(link)
     link.agree('"B b"')
 
@@ -193,6 +232,35 @@ def test_equal_schemas_do_not_differ(pair):
         ALTER TABLE item ADD CHECK (a < 9)""")
     pair.target.sql("SET TimeZone = 'Asia/Tokyo'")
     assert compare(link) == []
+
+
+def test_a_target_from_a_dump_does_not_differ(pair):
+    """The server writes these otherwise once it has read them back."""
+    pair.source.sql(TREE + """
+        ALTER TABLE one ADD CHECK (a > 0), ALTER a SET NOT NULL;
+        CREATE FUNCTION ok(text) RETURNS bool IMMUTABLE RETURN true;
+        CREATE DOMAIN d AS varchar(9) CHECK (VALUE IN ('a', 'b'));
+        CREATE TABLE other (
+            s varchar(9) CHECK (ok(s) AND s IN ('a', 'b')), d d,
+            n int CHECK (n BETWEEN 1 AND 9 AND n <> 4),
+            g bool GENERATED ALWAYS AS (ok(s) AND s IN ('a', 'c')) STORED);
+        CREATE UNIQUE INDEX ON other (n, (s IN ('c', 'd')))
+            WHERE s IN ('a', 'b')""", "app")
+    dump = pair.source.server.run("pg_dump", "-s", pair.source.name).stdout
+    pair.target.server.sql(dump, pair.target.name)
+    link = pair.link("FOR TABLE item, other WITH (publish_via_partition_root)",
+                     "", "")
+    assert compare(link) == []
+    pair.source.sql("ALTER TABLE other DROP CONSTRAINT other_s_check", "app")
+    link.sync()
+    pair.target.sql("ALTER TABLE other ADD CHECK (ok(s) AND s IN ('a', 'c'))")
+    assert compare(link, "column_name, effect") == [("s", "may stop rows")]
+
+
+def test_a_fix_that_widens_keeps_the_default(pair):
+    link = plain_link(pair, T.format(", a bigint"), T.format(", a serial"))
+    mend(link)
+    assert link.target.value("INSERT INTO item VALUES (1) RETURNING a") == 1
 
 
 def test_only_the_subscription_s_admin_compares(pair):

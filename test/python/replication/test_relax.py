@@ -18,6 +18,9 @@ POSITIVE = "CREATE FUNCTION ok(int) RETURNS bool IMMUTABLE RETURN $1 > 0;"
 DOMAIN = "CREATE DOMAIN d AS int CONSTRAINT c CHECK (VALUE > 0);"
 TREE = """CREATE TABLE item (id int PRIMARY KEY, a int NOT NULL)
     PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF item DEFAULT;"""
+CI = ("CREATE COLLATION ci (provider = icu, deterministic = false,"
+      " locale = 'und-u-ks-level1');")
+CASES = "INSERT INTO item VALUES (1, 'a'), (2, 'A')"
 
 # The schema, what relaxes it, and a row that it had refused.
 RELAXATIONS = {
@@ -47,11 +50,11 @@ RELAXATIONS = {
                  " ALTER a DROP NOT NULL, ALTER a SET DEFAULT 5", NULL),
     "expression": (T.format("int GENERATED ALWAYS AS (id) STORED"),
                    "ALTER TABLE item ALTER a DROP EXPRESSION", ZERO),
-    "collation": ("CREATE COLLATION ci (provider = icu, deterministic = false,"
-                  " locale = 'und-u-ks-level1');"
-                  + T.format("text COLLATE ci UNIQUE"),
-                  "ALTER TABLE item ALTER a TYPE text",
-                  "INSERT INTO item VALUES (1, 'a'), (2, 'A')"),
+    "collation": (CI + T.format("text COLLATE ci UNIQUE"),
+                  "ALTER TABLE item ALTER a TYPE text", CASES),
+    "index's collation": (CI + T.format("text UNIQUE")
+                          + "CREATE UNIQUE INDEX u ON item (a COLLATE ci)",
+                          "DROP INDEX u", CASES),
     "domain check": (DOMAIN + T.format("d"),
                      "ALTER DOMAIN d DROP CONSTRAINT c", ZERO),
     "domain not null": ("CREATE DOMAIN d AS int NOT NULL;" + T.format("d"),
@@ -151,6 +154,24 @@ def test_a_copy_is_known_by_its_definition_and_the_rest_stay(pair):
     link.agree()
     assert rules(pair.target) == ["c", "own"]
     assert ("it is NOT NULL only here",) in stoppers(link)
+
+
+def test_a_copy_from_a_dump_is_known_under_another_name(pair):
+    link = pair.link(schema=T.format("int"), rows="")
+    pair.source.sql("ALTER TABLE item ADD CONSTRAINT c"
+                    " CHECK (a BETWEEN 1 AND 9 AND a <> 4)", "app")
+    pair.target.sql(
+        "ALTER TABLE item ADD CHECK (a >= 1 AND a <= 9 AND a <> 4)", "app")
+    relaxes(link, "ALTER TABLE item DROP CONSTRAINT c", ZERO)
+
+
+def test_a_rule_that_is_newer_than_the_transaction_s_snapshot(pair):
+    link = pair.link(schema=T.format("int"), rows="")
+    late = pair.source.session("app")
+    late.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    pair.source.sql("ALTER TABLE item ALTER a SET NOT NULL", "app")
+    late.run("ALTER TABLE item ALTER a DROP NOT NULL; COMMIT")
+    relaxes(link, "SELECT", NULL)
 
 
 def test_a_rule_that_the_source_still_has_stays(pair):
