@@ -117,24 +117,34 @@ LANGUAGE sql AS $$
     FROM pg_class WHERE oid = relid AND relrowsecurity;
 $$;
 
--- Archives a copy of a table's own rows, and returns its kept id. It has the live columns, and those given.
+-- The table in which a retired column was dropped: this one, or one above it. Null for a live column.
+CREATE OR REPLACE FUNCTION schemaevo._retired_in(relid oid, column_name text) RETURNS oid
+LANGUAGE sql AS $$
+    SELECT attrelid FROM schemaevo._with_ancestors(relid) AS above JOIN pg_attribute ON attrelid = above
+    WHERE attname::text = column_name AND attinhcount = 0 AND schemaevo._is_retired(attrelid, attnum)
+$$;
+
+-- Archives a copy of a table's own rows, and returns its kept id. Of the retired columns,
+-- it has those given, and those of a parent's, which _archive_unsent() leaves.
 CREATE OR REPLACE FUNCTION schemaevo._archive_rows(relid oid, also text[], statement text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(schemaevo._name_of(relid));
     copy constant text := format('%I.%I', name[1], concat('recopied_', schemaevo._next_id(), '_', name[2])::name);
+    retired jsonb;
     entry bigint;
 BEGIN
     PERFORM schemaevo._run_as_owner(schemaevo._owner_of(relid), format('CREATE TABLE %s (%s)', copy, string_agg(
         format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)))
     FROM pg_attribute
     WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
-      AND (attname::text = ANY (also) OR NOT schemaevo._is_retired(relid, attnum));
+      AND (attname::text = ANY (also) OR attinhcount > 0 OR NOT schemaevo._is_retired(relid, attnum));
     PERFORM schemaevo._copy_readers(relid, copy::regclass);
+    SELECT jsonb_object_agg(schemaevo._adopt(holder, attname), attname) INTO retired
+    FROM pg_attribute, schemaevo._retired_in(relid, attname) AS holder
+    WHERE attrelid = copy::regclass AND attnum > 0 AND holder IS NOT NULL;
     entry := schemaevo._keep_rows(copy::regclass, relid, statement);
-    PERFORM schemaevo._list_as_old_rows(entry, relid, jsonb_object_agg(schemaevo._adopt(attrelid, attname), attname))
-    FROM schemaevo._with_ancestors(relid) AS above JOIN pg_attribute ON attrelid = above
-    WHERE attname::text = ANY (also) AND attinhcount = 0 AND schemaevo._is_retired(attrelid, attnum);
+    PERFORM schemaevo._list_as_old_rows(entry, relid, retired);
     RETURN entry;
 END
 $$;
@@ -263,7 +273,7 @@ DECLARE
 BEGIN
     FOR item IN
         SELECT live.relid, vault.relid AS copy, name, schemaevo._row_key(live.relid) || name AS read,
-               (schemaevo._column_facts(live.relid, name)).is_retired
+               schemaevo._retired_in(live.relid, name) AS guarded
         FROM (SELECT detail -> 'copies' FROM schemaevo._change
               WHERE table_id = tracked AND detail ? 'copies' ORDER BY id DESC LIMIT 1) AS latest (copies),
              jsonb_to_recordset(copies) AS c (kept_id bigint, table_id bigint, columns text[]),
@@ -276,10 +286,10 @@ BEGIN
         CONTINUE WHEN schemaevo._row_key(item.relid) IS NULL OR EXISTS (
             SELECT FROM unnest(item.read) AS c
             WHERE (schemaevo._column_facts(item.relid, c)).type = (schemaevo._column_facts(item.copy, c)).type IS NOT TRUE);
-        PERFORM schemaevo._unguard(item.relid, item.name) WHERE item.is_retired;
+        PERFORM schemaevo._unguard(item.guarded, item.name) WHERE item.guarded IS NOT NULL;
         PERFORM schemaevo._write_by_key(actor, item.relid, item.name, jsonb_agg(texts), schemaevo._text_settings())
         FROM schemaevo._scan(item.copy, item.read) WITH ORDINALITY GROUP BY ordinality / 50000;
-        PERFORM schemaevo._put_guard(item.relid, item.name) WHERE item.is_retired;
+        PERFORM schemaevo._put_guard(item.guarded, item.name) WHERE item.guarded IS NOT NULL;
     END LOOP;
     PERFORM schemaevo._log(tracked, schemaevo._name_of(relid), NULL, 'backfill', statement, '{"copies": []}') WHERE FOUND;
 END

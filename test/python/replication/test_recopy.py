@@ -365,3 +365,23 @@ def test_new_key_opens_a_seam_on_a_column_of_the_target_s_own(pair):
     assert [column for column, _ in pair.target.open_seams()
             if column in ("note", "unused", "name")] == ["note"]
     assert [row["note"] for row in kept_rows(pair.target)] == ["mine"] * 2
+
+
+@pytest.mark.parametrize("schema", [ITEM, ITEM.replace("PRIMARY KEY", "")],
+                         ids=["key", "keyless"])
+def test_recopy_of_a_partition_keeps_its_parent_s_retired_column(pair, schema):
+    link = pair.link(schema=f"{schema} PARTITION BY LIST (id);"
+                     "CREATE TABLE item_1 PARTITION OF item DEFAULT")
+    pair.target.migrate("ALTER TABLE item ADD old text DEFAULT 'was'")
+    pair.target.migrate("ALTER TABLE item DROP old")
+    miss_rows(link)
+    pair.target.fill_from_source("", RECOPY)
+    link.agree("(SELECT id, name, qty FROM item)")
+    assert [row.get("old") for row in kept_rows(pair.target)] == ["was"] * 2
+    if schema == ITEM:
+        assert pair.target.value("SELECT min(old) FROM item") == "was"
+    with raises("SE003"):
+        pair.target.sql("UPDATE item_1 SET old = 'new'", "app")
+    pair.target.sql("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept"
+                    " WHERE kind = 'column'")
+    assert "old" not in kept_rows(pair.target)[0]
