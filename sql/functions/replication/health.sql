@@ -111,10 +111,22 @@ LANGUAGE sql AS $$
         $query$, schemaevo._subscription_option(sub.oid, 'subslotname'))))[1] AS jsonb) AS answer
 $$;
 
--- What the source denies a subscription: "unpublished" names, and "unreadable" tables that await a first sync.
-CREATE OR REPLACE FUNCTION schemaevo._source_denials(sub schemaevo._local_subscription) RETURNS jsonb
+-- The tables that a subscription's owner may not insert into, itself or as their owner.
+CREATE OR REPLACE FUNCTION schemaevo._unwritable_tables(sub schemaevo._local_subscription) RETURNS text[]
+LANGUAGE sql AS $$
+    SELECT array_agg(schemaevo._name_of(c.oid) ORDER BY c.oid)
+    FROM pg_subscription_rel JOIN pg_class AS c ON c.oid = srrelid
+    WHERE srsubid = sub.oid AND NOT CASE schemaevo._subscription_option(sub.oid, 'subrunasowner')
+        WHEN 'false' THEN pg_has_role(sub.owner, relowner, 'MEMBER')
+        ELSE has_table_privilege(sub.owner, c.oid, 'INSERT') END
+$$;
+
+-- What a subscription is denied: those, and on the source "unpublished" names and
+-- "unreadable" tables that await a first sync.
+CREATE OR REPLACE FUNCTION schemaevo._denials(sub schemaevo._local_subscription) RETURNS jsonb
 LANGUAGE sql AS $$
     SELECT jsonb_strip_nulls(jsonb_build_object(
+        'unwritable', schemaevo._unwritable_tables(sub),
         'unpublished', (SELECT array_agg(p) FROM unnest(sub.publications) AS p WHERE answer -> 0 ? p),
         'unreadable', (SELECT array_agg(t) FROM unnest(tables) AS t WHERE answer -> 1 ? t)))
     FROM (SELECT ARRAY(SELECT schemaevo._name_of(unnest(schemaevo._unsynced_tables(sub.oid))))) AS u (tables),
@@ -131,7 +143,7 @@ $$;
 -- Those, and the differences from the source that can stop rows.
 CREATE OR REPLACE FUNCTION schemaevo._stopping_differences(sub schemaevo._local_subscription) RETURNS jsonb
 LANGUAGE sql SET lock_timeout = '200ms' AS $$
-    SELECT jsonb_build_object('differences', coalesce(jsonb_agg(to_jsonb(d)), '[]')) || schemaevo._source_denials(sub)
+    SELECT jsonb_build_object('differences', coalesce(jsonb_agg(to_jsonb(d)), '[]')) || schemaevo._denials(sub)
     FROM schemaevo._differences(sub, schemaevo._source_catalog(sub)) AS d
     WHERE d.effect IN ('stops rows', 'may stop rows')
 $$;

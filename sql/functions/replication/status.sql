@@ -40,6 +40,24 @@ LANGUAGE sql STABLE AS $$
     FROM suspect
 $$;
 
+-- _denials() in words, or null. It names only the tables that the caller may see.
+CREATE OR REPLACE FUNCTION schemaevo._describe_denials(sub schemaevo._local_subscription, facts jsonb) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT string_agg(sentence, ' ' ORDER BY sentence)
+    FROM (SELECT format(words, string_agg(name, ' or ' ORDER BY name))
+          FROM (VALUES ('unpublished', 'The source has no publication %s.'),
+                       ('unreadable', 'The role that it connects as may not read %s on the source; '
+                                      'grant it SELECT there, and USAGE on the schema.'),
+                       ('unwritable', 'Its owner may not write to %s; make it a member of the table''s owner.')
+               ) AS denial (kind, words), unnest(schemaevo._strings(facts -> kind)) AS name
+          WHERE name <> 'schemaevo._outbox'
+            AND CASE WHEN kind = 'unpublished' THEN true ELSE schemaevo.is_viewer() OR schemaevo.may_see(name) END
+          GROUP BY words
+          UNION ALL
+          SELECT format('Its owner may not take schema changes; call schemaevo.follow(%L).', sub.name)
+          WHERE facts -> 'unwritable' ? 'schemaevo._outbox') AS said (sentence)
+$$;
+
 -- Why a subscription is failing, and what to do about it.
 CREATE OR REPLACE FUNCTION schemaevo._describe_failure(sub schemaevo._local_subscription, cause text, facts jsonb)
 RETURNS text LANGUAGE sql STABLE AS $$
@@ -59,16 +77,12 @@ RETURNS text LANGUAGE sql STABLE AS $$
                  WHERE schemaevo.is_viewer() OR schemaevo.may_see(name)), '.')
              ELSE 'apply stops at an error.' END,
         schemaevo._describe_noted(facts -> 'noted'),
-        (SELECT 'The source has no publication ' || string_agg(quote_ident(p), ' or ') || '.'
-         FROM unnest(schemaevo._strings(facts -> 'unpublished')) AS p),
-        (SELECT 'The role that it connects as may not read ' || string_agg(t, ' or ')
-                || ' on the source; grant it SELECT there, and USAGE on the schema.'
-         FROM unnest(schemaevo._strings(facts -> 'unreadable')) AS t WHERE schemaevo.is_viewer() OR schemaevo.may_see(t)),
+        schemaevo._describe_denials(sub, facts),
         schemaevo._describe_differences(sub, facts),
         CASE WHEN NOT facts ? 'differences'
              THEN format('The tables could not be compared just now; try schemaevo.compare(%L).', sub.name)
              -- A difference that only may stop rows is no more likely than this.
-             WHEN NOT facts ?| '{noted, unpublished, unreadable}'
+             WHEN NOT facts ?| '{noted, unpublished, unreadable, unwritable}'
                   AND NOT facts @? '$.differences[*] ? (@.effect == "stops rows")'
              THEN 'If a row here has the same unique key as one of the source''s, delete it; '
                   'SET session_replication_role = replica spares the rows that reference it.' END,

@@ -256,6 +256,22 @@ def test_what_the_source_denies(pair):
         link.waits(f"The source has no publication {link.name}.")
 
 
+def test_new_owner_that_lacks_rights(pair):
+    link = pair.link()
+    if pair.target.value("SHOW server_version_num") >= "160000":
+        link.alter("SET (password_required = false, run_as_owner = true)")
+    role = f"{link.name}_owner"
+    pair.target.sql(f"CREATE ROLE {role} LOGIN SUPERUSER;"
+                    f"ALTER SUBSCRIPTION {link.name} OWNER TO {role};"
+                    f"ALTER ROLE {role} NOSUPERUSER")
+    pair.source.migrate(f"ALTER TABLE item ADD note text; {BAD_ROW}")
+    link.waits("Its owner may not write to public.item;")
+    assert f"call schemaevo.follow('{link.name}')" in link.status()
+    pair.target.sql(f"GRANT app TO {role}")
+    link.follow().agree()
+    assert_well(link)
+
+
 def test_disable_on_error(pair):
     link = rows_only(pair, "WITH (disable_on_error)").sync()
     pair.target.sql(CHECK)
