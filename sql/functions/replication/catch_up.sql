@@ -111,7 +111,7 @@ BEGIN
             FROM schemaevo._remembered(sub) AS r,
             LATERAL (SELECT schemaevo._steps_within(sub, r.relid, r.was, tables -> r.source_oid::text)
                      UNION ALL
-                     SELECT schemaevo._label_steps(r.was, catalog -> 'tables' -> r.source_oid::text, labels)
+                     SELECT schemaevo._label_steps(r.was, catalog #> ARRAY['tables', r.source_oid::text], labels)
             ) AS w (step)
             WHERE tables ? r.source_oid::text
             UNION ALL
@@ -201,14 +201,13 @@ BEGIN
         WHERE first_row.new IS NOT NULL AND (first_row.old > first_row.new) IS NOT FALSE));
     PERFORM schemaevo._mark_shown(sub, head -> 'shapes');
 
-    -- A later shape may fit once the steps that wait have been taken.
-    PERFORM schemaevo._store_step(sub, s.source_oid, s.step || '{"is_from_stream": true}')
-    FROM (SELECT shape, rank() OVER (PARTITION BY shape -> 'oid' ORDER BY shape -> 'transaction') AS turn
-          FROM jsonb_array_elements(head -> 'shapes') AS shape) AS coming,
-         schemaevo._stand_in_steps(sub, shape) AS s
-    WHERE turn = 1;
-    PERFORM schemaevo._store_step(sub, s.source_oid, s.step || '{"is_from_stream": true}')
-    FROM schemaevo._pass_over_steps(sub, head) AS s;
+    -- A name that is not known here may be newer than our reading of the catalog.
+    IF EXISTS (SELECT FROM schemaevo._stream_steps(sub, head)) THEN
+        PERFORM schemaevo._plan_steps(sub.oid, true);
+        PERFORM schemaevo._mark_shown(sub, head -> 'shapes');
+        PERFORM schemaevo._store_step(sub, s.source_oid, s.step || '{"is_from_stream": true}')
+        FROM schemaevo._stream_steps(sub, head) AS s;
+    END IF;
 END
 $$;
 

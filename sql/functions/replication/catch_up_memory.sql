@@ -235,7 +235,7 @@ BEGIN
     END IF;
 
     FOR known IN SELECT * FROM schemaevo._remembered(sub) LOOP
-        there := catalog -> 'tables' -> known.source_oid::text;
+        there := catalog #> ARRAY['tables', known.source_oid::text];
         here := coalesce(known.relid, (SELECT t FROM to_regclass(there ->> 'table') AS t
                                        WHERE schemaevo._is_subscribed(sub.oid, t)));
         PERFORM schemaevo._remember(sub, known.source_oid, CASE WHEN here IS NOT NULL THEN schemaevo._match_columns(

@@ -246,6 +246,21 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
                       WHERE (s.plain_id, s.source_oid) = (sub.plain_id, r.source_oid) AND s.is_due)
 $$;
 
+-- The steps that only the head of the stream calls for.
+-- Only a table's first shapes count, since a later one may fit once the steps that wait have been taken.
+CREATE OR REPLACE FUNCTION schemaevo._stream_steps(sub schemaevo._local_subscription, head jsonb)
+RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
+    WITH stand_in AS (
+        SELECT s.*
+        FROM (SELECT shape, rank() OVER (PARTITION BY shape -> 'oid' ORDER BY shape -> 'transaction') AS turn
+              FROM jsonb_array_elements(head -> 'shapes') AS shape) AS coming,
+             schemaevo._stand_in_steps(sub, shape) AS s
+        WHERE turn = 1)
+    TABLE stand_in
+    UNION ALL
+    SELECT * FROM schemaevo._pass_over_steps(sub, head) WHERE source_oid NOT IN (SELECT source_oid FROM stand_in)
+$$;
+
 -- Has the server pass over a table's rows up to a place in the stream, as it does after a first sync.
 -- Raises unless an admin has asked for that, by skipping the message.
 CREATE OR REPLACE FUNCTION schemaevo._pass_over(sub schemaevo._local_subscription, relid oid, request jsonb)

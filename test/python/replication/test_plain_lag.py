@@ -130,6 +130,23 @@ def test_rows_in_other_shapes_get_through(pair, script, doubted):
     link.same()
 
 
+def test_a_change_in_the_course_of_a_call_is_not_taken_for_a_stray(pair):
+    link = PlainLink.between(pair, "FOR ALL TABLES")
+    oid = pair.target.value(
+        f"SELECT oid FROM pg_subscription WHERE subname = '{link.name}'")
+    pair.target.sql(f"SELECT schemaevo._plan_steps({oid}, false)")
+    link.stop()
+    link.run("ALTER TABLE item RENAME qty TO amount" + SALE + ";"
+             "INSERT INTO sale VALUES (1, 1);" + OLD_ROW)
+    pair.target.sql("SELECT schemaevo._consult_stream("
+                    f"schemaevo._plain_subscription({oid}))")
+    link.alter("ENABLE")
+    assert link.settle(approving=True) == ["rename_column"]
+    link.agree()
+    link.agree("sale")
+    assert link.doubted() == []
+
+
 def test_rows_with_the_key_under_its_old_name_can_be_passed_over(pair):
     link = PlainLink.between(pair, "FOR TABLE item, sale", ITEM + SALE)
     link.run(OLD_ROW + "; ALTER TABLE item RENAME id TO item_id;"
