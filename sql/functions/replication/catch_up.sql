@@ -27,7 +27,7 @@ LANGUAGE sql AS $$
 $$;
 
 -- Makes the slot of a subscription that was created without connecting.
--- One that has had tables would miss rows with a new slot, and so gets none.
+-- One that has had tables, if only before a dump and restore, would miss rows with a new slot, and so gets none.
 CREATE OR REPLACE FUNCTION schemaevo._provide_slot(sub schemaevo._local_subscription) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._ask(sub, format(
@@ -35,7 +35,7 @@ LANGUAGE sql AS $$
         ' WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = %1$L)',
         slot, CASE WHEN schemaevo._subscription_option(sub.oid, 'subfailover') = 'true' THEN ', failover => true' END))
     FROM schemaevo._subscription_option(sub.oid, 'subslotname') AS slot
-    WHERE slot IS NOT NULL AND schemaevo._is_unused(sub)
+    WHERE slot IS NOT NULL AND schemaevo._is_unused(sub) AND NOT EXISTS (SELECT FROM schemaevo._remembered(sub))
 $$;
 
 -- Forgets the steps other than these, and rejects what they still had proposed.

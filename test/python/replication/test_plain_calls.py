@@ -78,6 +78,31 @@ def test_a_restored_source_is_matched_by_names(pair):
     assert pair.target.kept() == [("column", "public.item", "qty")]
 
 
+@pytest.mark.parametrize("has_slot", [True, False])
+def test_a_restored_target_goes_on_only_with_its_own_slot(pair, has_slot):
+    link = PlainLink.between(pair)
+    server = pair.target.server
+    dump = server.run("pg_dump", pair.target.name).stdout
+    link.stop()
+    if has_slot:
+        link.alter("SET (slot_name = none)")
+    pair.target.sql(f"DROP SUBSCRIPTION {link.name}")
+    link.run(RENAME, NEW_ROW)
+    link.target = pair.database(server, extension=False)
+    server.sql(dump, link.target.name)
+    link.target.sql("CALL schemaevo.maintain()")
+    assert has_slot == pair.source.admin.count(
+        "pg_replication_slots", f"slot_name = '{link.name}'")
+    if has_slot:
+        link.alter("ENABLE")
+        link.alter("REFRESH PUBLICATION WITH (copy_data = false)")
+        assert link.settle(approving=True) == ["rename_column"]
+        link.agree()
+        assert link.doubted() == []
+    else:
+        link.alter("SET (slot_name = none)")
+
+
 def test_the_ways_on_from_a_rejection(pair):
     link = PlainLink.between(pair)
     link.run(RENAME, NEW_ROW)
