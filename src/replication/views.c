@@ -8,13 +8,16 @@
 #include "executor/executor.h"
 #include "parser/analyze.h"
 #include "parser/parser.h"
+#include "replication/logicalworker.h"
 #include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
 #include "utils/ruleutils.h"
 
 #include "util/calls.h"
 #include "util/role.h"
+#include "util/xact.h"
 #include "rebuild/definitions.h"
 #include "rebuild/views.h"
 #include "kept/kept.h"
@@ -23,6 +26,11 @@
 PG_FUNCTION_INFO_V1(schemaevo_cascade_of);
 PG_FUNCTION_INFO_V1(schemaevo_drop_cascade);
 PG_FUNCTION_INFO_V1(schemaevo_reword_query);
+PG_FUNCTION_INFO_V1(schemaevo_open_handovers);
+PG_FUNCTION_INFO_V1(schemaevo_set_open_handovers);
+
+/* Each value that _set_open_handovers() has had in this transaction. */
+static XactStack open_handovers;
 
 static Oid
 oid_field(Datum row, const char *name)
@@ -122,4 +130,29 @@ schemaevo_reword_query(PG_FUNCTION_ARGS)
 	if (reworded == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_TEXT_P(cstring_to_text(reworded));
+}
+
+/*
+ * _open_handovers() returns a JSON array of the handovers whose readers are
+ * still down. It is NULL outside an apply worker, where none may stay open.
+ */
+Datum
+schemaevo_open_handovers(PG_FUNCTION_ARGS)
+{
+	const char *handovers = xact_top(&open_handovers);
+
+	calls_require_superuser();
+	if (!IsLogicalWorker())
+		PG_RETURN_NULL();
+	return jsonb_datum(handovers ? handovers : "[]");
+}
+
+/* _set_open_handovers(text) replaces that array. A rollback undoes this. */
+Datum
+schemaevo_set_open_handovers(PG_FUNCTION_ARGS)
+{
+	calls_require_superuser();
+	xact_push(&open_handovers,
+			  MemoryContextStrdup(CurTransactionContext, TEXT_ARGUMENT(0)));
+	PG_RETURN_VOID();
 }

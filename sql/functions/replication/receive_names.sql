@@ -80,12 +80,69 @@ BEGIN
 END
 $$;
 
+-- The handovers whose readers are still down, or null outside an apply worker.
+CREATE OR REPLACE FUNCTION schemaevo._open_handovers() RETURNS jsonb
+    LANGUAGE C AS 'MODULE_PATHNAME', 'schemaevo_open_handovers';
+
+CREATE OR REPLACE FUNCTION schemaevo._set_open_handovers(handovers text) RETURNS void
+    LANGUAGE C STRICT AS 'MODULE_PATHNAME', 'schemaevo_set_open_handovers';
+
 -- Puts a handover's readers on the table that now has the name.
+CREATE OR REPLACE FUNCTION schemaevo._move_readers(handover jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    misfit jsonb;
+BEGIN
+    -- As in _drop_copies_over_new_types(), nothing is put back over a type of the source's choosing.
+    FOR misfit IN
+        SELECT DISTINCT ON (r -> 'tag') r FROM jsonb_array_elements(handover -> 'reads') AS r
+        JOIN pg_attribute AS a ON a.attrelid = (handover ->> 'table')::regclass AND a.attname::text = r ->> 'column'
+        JOIN pg_type AS t ON t.oid = a.atttypid
+        WHERE t.oid <> (r ->> 'type')::oid AND t.typnamespace <> 'pg_catalog'::regnamespace
+          AND handover -> 'steps' @> jsonb_build_array(jsonb_build_object('object', r -> 'tag'))
+    LOOP
+        handover := schemaevo._give_up(handover, misfit ->> 'tag', misfit ->> 'what',
+                                       'it reads a column which gets a type that is not built in');
+    END LOOP;
+    PERFORM schemaevo._put_back(handover);
+    PERFORM schemaevo._log_reader(handover ->> 'table', 'move_readers', '',
+                                  jsonb_build_object('objects', handover -> 'readers'));
+END
+$$;
+
+-- Moves the readers of the open handovers, but for that of one table.
+CREATE OR REPLACE FUNCTION schemaevo._close_handovers(but_for text DEFAULT NULL) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._move_readers(h) FROM jsonb_array_elements(schemaevo._open_handovers()) AS h
+    WHERE h ->> 'table' IS DISTINCT FROM but_for;
+    SELECT schemaevo._set_open_handovers(jsonb_path_query_array(
+        handovers, '$[*] ? (@.table == $name)', jsonb_build_object('name', but_for))::text)
+    FROM schemaevo._open_handovers() AS handovers WHERE handovers <> '[]';
+$$;
+
+-- Closes the open handovers before a source's transaction commits, or has it wait.
+CREATE OR REPLACE FUNCTION schemaevo._close_last_handovers(subscription oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    message constant jsonb := schemaevo._open_handovers() #> '{0, message}';
+    hint text;
+BEGIN
+    PERFORM schemaevo._close_handovers() WHERE message IS NOT NULL;
+-- As in _try_delivery(), any error is noted and raised again.
+EXCEPTION WHEN OTHERS THEN
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    PERFORM schemaevo._stop_and_wait(subscription, schemaevo._why_waiting(SQLSTATE, SQLERRM, hint) || jsonb_build_object(
+        'message', message, 'is_at_end', true,
+        'since', coalesce(schemaevo._wait_note(sub) -> 'since', to_jsonb(clock_timestamp()))))
+    FROM schemaevo._local_subscription AS sub WHERE sub.oid = subscription;
+END
+$$;
+
+-- Gives the table that now has a handover's name the old one's access, and its readers.
 CREATE OR REPLACE FUNCTION schemaevo._finish_handover(d schemaevo._delivery, handover jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     access constant jsonb := handover -> 'access';
-    misfit jsonb;
 BEGIN
     IF handover IS NULL THEN
         RETURN;
@@ -106,20 +163,7 @@ BEGIN
         WHERE g ->> 'column' IS NULL OR NOT (schemaevo._column_facts(d.relid, g ->> 'column')).is_retired;
     END IF;
 
-    -- As in _drop_copies_over_new_types(), nothing is put back over a type of the source's choosing.
-    FOR misfit IN
-        SELECT DISTINCT ON (r -> 'tag') r FROM jsonb_array_elements(handover -> 'reads') AS r
-        JOIN pg_attribute AS a ON a.attrelid = d.relid AND a.attname::text = r ->> 'column'
-        JOIN pg_type AS t ON t.oid = a.atttypid
-        WHERE t.oid <> (r ->> 'type')::oid AND t.typnamespace <> 'pg_catalog'::regnamespace
-          AND handover -> 'steps' @> jsonb_build_array(jsonb_build_object('object', r -> 'tag'))
-    LOOP
-        handover := schemaevo._give_up(handover, misfit ->> 'tag', misfit ->> 'what',
-                                       'it reads a column which gets a type that is not built in');
-    END LOOP;
-    PERFORM schemaevo._put_back(handover);
-    PERFORM schemaevo._log_reader(handover ->> 'table', 'move_readers', '',
-                                  jsonb_build_object('objects', handover -> 'readers'));
+    PERFORM schemaevo._move_readers(handover);
 END
 $$;
 
