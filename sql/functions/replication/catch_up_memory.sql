@@ -180,6 +180,10 @@ BEGIN
     END LOOP;
 
     was := there || jsonb_build_object('table', here -> 'table', 'columns', columns);
+    IF EXISTS (SELECT FROM schemaevo._partition_differences(relid, here, there)) THEN
+        was := was || jsonb_build_object('partitions', ARRAY(
+            SELECT p FROM jsonb_array_elements(there -> 'partitions') AS p WHERE to_regclass(p ->> 'table') IS NOT NULL));
+    END IF;
     IF there ? 'key' AND there -> 'has_own_rows' = 'true' THEN
         was := was || jsonb_build_object('key_numbers', schemaevo._numbers_of(was, here -> 'key'))
                    || CASE WHEN NOT schemaevo._has_key_of(here, there || schemaevo._members(here, '{key}'))

@@ -211,16 +211,17 @@ BEGIN
 END
 $$;
 
--- Warns of each difference that stops rows or alters values.
+-- Warns of each difference that stops rows or alters values, unless it is of a kind that will be "mended".
 -- It raises no error, since the change that makes up for one may be on its way.
-CREATE OR REPLACE FUNCTION schemaevo._warn_of_differences(sub schemaevo._local_subscription) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION schemaevo._warn_of_differences(sub schemaevo._local_subscription, mended text[])
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     d record;
 BEGIN
     FOR d IN
         SELECT * FROM schemaevo._differences(sub, schemaevo._source_catalog(sub))
-        WHERE effect IN ('stops rows', 'may stop rows', 'alters values') ORDER BY table_name, column_name
+        WHERE effect IN ('stops rows', 'may stop rows', 'alters values') AND kind <> ALL (mended)
+        ORDER BY table_name, column_name
     LOOP
         RAISE WARNING '%table "%": %', coalesce('column "' || d.column_name || '" of ', ''), d.table_name, d.difference
             USING DETAIL = 'Changes that the subscription passed before follow() are not replayed.',
@@ -290,9 +291,11 @@ BEGIN
     ON CONFLICT (name) DO UPDATE SET source = excluded.source;
     IF sends_messages THEN
         PERFORM schemaevo._follow_messages(sub);
-        PERFORM schemaevo._warn_of_differences(sub);
+        PERFORM schemaevo._warn_of_differences(sub, '{}');
     ELSE
         PERFORM schemaevo._follow_catalog(sub);
+        PERFORM schemaevo._warn_of_differences(
+            sub, '{missing table, not subscribed, missing column, missing type, type, labels, nullability, key, rename}');
     END IF;
     PERFORM schemaevo._note_copies(sub);
     PERFORM schemaevo._after_subscription();

@@ -55,6 +55,24 @@ def test_without_numbers_a_rename_is_a_question(pair, decision):
     link.same()
 
 
+def test_what_came_before_follow_is_mended_or_warned_of(pair):
+    part = "CREATE TABLE {} PARTITION OF item FOR VALUES FROM ({}) TO ({})"
+    link = PlainLink.between(
+        pair, "FOR TABLE item WITH (publish_via_partition_root)",
+        f"{ITEM} PARTITION BY RANGE (id); {part.format('low', 0, 3)};"
+        f"{part.format('high', 10, 20)};"
+        "ALTER TABLE item ADD CONSTRAINT stocked CHECK (qty > 0)")
+    pair.target.sql(f"SELECT schemaevo.unfollow('{link.name}')")
+    link.run(part.format("middle", 3, 10), "ALTER TABLE high RENAME TO top",
+             "ALTER TABLE item DROP CONSTRAINT stocked, ADD n int", NEW_ROW)
+    link.follow()
+    warnings = "".join(pair.target.admin.notices)
+    assert "DROP CONSTRAINT stocked" in warnings
+    assert "ADD COLUMN" not in warnings
+    link.settle()
+    link.agree()
+
+
 def test_a_restored_source_is_matched_by_names(pair):
     link = PlainLink.between(pair, rows="""
         ALTER TABLE item DROP qty; ALTER TABLE item ADD qty int;
