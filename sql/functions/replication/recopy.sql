@@ -131,7 +131,6 @@ LANGUAGE plpgsql AS $$
 DECLARE
     name constant text[] := parse_ident(schemaevo._name_of(relid));
     copy constant text := format('%I.%I', name[1], concat('recopied_', schemaevo._next_id(), '_', name[2])::name);
-    retired jsonb;
     entry bigint;
 BEGIN
     PERFORM schemaevo._run_as_owner(schemaevo._owner_of(relid), format('CREATE TABLE %s (%s)', copy, string_agg(
@@ -140,11 +139,12 @@ BEGIN
     WHERE attrelid = relid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
       AND (attname::text = ANY (also) OR attinhcount > 0 OR NOT schemaevo._is_retired(relid, attnum));
     PERFORM schemaevo._copy_readers(relid, copy::regclass);
-    SELECT jsonb_object_agg(schemaevo._adopt(holder, attname), attname) INTO retired
-    FROM pg_attribute, schemaevo._retired_in(relid, attname) AS holder
-    WHERE attrelid = copy::regclass AND attnum > 0 AND holder IS NOT NULL;
     entry := schemaevo._keep_rows(copy::regclass, relid, statement);
-    PERFORM schemaevo._list_as_old_rows(entry, relid, retired);
+    PERFORM schemaevo._list_as_old_rows(entry, relid);
+    -- A column that had no id when it was retired is not marked as kept.
+    PERFORM schemaevo._claim_column(schemaevo._adopt(holder, attname), relid, attname)
+    FROM pg_attribute, schemaevo._retired_in(relid, attname) AS holder
+    WHERE attrelid = relid AND (attname::text = ANY (also) OR attinhcount > 0) AND holder IS NOT NULL;
     RETURN entry;
 END
 $$;

@@ -281,35 +281,35 @@ def test_old_rows_are_listed_and_ruled_as_their_table_s(pair):
     link.agree()
 
 
-@pytest.mark.parametrize("is_cut_short", [False, True])
-def test_erase_and_purge_of_a_retired_column_reach_the_old_rows(
-        pair, is_cut_short):
-    link = pair.link()
-    pair.target.migrate("ALTER TABLE item ADD ssn text;"
-                        "UPDATE item SET ssn = 'secret ' || id")
-    pair.target.migrate("ALTER TABLE item DROP ssn")
-    entry = pair.target.value("SELECT id FROM schemaevo.kept")
+@pytest.mark.parametrize("copied", ["after", "in part", "before"])
+def test_erase_and_purge_of_a_retired_column_reach_the_old_rows(pair, copied):
+    link, target = pair.link(), pair.target
+    target.migrate("ALTER TABLE item ADD ssn text;"
+                   "UPDATE item SET ssn = 'secret ' || id")
     miss_rows(link)
-    if is_cut_short:
-        seam = pair.target.value("SELECT max(id) FROM schemaevo.seams")
-        progress = "NULL"
-        while "emptied_at" not in progress:
-            progress = pair.target.value(
-                "SELECT quote_literal(schemaevo.backfill_from_source_step("
-                f"{seam}, {progress}, 1, true))")
-        key = "id"
-    else:
-        pair.target.fill_from_source("", RECOPY)
-        pair.source.migrate("ALTER TABLE item RENAME id TO k")
-        link.approve("rename_column")
-        key = "k"
+    if copied == "before":
+        target.fill_from_source("", RECOPY)
+    target.migrate("ALTER TABLE item DROP ssn")
+    if copied == "after":
+        target.fill_from_source("", RECOPY)
+    seam = target.value("SELECT max(id) FROM schemaevo.seams")
+    progress = "NULL"
+    while copied == "in part" and "emptied_at" not in progress:
+        progress = target.value(
+            "SELECT quote_literal(schemaevo.backfill_from_source_step("
+            f"{seam}, {progress}, 1, true))")
     link.sync()
-    pair.target.sql(f"SELECT schemaevo.erase({entry}, '{{\"{key}\": 1}}', 'x')")
-    assert [row["ssn"] for row in kept_rows(pair.target)] == ["secret 2"]
-    pair.target.sql(f"SELECT schemaevo.purge({entry}, 'test')")
-    assert kept_rows(pair.target) == [{"id": 2, "name": "pot", "qty": 20}]
-    if is_cut_short:
-        pair.target.fill_from_source("", RECOPY)
+    pair.source.migrate("ALTER TABLE item RENAME id TO k")
+    link.approve("rename_column")
+    link.sync()
+
+    column = " FROM schemaevo.kept WHERE kind = 'column'"
+    target.sql("""SELECT schemaevo.erase(id, '{"k": 1}', 'test')""" + column)
+    assert [row["ssn"] for row in kept_rows(target)] == ["secret 2"]
+    target.sql("SELECT schemaevo.purge(id, 'test')" + column)
+    assert kept_rows(target) == [{"id": 2, "name": "pot", "qty": 20}]
+    if copied == "in part":
+        target.fill_from_source("", RECOPY)
     link.agree()
 
 
@@ -321,7 +321,8 @@ def test_old_rows_have_no_reader_that_the_table_lacked(pair, has_policy):
         CREATE ROLE {reader}; CREATE ROLE {other};
         GRANT USAGE ON SCHEMA schemaevo_vault TO {reader}, {other};
         GRANT SELECT ON item TO {reader};
-        ALTER DEFAULT PRIVILEGES FOR ROLE app GRANT ALL ON TABLES TO {other}""")
+        ALTER DEFAULT PRIVILEGES FOR ROLE app
+            GRANT ALL ON TABLES TO {other}""")
     if has_policy:
         pair.target.sql("ALTER TABLE item ENABLE ROW LEVEL SECURITY")
     miss_rows(link)
