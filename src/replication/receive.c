@@ -137,6 +137,9 @@ receive(const char *publication, const char *message)
 	if (standing != NULL && standing->has_failed)
 		return;
 
+	/* The worker writes rows in spite of default_transaction_read_only too. */
+	XactReadOnly = false;
+
 	trial_offer(end_transaction);
 	rows = store_query(
 		"SELECT * FROM schemaevo._receive($1::oid, $2, $3::jsonb, $4::jsonb, $5::integer)",

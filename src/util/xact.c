@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "replication/logicalworker.h"
 #include "replication/origin.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -83,6 +84,10 @@ void
 xact_check_at_end(void (*check)(void))
 {
 	XLogRecPtr origin_lsn = replorigin_session_origin_lsn;
+
+	/* The end of a source's savepoint brings back the worker's default. */
+	if (IsLogicalWorker())
+		XactReadOnly = false;
 
 	replorigin_session_origin_lsn = InvalidXLogRecPtr;
 	PushActiveSnapshot(GetTransactionSnapshot());

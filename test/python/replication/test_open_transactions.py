@@ -108,6 +108,24 @@ def test_prepared_change_that_locks_more_here(pair, first, second, ending):
     assert pair.target.sql("TABLE pg_prepared_xacts") == []
 
 
+def test_unblocking_does_not_wait_for_a_standby(pair):
+    link = two_phase(pair, ENUMS, "INSERT INTO item VALUES (1, 'a')")
+    pair.target.sql("ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES item;"
+                    f"ALTER DATABASE {pair.target.name}"
+                    " SET synchronous_commit = on")
+    pair.target.sql("ALTER SYSTEM SET synchronous_standby_names = absent")
+    try:
+        pair.target.sql("SELECT pg_reload_conf()")
+        pair.source.sql("BEGIN; ALTER TABLE item ALTER id TYPE bigint;"
+                        "PREPARE TRANSACTION 'p'", "app")
+        pair.source.sql("INSERT INTO other VALUES (1)", "app")
+        pair.source.sql("COMMIT PREPARED 'p'")
+        link.agree("other")
+    finally:
+        pair.target.sql("ALTER SYSTEM RESET synchronous_standby_names")
+        pair.target.sql("SELECT pg_reload_conf()")
+
+
 def test_prepared_change_that_is_not_in_the_way_keeps_its_place(pair):
     pair.target.sql(TRUST + f"; ALTER DATABASE {pair.target.name}"
                     " SET schemaevo.apply_lock_timeout = '1s'")
@@ -186,6 +204,20 @@ def test_stream_takes_one_round(pair, streaming):
         "SELECT column_name FROM schemaevo.pending")) == [("qty",), ("name",)]
     pair.target.sql("SELECT schemaevo.approve(id) FROM schemaevo.pending")
     assert_at_rest(link)
+
+
+def test_target_that_is_read_only_by_default(pair, streaming):
+    link = subscribed(pair, streaming)
+    pair.target.sql(f"ALTER DATABASE {pair.target.name}"
+                    " SET default_transaction_read_only = on")
+    link.stop()
+    link.alter("ENABLE")
+    streamed(link, FILL.format("10, 3000") + "SAVEPOINT s;"
+             "ALTER TABLE item ADD x int;" + RENAME)
+    pair.source.sql("COMMIT", "app")
+    link.approve("rename_column")
+    assert_at_rest(link)
+    pair.target.sql(f"ALTER DATABASE {pair.target.name} RESET ALL")
 
 
 def test_change_passes_an_open_stream(pair, streaming):
