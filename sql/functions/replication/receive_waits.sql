@@ -4,6 +4,7 @@
 -- says why. Besides "since", "applied_lsn", "message", "sqlstate", "error" and "hint", it may have:
 --
 --   unfiled           the requests of a trial that have no proposals yet
+--   grounds           _grounds_of_hold(), from before the attempt
 --   may_block_itself  see _may_block_itself()
 --   yields            what _await_sources() tells the subscriptions of other sources
 
@@ -103,6 +104,17 @@ EXCEPTION WHEN OTHERS THEN
 END
 $$;
 
+-- A digest of what has a message held, or null if it has no pending proposal.
+CREATE OR REPLACE FUNCTION schemaevo._grounds_of_hold(message jsonb) RETURNS text
+LANGUAGE sql AS $$
+    SELECT encode(sha256(textsend(concat(
+        array_agg((p.id, p.state) ORDER BY p.id), current_setting('schemaevo.mode'),
+        ARRAY(SELECT r::text FROM schemaevo._rule AS r ORDER BY 1),
+        ARRAY(SELECT w.role_name FROM schemaevo._open_windows AS w ORDER BY 1)))), 'hex')
+    FROM schemaevo._message_proposals AS p WHERE p.message_id = (message ->> 'id')::uuid
+    HAVING bool_or(p.state = 'pending')
+$$;
+
 -- Takes a row of the outbox from src/replication/receive.c. "held" is the note that this
 -- returned for the transaction's last message, and "leader" that of a parallel worker.
 --
@@ -116,6 +128,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     sub schemaevo._local_subscription;
     earlier jsonb;
+    grounds text;
     why jsonb;
 BEGIN
     transaction := message ->> 'transaction';
@@ -130,8 +143,20 @@ BEGIN
         SELECT * INTO sub FROM schemaevo._local_subscription AS s WHERE s.oid = subscription;
     END IF;
 
-    earlier := (SELECT last FROM schemaevo._wait_note(sub) AS last
-                WHERE held IS NULL AND last #> '{message, id}' = message -> 'id');
+    earlier := CASE WHEN held IS NULL THEN schemaevo._wait_note(sub) END;
+    IF (earlier #> '{message, id}' = message -> 'id') IS NOT TRUE THEN
+        -- While a later change is held, a retry would rewrite or lock tables only to roll that back.
+        -- A parallel worker's note may be of a change that the source has undone.
+        IF leader IS NULL AND earlier #>> '{message, transaction}' = transaction AND earlier ->> 'sqlstate' = 'SE001'
+           AND NOT earlier ? 'unfiled' AND earlier ->> 'grounds' = schemaevo._grounds_of_hold(earlier -> 'message')
+        THEN
+            note := earlier;
+            has_failed := true;
+            RETURN;
+        END IF;
+        earlier := NULL;
+    END IF;
+    grounds := schemaevo._grounds_of_hold(earlier -> 'message');
     IF earlier ? 'unfiled' THEN
         PERFORM schemaevo._decline_trial();
         earlier := schemaevo._file_noted(earlier);
@@ -151,7 +176,7 @@ BEGIN
     END IF;
 
     note := coalesce(held, why || jsonb_build_object(
-        'since', coalesce(earlier -> 'since', to_jsonb(clock_timestamp())), 'message', message))
+        'since', coalesce(earlier -> 'since', to_jsonb(clock_timestamp())), 'message', message, 'grounds', grounds))
         || jsonb_build_object('applied_lsn', sub.applied_lsn);
     IF earlier ? 'unfiled' THEN
         note := note || jsonb_build_object('unfiled', earlier -> 'unfiled');

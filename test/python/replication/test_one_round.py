@@ -91,6 +91,20 @@ def test_large_table_is_neither_rewritten_nor_written(pair):
     link.agree()
 
 
+def test_retry_does_not_repeat_the_changes_before_a_held_one(pair):
+    link = pair.link()
+    pair.source.migrate("ALTER TABLE item ALTER id TYPE bigint;" + RENAME)
+    proposal = link.held("rename_column")
+    retry(link)
+    ids = "SELECT last_value FROM schemaevo._id"
+    drawn, status = pair.target.value(ids), link.status()
+    retry(link)
+    assert pair.target.value(ids) == drawn
+    assert f"approve({proposal})" in status and link.status() == status
+    pair.target.sql("SELECT schemaevo.set_policy('rename_column', 'allow')")
+    link.agree()
+
+
 def test_reader_cuts_it_short(pair):
     link = pair.link("FOR TABLE item, log",
                      ITEM + "; CREATE TABLE log (a int)")
