@@ -221,6 +221,14 @@ BEGIN
 
     here := schemaevo._definition_of(relid);
     RETURN QUERY SELECT * FROM schemaevo._rule_differences(relid, here, there);
+    RETURN QUERY
+    SELECT relid, name, NULL, 'check', 'may stop rows',
+           format('constraint %I is NOT VALID on the source, so the first sync may bring rows that break it', conname),
+           format('ALTER TABLE %s DROP CONSTRAINT %I', relid::regclass, conname)
+    FROM pg_constraint AS k
+    WHERE conrelid = relid AND there -> 'not_valid' ? conname::text AND coninhcount = 0
+      AND NOT to_jsonb(k) @> '{"conenforced": false}'
+      AND EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = sub.oid AND srrelid = relid AND srsubstate IN ('i', 'd'));
     -- A new key needs its columns, and an old one holds on to their NOT NULL.
     RETURN QUERY
     SELECT * FROM (

@@ -147,6 +147,7 @@ BEGIN
         FULL JOIN jsonb_array_elements(there -> 'columns') AS theirs ON ours ->> 'name' = theirs ->> 'name'
         ORDER BY theirs -> 'number', ours -> 'number'
     LOOP
+        CONTINUE WHEN pair.ours - '{number, missing}'::text[] = pair.theirs - '{number, missing}'::text[];
         root := coalesce(schemaevo._origin_of_column(relid, pair.name, false), pg_partition_root(relid), relid);
         alter_table := format('ALTER TABLE %s ', root);
         IF pair.ours IS NULL THEN

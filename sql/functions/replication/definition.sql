@@ -50,6 +50,8 @@ LANGUAGE sql STABLE AS $$
                                                            'bound', pg_get_expr(p.relpartbound, 0)) ORDER BY p.oid)
                        FROM pg_inherits AS i JOIN pg_class AS p ON p.oid = i.inhrelid AND p.relispartition
                        WHERE i.inhparent = relid),
+        'not_valid', (SELECT jsonb_agg(conname) FROM pg_constraint
+                      WHERE conrelid = relid AND contype IN ('c', 'n') AND NOT convalidated),
         'referenced_by', (SELECT jsonb_agg(DISTINCT conrelid::regclass::text) FROM pg_constraint
                           WHERE confrelid = relid AND conparentid = 0),
         'triggers', (SELECT jsonb_agg(g.tgname ORDER BY g.tgname)

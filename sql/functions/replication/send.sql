@@ -72,7 +72,7 @@ $$;
 -- "columns" is as in _published.
 CREATE OR REPLACE FUNCTION schemaevo._describe_table(relid oid, publication text, columns text[], is_new boolean)
 RETURNS jsonb LANGUAGE sql AS $$
-    SELECT whole - '{oid, file, rules, partition_key, partitions, referenced_by, triggers}'::text[] || jsonb_build_object(
+    SELECT whole - '{oid, file, rules, partition_key, partitions, not_valid, referenced_by, triggers}'::text[] || jsonb_build_object(
         'operation', CASE WHEN columns IS NULL THEN 'create_partition' ELSE 'create_table' END,
         'is_new', is_new,
         'has_own_rows', whole -> 'has_own_rows' = 'true' OR p.pubviaroot)

@@ -257,6 +257,19 @@ def test_a_target_from_a_dump_does_not_differ(pair):
     assert compare(link, "column_name, effect") == [("s", "may stop rows")]
 
 
+def test_old_rows_that_break_a_constraint_of_both_sides(pair):
+    pair.both(INT)
+    pair.source.sql(TWINS)
+    pair.both("ALTER TABLE item ADD CHECK (a > 1) NOT VALID")
+    link = Link(pair.source, pair.target).publish("FOR TABLE item").subscribe()
+    [(difference, _)] = compare(link)
+    assert "NOT VALID on the source" in difference
+    mend(link)
+    link.agree()
+    pair.target.sql("ALTER TABLE item ADD CHECK (a > 1) NOT VALID")
+    assert compare(link) == []
+
+
 def test_a_fix_that_widens_keeps_the_default(pair):
     link = plain_link(pair, T.format(", a bigint"), T.format(", a serial"))
     mend(link)
