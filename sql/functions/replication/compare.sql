@@ -130,13 +130,14 @@ CREATE OR REPLACE FUNCTION schemaevo._partition_differences(relid oid, here json
 RETURNS SETOF schemaevo._type_difference LANGUAGE sql AS $$
     SELECT 'partition', 'may stop rows', format('it has no partition %s, as the source has', p ->> 'bound'),
            format('CREATE TABLE %I.%I PARTITION OF %s ', name[1], name[2], relid::regclass)
-           || schemaevo._safe_bound(p ->> 'bound')
+           || schemaevo._safe_bound(p ->> 'bound') || schemaevo._owner_fix(format('TABLE %I.%I', name[1], name[2]), relid)
     FROM jsonb_array_elements(there -> 'partitions') AS p, parse_ident(p ->> 'table') AS name
     WHERE here -> 'partition_key' = there -> 'partition_key' AND NOT here @> '{"partitions": [{"bound": "DEFAULT"}]}'
       AND NOT here @> jsonb_build_object('partitions', ARRAY[schemaevo._members(p, '{bound}')])
     UNION ALL
     SELECT 'partition', 'may stop rows', 'it is partitioned otherwise than on the source, and has no default partition',
            format('CREATE TABLE %I.%I PARTITION OF %s DEFAULT', name[1], name[2] || '_default', relid::regclass)
+           || schemaevo._owner_fix(format('TABLE %I.%I', name[1], name[2] || '_default'), relid)
     FROM parse_ident(here ->> 'table') AS name, pg_partitioned_table
     WHERE partrelid = relid AND partstrat <> 'h' AND partdefid = 0
       AND here -> 'partition_key' IS DISTINCT FROM there -> 'partition_key'
@@ -207,7 +208,7 @@ DECLARE
 BEGIN
     IF NOT schemaevo._is_replicable(relid) THEN
         RETURN QUERY SELECT relid, name, NULL, d.*
-        FROM schemaevo._missing_types(jsonb_path_query_array(there, '$.columns[*].types[*]'), false, 'stops rows') AS d;
+        FROM schemaevo._missing_types(NULL, jsonb_path_query_array(there, '$.columns[*].types[*]'), false, 'stops rows') AS d;
         RETURN QUERY
         SELECT relid, name, NULL, 'missing table', 'stops rows',
                coalesce('its name is taken by ' || pg_describe_object('pg_class'::regclass, relid, 0),
@@ -252,7 +253,8 @@ BEGIN
     -- Several tables can have one partition root, parent or type, and so one fix.
     RETURN QUERY
     SELECT relid, table_name, column_name, kind, effect, difference, fix
-    FROM (SELECT d.*, n, row_number() OVER (PARTITION BY fix ORDER BY n, ordinality) AS mention
+    FROM (SELECT d.*, n, row_number() OVER (PARTITION BY CASE kind WHEN 'missing type' THEN difference ELSE fix END
+                                            ORDER BY n, ordinality) AS mention
           FROM jsonb_array_elements(source -> 'tables') WITH ORDINALITY AS t (there, n),
           LATERAL (SELECT *, row_number() OVER () AS ordinality FROM (
               SELECT * FROM schemaevo._differences_below(to_regclass(there ->> 'table'), there, source -> 'below')

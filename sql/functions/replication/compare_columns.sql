@@ -55,7 +55,7 @@ BEGIN
             d.difference := d.difference || ', and the subscription is binary';
         END IF;
         IF d.fix IS NULL AND d.effect <> 'kept on purpose' THEN
-            RETURN QUERY SELECT * FROM schemaevo._missing_types(there -> 'types', is_hidden, d.effect);
+            RETURN QUERY SELECT * FROM schemaevo._missing_types(relid, there -> 'types', is_hidden, d.effect);
             converts := NOT here ? 'generated' AND CASE WHEN is_hidden OR to_regtype(type) IS NULL THEN true
                                                         ELSE NOT schemaevo._type_holds(type, here ->> 'type') END;
             d.fix := concat(
@@ -153,7 +153,7 @@ BEGIN
         IF pair.ours IS NULL THEN
             CONTINUE WHEN pair.theirs -> 'is_sent' = 'false' AND pair.theirs ? 'is_retired';
             RETURN QUERY SELECT relid, here ->> 'table', pair.name, d.*
-            FROM schemaevo._missing_types(pair.theirs -> 'types', false, 'stops rows') AS d;
+            FROM schemaevo._missing_types(root, pair.theirs -> 'types', false, 'stops rows') AS d;
             RETURN QUERY
             SELECT relid, here ->> 'table', pair.name, 'missing column',
                    CASE WHEN pair.theirs -> 'is_sent' = 'true' THEN 'stops rows' ELSE 'alters values' END,

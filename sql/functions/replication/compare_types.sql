@@ -120,9 +120,14 @@ BEGIN
 END
 $$;
 
+-- What follows a statement that makes an object for a table, since rows and changes are applied as that table's owner.
+CREATE OR REPLACE FUNCTION schemaevo._owner_fix(object text, relid oid) RETURNS text
+    LANGUAGE sql STABLE
+    RETURN concat('; ALTER ' || object || ' OWNER TO ' || quote_ident(schemaevo._owner_of(relid)));
+
 -- Whatever this database lacks of a source's type. Many columns can need one, so each is a difference of its own.
 -- With "anew", those of its own that are in the way are renamed first, but for enums.
-CREATE OR REPLACE FUNCTION schemaevo._missing_types(parts jsonb, anew boolean, effect text)
+CREATE OR REPLACE FUNCTION schemaevo._missing_types(relid oid, parts jsonb, anew boolean, effect text)
 RETURNS SETOF schemaevo._type_difference LANGUAGE sql STABLE AS $$
     SELECT 'missing type', effect,
            concat('a type that it needs is missing here: ', part ->> 'type',
@@ -132,9 +137,10 @@ RETURNS SETOF schemaevo._type_difference LANGUAGE sql STABLE AS $$
                                  concat(t.oid, '_dropped_', t.typname)::name)
                    FROM pg_type AS t WHERE t.oid = present),
                   CASE WHEN to_regnamespace(quote_ident(schema)) IS NULL
-                       THEN format('CREATE SCHEMA IF NOT EXISTS %I; ', schema) END)
+                       THEN format('CREATE SCHEMA IF NOT EXISTS %I%s; ', schema,
+                                   schemaevo._owner_fix(format('SCHEMA %I', schema), relid)) END)
            -- A source can ask only for an extension that takes no superuser.
-           || coalesce(statement, (
+           || coalesce(statement || schemaevo._owner_fix('TYPE ' || schemaevo._type_name(part ->> 'type'), relid), (
                SELECT format('CREATE EXTENSION IF NOT EXISTS %I SCHEMA %I', v.name, s.schema)
                FROM pg_available_extension_versions AS v
                WHERE v.name::text = part ->> 'extension' GROUP BY v.name HAVING bool_and(v.trusted)))

@@ -270,6 +270,16 @@ def test_old_rows_that_break_a_constraint_of_both_sides(pair):
     assert compare(link) == []
 
 
+def test_a_type_that_a_fix_makes_follows_its_source(pair):
+    pair.source.sql("CREATE TYPE e AS ENUM ('a');" + T.format(", a e"), "app")
+    pair.target.sql(T.format(""), "app")
+    link = Link(pair.source, pair.target).publish("FOR TABLE item")
+    mend(link.subscribe("WITH (copy_data = false)").follow())
+    pair.source.sql("ALTER TYPE e ADD VALUE 'b'", "app")
+    pair.source.sql(ONE.format("b"))
+    link.agree()
+
+
 def test_a_fix_that_widens_keeps_the_default(pair):
     link = plain_link(pair, T.format(", a bigint"), T.format(", a serial"))
     mend(link)
