@@ -109,7 +109,7 @@ CREATE OR REPLACE FUNCTION schemaevo._grounds_of_hold(message jsonb) RETURNS tex
 LANGUAGE sql AS $$
     SELECT encode(sha256(textsend(concat(
         array_agg((p.id, p.state) ORDER BY p.id), current_setting('schemaevo.mode'),
-        ARRAY(SELECT r::text FROM schemaevo._rule AS r ORDER BY 1),
+        ARRAY(SELECT r::text FROM schemaevo.policy AS r WHERE NOT r.is_default ORDER BY 1),
         ARRAY(SELECT w.role_name FROM schemaevo._open_windows AS w ORDER BY 1)))), 'hex')
     FROM schemaevo._message_proposals AS p WHERE p.message_id = (message ->> 'id')::uuid
     HAVING bool_or(p.state = 'pending')
