@@ -54,8 +54,9 @@ end_transaction(void)
 		store_query("SELECT schemaevo._stop_and_wait($1::oid, $2::jsonb)", 2,
 					subscription, standing->note);
 	else
-		store_query("SELECT schemaevo._settle_made_for($1::oid, $2)", 2,
-					subscription, standing->transaction);
+		store_query("SELECT schemaevo._close_last_handovers($1::oid),"
+					" schemaevo._settle_made_for($1::oid, $2)",
+					2, subscription, standing->transaction);
 }
 
 /* The gate ends a trial, once it has judged what it had deferred. */

@@ -5,6 +5,7 @@
 --
 --   unfiled           the requests of a trial that have no proposals yet
 --   grounds           _grounds_of_hold(), from before the attempt
+--   is_at_end         the message applies, but the transaction's end fails; see _close_last_handovers()
 --   may_block_itself  see _may_block_itself()
 --   yields            what _await_sources() tells the subscriptions of other sources
 
@@ -143,7 +144,7 @@ BEGIN
         SELECT * INTO sub FROM schemaevo._local_subscription AS s WHERE s.oid = subscription;
     END IF;
 
-    earlier := CASE WHEN held IS NULL THEN schemaevo._wait_note(sub) END;
+    earlier := (SELECT last FROM schemaevo._wait_note(sub) AS last WHERE held IS NULL AND NOT last ? 'is_at_end');
     IF (earlier #> '{message, id}' = message -> 'id') IS NOT TRUE THEN
         -- While a later change is held, a retry would rewrite or lock tables only to roll that back.
         -- A parallel worker's note may be of a change that the source has undone.
