@@ -227,6 +227,17 @@ RETURNS jsonb LANGUAGE sql AS $$
           jsonb_array_elements(tables -> parent -> 'columns') AS c) AS inherited (names, parents)
 $$;
 
+-- A definition in which each column that may have been renamed has the name that it has in this table.
+-- Otherwise, to subscribe to a table that is here already would add it a second time.
+CREATE OR REPLACE FUNCTION schemaevo._as_guessed(subscription oid, relid oid, there jsonb) RETURNS jsonb
+LANGUAGE sql STRICT AS $$
+    SELECT there || jsonb_build_object('columns', ARRAY(
+        SELECT c || coalesce(schemaevo._members(schemaevo._numbered(was, c -> 'number'), '{name}'), '{}')
+        FROM jsonb_array_elements(there -> 'columns') AS c))
+    FROM schemaevo._match_by_names(relid, there, NULL) AS was
+    WHERE schemaevo._is_replicable(relid) AND NOT schemaevo._is_left_behind(subscription, relid)
+$$;
+
 -- The steps that make the source's new tables, and subscribe to them.
 CREATE OR REPLACE FUNCTION schemaevo._creation_steps(sub schemaevo._local_subscription, tables jsonb)
 RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
@@ -245,7 +256,8 @@ RETURNS TABLE (source_oid bigint, step jsonb) LANGUAGE sql AS $$
                                  WHERE parent::bigint IN (SELECT source_oid FROM new)))
         -- A partition that came through its root has its rows here, but for those since it was detached.
         || CASE WHEN root IS NULL THEN jsonb_build_object(
-                    'message', schemaevo._message_to_create(schemaevo._as_child_here(sub, there, tables)))
+                    'message', schemaevo._message_to_create(schemaevo._as_child_here(
+                        sub, coalesce(schemaevo._as_guessed(sub.oid, relid, there), there), tables)))
                 ELSE jsonb_build_object(
                     'message', jsonb_build_object('operation', 'detach', 'table', there -> 'table', 'parent', root),
                     'doubts', jsonb_build_object('', 'its rows were passed over after the source detached it')) END

@@ -55,6 +55,22 @@ def test_without_numbers_a_rename_is_a_question(pair, decision):
     link.same()
 
 
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+def test_a_rename_since_the_target_was_seeded_is_a_question(pair, decision):
+    pair.source = pair.database(pair.source.server, extension=False)
+    pair.both(ITEM)
+    link = PlainLink(pair.source, pair.target).publish("FOR TABLE item")
+    link.run(ROWS, RENAME, "ALTER TABLE item ADD note text")
+    link.subscribe("WITH (connect = false)").follow().catch_up()
+    assert link.pending() == ["rename_column"]
+    assert list(pair.target.columns()) == ["id", "name", "qty", "note"]
+    link.decide(decision)
+    link.alter("ENABLE")
+    link.settle()
+    assert ("qty" in pair.target.columns()) == (decision == "reject")
+    link.same()
+
+
 def test_what_came_before_follow_is_mended_or_warned_of(pair):
     part = "CREATE TABLE {} PARTITION OF item FOR VALUES FROM ({}) TO ({})"
     link = PlainLink.between(
