@@ -7,6 +7,9 @@
 --   readers  the words for those that used the old table itself
 --   reads    for each column that one of those reads: column, type, and the reader's tag and what
 --   access   owner, grants (each a column and a statement), and the steps of its row security
+--
+-- A new table may get its key, more columns and its rows later in the source's transaction.
+-- So its handover stays open, with the readers down, until that ends or turns to other work.
 
 -- Who may do what with a table, as a handover has it.
 CREATE OR REPLACE FUNCTION schemaevo._access_to(relid regclass) RETURNS jsonb
@@ -32,9 +35,9 @@ LANGUAGE sql STABLE AS $$
     FROM pg_class AS c WHERE c.oid = relid
 $$;
 
--- Takes down readers of a table that has this name, and returns a handover.
+-- Takes down readers, if any, of a table that has this name, and returns a handover.
 CREATE OR REPLACE FUNCTION schemaevo._begin_handover(name text, readers schemaevo._object[]) RETURNS jsonb
-LANGUAGE plpgsql STRICT AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     before constant jsonb := jsonb_build_object(
         'access', schemaevo._access_to(name::regclass),
@@ -48,21 +51,25 @@ DECLARE
             WHERE a.attrelid = name::regclass AND (reader = ANY (readers) OR reader.classid = 'pg_policy'::regclass)),
         'readers', ARRAY(SELECT pg_describe_object(classid, objid, 0) FROM unnest(readers)));
 BEGIN
-    RETURN before || schemaevo._take_down(name, readers);
+    RETURN before || coalesce(schemaevo._take_down(name, readers),
+                              jsonb_build_object('table', name, 'steps', '[]'::jsonb, 'copies', '{}'::jsonb));
 END
 $$;
 
--- The same for a table that has left the name.
+-- The same for a table that has left the name, or null if there is none.
 -- The server words a definition with a table's present name. So the definitions are read in
 -- a subtransaction, which is never committed, in which the catalog has the table under the old one.
 CREATE OR REPLACE FUNCTION schemaevo._begin_handover_from(former oid, name text, readers schemaevo._object[])
-RETURNS jsonb LANGUAGE plpgsql STRICT AS $$
+RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     parts constant text[] := parse_ident(name);
     namespace constant oid := to_regnamespace(quote_ident(parts[1]));
     move record;
     handover jsonb;
 BEGIN
+    IF former IS NULL OR name IS NULL THEN
+        RETURN NULL;
+    END IF;
     BEGIN
         FOR move IN SELECT * FROM (VALUES (to_regclass(name)::oid, gen_random_uuid()::text), (former, parts[2]))
                                   AS m (relid, name)
@@ -106,7 +113,8 @@ BEGIN
     END LOOP;
     PERFORM schemaevo._put_back(handover);
     PERFORM schemaevo._log_reader(handover ->> 'table', 'move_readers', '',
-                                  jsonb_build_object('objects', handover -> 'readers'));
+                                  jsonb_build_object('objects', handover -> 'readers'))
+    WHERE handover -> 'readers' <> '[]' OR handover #> '{access, grants}' <> '[]' OR handover #> '{access, steps}' <> '[]';
 END
 $$;
 
@@ -118,6 +126,15 @@ LANGUAGE sql AS $$
     SELECT schemaevo._set_open_handovers(jsonb_path_query_array(
         handovers, '$[*] ? (@.table == $name)', jsonb_build_object('name', but_for))::text)
     FROM schemaevo._open_handovers() AS handovers WHERE handovers <> '[]';
+$$;
+
+-- Closes the open handovers before a message that has to find their readers in place.
+CREATE OR REPLACE FUNCTION schemaevo._close_handovers_for(d schemaevo._delivery) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._close_handovers(CASE WHEN operation NOT IN ('rename_table', 'drop_table', 'rename_column')
+                                           THEN schemaevo._name_of(d.relid) END)
+    FROM jsonb_extract_path_text(d.message, 'operation') AS operation
+    WHERE operation NOT IN ('set_key', 'replica_identity', 'set_not_null', 'set_default', 'relax', 'open_seam', 'close_seam')
 $$;
 
 -- Closes the open handovers before a source's transaction commits, or has it wait.
@@ -139,8 +156,9 @@ END
 $$;
 
 -- Gives the table that now has a handover's name the old one's access, and its readers.
-CREATE OR REPLACE FUNCTION schemaevo._finish_handover(d schemaevo._delivery, handover jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
+-- "is_new" says that the table has just been made.
+CREATE OR REPLACE FUNCTION schemaevo._finish_handover(d schemaevo._delivery, handover jsonb, is_new boolean)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     access constant jsonb := handover -> 'access';
 BEGIN
@@ -153,6 +171,9 @@ BEGIN
     WHERE oid = d.subscription AND owner <> d.role_name;
     d.role_name := schemaevo._owner_of(d.relid);
 
+    -- Default privileges may have opened it to a role that the old one was closed to.
+    PERFORM schemaevo._reset_table_grants(d.relid, false) WHERE is_new;
+
     -- A table that has been given row security of its own is left as it is.
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = d.relid AND relrowsecurity)
        AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = d.relid)
@@ -163,7 +184,13 @@ BEGIN
         WHERE g ->> 'column' IS NULL OR NOT (schemaevo._column_facts(d.relid, g ->> 'column')).is_retired;
     END IF;
 
-    PERFORM schemaevo._move_readers(handover);
+
+    IF is_new AND schemaevo._open_handovers() IS NOT NULL THEN
+        PERFORM schemaevo._set_open_handovers(
+            (schemaevo._open_handovers() || (handover || jsonb_build_object('message', d.message)))::text);
+    ELSE
+        PERFORM schemaevo._move_readers(handover);
+    END IF;
 END
 $$;
 
@@ -190,17 +217,22 @@ BEGIN
 END
 $$;
 
+-- The name from which the source last renamed the delivery's table, or null.
+CREATE OR REPLACE FUNCTION schemaevo._name_given_up(d schemaevo._delivery) RETURNS text
+LANGUAGE sql AS $$
+    SELECT table_name FROM schemaevo._received
+    WHERE outcome = 'applied'
+      AND message @> jsonb_build_object('operation', 'rename_table', 'new_name', schemaevo._name_of(d.relid))
+    ORDER BY received_at DESC LIMIT 1
+$$;
+
 -- The table that has taken the name of which this one is a backup, as "sale_old" is of "sale", or null.
 -- That is a swap that took several transactions.
 CREATE OR REPLACE FUNCTION schemaevo._successor_table(d schemaevo._delivery) RETURNS text
 LANGUAGE sql AS $$
-    SELECT latest.table_name
-    FROM (SELECT table_name FROM schemaevo._received
-          WHERE outcome = 'applied'
-            AND message @> jsonb_build_object('operation', 'rename_table', 'new_name', schemaevo._name_of(d.relid))
-          ORDER BY received_at DESC LIMIT 1) AS latest
-    WHERE strpos((parse_ident(schemaevo._name_of(d.relid)))[2], (parse_ident(latest.table_name))[2]) > 0
-      AND schemaevo._is_subscribed(d.subscription, to_regclass(latest.table_name))
+    SELECT name FROM schemaevo._name_given_up(d) AS name
+    WHERE strpos((parse_ident(schemaevo._name_of(d.relid)))[2], (parse_ident(name))[2]) > 0
+      AND schemaevo._is_subscribed(d.subscription, to_regclass(name))
 $$;
 
 -- Whether this is a table that the source has dropped, and that no subscription has taken up since.
@@ -286,6 +318,7 @@ DECLARE
     subscriber constant name := (SELECT owner FROM schemaevo._local_subscription WHERE oid = d.subscription);
     handover jsonb;
 BEGIN
+    PERFORM schemaevo._close_handovers() WHERE holder.objid IS NOT NULL OR former IS NOT NULL;
     IF holder.classid = 'pg_class'::regclass AND schemaevo._is_left_behind(d.subscription, holder.objid) THEN
         d.relid := holder.objid;
         d.role_name := schemaevo._acting_role(subscriber, d.relid);

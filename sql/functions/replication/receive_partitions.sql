@@ -90,7 +90,7 @@ BEGIN
     IF NOT schemaevo._create_partition(d) THEN
         RAISE SQLSTATE 'SE900';  -- the name is not needed after all
     END IF;
-    PERFORM schemaevo._finish_handover(d, handover);
+    PERFORM schemaevo._finish_handover(d, handover, true);
     RETURN 'applied';
 EXCEPTION WHEN SQLSTATE 'SE900' THEN
     RETURN 'unneeded';

@@ -241,10 +241,11 @@ LANGUAGE sql AS $$
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE d.classid = tableoid AND oid = d.objid AND conparentid <> 0)
 $$;
 
--- Drops the copies that could not be put back after a message's change, whatever their definitions.
+-- Before a message's change, drops the copies that could not be put back after it, whatever their definitions.
 CREATE OR REPLACE FUNCTION schemaevo._clear_way(d schemaevo._delivery) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM schemaevo._close_handovers_for(d);
     IF d.message ?| '{columns, adds}' THEN
         PERFORM schemaevo._drop_copies_over_new_types(d);
     ELSIF d.message ->> 'operation' = 'set_key'

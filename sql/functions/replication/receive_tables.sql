@@ -133,7 +133,7 @@ BEGIN
         IF NOT schemaevo._create_partition(d) THEN
             PERFORM schemaevo._create_table(d, schemaevo._parents_here(d));
         END IF;
-        PERFORM schemaevo._finish_handover(d, handover);
+        PERFORM schemaevo._finish_handover(d, handover, true);
         outcome := 'applied';
     END IF;
     d.relid := to_regclass(name);
@@ -202,7 +202,7 @@ BEGIN
     IF new_name[2] <> old_name[2] THEN
         PERFORM schemaevo._alter_received(d, format('RENAME TO %I', new_name[2]));
     END IF;
-    PERFORM schemaevo._finish_handover(d, handover);
+    PERFORM schemaevo._finish_handover(d, handover, false);
     RETURN 'applied';
 END
 $$;
@@ -241,6 +241,7 @@ DECLARE
     tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(d.relid));
     tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
     successor constant text := schemaevo._successor_table(d);
+    is_guarded boolean;
     outcome text;
 BEGIN
     PERFORM schemaevo._note_copy(d.subscription, tableoid, oid) FROM pg_class
@@ -253,12 +254,14 @@ BEGIN
 
     BEGIN
         PERFORM schemaevo._finish_handover(
-            d, schemaevo._begin_handover_from(d.relid, successor, schemaevo._table_readers(d.relid)))
-        WHERE successor IS NOT NULL;
+            d, schemaevo._begin_handover_from(d.relid, successor, schemaevo._table_readers(d.relid)), false);
     EXCEPTION WHEN dependent_objects_still_exist THEN
         NULL;  -- they keep the table, and status() says so
     END;
-    outcome := schemaevo._drop_table(d);
+    -- Row security is the target's own. It stays, for the next table of this name, unless it has been handed over.
+    is_guarded := (SELECT relrowsecurity FROM pg_class WHERE oid = d.relid) AND NOT EXISTS (
+        SELECT FROM pg_class WHERE oid = to_regclass(schemaevo._name_given_up(d)) AND relrowsecurity);
+    outcome := CASE WHEN is_guarded THEN 'in_use' ELSE schemaevo._drop_table(d) END;
 
     -- A table that stays would keep the source from truncating those that it refers to.
     PERFORM schemaevo._drop_copies(schemaevo._name_of(d.relid), array_agg((tableoid, oid)::schemaevo._object),

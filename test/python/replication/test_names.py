@@ -139,6 +139,65 @@ def test_readers_see_no_more_than_they_did(pair):
         pair.target.sql("SELECT name FROM item", "names_clerk")
 
 
+@pytest.mark.parametrize("swap", SWAPS)
+def test_access_moves_though_no_view_does(pair, swap):
+    link = pair.link("FOR ALL TABLES")
+    allow_renames(pair)
+    pair.target.sql(f"""
+        CREATE ROLE {link.name} LOGIN;
+        ALTER TABLE item ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY few ON item USING (qty < 10);
+        GRANT SELECT ON item TO {link.name}""")
+    for transaction in SWAPS[swap]:
+        pair.source.migrate(transaction)
+    pair.source.sql("INSERT INTO item VALUES (2, 'jug', 70)")
+    link.agree()
+    assert pair.target.sql("SELECT qty FROM item", link.name) == [(7,)]
+    assert not pair.target.sql("SELECT value FROM schemaevo.status()"
+                               " WHERE item = 'dropped on the source'")
+
+
+def test_default_privileges_do_not_open_a_table_that_is_made_again(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql(f"""
+        CREATE ROLE {link.name} LOGIN;
+        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {link.name};
+        CREATE VIEW total AS SELECT sum(qty) FROM item""")
+    pair.source.migrate(";".join(DROP_AND_MAKE))
+    link.agree()
+    with raises("42501"):
+        pair.target.sql("TABLE item", link.name)
+
+
+def test_readers_move_once_the_new_table_is_whole(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql("""
+        CREATE MATERIALIZED VIEW total AS SELECT sum(qty) FROM item;
+        CREATE TABLE note (id int REFERENCES item);
+        INSERT INTO note VALUES (1)""")
+    pair.source.migrate("""
+        DROP TABLE item; CREATE TABLE item AS SELECT 1 AS id;
+        CREATE TABLE other (id int); ALTER TABLE other ADD PRIMARY KEY (id);
+        ALTER TABLE item ADD PRIMARY KEY (id);
+        ALTER TABLE item ADD qty int; UPDATE item SET qty = 7""")
+    link.agree()
+    assert pair.target.sql("TABLE total") == [(7,)]
+    assert pair.target.value("SELECT convalidated FROM pg_constraint"
+                             " WHERE conname = 'note_id_fkey'")
+
+
+def test_a_reader_of_two_tables_outlasts_changes_to_both(pair):
+    link = pair.link("FOR ALL TABLES", ITEM + ";" + TOTALS.split(";")[0])
+    allow_renames(pair)
+    pair.target.sql("CREATE VIEW report AS SELECT item.qty, totals.id"
+                    " FROM item, totals", "app")
+    pair.source.migrate(";".join([
+        *DROP_AND_MAKE, *DROP_AND_MAKE, "DROP TABLE totals", TOTALS,
+        "ALTER TABLE item RENAME TO goods"]))
+    link.agree("goods")
+    assert pair.target.sql("TABLE report", "app") == [(7, 7)]
+
+
 @pytest.mark.parametrize("columns", ["id int", "id int, qty size"])
 def test_a_reader_that_does_not_fit_the_new_table_is_waited_for(pair, columns):
     link = pair.link("FOR ALL TABLES")
