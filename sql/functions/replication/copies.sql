@@ -67,7 +67,7 @@ $$;
 -- Null if there is no such object.
 CREATE OR REPLACE FUNCTION schemaevo._object_version(classid oid, objid oid) RETURNS bytea
 LANGUAGE sql STABLE AS $$
-    SELECT sha256(textsend(CASE classid
+    SELECT sha256(convert_to(CASE classid
         WHEN 'pg_class'::regclass THEN (
             SELECT concat(c.relname, w.ev_action)
             FROM pg_class AS c LEFT JOIN pg_rewrite AS w ON w.ev_class = c.oid AND w.rulename = '_RETURN'
@@ -78,7 +78,7 @@ LANGUAGE sql STABLE AS $$
         WHEN 'pg_constraint'::regclass THEN (SELECT concat(conrelid, confrelid) FROM pg_constraint WHERE oid = objid)
         WHEN 'pg_proc'::regclass THEN (SELECT concat(proname, prosrc, prosqlbody) FROM pg_proc WHERE oid = objid)
         WHEN 'pg_type'::regclass THEN (SELECT typname::text FROM pg_type WHERE oid = objid)
-        END))
+        END, getdatabaseencoding()))
 $$;
 
 -- Notes that an object is, as it stands, a copy of one of a subscription's source.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.pipeline import ITEM
+from support.pipeline import ITEM, Link
 
 pytestmark = pytest.mark.slow
 
@@ -78,6 +78,19 @@ def test_a_view_that_only_has_the_sources_name_is_the_targets_own(pair):
     link = pair.link("FOR ALL TABLES", schema="")
     pair.source.migrate("DROP VIEW stock; CREATE TABLE stock (n int)")
     link.waits("view public.stock is in the way")
+
+
+def test_copies_are_noted_whatever_the_clients_encoding(pair):
+    pair.both(ITEM + '; CREATE VIEW "café" AS TABLE item;'
+              'CREATE VIEW "表" AS TABLE item')
+    link = Link(pair.source, pair.target).publish("FOR ALL TABLES").subscribe()
+    pair.target.sql("SET client_encoding = 'WIN1252';"
+                    f"SELECT schemaevo.follow('{link.name}') IS NULL;"
+                    "RESET client_encoding")
+    link.sync()
+    pair.source.migrate("DROP TABLE item CASCADE")
+    link.sync()
+    assert len(dropped(pair)) == 2
 
 
 def test_a_row_security_policy_is_never_dropped(pair):
