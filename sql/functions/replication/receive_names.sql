@@ -5,6 +5,7 @@
 -- grants and row security, which decide what those readers see. A handover is a
 -- recipe (see receive_readers.sql) with more members:
 --   readers  the words for those that used the old table itself
+--   fires    whether one of those is a trigger, which has to be back before the first row
 --   reads    for each column that one of those reads: column, type, and the reader's tag and what
 --   access   owner, grants (each a column and a statement), and the steps of its row security
 --
@@ -49,6 +50,7 @@ DECLARE
                  schemaevo._dependent_object(d) AS reader,
                  schemaevo._listed_objects(jsonb_build_array(to_jsonb(reader) || '{"objsubid": 0}')) AS o
             WHERE a.attrelid = name::regclass AND (reader = ANY (readers) OR reader.classid = 'pg_policy'::regclass)),
+        'fires', EXISTS (SELECT FROM unnest(readers) WHERE classid = 'pg_trigger'::regclass),
         'readers', ARRAY(SELECT pg_describe_object(classid, objid, 0) FROM unnest(readers)));
 BEGIN
     RETURN before || coalesce(schemaevo._take_down(name, readers),
@@ -166,9 +168,9 @@ BEGIN
         RETURN;
     END IF;
     d.relid := (handover ->> 'table')::regclass;
-    d.role_name := access ->> 'owner';
-    PERFORM schemaevo._pass_ownership(d, owner) FROM schemaevo._local_subscription
-    WHERE oid = d.subscription AND owner <> d.role_name;
+    d.role_name := schemaevo._owner_of(d.relid);
+    PERFORM schemaevo._alter_received(d, format('OWNER TO %I', access ->> 'owner'), true)
+    FROM schemaevo._local_subscription WHERE oid = d.subscription AND owner = d.role_name AND owner <> access ->> 'owner';
     d.role_name := schemaevo._owner_of(d.relid);
 
     -- Default privileges may have opened it to a role that the old one was closed to.
@@ -185,7 +187,7 @@ BEGIN
     END IF;
 
 
-    IF is_new AND schemaevo._open_handovers() IS NOT NULL THEN
+    IF is_new AND handover -> 'fires' = 'false' AND schemaevo._open_handovers() IS NOT NULL THEN
         PERFORM schemaevo._set_open_handovers(
             (schemaevo._open_handovers() || (handover || jsonb_build_object('message', d.message)))::text);
     ELSE

@@ -71,8 +71,16 @@ LANGUAGE sql STABLE AS $$
       AND NOT EXISTS (SELECT FROM pg_trigger WHERE d.classid = tableoid AND oid = d.objid AND tgparentid <> 0)
 $$;
 
--- What uses a table or its row type without being part of it. A copy of a foreign key does
--- not count: on the source it stayed with that table, or went with it.
+-- The target's own triggers that a table's replicated rows fire.
+CREATE OR REPLACE FUNCTION schemaevo._own_replica_triggers(relid oid) RETURNS SETOF schemaevo._object
+LANGUAGE sql STABLE AS $$
+    SELECT g.tableoid, g.oid FROM pg_trigger AS g JOIN pg_proc AS f ON f.oid = g.tgfoid
+    WHERE g.tgrelid = relid AND g.tgenabled IN ('R', 'A') AND NOT g.tgisinternal AND g.tgparentid = 0
+      AND f.pronamespace <> 'schemaevo'::regnamespace AND NOT schemaevo._is_copy(g.tableoid, g.oid)
+$$;
+
+-- What uses a table or its row type without being part of it, and _own_replica_triggers(). A copy of
+-- a foreign key does not count: on the source it stayed with that table, or went with it.
 CREATE OR REPLACE FUNCTION schemaevo._table_readers(relid oid) RETURNS schemaevo._object[]
 LANGUAGE sql STABLE AS $$
     WITH tree AS (SELECT schemaevo._with_descendants(relid) AS oid),
@@ -80,7 +88,8 @@ LANGUAGE sql STABLE AS $$
         SELECT 'pg_class'::regclass, oid FROM tree
         UNION ALL
         SELECT 'pg_type'::regclass, unnest(ARRAY[oid, typarray]) FROM pg_type WHERE typrelid IN (TABLE tree))
-    SELECT array_agg(DISTINCT schemaevo._dependent_object(d))
+    SELECT nullif(array_agg(DISTINCT schemaevo._dependent_object(d))
+                  || ARRAY(SELECT schemaevo._own_replica_triggers(relid)), '{}')
     FROM used JOIN pg_depend AS d ON (d.refclassid, d.refobjid, d.deptype) = (used.classid, used.objid, 'n')
     WHERE CASE d.classid
               WHEN 'pg_class'::regclass

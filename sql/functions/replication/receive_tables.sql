@@ -233,6 +233,14 @@ EXCEPTION WHEN SQLSTATE 'SE900' THEN
 END
 $$;
 
+-- Whether the delivery's table has row security that no other table has taken over from it.
+CREATE OR REPLACE FUNCTION schemaevo._keeps_row_security(d schemaevo._delivery) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT relrowsecurity AND NOT EXISTS (
+        SELECT FROM pg_class WHERE oid = to_regclass(schemaevo._name_given_up(d)) AND relrowsecurity)
+    FROM pg_class WHERE oid = d.relid
+$$;
+
 -- Handles drop_table. The table leaves the subscription even if it stays, and is then
 -- noted as a copy, which gives way when the source uses the name again.
 CREATE OR REPLACE FUNCTION schemaevo._on_drop_table(d schemaevo._delivery) RETURNS text
@@ -241,7 +249,6 @@ DECLARE
     tree constant oid[] := ARRAY(SELECT schemaevo._with_descendants(d.relid));
     tracked constant bigint := schemaevo._table_id(schemaevo._name_of(d.relid));
     successor constant text := schemaevo._successor_table(d);
-    is_guarded boolean;
     outcome text;
 BEGIN
     PERFORM schemaevo._note_copy(d.subscription, tableoid, oid) FROM pg_class
@@ -252,16 +259,15 @@ BEGIN
     WHERE own.oid = d.subscription;
     DELETE FROM schemaevo._leftover WHERE table_id = tracked;
 
+    -- A successor may have had the name for long, so grants go to it only along with something else.
     BEGIN
-        PERFORM schemaevo._finish_handover(
-            d, schemaevo._begin_handover_from(d.relid, successor, schemaevo._table_readers(d.relid)), false);
+        PERFORM schemaevo._finish_handover(d, schemaevo._begin_handover_from(d.relid, successor, readers), false)
+        FROM schemaevo._table_readers(d.relid) AS readers
+        WHERE readers IS NOT NULL OR schemaevo._keeps_row_security(d);
     EXCEPTION WHEN dependent_objects_still_exist THEN
         NULL;  -- they keep the table, and status() says so
     END;
-    -- Row security is the target's own. It stays, for the next table of this name, unless it has been handed over.
-    is_guarded := (SELECT relrowsecurity FROM pg_class WHERE oid = d.relid) AND NOT EXISTS (
-        SELECT FROM pg_class WHERE oid = to_regclass(schemaevo._name_given_up(d)) AND relrowsecurity);
-    outcome := CASE WHEN is_guarded THEN 'in_use' ELSE schemaevo._drop_table(d) END;
+    outcome := CASE WHEN schemaevo._keeps_row_security(d) THEN 'in_use' ELSE schemaevo._drop_table(d) END;
 
     -- A table that stays would keep the source from truncating those that it refers to.
     PERFORM schemaevo._drop_copies(schemaevo._name_of(d.relid), array_agg((tableoid, oid)::schemaevo._object),

@@ -157,6 +157,53 @@ def test_access_moves_though_no_view_does(pair, swap):
                                " WHERE item = 'dropped on the source'")
 
 
+@pytest.mark.parametrize("swap", ["drop, then create", "dbt", "trade"])
+def test_the_targets_own_trigger_goes_on_firing(pair, swap):
+    link = pair.link("FOR ALL TABLES")
+    allow_renames(pair)
+    pair.target.sql("""
+        CREATE FUNCTION mask() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN NEW.name := '***'; RETURN NEW; END $$;
+        CREATE TRIGGER mask BEFORE INSERT ON item
+            FOR EACH ROW EXECUTE FUNCTION mask();
+        ALTER TABLE item ENABLE REPLICA TRIGGER mask""", "app")
+    for transaction in SWAPS[swap]:
+        pair.source.migrate(transaction)
+    pair.source.sql("INSERT INTO item VALUES (2, 'jug', 70)")
+    link.sync()
+    first = "***" if swap == "drop, then create" else "cup"
+    assert pair.target.sql("SELECT name FROM item ORDER BY id") == [
+        (first,), ("***",)]
+
+
+def test_dropping_the_old_table_undoes_no_revoke(pair):
+    link = pair.link("FOR ALL TABLES")
+    allow_renames(pair)
+    pair.target.sql(f"CREATE ROLE {link.name} LOGIN;"
+                    f"GRANT SELECT ON item TO {link.name}")
+    swap, drop = SWAPS["dbt"]
+    pair.source.migrate(swap)
+    link.sync()
+    pair.target.sql(f"REVOKE SELECT ON item FROM {link.name}")
+    pair.source.migrate(drop)
+    link.sync()
+    with raises("42501"):
+        pair.target.sql("TABLE item", link.name)
+
+
+def test_a_swap_shows_no_retired_column_to_the_old_owner_unasked(pair):
+    link = pair.link("FOR ALL TABLES")
+    allow_renames(pair)
+    pair.source.migrate(NEW.format("staged") + "ALTER TABLE staged ADD pay int"
+                        " DEFAULT 9")
+    pair.source.migrate("ALTER TABLE staged DROP pay")
+    pair.source.migrate(RENAMES)
+    link.reject("share_retired")
+    link.sync()
+    with raises("42501"):
+        pair.target.sql("SELECT pay FROM item", "app")
+
+
 def test_default_privileges_do_not_open_a_table_that_is_made_again(pair):
     link = pair.link("FOR ALL TABLES")
     pair.target.sql(f"""
