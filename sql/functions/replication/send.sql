@@ -9,7 +9,7 @@ BEGIN
     PERFORM schemaevo._pipeline_post(publication, jsonb_strip_nulls(body || schemaevo._computing_context(body))
                                                   || jsonb_build_object(
         'format', schemaevo._pipeline_format(),
-        'id', encode(substr(sha256(textsend(seed::text || body::text)), 1, 16), 'hex')::uuid,
+        'id', encode(substr(sha256(convert_to(seed::text || body::text, getdatabaseencoding())), 1, 16), 'hex')::uuid,
         'lsn', pg_current_wal_insert_lsn(),
         'transaction', pg_current_xact_id(),
         'tables', tables));

@@ -174,6 +174,14 @@ def test_a_rule_that_is_newer_than_the_transaction_s_snapshot(pair):
     relaxes(link, "SELECT", NULL)
 
 
+def test_text_that_the_client_s_encoding_lacks(pair):
+    link = pair.link(rows="", schema="CREATE TYPE e AS ENUM ('\u65e5');"
+                     + T.format("text CONSTRAINT c CHECK (a = '\u65e5')"))
+    relaxes(link, """SET client_encoding = WIN1252;
+        ALTER TABLE item DROP CONSTRAINT c; ALTER TABLE item ADD b e;
+        RESET client_encoding""", ZERO)
+
+
 def test_a_rule_that_the_source_still_has_stays(pair):
     link = pair.link(rows="", schema=T.format(
         "varchar(5) CONSTRAINT c CHECK (a <> '') CONSTRAINT u UNIQUE"))
