@@ -15,6 +15,7 @@
 #include "catalog/dependency.h"
 #include "catalog/index.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
@@ -92,7 +93,7 @@ add_note(NoteKind kind, Oid oid, const char *was)
 	return note;
 }
 
-/* For a statement, its table's descendants are noted too. */
+/* For a statement, its table's inheritance children are noted too. */
 static void
 note_definition(NoteKind kind, Oid oid, const Node *statement)
 {
@@ -168,6 +169,25 @@ holder_of(Oid classid, Oid oid, NoteKind *kind)
 	return holder;
 }
 
+/* Whether a partition's rule or default goes only because its parent's does. */
+static bool
+goes_with_parent(Oid classid, Oid oid, Oid relid)
+{
+	HeapTuple tuple;
+	bool is_inherited;
+
+	if (!get_rel_relispartition(relid))
+		return false;
+	if (classid == RelationRelationId)
+		return get_rel_relispartition(oid);
+	if (classid == AttrDefaultRelationId)
+		return find_note(NOTE_TABLE, get_partition_parent(relid, true)) != NULL;
+	tuple = SearchSysCache1(CONSTROID, ObjectIdGetDatum(oid));
+	is_inherited = ((Form_pg_constraint) GETSTRUCT(tuple))->coninhcount > 0;
+	ReleaseSysCache(tuple);
+	return is_inherited;
+}
+
 /* Asks nothing of the extension's own tables, which may be half dropped. */
 static bool
 may_be_published(Oid relid)
@@ -201,7 +221,16 @@ relax_note_drop(Oid classid, Oid oid, int flags)
 		if (notes.items != NIL)
 			add_note(NOTE_REBUILT, oid, NULL);
 	}
-	else if (watch_is_sending())
+	else if (!watch_is_sending())
+		return;
+	else if (kind == NOTE_TABLE && goes_with_parent(classid, oid, holder))
+	{
+		ListCell *cell;
+
+		foreach(cell, get_partition_ancestors(holder))
+			note_definition(kind, lfirst_oid(cell), NULL);
+	}
+	else
 	{
 		note_definition(kind, holder, NULL);
 		if ((flags & PERFORM_DELETION_CONCURRENTLY) != 0)

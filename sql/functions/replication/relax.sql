@@ -26,7 +26,8 @@ LANGUAGE sql STABLE AS $$
             SELECT holder, rule, rank() OVER (PARTITION BY gone, holder ORDER BY is_alike IS TRUE DESC)
             FROM jsonb_array_elements(schemaevo._reread_rules(relid, message #> '{was, rules}')) AS gone
             -- An inherited rule can be dropped only from the table that it comes from.
-            JOIN schemaevo._with_ancestors(relid) AS holder ON holder = relid OR gone ? 'is_inherited',
+            JOIN schemaevo._with_ancestors(relid) AS holder
+                ON holder = relid OR gone ? 'is_inherited' OR schemaevo._name_of(holder) = message ->> 'table',
             jsonb_array_elements(schemaevo._reread_rules(relid, schemaevo._describe_rules(holder))) AS rule,
             LATERAL (SELECT rule @> schemaevo._members(gone, '{kind, definition}') AND gone ? 'kind',
                             rule @> schemaevo._members(gone, '{name, kind}')

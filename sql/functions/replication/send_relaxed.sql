@@ -1,12 +1,18 @@
 -- Tells targets of what a source has relaxed, by comparing definitions.
 -- src/replication/relax.c remembers those from before a statement.
 
--- The definitions for relax.c to remember: a type's, or a table's with or without its descendants'.
--- "was" is null for what no publication has.
+-- A table with its partitions, at any depth. Unlike pg_partition_tree(), it takes no lock.
+CREATE OR REPLACE FUNCTION schemaevo._with_partitions(relid oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 3 AS $$
+    SELECT relid UNION SELECT schemaevo._with_descendants(oid) FROM pg_class WHERE oid = relid AND relkind = 'p'
+$$;
+
+-- The definitions for relax.c to remember: a type's, or a table's with or without its inheritance children's.
+-- A partitioned table's stands for its partitions'. "was" is null for what no publication has.
 --
 -- This and _after_relaxing() are stable so as to keep their caller's snapshot, which is the latest.
 -- Under REPEATABLE READ the transaction's own can be older than what the statement changes.
-CREATE OR REPLACE FUNCTION schemaevo._before_relaxing(kind text, object oid, with_descendants boolean)
+CREATE OR REPLACE FUNCTION schemaevo._before_relaxing(kind text, object oid, with_children boolean)
 RETURNS TABLE (oid oid, was jsonb) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF kind = 'type' THEN
@@ -14,9 +20,13 @@ BEGIN
         RETURN;
     END IF;
     RETURN QUERY
-    SELECT t, CASE WHEN EXISTS (SELECT FROM schemaevo._published WHERE table_name = schemaevo._name_of(t))
+    SELECT t, CASE WHEN EXISTS (SELECT FROM schemaevo._with_partitions(t) AS part
+                                JOIN schemaevo._published ON table_name = schemaevo._name_of(part))
                    THEN schemaevo._definition_of(t) END
-    FROM (SELECT object UNION SELECT schemaevo._with_descendants(object) WHERE with_descendants) AS tree (t);
+    FROM (SELECT object
+          UNION
+          SELECT schemaevo._with_descendants(c.oid) FROM pg_class AS c
+          WHERE c.oid = object AND c.relkind = 'r' AND with_children) AS tree (t);
 END
 $$;
 
@@ -121,16 +131,19 @@ BEGIN
                                             rebuilt) AS was
             FROM jsonb_to_recordset(notes) AS n (kind text, oid oid, was jsonb, now jsonb)
             WHERE n.kind = 'table' AND n.was IS NOT NULL)
-        SELECT p.publication, p.table_name, body
+        SELECT p.publication, p.tables, body
         FROM noted
-        JOIN schemaevo._published AS p ON p.table_name = now ->> 'table'
-        -- A partition that is published through its root has the root's list of columns.
         CROSS JOIN LATERAL (
-            SELECT above.columns, schemaevo._sent_columns(noted.oid, p.publication)
-            FROM schemaevo._with_ancestors(noted.oid) AS a
-            JOIN schemaevo._published AS above ON above.table_name = schemaevo._name_of(a)
-            WHERE above.publication = p.publication AND above.columns IS NOT NULL
-            ORDER BY a <> noted.oid LIMIT 1) AS c (listed, sent)
+            -- A partition that is published through its root has the root's list of columns.
+            SELECT own.publication, array_agg(own.table_name::text), min(part), coalesce(own.columns, (
+                SELECT above.columns FROM pg_partition_ancestors(part) AS a
+                JOIN schemaevo._published AS above ON above.table_name = schemaevo._name_of(a)
+                WHERE above.publication = own.publication AND above.columns IS NOT NULL LIMIT 1)) AS listed
+            FROM schemaevo._with_partitions(noted.oid) AS part
+            JOIN schemaevo._published AS own ON own.table_name = schemaevo._name_of(part)
+            WHERE own.columns IS NOT NULL OR part = noted.oid
+            GROUP BY own.publication, listed) AS p (publication, tables, first, listed)
+        CROSS JOIN schemaevo._sent_columns(p.first, p.publication) AS sent
         CROSS JOIN schemaevo._relaxation(schemaevo._as_published(was, listed, sent),
                                          schemaevo._as_published(now, listed, sent)) AS body
         WHERE body IS NOT NULL
@@ -138,7 +151,7 @@ BEGIN
         ORDER BY NOT body @> '{"was": {"rules": [{"kind": "foreign key"}]}}',
                  (SELECT count(*) FROM schemaevo._with_ancestors(noted.oid)), noted.oid, p.publication
     LOOP
-        PERFORM schemaevo._send(message.publication, seed, ARRAY[message.table_name], message.body);
+        PERFORM schemaevo._send(message.publication, seed, message.tables, message.body);
     END LOOP;
 
     PERFORM schemaevo._send_relaxed_type(n.oid, n.was, n.now)

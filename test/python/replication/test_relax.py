@@ -129,6 +129,25 @@ def test_a_rule_of_a_table_that_is_not_itself_published(pair, what, schema,
     relaxes(link, relaxation, ZERO)
 
 
+@pytest.mark.parametrize("relaxation", [
+    "ALTER TABLE item ALTER a DROP NOT NULL",
+    "ALTER TABLE item ALTER a DROP DEFAULT",
+    "ALTER TABLE item DROP CONSTRAINT c", "DROP INDEX u",
+    "DROP FUNCTION ok CASCADE"])
+def test_one_message_serves_all_partitions(pair, relaxation):
+    link = pair.link(rows="", schema=f"""{POSITIVE} {TREE}
+        CREATE TABLE two PARTITION OF item FOR VALUES FROM (5) TO (9);
+        ALTER TABLE item ALTER a SET DEFAULT 1,
+            ADD CONSTRAINT c CHECK (a > 0), ADD CHECK (ok(a));
+        CREATE UNIQUE INDEX u ON item (id, a)""")
+    pair.source.sql(relaxation, "app")
+    link.sync()
+    assert pair.target.sql("SELECT operation, outcome FROM schemaevo.received"
+                           ) == [("relax", "applied")]
+    assert rules(pair.target, "two") == rules(pair.source, "two")
+    assert stoppers(link) == []
+
+
 def test_a_concurrent_drop_is_sent_before_rows_can_break_the_index(pair):
     link = pair.link(schema=RELAXATIONS["unique index"][0], rows="")
     reader = pair.source.session("app")
