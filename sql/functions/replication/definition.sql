@@ -136,15 +136,15 @@ LANGUAGE sql STABLE AS $$
         'is_virtual', nullif(a.attgenerated = 'v', false),
         'identity', CASE a.attidentity WHEN 'a' THEN 'always' WHEN 'd' THEN 'by default' END,
         'is_sent', a.attgenerated = '',
-        'is_retired', nullif(EXISTS (
-            -- Its guard reads it. A partition's copy of a trigger has no record of that.
-            SELECT FROM pg_trigger AS g
-            JOIN pg_proc AS f ON f.oid = g.tgfoid
-            JOIN pg_depend AS use ON use.classid = 'pg_trigger'::regclass AND use.objid = g.oid
-            JOIN pg_attribute AS guarded ON (guarded.attrelid, guarded.attnum) = (use.refobjid, use.refobjsubid)
-            WHERE g.tgrelid = ANY (relid || ARRAY(SELECT pg_partition_ancestors(relid)::oid))
-              AND f.proname = 'guard' AND f.pronamespace = to_regnamespace('schemaevo')
-              AND guarded.attrelid = g.tgrelid AND guarded.attname = a.attname), false),
+        -- Its guard reads it. A partition's copy of a trigger has no record of that.
+        -- As joins, these lookups would be planned to read the guards of all partitions.
+        'is_retired', nullif(a.attname = ANY (ARRAY(
+            SELECT (SELECT attname FROM pg_attribute WHERE attrelid = use.refobjid AND attnum = use.refobjsubid)
+            FROM pg_depend AS use
+            WHERE use.refclassid = 'pg_class'::regclass AND use.refobjsubid > 0 AND use.classid = 'pg_trigger'::regclass
+              AND use.refobjid = ANY (relid || ARRAY(SELECT pg_partition_ancestors(relid)::oid))
+              AND (SELECT tgfoid FROM pg_trigger WHERE oid = use.objid) = (
+                  SELECT oid FROM pg_proc WHERE proname = 'guard' AND pronamespace = to_regnamespace('schemaevo')))), false),
         'missing', array_to_string(a.attmissingval, ''),
         'enum', (SELECT jsonb_build_object('type', enumtypid::regtype,
                                            'labels', array_agg(enumlabel ORDER BY enumsortorder))
