@@ -42,7 +42,9 @@ def connect(pair: Pair, with_extension: bool) -> Link:
     for database in (link.source, link.target):
         database.sql(TABLE + "; CREATE TABLE mark (n int)", "app")
     if with_extension:
-        link.publish("FOR TABLE item, mark").subscribe().follow()
+        link.publish("FOR TABLE item, mark").subscribe().follow().sync()
+        # The first change loads the library, and its hooks, into the worker.
+        link.source.sql("ALTER TABLE mark ADD note text", "app")
     else:
         link.source.sql(f"CREATE PUBLICATION {link.name} FOR TABLE item, mark")
         link.subscribe()
