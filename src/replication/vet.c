@@ -165,14 +165,19 @@ vet_parse_expression(const char *sql, Relation rel)
 
 	if (list_length(select->targetList) != 1)
 		return NULL;
+
+	/* The parser expects a bare star to have been expanded. */
+	expression = linitial_node(ResTarget, select->targetList)->val;
+	if (IsA(expression, ColumnRef) &&
+		IsA(linitial(((ColumnRef *) expression)->fields), A_Star))
+		return NULL;
 	if (rel != NULL)
 		addNSItemToQuery(state,
 						 addRangeTableEntryForRelation(
 							 state, rel, AccessShareLock, NULL, false, true),
 						 false, true, true);
 	expression =
-		transformExpr(state, linitial_node(ResTarget, select->targetList)->val,
-					  EXPR_KIND_ALTER_COL_TRANSFORM);
+		transformExpr(state, expression, EXPR_KIND_ALTER_COL_TRANSFORM);
 	assign_expr_collations(state, expression);
 	free_parsestate(state);
 	return expression;

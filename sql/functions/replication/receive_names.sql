@@ -5,8 +5,9 @@
 -- grants and row security, which decide what those readers see. A handover is a
 -- recipe (see receive_readers.sql) with more members:
 --   readers  the words for those that used the old table itself
---   fires    whether one of those is a trigger, which has to be back before the first row
+--   fires    whether a replica trigger is one of those or may use one, and so needs them before the first row
 --   reads    for each column that one of those reads: column, type, and the reader's tag and what
+--   late     the grants that wait for their columns
 --   access   owner, grants (each a column and a statement), and the steps of its row security
 --
 -- A new table may get its key, more columns and its rows later in the source's transaction.
@@ -50,7 +51,9 @@ DECLARE
                  schemaevo._dependent_object(d) AS reader,
                  schemaevo._listed_objects(jsonb_build_array(to_jsonb(reader) || '{"objsubid": 0}')) AS o
             WHERE a.attrelid = name::regclass AND (reader = ANY (readers) OR reader.classid = 'pg_policy'::regclass)),
-        'fires', EXISTS (SELECT FROM unnest(readers) WHERE classid = 'pg_trigger'::regclass),
+        'fires', EXISTS (SELECT FROM unnest(readers) WHERE classid = 'pg_trigger'::regclass)
+                 OR EXISTS (SELECT FROM pg_trigger JOIN pg_proc AS f ON f.oid = tgfoid
+                            WHERE tgenabled IN ('R', 'A') AND f.pronamespace <> 'schemaevo'::regnamespace),
         'readers', ARRAY(SELECT pg_describe_object(classid, objid, 0) FROM unnest(readers)));
 BEGIN
     RETURN before || coalesce(schemaevo._take_down(name, readers),
@@ -58,7 +61,16 @@ BEGIN
 END
 $$;
 
--- The same for a table that has left the name, or null if there is none.
+-- Those of a table's replica triggers that another table has too.
+CREATE OR REPLACE FUNCTION schemaevo._shared_triggers(relid oid, other oid) RETURNS SETOF schemaevo._object
+LANGUAGE sql STABLE AS $$
+    SELECT own.* FROM schemaevo._own_replica_triggers(relid) AS own
+    JOIN pg_trigger AS g ON g.oid = own.objid
+    JOIN pg_trigger AS twin ON twin.tgrelid = other AND (twin.tgname, twin.tgfoid) = (g.tgname, g.tgfoid)
+    WHERE other <> relid
+$$;
+
+-- _begin_handover() for a table that has left the name, or null if there is none.
 -- The server words a definition with a table's present name. So the definitions are read in
 -- a subtransaction, which is never committed, in which the catalog has the table under the old one.
 CREATE OR REPLACE FUNCTION schemaevo._begin_handover_from(former oid, name text, readers schemaevo._object[])
@@ -66,12 +78,19 @@ RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     parts constant text[] := parse_ident(name);
     namespace constant oid := to_regnamespace(quote_ident(parts[1]));
+    -- A table that still gets rows needs its triggers as much as the other does.
+    leaving constant schemaevo._object[] := (
+        SELECT array_agg(r) FROM unnest(readers) AS r
+        WHERE r.classid <> 'pg_trigger'::regclass OR NOT EXISTS (
+            SELECT FROM pg_subscription_rel WHERE srrelid IN (SELECT schemaevo._with_descendants(former))));
     move record;
     handover jsonb;
 BEGIN
     IF former IS NULL OR name IS NULL THEN
         RETURN NULL;
     END IF;
+    readers := (SELECT array_agg(r) FROM unnest(readers) AS r
+                WHERE r NOT IN (SELECT schemaevo._shared_triggers(former, to_regclass(name))));
     BEGIN
         FOR move IN SELECT * FROM (VALUES (to_regclass(name)::oid, gen_random_uuid()::text), (former, parts[2]))
                                   AS m (relid, name)
@@ -84,7 +103,7 @@ BEGIN
     EXCEPTION WHEN SQLSTATE 'SE900' THEN
         PERFORM schemaevo._cascade_of(readers, true);
     END;
-    PERFORM schemaevo._drop_cascade(readers);
+    PERFORM schemaevo._drop_cascade(leaving);
     RETURN handover;
 END
 $$;
@@ -114,6 +133,9 @@ BEGIN
                                        'it reads a column which gets a type that is not built in');
     END LOOP;
     PERFORM schemaevo._put_back(handover);
+    PERFORM schemaevo._run_as(schemaevo._owner_of(relid), g ->> 'statement')
+    FROM jsonb_array_elements(handover -> 'late') AS g, to_regclass(handover ->> 'table') AS relid
+    WHERE NOT (schemaevo._column_facts(relid, g ->> 'column')).is_retired;
     PERFORM schemaevo._log_reader(handover ->> 'table', 'move_readers', '',
                                   jsonb_build_object('objects', handover -> 'readers'))
     WHERE handover -> 'readers' <> '[]' OR handover #> '{access, grants}' <> '[]' OR handover #> '{access, steps}' <> '[]';
@@ -181,11 +203,15 @@ BEGIN
        AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = d.relid)
     THEN
         handover := handover || jsonb_build_object('steps', handover -> 'steps' || to_jsonb(ARRAY(
-            SELECT step || jsonb_build_object('role', d.role_name) FROM jsonb_array_elements(access -> 'steps') AS step)));
+            SELECT step || jsonb_build_object('role', d.role_name) FROM jsonb_array_elements(access -> 'steps') AS step
+            -- A policy that is built on a reader comes back with that.
+            WHERE NOT handover -> 'steps' @> jsonb_build_array(jsonb_build_object('object', step -> 'object')))));
         PERFORM schemaevo._run_received(d, g ->> 'statement', true) FROM jsonb_array_elements(access -> 'grants') AS g
         WHERE g ->> 'column' IS NULL OR NOT (schemaevo._column_facts(d.relid, g ->> 'column')).is_retired;
+        handover := handover || jsonb_build_object('late', ARRAY(
+            SELECT g FROM jsonb_array_elements(access -> 'grants') AS g
+            WHERE g ->> 'column' IS NOT NULL AND (schemaevo._column_facts(d.relid, g ->> 'column')).type IS NULL));
     END IF;
-
 
     IF is_new AND handover -> 'fires' = 'false' AND schemaevo._open_handovers() IS NOT NULL THEN
         PERFORM schemaevo._set_open_handovers(

@@ -236,7 +236,7 @@ $$;
 -- Whether the delivery's table has row security that no other table has taken over from it.
 CREATE OR REPLACE FUNCTION schemaevo._keeps_row_security(d schemaevo._delivery) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT relrowsecurity AND NOT EXISTS (
+    SELECT relrowsecurity AND NOT relispartition AND NOT EXISTS (
         SELECT FROM pg_class WHERE oid = to_regclass(schemaevo._name_given_up(d)) AND relrowsecurity)
     FROM pg_class WHERE oid = d.relid
 $$;
@@ -258,6 +258,9 @@ BEGIN
     JOIN schemaevo._local_subscription AS peer ON peer.source = own.source, unnest(tree) AS relid
     WHERE own.oid = d.subscription;
     DELETE FROM schemaevo._leftover WHERE table_id = tracked;
+
+    PERFORM schemaevo._drop_cascade(array_agg(shared))
+    FROM schemaevo._shared_triggers(d.relid, to_regclass(schemaevo._name_given_up(d))) AS shared;
 
     -- A successor may have had the name for long, so grants go to it only along with something else.
     BEGIN

@@ -236,6 +236,21 @@ LANGUAGE sql AS $$
     SELECT EXISTS (SELECT FROM schemaevo._divergences(relid) WHERE column_name = ANY (key))
 $$;
 
+-- Raises unless each source would show a first sync all of a table's rows. The stream needs no such right.
+CREATE OR REPLACE FUNCTION schemaevo._require_readable(relid oid) RETURNS void
+LANGUAGE sql AS $$
+    SELECT schemaevo._raise_unmet(
+        format('the role of subscription "%s" cannot read all rows of table "%s" on the source', sub.name, relid::regclass),
+        'Grant it SELECT there, and BYPASSRLS if the table has row security.')
+    FROM schemaevo._subscriptions_of(relid) AS sub
+    WHERE '{true}' = schemaevo._ask(sub, format(
+        'SELECT bool_or(row_security_active(c.oid) OR NOT has_any_column_privilege(c.oid, ''SELECT''))::text'
+        ' FROM pg_publication_tables JOIN pg_namespace AS n ON nspname = schemaname'
+        ' JOIN pg_class AS c ON (relnamespace, relname) = (n.oid, tablename)'
+        ' WHERE pubname = ANY (%L) AND format(''%%I.%%I'', schemaname, tablename) = ANY (%L)',
+        sub.publications, ARRAY(SELECT schemaevo._name_of(t) FROM schemaevo._with_descendants(relid) AS t)))
+$$;
+
 -- Keeps a table's rows, empties it, and has it copied afresh.
 -- "carried" has, by table, the columns for _carry_over() to put back. The log has the kept ids.
 CREATE OR REPLACE FUNCTION schemaevo._start_copy(actor name, relid oid, carried jsonb, statement text) RETURNS void
@@ -245,6 +260,7 @@ DECLARE
     columns text[];
     copies jsonb := '[]';
 BEGIN
+    PERFORM schemaevo._require_readable(relid);
     PERFORM schemaevo._lock_tree(relid);
     FOR member IN
         SELECT t FROM schemaevo._with_descendants(relid) AS t JOIN pg_class AS c ON c.oid = t

@@ -26,7 +26,13 @@ BEGIN
     FROM (SELECT object
           UNION
           SELECT schemaevo._with_descendants(c.oid) FROM pg_class AS c
-          WHERE c.oid = object AND c.relkind = 'r' AND with_children) AS tree (t);
+          WHERE c.oid = object AND c.relkind = 'r' AND with_children
+          UNION
+          -- DROP NOT NULL on a table reaches a NOT NULL that only its partition has.
+          SELECT own.attrelid FROM schemaevo._with_partitions(object) AS part
+          JOIN pg_attribute AS own ON own.attrelid = part AND own.attnotnull
+          JOIN pg_attribute AS above ON (above.attrelid, above.attname) = (object, own.attname)
+          WHERE with_children AND NOT above.attnotnull) AS tree (t);
 END
 $$;
 

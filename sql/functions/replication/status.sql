@@ -149,7 +149,8 @@ LANGUAGE sql AS $$
       AND NOT (schemaevo._column_facts(to_regclass(t.name), l.column_name)).is_retired
     UNION ALL
     SELECT 'dropped on the source', format('table %s stays, as %s', r.table_name, CASE r.outcome
-        WHEN 'in_use' THEN 'a view or another object here uses it' ELSE 'its drop was declined' END)
+        WHEN 'in_use' THEN 'a view or another object here uses it, or its row security is kept for the next of its name'
+        ELSE 'its drop was declined' END)
     FROM schemaevo._received AS r
     WHERE r.message ->> 'operation' = 'drop_table' AND r.outcome IN ('in_use', 'declined')
       AND schemaevo.may_see(r.table_name)

@@ -48,5 +48,7 @@ SELECT results_eq(
 SELECT is(schemaevo._defaults_to_nextval('item'::regclass, name), expected, 'the default of ' || name)
 FROM (VALUES ('id', true), ('code', false), ('name', false), ('missing', false)) AS t (name, expected);
 
+SELECT is(schemaevo._vet_expression(current_user, 'item'::regclass, '*'), NULL, 'a bare star is no expression');
+
 SELECT * FROM finish();
 ROLLBACK;

@@ -340,3 +340,75 @@ def test_a_partition_that_is_made_again_under_a_published_root(pair):
     link.waits("view public.log_2 is in the way")
     pair.target.sql("DROP VIEW log_2")
     link.agree("log")
+
+
+@pytest.mark.parametrize("swap", ["rename and create", "trade"])
+def test_a_replica_trigger_stays_on_a_table_that_still_gets_rows(pair, swap):
+    link = pair.link("FOR ALL TABLES", rows="")
+    allow_renames(pair)
+    pair.target.sql("""
+        CREATE FUNCTION mask() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN NEW.name := '***'; RETURN NEW; END $$;
+        CREATE TRIGGER mask BEFORE INSERT ON item
+            FOR EACH ROW EXECUTE FUNCTION mask();
+        ALTER TABLE item ENABLE REPLICA TRIGGER mask""", "app")
+    old = "staged" if swap == "trade" else "item_old"
+    for transaction in SWAPS[swap]:
+        pair.source.migrate(transaction)
+    for table in ("item", old):
+        pair.source.sql(f"INSERT INTO {table} VALUES (5, 'secret', 1)")
+        link.sync()
+        assert pair.target.value(
+            f"SELECT name FROM {table} WHERE id = 5") == "***"
+    pair.source.migrate("DROP TABLE IF EXISTS item_old")
+    link.sync()
+    assert pair.target.value("SELECT to_regclass('item_old')") is None
+
+
+def test_a_moved_view_is_there_for_another_table_s_trigger(pair):
+    link = pair.link("FOR ALL TABLES",
+                     f"{ITEM}; CREATE TABLE sale (id int PRIMARY KEY)")
+    pair.target.sql("""
+        CREATE VIEW total AS SELECT sum(qty) FROM item;
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM FROM public.total; RETURN NEW; END $$;
+        CREATE TRIGGER f BEFORE INSERT ON sale
+            FOR EACH ROW EXECUTE FUNCTION f();
+        ALTER TABLE sale ENABLE REPLICA TRIGGER f""", "app")
+    pair.source.migrate(
+        ";".join(DROP_AND_MAKE) + "INSERT INTO sale VALUES (1)")
+    link.agree("sale")
+
+
+def test_a_policy_that_is_built_on_a_reader_comes_back_once(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql("""
+        CREATE FUNCTION top() RETURNS int RETURN (SELECT max(qty) FROM item);
+        ALTER TABLE item ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY p ON item USING (qty < top())""", "app")
+    pair.source.migrate(";".join(DROP_AND_MAKE))
+    link.agree()
+    assert pair.target.sql("SELECT tablename::text FROM pg_policies"
+                           " WHERE policyname = 'p'") == [("item",)]
+
+
+def test_a_grant_waits_for_its_column(pair):
+    link = pair.link("FOR ALL TABLES")
+    pair.target.sql("GRANT SELECT (qty) ON item TO PUBLIC;"
+                    "CREATE VIEW own AS SELECT qty FROM item", "app")
+    pair.source.migrate("DROP TABLE item; CREATE TABLE item (id int);"
+                        "ALTER TABLE item ADD qty int")
+    link.sync()
+    assert pair.target.value("SELECT has_column_privilege("
+                             "'public', 'item', 'qty', 'SELECT')")
+
+
+def test_a_dropped_partition_with_row_security_makes_room(pair):
+    link = pair.link("FOR ALL TABLES", f"""{ITEM} PARTITION BY RANGE (id);
+        CREATE TABLE p1 PARTITION OF item FOR VALUES FROM (0) TO (10);
+        ALTER TABLE p1 ENABLE ROW LEVEL SECURITY""")
+    pair.source.migrate("""DROP TABLE p1;
+        CREATE TABLE p0 PARTITION OF item FOR VALUES FROM (0) TO (5);
+        INSERT INTO item VALUES (1, 'cup', 2)""")
+    link.approve("drop_partition")
+    link.agree()

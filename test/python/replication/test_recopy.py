@@ -386,3 +386,25 @@ def test_recopy_of_a_partition_keeps_its_parent_s_retired_column(pair, schema):
     pair.target.sql("SELECT schemaevo.purge(id, 'test') FROM schemaevo.kept"
                     " WHERE kind = 'column'")
     assert "old" not in kept_rows(pair.target)[0]
+
+
+@pytest.mark.parametrize("hide, show", [
+    ("ALTER TABLE item ENABLE ROW LEVEL SECURITY", "ALTER ROLE {} BYPASSRLS"),
+    ("REVOKE SELECT ON item FROM {}", "GRANT SELECT ON item TO {}")])
+def test_no_copy_starts_that_would_miss_rows(pair, hide, show):
+    source, target = pair.source, pair.target
+    for side in (source, target):
+        side.migrate(KEYLESS)
+    link = Link(source, target).publish("FOR TABLE item")
+    source.sql(f"CREATE ROLE {link.name} LOGIN REPLICATION;"
+               f"GRANT SELECT ON item TO {link.name}")
+    target.sql(f"CREATE SUBSCRIPTION {link.name} CONNECTION"
+               f" '{source.server.conninfo(source.name)} user={link.name}'"
+               f" PUBLICATION {link.name}")
+    link.follow().sync()
+    source.sql(f"{hide.format(link.name)}; INSERT INTO item VALUES (1, '', 1)")
+    source.migrate("ALTER TABLE item ADD k serial PRIMARY KEY")
+    link.waits("cannot read all rows")
+    assert len(target.rows()) == 1
+    source.sql(show.format(link.name))
+    link.sync().agree()

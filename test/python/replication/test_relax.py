@@ -148,6 +148,14 @@ def test_one_message_serves_all_partitions(pair, relaxation):
     assert stoppers(link) == []
 
 
+def test_a_not_null_that_only_a_partition_has(pair):
+    if int(pair.source.value("SHOW server_version_num")) >= 180000:
+        pytest.skip("PostgreSQL 18 leaves it on the partition")
+    link = pair.link(rows="", schema=TREE.replace(" NOT NULL", "")
+                     + "ALTER TABLE part ALTER a SET NOT NULL")
+    relaxes(link, "ALTER TABLE item ALTER a DROP NOT NULL", NULL)
+
+
 def test_a_concurrent_drop_is_sent_before_rows_can_break_the_index(pair):
     link = pair.link(schema=RELAXATIONS["unique index"][0], rows="")
     reader = pair.source.session("app")
