@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.pipeline import ITEM, Link
+from support.pipeline import ITEM, ROWS, Link
 from support.plain import PlainLink
 from support.session import raises
 
@@ -402,9 +402,9 @@ def test_no_copy_starts_that_would_miss_rows(pair, hide, show):
                f" '{source.server.conninfo(source.name)} user={link.name}'"
                f" PUBLICATION {link.name}")
     link.follow().sync()
-    source.sql(f"{hide.format(link.name)}; INSERT INTO item VALUES (1, '', 1)")
+    source.sql(f"{hide.format(link.name)}; {ROWS}")
     source.migrate("ALTER TABLE item ADD k serial PRIMARY KEY")
     link.waits("cannot read all rows")
-    assert len(target.rows()) == 1
+    assert len(target.rows()) == 2
     source.sql(show.format(link.name))
     link.sync().agree()
