@@ -32,6 +32,7 @@ SELECTIONS = test-regress test-pgtap test-servers test-agent test-pipeline test-
 	test-package test-concurrent test-partitions test-postgres-regress
 
 .PHONY: test test-slow test-versions test-sanitize test-property test-upgrade
+.PHONY: test-newest-pipeline
 .PHONY: $(SELECTIONS) list-suites
 
 test:
@@ -79,6 +80,12 @@ test-agent:
 
 test-pipeline:
 	$(PYTEST) $(PIPELINE)
+
+# Parallel apply, and the constraints that only the newest server has.
+test-newest-pipeline:
+	pg_config=$$($(HARNESS) -m harness --pg-config-for $(lastword $(VERSIONS))) && \
+	$(MAKE) test-servers PG_CONFIG="$$pg_config" \
+		SERVERS='$(patsubst %,test/python/replication/test_%.py,open_transactions relax compare)'
 
 test-orm: $(NODE_MODULES)
 	$(PROVIDE) orm $(MAKE) test-servers SERVERS=test/python/orm
