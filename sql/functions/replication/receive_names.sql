@@ -53,7 +53,8 @@ DECLARE
             WHERE a.attrelid = name::regclass AND (reader = ANY (readers) OR reader.classid = 'pg_policy'::regclass)),
         'fires', EXISTS (SELECT FROM unnest(readers) WHERE classid = 'pg_trigger'::regclass)
                  OR EXISTS (SELECT FROM pg_trigger JOIN pg_proc AS f ON f.oid = tgfoid
-                            WHERE tgenabled IN ('R', 'A') AND f.pronamespace <> 'schemaevo'::regnamespace),
+                            WHERE tgenabled IN ('R', 'A') AND f.pronamespace <> 'schemaevo'::regnamespace
+                              AND tgrelid IN (SELECT schemaevo._with_descendants(srrelid) FROM pg_subscription_rel)),
         'readers', ARRAY(SELECT pg_describe_object(classid, objid, 0) FROM unnest(readers)));
 BEGIN
     RETURN before || coalesce(schemaevo._take_down(name, readers),
@@ -67,13 +68,13 @@ LANGUAGE sql STABLE AS $$
     SELECT own.* FROM schemaevo._own_replica_triggers(relid) AS own
     JOIN pg_trigger AS g ON g.oid = own.objid
     JOIN pg_trigger AS twin ON twin.tgrelid = other AND (twin.tgname, twin.tgfoid) = (g.tgname, g.tgfoid)
-    WHERE other <> relid
+    WHERE other <> relid AND twin.tgenabled IN ('R', 'A')
 $$;
 
--- _begin_handover() for a table that has left the name, or null if there is none.
+-- _begin_handover() for a table that has left the name, or null if there is none. "heir" is to have the name, if it exists yet.
 -- The server words a definition with a table's present name. So the definitions are read in
 -- a subtransaction, which is never committed, in which the catalog has the table under the old one.
-CREATE OR REPLACE FUNCTION schemaevo._begin_handover_from(former oid, name text, readers schemaevo._object[])
+CREATE OR REPLACE FUNCTION schemaevo._begin_handover_from(former oid, heir oid, name text, readers schemaevo._object[])
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     parts constant text[] := parse_ident(name);
@@ -90,7 +91,7 @@ BEGIN
         RETURN NULL;
     END IF;
     readers := (SELECT array_agg(r) FROM unnest(readers) AS r
-                WHERE r NOT IN (SELECT schemaevo._shared_triggers(former, to_regclass(name))));
+                WHERE r NOT IN (SELECT schemaevo._shared_triggers(former, heir)));
     BEGIN
         FOR move IN SELECT * FROM (VALUES (to_regclass(name)::oid, gen_random_uuid()::text), (former, parts[2]))
                                   AS m (relid, name)
@@ -213,12 +214,15 @@ BEGIN
             WHERE g ->> 'column' IS NOT NULL AND (schemaevo._column_facts(d.relid, g ->> 'column')).type IS NULL));
     END IF;
 
-    IF is_new AND handover -> 'fires' = 'false' AND schemaevo._open_handovers() IS NOT NULL THEN
-        PERFORM schemaevo._set_open_handovers(
-            (schemaevo._open_handovers() || (handover || jsonb_build_object('message', d.message)))::text);
-    ELSE
+    IF NOT is_new OR schemaevo._open_handovers() IS NULL THEN
         PERFORM schemaevo._move_readers(handover);
+        RETURN;
+    ELSIF handover -> 'fires' = 'true' THEN
+        PERFORM schemaevo._move_readers(handover);
+        handover := schemaevo._members(handover, '{table, late}') || '{"steps": [], "copies": {}}';
     END IF;
+    PERFORM schemaevo._set_open_handovers(
+        (schemaevo._open_handovers() || (handover || jsonb_build_object('message', d.message)))::text);
 END
 $$;
 
@@ -348,6 +352,7 @@ DECLARE
 BEGIN
     PERFORM schemaevo._close_handovers() WHERE holder.objid IS NOT NULL OR former IS NOT NULL;
     IF holder.classid = 'pg_class'::regclass AND schemaevo._is_left_behind(d.subscription, holder.objid) THEN
+        PERFORM schemaevo._drop_cascade(array_agg(shared)) FROM schemaevo._shared_triggers(holder.objid, d.relid) AS shared;
         d.relid := holder.objid;
         d.role_name := schemaevo._acting_role(subscriber, d.relid);
         RETURN schemaevo._displace_table(d);
@@ -356,7 +361,7 @@ BEGIN
     END IF;
 
     -- When two tables trade names, one has just been given the readers of the other's.
-    handover := schemaevo._begin_handover_from(former, name, (
+    handover := schemaevo._begin_handover_from(former, d.relid, name, (
         SELECT array_agg(reader) FROM unnest(schemaevo._table_readers(former)) AS reader
         WHERE NOT EXISTS (
             SELECT FROM schemaevo._change

@@ -264,7 +264,8 @@ BEGIN
 
     -- A successor may have had the name for long, so grants go to it only along with something else.
     BEGIN
-        PERFORM schemaevo._finish_handover(d, schemaevo._begin_handover_from(d.relid, successor, readers), false)
+        PERFORM schemaevo._finish_handover(
+            d, schemaevo._begin_handover_from(d.relid, to_regclass(successor), successor, readers), false)
         FROM schemaevo._table_readers(d.relid) AS readers
         WHERE readers IS NOT NULL OR schemaevo._keeps_row_security(d);
     EXCEPTION WHEN dependent_objects_still_exist THEN

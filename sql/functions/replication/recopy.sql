@@ -241,10 +241,12 @@ CREATE OR REPLACE FUNCTION schemaevo._require_readable(relid oid) RETURNS void
 LANGUAGE sql AS $$
     SELECT schemaevo._raise_unmet(
         format('the role of subscription "%s" cannot read all rows of table "%s" on the source', sub.name, relid::regclass),
-        'Grant it SELECT there, and BYPASSRLS if the table has row security.')
+        'Grant it SELECT there, USAGE on the schema, and BYPASSRLS if the table has row security.')
     FROM schemaevo._subscriptions_of(relid) AS sub
     WHERE '{true}' = schemaevo._ask(sub, format(
-        'SELECT bool_or(row_security_active(c.oid) OR NOT has_any_column_privilege(c.oid, ''SELECT''))::text'
+        'SELECT bool_or(row_security_active(c.oid) OR NOT has_schema_privilege(n.oid, ''USAGE'') OR EXISTS ('
+        '  SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY (attnames) AND attgenerated = '''''
+        '  AND NOT has_column_privilege(c.oid, attnum, ''SELECT'')))::text'
         ' FROM pg_publication_tables JOIN pg_namespace AS n ON nspname = schemaname'
         ' JOIN pg_class AS c ON (relnamespace, relname) = (n.oid, tablename)'
         ' WHERE pubname = ANY (%L) AND format(''%%I.%%I'', schemaname, tablename) = ANY (%L)',

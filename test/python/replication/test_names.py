@@ -360,9 +360,12 @@ def test_a_replica_trigger_stays_on_a_table_that_still_gets_rows(pair, swap):
         link.sync()
         assert pair.target.value(
             f"SELECT name FROM {table} WHERE id = 5") == "***"
-    pair.source.migrate("DROP TABLE IF EXISTS item_old")
+    pair.source.migrate(f"""
+        ALTER TABLE item RENAME TO item_old2; ALTER TABLE {old} RENAME TO item;
+        INSERT INTO item VALUES (6, 'secret', 1); DROP TABLE item_old2""")
     link.sync()
-    assert pair.target.value("SELECT to_regclass('item_old')") is None
+    assert pair.target.value("SELECT name FROM item WHERE id = 6") == "***"
+    assert pair.target.value("SELECT to_regclass('item_old2')") is None
 
 
 def test_a_moved_view_is_there_for_another_table_s_trigger(pair):
@@ -392,10 +395,15 @@ def test_a_policy_that_is_built_on_a_reader_comes_back_once(pair):
                            " WHERE policyname = 'p'") == [("item",)]
 
 
-def test_a_grant_waits_for_its_column(pair):
+@pytest.mark.parametrize("reader", [
+    "CREATE VIEW own AS SELECT qty FROM item",
+    """CREATE TRIGGER own BEFORE UPDATE ON item FOR EACH ROW
+           EXECUTE FUNCTION suppress_redundant_updates_trigger();
+       ALTER TABLE item ENABLE REPLICA TRIGGER own"""],
+    ids=["view", "trigger"])
+def test_a_grant_waits_for_its_column(pair, reader):
     link = pair.link("FOR ALL TABLES")
-    pair.target.sql("GRANT SELECT (qty) ON item TO PUBLIC;"
-                    "CREATE VIEW own AS SELECT qty FROM item", "app")
+    pair.target.sql(f"GRANT SELECT (qty) ON item TO PUBLIC; {reader}", "app")
     pair.source.migrate("DROP TABLE item; CREATE TABLE item (id int);"
                         "ALTER TABLE item ADD qty int")
     link.sync()

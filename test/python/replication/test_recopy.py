@@ -390,7 +390,8 @@ def test_recopy_of_a_partition_keeps_its_parent_s_retired_column(pair, schema):
 
 @pytest.mark.parametrize("hide, show", [
     ("ALTER TABLE item ENABLE ROW LEVEL SECURITY", "ALTER ROLE {} BYPASSRLS"),
-    ("REVOKE SELECT ON item FROM {}", "GRANT SELECT ON item TO {}")])
+    ("REVOKE SELECT ON item FROM {0}; GRANT SELECT (id) ON item TO {0}",
+     "GRANT SELECT ON item TO {}")])
 def test_no_copy_starts_that_would_miss_rows(pair, hide, show):
     source, target = pair.source, pair.target
     for side in (source, target):
