@@ -261,9 +261,11 @@ def test_new_owner_that_lacks_rights(pair):
     if pair.target.value("SHOW server_version_num") >= "160000":
         link.alter("SET (password_required = false, run_as_owner = true)")
     role = f"{link.name}_owner"
+    link.stop()  # or the old owner's worker could still meet the change
     pair.target.sql(f"CREATE ROLE {role} LOGIN SUPERUSER;"
                     f"ALTER SUBSCRIPTION {link.name} OWNER TO {role};"
                     f"ALTER ROLE {role} NOSUPERUSER")
+    link.alter("ENABLE")
     pair.source.migrate(f"ALTER TABLE item ADD note text; {BAD_ROW}")
     link.waits("Its owner may not write to public.item;")
     assert f"call schemaevo.follow('{link.name}')" in link.status()
