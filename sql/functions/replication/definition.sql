@@ -283,7 +283,6 @@ $$;
 --   tables    the definitions of the tables whose rows it sends
 --   parents   those of the partitioned tables above them
 --   below     the partitions of those tables, by name, each with "not_null" in place of its columns
---   views     its views and materialized views: view, kind, columns, and the relations that it reads
 -- "more" is a query of "relid", whose object is added to each definition.
 CREATE OR REPLACE FUNCTION schemaevo._source_catalog(sub schemaevo._local_subscription,
                                                      more text DEFAULT 'SELECT ''{}''::jsonb') RETURNS jsonb
@@ -316,8 +315,7 @@ DECLARE
             WHERE listed.relispartition AND a.relid <> listed.relid),
         published AS (
             SELECT relid, jsonb_build_object(
-                'has_own_rows', true, 'is_filtered', bool_and(terms ->> 'rowfilter' IS NOT NULL),
-                'has_list', bool_and(has_list), 'sent', jsonb_agg(terms -> 'attnames')) AS terms
+                'has_own_rows', true, 'has_list', bool_and(has_list), 'sent', jsonb_agg(terms -> 'attnames')) AS terms
             FROM listed
             WHERE relid NOT IN (SELECT partition FROM above JOIN listed USING (relid))
             GROUP BY relid)
@@ -333,18 +331,6 @@ DECLARE
                         SELECT attname FROM pg_attribute WHERE attrelid = relid AND attnum > 0 AND attnotnull))
                     FROM (SELECT t.relid::oid FROM published, pg_partition_tree(published.relid) AS t
                           WHERE t.level > 0) AS tree) AS described (name, partition)),
-            'views', ARRAY(
-                SELECT jsonb_build_object(
-                    'view', format('%%I.%%I', n.nspname, v.relname), 'kind', v.relkind,
-                    'columns', ARRAY(SELECT attname FROM pg_attribute
-                                     WHERE attrelid = v.oid AND attnum > 0 ORDER BY attnum),
-                    'reads', ARRAY(SELECT DISTINCT d.refobjid::regclass::text FROM pg_rewrite AS w
-                                   JOIN pg_depend AS d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid
-                                   WHERE w.ev_class = v.oid AND d.refclassid = 'pg_class'::regclass
-                                     AND d.refobjid <> v.oid))
-                FROM pg_class AS v JOIN pg_namespace AS n ON n.oid = v.relnamespace
-                WHERE v.relkind IN ('v', 'm') AND v.relpersistence <> 't'
-                  AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'schemaevo')),
             'version', current_setting('server_version_num')::integer,
             'locale', (%7$s),
             'database', (SELECT concat_ws('/', system_identifier, d.oid) FROM pg_control_system(), pg_database AS d

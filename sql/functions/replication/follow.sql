@@ -361,7 +361,7 @@ LANGUAGE sql AS $$
           WHERE schemaevo._reached_lsn(peer) < own.applied_lsn)
       AND NOT (r.message ->> 'operation' = 'drop_table' AND r.outcome IN ('in_use', 'declined')
                AND to_regclass(r.table_name) IS NOT NULL)
-      AND NOT schemaevo._left_constraint(r) AND NOT schemaevo._left_type(r)
+      AND NOT EXISTS (SELECT FROM schemaevo._left_rules(r)) AND NOT schemaevo._left_type(r)
 $$;
 
 CREATE OR REPLACE VIEW schemaevo.received WITH (security_barrier) AS

@@ -229,7 +229,3 @@ LANGUAGE sql STABLE AS $$
         r.message || CASE WHEN r.message ? 'constraint' THEN '{"operation": "drop_constraint"}' ELSE '{}' END::jsonb))
     WHERE r.outcome IN ('in_use', 'declined')
 $$;
-
--- Whether there are any of those.
-CREATE OR REPLACE FUNCTION schemaevo._left_constraint(r schemaevo._received) RETURNS boolean
-    LANGUAGE sql STABLE RETURN EXISTS (SELECT FROM schemaevo._left_rules(r));

@@ -12,6 +12,12 @@ TOTALS = ("CREATE TABLE totals (id int PRIMARY KEY);"
 FOREIGN = ("CREATE FOREIGN DATA WRAPPER nothing;"
            "CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing;"
            "GRANT USAGE ON FOREIGN SERVER nowhere TO app")
+MASK = """
+    CREATE FUNCTION mask() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN NEW.name := '***'; RETURN NEW; END $$;
+    CREATE TRIGGER mask BEFORE INSERT ON item
+        FOR EACH ROW EXECUTE FUNCTION mask();
+    ALTER TABLE item ENABLE REPLICA TRIGGER mask"""
 HOLDERS = {
     "view": "CREATE VIEW {} AS SELECT id FROM item",
     "materialized view": "CREATE MATERIALIZED VIEW {} AS SELECT id FROM item",
@@ -161,12 +167,7 @@ def test_access_moves_though_no_view_does(pair, swap):
 def test_the_targets_own_trigger_goes_on_firing(pair, swap):
     link = pair.link("FOR ALL TABLES")
     allow_renames(pair)
-    pair.target.sql("""
-        CREATE FUNCTION mask() RETURNS trigger LANGUAGE plpgsql
-            AS $$ BEGIN NEW.name := '***'; RETURN NEW; END $$;
-        CREATE TRIGGER mask BEFORE INSERT ON item
-            FOR EACH ROW EXECUTE FUNCTION mask();
-        ALTER TABLE item ENABLE REPLICA TRIGGER mask""", "app")
+    pair.target.sql(MASK, "app")
     for transaction in SWAPS[swap]:
         pair.source.migrate(transaction)
     pair.source.sql("INSERT INTO item VALUES (2, 'jug', 70)")
@@ -346,12 +347,7 @@ def test_a_partition_that_is_made_again_under_a_published_root(pair):
 def test_a_replica_trigger_stays_on_a_table_that_still_gets_rows(pair, swap):
     link = pair.link("FOR ALL TABLES", rows="")
     allow_renames(pair)
-    pair.target.sql("""
-        CREATE FUNCTION mask() RETURNS trigger LANGUAGE plpgsql
-            AS $$ BEGIN NEW.name := '***'; RETURN NEW; END $$;
-        CREATE TRIGGER mask BEFORE INSERT ON item
-            FOR EACH ROW EXECUTE FUNCTION mask();
-        ALTER TABLE item ENABLE REPLICA TRIGGER mask""", "app")
+    pair.target.sql(MASK, "app")
     old = "staged" if swap == "trade" else "item_old"
     for transaction in SWAPS[swap]:
         pair.source.migrate(transaction)
